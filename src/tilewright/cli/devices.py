@@ -1,0 +1,35 @@
+"""`tilewright devices`."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from tilewright.errors import CompileError, DeviceError
+
+
+def devices(as_json: Annotated[bool, typer.Option("--json", help="Print the list as JSON.")] = False) -> None:
+    """List the devices with their measured memory bandwidth, and say how to get a missing kind."""
+    from tilewright.report.units import significant, size
+    from tilewright.runtime import registry
+    from tilewright.runtime.bandwidth import read_bandwidth
+
+    found: list[dict[str, Any]] = []
+    missing: dict[str, str] = {}
+    lines = []
+    for kind in registry.KINDS:
+        try:
+            for device in map(registry.open_device, registry.names(kind)):
+                info, speed = device.info, read_bandwidth(device) / 1e9
+                found.append(asdict(info) | {"bandwidth_gbs": speed})
+                lines.append(f"{info}: {size(info.memory)}, reads {significant(speed)} GB/s")
+        except (DeviceError, CompileError) as error:
+            missing[kind] = str(error)
+            lines.append(f"{kind}: {error}")
+    default = found[0]["name"] if found else None
+    default = next((device["name"] for device in found if device["kind"] == "cuda"), default)
+    if as_json:
+        print(json.dumps({"devices": found, "missing": missing, "default": default}))
+    else:
+        print(*lines, f"Default: {default}", sep="\n")

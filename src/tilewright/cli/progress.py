@@ -1,0 +1,48 @@
+"""The search's progress on standard error: a live bar on a terminal, else a line for each new best."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from tilewright.report.units import counted, duration
+from tilewright.tuning.records import Result
+from tilewright.tuning.settings import Progress
+from tilewright.tuning.space import Config
+
+
+@contextmanager
+def showing_progress(title: str, budget: float, describe: Callable[[Config], str]) -> Iterator[Progress]:
+    console = Console(stderr=True)
+    start = time.monotonic()
+    latest = Result(None, (), 0, 0.0)
+
+    def standing() -> str:
+        best = f", best {duration(latest.best.time or 0.0)}" if latest.best else ""
+        return counted(len(latest.trials), "trial") + best
+
+    def frame() -> Group:
+        elapsed = time.monotonic() - start
+        line = Table.grid(padding=(0, 2))
+        line.add_row(ProgressBar(budget, elapsed, 30), f"{elapsed:.1f} of {budget:g} s", standing())
+        return Group(Text(title), line, Text(describe(latest.best.config) if latest.best else "", "dim"))
+
+    def update(result: Result) -> None:
+        nonlocal latest
+        previous, latest = latest, result
+        if not console.is_terminal and result.best != previous.best:
+            print(f"{result.seconds:6.1f} s  {standing()}", file=sys.stderr, flush=True)
+
+    if console.is_terminal:
+        # Drawing takes a core from the kernel being timed, so it is done seldom.
+        with Live(get_renderable=frame, console=console, transient=True, refresh_per_second=4):
+            yield update
+    else:
+        print(title, file=sys.stderr, flush=True)
+        yield update

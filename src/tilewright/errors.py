@@ -1,0 +1,33 @@
+"""Every error Tilewright raises on purpose."""
+
+
+class Error(Exception):
+    """The base of all Tilewright errors."""
+
+
+class InputError(Error, ValueError):
+    """An argument, array or matrix cannot be used as given."""
+
+
+class FileError(InputError):
+    """A file is missing, damaged, past a limit, or cannot be written."""
+
+
+class DeviceError(Error):
+    """A device or its driver failed."""
+
+
+class DeviceMissingError(DeviceError):
+    """The device asked for is not there, or the software it needs is not installed."""
+
+
+class CompileError(Error):
+    """A compiler refused a kernel."""
+
+
+class StoreError(Error):
+    """The cache directory or the trial store cannot be used."""
+
+
+class TuningError(Error):
+    """No correct kernel was found."""

@@ -1,0 +1,1 @@
+"""What every tuned operator shares: calling and saving."""

@@ -1,0 +1,54 @@
+"""Programs for arrays that are not where the operator's own program can reach them."""
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import InputError
+from tilewright.runtime.device import Device, Program, Stream
+from tilewright.runtime.kernel import Array
+
+
+def _host_bytes(address: int, count: int) -> Array:
+    return np.frombuffer((ctypes.c_char * count).from_address(address), np.uint8)
+
+
+def staged_program(device: Device, program: Program, x_bytes: int, y_bytes: int) -> Program:
+    """Takes host addresses, and copies the vectors to the device and back."""
+    x, y = device.allocate(x_bytes), device.allocate(y_bytes)
+    lock = threading.Lock()
+
+    def staged(stream: None, x_at: int, y_at: int, alpha: float, beta: float) -> None:
+        result = _host_bytes(y_at, y_bytes)
+        with lock:
+            device.write(x, _host_bytes(x_at, x_bytes))
+            if beta != 0:
+                device.write(y, result)
+            program(device.stream, x.handle, y.handle, alpha, beta)
+            device.read(y, result)
+
+    return staged
+
+
+def queue_program(device: Any, prepare: Callable[[Device], Program]) -> Program:
+    """Runs on the caller's OpenCL queue. Contexts share no memory, so each gets a copy of the matrix."""
+    programs: dict[Any, Program] = {}
+    lock = threading.Lock()
+    # Weak, so that the operator and its device memory go as soon as the user drops it.
+    preparer = weakref.WeakMethod(prepare)
+
+    def on_queue(queue: Stream, *arguments: Any) -> None:
+        if queue.device != device.native:
+            raise InputError(f"x is on {queue.device.name}, and the operator is on {device.info}")
+        with lock:
+            if queue.context not in programs:
+                bound = preparer()
+                assert bound is not None
+                programs[queue.context] = bound(type(device)(device.index, queue.context))
+        programs[queue.context](queue, *arguments)
+
+    return on_queue

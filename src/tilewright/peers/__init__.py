@@ -1,0 +1,1 @@
+"""Vendor libraries to compare with. No operator ever calls one."""

@@ -1,0 +1,104 @@
+"""The summary of a tuned sparse product, as a record and as text."""
+
+import math
+import textwrap
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tilewright.report.units import counted, duration, significant
+from tilewright.tuning.records import Result
+
+
+@dataclass(frozen=True)
+class SpmvSummary:
+    matrix: str
+    rows: int
+    columns: int
+    nnz: int
+    dtype: str
+    device: str
+    hardware: str
+    design: str
+    time_us: float
+    bytes_moved: int
+    bandwidth_gbs: float
+    error: float
+    peer: str | None
+    peer_time_us: float | None
+    tuning_seconds: float
+    trials: int
+    new_trials: int
+    statuses: dict[str, int]
+    interrupted: bool
+
+    @staticmethod
+    def search_facts(result: Result) -> dict[str, Any]:
+        return {
+            "tuning_seconds": result.seconds,
+            "trials": len(result.trials),
+            "new_trials": result.new_trials,
+            "statuses": dict(Counter(trial.status for trial in result.trials)),
+            "interrupted": result.interrupted,
+        }
+
+    @property
+    def gflops(self) -> float:
+        return 2 * self.nnz / self.time_us / 1e3
+
+    @property
+    def bandwidth_share(self) -> float:
+        return self.bytes_moved / self.time_us / 1e3 / self.bandwidth_gbs
+
+    @property
+    def speedup(self) -> float | None:
+        return self.peer_time_us and self.peer_time_us / self.time_us
+
+    @property
+    def break_even_products(self) -> int | None:
+        if self.peer_time_us is None or self.peer_time_us <= self.time_us:
+            return None
+        return math.ceil(self.tuning_seconds * 1e6 / (self.peer_time_us - self.time_us))
+
+    def to_json(self) -> dict[str, Any]:
+        derived = "gflops", "bandwidth_share", "speedup", "break_even_products"
+        return asdict(self) | {name: getattr(self, name) for name in derived}
+
+    def to_text(self, width: int) -> str:
+        lines = {
+            "Matrix": f"{self.matrix}: {self.rows:,} x {self.columns:,}, {self.nnz:,} nonzeros, {self.dtype}",
+            "Device": self.hardware,
+            "Search": self._search(),
+            "Design": self.design,
+            "Time": f"{duration(self.time_us / 1e6)} a product, {significant(self.gflops)} GFLOP/s",
+            "Bandwidth": f"{self.bandwidth_share:.0%} of the {significant(self.bandwidth_gbs)} GB/s measured"
+            + " (the data stays in cache)" * (self.bandwidth_share > 1),
+            "Speed-up": "unknown: no peer was run (cuSPARSE comes with the extra [peers])",
+            "Error": f"{self.error:.1e} against float64, relative to |A||x|, in the worst row",
+        }
+        if self.peer_time_us is not None:
+            lines["Speed-up"] = f"{self.speedup:.2f}x over {self.peer} ({duration(self.peer_time_us / 1e6)})"
+            products = self.break_even_products
+            lines["Pays off"] = (
+                f"after {counted(products, 'product')}" if products else "never: the peer is faster"
+            )
+        return "\n".join(
+            textwrap.fill(
+                text, width, initial_indent=f"{label:11}", subsequent_indent=" " * 11, break_long_words=False
+            )
+            for label, text in lines.items()
+        )
+
+    def _search(self) -> str:
+        spent = duration(self.tuning_seconds) + ", interrupted" * self.interrupted
+        if not self.trials:
+            return f"none, chosen by heuristic, in {spent}"
+        if not self.new_trials:
+            return f"none needed, {counted(self.trials, 'trial')} stored, in {spent}"
+        stored = self.trials - self.new_trials
+        statuses = ", ".join(f"{count} {status}" for status, count in self.statuses.items())
+        return (
+            f"{counted(self.new_trials, 'trial')} in {spent}"
+            + f", and {stored} stored" * bool(stored)
+            + f" ({statuses})"
+        )

@@ -1,0 +1,1 @@
+"""Devices (compile, memory, launch, clock), array exchange and the compile cache."""

@@ -1,0 +1,267 @@
+"""Array exchange: how to reach the memory of NumPy, PyTorch, CuPy and PyOpenCL arrays without a copy.
+
+None of those libraries is imported here; one that made an array has been imported already.
+"""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import InputError
+from tilewright.runtime import host
+from tilewright.runtime.device import DeviceInfo, Stream
+
+Shape = tuple[int, ...]
+
+_DLPACK_CUDA = 2
+
+
+class Library(ABC):
+    """One library's arrays, of one dtype, on one device. Its methods are on the path of every call."""
+
+    kind: Any
+
+    def __init__(self, device: DeviceInfo, dtype: np.dtype[Any]) -> None:
+        self.device = device
+        self.dtype: Any = dtype
+        self.index = int(device.name.partition(":")[2] or -1)
+
+    @abstractmethod
+    def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> Any:
+        """Checks an argument. Returns its address or buffer, or None if it must go through `dense`."""
+
+    @abstractmethod
+    def dense(self, array: Any) -> Any:
+        """A contiguous copy."""
+
+    @abstractmethod
+    def empty(self, like: Any, shape: Shape) -> tuple[Any, Any]:
+        """A new array, and its address or buffer."""
+
+    @abstractmethod
+    def span(self, array: Any) -> tuple[int, int]:
+        """A vector's first address, and the bytes from one element to the next."""
+
+    def stream(self, source: Any, target: Any) -> Stream:
+        """Where the caller expects the work to be queued."""
+        return None
+
+    def assign(self, target: Any, source: Any) -> None:
+        target[...] = source
+
+    def overlap(self, a: Any, b: Any) -> bool:
+        """Whether two vectors share an element. Interleaved ones, such as two columns, do not."""
+        views = []
+        for vector in (a, b):
+            start, stride = self.span(vector)
+            interface = {"shape": tuple(vector.shape), "strides": (stride,), "data": (start, True)}
+            interface |= {"typestr": f"|V{self._itemsize(vector)}", "version": 3}
+            # A view for the arithmetic of addresses alone: its memory is never read.
+            views.append(np.asarray(type("View", (), {"__array_interface__": interface})()))
+        return bool(np.shares_memory(*views))
+
+    @staticmethod
+    def _itemsize(array: Any) -> int:
+        return int(array.dtype.itemsize)
+
+    def refuse(self, array: Any, name: str, shape: Shape) -> InputError:
+        if array.dtype != self.dtype:
+            return InputError(
+                f"{name} is {array.dtype}, and the operator is {self.dtype}; "
+                "convert it, or tune with the dtype you need"
+            )
+        return InputError(f"{name} has shape {tuple(array.shape)}, and the operator needs {shape}")
+
+    def elsewhere(self, name: str, place: object) -> InputError:
+        return InputError(
+            f"{name} is on {place}, and the operator is on {self.device.name}; move it, or tune for that device"
+        )
+
+
+class NumpyArrays(Library):
+    kind = np.ndarray
+
+    def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> int | None:
+        if array.shape != shape or array.dtype != self.dtype:
+            raise self.refuse(array, name, shape)
+        flags = array.flags
+        if written and not flags.writeable:
+            raise InputError(f"{name} is read-only; pass an array that can be written")
+        return host.address(array) if flags.c_contiguous and flags.aligned else None
+
+    def dense(self, array: Any) -> Any:
+        return np.array(array, order="C")
+
+    def empty(self, like: Any, shape: Shape) -> tuple[Any, int]:
+        array = np.empty(shape, self.dtype)
+        return array, host.address(array)
+
+    def span(self, array: Any) -> tuple[int, int]:
+        return array.ctypes.data, array.strides[0]
+
+
+class TorchArrays(Library):
+    def __init__(self, device: DeviceInfo, dtype: np.dtype[Any]) -> None:
+        super().__init__(device, dtype)
+        self.torch = torch = sys.modules["torch"]
+        self.kind, self.dtype = torch.Tensor, getattr(torch, dtype.name)
+        # The public current_stream() builds an object and takes longer than the launch.
+        self.raw_stream = (
+            torch._C._cuda_getCurrentRawStream if device.kind == "cuda" and torch.version.cuda else None
+        )
+
+    def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> int | None:
+        if not (
+            array.is_cuda and array.get_device() == self.index if self.raw_stream else self._on_host(array)
+        ):
+            raise self.elsewhere(name, array.device)
+        if array.shape != shape or array.dtype != self.dtype:
+            raise self.refuse(array, name, shape)
+        if array.requires_grad and self.torch.is_grad_enabled():
+            raise InputError(f"{name} requires grad, and the operator has no gradient; pass {name}.detach()")
+        try:
+            return array.data_ptr() if array.is_contiguous() and not array.is_neg() else None
+        except RuntimeError as error:
+            raise InputError(f"{name} must be a dense tensor, and is {array.layout}") from error
+
+    def _on_host(self, array: Any) -> bool:
+        return bool(array.is_cpu) and self.device.kind == "cpu"
+
+    def dense(self, array: Any) -> Any:
+        return array.new_empty(array.shape).copy_(array)
+
+    def empty(self, like: Any, shape: Shape) -> tuple[Any, int]:
+        array = like.new_empty(shape)
+        return array, array.data_ptr()
+
+    def span(self, array: Any) -> tuple[int, int]:
+        if array.layout != self.torch.strided:
+            raise InputError(f"expected a dense tensor, not {array.layout}")
+        return array.data_ptr(), array.stride(0) * array.element_size()
+
+    def stream(self, source: Any, target: Any) -> Stream:
+        return self.raw_stream(self.index) if self.raw_stream else None
+
+
+class CupyArrays(Library):
+    def __init__(self, device: DeviceInfo, dtype: np.dtype[Any]) -> None:
+        super().__init__(device, dtype)
+        self.cupy = sys.modules["cupy"]
+        self.kind = self.cupy.ndarray
+
+    def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> int | None:
+        memory = array.data
+        if self.device.kind != "cuda" or memory.device_id != self.index:
+            raise self.elsewhere(name, f"cuda:{memory.device_id}")
+        if array.shape != shape or array.dtype != self.dtype:
+            raise self.refuse(array, name, shape)
+        return memory.ptr if array.flags.c_contiguous else None
+
+    def dense(self, array: Any) -> Any:
+        with array.device:
+            return array.copy()
+
+    def empty(self, like: Any, shape: Shape) -> tuple[Any, int]:
+        with like.device:
+            array = self.kind(shape, self.dtype)
+        return array, array.data.ptr
+
+    def span(self, array: Any) -> tuple[int, int]:
+        return array.data.ptr, array.strides[0]
+
+    def stream(self, source: Any, target: Any) -> Stream:
+        return self.cupy.cuda.get_current_stream(self.index).ptr
+
+    def assign(self, target: Any, source: Any) -> None:
+        with target.device:
+            target[...] = source
+
+
+class OpenclArrays(Library):
+    def __init__(self, device: DeviceInfo, dtype: np.dtype[Any]) -> None:
+        super().__init__(device, dtype)
+        self.cl = sys.modules["pyopencl"]
+        self.kind = self.cl.array.Array
+
+    def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> Any:
+        if self.device.kind != "opencl":
+            raise self.elsewhere(name, "an OpenCL device")
+        if array.shape != shape or array.dtype != self.dtype:
+            raise self.refuse(array, name, shape)
+        if array.queue is None or not array.flags.c_contiguous:
+            raise InputError(f"{name} must be a contiguous PyOpenCL array that has a queue")
+        if not array.size:
+            return self.cl.Buffer(array.context, self.cl.mem_flags.READ_WRITE, 1)
+        return None if array.offset else array.base_data
+
+    def dense(self, array: Any) -> Any:
+        return array.copy()
+
+    def empty(self, like: Any, shape: Shape) -> tuple[Any, Any]:
+        array = self.kind(like.queue, shape, self.dtype, allocator=like.allocator)
+        return array, self.locate(array, "out", shape)
+
+    def span(self, array: Any) -> tuple[int, int]:
+        # Buffers have no addresses, so `overlap` has settled which buffer; this is the place within it.
+        inside = array.base_data.get_info(self.cl.mem_info.OFFSET) if array.size else 0
+        return 64 + inside + array.offset, array.dtype.itemsize
+
+    def overlap(self, a: Any, b: Any) -> bool:
+        def root(buffer: Any) -> Any:
+            return (buffer.get_info(self.cl.mem_info.ASSOCIATED_MEMOBJECT) or buffer).int_ptr
+
+        return bool(a.size and b.size) and root(a.base_data) == root(b.base_data) and super().overlap(a, b)
+
+    def stream(self, source: Any, target: Any) -> Stream:
+        queue = source.queue
+        if (
+            target.queue != queue
+            or queue.properties & self.cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        ):
+            raise InputError("PyOpenCL arguments must share one in-order queue")
+        if pending := source.events + target.events:
+            self.cl.enqueue_barrier(queue, wait_for=pending)
+        return queue
+
+    def assign(self, target: Any, source: Any) -> None:
+        target[:] = source
+
+
+_LIBRARIES = [
+    ("numpy", "ndarray", NumpyArrays),
+    ("torch", "Tensor", TorchArrays),
+    ("cupy", "ndarray", CupyArrays),
+    ("pyopencl.array", "Array", OpenclArrays),
+]
+
+
+def library_of(array: Any, device: DeviceInfo, dtype: np.dtype[Any]) -> Library | None:
+    if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise InputError(
+            "a masked array is unsupported, since its mask would be ignored; pass array.filled(0)"
+        )
+    for module, name, library in _LIBRARIES:
+        if isinstance(array, getattr(sys.modules.get(module), name, ())):
+            return library(device, dtype)  # type: ignore[abstract]
+    return None
+
+
+def adopt(array: Any, name: str, written: bool = False) -> tuple[Any, Callable[[Any], Any]]:
+    """Any other array as a view in a library we know, and the way from a result back to its kind."""
+    try:
+        if hasattr(array, "__dlpack_device__"):
+            home = "numpy"
+            if array.__dlpack_device__()[0] == _DLPACK_CUDA:
+                home = "cupy" if find_spec("cupy") else "torch"
+            space = array.__array_namespace__() if hasattr(array, "__array_namespace__") else None
+            return import_module(home).from_dlpack(array), space.from_dlpack if space else lambda y: y
+        return np.asarray(array, copy=False if written else None), lambda y: y
+    except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} is a {type(array).__name__} whose memory cannot be used: {error}"
+        ) from error

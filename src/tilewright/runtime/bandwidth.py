@@ -1,0 +1,39 @@
+"""Measures how fast a device reads its memory."""
+
+from functools import partial
+
+import numpy as np
+
+from tilewright.runtime import host
+from tilewright.runtime.device import Device, DeviceInfo
+from tilewright.runtime.kernel import PRELUDES, Kernel, Launch, Scratch
+from tilewright.runtime.timing import time_in_turn
+
+_MEBIBYTE = 1 << 20
+_LOADS = 8
+_measured: dict[DeviceInfo, float] = {}
+
+
+def read_bandwidth(device: Device) -> float:
+    """Bytes a second, over a buffer that is far larger than the caches. Measured once a process."""
+    info = device.info
+    if info not in _measured:
+        _measured[info] = _measure(device)
+    return _measured[info]
+
+
+def _measure(device: Device) -> float:
+    info = device.info
+    nbytes = min(512, info.memory // 8 // _MEBIBYTE) * _MEBIBYTE
+    data = host.aligned_bytes(nbytes)
+    words = data.view(np.uint32).reshape(-1, _MEBIBYTE // 4)
+    # Random, since memory that compresses or was never touched reads faster than real data.
+    words[:] = np.random.default_rng(0).integers(1, 1 << 32, words.shape[1], np.uint32)
+    if info.kind == "cpu":
+        kernel = Kernel.from_file(PRELUDES / "bandwidth.c", "read_all", "PPii", {})
+        launch = Launch(kernel, (data, Scratch(4), nbytes // 64, info.units))
+    else:
+        macros: dict[str, int | str] = {"REAL": "float", "LOADS": _LOADS}
+        kernel = Kernel.from_file(PRELUDES / "bandwidth.cu", "read_all", "PP", macros)
+        launch = Launch(kernel, (data, Scratch(4)), nbytes // (16 * 256 * _LOADS), 256)
+    return nbytes / time_in_turn([partial(device.clock, device.prepare([launch]))], 0.1)[0]

@@ -1,0 +1,70 @@
+"""The cache directory, and the compiled binaries in it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+
+from tilewright.errors import StoreError
+from tilewright.runtime.files import replacing
+
+_SEAL_BYTES = hashlib.sha256().digest_size
+
+
+def directory() -> Path:
+    chosen = os.environ.get("TILEWRIGHT_CACHE_DIR")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("tilewright")
+
+
+def digest(*parts: object) -> str:
+    """A short name for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@contextmanager
+def explaining_failure() -> Iterator[None]:
+    """Turns a failure of the file system under the cache directory into a `StoreError`."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"cannot use the cache directory {directory()}: {error.strerror or error}; "
+            "set TILEWRIGHT_CACHE_DIR to a writable folder with free space"
+        ) from error
+
+
+def compiled(key: Sequence[object], build: Callable[[], bytes]) -> tuple[Path, bytes]:
+    """The binary for `key` and the file that holds it, built unless a sound copy is there.
+
+    A file ends in the SHA-256 of what precedes it. Loaders ignore that tail, and a damaged
+    binary is rebuilt instead of run.
+    """
+    path = directory() / "binaries" / f"{digest(*key)}.bin"
+    with suppress(OSError):
+        stored = path.read_bytes()
+        binary, seal = stored[:-_SEAL_BYTES], stored[-_SEAL_BYTES:]
+        if hashlib.sha256(binary).digest() == seal:
+            return path, binary
+    binary = build()
+    with explaining_failure():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            draft.write_bytes(binary + hashlib.sha256(binary).digest())
+    return path, binary
+
+
+def binaries() -> list[Path]:
+    return sorted((directory() / "binaries").glob("*.bin"))
+
+
+def clear_binaries() -> int:
+    """Removes the compiled binaries and returns how many there were."""
+    with explaining_failure():
+        paths = binaries()
+        for path in paths:
+            path.unlink(missing_ok=True)
+    return len(paths)

@@ -1,0 +1,60 @@
+"""The system's C compiler."""
+
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from tilewright.errors import CompileError, DeviceMissingError
+from tilewright.runtime.cache import compiled
+
+_NATIVE = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
+# No fast-math: infinities and NaNs must go where IEEE sends them.
+_FLAGS = ("-std=gnu11", "-O2", _NATIVE, "-ffp-contract=fast", "-fopenmp", "-fPIC")
+_HOW_TO_GET = "install GCC, or Clang with OpenMP (on Debian: apt install gcc), or name one in CC"
+
+
+def _command() -> tuple[str, ...]:
+    return (*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS)
+
+
+def _run(command: Sequence[str], source: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, input=source, capture_output=True, encoding="utf-8", errors="replace")
+
+
+@cache
+def _predefined(command: tuple[str, ...]) -> str:
+    """The compiler's own macros, which spell out its version and the instructions it will use."""
+    try:
+        done = _run([*command, "-dM", "-E", "-x", "c", "-"], "#include <omp.h>\n")
+    except OSError as error:
+        raise DeviceMissingError(
+            f"cannot run the C compiler {command[0]!r}: {error.strerror}; {_HOW_TO_GET}"
+        ) from error
+    if done.returncode:
+        cause = next(iter(done.stderr.strip().splitlines()), f"exit status {done.returncode}")
+        raise DeviceMissingError(f"the C compiler {command[0]!r} does not work ({cause}); {_HOW_TO_GET}")
+    return "\n".join(sorted(done.stdout.splitlines()))
+
+
+def vector_bytes() -> int:
+    macros = _predefined(_command())
+    return 64 if "#define __AVX512F__ " in macros else 32 if "#define __AVX2__ " in macros else 16
+
+
+def shared_library(source: str, flags: Sequence[str]) -> Path:
+    command = _command()
+
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+            output = Path(folder) / "kernel.so"
+            done = _run([*command, *flags, "-shared", "-o", str(output), "-x", "c", "-", "-lm"], source)
+            if done.returncode:
+                raise CompileError(f"{command[0]} failed: {done.stderr.strip()}")
+            return output.read_bytes()
+
+    return compiled([source, flags, command, _predefined(command)], build)[0]

@@ -1,0 +1,116 @@
+"""The CPU as a device: C with OpenMP, loaded with ctypes."""
+
+import ctypes
+import os
+import struct
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import CompileError
+from tilewright.runtime import cc, host
+from tilewright.runtime.device import Bindings, Buffer, Clock, Device, DeviceInfo, Program, Work
+from tilewright.runtime.kernel import PRELUDES, Array, Kernel, Launch, read_source
+
+_C_TYPES = {"P": "void *", "i": "int", "q": "long long", "f": "float", "d": "double"}
+_OMP_PAUSE_SOFT = 1
+_fork_guards: set[int | None] = set()
+
+
+class CpuDevice(Device):
+    def __init__(self, threads: int | None = None) -> None:
+        self.info = DeviceInfo(
+            kind="cpu",
+            name="cpu",
+            model=host.processor(),
+            units=threads or host.default_threads(),
+            memory=host.total_memory(),
+            vector_bytes=cc.vector_bytes(),
+        )
+
+    @property
+    def stream(self) -> None:
+        return None
+
+    def compile(self, kernel: Kernel) -> Callable[[bytes], None]:
+        fields = "".join(f"{_C_TYPES[code]} a{i};" for i, code in enumerate(kernel.signature))
+        arguments = ",".join(f"a.a{i}" for i in range(len(kernel.signature)))
+        flags = [f"-DTW_ENTRY={kernel.entry}", f"-DTW_FIELDS={fields}", f"-DTW_ARGUMENTS={arguments}"]
+        source = "\n".join([kernel.source, read_source(PRELUDES / "trampoline.h")])
+        call = load_library(source, kernel.flags + flags).tw_call
+        call.restype = None
+        return call
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return self.upload(host.aligned_bytes(nbytes))
+
+    def upload(self, array: Array) -> Buffer:
+        array = np.ascontiguousarray(array)
+        return Buffer(array.ctypes.data, array.nbytes, array)
+
+    def write(self, buffer: Buffer, array: Array) -> None:
+        ctypes.memmove(buffer.handle, array.ctypes.data, array.nbytes)
+
+    def read(self, buffer: Buffer, array: Array) -> None:
+        ctypes.memmove(array.ctypes.data, buffer.handle, array.nbytes)
+
+    def prepare(self, launches: Sequence[Launch]) -> Program:
+        bindings = Bindings(self, launches)
+        # "0P" pads the end as C pads a struct.
+        entries = [
+            (self.compile(launch.kernel), struct.Struct(launch.kernel.signature + "0P").pack)
+            for launch in launches
+        ]
+
+        class Frame(threading.local):
+            """A call ends before it returns, so scratch for each calling thread is enough."""
+
+            def __init__(self) -> None:
+                leading, self.scratch = bindings.frame()
+                self.steps = [(*entry, args) for entry, args in zip(entries, leading, strict=True)]
+
+        frame = Frame()
+
+        def program(stream: None, *arguments: Any) -> None:
+            for call, pack, leading in frame.steps:
+                call(pack(*leading, *arguments))
+
+        return program
+
+    def clock(self, work: Work, repeats: int) -> Clock:
+        return host_clock(lambda: work(None), repeats)
+
+
+def host_clock(work: Callable[[], object], repeats: int) -> Clock:
+    def sample() -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            work()
+        return (time.perf_counter() - start) / repeats
+
+    return sample
+
+
+def load_library(source: str, flags: Sequence[str]) -> ctypes.CDLL:
+    """Compiles C source and loads it into this process."""
+    path = cc.shared_library(source, flags)
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise CompileError(f"cannot load a compiled kernel: {error}") from error
+    _guard_forks(library)
+    return library
+
+
+def _guard_forks(library: ctypes.CDLL) -> None:
+    """A forked child would wait for ever on OpenMP threads that it lacks, so they end before a fork."""
+    pause = getattr(library, "omp_pause_resource_all", None)
+    if pause is None or not hasattr(os, "register_at_fork"):
+        return
+    runtime = ctypes.cast(pause, ctypes.c_void_p).value
+    if runtime not in _fork_guards:
+        _fork_guards.add(runtime)
+        os.register_at_fork(before=lambda: pause(_OMP_PAUSE_SOFT))

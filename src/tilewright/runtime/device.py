@@ -1,0 +1,118 @@
+"""The interface that every device implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from tilewright.runtime.kernel import Array, Kernel, Launch, Scratch
+
+Stream = Any
+"""Where work is queued: None on the CPU, a stream's handle on CUDA, a command queue on OpenCL."""
+
+Program = Callable[..., None]
+"""`program(stream, *arguments)` queues prepared launches. Any number of threads may call it."""
+
+Work = Callable[[Stream], object]
+Clock = Callable[[], float]
+"""Takes one sample: seconds for one run of some work."""
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """What a device is and what it can hold: plain data, which travels to the worker."""
+
+    kind: Literal["cpu", "cuda", "opencl"]
+    name: str
+    model: str
+    units: int
+    """Threads in use on the CPU; multiprocessors or compute units elsewhere."""
+    memory: int
+    block_threads: int = 1
+    shared_bytes: int = 0
+    vector_bytes: int = 0
+    float64: bool = True
+
+    @property
+    def identity(self) -> str:
+        """Times measured under one identity can be compared."""
+        vectors = f", {8 * self.vector_bytes}-bit vectors" if self.vector_bytes else ""
+        return f"{self.kind}: {self.model}, {self._size}{vectors}"
+
+    @property
+    def _size(self) -> str:
+        noun = {"cpu": "thread", "cuda": "multiprocessor", "opencl": "compute unit"}[self.kind]
+        return f"{self.units} {noun}{'' if self.units == 1 else 's'}"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.model}, {self._size})"
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Device memory, freed when the last reference goes. Programs take its `handle`."""
+
+    handle: Any
+    nbytes: int
+    owner: Any = None
+
+
+class Device(ABC):
+    info: DeviceInfo
+
+    @property
+    @abstractmethod
+    def stream(self) -> Stream:
+        """The device's own stream, on which `write` and `read` are ordered."""
+
+    @abstractmethod
+    def compile(self, kernel: Kernel) -> object:
+        """Builds the kernel, or finds it in the cache. Any number of threads may call this."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer: ...
+
+    @abstractmethod
+    def write(self, buffer: Buffer, array: Array) -> None:
+        """Copies a contiguous array in, and waits."""
+
+    @abstractmethod
+    def read(self, buffer: Buffer, array: Array) -> None:
+        """Fills a contiguous array, and waits."""
+
+    @abstractmethod
+    def prepare(self, launches: Sequence[Launch]) -> Program:
+        """Compiles the kernels and uploads their constant data."""
+
+    @abstractmethod
+    def clock(self, work: Work, repeats: int) -> Clock:
+        """A clock whose every sample is the mean over `repeats` runs of `work`, back to back."""
+
+    def upload(self, array: Array) -> Buffer:
+        buffer = self.allocate(array.nbytes)
+        self.write(buffer, np.ascontiguousarray(array))
+        return buffer
+
+
+class Bindings:
+    """The leading arguments of some launches, as a device takes them.
+
+    An array or a scratch that several launches name is one buffer.
+    """
+
+    def __init__(self, device: Device, launches: Sequence[Launch]) -> None:
+        self._device = device
+        arrays = {id(arg): arg for launch in launches for arg in launch.args if isinstance(arg, np.ndarray)}
+        constants = {key: device.upload(array) for key, array in arrays.items()}
+        self._args = [[constants.get(id(arg), arg) for arg in launch.args] for launch in launches]
+        self._scratch = {id(arg): arg for args in self._args for arg in args if isinstance(arg, Scratch)}
+        self.has_scratch = any(scratch.nbytes for scratch in self._scratch.values())
+
+    def frame(self) -> tuple[list[tuple[Any, ...]], list[Buffer]]:
+        """Each launch's arguments over new scratch, and that scratch, which the caller keeps alive."""
+        fresh = {key: self._device.upload(np.zeros(s.nbytes, np.uint8)) for key, s in self._scratch.items()}
+        buffers = [[fresh.get(id(arg), arg) for arg in args] for args in self._args]
+        handles = [tuple(arg.handle if isinstance(arg, Buffer) else arg for arg in args) for args in buffers]
+        return handles, list(fresh.values())

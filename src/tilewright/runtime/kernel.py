@@ -1,0 +1,69 @@
+"""What a family hands to a device: kernels, and launches of them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+PRELUDES = Path(__file__).parent / "kernels"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One entry point of a source text, with its compile-time parameters.
+
+    `signature` has one `struct` code a parameter: P for a pointer, and i, q, f or d for a number.
+    """
+
+    source: str
+    entry: str
+    signature: str
+    macros: tuple[tuple[str, int | str], ...] = ()
+
+    @classmethod
+    def from_file(cls, path: Path, entry: str, signature: str, macros: Mapping[str, int | str]) -> "Kernel":
+        return cls(read_source(path), entry, signature, tuple(sorted(macros.items())))
+
+    @property
+    def flags(self) -> list[str]:
+        return [f"-D{name}={value}" for name, value in self.macros]
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """Working memory that starts as zeros, is kept between calls, and is never shared by calls in flight."""
+
+    nbytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A kernel with its leading arguments. The arguments of each call follow these.
+
+    Arrays are constant data that the device keeps. The CPU ignores `blocks` and `threads`.
+    """
+
+    kernel: Kernel
+    args: tuple[Array | Scratch | int | float, ...]
+    blocks: int = 1
+    threads: int = 1
+
+
+@cache
+def read_source(path: Path) -> str:
+    """The file with each `#include "name"` inlined, from its own folder or else the preludes.
+
+    One self-contained text is what a cache key needs, and every compiler takes it.
+    """
+
+    def inline(match: re.Match[str]) -> str:
+        beside = path.parent / match[1]
+        return read_source(beside if beside.exists() else PRELUDES / match[1])
+
+    return re.sub(r'^#include "(.+)"$', inline, path.read_text(encoding="utf-8"), flags=re.MULTILINE)

@@ -1,0 +1,140 @@
+"""An OpenCL device, through PyOpenCL."""
+
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from tilewright.errors import CompileError, DeviceError, DeviceMissingError
+from tilewright.runtime.cache import compiled
+from tilewright.runtime.device import Bindings, Buffer, Clock, Device, DeviceInfo, Program, Work
+from tilewright.runtime.kernel import Array, Kernel, Launch
+
+
+def _devices() -> list[Any]:
+    """Every platform's devices, GPUs first."""
+    found = []
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
+    for platform in platforms:
+        found += platform.get_devices()
+    if not found:
+        raise DeviceMissingError(
+            "cannot use OpenCL: no driver offers a device; install your GPU vendor's driver, "
+            "or PoCL for the CPU (on Debian: apt install pocl-opencl-icd)"
+        )
+    return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
+
+
+def count() -> int:
+    return len(_devices())
+
+
+@contextmanager
+def _driver() -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise DeviceError(f"the OpenCL driver reports: {error}") from error
+
+
+class OpenclDevice(Device):
+    def __init__(self, index: int, context: Any = None) -> None:
+        self.index = index
+        self.native = native = _devices()[index]
+        self._given_context = context
+        self.info = DeviceInfo(
+            kind="opencl",
+            name=f"opencl:{index}",
+            model=native.name.strip(),
+            units=native.max_compute_units,
+            memory=native.global_mem_size,
+            block_threads=native.max_work_group_size,
+            shared_bytes=native.local_mem_size,
+            float64="cl_khr_fp64" in native.extensions,
+        )
+
+    @cached_property
+    def stream(self) -> Any:
+        with _driver():
+            return cl.CommandQueue(self._given_context or cl.Context([self.native]), self.native)
+
+    def compile(self, kernel: Kernel) -> Any:
+        context, native = self.stream.context, self.native
+        flags = ["-w", *kernel.flags]
+        built = []
+
+        def build() -> bytes:
+            # PyOpenCL's own cache would be a second one, outside our directory.
+            built.append(cl.Program(context, kernel.source).build(flags, [native], cache_dir=False))
+            return bytes(built[0].binaries[built[0].devices.index(native)])
+
+        key = [kernel.source, flags, native.platform.version, native.driver_version, native.name]
+        try:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                binary = compiled(key, build)[1]
+                return built[0] if built else cl.Program(context, [native], [binary]).build(flags, [native])
+        except cl.Error as error:
+            raise CompileError(f"the OpenCL compiler failed: {error}") from error
+
+    def allocate(self, nbytes: int) -> Buffer:
+        with _driver():
+            # OpenCL has no empty buffers.
+            return Buffer(cl.Buffer(self.stream.context, cl.mem_flags.READ_WRITE, max(nbytes, 1)), nbytes)
+
+    def write(self, buffer: Buffer, array: Array) -> None:
+        if array.nbytes:
+            with _driver():
+                cl.enqueue_copy(self.stream, buffer.handle, array)
+                self.stream.finish()
+
+    def read(self, buffer: Buffer, array: Array) -> None:
+        if array.nbytes:
+            with _driver():
+                cl.enqueue_copy(self.stream, array, buffer.handle)
+
+    def prepare(self, launches: Sequence[Launch]) -> Program:
+        launches = [launch for launch in launches if launch.blocks]
+        bindings = Bindings(self, launches)
+        entries = []
+        for launch in launches:
+            with _driver():
+                entry = cl.Kernel(self.compile(launch.kernel), launch.kernel.entry)
+            entry.set_scalar_arg_dtypes([None if c == "P" else np.dtype(c) for c in launch.kernel.signature])
+            entries.append((entry, (launch.blocks * launch.threads,), (launch.threads,)))
+        # A queue runs its work in order, so scratch for each queue is enough.
+        frames: dict[Any, tuple[list[tuple[Any, ...]], list[Buffer]]] = {}
+        # A kernel object holds its arguments until it is queued.
+        lock = threading.Lock()
+
+        def program(queue: Any, *arguments: Any) -> None:
+            key = queue if bindings.has_scratch else None
+            with lock, _driver():
+                if key not in frames:
+                    frames[key] = bindings.frame()
+                for (entry, total, group), leading in zip(entries, frames[key][0], strict=True):
+                    entry(queue, total, group, *leading, *arguments)
+
+        return program
+
+    def clock(self, work: Work, repeats: int) -> Clock:
+        """Wall time to drain the queue. OpenCL has no graphs, so a caller waits on the launches too."""
+
+        def sample() -> float:
+            with _driver():
+                self.stream.finish()
+                start = time.perf_counter()
+                for _ in range(repeats):
+                    work(self.stream)
+                self.stream.finish()
+                return (time.perf_counter() - start) / repeats
+
+        return sample

@@ -1,0 +1,60 @@
+"""From a name such as `cuda:1` to a device."""
+
+import re
+from functools import cache
+from importlib import import_module
+from numbers import Integral
+from types import ModuleType
+
+from tilewright.errors import DeviceMissingError, InputError
+from tilewright.runtime.cpu import CpuDevice
+from tilewright.runtime.device import Device
+
+MAX_THREADS = 1024
+# Kind: its class in the module of that name, and the package it needs.
+_ACCELERATORS = {"cuda": ("CudaDevice", "cuda-bindings"), "opencl": ("OpenclDevice", "PyOpenCL")}
+KINDS = ("cpu", *_ACCELERATORS)
+
+
+def _backend(kind: str) -> ModuleType:
+    try:
+        return import_module(f"tilewright.runtime.{kind}")
+    except ImportError as error:
+        raise DeviceMissingError(
+            f"cannot use {kind}: {_ACCELERATORS[kind][1]} is not installed; "
+            f"install Tilewright with its extra [{kind}]"
+        ) from error
+
+
+def names(kind: str) -> list[str]:
+    """The devices of one kind. Where there are none, the error says how to get one."""
+    return ["cpu"] if kind == "cpu" else [f"{kind}:{i}" for i in range(_backend(kind).count())]
+
+
+@cache
+def _accelerator(kind: str, index: int) -> Device:
+    present = names(kind)
+    if index >= len(present):
+        raise DeviceMissingError(f"there is no {kind}:{index}; this machine has {', '.join(present)}")
+    device: Device = getattr(_backend(kind), _ACCELERATORS[kind][0])(index)
+    return device
+
+
+def open_device(name: object = None, threads: int | None = None) -> Device:
+    """The named device. With no name: the CPU if `threads` is given or there is no CUDA, else CUDA."""
+    if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
+        raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
+    if name is None:
+        try:
+            return _accelerator("cuda", 0) if threads is None else CpuDevice(int(threads))
+        except DeviceMissingError:
+            return CpuDevice()
+    # By its text, so that a torch.device is a name too.
+    match = re.fullmatch(r"cpu|(cuda|opencl)(?::([0-9]{1,9}))?", str(name).strip().lower())
+    if not match:
+        raise InputError(f"unknown device {name!r}; use cpu, cuda, cuda:N, opencl or opencl:N")
+    if not match[1]:
+        return CpuDevice(threads and int(threads))
+    if threads is not None:
+        raise InputError(f"threads applies to the CPU alone, and the device is {name}; leave it out")
+    return _accelerator(match[1], int(match[2] or 0))

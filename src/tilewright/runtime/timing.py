@@ -1,0 +1,38 @@
+"""Timing on any device: warm-up, samples of a useful length, and rivals timed in turn."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+from tilewright.runtime.device import Clock
+
+Timed = Callable[[int], Clock]
+"""Something to time: given a number of repeats, its clock."""
+
+_SAMPLE_SECONDS = 1e-3
+_MAX_REPEATS = 200
+
+
+def warm_clock(timed: Timed, warm_up: float) -> Clock:
+    """A clock whose samples take about a millisecond, after the work has run for `warm_up` seconds."""
+    once = timed(1)
+    end = time.perf_counter() + warm_up
+    fastest = once()
+    while time.perf_counter() < end:
+        fastest = min(fastest, once())
+    repeats = min(math.ceil(_SAMPLE_SECONDS / max(fastest, 1e-9)), _MAX_REPEATS)
+    return once if repeats == 1 else timed(repeats)
+
+
+def time_in_turn(rivals: Sequence[Timed], seconds: float, warm_up: float = 0.01) -> list[float]:
+    """Each rival's median time, from turns taken for about `seconds`, so that drift hits all alike."""
+    clocks = [warm_clock(rival, warm_up) for rival in rivals]
+    samples: list[list[float]] = [[] for _ in clocks]
+    end = time.perf_counter() + seconds
+    while len(samples[0]) < 3 or time.perf_counter() < end:
+        for clock, taken in zip(clocks, samples, strict=True):
+            # The last rival's data is in the caches, and our threads may have gone to sleep.
+            clock()
+            taken += [clock(), clock(), clock()]
+    return [statistics.median(taken) for taken in samples]

@@ -1,0 +1,230 @@
+"""Matrix Market text.
+
+The numbers go through `numpy.loadtxt`, which refuses what it does not wholly understand. SciPy's
+`mmread` stops at the first strange character of a number, and so reads 1.5D+02 as 1.5.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from tilewright.errors import InputError
+from tilewright.runtime.host import require_memory
+from tilewright.runtime.kernel import Array
+from tilewright.sparse.intake import check_shape
+
+MAX_LINE = 1 << 20
+_BYTES_AN_ENTRY = 56
+# Field: the columns that hold a value, and the matrix's dtype.
+_FIELDS: dict[str, tuple[list[tuple[str, str]], type]] = {
+    "real": ([("value", "f8")], np.float64),
+    "double": ([("value", "f8")], np.float64),
+    "integer": ([("value", "i8")], np.int64),
+    "unsigned-integer": ([("value", "u8")], np.uint64),
+    "complex": ([("value", "f8"), ("imaginary part", "f8")], np.complex128),
+    "pattern": ([], np.float64),
+}
+_SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
+
+
+@dataclass(frozen=True)
+class _Header:
+    dense: bool
+    field: str
+    symmetry: str
+    rows: int
+    columns: int
+    entries: int
+    lines: int
+
+    @property
+    def record(self) -> np.dtype[Any]:
+        return np.dtype(([] if self.dense else [("row", "i8"), ("column", "i8")]) + _FIELDS[self.field][0])
+
+
+def read_market(text: IO[str]) -> "sp.csr_array[Any]":
+    header = _read_header(text)
+    stored = header.entries * (1 if header.symmetry == "general" else 2)
+    check_shape((header.rows, header.columns), header.entries)
+    require_memory(
+        _BYTES_AN_ENTRY * stored + 8 * header.rows,
+        f"the header promises {header.rows:,} rows and {header.entries:,} entries, and reading them",
+    )
+    records = np.concatenate([np.empty(0, header.record), *_read_records(text, header)])
+    values = _values(records, header)
+    if header.dense:
+        row, column = _dense_places(header)
+        row, column, values = (array[values != 0] for array in (row, column, values))
+    else:
+        row, column = (records[name].astype(np.int32) - 1 for name in ("row", "column"))
+    del records
+    if header.symmetry != "general":
+        row, column, values = _mirrored(row, column, values, header)
+    shape = header.rows, header.columns
+    matrix = sp.coo_array((values, (row, column)), shape=shape).tocsr()
+    if values.dtype.kind in "iu" and matrix.nnz < len(values):
+        exact = sp.coo_array((values.astype(np.float64), (row, column)), shape=shape).tocsr()
+        if np.any(np.abs(exact.data - matrix.data) > 2.0**62):
+            raise InputError("duplicate entries add up to more than a 64-bit integer holds")
+    return matrix
+
+
+def _line(text: IO[str]) -> str:
+    line = text.readline(MAX_LINE)
+    if len(line) == MAX_LINE:
+        raise InputError(f"it has a line of more than {MAX_LINE:,} characters")
+    return line
+
+
+def _shown(line: str) -> str:
+    return repr(line.strip()[:60])
+
+
+def _read_header(text: IO[str]) -> _Header:
+    lines = ((number, line) for number, line in enumerate(iter(lambda: _line(text), ""), 1) if line.strip())
+    number, banner = next(lines, (0, ""))
+    words = banner.lower().strip().lstrip("%").split()
+    if not banner:
+        raise InputError("it is empty")
+    if words[:1] != ["matrixmarket"]:
+        raise InputError(
+            f"it starts with {_shown(banner)}, not with %%MatrixMarket; "
+            "the formats read are Matrix Market in UTF-8 (.mtx, .gz, .bz2, .tar.gz) and SciPy's .npz"
+        )
+    choices = ["matrix"], ["coordinate", "array"], list(_FIELDS), _SYMMETRIES
+    if len(words) != 5:
+        raise InputError(f"line {number} must read like '%%MatrixMarket matrix coordinate real general'")
+    for word, allowed in zip(words[1:], choices, strict=True):
+        if word not in allowed:
+            raise InputError(f"line {number} has {_shown(word)} where it needs one of: {', '.join(allowed)}")
+    dense, field, symmetry = words[2] == "array", words[3], words[4]
+    if field == "pattern" and (dense or symmetry == "skew-symmetric"):
+        raise InputError(
+            f"line {number}: a pattern has no values, so it cannot be an array or skew-symmetric"
+        )
+
+    number, line = next((pair for pair in lines if not pair[1].lstrip().startswith("%")), (0, ""))
+    if not line:
+        raise InputError("it is truncated: it ends before the line that gives the matrix's size")
+    sizes = line.partition("%")[0].split()
+    if len(sizes) != (2 if dense else 3) or not all(re.fullmatch(r"\+?[0-9]{1,30}", size) for size in sizes):
+        wanted = "rows and columns" if dense else "rows, columns and entries"
+        raise InputError(f"line {number} is {_shown(line)}, and should be {wanted}, separated by spaces")
+    rows, columns, *count = map(int, sizes)
+    if symmetry != "general" and rows != columns:
+        raise InputError(f"a {symmetry} matrix is square, and this is {rows:,} x {columns:,}")
+    triangle = rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
+    entries = count[0] if count else rows * columns if symmetry == "general" else triangle
+    return _Header(dense, field, symmetry, rows, columns, entries, number)
+
+
+def _read_records(text: IO[str], header: _Header) -> Iterator[Array]:
+    """A block of lines at a time, so that memory follows what the file holds and not what it promises."""
+    number, count = header.lines + 1, 0
+    while block := text.read(MAX_LINE // 2):
+        lines = (block + _line(text)).removesuffix("\n")
+        try:
+            records = _parse(lines, header)
+        except ValueError:
+            raise _first_fault(lines, number, header) from None
+        count += len(records)
+        if count > header.entries:
+            raise InputError(f"it has more entries than the {header.entries:,} that its header gives")
+        number += lines.count("\n") + 1
+        yield records
+    if count < header.entries:
+        raise InputError(
+            f"it is truncated: it has {count:,} of the {header.entries:,} entries its header gives"
+        )
+
+
+def _parse(lines: str, header: _Header) -> Array:
+    if not re.search(r"^[^\S\n]*[^\s%]", lines, re.MULTILINE):
+        return np.empty(0, header.record)
+    # Fortran writes exponents with a D.
+    records = np.loadtxt(lines.replace("D", "e").replace("d", "e").split("\n"), header.record, "%", ndmin=1)
+    for name, size in () if header.dense else (("row", header.rows), ("column", header.columns)):
+        if records[name].min() < 1 or records[name].max() > size:
+            raise _OutOfRange(f"its {name} is out of the range 1 to {size:,}")
+    return records
+
+
+class _OutOfRange(ValueError):
+    pass
+
+
+def _first_fault(lines: str, first_number: int, header: _Header) -> InputError:
+    """Finds the first line that fails, by halving, and says why it does."""
+    suspects = lines.split("\n")
+    while len(suspects) > 1:
+        half = len(suspects) // 2
+        try:
+            _parse("\n".join(suspects[:half]), header)
+            suspects, first_number = suspects[half:], first_number + half
+        except ValueError:
+            suspects = suspects[:half]
+    line, names = suspects[0], header.record.names or ()
+    found = len(line.partition("%")[0].split())
+    if "," in line or ";" in line:
+        cause = "numbers need a decimal point, never a comma, and spaces between them"
+    elif found != len(names):
+        cause = f"it should be {', '.join(names)}" + "; the file may be truncated" * (found < len(names))
+    else:
+        whole = [name for name in names if header.record[name].kind != "f"]
+        cause = "one of these is not a number" + f" ({', '.join(whole)}: whole and within 64 bits)" * bool(
+            whole
+        )
+        try:
+            _parse(line, header)
+        except _OutOfRange as error:
+            cause = str(error)
+        except ValueError:
+            pass
+    return InputError(f"line {first_number} is {_shown(line)}: {cause}")
+
+
+def _values(records: Array, header: _Header) -> Array:
+    values: Array = np.ones(len(records), _FIELDS[header.field][1])
+    if header.field != "pattern":
+        values.real = records["value"]
+    if header.field == "complex":
+        values.imag = records["imaginary part"]
+    return values
+
+
+def _dense_places(header: _Header) -> tuple[Array, Array]:
+    """An array is listed column by column, and only its lower triangle if it has a symmetry."""
+    if header.symmetry == "general":
+        column, row = np.divmod(np.arange(header.entries), max(header.rows, 1))
+    else:
+        column, row = np.triu_indices(header.rows, int(header.symmetry == "skew-symmetric"))
+    return row.astype(np.int32), column.astype(np.int32)
+
+
+def _mirrored(row: Array, column: Array, values: Array, header: _Header) -> tuple[Array, Array, Array]:
+    lower, upper = row > column, row < column
+    if lower.any() and upper.any():
+        places = np.maximum(row, column).astype(np.int64) * header.rows + np.minimum(row, column)
+        if (twice := np.intersect1d(places[lower], places[upper])).size:
+            i, j = (index + 1 for index in divmod(int(twice[0]), header.rows))
+            raise InputError(
+                f"it is {header.symmetry} but lists both ({i}, {j}) and ({j}, {i}), which would count twice; "
+                "keep one triangle, or call it general"
+            )
+    off = lower | upper
+    mirror = values[off]
+    if header.symmetry == "skew-symmetric":
+        if values[~off].any():
+            raise InputError("it is skew-symmetric but has a nonzero on its diagonal")
+        if values.dtype.kind == "u" or (
+            values.dtype.kind == "i" and np.any(mirror == np.iinfo(np.int64).min)
+        ):
+            raise InputError("it is skew-symmetric, but its integers cannot be negated")
+        mirror = -mirror
+    elif header.symmetry == "hermitian":
+        mirror = mirror.conj()
+    return np.r_[row, column[off]], np.r_[column, row[off]], np.r_[values, mirror]

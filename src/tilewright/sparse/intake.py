@@ -1,0 +1,157 @@
+"""From a user's sparse matrix to a checked `Matrix`, leaving the original as it is."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from tilewright.errors import InputError
+from tilewright.runtime.host import require_memory
+from tilewright.runtime.kernel import Array
+from tilewright.sparse.matrix import MAX_SIZE, Matrix
+
+# Vectors that verification holds, in bytes a row or column, and the copies of an entry.
+_BYTES_A_ROW, _BYTES_A_COLUMN, _BYTES_AN_ENTRY = 56, 24, 36
+
+
+def as_matrix(source: Any, dtype: Any = None) -> Matrix:
+    """It shares the source's arrays where they already have the right form."""
+    source = _as_scipy(source)
+    target = _working_dtype(source.dtype, dtype)
+    check_shape(source.shape, source.nnz)
+    rows, columns = source.shape
+    require_memory(
+        _BYTES_A_ROW * rows + _BYTES_A_COLUMN * columns + _BYTES_AN_ENTRY * source.nnz,
+        f"a {rows:,} x {columns:,} matrix with {source.nnz:,} entries",
+    )
+    csr = canonical_csr(source, np.dtype(np.float64), keep=target)
+    check_shape(csr.shape, csr.nnz)
+    indptr, indices = (np.require(array, np.int32, "CAE") for array in (csr.indptr, csr.indices))
+    return Matrix(rows, columns, indptr, indices, _cast(csr.data, target))
+
+
+def from_arrays(shape: tuple[int, int], indptr: Array, indices: Array, values: Array) -> Matrix:
+    if indptr.dtype.kind != "i" or indices.dtype.kind != "i" or indptr[-1] != len(values):
+        raise InputError("the matrix's index arrays do not match its values")
+    return as_matrix(sp.csr_array((values, indices, indptr), shape=shape))
+
+
+def check_shape(shape: tuple[int, ...], entries: int) -> None:
+    if len(shape) != 2:
+        raise InputError(f"a matrix has 2 dimensions, and this has shape {shape}; reshape it")
+    for count, noun in ((shape[0], "rows"), (shape[1], "columns"), (entries, "entries")):
+        if count > MAX_SIZE:
+            raise InputError(f"the matrix has {count:,} {noun}, and the limit is {MAX_SIZE:,}")
+
+
+def canonical_csr(source: Any, wide: np.dtype[Any], keep: np.dtype[Any]) -> Any:
+    """CSR with sorted rows and duplicates summed in `wide`. Values that need no sum may stay `keep`."""
+    if source.format not in ("csr", "csc", "bsr", "coo"):
+        source = source.tocoo()
+    # SciPy's conversions trust the indices, and write out of bounds on bad ones.
+    if source.format == "coo":
+        row, column = source.coords
+        if not len(row) == len(column) == len(source.data):
+            raise InputError("the matrix's row, column and value arrays differ in length")
+        _check_range(row, source.shape[0], "row")
+        _check_range(column, source.shape[1], "column")
+        return sp.coo_array((_cast(source.data, wide), (row, column)), shape=source.shape).tocsr()
+    data, indices, indptr = _checked_compressed(source)
+    # A new object, because the source's own flags may be stale and SciPy's methods work in place.
+    kind = getattr(sp, f"{source.format}_array")
+    csr = kind(
+        (data if data.dtype == keep else _cast(data, wide), indices, indptr), shape=source.shape
+    ).tocsr()
+    csr = sp.csr_array((csr.data, csr.indices, csr.indptr), shape=csr.shape)
+    if not csr.has_canonical_format:
+        csr = sp.csr_array((csr.data.astype(wide), csr.indices.copy(), csr.indptr.copy()), shape=csr.shape)
+        csr.sum_duplicates()
+    return csr
+
+
+def _checked_compressed(source: Any) -> tuple[Array, Array, Array]:
+    height, width = source.blocksize if source.format == "bsr" else (1, 1)
+    lines, places, noun = source.shape[0] // height, source.shape[1] // width, "column"
+    if source.format == "csc":
+        lines, places, noun = places, lines, "row"
+    indptr = source.indptr
+    if indptr.shape != (lines + 1,) or indptr[0] != 0 or np.any(indptr[1:] < indptr[:-1]):
+        raise InputError(f"the matrix's indptr must be {lines + 1:,} numbers that start at 0 and never fall")
+    count = int(indptr[-1])
+    if count > min(len(source.indices), len(source.data)):
+        raise InputError(f"the matrix's indptr ends at {count:,}, past the end of its indices or values")
+    _check_range(source.indices[:count], places, noun)
+    return source.data[:count], source.indices[:count], indptr
+
+
+def _check_range(indices: Array, size: int, noun: str) -> None:
+    if len(indices) and not 0 <= indices.min() <= indices.max() < size:
+        bad = indices[(indices < 0) | ~(indices < size)][0]
+        raise InputError(f"the matrix has the {noun} index {bad}, out of the range 0 to {size - 1}")
+
+
+def _cast(values: Array, dtype: np.dtype[Any]) -> Array:
+    try:
+        with np.errstate(over="raise", under="ignore", invalid="ignore"):
+            return np.require(values, dtype, "CAE")
+    except FloatingPointError:
+        way_out = "use float64" if dtype == np.float32 else "scale it"
+        raise InputError(f"the matrix has a value too large for {dtype}; {way_out}") from None
+
+
+def _working_dtype(own: np.dtype[Any], asked: Any) -> np.dtype[Any]:
+    if own.kind == "c":
+        raise InputError("complex matrices are unsupported; tune the real and imaginary parts separately")
+    if own.kind not in "biuf":
+        raise InputError(f"a matrix of {own} is unsupported; its values must be real numbers")
+    if asked is None:
+        return np.dtype(np.float32 if own.kind == "f" and own.itemsize <= 4 else np.float64)
+    try:
+        dtype = np.dtype(str(asked).removeprefix("torch.") if "torch." in str(asked) else asked)
+    except (TypeError, ValueError):
+        dtype = np.dtype(object)
+    if dtype not in (np.float32, np.float64):
+        raise InputError(f"dtype must be float32 or float64, not {asked!r}")
+    return dtype
+
+
+def _as_scipy(source: Any) -> Any:
+    if sp.issparse(source):
+        return source
+    torch, cupy_sparse = sys.modules.get("torch"), sys.modules.get("cupyx.scipy.sparse")
+    try:
+        if cupy_sparse and cupy_sparse.issparse(source):
+            return source.get()
+        if torch and isinstance(source, torch.Tensor) and source.layout != torch.strided:
+            return _from_torch(torch, source.detach())
+    except ValueError as error:
+        raise InputError(f"the matrix is not valid: {error}") from error
+    raise InputError(
+        f"expected a SciPy, PyTorch or CuPy sparse matrix, not {type(source).__name__}; "
+        "read a file with tilewright.sparse.read, or convert a dense array with scipy.sparse.csr_array"
+    )
+
+
+def _from_torch(torch: Any, tensor: Any) -> Any:
+    def host(part: Any) -> Any:
+        return (part.float() if part.dtype in (torch.float16, torch.bfloat16) else part).numpy(force=True)
+
+    if tensor.dim() != 2 or tensor.dense_dim():
+        raise ValueError(
+            f"it has shape {tuple(tensor.shape)}, and must have 2 sparse dimensions and no other"
+        )
+    rows, columns = shape = tuple(tensor.shape)
+    if tensor.layout == torch.sparse_coo:
+        # Not coalesce(), which would add duplicates in the tensor's own precision.
+        return sp.coo_array((host(tensor._values()), tuple(host(tensor._indices()))), shape=shape)
+    values = host(tensor.values())
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        parts = values, host(tensor.col_indices()), host(tensor.crow_indices())
+        return sp.csr_array(parts, shape=shape) if values.ndim == 1 else sp.bsr_array(parts, shape=shape)
+    indices = host(tensor.row_indices()), host(tensor.ccol_indices())
+    if values.ndim == 1:
+        return sp.csc_array((values, *indices), shape=shape)
+    transposed = sp.bsr_array((values.transpose(0, 2, 1), *indices), shape=(columns, rows))
+    _checked_compressed(transposed)
+    return transposed.T

@@ -1,0 +1,80 @@
+// Vectors of `real`, and reading x at VECTOR columns at once.
+//
+// VECTOR: elements a vector, at most what the processor holds. GATHER: use the gather instructions
+// of AVX2 or AVX-512. Without them the compiler's own vectors serve any processor.
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 32")
+#define VECTOR_BYTES (VECTOR * REAL_BYTES)
+
+typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES), may_alias));
+
+// `wide` is a constant wherever these are inlined.
+INLINE size_t column_at(const void *columns, long at, int wide) {
+    return wide ? ((const unsigned *)columns)[at] : ((const unsigned short *)columns)[at];
+}
+
+#if GATHER && VECTOR_BYTES >= 32
+#include <immintrin.h>
+
+INLINE vector gather(const real *x, const void *columns, long at, int wide) {
+    const void *from = (const char *)columns + at * (wide ? 4 : 2);
+#if VECTOR == 4
+    const __m128i index = wide ? _mm_loadu_si128(from) : _mm_cvtepu16_epi32(_mm_loadl_epi64(from));
+#elif VECTOR == 8
+    const __m256i index = wide ? _mm256_loadu_si256(from) : _mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+#else
+    const __m512i index = wide ? _mm512_loadu_si512(from) : _mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+#endif
+#if VECTOR_BYTES == 32 && REAL_BYTES == 4
+    return _mm256_i32gather_ps(x, index, 4);
+#elif VECTOR_BYTES == 32
+    return _mm256_i32gather_pd(x, index, 8);
+#elif REAL_BYTES == 4
+    return _mm512_i32gather_ps(index, x, 4);
+#else
+    return _mm512_i32gather_pd(index, x, 8);
+#endif
+}
+
+#else
+
+#define X1(i) x[column_at(columns, at + (i), wide)]
+#define X2(i) X1(i), X1(i + 1)
+#define X4(i) X2(i), X2(i + 2)
+#define X8(i) X4(i), X4(i + 4)
+#define X16(i) X8(i), X8(i + 8)
+#define PASTE(a, b) a##b
+#define ELEMENTS(count) PASTE(X, count)(0)
+
+INLINE vector gather(const real *x, const void *columns, long at, int wide) { return (vector){ELEMENTS(VECTOR)}; }
+
+#endif
+
+INLINE real vector_sum(vector v) {
+    real lanes[VECTOR];
+    UNROLLED for (int i = 0; i < VECTOR; i++) lanes[i] = v[i];
+    UNROLLED for (int half = VECTOR / 2; half; half /= 2)
+        UNROLLED for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+
+// The entries at .. end - 1 times their x, in `count` vectors of partial sums.
+INLINE real dot(int count, const real *values, const void *columns, long at, long end, const real *x, int wide) {
+    real sum = 0;
+    if (VECTOR > 1 || count > 1) {
+        if (at + VECTOR <= end) {
+            vector sums[32];
+            UNROLLED for (int i = 0; i < count; i++) sums[i] = (vector){0};
+            for (; at + count * VECTOR <= end; at += count * VECTOR)
+                UNROLLED for (int i = 0; i < count; i++)
+                    sums[i] += *(const vector *)(values + at + i * VECTOR) * gather(x, columns, at + i * VECTOR, wide);
+            UNROLLED for (int i = 1; i < count; i++) sums[0] += sums[i];
+            for (; count > 1 && at + VECTOR <= end; at += VECTOR)
+                sums[0] += *(const vector *)(values + at) * gather(x, columns, at, wide);
+            sum = vector_sum(sums[0]);
+        }
+    }
+    for (; at < end; at++) sum += values[at] * x[column_at(columns, at, wide)];
+    return sum;
+}

@@ -1,0 +1,51 @@
+"""The one form in which the family holds a matrix."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tilewright.runtime.kernel import Array
+
+MAX_SIZE = 2**31 - 1
+"""The most rows, columns or stored entries: indices are 32-bit."""
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """CSR in contiguous arrays: int32 indices in range, sorted within a row, with no duplicates."""
+
+    rows: int
+    columns: int
+    indptr: Array
+    indices: Array
+    values: Array
+
+    @property
+    def nnz(self) -> int:
+        return len(self.indices)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    @cached_property
+    def longest_row(self) -> int:
+        return int(np.diff(self.indptr).max(initial=0))
+
+    def structure_digest(self) -> str:
+        digest = hashlib.sha256(f"{self.rows} {self.columns} {self.dtype}".encode())
+        digest.update(self.indptr.data)
+        digest.update(self.indices.data)
+        return digest.hexdigest()[:32]
+
+    def owned(self) -> "Matrix":
+        """The same matrix in arrays that nobody else can change."""
+        return replace(
+            self, indptr=self.indptr.copy(), indices=self.indices.copy(), values=self.values.copy()
+        )
+
+    def __str__(self) -> str:
+        return f"{self.rows:,} x {self.columns:,}, {self.nnz:,} nonzeros, {self.dtype}"

@@ -1,0 +1,33 @@
+"""The compiled passes over a whole matrix: packing, and the reference product."""
+
+import ctypes
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilewright.runtime.cpu import load_library
+from tilewright.runtime.kernel import Array, read_source
+from tilewright.sparse.matrix import Matrix
+
+SOURCE = Path(__file__).parent.parent / "kernels" / "host.c"
+C_TYPES = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
+_WORTH_THREADS = 200_000
+
+
+@cache
+def _library(real: str) -> ctypes.CDLL:
+    return load_library(read_source(SOURCE), [f"-DREAL={real}"])
+
+
+def call(name: str, matrix: Matrix, threads: int, *arguments: Array | int | None) -> int:
+    """Calls a function of `host.c`. Each takes the matrix, a thread count, then pointers and ints."""
+
+    def convert(argument: Array | int | None) -> Any:
+        return ctypes.c_void_p(argument.ctypes.data) if isinstance(argument, np.ndarray) else argument
+
+    if matrix.nnz + matrix.rows < _WORTH_THREADS:
+        threads = 1
+    leading = matrix.indptr, matrix.indices, matrix.values, matrix.rows, threads
+    return int(getattr(_library(C_TYPES[matrix.dtype]), name)(*map(convert, (*leading, *arguments))))

@@ -1,0 +1,1 @@
+"""The one tuner behind every family: spaces, search, isolated measurement and the trial store."""

@@ -1,0 +1,90 @@
+"""What the worker does with candidates: compile, verify, time."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from tilewright.errors import CompileError, DeviceError
+from tilewright.runtime import host
+from tilewright.runtime.device import Program
+from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.registry import open_device
+from tilewright.runtime.timing import time_in_turn, warm_clock
+from tilewright.tuning.records import Status, Trial
+from tilewright.tuning.space import Config
+from tilewright.tuning.task import Pruned, Task
+from tilewright.tuning.verify import Verifier, WrongResult
+
+DUEL_SECONDS = 0.1
+_FIRST_WARM_UP = 0.05
+_WARM_UP = 0.004
+_SAMPLES = 9
+_SAMPLING_SECONDS = 0.1
+_HOPELESS = 1.5
+_FAILURES: dict[type[Exception], Status] = {
+    Pruned: "pruned",
+    CompileError: "compile_error",
+    WrongResult: "wrong",
+    DeviceError: "crash",
+    MemoryError: "crash",
+}
+
+
+class Bench:
+    def __init__(self, task: Task, device: str, threads: int | None) -> None:
+        self._task = task
+        self._device = open_device(device, threads)
+        self._verifier = Verifier(self._device, task.checks())
+        self._warm_up = _FIRST_WARM_UP
+        self._champion: tuple[Config, Program] | None = None
+
+    def compile(self, configs: Sequence[Config]) -> None:
+        """Fills the cache, in parallel. It has all ended on return, so no timing is disturbed."""
+
+        def attempt(kernel: Kernel) -> None:
+            # `measure` meets the same error, and reports it for the right configuration.
+            with suppress(CompileError):
+                self._device.compile(kernel)
+
+        kernels = dict.fromkeys(kernel for config in configs for kernel in self._task.kernels(config))
+        with ThreadPoolExecutor(host.cores()) as pool:
+            list(pool.map(attempt, kernels))
+
+    def measure(self, config: Config, best: float | None) -> Trial:
+        start = time.perf_counter()
+        checks = self._verifier.checks
+        try:
+            program = self._prepare(config)
+            error = self._verifier.run(program, checks[:1])
+            seconds = self._time(program, best)
+            # After many runs, so that state which one call leaves for the next is checked too.
+            error = max(error, self._verifier.run(program, checks[1:] or checks))
+        except tuple(_FAILURES) as failure:
+            status = next(status for kind, status in _FAILURES.items() if isinstance(failure, kind))
+            return Trial(config, status, detail=str(failure), cost=time.perf_counter() - start)
+        return Trial(config, "ok", seconds, error, cost=time.perf_counter() - start)
+
+    def duel(self, champion: Config, challenger: Config) -> Config:
+        """The faster of two finalists, timed in turn. Two at a time keeps the memory small."""
+        if self._champion is None or self._champion[0] != champion:
+            self._champion = champion, self._prepare(champion)
+        rivals = [self._champion, (challenger, self._prepare(challenger))]
+        times = time_in_turn([self._verifier.timed(program) for _, program in rivals], DUEL_SECONDS, _WARM_UP)
+        self._champion = rivals[times[1] < times[0]]
+        return self._champion[0]
+
+    def _prepare(self, config: Config) -> Program:
+        return self._device.prepare(self._task.build(config))
+
+    def _time(self, program: Program, best: float | None) -> float:
+        clock = warm_clock(self._verifier.timed(program), self._warm_up)
+        self._warm_up = _WARM_UP
+        end = time.perf_counter() + _SAMPLING_SECONDS
+        samples = [clock(), clock()]
+        if best is not None and min(samples) > _HOPELESS * best:
+            return min(samples)
+        while len(samples) < 3 or (len(samples) < _SAMPLES and time.perf_counter() < end):
+            samples.append(clock())
+        return statistics.median(samples)

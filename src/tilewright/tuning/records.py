@@ -1,0 +1,41 @@
+"""What a search leaves behind."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tilewright.tuning.space import Config
+
+Status = Literal["ok", "pruned", "compile_error", "crash", "timeout", "wrong"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One configuration, and what became of it."""
+
+    config: Config
+    status: Status
+    time: float | None = None
+    """Seconds a run; None unless the status is `ok`."""
+    error: float | None = None
+    """The largest error, as a share of the bound that verification allows."""
+    detail: str = ""
+    cost: float = 0.0
+    """Wall seconds spent to build, verify and time it."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """A search, as it stands or as it ended."""
+
+    best: Trial | None
+    """None when nothing was measured, so that the heuristic decides."""
+    trials: tuple[Trial, ...]
+    """Every trial of this problem, those of earlier searches first."""
+    new_trials: int
+    seconds: float
+    interrupted: bool = False
+
+
+def ranked(trials: tuple[Trial, ...] | list[Trial]) -> list[Trial]:
+    """The trials that passed, fastest first."""
+    return sorted((trial for trial in trials if trial.status == "ok"), key=lambda trial: trial.time or 0.0)

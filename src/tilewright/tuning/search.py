@@ -1,0 +1,182 @@
+"""The search loop: propose, compile, measure, record, and time the finalists again."""
+
+import math
+import random
+from collections import Counter
+from contextlib import suppress
+
+from tilewright.errors import DeviceError, TuningError
+from tilewright.runtime import host
+from tilewright.runtime.device import Device
+from tilewright.tuning.bench import DUEL_SECONDS
+from tilewright.tuning.records import Result, Trial, ranked
+from tilewright.tuning.settings import Settings
+from tilewright.tuning.space import Config, config_key
+from tilewright.tuning.store import Finished, Problem, Store, open_store
+from tilewright.tuning.strategies import STRATEGIES, Proposals
+from tilewright.tuning.task import Task
+from tilewright.tuning.worker import Crashed, Hung, OutOfTime, Worker
+
+_FINALISTS = 4
+_FINALIST_FACTOR = 1.15
+_FINALS_SHARE = 0.2
+_COMPILE_SECONDS = 60.0
+
+
+def search(task: Task, device: Device, settings: Settings) -> Result:
+    """Tunes the task, or finds that the store already has the answer. Ctrl-C gives the best so far."""
+    if settings.budget == 0 or settings.trials == 0:
+        return Result(None, (), 0, settings.elapsed)
+    with open_store() as store:
+        return _Search(task, device, settings, store).run()
+
+
+class _Search:
+    def __init__(self, task: Task, device: Device, settings: Settings, store: Store) -> None:
+        self.task, self.device, self.settings, self.store = task, device, settings, store
+        problem, source = task.identity()
+        self.problem = Problem(problem, device.info.identity, source, task.title)
+        self.trials = {config_key(trial.config): trial for trial in store.trials(self.problem)}
+        self.new_trials = 0
+        self.winner: Config | None = None
+        self.worker = Worker(task, device.info)
+
+    def run(self) -> Result:
+        settings = self.settings
+        earlier = self.store.searches(self.problem)
+        if any(self._covered_by(finished) for finished in earlier):
+            self.winner = earlier[-1].winner
+            return self._result()
+        try:
+            self._explore()
+            self._finals()
+        except KeyboardInterrupt:
+            return self._result(interrupted=True)
+        finally:
+            self.worker.stop()
+        result = self._result()
+        if result.best is None and self._attempts():
+            raise TuningError(f"no candidate for {self.task.title} worked: {self._failures()}")
+        limit = None if settings.trials is None else int(settings.trials)
+        finished = Finished(
+            settings.strategy, float(settings.budget), limit, result.best and result.best.config
+        )
+        self.store.add_search(self.problem, finished)
+        return result
+
+    def _covered_by(self, finished: Finished) -> bool:
+        return (
+            finished.strategy == self.settings.strategy
+            and finished.budget >= self.settings.budget
+            and (finished.trials or math.inf) >= (self.settings.trials or math.inf)
+        )
+
+    def _ranked(self) -> list[Trial]:
+        return ranked(list(self.trials.values()))
+
+    def _attempts(self) -> int:
+        return sum(trial.status != "pruned" for trial in self.trials.values())
+
+    def _result(self, interrupted: bool = False) -> Result:
+        chosen = self.trials.get(config_key(self.winner)) if self.winner is not None else None
+        best = chosen or next(iter(self._ranked()), None)
+        return Result(best, tuple(self.trials.values()), self.new_trials, self.settings.elapsed, interrupted)
+
+    def _failures(self) -> str:
+        counts = Counter(trial.status for trial in self.trials.values())
+        examples = {trial.status: trial.detail for trial in self.trials.values()}
+        return "; ".join(f"{count} {status} ({examples[status]})" for status, count in counts.items())
+
+    def _deadline(self, finals: bool) -> float:
+        """When work must stop to leave time for the finals, if still to come, and for the operator."""
+        settings = self.settings
+        build = next((trial.cost for trial in self._ranked()), 0.0)
+        reserve = self.task.handover + build
+        if finals:
+            reserve += min(_FINALISTS * (build + DUEL_SECONDS), _FINALS_SHARE * settings.budget)
+        return settings.started + settings.budget - reserve
+
+    def _explore(self) -> None:
+        settings = self.settings
+        if settings.started + settings.elapsed >= self._deadline(finals=True):
+            return
+        self.worker.start()
+        # Opens the device here too while the worker starts; afterwards it would overrun the budget.
+        _ = self.device.stream
+        rng = random.Random(int(settings.seed))
+        proposals = STRATEGIES[settings.strategy](self.task.space(), self.task.priors(), self.trials, rng)
+        with suppress(OutOfTime):
+            while batch := self._next_batch(proposals):
+                # If a compiler crashes or hangs, `measure` finds out on which candidate.
+                with suppress(Crashed, Hung):
+                    self.worker.call(
+                        "compile", batch, timeout=_COMPILE_SECONDS, deadline=self._deadline(True)
+                    )
+                for config in batch:
+                    self._measure(config)
+                # Another run may be at work on the same problem.
+                for trial in self.store.trials(self.problem):
+                    self.trials.setdefault(config_key(trial.config), trial)
+
+    def _next_batch(self, proposals: Proposals) -> list[Config]:
+        """As many as compile at once; the first is alone if there is nothing yet to fall back on."""
+        size = min(max(host.cores(), 2), 8) if self.trials else 1
+        if self.settings.trials is not None:
+            size = min(size, self.settings.trials - self._attempts())
+        batch: dict[str, Config] = {}
+        for config in proposals if size > 0 else ():
+            if self.settings.started + self.settings.elapsed >= self._deadline(finals=True):
+                raise OutOfTime
+            if config is None:
+                if batch:
+                    break
+            elif config_key(config) not in self.trials:
+                if reason := self.task.prune(config):
+                    self._record(Trial(config, "pruned", detail=reason))
+                else:
+                    batch[config_key(config)] = config
+            if len(batch) == size:
+                break
+        return list(batch.values())
+
+    def _measure(self, config: Config) -> None:
+        best = next((trial.time for trial in self._ranked()), None)
+        start = self.settings.elapsed
+        # A trial that is cut short takes the worker with it, and the finals would have to start another.
+        if self.settings.started + start >= self._deadline(finals=True):
+            raise OutOfTime
+        try:
+            trial: Trial = self.worker.call(
+                "measure", config, best, timeout=self.task.timeout, deadline=self._deadline(finals=False)
+            )
+        except (Crashed, Hung) as loss:
+            status = "crash" if isinstance(loss, Crashed) else "timeout"
+            trial = Trial(config, status, detail=str(loss), cost=self.settings.elapsed - start)
+        if trial.status in ("crash", "wrong"):
+            # A CUDA error is sticky, and a wrong kernel may have written anywhere.
+            self.worker.stop()
+        self._record(trial)
+
+    def _record(self, trial: Trial) -> None:
+        self.store.add_trial(self.problem, trial)
+        self.trials[config_key(trial.config)] = trial
+        self.new_trials += 1
+        if self.settings.progress:
+            self.settings.progress(self._result())
+
+    def _finals(self) -> None:
+        """The lowest of many noisy times is partly luck, so the leaders meet in pairs."""
+        leaders = self._ranked()[:_FINALISTS]
+        for challenger in leaders[1:]:
+            if (challenger.time or 0.0) > _FINALIST_FACTOR * (leaders[0].time or 0.0):
+                return
+            try:
+                self.winner = self.worker.call(
+                    "duel",
+                    leaders[0].config if self.winner is None else self.winner,
+                    challenger.config,
+                    timeout=2 * self.task.timeout + DUEL_SECONDS,
+                    deadline=self._deadline(finals=False),
+                )
+            except (OutOfTime, Crashed, Hung, DeviceError):
+                return

@@ -1,0 +1,51 @@
+"""The worker process's side of the pipe."""
+
+import os
+import pickle
+import queue
+import signal
+import threading
+import traceback
+from typing import Any, BinaryIO
+
+from tilewright.errors import Error, TuningError
+from tilewright.tuning.bench import Bench
+
+
+def serve() -> None:
+    """Answers `(method, arguments)` with `(error, value)`. The method `open` makes the bench."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # A kernel or a driver that prints or reads must not reach the pipes.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    bench = None
+    while True:
+        method, arguments = inbox.get()
+        reply: tuple[Error | None, object] = None, None
+        try:
+            if method == "open":
+                bench = Bench(*arguments)
+            else:
+                reply = None, getattr(bench, method)(*arguments)
+        except Error as error:
+            reply = error, None
+        except Exception:
+            reply = TuningError(f"the tuning worker failed:\n{traceback.format_exc()}"), None
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]]) -> None:
+    """The pipe closes however the parent ends, and this thread sees that even while a kernel hangs."""
+    try:
+        while True:
+            request, arrays = pickle.load(requests)
+            inbox.put(pickle.loads(request, buffers=arrays))
+    except Exception:
+        traceback.print_exc()
+    finally:
+        if hasattr(os, "killpg"):
+            os.killpg(os.getpid(), signal.SIGKILL)
+        os._exit(1)

@@ -1,0 +1,41 @@
+"""The options that every family's `tune` shares."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+
+from tilewright.errors import InputError
+from tilewright.tuning.records import Result
+from tilewright.tuning.strategies import STRATEGIES
+
+Progress = Callable[[Result], object]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Make this first: the budget runs from that moment."""
+
+    budget: float
+    trials: int | None = None
+    seed: int = 0
+    strategy: str = "local"
+    progress: Progress | None = None
+    started: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.budget, Real) or math.isnan(self.budget) or self.budget < 0:
+            raise InputError(f"budget must be a number of seconds, 0 or more, not {self.budget!r}")
+        if self.trials is not None and not (isinstance(self.trials, Integral) and 0 <= self.trials < 2**63):
+            raise InputError(f"trials must be a whole number, 0 or more, not {self.trials!r}")
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise InputError(f"seed must be a whole number, 0 or more, not {self.seed!r}")
+        if self.strategy not in list(STRATEGIES):
+            raise InputError(f"unknown strategy {self.strategy!r}; use one of {', '.join(STRATEGIES)}")
+        if self.progress is not None and not callable(self.progress):
+            raise InputError(f"progress must be a function of one argument, not {self.progress!r}")
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started

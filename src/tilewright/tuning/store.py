@@ -1,0 +1,126 @@
+"""The trial store: SQLite, with one commit for each trial."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilewright.errors import StoreError
+from tilewright.runtime import cache
+from tilewright.tuning.records import Trial
+from tilewright.tuning.space import Config, config_key
+
+FORMAT_VERSION = 1
+_LOCK_WAIT_SECONDS = 60
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS problems (
+    key TEXT PRIMARY KEY, problem TEXT NOT NULL, device TEXT NOT NULL, source TEXT NOT NULL,
+    title TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS trials (
+    key TEXT NOT NULL, config TEXT NOT NULL, status TEXT NOT NULL, time REAL, error REAL,
+    detail TEXT NOT NULL, cost REAL NOT NULL, UNIQUE (key, config));
+CREATE TABLE IF NOT EXISTS searches (
+    key TEXT NOT NULL, strategy TEXT NOT NULL, budget REAL NOT NULL, trials INTEGER, winner TEXT);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What trials are filed under."""
+
+    problem: str
+    device: str
+    source: str
+    title: str
+
+    @property
+    def key(self) -> str:
+        return cache.digest(self.problem, self.device, self.source)
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A search that ran to its end: what it was allowed, and what it chose."""
+
+    strategy: str
+    budget: float
+    trials: int | None
+    winner: Config | None
+
+
+def path() -> Path:
+    return cache.directory() / "trials.sqlite"
+
+
+class Store:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._db = connection
+
+    def problems(self) -> list[Problem]:
+        rows = self._db.execute("SELECT problem, device, source, title FROM problems ORDER BY rowid")
+        return [Problem(*row) for row in rows]
+
+    def trials(self, problem: Problem) -> list[Trial]:
+        rows = self._db.execute(
+            "SELECT config, status, time, error, detail, cost FROM trials WHERE key = ? ORDER BY rowid",
+            [problem.key],
+        )
+        return [Trial(json.loads(config), *rest) for config, *rest in rows]
+
+    def searches(self, problem: Problem) -> list[Finished]:
+        rows = self._db.execute(
+            "SELECT strategy, budget, trials, winner FROM searches WHERE key = ? ORDER BY rowid",
+            [problem.key],
+        )
+        return [Finished(*row[:3], winner=row[3] and json.loads(row[3])) for row in rows]
+
+    def add_trial(self, problem: Problem, trial: Trial) -> None:
+        """Of two runs that try one configuration at once, the first to end is kept."""
+        row = config_key(trial.config), trial.status, trial.time, trial.error, trial.detail, trial.cost
+        self._add(problem, "INSERT OR IGNORE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+    def add_search(self, problem: Problem, search: Finished) -> None:
+        winner = None if search.winner is None else config_key(search.winner)
+        row = search.strategy, search.budget, search.trials, winner
+        self._add(problem, "INSERT INTO searches VALUES (?, ?, ?, ?, ?)", row)
+
+    def _add(self, problem: Problem, statement: str, row: tuple[object, ...]) -> None:
+        named = problem.key, problem.problem, problem.device, problem.source, problem.title
+        with self._db:
+            self._db.execute("INSERT OR IGNORE INTO problems VALUES (?, ?, ?, ?, ?)", named)
+            self._db.execute(statement, (problem.key, *row))
+
+
+@contextmanager
+def open_store() -> Iterator[Store]:
+    file = path()
+    with cache.explaining_failure():
+        file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(file, _LOCK_WAIT_SECONDS, isolation_level="IMMEDIATE")) as connection:
+            [(version,)] = connection.execute("PRAGMA user_version")
+            if version > FORMAT_VERSION:
+                raise StoreError(
+                    f"the trial store {file} has format {version}, and this Tilewright reads up to "
+                    f"{FORMAT_VERSION}; upgrade it, or set TILEWRIGHT_CACHE_DIR to another folder"
+                )
+            if version == 0:
+                connection.executescript(_SCHEMA)
+            yield Store(connection)
+    except sqlite3.Error as error:
+        raise StoreError(
+            f"cannot use the trial store {file}: {error}; set TILEWRIGHT_CACHE_DIR to a writable folder "
+            "with free space or, if the store is damaged, run `tilewright cache clear`"
+        ) from error
+
+
+def clear() -> None:
+    """Removes the store's files, so that it also works on a damaged one."""
+    with cache.explaining_failure():
+        path().unlink(missing_ok=True)
+        Path(f"{path()}-journal").unlink(missing_ok=True)

@@ -1,0 +1,50 @@
+"""The one thing a kernel family gives the tuner."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from tilewright.runtime.kernel import Kernel, Launch
+from tilewright.tuning.space import Config, Union
+from tilewright.tuning.verify import Check
+
+
+class Pruned(Exception):
+    """Raised by `Task.build` on finding that a configuration is not worth running."""
+
+
+class Task(ABC):
+    """A problem on one kind of device. It is pickled to the worker, which builds and checks it."""
+
+    title: str
+    """For people, in listings of the store."""
+    timeout: float = 10.0
+    """Seconds that one trial may take."""
+    handover: float = 0.0
+    """Seconds that the family needs after the search, besides building the winner once."""
+
+    @abstractmethod
+    def identity(self) -> tuple[str, str]:
+        """Digests of the problem and of the kernels' source. Trials are reused while both hold."""
+
+    @abstractmethod
+    def space(self) -> Union: ...
+
+    @abstractmethod
+    def priors(self) -> Sequence[Config]:
+        """Promising configurations, the likeliest first."""
+
+    def prune(self, config: Config) -> str | None:
+        """A cheap reason not to compile a configuration."""
+        return None
+
+    @abstractmethod
+    def kernels(self, config: Config) -> Sequence[Kernel]:
+        """What `build` will need compiled, found without packing any data."""
+
+    @abstractmethod
+    def build(self, config: Config) -> Sequence[Launch]:
+        """The candidate: its launches, with their packed data."""
+
+    @abstractmethod
+    def checks(self) -> Sequence[Check]:
+        """Calls with known results. The first is the one that is timed."""
