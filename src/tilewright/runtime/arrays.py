@@ -124,10 +124,9 @@ class TorchArrays(Library):
             raise self.refuse(array, name, shape)
         if array.requires_grad and self.torch.is_grad_enabled():
             raise InputError(f"{name} requires grad, and the operator has no gradient; pass {name}.detach()")
-        try:
-            return array.data_ptr() if array.is_contiguous() and not array.is_neg() else None
-        except RuntimeError as error:
-            raise InputError(f"{name} must be a dense tensor, and is {array.layout}") from error
+        if array.layout is not self.torch.strided:
+            raise InputError(f"{name} must be a dense tensor, and is {array.layout}")
+        return array.data_ptr() if array.is_contiguous() and not array.is_neg() else None
 
     def _on_host(self, array: Any) -> bool:
         return bool(array.is_cpu) and self.device.kind == "cpu"
@@ -140,8 +139,6 @@ class TorchArrays(Library):
         return array, array.data_ptr()
 
     def span(self, array: Any) -> tuple[int, int]:
-        if array.layout != self.torch.strided:
-            raise InputError(f"expected a dense tensor, not {array.layout}")
         return array.data_ptr(), array.stride(0) * array.element_size()
 
     def stream(self, source: Any, target: Any) -> Stream:

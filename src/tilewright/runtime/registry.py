@@ -40,6 +40,14 @@ def _accelerator(kind: str, index: int) -> Device:
     return device
 
 
+def parse_name(name: object) -> tuple[str, int]:
+    """The kind and the index. It goes by the text, so that a torch.device is a name too."""
+    match = re.fullmatch(r"cpu|(cuda|opencl)(?::([0-9]{1,9}))?", str(name).strip().lower())
+    if not match:
+        raise InputError(f"unknown device {name!r}; use cpu, cuda, cuda:N, opencl or opencl:N")
+    return match[1] or "cpu", int(match[2] or 0)
+
+
 def open_device(name: object = None, threads: int | None = None) -> Device:
     """The named device. With no name: the CPU if `threads` is given or there is no CUDA, else CUDA."""
     if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
@@ -49,12 +57,9 @@ def open_device(name: object = None, threads: int | None = None) -> Device:
             return _accelerator("cuda", 0) if threads is None else CpuDevice(int(threads))
         except DeviceMissingError:
             return CpuDevice()
-    # By its text, so that a torch.device is a name too.
-    match = re.fullmatch(r"cpu|(cuda|opencl)(?::([0-9]{1,9}))?", str(name).strip().lower())
-    if not match:
-        raise InputError(f"unknown device {name!r}; use cpu, cuda, cuda:N, opencl or opencl:N")
-    if not match[1]:
+    kind, index = parse_name(name)
+    if kind == "cpu":
         return CpuDevice(threads and int(threads))
     if threads is not None:
         raise InputError(f"threads applies to the CPU alone, and the device is {name}; leave it out")
-    return _accelerator(match[1], int(match[2] or 0))
+    return _accelerator(kind, index)

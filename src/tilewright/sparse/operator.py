@@ -10,7 +10,7 @@ from tilewright.errors import DeviceMissingError, InputError
 from tilewright.operators.linear import LinearOperator
 from tilewright.operators.saving import Saved, write
 from tilewright.runtime.device import Device, Program
-from tilewright.runtime.registry import open_device
+from tilewright.runtime.registry import open_device, parse_name
 from tilewright.sparse import candidate
 from tilewright.sparse.design import Design, Vector
 from tilewright.sparse.intake import from_arrays
@@ -76,6 +76,7 @@ def restore(saved: Saved, device: Any, threads: int | None) -> SparseOperator:
     with saved.parsing():
         design = Design.from_json(saved.facts["design"])
         name, saved_threads = str(saved.facts["device"]), saved.facts["threads"]
+        parse_name(name)
         rows, columns = map(int, saved.facts["shape"])
         if saved.arrays["values"].dtype not in (np.float32, np.float64):
             raise InputError("its values are not float32 or float64")

@@ -21,6 +21,8 @@
 #define LOAD(pointer) (*(pointer))
 #define LOAD_ONCE(pointer) (*(pointer))
 #define EXCHANGE_SLOTS(threads) (threads)
+#define PIN(pointer)
+#define ISSUE_LOADS()
 
 typedef REAL real;
 
@@ -43,12 +45,17 @@ INLINE real lane_sum(real value, int lanes, LOCAL real *exchange) {
 #define LOCAL
 #define SHARED __shared__
 #define RESTRICT __restrict__
-#define THREAD_ID ((int)threadIdx.x)
+#define THREAD_ID ((int)(threadIdx.x & 1023))
 #define BLOCK_ID ((int)blockIdx.x)
 #define BARRIER() __syncthreads()
 #define LOAD(pointer) load<false>(pointer)
 #define LOAD_ONCE(pointer) load<STREAMING>(pointer)
 #define EXCHANGE_SLOTS(threads) 1
+// Keeps a pointer in registers, where the compiler would work it out again at each use.
+#define PIN(pointer) asm("" : "+l"(pointer))
+// Stops the assembler from moving the loads above this line behind the first use of one of them,
+// which saves a register and costs a second trip to memory.
+#define ISSUE_LOADS() __syncwarp(__activemask())
 
 #ifndef STREAMING
 #define STREAMING 0
@@ -72,6 +79,13 @@ template <bool streaming, typename T> INLINE T load(const T *pointer) {
     for (int i = 0; i < sizeof(T) / sizeof(word); i++)
         loaded.words[i] = streaming ? __ldcs((const word *)pointer + i) : __ldg((const word *)pointer + i);
     return loaded.value;
+}
+
+// Widened by the load itself: a conversion after it would wait for the data at once.
+template <bool streaming> INLINE int load(const short *pointer) {
+    int value;
+    asm("ld.global.nc.s16 %0, [%1];" : "=r"(value) : "l"(pointer));
+    return value;
 }
 
 INLINE real lane_sum(real value, int lanes, real *) {

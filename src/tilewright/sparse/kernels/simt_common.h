@@ -38,11 +38,13 @@ INLINE void store(GLOBAL real *y, int row, real sum, real alpha, real beta) {
                      int stride, int end, GLOBAL const real *x) {                                   \
         GLOBAL const real *values = (GLOBAL const real *)tile + first;                              \
         GLOBAL const column_t *columns = (GLOBAL const column_t *)(tile + VALUE_BYTES(entries)) + first; \
+        PIN(values); PIN(columns); PIN(x);                                                          \
         uint at[16];                                                                                \
         _Pragma("unroll") for (int u = 0; u < count; u++)                                           \
             at[u] = first + u * stride < end ? LOAD_ONCE(columns + u * stride) : 0;                 \
         _Pragma("unroll") for (int u = 0; u < count; u++)                                           \
             products[u] = first + u * stride < end ? LOAD_ONCE(values + u * stride) : 0;            \
+        ISSUE_LOADS();                                                                              \
         real gathered[16];                                                                          \
         _Pragma("unroll") for (int u = 0; u < count; u++)                                           \
             gathered[u] = first + u * stride < end ? LOAD(x + at[u]) : 0;                           \

@@ -19,12 +19,13 @@ typedef PACKED(uint) wide_columns_t;
         GLOBAL const values_t *values = (GLOBAL const values_t *)tile + THREAD_ID % 32;               \
         GLOBAL const columns_t *columns =                                                             \
             (GLOBAL const columns_t *)((GLOBAL const values_t *)tile + depth * 32) + THREAD_ID % 32;  \
+        PIN(values); PIN(columns); PIN(x);                                                            \
         _Pragma("unroll 1") for (; depth > 0; depth -= UNROLL) {                                      \
             columns_t c[UNROLL];                                                                      \
             values_t v[UNROLL], gathered[UNROLL];                                                     \
             EACH_SLOT c[u].at[r] = padding, v[u].at[r] = 0;                                           \
-            EACH_STEP if (u < depth) c[u] = LOAD_ONCE(columns + u * 32);                              \
-            EACH_STEP if (u < depth) v[u] = LOAD_ONCE(values + u * 32);                               \
+            EACH_STEP if (u < depth) c[u] = LOAD_ONCE(columns + u * 32), v[u] = LOAD_ONCE(values + u * 32); \
+            ISSUE_LOADS();                                                                            \
             EACH_SLOT gathered[u].at[r] = c[u].at[r] != padding ? LOAD(x + c[u].at[r]) : 0;           \
             EACH_SLOT sums[r] += v[u].at[r] * gathered[u].at[r];                                      \
             values += UNROLL * 32, columns += UNROLL * 32;                                            \
@@ -44,16 +45,18 @@ KERNEL(BLOCK) spmv(ARGUMENTS(slice_t, MOVE)) {
     if (index < tile_count) slice = LOAD(tiles + index);
     const int lanes = 1 << slice.log_lanes;
 
-    int rows[STACK];
+    int places[STACK], moves[STACK];
     real sums[STACK];
     EACH_ROW {
         const int n = r * 32 + THREAD_ID % 32, i = n >> slice.log_lanes;
         const bool stores = i < slice.rows && (n & (lanes - 1)) == 0;
-        rows[r] = stores ? slice.first + i + (SORTED ? LOAD_ONCE(row_data + slice.first + i) : 0) : -1;
+        places[r] = stores ? slice.first + i : -1;
+        // Not used until the end, so nothing waits for it.
+        moves[r] = SORTED && stores ? LOAD_ONCE(row_data + places[r]) : 0;
         sums[r] = 0;
     }
     if (slice.base == WIDE) wide_sums(sums, TILE_START(stream, slice), slice.depth, x);
     else short_sums(sums, TILE_START(stream, slice), slice.depth, x + slice.base);
     EACH_ROW sums[r] = lane_sum(sums[r], lanes, exchange);
-    EACH_ROW if (rows[r] >= 0) store(y, rows[r], sums[r], alpha, beta);
+    EACH_ROW if (places[r] >= 0) store(y, places[r] + moves[r], sums[r], alpha, beta);
 }

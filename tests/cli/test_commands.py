@@ -1,0 +1,102 @@
+import csv
+import json
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.io
+from support import ROOT, assert_product, output_of, python, vector, with_lengths
+
+import tilewright as tw
+
+MATRIX = with_lengths([3, 0, 9, 1] * 20, 50)
+
+
+def tilewright(*arguments, status=0):
+    command = [sys.executable, "-m", "tilewright", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+@pytest.fixture
+def file(tmp_path):
+    scipy.io.mmwrite(tmp_path / "a [b] c.mtx", MATRIX)
+    return tmp_path / "a [b] c.mtx"
+
+
+def test_the_main_job(device, file, tmp_path):
+    saved, table = tmp_path / "op.twk", tmp_path / "trials.csv"
+    options = "--device", device, "--dtype", "float32", "--trials", 3, "--budget", 120
+    done = tilewright("spmv", file, *options, "--save", saved, "--output", table, "--json")
+    record = json.loads(done.stdout)
+    assert (record["nnz"], record["dtype"], record["statuses"]["ok"]) == (MATRIX.nnz, "float32", 3)
+    assert record["device"].startswith(device)
+    assert record["error"] < 1e-6
+    assert "best" in done.stderr
+    assert len(list(csv.DictReader(table.read_text().splitlines()))) == record["trials"]
+    x = vector(50, np.float32)
+    assert_product(tw.load(saved) @ x, MATRIX, x)
+
+    text = tilewright("spmv", file, *options).stdout
+    for phrase in ("none needed", "columns", "GFLOP/s", "GB/s measured", "Speed-up", "against float64"):
+        assert phrase in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent.mtx"], "No such file"),
+        (["gallery:nothing"], "it has stencil7"),
+        (["gallery:road:big"], "must be a number"),
+        (["gallery:road:1e9"], "scale is from"),
+        (["gallery:road", "--device", "cuda:99"], "cuda"),
+        (["gallery:road", "--budget", "-1"], "budget"),
+        (["gallery:road", "--threads", "0"], "threads"),
+        (["gallery:road", "--dtype", "int8"], "float32"),
+        (["gallery:road", "--save", "/no/such/folder/op.twk"], "does not exist"),
+        (["same.mtx", "--output", "same.mtx"], "different files"),
+    ],
+)
+def test_bad_usage_exits_with_2_and_one_message(arguments, message):
+    done = tilewright("spmv", *arguments, status=2)
+    assert message in done.stderr.lower() or message in done.stderr
+    assert not done.stdout
+
+
+def test_devices_lists_what_is_there_and_how_to_get_the_rest():
+    record = json.loads(tilewright("devices", "--json").stdout)
+    assert {device["kind"] for device in record["devices"]} | set(record["missing"]) == {
+        "cpu",
+        "cuda",
+        "opencl",
+    }
+    assert all(device["bandwidth_gbs"] > 0 for device in record["devices"])
+    assert all("install" in way or "needs" in way for way in record["missing"].values())
+
+
+def test_cache_shows_and_clears(own_cache):
+    def shown():
+        record = json.loads(tilewright("cache", "--json").stdout)
+        return record["binaries"] > 0, [problem["trials"] for problem in record["problems"]]
+
+    assert shown() == (False, [])
+    trials = len(tw.sparse.tune(MATRIX, "cpu", budget=60, trials=2).tuning.trials)
+    assert shown() == (True, [trials])
+    assert "80 x 50" in tilewright("cache").stdout
+    tilewright("cache", "clear", "--binaries")
+    assert shown() == (False, [trials])
+    tilewright("cache", "clear")
+    assert shown() == (False, [])
+
+
+def test_the_package_and_its_command_import_nothing_heavy():
+    code = "import sys, tilewright, tilewright.cli; print({'numpy', 'scipy', 'cuda'} & set(sys.modules))"
+    assert output_of(python(code)) == "set()\n"
+
+
+def test_the_example_solves_its_system():
+    assert runpy.run_path(ROOT / "examples" / "conjugate_gradients.py")["residual"] < 1e-6

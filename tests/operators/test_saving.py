@@ -1,0 +1,92 @@
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from support import FIXTURES, assert_product, uneven, vector
+
+import tilewright as tw
+
+# What both fixtures hold.
+DENSE = np.array([[1.5, 0, -2], [0, 0, 0], [0, 4, 0], [3, 5, 7]])
+
+
+def test_a_saved_operator_loads_with_its_design_on_its_device_or_another(device, tmp_path):
+    matrix = uneven(np.float32)
+    op, x = tw.sparse.tune(matrix, device, budget=0), vector(matrix.shape[1], np.float32)
+    op.save(tmp_path / "op.twk")
+    loaded = tw.load(tmp_path / "op.twk")
+    assert (loaded.design, loaded.device, loaded.dtype) == (op.design, op.device, op.dtype)
+    np.testing.assert_array_equal(loaded @ x, op @ x)
+    assert_product(tw.load(tmp_path / "op.twk", "cpu", threads=1) @ x, matrix, x)
+
+
+@pytest.mark.parametrize("name", ["sparse-v1-vector.twk", "sparse-v1-simt.twk"])
+def test_files_of_format_1_open_whole(device, name):
+    op = tw.load(FIXTURES / name, device)
+    np.testing.assert_array_equal(op @ np.array([1.0, 10, 100]), DENSE @ [1, 10, 100])
+    if (device == "cpu") == ("vector" in name):
+        with zipfile.ZipFile(FIXTURES / name) as archive:
+            assert op.design.to_json() == json.loads(archive.read("operator.json"))["design"]
+
+
+def test_no_damage_to_any_byte_gives_a_wrong_operator(tmp_path):
+    sound, file = (FIXTURES / "sparse-v1-vector.twk").read_bytes(), tmp_path / "op.twk"
+    refused = 0
+    for at in range(0, len(sound), 3):
+        for damaged in (sound[:at], sound[:at] + bytes([sound[at] ^ 0x41]) + sound[at + 1 :]):
+            file.write_bytes(damaged)
+            try:
+                result = tw.load(file) @ np.array([1.0, 10, 100])
+            except tw.FileError:
+                refused += 1
+            else:
+                np.testing.assert_array_equal(result, DENSE @ [1, 10, 100])
+    assert refused > len(sound) // 2
+
+
+def npy(array):
+    data = io.BytesIO()
+    np.save(data, array)
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("member", "change", "message"),
+    [
+        ("operator.json", lambda old: old.replace(b'"format": 1', b'"format": 2'), "format 2"),
+        ("operator.json", lambda old: old.replace(b'"sparse"', b'"other"'), "unknown family"),
+        (
+            "operator.json",
+            lambda old: old.replace(b'"width": 8', b'"width": "8; abort()"'),
+            "cannot have width",
+        ),
+        ("operator.json", lambda old: old.replace(b'"stack": 1', b'"stack": 2'), "no kernel for"),
+        ("operator.json", lambda old: old.replace(b'"cpu"', b'"abacus"'), "damaged"),
+        ("indices.npy", lambda old: npy(np.full(6, 3, np.int32)), "out of the range"),
+        ("values.npy", lambda old: npy(np.full(6, None)), "damaged"),
+        ("indptr.npy", lambda old: npy(np.zeros(5, np.int32)), "damaged"),
+    ],
+)
+def test_an_edited_file_is_refused(member, change, message, tmp_path):
+    with (
+        zipfile.ZipFile(FIXTURES / "sparse-v1-vector.twk") as old,
+        zipfile.ZipFile(tmp_path / "op", "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, change(old.read(name)) if name == member else old.read(name))
+    with pytest.raises(tw.FileError, match=message):
+        tw.load(tmp_path / "op")
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    def full_disk(*arguments, **options):
+        raise OSError(28, "No space left on device")
+
+    op, file = tw.load(FIXTURES / "sparse-v1-vector.twk"), tmp_path / "op.twk"
+    file.write_text("old")
+    monkeypatch.setattr(np, "save", full_disk)
+    with pytest.raises(tw.FileError, match="No space left"):
+        op.save(file)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -1,0 +1,39 @@
+import csv
+from dataclasses import replace
+
+from tilewright.report.spmv import SpmvSummary
+from tilewright.report.trials import write_csv
+from tilewright.tuning.records import Result, Trial
+
+SUMMARY = SpmvSummary(
+    *("m", 10, 10, 50_000, "float64", "cpu", "cpu (chip)", "CSR"),
+    time_us=20.0,
+    bytes_moved=500_000,
+    bandwidth_gbs=50.0,
+    error=1e-16,
+    peer="SciPy",
+    peer_time_us=70.0,
+    **SpmvSummary.search_facts(Result(None, (), 0, 2.0)),
+)
+
+
+def test_derived_figures():
+    record = SUMMARY.to_json()
+    derived = [record[name] for name in ("gflops", "bandwidth_share", "speedup", "break_even_products")]
+    assert derived == [5.0, 0.5, 3.5, 40_000]
+
+
+def test_a_loss_and_a_missing_peer_are_said():
+    assert "never: the peer is faster" in replace(SUMMARY, peer_time_us=10.0).to_text(120)
+    assert "no peer" in replace(SUMMARY, peer=None, peer_time_us=None).to_text(120)
+
+
+def test_a_failed_trial_has_no_time_and_its_text_stays_text(tmp_path):
+    trials = [Trial({"a": 1}, "ok", 2e-6, 0.5), Trial({"b": True}, "crash", detail='=cmd(), "x"\nmore')]
+    write_csv(tmp_path / "t.csv", trials)
+    with (tmp_path / "t.csv").open(newline="") as file:
+        assert list(csv.reader(file)) == [
+            ["trial", "status", "time_us", "error", "a", "b", "detail"],
+            ["1", "ok", "2.000", "0.5", "1", "", ""],
+            ["2", "crash", "", "", "", "True", '\'=cmd(), "x"\nmore'],
+        ]

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.runtime.kernel import PRELUDES, Kernel, Launch, Scratch, read_source
+from tilewright.runtime.registry import open_device
+
+C = "void add(const float *a, float *sum, int n, float *y, double k) {"
+C += "for (int i = 0; i < n; i++) y[i] = sum[i] += k * a[i]; }"
+SIMT = "KERNEL(32) add(GLOBAL const float *a, GLOBAL float *sum, int n, GLOBAL float *y, double k) {"
+SIMT += "if (THREAD_ID < n) y[THREAD_ID] = sum[THREAD_ID] += k * a[THREAD_ID]; }"
+
+
+def kernel_for(device, extra=""):
+    source = C if device == "cpu" else read_source(PRELUDES / "simt.h") + SIMT
+    return Kernel(source + extra, "add", "PPiPd", (("REAL", "float"),))
+
+
+def test_a_program_keeps_its_data_and_its_scratch_starts_at_zero(device):
+    target = open_device(device)
+    data, result = np.arange(5, dtype=np.float32), np.empty(5, np.float32)
+    program = target.prepare([Launch(kernel_for(device), (data, Scratch(20), 5), 1, 32)])
+    y = target.allocate(20)
+    program(target.stream, y.handle, 2.0)
+    program(target.stream, y.handle, 0.5)
+    target.read(y, result)
+    np.testing.assert_array_equal(result, 2.5 * data)
+    assert 0 < target.clock(lambda stream: program(stream, y.handle, 1.0), 10)() < 1
+
+
+def test_a_compile_error_carries_the_compilers_message(device):
+    with pytest.raises(tw.CompileError, match="no such tile"):
+        open_device(device).compile(kernel_for(device, "\n#error no such tile\n"))
+
+
+@pytest.mark.parametrize("name", ["tpu", "cuda:x", "cpu:1", "", 0])
+def test_an_unknown_device_lists_the_known(name):
+    with pytest.raises(tw.InputError, match="cpu, cuda"):
+        open_device(name)
+
+
+@pytest.mark.parametrize("name", ["cuda:99", "opencl:99"])
+def test_an_absent_device_is_its_own_error(name):
+    with pytest.raises(tw.DeviceMissingError):
+        open_device(name)
+
+
+@pytest.mark.parametrize(("name", "threads"), [("cpu", 0), ("cpu", 1.5), ("cpu", 5000), ("cuda", 2)])
+def test_bad_threads_are_refused(name, threads):
+    with pytest.raises(tw.InputError, match="threads"):
+        open_device(name, threads)
+
+
+def test_a_missing_compiler_says_how_to_get_one(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    with pytest.raises(tw.DeviceMissingError, match="install GCC"):
+        open_device("cpu")

@@ -1,0 +1,188 @@
+import bz2
+import gzip
+import io
+import tarfile
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import shared, with_lengths
+
+import tilewright as tw
+
+GENERAL = "%%MatrixMarket matrix coordinate real general\n"
+CLEAN = GENERAL + "% note\n2 3 3\n1 1 1.5\n2 3 -2\n1 2 4e1\n"
+DENSE = [[1.5, 40, 0], [0, 0, -2]]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="a.mtx"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tw.sparse.read(tmp_path / name)
+
+    return read
+
+
+def archive(members):
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w:gz") as tar:
+        for name, text in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(text)
+            tar.addfile(info, io.BytesIO(text.encode()))
+    return data.getvalue()
+
+
+def npz(matrix):
+    data = io.BytesIO()
+    sp.save_npz(data, matrix)
+    return data.getvalue()
+
+
+FORMS = {
+    "bom.mtx": "\ufeff" + CLEAN,
+    "crlf.mtx": CLEAN.replace("\n", "\r\n"),
+    "cr.mtx": CLEAN.replace("\n", "\r"),
+    "upper.MTX": CLEAN.upper(),
+    "blank.mtx": "\n" + CLEAN.replace("\n", "\n \n"),
+    "tabs.mtx": CLEAN.replace(" ", "\t"),
+    "unended.mtx": CLEAN.rstrip(),
+    "comments.mtx": CLEAN.replace("1.5\n", "1.5 % here\n% and here\n"),
+    "latin.mtx": CLEAN.replace("note", "Müller").encode("latin-1"),
+    "a.mtx.gz": gzip.compress(CLEAN.encode()),
+    "A.MTX.BZ2": bz2.compress(CLEAN.encode()),
+    "a.tar.gz": archive({"m/m_b.mtx": GENERAL + "1 1 0\n", "m/._m.mtx": "x", "m/m.mtx": CLEAN}),
+    "csc.npz": npz(sp.csc_matrix(DENSE)),
+    "coo.npz": npz(sp.coo_array(DENSE)),
+    "dia.npz": npz(sp.dia_array(DENSE)),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_file_as_people_save_it_gives_the_clean_result(read, name):
+    matrix = read(FORMS[name], name)
+    assert type(matrix) is sp.csr_array
+    np.testing.assert_array_equal(matrix.toarray(), DENSE)
+
+
+@pytest.mark.parametrize("text", ["+150", "1.5D+02", "1.5d2", "150.", ".15E3", "0150"])
+def test_spellings_of_a_number(read, text):
+    assert read(f"{GENERAL}1 1 1\n+1 1 {text}\n")[0, 0] == 150
+
+
+@pytest.mark.parametrize(
+    "text", ["1,5e2", "1.5+02", "150abc", "1_50", "0x96", "1.5.0", "1 50", "1e", "", "１５０"]
+)  # noqa: RUF001
+def test_a_doubtful_number_is_refused_with_its_line(read, text):
+    with pytest.raises(tw.FileError, match="line 4 is"):
+        read(f"{GENERAL}2 2 3\n1 1 1\n2 1 {text}\n2 2 1\n")
+
+
+@settings(max_examples=40)
+@given(st.lists(st.floats(), min_size=1, max_size=20))
+def test_every_float_is_read_exactly(read, values):
+    lines = "".join(f"1 {j} {value!r}\n" for j, value in enumerate(values, 1))
+    np.testing.assert_array_equal(read(f"{GENERAL}1 {len(values)} {len(values)}\n{lines}").data, values)
+
+
+@pytest.mark.parametrize(
+    ("text", "dense"),
+    [
+        ("coordinate pattern symmetric\n2 2 2\n1 1\n2 1", [[1, 1], [1, 0]]),
+        ("coordinate real symmetric\n2 2 1\n1 2 3", [[0, 3], [3, 0]]),
+        ("coordinate integer skew-symmetric\n2 2 1\n2 1 3", [[0, -3], [3, 0]]),
+        ("coordinate complex hermitian\n2 2 1\n2 1 1 2", [[0, 1 - 2j], [1 + 2j, 0]]),
+        ("coordinate integer general\n1 1 2\n1 1 9007199254740993\n1 1 2", [[9007199254740995]]),
+        ("array real general\n2 3\n1\n2\n3\n0\n5\n6", [[1, 3, 5], [2, 0, 6]]),
+        ("array real symmetric\n3 3\n1\n2\n3\n4\n5\n6", [[1, 2, 3], [2, 4, 5], [3, 5, 6]]),
+        ("array real skew-symmetric\n3 3\n1\n2\n3", [[0, -1, -2], [1, 0, -3], [2, 3, 0]]),
+    ],
+)
+def test_fields_and_symmetries(read, text, dense):
+    assert read(f"%%MatrixMarket matrix {text}\n").toarray().tolist() == dense
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("1 1 1\n", "not with %%MatrixMarket"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        (GENERAL, "truncated"),
+        (CLEAN.removesuffix("1 2 4e1\n"), "truncated: it has 2 of the 3"),
+        (CLEAN.removesuffix(" 4e1\n"), "line 6 .* truncated"),
+        (CLEAN + "2 2 1\n", "more entries than the 3"),
+        (CLEAN.replace("2 3 -2", "3 3 -2"), "line 5 .* row is out of the range 1 to 2"),
+        (CLEAN.replace("2 3 -2", "2 0 -2"), "line 5 .* column is out of the range"),
+        (CLEAN.replace("2 3 -2", "1.5 3 -2"), "line 5 .* whole"),
+        (CLEAN.replace("real", "integer"), "line 4 .* whole"),
+        (CLEAN.replace("real", "pattern"), "line 4 .* should be row, column"),
+        (CLEAN.replace("real", "quaternion"), "one of: real"),
+        (CLEAN.replace("general", "symmetric"), "square"),
+        (GENERAL + "-2 3 0\n", "line 2"),
+        (GENERAL + "3000000000 3 0\n", "limit is 2,147,483,647"),
+        (GENERAL + "3 3 99999999999999\n1 1 1\n", "limit is 2,147,483,647"),
+        (GENERAL + "%" + "x" * 2_000_000, "line of more than"),
+        (GENERAL.replace("general", "symmetric") + "2 2 2\n1 2 1\n2 1 1\n", r"both \(2, 1\) and \(1, 2\)"),
+        (GENERAL.replace("general", "skew-symmetric") + "2 2 1\n1 1 1\n", "diagonal"),
+        (GENERAL.replace("real", "integer") + "1 1 2\n" + f"1 1 {2**62}\n" * 2, "64-bit"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_bad_file_is_refused_with_the_cause(read, content, message):
+    with pytest.raises(tw.FileError, match=message):
+        read(content)
+
+
+def test_a_header_that_promises_more_than_memory_is_refused(read, monkeypatch):
+    import psutil
+
+    memory = psutil.virtual_memory()._replace(available=10**9)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    with pytest.raises(tw.FileError, match=r"promises .* GB of memory"):
+        read(GENERAL + "9 9 2000000000\n1 1 1\n")
+
+
+@pytest.mark.parametrize("name", ["a.mtx.gz", "A.MTX.BZ2", "a.tar.gz", "csc.npz"])
+def test_a_truncated_container_is_refused(read, name):
+    for kept in (3, len(FORMS[name]) // 2, len(FORMS[name]) - 5):
+        with pytest.raises(tw.FileError, match="truncated"):
+            read(FORMS[name][:kept], name)
+
+
+def test_containers_that_hold_something_else(read, tmp_path):
+    with pytest.raises(tw.FileError, match=r"a\.mtx, b\.mtx; unpack"):
+        read(archive({"a.mtx": CLEAN, "b.mtx": CLEAN}), "two.tar.gz")
+    np.savez(tmp_path / "dense.npz", np.eye(2))
+    with pytest.raises(tw.FileError, match="save_npz"):
+        tw.sparse.read(tmp_path / "dense.npz")
+    bad = sp.eye_array(3, format="csc")
+    bad.indices[0] = 10**8
+    with pytest.raises(tw.FileError, match="out of the range"):
+        read(npz(bad), "bad.npz")
+    with pytest.raises(tw.FileError, match="No such file"):
+        tw.sparse.read(tmp_path / "absent.mtx")
+
+
+def test_a_file_of_many_blocks_keeps_its_entries_and_its_line_numbers(read):
+    matrix = with_lengths([60] * 1000, 500).tocoo()
+    lines = [f"{i + 1} {j + 1} {v!r}\n" for i, j, v in zip(*matrix.coords, matrix.data.tolist(), strict=True)]
+    head = f"{GENERAL}1000 500 60000\n"
+    assert (read(head + "".join(lines)) != matrix).nnz == 0
+    lines[54_321] = "1 1 x\n"
+    with pytest.raises(tw.FileError, match="line 54324 is '1 1 x'"):
+        read(head + "".join(lines))
+
+
+def test_the_public_files_read_as_scipy_reads_them():
+    files = [*shared("matrix-formats").glob("*.mtx"), shared("matrices") / "bcsstk16.mtx.gz"]
+    assert len(files) > 10
+    for file in files:
+        ours, theirs = tw.sparse.read(file), sp.csr_array(scipy.io.mmread(file))
+        assert ours.shape == theirs.shape
+        for part in ("indptr", "indices", "data"):
+            np.testing.assert_array_equal(getattr(ours, part), getattr(theirs, part), file.name)

@@ -1,0 +1,100 @@
+"""What several test files need: skipping with a reason, matrices, and an independent check."""
+
+import importlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import tilewright as tw
+from tilewright.runtime.registry import open_device
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+def absent(need, reason):
+    """Skips, unless TILEWRIGHT_TEST_REQUIRE lists the need: CI sets it so that nothing is skipped unseen."""
+    if need in os.environ.get("TILEWRIGHT_TEST_REQUIRE", "").split(","):
+        pytest.fail(f"{need} is required: {reason}")
+    pytest.skip(reason)
+
+
+def need_device(name):
+    try:
+        open_device(name)
+    except tw.DeviceMissingError as error:
+        absent(name, str(error))
+    return name
+
+
+def need_module(name, need=None):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        absent(need or name, f"{name} is not installed")
+
+
+def shared(folder):
+    path = ROOT.parent / "shared" / folder
+    if not path.is_dir():
+        pytest.skip(f"the public matrices in ../shared/{folder} are absent")
+    return path
+
+
+def python(code, *arguments, **options):
+    """Starts a program that can import the tests' helpers."""
+    paths = os.pathsep.join(sys.path)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+    return subprocess.Popen(
+        [sys.executable, "-c", code, *arguments], env=os.environ | {"PYTHONPATH": paths}, **options
+    )
+
+
+def output_of(process, timeout=120):
+    out, err = process.communicate(timeout=timeout)
+    assert process.returncode == 0, err
+    return out
+
+
+def with_lengths(lengths, columns, seed=0, dtype=np.float64, spread=None):
+    """Random values in rows of these lengths; with `spread`, columns stay within that of a random start."""
+    rng = np.random.default_rng(seed)
+    rows = []
+    for length in lengths:
+        span = min(columns, max(spread or columns, length))
+        rows.append(np.sort(rng.choice(span, length, replace=False)) + rng.integers(0, columns - span + 1))
+    indices = np.concatenate([np.zeros(0, int), *rows])
+    parts = rng.uniform(-1, 1, len(indices)).astype(dtype), indices, np.r_[0, np.cumsum(lengths, dtype=int)]
+    return sp.csr_array(parts, shape=(len(lengths), columns))
+
+
+def uneven(dtype=np.float64, seed=0):
+    """Empty, short, long and giant rows; some fit 16-bit columns and some do not."""
+    rng = np.random.default_rng(seed)
+    lengths = rng.choice([0, 1, 2, 3, 7, 33, 100], 700)
+    lengths[[5, 300, 301, 699]] = 300, 9000, 1500, 70
+    near = with_lengths(lengths, 1000 + 9000, seed, dtype, spread=1000)
+    near.resize(700, 150_000)
+    return sp.vstack([near, with_lengths([4, 0, 20_000, 9, 65] * 3, 150_000, seed, dtype)], "csr")
+
+
+def vector(size, dtype=np.float64, seed=1):
+    return np.random.default_rng(seed).uniform(-1, 1, size).astype(dtype)
+
+
+def assert_product(y, matrix, x, alpha=1.0, beta=0.0, old=0.0):
+    """y is SciPy's float64 result to rounding, with its NaNs and infinities in the same rows."""
+    wide, eps = sp.csr_array(matrix.astype(np.float64)), np.finfo(x.dtype).eps
+    with np.errstate(invalid="ignore"):
+        exact = alpha * (wide @ x.astype(np.float64)) + beta * np.asarray(old, np.float64)
+        scale = abs(alpha) * (abs(wide) @ np.abs(x, dtype=np.float64)) + np.abs(beta * old)
+    assert y.dtype == x.dtype
+    assert y.shape == exact.shape
+    finite = np.isfinite(exact)
+    np.testing.assert_array_equal(y[~finite], exact[~finite])
+    assert np.all(np.abs(y[finite] - exact[finite]) <= 16 * eps * scale[finite])

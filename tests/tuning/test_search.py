@@ -1,0 +1,165 @@
+import signal
+import time
+
+import psutil
+import pytest
+from support import need_device, output_of, python
+from toy import CUDA_SOURCE, FAULTS, Toy, run
+
+import tilewright as tw
+
+SLOW_SPACE = "import toy; task = toy.Toy(range(3000, 3400));"
+REPORTING = "progress=lambda r: print(len(r.trials), flush=True)"
+
+
+def test_each_fault_costs_one_trial_and_has_its_status():
+    result = run(Toy(faults=FAULTS[::-1]))
+    trials = {trial.config["fault"]: trial for trial in result.trials}
+    assert {fault: trial.status for fault, trial in trials.items()} == {
+        "none": "ok",
+        "syntax": "compile_error",
+        "segfault": "crash",
+        "hang": "timeout",
+        "wrong": "wrong",
+        "unwritten": "wrong",
+        "chatty": "ok",
+        "pruned": "pruned",
+        "padded": "pruned",
+        "exit": "crash",
+    }
+    assert "no such tile" in trials["syntax"].detail
+    assert "Segmentation fault" in trials["segfault"].detail
+    assert "element 6" in trials["wrong"].detail
+    assert all((trial.time is None) == (trial.status != "ok") for trial in result.trials)
+    assert result.best.status == "ok"
+    assert not psutil.Process().children()
+
+
+def test_a_sticky_cuda_error_or_a_hung_gpu_costs_one_trial():
+    result = run(Toy(faults=["segfault", "hang", "none"], source=CUDA_SOURCE), device=need_device("cuda"))
+    assert [trial.status for trial in result.trials] == ["crash", "timeout", "ok"]
+    assert "ILLEGAL_ADDRESS" in result.trials[0].detail
+
+
+def test_when_nothing_works_the_error_groups_the_reasons():
+    with pytest.raises(tw.TuningError, match=r"2 compile_error .*no such tile(.|\n)*2 wrong"):
+        run(Toy([1, 2], ["syntax", "wrong"]))
+
+
+@pytest.mark.parametrize("strategy", ["exhaustive", "random", "local"])
+def test_every_strategy_finds_the_fastest_and_tries_nothing_twice(strategy):
+    result = run(Toy([3000, 2000, 1000, 10, 1500]), strategy=strategy)
+    assert result.best.config["delay"] == 10
+    assert sorted(trial.config["delay"] for trial in result.trials) == [10, 1000, 1500, 2000, 3000]
+
+
+def test_the_budget_ends_a_search_even_inside_a_hung_kernel():
+    start = time.monotonic()
+    result = run(Toy(faults=["none", "hang"], timeout=600), budget=3)
+    assert time.monotonic() - start < 30
+    # The deadline says nothing about the candidate, so it is not recorded.
+    assert [trial.status for trial in result.trials] == ["ok"]
+
+
+def test_a_second_search_is_free_unless_it_is_allowed_more():
+    task = Toy(range(100, 110))
+    first = run(task, trials=3)
+    assert first.new_trials == 3
+    again = run(task, budget=30, trials=2)
+    assert (again.new_trials, again.best) == (0, first.best)
+    more = run(task, trials=5)
+    assert (more.new_trials, more.trials[:3]) == (2, first.trials)
+
+
+def test_a_larger_budget_carries_on():
+    task = Toy(range(3000, 3400))
+    first = run(task, budget=2)
+    assert run(task, budget=2).new_trials == 0
+    more = run(task, budget=3)
+    assert more.new_trials > 0
+    assert more.trials[: len(first.trials)] == first.trials
+
+
+def test_other_threads_or_source_make_another_problem():
+    assert run(Toy(), threads=1).new_trials == 1
+    assert run(Toy(), threads=1).new_trials == 0
+    assert run(Toy(), threads=2).new_trials == 1
+    assert run(Toy(source=Toy().source + "\n"), threads=1).new_trials == 1
+
+
+def test_no_budget_means_no_search():
+    result = run(Toy(), budget=0)
+    assert (result.best, result.trials) == (None, ())
+
+
+def wait_for_trials(process, count):
+    while int(process.stdout.readline()) < count:
+        pass
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def assert_gone(processes):
+    def running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    assert processes
+    deadline = time.monotonic() + 20
+    while any(map(running, processes)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(running, processes))
+
+
+def test_ctrl_c_returns_the_best_so_far_and_the_next_search_carries_on():
+    process = python(
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        f"{SLOW_SPACE} r = toy.run(task, {REPORTING}); print(r.interrupted, r.best.status, len(r.trials))"
+    )
+    workers = wait_for_trials(process, 3)
+    process.send_signal(signal.SIGINT)
+    interrupted, status, count = output_of(process).split()[-3:]
+    assert (interrupted, status) == ("True", "ok")
+    assert_gone(workers)
+    assert 1 <= run(Toy(range(3000, 3400)), trials=int(count) + 2).new_trials <= 2
+
+
+def test_a_killed_run_keeps_its_trials_and_leaves_no_hung_worker():
+    process = python(f"import toy; toy.run(toy.Toy([1, 2, 3], ['none', 'hang'], timeout=600), {REPORTING})")
+    workers = wait_for_trials(process, 3)
+    time.sleep(1)
+    process.kill()
+    process.communicate()
+    assert_gone(workers)
+    resumed = run(Toy([1, 2, 3, 4]))
+    assert (len(resumed.trials), resumed.new_trials) == (4, 1)
+
+
+def test_runs_at_once_share_the_store():
+    processes = [python("import toy; print(toy.run(toy.Toy(range(12))).best.status)") for _ in range(3)]
+    assert [output_of(process).strip() for process in processes] == ["ok"] * 3
+    result = run(Toy(range(12)))
+    assert (len(result.trials), result.new_trials) == (12, 0)
+
+
+def test_a_failing_progress_callback_leaves_no_process():
+    with pytest.raises(ZeroDivisionError):
+        run(Toy(), progress=lambda result: 1 / 0)
+    assert not psutil.Process().children()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"budget": -1},
+        {"budget": float("nan")},
+        {"budget": "5"},
+        {"trials": 1.5},
+        {"seed": -1},
+        {"strategy": "x"},
+    ],
+)
+def test_bad_settings_are_named(options):
+    with pytest.raises(tw.InputError, match=next(iter(options))):
+        run(Toy(), **options)

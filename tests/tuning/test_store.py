@@ -1,0 +1,43 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from support import FIXTURES
+
+import tilewright as tw
+from tilewright.tuning import store
+from tilewright.tuning.records import Trial
+
+
+def test_a_store_of_format_1_opens_whole(own_cache):
+    own_cache.mkdir()
+    shutil.copy(FIXTURES / "trials-v1.sqlite", store.path())
+    with store.open_store() as stored:
+        [problem] = stored.problems()
+        assert problem == store.Problem("structure", "cpu: Example, 2 threads", "source", "example")
+        assert stored.trials(problem) == [
+            Trial({"lanes": 4, "short": True}, "ok", 2.5e-6, 0.125, "", 0.5),
+            Trial({"lanes": 8, "short": False}, "crash", None, None, "Segmentation fault", 0.25),
+        ]
+        assert stored.searches(problem) == [store.Finished("local", 10.0, None, {"lanes": 4, "short": True})]
+
+
+def test_a_newer_store_is_refused_and_left_alone(own_cache):
+    own_cache.mkdir()
+    with closing(sqlite3.connect(store.path())) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    before = store.path().read_bytes()
+    with pytest.raises(tw.StoreError, match="format 99"), store.open_store():
+        pass
+    assert store.path().read_bytes() == before
+
+
+def test_a_damaged_store_says_how_to_recover(own_cache):
+    own_cache.mkdir()
+    store.path().write_bytes(b"not a database" * 100)
+    with pytest.raises(tw.StoreError, match="cache clear"), store.open_store():
+        pass
+    store.clear()
+    with store.open_store() as stored:
+        assert stored.problems() == []
