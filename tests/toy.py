@@ -33,7 +33,7 @@ void twice(int microseconds, const double *x, double *y) {
 """
 CUDA_SOURCE = """
 extern "C" __global__ void twice(int microseconds, const double *x, double *y) {
-    if (FAULT == 2) y = 0;
+    if (FAULT == 2) y += 1LL << 40;
     while (FAULT == 3 && *(volatile const double *)x != 0) {}
     y[threadIdx.x] = 2 * x[threadIdx.x];
 }

@@ -29,11 +29,14 @@ def test_a_loss_and_a_missing_peer_are_said():
 
 
 def test_a_failed_trial_has_no_time_and_its_text_stays_text(tmp_path):
-    trials = [Trial({"a": 1}, "ok", 2e-6, 0.5), Trial({"b": True}, "crash", detail='=cmd(), "x"\nmore')]
+    trials = [
+        Trial({"a": 1}, "ok", 2e-6, 0.5, score=3e-6),
+        Trial({"b": True}, "crash", detail='=cmd(), "x"\nmore'),
+    ]
     write_csv(tmp_path / "t.csv", trials)
     with (tmp_path / "t.csv").open(newline="") as file:
         assert list(csv.reader(file)) == [
-            ["trial", "status", "time_us", "error", "a", "b", "detail"],
-            ["1", "ok", "2.000", "0.5", "1", "", ""],
-            ["2", "crash", "", "", "", "True", '\'=cmd(), "x"\nmore'],
+            ["trial", "status", "time_us", "score_us", "error", "a", "b", "detail"],
+            ["1", "ok", "2.000", "3.000", "0.5", "1", "", ""],
+            ["2", "crash", "", "", "", "", "True", '\'=cmd(), "x"\nmore'],
         ]

@@ -84,6 +84,7 @@ def test_random_layouts_are_right_on_random_rows(device, lengths, columns, seed)
     }
     if device == "cpu":
         config |= {"threads": rng.choice([1, 2, 5]), "stealing": rng.random() < 0.5, "gather": False}
+        config |= {"prefetch": 2048}
         formats = [{"format": "sliced", "width": 8}, {"format": "csr_nonzeros", "lanes": 8}]
     else:
         config |= {"block": 64, "unroll": 4, "streaming": False}

@@ -75,8 +75,8 @@ def test_spellings_of_a_number(read, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["1,5e2", "1.5+02", "150abc", "1_50", "0x96", "1.5.0", "1 50", "1e", "", "１５０"]
-)  # noqa: RUF001
+    "text", ["1,5e2", "1.5+02", "150abc", "1_50", "0x96", "1.5.0", "1 50", "1e", "", "\uff11"]
+)
 def test_a_doubtful_number_is_refused_with_its_line(read, text):
     with pytest.raises(tw.FileError, match="line 4 is"):
         read(f"{GENERAL}2 2 3\n1 1 1\n2 1 {text}\n2 2 1\n")

@@ -39,7 +39,7 @@ def replay(strategy, space, priors, cost, seed=0):
     trials = {}
     for config in STRATEGIES[strategy](Union((space,)), priors, trials, random.Random(seed)):
         if config is not None:
-            trials.setdefault(config_key(config), Trial(config, "ok", cost(**config)))
+            trials.setdefault(config_key(config), Trial(config, "ok", score=cost(**config)))
     return list(trials.values())
 
 
@@ -48,7 +48,7 @@ def test_local_search_climbs_from_its_prior_and_stops_early():
     trials = replay(
         "local", space, [dict.fromkeys("abc", 2)], lambda a, b, c: 1 + abs(a - 7) + b + abs(c - 5)
     )
-    assert min(trials, key=lambda trial: trial.time).config == {"a": 7, "b": 0, "c": 5}
+    assert min(trials, key=lambda trial: trial.score).config == {"a": 7, "b": 0, "c": 5}
     assert len(trials) < 120
 
 

@@ -17,7 +17,7 @@ def test_a_store_of_format_1_opens_whole(own_cache):
         [problem] = stored.problems()
         assert problem == store.Problem("structure", "cpu: Example, 2 threads", "source", "example")
         assert stored.trials(problem) == [
-            Trial({"lanes": 4, "short": True}, "ok", 2.5e-6, 0.125, "", 0.5),
+            Trial({"lanes": 4, "short": True}, "ok", 2.5e-6, 0.125, "", 0.5, 2.75e-6),
             Trial({"lanes": 8, "short": False}, "crash", None, None, "Segmentation fault", 0.25),
         ]
         assert stored.searches(problem) == [store.Finished("local", 10.0, None, {"lanes": 4, "short": True})]

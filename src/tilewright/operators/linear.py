@@ -89,8 +89,7 @@ class LinearOperator(ABC):
             library.assign(out, target)
         return out
 
-    def __matmul__(self, x: Any) -> Any:
-        return self(x)
+    __matmul__ = __call__
 
     def matvec(self, x: Any) -> Any:
         """`A @ x`, for a vector or for one column, as SciPy passes it."""

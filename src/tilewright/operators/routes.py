@@ -14,7 +14,7 @@ from tilewright.runtime.kernel import Array
 
 
 def _host_bytes(address: int, count: int) -> Array:
-    return np.frombuffer((ctypes.c_char * count).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * count).from_address(address)), np.uint8)
 
 
 def staged_program(device: Device, program: Program, x_bytes: int, y_bytes: int) -> Program:

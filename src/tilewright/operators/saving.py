@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import FileError
+from tilewright.runtime.files import writing
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
-from tilewright.runtime.files import writing
 
 FORMAT_VERSION = 1
 _HEADER = "operator.json"

@@ -13,12 +13,12 @@ def write_csv(path: Path, trials: Sequence[Trial]) -> None:
     parameters = sorted({name for trial in trials for name in trial.config})
     with writing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(["trial", "status", "time_us", "error", *parameters, "detail"])
+        writer.writerow(["trial", "status", "time_us", "score_us", "error", *parameters, "detail"])
         for number, trial in enumerate(trials, 1):
-            time = None if trial.time is None else f"{trial.time * 1e6:.3f}"
+            times = [None if time is None else f"{time * 1e6:.3f}" for time in (trial.time, trial.score)]
             error = None if trial.error is None else f"{trial.error:.3g}"
             cells = [*(trial.config.get(name) for name in parameters), trial.detail]
-            writer.writerow([number, trial.status, time, error, *map(_inert, cells)])
+            writer.writerow([number, trial.status, *times, error, *map(_inert, cells)])
 
 
 def _inert(cell: object) -> object:

@@ -8,13 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tilewright.errors import InputError
-from tilewright.runtime import host
 from tilewright.runtime.device import DeviceInfo, Stream
+from tilewright.runtime.host import address
 
 Shape = tuple[int, ...]
 
@@ -56,18 +57,20 @@ class Library(ABC):
 
     def overlap(self, a: Any, b: Any) -> bool:
         """Whether two vectors share an element. Interleaved ones, such as two columns, do not."""
-        views = []
-        for vector in (a, b):
-            start, stride = self.span(vector)
-            interface = {"shape": tuple(vector.shape), "strides": (stride,), "data": (start, True)}
-            interface |= {"typestr": f"|V{self._itemsize(vector)}", "version": 3}
-            # A view for the arithmetic of addresses alone: its memory is never read.
-            views.append(np.asarray(type("View", (), {"__array_interface__": interface})()))
-        return bool(np.shares_memory(*views))
 
-    @staticmethod
-    def _itemsize(array: Any) -> int:
-        return int(array.dtype.itemsize)
+        def outline(vector: Any) -> Any:
+            """A view for the arithmetic of addresses alone: its memory is never read."""
+            start, stride = self.span(vector)
+            layout = {
+                "shape": tuple(vector.shape),
+                "strides": (stride,),
+                "typestr": f"|V{vector.dtype.itemsize}",
+            }
+            return np.asarray(
+                SimpleNamespace(__array_interface__={"data": (start, True), "version": 3, **layout})
+            )
+
+        return bool(np.shares_memory(outline(a), outline(b)))
 
     def refuse(self, array: Any, name: str, shape: Shape) -> InputError:
         if array.dtype != self.dtype:
@@ -79,7 +82,7 @@ class Library(ABC):
 
     def elsewhere(self, name: str, place: object) -> InputError:
         return InputError(
-            f"{name} is on {place}, and the operator is on {self.device.name}; move it, or tune for that device"
+            f"{name} is on {place}, and the operator is on {self.device.name}; move it, or tune there"
         )
 
 
@@ -90,16 +93,18 @@ class NumpyArrays(Library):
         if array.shape != shape or array.dtype != self.dtype:
             raise self.refuse(array, name, shape)
         flags = array.flags
+        if flags.carray:
+            return address(array)
         if written and not flags.writeable:
             raise InputError(f"{name} is read-only; pass an array that can be written")
-        return host.address(array) if flags.c_contiguous and flags.aligned else None
+        return address(array) if flags.c_contiguous and flags.aligned else None
 
     def dense(self, array: Any) -> Any:
         return np.array(array, order="C")
 
     def empty(self, like: Any, shape: Shape) -> tuple[Any, int]:
         array = np.empty(shape, self.dtype)
-        return array, host.address(array)
+        return array, address(array)
 
     def span(self, array: Any) -> tuple[int, int]:
         return array.ctypes.data, array.strides[0]
@@ -244,7 +249,7 @@ def library_of(array: Any, device: DeviceInfo, dtype: np.dtype[Any]) -> Library 
         )
     for module, name, library in _LIBRARIES:
         if isinstance(array, getattr(sys.modules.get(module), name, ())):
-            return library(device, dtype)  # type: ignore[abstract]
+            return library(device, dtype)
     return None
 
 

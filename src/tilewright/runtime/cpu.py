@@ -58,30 +58,31 @@ class CpuDevice(Device):
         ctypes.memmove(array.ctypes.data, buffer.handle, array.nbytes)
 
     def prepare(self, launches: Sequence[Launch]) -> Program:
-        bindings = Bindings(self, launches)
-        # "0P" pads the end as C pads a struct.
-        entries = [
-            (self.compile(launch.kernel), struct.Struct(launch.kernel.signature + "0P").pack)
-            for launch in launches
-        ]
-
-        class Frame(threading.local):
-            """A call ends before it returns, so scratch for each calling thread is enough."""
-
-            def __init__(self) -> None:
-                leading, self.scratch = bindings.frame()
-                self.steps = [(*entry, args) for entry, args in zip(entries, leading, strict=True)]
-
-        frame = Frame()
+        frame = _Frame(
+            launches, [self.compile(launch.kernel) for launch in launches], Bindings(self, launches)
+        )
 
         def program(stream: None, *arguments: Any) -> None:
             for call, pack, leading in frame.steps:
-                call(pack(*leading, *arguments))
+                call(pack(leading, *arguments))
 
         return program
 
     def clock(self, work: Work, repeats: int) -> Clock:
         return host_clock(lambda: work(None), repeats)
+
+
+class _Frame(threading.local):
+    """A call ends before it returns, so scratch for each calling thread is enough."""
+
+    def __init__(self, launches: Sequence[Launch], calls: Sequence[Any], bindings: Bindings) -> None:
+        leading, self.scratch = bindings.frame()
+        self.steps = []
+        for launch, call, args in zip(launches, calls, leading, strict=True):
+            signature = launch.kernel.signature
+            packed = struct.pack(signature[: len(args)], *args)
+            # "0P" pads the end as C pads a struct.
+            self.steps.append((call, struct.Struct(f"{len(packed)}s{signature[len(args) :]}0P").pack, packed))
 
 
 def host_clock(work: Callable[[], object], repeats: int) -> Clock:

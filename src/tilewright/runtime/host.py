@@ -4,8 +4,10 @@ import ctypes
 import os
 import platform
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -14,6 +16,8 @@ from tilewright.errors import InputError
 from tilewright.runtime.kernel import Array
 
 _CACHE_LINE = 64
+_addressof: Callable[[Any], int] = ctypes.addressof
+_first_byte: Callable[[Any], Any] = ctypes.c_char.from_buffer
 
 
 def processor() -> str:
@@ -64,6 +68,6 @@ def address(array: Array) -> int:
     """Where a contiguous array starts."""
     try:
         # A third of the time of `array.ctypes`, but only for a writable array that is not empty.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return _addressof(_first_byte(array))
     except (TypeError, ValueError):
         return array.ctypes.data

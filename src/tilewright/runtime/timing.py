@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tilewright.runtime.device import Clock
 
@@ -25,14 +25,23 @@ def warm_clock(timed: Timed, warm_up: float) -> Clock:
     return once if repeats == 1 else timed(repeats)
 
 
-def time_in_turn(rivals: Sequence[Timed], seconds: float, warm_up: float = 0.01) -> list[float]:
-    """Each rival's median time, from turns taken for about `seconds`, so that drift hits all alike."""
+def turns(rivals: Sequence[Timed], warm_up: float) -> Iterator[list[float]]:
+    """Each rival's median time so far, after every round of turns, so that drift hits all alike."""
     clocks = [warm_clock(rival, warm_up) for rival in rivals]
     samples: list[list[float]] = [[] for _ in clocks]
-    end = time.perf_counter() + seconds
-    while len(samples[0]) < 3 or time.perf_counter() < end:
+    while True:
         for clock, taken in zip(clocks, samples, strict=True):
-            # The last rival's data is in the caches, and our threads may have gone to sleep.
+            # Not counted: the last rival's data is in the caches, and our threads may have gone to sleep.
             clock()
             taken += [clock(), clock(), clock()]
-    return [statistics.median(taken) for taken in samples]
+        yield [statistics.median(taken) for taken in samples]
+
+
+def time_in_turn(rivals: Sequence[Timed], seconds: float, warm_up: float = 0.01) -> list[float]:
+    """The medians after about `seconds` of turns."""
+    rounds = turns(rivals, warm_up)
+    end = time.perf_counter() + seconds
+    times = next(rounds)
+    while time.perf_counter() < end:
+        times = next(rounds)
+    return times

@@ -41,6 +41,7 @@ def kernels(matrix: Matrix, design: Design, device: DeviceInfo) -> list[Kernel]:
         vector = min(lanes, device.vector_bytes // size)
         gather = int(execution.gather and vector * size >= 32)
         macros |= {key: lanes, "VECTOR": vector, "REAL_BYTES": size, "GATHER": gather}
+        macros["PREFETCH"] = execution.prefetch
         return [Kernel.from_file(_KERNELS / name, "spmv", "PPPPPPPiii" + call, macros)]
 
     macros |= {"BLOCK": execution.block, "UNROLL": execution.unroll, "STREAMING": int(execution.streaming)}

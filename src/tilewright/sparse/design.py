@@ -20,10 +20,9 @@ class _Part:
         """Designs come from saved files too, and their numbers become macros and array sizes."""
         for name, values in allowed.items():
             value = getattr(self, name)
-            if (
-                type(value) is not bool
-                if isinstance(values, type)
-                else (type(value) is not int or value not in values)
+            flag = isinstance(values, type)
+            if type(value) is not (bool if flag else int) or not (
+                isinstance(values, type) or value in values
             ):
                 raise InputError(f"{type(self).__name__} cannot have {name}={value!r}")
 
@@ -134,18 +133,23 @@ class Simt(_Part):
 
 @dataclass(frozen=True)
 class Vector(_Part):
-    """On the CPU: threads, whether idle ones take others' work, and whether x is read by gather instructions."""
+    """On the CPU. With `stealing`, idle threads take others' work; `prefetch` is in bytes."""
 
     threads: int
     stealing: bool
     gather: bool
+    prefetch: int
 
     def __post_init__(self) -> None:
-        self._require(threads=range(1, 1025), stealing=bool, gather=bool)
+        self._require(threads=range(1, 1025), stealing=bool, gather=bool, prefetch=range(1 << 20))
 
     def __str__(self) -> str:
-        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
-        return threads + " that share out late work" * self.stealing + ", gather instructions" * self.gather
+        return (
+            ("1 thread" if self.threads == 1 else f"{self.threads} threads")
+            + " with work stealing" * self.stealing
+            + ", gather instructions" * self.gather
+            + f", prefetching {self.prefetch:,} bytes ahead" * bool(self.prefetch)
+        )
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def as_matrix(source: Any, dtype: Any = None) -> Matrix:
     )
     csr = canonical_csr(source, np.dtype(np.float64), keep=target)
     check_shape(csr.shape, csr.nnz)
-    indptr, indices = (np.require(array, np.int32, "CAE") for array in (csr.indptr, csr.indices))
+    indptr, indices = (np.require(array, np.int32, ["C", "A", "E"]) for array in (csr.indptr, csr.indices))
     return Matrix(rows, columns, indptr, indices, _cast(csr.data, target))
 
 
@@ -94,7 +94,7 @@ def _check_range(indices: Array, size: int, noun: str) -> None:
 def _cast(values: Array, dtype: np.dtype[Any]) -> Array:
     try:
         with np.errstate(over="raise", under="ignore", invalid="ignore"):
-            return np.require(values, dtype, "CAE")
+            return np.require(values, dtype, ["C", "A", "E"])
     except FloatingPointError:
         way_out = "use float64" if dtype == np.float32 else "scale it"
         raise InputError(f"the matrix has a value too large for {dtype}; {way_out}") from None

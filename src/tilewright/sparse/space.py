@@ -1,6 +1,7 @@
 """The designs worth trying for a matrix on a device, as flat configurations, and where to start."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.design import (
@@ -27,6 +28,8 @@ _CPU_PIECE = 4096
 _CPU_DEPTH = 1024
 # Below this many entries, waking other threads takes longer than the product.
 _WORTH_THREADS = 4000
+# Past this many, the matrix is unlikely to stay in the caches.
+_CACHED_ENTRIES = 500_000
 _RESIDENT_THREADS = 2048
 
 
@@ -36,7 +39,7 @@ def design_of(config: Config) -> Design:
     arrangement = Natural() if window == 1 else Sorted(window)
     reduction = Reduction(c.get("lanes", 1), c["longest"], c.get("piece", _CPU_PIECE))
     execution = (
-        Vector(c["threads"], c["stealing"], c["gather"])
+        Vector(c["threads"], c["stealing"], c["gather"], c["prefetch"])
         if "threads" in c
         else Simt(c["block"], c["unroll"], c["streaming"])
     )
@@ -72,12 +75,13 @@ def _nearest(space: Space, wish: Config) -> Config:
 
 def _cpu(matrix: Matrix, device: DeviceInfo) -> tuple[tuple[Space, ...], list[Config]]:
     units, native = device.units, device.vector_bytes // matrix.dtype.itemsize
-    shared = {
+    shared: dict[str, Sequence[Any]] = {
         "short_columns": [False, True],
         "longest": _until([64, 256, 1024, 4096], matrix.longest_row),
         "threads": sorted({1, -(-units // 4), -(-units // 2), units}),
         "stealing": [False, True],
         "gather": [False, True][: 1 + (device.vector_bytes >= 32)],
+        "prefetch": [0, 2048, 8192],
     }
     gathered = 32 // matrix.dtype.itemsize
     alone = [lambda threads, stealing: threads > 1 or not stealing]
@@ -96,20 +100,22 @@ def _cpu(matrix: Matrix, device: DeviceInfo) -> tuple[tuple[Space, ...], list[Co
         [*alone, lambda gather, lanes: not gather or lanes >= gathered],
     )
     mean = matrix.nnz / max(matrix.rows, 1)
+    threads = min(units, 1 + matrix.nnz // _WORTH_THREADS)
     common = {
         "short_columns": True,
-        "longest": 256,
-        "threads": min(units, 1 + matrix.nnz // _WORTH_THREADS),
-        "stealing": False,
+        "longest": 1024,
+        "threads": threads,
+        "stealing": threads > 1 and matrix.nnz > 8 * _WORTH_THREADS * threads,
         "gather": device.vector_bytes == 64,
+        "prefetch": 8192 if matrix.nnz > _CACHED_ENTRIES else 0,
     }
-    slices = {**common, "format": "sliced", "width": max(8, native), "depth": _CPU_DEPTH}
+    slices = {**common, "format": "sliced", "width": max(16, native), "depth": 64}
     lanes = 1 if mean < 8 else 4 if mean < 32 else 16
-    wishes = [
+    wishes: list[Config] = [
         {**slices, "window": 1024},
         {**slices, "window": 1},
         {**slices, "window": 1024, "gather": not common["gather"]},
-        {**slices, "window": 32768},
+        {**slices, "window": 32768, "depth": _CPU_DEPTH},
         {
             **common,
             "format": "csr_nonzeros",
@@ -123,7 +129,7 @@ def _cpu(matrix: Matrix, device: DeviceInfo) -> tuple[tuple[Space, ...], list[Co
 def _simt(matrix: Matrix, device: DeviceInfo) -> tuple[tuple[Space, ...], list[Config]]:
     longest_row = matrix.longest_row
     pieces = _until([512, 1024, 2048, 4096, 8192, 32768], longest_row)
-    shared = {
+    shared: dict[str, Sequence[Any]] = {
         "short_columns": [False, True],
         "longest": _until([32, 64, 128, 256, 512, 1024, 2048, 4096], longest_row),
         "piece": pieces,
@@ -152,30 +158,24 @@ def _simt(matrix: Matrix, device: DeviceInfo) -> tuple[tuple[Space, ...], list[C
     # it wants every thread in use and few steps for each.
     load = matrix.nnz / (device.units * _RESIDENT_THREADS)
     large = load > 16
-    depth = 32 if large else max(4, load)
+    depth = 16 if large else max(8, load)
     block = min(256, device.block_threads)
     common = {
         "short_columns": True,
-        "longest": WARP * depth if large else 256,
+        "longest": 1024 if large else 256,
         "piece": 8192 if large else 2048,
         "block": block,
         "streaming": large,
         "unroll": 4,
     }
-    slices = {**common, "format": "sliced", "stack": 1, "depth": depth}
+    slices = {**common, "format": "sliced", "stack": 1, "depth": depth, "unroll": 4 if large else 8}
     lanes = mean / (8 if large else 4)
-    wishes = [
-        {**slices, "window": 1024},
-        {**slices, "window": 1},
-        {**slices, "window": ALL_ROWS},
-        {
-            **slices,
-            "window": 1024,
-            "stack": 4 if large else 1,
-            "depth": 2 * depth,
-            "unroll": 2 if large else 8,
-        },
-        {**slices, "window": 1, "stack": 2 if large else 1, "depth": 2 * depth, "unroll": 4 if large else 8},
+    wishes: list[Config] = [
+        {**slices, "window": 1024, "stack": 2 if large else 1},
+        {**slices, "window": 1, "stack": 2 if large else 1, "depth": 2 * depth if large else depth},
+        {**slices, "window": ALL_ROWS, "depth": 4 * depth if large else depth},
+        {**slices, "window": 1024, "depth": 2 * depth if large else 4, "unroll": 4},
+        {**slices, "window": 1, "depth": depth if large else 4, "unroll": 4},
         {**common, "format": "csr_nonzeros", "longest": min(256, 4 * block)},
         {**common, "format": "csr_rows", "lanes": 2 * lanes, "longest": 64 * lanes},
         {**common, "format": "csr_rows", "lanes": lanes, "longest": 64 * lanes},

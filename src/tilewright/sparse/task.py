@@ -63,7 +63,7 @@ class SpmvTask(Task):
             tile = design.split.count if isinstance(design.split, EqualNonzeros) else 0
             needed = (tile * 37 // 32 + 2 * design.execution.block) * self.matrix.dtype.itemsize
             if needed > self.device.shared_bytes:
-                return f"it needs {needed:,} bytes of shared memory, and a block has {self.device.shared_bytes:,}"
+                return f"it needs {needed:,} bytes of shared memory, more than a block has"
         return None
 
     def kernels(self, config: Config) -> Sequence[Kernel]:

@@ -1,6 +1,6 @@
 """What the worker does with candidates: compile, verify, time."""
 
-import statistics
+import itertools
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,7 @@ from tilewright.runtime import host
 from tilewright.runtime.device import Program
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.registry import open_device
-from tilewright.runtime.timing import time_in_turn, warm_clock
+from tilewright.runtime.timing import time_in_turn, turns
 from tilewright.tuning.records import Status, Trial
 from tilewright.tuning.space import Config
 from tilewright.tuning.task import Pruned, Task
@@ -20,9 +20,9 @@ from tilewright.tuning.verify import Verifier, WrongResult
 DUEL_SECONDS = 0.1
 _FIRST_WARM_UP = 0.05
 _WARM_UP = 0.004
-_SAMPLES = 9
+_ROUNDS = 3
 _SAMPLING_SECONDS = 0.1
-_HOPELESS = 1.5
+_HOPELESS = 1.3
 _FAILURES: dict[type[Exception], Status] = {
     Pruned: "pruned",
     CompileError: "compile_error",
@@ -52,25 +52,25 @@ class Bench:
         with ThreadPoolExecutor(host.cores()) as pool:
             list(pool.map(attempt, kernels))
 
-    def measure(self, config: Config, best: float | None) -> Trial:
+    def measure(self, config: Config, leader: Trial | None) -> Trial:
         start = time.perf_counter()
         checks = self._verifier.checks
         try:
             program = self._prepare(config)
             error = self._verifier.run(program, checks[:1])
-            seconds = self._time(program, best)
+            seconds, score = self._time(program, leader)
             # After many runs, so that state which one call leaves for the next is checked too.
             error = max(error, self._verifier.run(program, checks[1:] or checks))
         except tuple(_FAILURES) as failure:
             status = next(status for kind, status in _FAILURES.items() if isinstance(failure, kind))
             return Trial(config, status, detail=str(failure), cost=time.perf_counter() - start)
-        return Trial(config, "ok", seconds, error, cost=time.perf_counter() - start)
+        if leader is None or score < (leader.score or 0.0):
+            self._champion = config, program
+        return Trial(config, "ok", seconds, error, "", time.perf_counter() - start, score)
 
     def duel(self, champion: Config, challenger: Config) -> Config:
-        """The faster of two finalists, timed in turn. Two at a time keeps the memory small."""
-        if self._champion is None or self._champion[0] != champion:
-            self._champion = champion, self._prepare(champion)
-        rivals = [self._champion, (challenger, self._prepare(challenger))]
+        """The faster of two finalists. Two at a time keeps the memory small."""
+        rivals = [(champion, self._resident(champion)), (challenger, self._prepare(challenger))]
         times = time_in_turn([self._verifier.timed(program) for _, program in rivals], DUEL_SECONDS, _WARM_UP)
         self._champion = rivals[times[1] < times[0]]
         return self._champion[0]
@@ -78,13 +78,19 @@ class Bench:
     def _prepare(self, config: Config) -> Program:
         return self._device.prepare(self._task.build(config))
 
-    def _time(self, program: Program, best: float | None) -> float:
-        clock = warm_clock(self._verifier.timed(program), self._warm_up)
+    def _resident(self, config: Config) -> Program:
+        if self._champion is None or self._champion[0] != config:
+            self._champion = None
+            self._champion = config, self._prepare(config)
+        return self._champion[1]
+
+    def _time(self, program: Program, leader: Trial | None) -> tuple[float, float]:
+        """Time and score, from turns with the leader. A hopeless candidate gets one round."""
+        programs = [program] if leader is None else [program, self._resident(leader.config)]
+        rounds = turns([self._verifier.timed(rival) for rival in programs], self._warm_up)
         self._warm_up = _WARM_UP
         end = time.perf_counter() + _SAMPLING_SECONDS
-        samples = [clock(), clock()]
-        if best is not None and min(samples) > _HOPELESS * best:
-            return min(samples)
-        while len(samples) < 3 or (len(samples) < _SAMPLES and time.perf_counter() < end):
-            samples.append(clock())
-        return statistics.median(samples)
+        for times in itertools.islice(rounds, _ROUNDS):
+            if times[0] > _HOPELESS * times[-1] or time.perf_counter() > end:
+                break
+        return times[0], times[0] if leader is None else times[0] / times[1] * (leader.score or 0.0)

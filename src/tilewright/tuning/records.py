@@ -21,6 +21,11 @@ class Trial:
     detail: str = ""
     cost: float = 0.0
     """Wall seconds spent to build, verify and time it."""
+    score: float | None = None
+    """What trials are ranked by: the leader's score, times this time over the leader's in the same turns.
+
+    A machine's speed drifts by more than good candidates differ, so times taken apart mislead.
+    """
 
 
 @dataclass(frozen=True)
@@ -37,5 +42,5 @@ class Result:
 
 
 def ranked(trials: tuple[Trial, ...] | list[Trial]) -> list[Trial]:
-    """The trials that passed, fastest first."""
-    return sorted((trial for trial in trials if trial.status == "ok"), key=lambda trial: trial.time or 0.0)
+    """The trials that passed, best first."""
+    return sorted((trial for trial in trials if trial.status == "ok"), key=lambda trial: trial.score or 0.0)

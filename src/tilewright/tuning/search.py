@@ -9,7 +9,7 @@ from tilewright.errors import DeviceError, TuningError
 from tilewright.runtime import host
 from tilewright.runtime.device import Device
 from tilewright.tuning.bench import DUEL_SECONDS
-from tilewright.tuning.records import Result, Trial, ranked
+from tilewright.tuning.records import Result, Status, Trial, ranked
 from tilewright.tuning.settings import Settings
 from tilewright.tuning.space import Config, config_key
 from tilewright.tuning.store import Finished, Problem, Store, open_store
@@ -17,7 +17,7 @@ from tilewright.tuning.strategies import STRATEGIES, Proposals
 from tilewright.tuning.task import Task
 from tilewright.tuning.worker import Crashed, Hung, OutOfTime, Worker
 
-_FINALISTS = 4
+_FINALISTS = 5
 _FINALIST_FACTOR = 1.15
 _FINALS_SHARE = 0.2
 _COMPILE_SECONDS = 60.0
@@ -59,7 +59,7 @@ class _Search:
             raise TuningError(f"no candidate for {self.task.title} worked: {self._failures()}")
         limit = None if settings.trials is None else int(settings.trials)
         finished = Finished(
-            settings.strategy, float(settings.budget), limit, result.best and result.best.config
+            settings.strategy, float(settings.budget), limit, result.best.config if result.best else None
         )
         self.store.add_search(self.problem, finished)
         return result
@@ -140,17 +140,17 @@ class _Search:
         return list(batch.values())
 
     def _measure(self, config: Config) -> None:
-        best = next((trial.time for trial in self._ranked()), None)
+        leader = next(iter(self._ranked()), None)
         start = self.settings.elapsed
         # A trial that is cut short takes the worker with it, and the finals would have to start another.
         if self.settings.started + start >= self._deadline(finals=True):
             raise OutOfTime
         try:
             trial: Trial = self.worker.call(
-                "measure", config, best, timeout=self.task.timeout, deadline=self._deadline(finals=False)
+                "measure", config, leader, timeout=self.task.timeout, deadline=self._deadline(finals=False)
             )
         except (Crashed, Hung) as loss:
-            status = "crash" if isinstance(loss, Crashed) else "timeout"
+            status: Status = "crash" if isinstance(loss, Crashed) else "timeout"
             trial = Trial(config, status, detail=str(loss), cost=self.settings.elapsed - start)
         if trial.status in ("crash", "wrong"):
             # A CUDA error is sticky, and a wrong kernel may have written anywhere.
@@ -168,7 +168,7 @@ class _Search:
         """The lowest of many noisy times is partly luck, so the leaders meet in pairs."""
         leaders = self._ranked()[:_FINALISTS]
         for challenger in leaders[1:]:
-            if (challenger.time or 0.0) > _FINALIST_FACTOR * (leaders[0].time or 0.0):
+            if (challenger.score or 0.0) > _FINALIST_FACTOR * (leaders[0].score or 0.0):
                 return
             try:
                 self.winner = self.worker.call(

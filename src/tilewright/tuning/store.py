@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from tilewright.errors import StoreError
@@ -21,7 +21,7 @@ CREATE TABLE IF NOT EXISTS problems (
     title TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS trials (
     key TEXT NOT NULL, config TEXT NOT NULL, status TEXT NOT NULL, time REAL, error REAL,
-    detail TEXT NOT NULL, cost REAL NOT NULL, UNIQUE (key, config));
+    detail TEXT NOT NULL, cost REAL NOT NULL, score REAL, UNIQUE (key, config));
 CREATE TABLE IF NOT EXISTS searches (
     key TEXT NOT NULL, strategy TEXT NOT NULL, budget REAL NOT NULL, trials INTEGER, winner TEXT);
 PRAGMA user_version = {FORMAT_VERSION};
@@ -67,7 +67,8 @@ class Store:
 
     def trials(self, problem: Problem) -> list[Trial]:
         rows = self._db.execute(
-            "SELECT config, status, time, error, detail, cost FROM trials WHERE key = ? ORDER BY rowid",
+            "SELECT config, status, time, error, detail, cost, score FROM trials "
+            "WHERE key = ? ORDER BY rowid",
             [problem.key],
         )
         return [Trial(json.loads(config), *rest) for config, *rest in rows]
@@ -77,12 +78,12 @@ class Store:
             "SELECT strategy, budget, trials, winner FROM searches WHERE key = ? ORDER BY rowid",
             [problem.key],
         )
-        return [Finished(*row[:3], winner=row[3] and json.loads(row[3])) for row in rows]
+        return [Finished(how, budget, trials, won and json.loads(won)) for how, budget, trials, won in rows]
 
     def add_trial(self, problem: Problem, trial: Trial) -> None:
         """Of two runs that try one configuration at once, the first to end is kept."""
-        row = config_key(trial.config), trial.status, trial.time, trial.error, trial.detail, trial.cost
-        self._add(problem, "INSERT OR IGNORE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        row = config_key(trial.config), *astuple(trial)[1:]
+        self._add(problem, "INSERT OR IGNORE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def add_search(self, problem: Problem, search: Finished) -> None:
         winner = None if search.winner is None else config_key(search.winner)

@@ -57,7 +57,7 @@ def local(
     while True:
         leaders = [trial for trial in ranked(list(trials.values())) if trial.config in space]
         measured = sum(trial.status != "pruned" for trial in trials.values())
-        if leaders and (fastest := leaders[0].time or 0.0) < record * (1 - _GAIN):
+        if leaders and (fastest := leaders[0].score or 0.0) < record * (1 - _GAIN):
             record, since = fastest, measured
         if leaders and measured - since >= _PATIENCE:
             return
@@ -74,9 +74,9 @@ def _moves(space: Union, leaders: Sequence[Trial], rng: random.Random) -> Iterat
     """Small moves from each format's leader, any move from the best, then small moves from the rest."""
     if not leaders:
         return
-    limit = _CONTENDER * (leaders[0].time or 0.0)
-    close = [(space.member_of(t.config), t.config) for t in leaders if (t.time or 0.0) <= limit]
-    heads = {member: config for member, config in reversed(close)}
+    limit = _CONTENDER * (leaders[0].score or 0.0)
+    close = [(space.member_of(t.config), t.config) for t in leaders if (t.score or 0.0) <= limit]
+    heads = dict(reversed(close))
     starts = [(member, config, 1) for member, config in close if heads[member] is config]
     for member, config, reach in [*starts, (*close[0], None), *((*start, 1) for start in close)]:
         assert member is not None

@@ -96,7 +96,8 @@ def _compare(actual: Array, output: Output) -> float:
             if (bad := np.flatnonzero(~(share <= 1))).size:
                 i = bad[0]
                 raise WrongResult(
-                    f"element {start + i} is {got[i]:.17g}, and should be {want[i]:.17g} within {bound[i]:.3g}"
+                    f"element {start + i} is {got[i]:.17g}, "
+                    f"and should be {want[i]:.17g} within {bound[i]:.3g}"
                 )
         worst = max(worst, float(share.max()))
     return worst

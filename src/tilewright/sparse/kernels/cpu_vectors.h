@@ -2,6 +2,7 @@
 //
 // VECTOR: elements a vector, at most what the processor holds. GATHER: use the gather instructions
 // of AVX2 or AVX-512. Without them the compiler's own vectors serve any processor.
+// PREFETCH: how many bytes ahead to ask for the matrix, or 0.
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 32")
@@ -12,6 +13,14 @@ typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES
 // `wide` is a constant wherever these are inlined.
 INLINE size_t column_at(const void *columns, long at, int wide) {
     return wide ? ((const unsigned *)columns)[at] : ((const unsigned short *)columns)[at];
+}
+
+// Asks for the stream PREFETCH bytes past what `count` entries from `at` use of it. A tile's values
+// and columns are two short streams, which the hardware's own prefetcher follows badly.
+INLINE void prefetch(const real *tile, long at, int count, int wide) {
+    const int bytes = REAL_BYTES + (wide ? 4 : 2);
+    UNROLLED for (int line = 0; PREFETCH && line < count * bytes; line += 64)
+        __builtin_prefetch((const char *)tile + at * bytes + PREFETCH + line, 0, 2);
 }
 
 #if GATHER && VECTOR_BYTES >= 32
@@ -39,8 +48,16 @@ INLINE vector gather(const real *x, const void *columns, long at, int wide) {
 
 #else
 
+// Two 16-bit columns in one load: the loop is bound by the processor's load ports.
+INLINE size_t of_pair(const void *columns, long at, int which, int wide) {
+    if (wide || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__) return column_at(columns, at + which, wide);
+    unsigned pair;
+    __builtin_memcpy(&pair, (const unsigned short *)columns + at, sizeof pair);
+    return which ? pair >> 16 : pair & 0xffff;
+}
+
 #define X1(i) x[column_at(columns, at + (i), wide)]
-#define X2(i) X1(i), X1(i + 1)
+#define X2(i) x[of_pair(columns, at + (i), 0, wide)], x[of_pair(columns, at + (i), 1, wide)]
 #define X4(i) X2(i), X2(i + 2)
 #define X8(i) X4(i), X4(i + 4)
 #define X16(i) X8(i), X8(i + 8)
@@ -66,9 +83,11 @@ INLINE real dot(int count, const real *values, const void *columns, long at, lon
         if (at + VECTOR <= end) {
             vector sums[32];
             UNROLLED for (int i = 0; i < count; i++) sums[i] = (vector){0};
-            for (; at + count * VECTOR <= end; at += count * VECTOR)
+            for (; at + count * VECTOR <= end; at += count * VECTOR) {
+                prefetch(values, at, count * VECTOR, wide);
                 UNROLLED for (int i = 0; i < count; i++)
                     sums[i] += *(const vector *)(values + at + i * VECTOR) * gather(x, columns, at + i * VECTOR, wide);
+            }
             UNROLLED for (int i = 1; i < count; i++) sums[0] += sums[i];
             for (; count > 1 && at + VECTOR <= end; at += VECTOR)
                 sums[0] += *(const vector *)(values + at) * gather(x, columns, at, wide);

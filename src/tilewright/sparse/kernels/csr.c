@@ -10,6 +10,7 @@ INLINE void sum_run(job_t job, run_t run, const real *x, int wide) {
     const int *ends = job.indptr + run.first_row + 1;
     for (long i = 0, at = 0; i < run.rows; i++) {
         const long end = ends[i] - run.first_entry;
+        prefetch((const real *)start, at, 1, wide);
         store(job, run.first_row + i, dot(LANES / VECTOR, (const real *)start, columns, at, end, x, wide));
         at = end;
     }

@@ -31,8 +31,10 @@ static __attribute__((noinline, cold)) void sum_exactly(const job_t *job, const 
 
 INLINE void sum_steps(vector *sums, const real *values, long entries, const real *x, int wide) {
     const char *columns = (const char *)values + VALUE_BYTES(entries);
-    for (long at = 0; at < entries; at += WIDTH)
+    for (long at = 0; at < entries; at += WIDTH) {
+        prefetch(values, at, WIDTH, wide);
         EACH_VECTOR sums[v] += *(const vector *)(values + at + v * VECTOR) * gather(x, columns, at + v * VECTOR, wide);
+    }
 }
 
 static void sum_tiles(job_t job, int first, int end) {

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# cuSPARSE is a large download, and of use only with a GPU.
+GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda,peers)
+# NVRTC compiles the CUDA kernels in the tests with no GPU, where NVIDIA has wheels for it.
+NVRTC := $(if $(filter Linux,$(shell uname)),cuda)
+COMMA := ,
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.demo
+	$(BIN)/tilewright spmv gallery:elasticity
+
+test: $(VENV)/.test
+	$(BIN)/pytest
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: EXTRAS := $(GPU)
+$(VENV)/.test: EXTRAS := test,opencl$(addprefix $(COMMA),$(or $(GPU),$(NVRTC)))
+$(VENV)/.lint: EXTRAS := lint
+$(VENV)/.demo $(VENV)/.test $(VENV)/.lint: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
+	@touch $@

@@ -1,0 +1,152 @@
+"""What Tilewright itself costs: a call, an import, packing, the budget's overrun, and memory while tuning.
+
+    python benchmarks/costs.py --device cpu
+    python benchmarks/costs.py --device cuda call tuning
+
+It exits with 1 if a figure misses its target.
+"""
+
+import argparse
+import importlib.util
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import scipy.sparse as sp
+
+import tilewright as tw
+from tilewright.runtime import host
+from tilewright.runtime.registry import open_device
+from tilewright.sparse import gallery
+from tilewright.sparse.intake import as_matrix
+from tilewright.sparse.packing.layout import pack
+from tilewright.sparse.space import design_of
+from tilewright.sparse.task import SpmvTask
+
+TUNE = """
+import sys, time, scipy.sparse, tilewright
+matrix, tune = scipy.sparse.load_npz(sys.argv[1]), tilewright.sparse.tune
+start = time.monotonic()
+tune(matrix, sys.argv[2], budget=float(sys.argv[3]))
+print(time.monotonic() - start)
+"""
+
+
+def median_seconds(work, number):
+    return statistics.median(timeit.repeat(work, number=number, repeat=15)) / number
+
+
+def call(device):
+    """The whole call on a 4 x 4 matrix, so nearly all of it is overhead."""
+    op, x = tw.sparse.tune(sp.eye_array(4), device, budget=0), np.ones(4)
+    libraries = {"NumPy": lambda module: x} if device == "cpu" else {}
+    if device == "cuda":
+        libraries = {
+            "torch": lambda module: module.tensor(x, device="cuda"),
+            "CuPy": lambda module: module.asarray(x),
+        }
+    for name, make in libraries.items():
+        if importlib.util.find_spec(name.lower()):
+            given = make(importlib.import_module(name.lower()))
+            out, target = op @ given, 5 if device == "cpu" else 10
+            for form, work in {
+                "op @ x": lambda v=given: op @ v,
+                "op(x, out=y)": lambda v=given, y=out: op(v, out=y),
+            }.items():
+                yield f"{form}, {name}", median_seconds(work, 2000) * 1e6, target, "us"
+
+
+def start(device):
+    for name, arguments in {
+        "import tilewright": ["-c", "import tilewright"],
+        "--help": ["-m", "tilewright", "--help"],
+    }.items():
+        command = [sys.executable, *arguments]
+        yield (
+            name,
+            median_seconds(lambda c=command: subprocess.run(c, capture_output=True, check=True), 1),
+            0.3,
+            "s",
+        )
+
+
+def packing(device):
+    """The slowest of the designs that a search starts from, at 30 million nonzeros."""
+    matrix = as_matrix(gallery.generate("elasticity"))
+    designs = map(design_of, SpmvTask(matrix, open_device(device).info).priors())
+    times = [
+        statistics.median(timeit.repeat(lambda d=d: pack(matrix, d, host.cores()), number=1, repeat=3))
+        for d in designs
+    ]
+    yield (
+        f"packing {matrix.nnz:,} nonzeros on {host.cores()} cores",
+        max(times),
+        0.5 if host.cores() >= 16 else None,
+        "s",
+    )
+
+
+def tune_apart(file, device, budget):
+    """Seconds and peak bytes of a tune with an empty cache, over its process, worker and compilers."""
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-c", TUNE, file, device, str(budget)]
+        process = psutil.Popen(
+            command, stdout=subprocess.PIPE, env=os.environ | {"TILEWRIGHT_CACHE_DIR": cache}
+        )
+        peak = 0
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                # Resident sizes are added, so a library that two of them map counts twice.
+                peak = max(
+                    peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)])
+                )
+            time.sleep(0.02)
+        return float(process.stdout.read()), peak
+
+
+def tuning(device):
+    for name, scale, budgets in [("elasticity", 0.01, [1, 5]), ("road", 1, [10]), ("elasticity", 1, [3, 10])]:
+        matrix = gallery.generate(name, scale)
+        size = (matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes) / 1e6
+        with tempfile.TemporaryDirectory() as folder:
+            sp.save_npz(file := Path(folder) / "matrix.npz", matrix, compressed=False)
+            for budget in budgets:
+                seconds, peak = tune_apart(file, device, budget)
+                yield f"budget={budget}, {matrix.nnz:,} nonzeros", seconds, budget + max(1, budget / 10), "s"
+        yield f"peak memory, {size:.0f} MB of CSR", peak / 1e6, 5 * size + 400, "MB"
+
+
+def main():
+    parts = {part.__name__: part for part in (call, start, packing, tuning)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"unknown part {unknown.pop()}")
+    print(f"{open_device(args.device).info}; host {host.processor()}, {host.cores()} cores")
+    missed = False
+    for part in args.parts or parts:
+        for name, figure, target, unit in parts[part](args.device):
+            verdict = (
+                ""
+                if target is None
+                else f" (at most {target:,.4g}: {'met' if figure <= target else 'MISSED'})"
+            )
+            print(f"{name}: {figure:,.4g} {unit}{verdict}", flush=True)
+            missed |= "MISSED" in verdict
+    sys.exit(int(missed))
+
+
+if __name__ == "__main__":
+    main()
