@@ -59,7 +59,7 @@ def npy(array):
         ("operator.json", lambda old: old.replace(b'"sparse"', b'"other"'), "unknown family"),
         (
             "operator.json",
-            lambda old: old.replace(b'"width": 8', b'"width": "8; abort()"'),
+            lambda old: old.replace(b'"width": 16', b'"width": "16; abort()"'),
             "cannot have width",
         ),
         ("operator.json", lambda old: old.replace(b'"stack": 1', b'"stack": 2'), "no kernel for"),

@@ -5,10 +5,13 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+from numpy import empty, ndarray
 
 from tilewright.errors import InputError
+from tilewright.operators.direct import Direct
 from tilewright.operators.routes import queue_program, staged_program
 from tilewright.runtime.arrays import Library, NumpyArrays, OpenclArrays, adopt, library_of
+from tilewright.runtime.cpu import CpuProgram
 from tilewright.runtime.device import Device, Program
 
 
@@ -26,6 +29,7 @@ class LinearOperator(ABC):
         self._y_bytes, self._x_bytes = (size * dtype.itemsize for size in shape)
         self._routes: dict[type, tuple[Library, Program]] = {}
         self._lock = threading.Lock()
+        self._direct = Direct(program, shape, dtype) if isinstance(program, CpuProgram) else None
 
     @abstractmethod
     def _prepare(self, device: Device) -> Program:
@@ -49,19 +53,23 @@ class LinearOperator(ABC):
 
         With `beta=0`, what `out` held is ignored, NaNs included.
         """
+        if type(alpha) is not float or type(beta) is not float:
+            alpha, beta = _real(alpha, "alpha"), _real(beta, "beta")
+        if out is None and beta != 0:
+            raise InputError("beta scales what `out` holds, and there is no `out`; pass one, or beta=0")
+        if (direct := self._direct) is not None and type(x) is ndarray:
+            y = empty(self._y_shape, self._dtype) if out is None else out
+            if type(y) is ndarray and direct.product(x, y, alpha, beta):
+                return y
+
         route = self._routes.get(type(x)) or self._route(x)
         if route is None:
             view, restore = adopt(x, "x")
             result = self(view, out, alpha, beta)
             return restore(result) if out is None else out
         library, program = route
-        if type(alpha) is not float or type(beta) is not float:
-            alpha, beta = _real(alpha, "alpha"), _real(beta, "beta")
-
         source, x_at = x, library.locate(x, "x", self._x_shape)
         if out is None:
-            if beta != 0:
-                raise InputError("beta scales what `out` holds, and there is no `out`; pass one, or beta=0")
             target, y_at = library.empty(x, self._y_shape)
             out = target
         else:

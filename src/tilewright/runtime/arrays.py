@@ -15,7 +15,6 @@ import numpy as np
 
 from tilewright.errors import InputError
 from tilewright.runtime.device import DeviceInfo, Stream
-from tilewright.runtime.host import address
 
 Shape = tuple[int, ...]
 
@@ -93,18 +92,16 @@ class NumpyArrays(Library):
         if array.shape != shape or array.dtype != self.dtype:
             raise self.refuse(array, name, shape)
         flags = array.flags
-        if flags.carray:
-            return address(array)
         if written and not flags.writeable:
             raise InputError(f"{name} is read-only; pass an array that can be written")
-        return address(array) if flags.c_contiguous and flags.aligned else None
+        return array.ctypes.data if flags.c_contiguous and flags.aligned else None
 
     def dense(self, array: Any) -> Any:
         return np.array(array, order="C")
 
     def empty(self, like: Any, shape: Shape) -> tuple[Any, int]:
         array = np.empty(shape, self.dtype)
-        return array, address(array)
+        return array, array.ctypes.data
 
     def span(self, array: Any) -> tuple[int, int]:
         return array.ctypes.data, array.strides[0]
@@ -140,7 +137,7 @@ class TorchArrays(Library):
         return array.new_empty(array.shape).copy_(array)
 
     def empty(self, like: Any, shape: Shape) -> tuple[Any, int]:
-        array = like.new_empty(shape)
+        array = like.new_empty(*shape)
         return array, array.data_ptr()
 
     def span(self, array: Any) -> tuple[int, int]:

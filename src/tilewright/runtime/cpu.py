@@ -15,7 +15,7 @@ from tilewright.runtime import cc, host
 from tilewright.runtime.device import Bindings, Buffer, Clock, Device, DeviceInfo, Program, Work
 from tilewright.runtime.kernel import PRELUDES, Array, Kernel, Launch, read_source
 
-_C_TYPES = {"P": "void *", "i": "int", "q": "long long", "f": "float", "d": "double"}
+C_TYPES = {"P": "void *", "i": "int", "q": "long long", "f": "float", "d": "double"}
 _OMP_PAUSE_SOFT = 1
 _fork_guards: set[int | None] = set()
 
@@ -36,7 +36,7 @@ class CpuDevice(Device):
         return None
 
     def compile(self, kernel: Kernel) -> Callable[[bytes], None]:
-        fields = "".join(f"{_C_TYPES[code]} a{i};" for i, code in enumerate(kernel.signature))
+        fields = "".join(f"{C_TYPES[code]} a{i};" for i, code in enumerate(kernel.signature))
         arguments = ",".join(f"a.a{i}" for i in range(len(kernel.signature)))
         flags = [f"-DTW_ENTRY={kernel.entry}", f"-DTW_FIELDS={fields}", f"-DTW_ARGUMENTS={arguments}"]
         source = "\n".join([kernel.source, read_source(PRELUDES / "trampoline.h")])
@@ -58,31 +58,29 @@ class CpuDevice(Device):
         ctypes.memmove(array.ctypes.data, buffer.handle, array.nbytes)
 
     def prepare(self, launches: Sequence[Launch]) -> Program:
-        frame = _Frame(
+        return CpuProgram(
             launches, [self.compile(launch.kernel) for launch in launches], Bindings(self, launches)
         )
-
-        def program(stream: None, *arguments: Any) -> None:
-            for call, pack, leading in frame.steps:
-                call(pack(leading, *arguments))
-
-        return program
 
     def clock(self, work: Work, repeats: int) -> Clock:
         return host_clock(lambda: work(None), repeats)
 
 
-class _Frame(threading.local):
+class CpuProgram(threading.local):
     """A call ends before it returns, so scratch for each calling thread is enough."""
 
     def __init__(self, launches: Sequence[Launch], calls: Sequence[Any], bindings: Bindings) -> None:
         leading, self.scratch = bindings.frame()
-        self.steps = []
+        self.steps: list[tuple[Any, Callable[..., bytes], bytes]] = []
         for launch, call, args in zip(launches, calls, leading, strict=True):
             signature = launch.kernel.signature
             packed = struct.pack(signature[: len(args)], *args)
             # "0P" pads the end as C pads a struct.
             self.steps.append((call, struct.Struct(f"{len(packed)}s{signature[len(args) :]}0P").pack, packed))
+
+    def __call__(self, stream: None, *arguments: Any) -> None:
+        for call, pack, leading in self.steps:
+            call(pack(leading, *arguments))
 
 
 def host_clock(work: Callable[[], object], repeats: int) -> Clock:

@@ -6,7 +6,8 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -16,6 +17,7 @@ from tilewright.runtime import nvrtc
 from tilewright.runtime.device import Bindings, Buffer, Clock, Device, DeviceInfo, Program, Work
 from tilewright.runtime.kernel import Array, Kernel, Launch
 
+_API_VERSION = 12000
 _NON_BLOCKING = 1
 _PER_THREAD_STREAM = 2
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
@@ -157,49 +159,81 @@ class CudaDevice(Device):
         return sample
 
 
-class _Step:
-    """One launch, with a block of memory for its arguments and the table of their addresses."""
+class _Config(ctypes.Structure):
+    """CUlaunchConfig."""
 
-    def __init__(self, device: CudaDevice, launch: Launch) -> None:
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+@cache
+def _raw(name: str) -> Any:
+    """A driver function through ctypes, which is quicker than the bindings, for the path of every call."""
+    address = check(cu.cuGetProcAddress(name.encode(), _API_VERSION, 0)[:2])
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+
+
+class _Step:
+    """One launch on one stream, with a block of memory for its arguments and the table of their addresses."""
+
+    def __init__(self, function: Any, launch: Launch, leading: tuple[Any, ...], stream: int) -> None:
         signature = launch.kernel.signature
-        layout = struct.Struct(signature)
-        self.block = ctypes.create_string_buffer(layout.size)
         ends = [struct.calcsize(signature[: i + 1]) for i in range(len(signature))]
         offsets = [end - struct.calcsize(code) for end, code in zip(ends, signature, strict=True)]
-        self._table = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(self.block) + at for at in offsets))
-        self.table = ctypes.addressof(self._table)
-        self.pack_into = layout.pack_into
-        self.shape = (device.function(launch.kernel), launch.blocks, 1, 1, launch.threads, 1, 1, 0)
+        block = ctypes.create_string_buffer(struct.calcsize(signature))
+        table = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(block) + at for at in offsets))
+        packed = struct.pack(signature[: len(leading)], *leading)
+        layout = struct.Struct(f"{len(packed)}s{signature[len(leading) :]}")
+        config = _Config((launch.blocks, 1, 1), (launch.threads, 1, 1), 0, stream)
+        self.set_arguments = partial(layout.pack_into, block, 0, packed)
+        self.launch = partial(
+            _raw("cuLaunchKernelEx"), ctypes.byref(config), ctypes.c_void_p(int(function)), table, None
+        )
 
 
 class _Program:
     def __init__(self, device: CudaDevice, launches: Sequence[Launch]) -> None:
-        launches = [launch for launch in launches if launch.blocks]
-        self._device = device
-        self._context = int(device.context)
-        self._steps = [_Step(device, launch) for launch in launches]
-        self._bindings = Bindings(device, launches)
-        self._frames: dict[Hashable, tuple[list[tuple[_Step, tuple[Any, ...]]], list[Buffer]]] = {}
+        self._launches = [launch for launch in launches if launch.blocks]
+        self._functions = [device.function(launch.kernel) for launch in self._launches]
+        self._bindings = Bindings(device, self._launches)
+        # The arrays are on the device now.
+        self._launches = [replace(launch, args=()) for launch in self._launches]
+        self._device, self._context = device, int(device.context)
+        self._frames: dict[Hashable, tuple[list[_Step], list[Buffer]]] = {}
+        # It guards the argument blocks and these two answers.
         self._lock = threading.Lock()
+        self._current, self._capturing = ctypes.c_void_p(), ctypes.c_int()
+        self._ask_current = partial(_raw("cuCtxGetCurrent"), ctypes.byref(self._current))
+        self._ask_capturing, self._capturing_at = _raw("cuStreamIsCapturing"), ctypes.byref(self._capturing)
 
     def run(self, stream: int, *arguments: Any) -> None:
-        if int(cu.cuCtxGetCurrent()[1]) != self._context:
-            with self._device.current():
-                return self.run(stream, *arguments)
-        key = _queue_of(stream) if self._bindings.has_scratch else None
         with self._lock:
-            if key not in self._frames:
-                leading, scratch = self._bindings.frame()
-                self._frames[key] = list(zip(self._steps, leading, strict=True)), scratch
-            for step, args in self._frames[key][0]:
-                step.pack_into(step.block, 0, *args, *arguments)
-                check(cu.cuLaunchKernel(*step.shape, stream, step.table, 0))
-        return None
+            self._ask_current()
+            if self._current.value == self._context:
+                key = self._queue_of(stream) if stream and self._bindings.has_scratch else stream
+                for step in (self._frames.get(key) or self._new_frame(key, stream))[0]:
+                    step.set_arguments(*arguments)
+                    if status := step.launch():
+                        check((cu.CUresult(status),))
+                return
+        with self._device.current():
+            self.run(stream, *arguments)
 
+    def _new_frame(self, key: Hashable, stream: int) -> tuple[list[_Step], list[Buffer]]:
+        leading, scratch = self._bindings.frame()
+        parts = zip(self._functions, self._launches, leading, strict=True)
+        self._frames[key] = [_Step(*part, stream) for part in parts], scratch
+        return self._frames[key]
 
-def _queue_of(stream: int) -> Hashable:
-    """Equal for two calls only if the GPU runs them in turn, so that they can share scratch."""
-    if stream and check(cu.cuStreamIsCapturing(stream)):
-        # A graph can be replayed on any stream, beside other graphs captured on this one.
-        return stream, "capture", int(cu.cuStreamGetCaptureInfo(stream)[2])
-    return (stream, threading.get_ident()) if stream == _PER_THREAD_STREAM else stream
+    def _queue_of(self, stream: int) -> Hashable:
+        """Equal for two calls only if the GPU runs them in turn, so that they can share scratch."""
+        if self._ask_capturing(ctypes.c_void_p(stream), self._capturing_at) or self._capturing.value:
+            # A graph can be replayed on any stream, beside other graphs captured on this one.
+            return stream, "capture", int(check(cu.cuStreamGetCaptureInfo(stream)[:3]))
+        return (stream, threading.get_ident()) if stream == _PER_THREAD_STREAM else stream

@@ -1,13 +1,10 @@
 """Facts about the host: its processor, cores and memory."""
 
-import ctypes
 import os
 import platform
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
@@ -16,8 +13,6 @@ from tilewright.errors import InputError
 from tilewright.runtime.kernel import Array
 
 _CACHE_LINE = 64
-_addressof: Callable[[Any], int] = ctypes.addressof
-_first_byte: Callable[[Any], Any] = ctypes.c_char.from_buffer
 
 
 def processor() -> str:
@@ -62,12 +57,3 @@ def aligned_bytes(nbytes: int) -> Array:
     block = np.empty(nbytes + _CACHE_LINE, np.uint8)
     start = -block.ctypes.data % _CACHE_LINE
     return block[start : start + nbytes]
-
-
-def address(array: Array) -> int:
-    """Where a contiguous array starts."""
-    try:
-        # A third of the time of `array.ctypes`, but only for a writable array that is not empty.
-        return _addressof(_first_byte(array))
-    except (TypeError, ValueError):
-        return array.ctypes.data

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.runtime import cache
+from tilewright.runtime.cpu import C_TYPES
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.kernel import Array, Kernel, Launch, Scratch, read_source
 from tilewright.sparse.design import WARP, Design, EqualRows, Simt, Sliced, Vector
 from tilewright.sparse.matrix import Matrix
 from tilewright.sparse.packing.layout import Layout
-from tilewright.sparse.packing.native import C_TYPES
 from tilewright.sparse.packing.sliced import move_dtype
 
 _KERNELS = Path(__file__).parent / "kernels"
@@ -28,7 +28,7 @@ def kernels(matrix: Matrix, design: Design, device: DeviceInfo) -> list[Kernel]:
     """The main kernel, and on OpenCL the one that finishes long rows. No size is compiled in."""
     storage, execution = design.storage, design.execution
     call = "PP" + 2 * matrix.dtype.char
-    macros: dict[str, int | str] = {"REAL": C_TYPES[matrix.dtype]}
+    macros: dict[str, int | str] = {"REAL": C_TYPES[matrix.dtype.char]}
     if isinstance(storage, Sliced):
         moves = move_dtype(matrix, design)
         macros |= {"SORTED": int(moves is not None), "MOVE": "int" if moves is np.int32 else "short"}

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.runtime.cpu import load_library
+from tilewright.runtime.cpu import C_TYPES, load_library
 from tilewright.runtime.kernel import Array, read_source
 from tilewright.sparse.matrix import Matrix
 
-SOURCE = Path(__file__).parent.parent / "kernels" / "host.c"
-C_TYPES = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
+_SOURCE = Path(__file__).parent.parent / "kernels" / "host.c"
 _WORTH_THREADS = 200_000
 
 
 @cache
 def _library(real: str) -> ctypes.CDLL:
-    return load_library(read_source(SOURCE), [f"-DREAL={real}"])
+    return load_library(read_source(_SOURCE), [f"-DREAL={real}"])
 
 
 def call(name: str, matrix: Matrix, threads: int, *arguments: Array | int | None) -> int:
@@ -30,4 +29,4 @@ def call(name: str, matrix: Matrix, threads: int, *arguments: Array | int | None
     if matrix.nnz + matrix.rows < _WORTH_THREADS:
         threads = 1
     leading = matrix.indptr, matrix.indices, matrix.values, matrix.rows, threads
-    return int(getattr(_library(C_TYPES[matrix.dtype]), name)(*map(convert, (*leading, *arguments))))
+    return int(getattr(_library(C_TYPES[matrix.dtype.char]), name)(*map(convert, (*leading, *arguments))))
