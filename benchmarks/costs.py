@@ -104,11 +104,10 @@ def tune_apart(file, device, budget):
         peak = 0
         while process.poll() is None:
             with suppress(psutil.Error):
-                # Resident sizes are added, so a library that two of them map counts twice.
-                peak = max(
-                    peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)])
-                )
-            time.sleep(0.02)
+                # Proportional sizes, so that a library that two of them map counts once.
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_full_info().pss for member in family))
+            time.sleep(0.05)
         return float(process.stdout.read()), peak
 
 

@@ -190,3 +190,13 @@ def test_verification_notices_entries_missing_from_a_short_or_a_giant_row(droppe
     )
     with pytest.raises(tw.TuningError, match="should be"):
         SparseOperator(as_matrix(matrix), None, open_device("cpu"))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [{"format": "sliced", "width": 32}, {"format": "csr_nonzeros", "lanes": 8}])
+def test_gather_instructions(dtype, shape):
+    matrix, target = uneven(dtype), open_device("cpu")
+    if target.info.vector_bytes < 32:
+        pytest.skip("this processor has no gather instructions")
+    config = next(c for c in SpmvTask(as_matrix(matrix), target.info).priors() if c["format"] == shape["format"])
+    check(matrix, config | shape | {"gather": True}, target)

@@ -122,13 +122,15 @@ class TorchArrays(Library):
             array.is_cuda and array.get_device() == self.index if self.raw_stream else self._on_host(array)
         ):
             raise self.elsewhere(name, array.device)
-        if array.shape != shape or array.dtype != self.dtype:
+        if array.shape != shape or array.dtype is not self.dtype:
             raise self.refuse(array, name, shape)
         if array.requires_grad and self.torch.is_grad_enabled():
             raise InputError(f"{name} requires grad, and the operator has no gradient; pass {name}.detach()")
-        if array.layout is not self.torch.strided:
+        if array.is_contiguous() and not array.is_neg():
+            return array.data_ptr()  # type: ignore[no-any-return]
+        if array.layout != self.torch.strided:
             raise InputError(f"{name} must be a dense tensor, and is {array.layout}")
-        return array.data_ptr() if array.is_contiguous() and not array.is_neg() else None
+        return None
 
     def _on_host(self, array: Any) -> bool:
         return bool(array.is_cpu) and self.device.kind == "cpu"
@@ -151,11 +153,12 @@ class CupyArrays(Library):
     def __init__(self, device: DeviceInfo, dtype: np.dtype[Any]) -> None:
         super().__init__(device, dtype)
         self.cupy = sys.modules["cupy"]
-        self.kind = self.cupy.ndarray
+        self.kind, self.current_index = self.cupy.ndarray, self.cupy.cuda.runtime.getDevice
+        self.on_cuda = device.kind == "cuda"
 
     def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> int | None:
         memory = array.data
-        if self.device.kind != "cuda" or memory.device_id != self.index:
+        if not self.on_cuda or memory.device_id != self.index:
             raise self.elsewhere(name, f"cuda:{memory.device_id}")
         if array.shape != shape or array.dtype != self.dtype:
             raise self.refuse(array, name, shape)
@@ -166,8 +169,10 @@ class CupyArrays(Library):
             return array.copy()
 
     def empty(self, like: Any, shape: Shape) -> tuple[Any, int]:
-        with like.device:
-            array = self.kind(shape, self.dtype)
+        if self.current_index() != self.index:
+            with like.device:
+                return self.empty(like, shape)
+        array = self.kind(shape, self.dtype)
         return array, array.data.ptr
 
     def span(self, array: Any) -> tuple[int, int]:

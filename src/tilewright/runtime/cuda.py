@@ -21,6 +21,8 @@ _API_VERSION = 12000
 _NON_BLOCKING = 1
 _PER_THREAD_STREAM = 2
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+_Step = tuple[Callable[..., None], Callable[[], int]]
+"""Sets a call's arguments; launches."""
 
 
 def check(result: tuple[Any, ...]) -> Any:
@@ -173,28 +175,26 @@ class _Config(ctypes.Structure):
 
 
 @cache
-def _raw(name: str) -> Any:
+def _raw(name: str, may_wait: bool = False) -> Any:
     """A driver function through ctypes, which is quicker than the bindings, for the path of every call."""
     address = check(cu.cuGetProcAddress(name.encode(), _API_VERSION, 0)[:2])
-    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+    # Only CFUNCTYPE lets go of the GIL.
+    return (ctypes.CFUNCTYPE if may_wait else ctypes.PYFUNCTYPE)(ctypes.c_int)(int(address))
 
 
-class _Step:
+def _step(function: Any, launch: Launch, leading: tuple[Any, ...], stream: int) -> _Step:
     """One launch on one stream, with a block of memory for its arguments and the table of their addresses."""
-
-    def __init__(self, function: Any, launch: Launch, leading: tuple[Any, ...], stream: int) -> None:
-        signature = launch.kernel.signature
-        ends = [struct.calcsize(signature[: i + 1]) for i in range(len(signature))]
-        offsets = [end - struct.calcsize(code) for end, code in zip(ends, signature, strict=True)]
-        block = ctypes.create_string_buffer(struct.calcsize(signature))
-        table = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(block) + at for at in offsets))
-        packed = struct.pack(signature[: len(leading)], *leading)
-        layout = struct.Struct(f"{len(packed)}s{signature[len(leading) :]}")
-        config = _Config((launch.blocks, 1, 1), (launch.threads, 1, 1), 0, stream)
-        self.set_arguments = partial(layout.pack_into, block, 0, packed)
-        self.launch = partial(
-            _raw("cuLaunchKernelEx"), ctypes.byref(config), ctypes.c_void_p(int(function)), table, None
-        )
+    signature = launch.kernel.signature
+    ends = [struct.calcsize(signature[: i + 1]) for i in range(len(signature))]
+    offsets = [end - struct.calcsize(code) for end, code in zip(ends, signature, strict=True)]
+    block = ctypes.create_string_buffer(struct.calcsize(signature))
+    table = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(block) + at for at in offsets))
+    packed = struct.pack(signature[: len(leading)], *leading)
+    layout = struct.Struct(f"{len(packed)}s{signature[len(leading) :]}")
+    config = _Config((launch.blocks, 1, 1), (launch.threads, 1, 1), 0, stream)
+    # ctypes passes these as they are, where it would convert a plain number at each call.
+    pointers = ctypes.byref(config), ctypes.c_void_p.from_param(int(function)), ctypes.byref(table), None
+    return partial(layout.pack_into, block, 0, packed), partial(_raw("cuLaunchKernelEx", True), *pointers)
 
 
 class _Program:
@@ -210,16 +210,19 @@ class _Program:
         self._lock = threading.Lock()
         self._current, self._capturing = ctypes.c_void_p(), ctypes.c_int()
         self._ask_current = partial(_raw("cuCtxGetCurrent"), ctypes.byref(self._current))
-        self._ask_capturing, self._capturing_at = _raw("cuStreamIsCapturing"), ctypes.byref(self._capturing)
+        self._ask_capturing, self._capturing_at = (
+            _raw("cuStreamIsCapturing", True),
+            ctypes.byref(self._capturing),
+        )
 
     def run(self, stream: int, *arguments: Any) -> None:
         with self._lock:
             self._ask_current()
             if self._current.value == self._context:
                 key = self._queue_of(stream) if stream and self._bindings.has_scratch else stream
-                for step in (self._frames.get(key) or self._new_frame(key, stream))[0]:
-                    step.set_arguments(*arguments)
-                    if status := step.launch():
+                for set_arguments, launch in (self._frames.get(key) or self._new_frame(key, stream))[0]:
+                    set_arguments(*arguments)
+                    if status := launch():
                         check((cu.CUresult(status),))
                 return
         with self._device.current():
@@ -228,7 +231,7 @@ class _Program:
     def _new_frame(self, key: Hashable, stream: int) -> tuple[list[_Step], list[Buffer]]:
         leading, scratch = self._bindings.frame()
         parts = zip(self._functions, self._launches, leading, strict=True)
-        self._frames[key] = [_Step(*part, stream) for part in parts], scratch
+        self._frames[key] = [_step(*part, stream) for part in parts], scratch
         return self._frames[key]
 
     def _queue_of(self, stream: int) -> Hashable:

@@ -35,6 +35,8 @@ class SpmvTask(Task):
         self.title = f"spmv {self.matrix}"
         # OpenCL drivers finish compiling at the first launch.
         self.timeout = (20.0 if self.device.kind == "opencl" else 3.0) + size * 2e-7
+        # A compiler takes some 50 MB, and most neighbouring designs share a kernel.
+        self.compilers = 4
         self.handover = 0.1 + size * 1.5e-8
 
     @property

@@ -36,6 +36,9 @@ class Bench:
     def __init__(self, task: Task, device: str, threads: int | None) -> None:
         self._task = task
         self._device = open_device(device, threads)
+        start = time.perf_counter()
+        _ = self._device.stream
+        self.opening_seconds = time.perf_counter() - start
         self._verifier = Verifier(self._device, task.checks())
         self._warm_up = _FIRST_WARM_UP
         self._champion: tuple[Config, Program] | None = None
@@ -49,7 +52,7 @@ class Bench:
                 self._device.compile(kernel)
 
         kernels = dict.fromkeys(kernel for config in configs for kernel in self._task.kernels(config))
-        with ThreadPoolExecutor(host.cores()) as pool:
+        with ThreadPoolExecutor(min(host.cores(), self._task.compilers or host.cores())) as pool:
             list(pool.map(attempt, kernels))
 
     def measure(self, config: Config, leader: Trial | None) -> Trial:

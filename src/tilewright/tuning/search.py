@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -33,7 +34,7 @@ def search(task: Task, device: Device, settings: Settings) -> Result:
 
 class _Search:
     def __init__(self, task: Task, device: Device, settings: Settings, store: Store) -> None:
-        self.task, self.device, self.settings, self.store = task, device, settings, store
+        self.task, self.settings, self.store = task, settings, store
         problem, source = task.identity()
         self.problem = Problem(problem, device.info.identity, source, task.title)
         self.trials = {config_key(trial.config): trial for trial in store.trials(self.problem)}
@@ -91,18 +92,14 @@ class _Search:
         """When work must stop to leave time for the finals, if still to come, and for the operator."""
         settings = self.settings
         build = next((trial.cost for trial in self._ranked()), 0.0)
-        reserve = self.task.handover + build
+        # This process opens the device only once the worker is gone: a context takes much memory.
+        reserve = self.task.handover + self.worker.opening_seconds + build
         if finals:
             reserve += min(_FINALISTS * (build + DUEL_SECONDS), _FINALS_SHARE * settings.budget)
         return settings.started + settings.budget - reserve
 
     def _explore(self) -> None:
         settings = self.settings
-        if settings.started + settings.elapsed >= self._deadline(finals=True):
-            return
-        self.worker.start()
-        # Opens the device here too while the worker starts; afterwards it would overrun the budget.
-        _ = self.device.stream
         rng = random.Random(int(settings.seed))
         proposals = STRATEGIES[settings.strategy](self.task.space(), self.task.priors(), self.trials, rng)
         with suppress(OutOfTime):
@@ -125,7 +122,7 @@ class _Search:
             size = min(size, self.settings.trials - self._attempts())
         batch: dict[str, Config] = {}
         for config in proposals if size > 0 else ():
-            if self.settings.started + self.settings.elapsed >= self._deadline(finals=True):
+            if time.monotonic() >= self._deadline(finals=True):
                 raise OutOfTime
             if config is None:
                 if batch:
@@ -143,7 +140,7 @@ class _Search:
         leader = next(iter(self._ranked()), None)
         start = self.settings.elapsed
         # A trial that is cut short takes the worker with it, and the finals would have to start another.
-        if self.settings.started + start >= self._deadline(finals=True):
+        if time.monotonic() >= self._deadline(finals=True):
             raise OutOfTime
         try:
             trial: Trial = self.worker.call(

@@ -27,6 +27,7 @@ def serve() -> None:
         try:
             if method == "open":
                 bench = Bench(*arguments)
+                reply = None, bench.opening_seconds
             else:
                 reply = None, getattr(bench, method)(*arguments)
         except Error as error:

@@ -19,6 +19,8 @@ class Task(ABC):
     """For people, in listings of the store."""
     timeout: float = 10.0
     """Seconds that one trial may take."""
+    compilers: int | None = None
+    """The most kernels to compile at once, if memory matters; else one a core."""
     handover: float = 0.0
     """Seconds that the family needs after the search, besides building the winner once."""
 

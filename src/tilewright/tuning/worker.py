@@ -42,25 +42,21 @@ class Worker:
     def __init__(self, task: Task, device: DeviceInfo) -> None:
         self._opening = task, device.name, device.units if device.kind == "cpu" else None
         self._process: _Process | None = None
-
-    def start(self) -> None:
-        if self._process is None:
-            self._process = _Process()
-            self._process.send("open", self._opening)
+        self.opening_seconds = 0.0
+        """How long the worker took to get a context on the device."""
 
     def call(self, method: str, *arguments: object, timeout: float, deadline: float) -> Any:
         """Runs a method of `Bench`. `deadline` is on `time.monotonic`."""
         if time.monotonic() >= deadline:
             raise OutOfTime
-        self.start()
-        assert self._process is not None
         try:
-            if not self._process.ready:
+            if self._process is None:
+                self._process = _Process()
+                self._process.send("open", self._opening)
                 try:
-                    self._process.receive(float("inf"), deadline)
+                    self.opening_seconds = self._process.receive(float("inf"), deadline)
                 except Crashed as crash:
                     raise TuningError(f"the tuning worker could not start: {crash}") from None
-                self._process.ready = True
             self._process.send(method, arguments)
             return self._process.receive(timeout, deadline)
         except BaseException:
@@ -75,7 +71,6 @@ class Worker:
 
 class _Process:
     def __init__(self) -> None:
-        self.ready = False
         # Also the worker's TMPDIR, so that a compiler killed half-way leaves no files.
         self._folder = tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115

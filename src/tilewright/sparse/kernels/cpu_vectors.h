@@ -24,26 +24,30 @@ INLINE void prefetch(const real *tile, long at, int count, int wide) {
 }
 
 #if GATHER && VECTOR_BYTES >= 32
-#include <immintrin.h>
 
+typedef int indices __attribute__((vector_size(VECTOR * 4), aligned(4), may_alias));
+typedef struct { unsigned short at[VECTOR]; } __attribute__((may_alias)) short_indices;
+
+#if REAL_BYTES == 4
+#define GATHER_FROM_X(mask) "vgatherdps " mask "(%[x], %[index], 4), %[v]"
+#else
+#define GATHER_FROM_X(mask) "vgatherdpd " mask "(%[x], %[index], 8), %[v]"
+#endif
+
+// In assembly, because immintrin.h takes the compiler longer, and more memory, than all the rest.
 INLINE vector gather(const real *x, const void *columns, long at, int wide) {
-    const void *from = (const char *)columns + at * (wide ? 4 : 2);
-#if VECTOR == 4
-    const __m128i index = wide ? _mm_loadu_si128(from) : _mm_cvtepu16_epi32(_mm_loadl_epi64(from));
-#elif VECTOR == 8
-    const __m256i index = wide ? _mm256_loadu_si256(from) : _mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+    indices index;
+    if (wide) index = *(const indices *)((const int *)columns + at);
+    else __asm__("vpmovzxwd %1, %0" : "=x"(index) : "m"(*(const short_indices *)((const short *)columns + at)));
+    vector v = {0};
+#if VECTOR_BYTES == 32
+    vector mask = (vector)(v == v);
+    __asm__(GATHER_FROM_X("%[mask], ") : [v] "+&x"(v), [mask] "+&x"(mask) : [x] "r"(x), [index] "x"(index));
 #else
-    const __m512i index = wide ? _mm512_loadu_si512(from) : _mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+    unsigned short mask = 0xffff;
+    __asm__(GATHER_FROM_X("") "%{%[mask]%}" : [v] "+&x"(v), [mask] "+Yk"(mask) : [x] "r"(x), [index] "x"(index));
 #endif
-#if VECTOR_BYTES == 32 && REAL_BYTES == 4
-    return _mm256_i32gather_ps(x, index, 4);
-#elif VECTOR_BYTES == 32
-    return _mm256_i32gather_pd(x, index, 8);
-#elif REAL_BYTES == 4
-    return _mm512_i32gather_ps(index, x, 4);
-#else
-    return _mm512_i32gather_pd(index, x, 8);
-#endif
+    return v;
 }
 
 #else
