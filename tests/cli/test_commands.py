@@ -57,13 +57,16 @@ def test_the_main_job(device, file, tmp_path):
         (["gallery:road", "--budget", "-1"], "budget"),
         (["gallery:road", "--threads", "0"], "threads"),
         (["gallery:road", "--dtype", "int8"], "float32"),
-        (["gallery:road", "--save", "/no/such/folder/op.twk"], "does not exist"),
+        (["gallery:road", "--save", "/no/such/folder/op.twk"], "No such file"),
+        (["gallery:road", "--save", "x" * 300], "too long"),
+        (["gallery:road", "--output", "."], "is a folder"),
+        (["~absent.mtx"], "No such file"),
         (["same.mtx", "--output", "same.mtx"], "different files"),
     ],
 )
 def test_bad_usage_exits_with_2_and_one_message(arguments, message):
     done = tilewright("spmv", *arguments, status=2)
-    assert message in done.stderr.lower() or message in done.stderr
+    assert message.lower() in done.stderr.lower()
     assert not done.stdout
 
 

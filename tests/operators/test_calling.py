@@ -127,6 +127,17 @@ def test_pytorch_tensors(place):
             call()
 
 
+def test_autograd_learns_that_out_has_changed():
+    torch = need_module("torch")
+    x, y, weight = torch.tensor(X), torch.tensor(X), torch.tensor(X, requires_grad=True)
+    loss = (weight * y).sum()
+    quick()(x, out=y)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        assert_product(quick()(x, out=x.clone()).numpy(), SQUARE, X)
+
+
 def test_pyopencl_arrays_on_the_callers_queue():
     op = quick(need_device("opencl"))
     import pyopencl as cl

@@ -80,6 +80,12 @@ def test_an_edited_file_is_refused(member, change, message, tmp_path):
         tw.load(tmp_path / "op")
 
 
+def test_saving_over_a_private_file_keeps_it_private(tmp_path):
+    (tmp_path / "op.twk").touch(0o600)
+    tw.load(FIXTURES / "sparse-v1-vector.twk").save(tmp_path / "op.twk")
+    assert (tmp_path / "op.twk").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     def full_disk(*arguments, **options):
         raise OSError(28, "No space left on device")

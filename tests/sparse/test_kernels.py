@@ -198,5 +198,7 @@ def test_gather_instructions(dtype, shape):
     matrix, target = uneven(dtype), open_device("cpu")
     if target.info.vector_bytes < 32:
         pytest.skip("this processor has no gather instructions")
-    config = next(c for c in SpmvTask(as_matrix(matrix), target.info).priors() if c["format"] == shape["format"])
+    config = next(
+        c for c in SpmvTask(as_matrix(matrix), target.info).priors() if c["format"] == shape["format"]
+    )
     check(matrix, config | shape | {"gather": True}, target)

@@ -51,7 +51,7 @@ FORMS = {
     "blank.mtx": "\n" + CLEAN.replace("\n", "\n \n"),
     "tabs.mtx": CLEAN.replace(" ", "\t"),
     "unended.mtx": CLEAN.rstrip(),
-    "comments.mtx": CLEAN.replace("1.5\n", "1.5 % here\n% and here\n"),
+    "comments.mtx": CLEAN.replace("1.5\n", "1.5 % h\u00e9re\n% and here\n"),
     "latin.mtx": CLEAN.replace("note", "Müller").encode("latin-1"),
     "a.mtx.gz": gzip.compress(CLEAN.encode()),
     "A.MTX.BZ2": bz2.compress(CLEAN.encode()),
@@ -119,6 +119,7 @@ def test_fields_and_symmetries(read, text, dense):
         (CLEAN.replace("2 3 -2", "3 3 -2"), "line 5 .* row is out of the range 1 to 2"),
         (CLEAN.replace("2 3 -2", "2 0 -2"), "line 5 .* column is out of the range"),
         (CLEAN.replace("2 3 -2", "1.5 3 -2"), "line 5 .* whole"),
+        (GENERAL + "1000 1000 1\n1\u01fe 1 5\n", "line 3 .* not ASCII"),
         (CLEAN.replace("real", "integer"), "line 4 .* whole"),
         (CLEAN.replace("real", "pattern"), "line 4 .* should be row, column"),
         (CLEAN.replace("real", "quaternion"), "one of: real"),
@@ -164,6 +165,8 @@ def test_containers_that_hold_something_else(read, tmp_path):
     bad.indices[0] = 10**8
     with pytest.raises(tw.FileError, match="out of the range"):
         read(npz(bad), "bad.npz")
+    with pytest.raises(tw.FileError, match="64-bit"):
+        read(npz(sp.coo_array(([2**62] * 4, ([0] * 4, [0] * 4)))), "wraps.npz")
     with pytest.raises(tw.FileError, match="No such file"):
         tw.sparse.read(tmp_path / "absent.mtx")
 

@@ -7,6 +7,7 @@ from support import need_device, output_of, python
 from toy import CUDA_SOURCE, FAULTS, Toy, run
 
 import tilewright as tw
+from tilewright.tuning import store
 
 SLOW_SPACE = "import toy; task = toy.Toy(range(3000, 3400));"
 REPORTING = "progress=lambda r: print(len(r.trials), flush=True)"
@@ -125,13 +126,15 @@ def test_ctrl_c_returns_the_best_so_far_and_the_next_search_carries_on():
     assert 1 <= run(Toy(range(3000, 3400)), trials=int(count) + 2).new_trials <= 2
 
 
-def test_a_killed_run_keeps_its_trials_and_leaves_no_hung_worker():
+def test_a_killed_run_keeps_its_trials_and_leaves_no_hung_worker(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     process = python(f"import toy; toy.run(toy.Toy([1, 2, 3], ['none', 'hang'], timeout=600), {REPORTING})")
     workers = wait_for_trials(process, 3)
     time.sleep(1)
     process.kill()
     process.communicate()
     assert_gone(workers)
+    assert not list(tmp_path.iterdir())
     resumed = run(Toy([1, 2, 3, 4]))
     assert (len(resumed.trials), resumed.new_trials) == (4, 1)
 
@@ -163,3 +166,31 @@ def test_a_failing_progress_callback_leaves_no_process():
 def test_bad_settings_are_named(options):
     with pytest.raises(tw.InputError, match=next(iter(options))):
         run(Toy(), **options)
+
+
+def test_failures_of_the_machine_are_not_held_against_a_candidate(tmp_path):
+    header = tmp_path / "arrives-later.h"
+    task = Toy(source=f"#include <{header}>\n{Toy().source}")
+    with pytest.raises(tw.TuningError, match="compile_error"):
+        run(task)
+    header.touch()
+    assert [trial.status for trial in run(task).trials] == ["ok"]
+    again = run(task)
+    assert (again.new_trials, again.best.status) == (0, "ok")
+
+
+def test_a_search_that_measured_nothing_does_not_count_as_done():
+    stalled = Toy()
+    stalled.handover = 1000
+    assert run(stalled).best is None
+    assert run(Toy()).new_trials == 1
+
+
+def test_an_interpreter_that_prints_as_it_starts(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('activated', end='', flush=True)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert run(Toy(), budget=30).best.status == "ok"
+
+
+def test_clearing_the_store_does_not_stop_a_running_search():
+    assert run(Toy([1, 2, 3]), progress=lambda result: store.clear()).new_trials == 3

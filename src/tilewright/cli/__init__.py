@@ -38,7 +38,10 @@ def _options(
 
 def main() -> None:
     try:
-        app(prog_name="tilewright")
-    except (Error, MemoryError) as error:
+        try:
+            app(prog_name="tilewright")
+        finally:
+            sys.stdout.flush()
+    except (Error, MemoryError, OSError) as error:
         print(f"tilewright: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError | DeviceMissingError) else 1)

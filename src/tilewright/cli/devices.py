@@ -27,8 +27,7 @@ def devices(as_json: Annotated[bool, typer.Option("--json", help="Print the list
         except (DeviceError, CompileError) as error:
             missing[kind] = str(error)
             lines.append(f"{kind}: {error}")
-    default = found[0]["name"] if found else None
-    default = next((device["name"] for device in found if device["kind"] == "cuda"), default)
+    default = next((device["name"] for device in found if device["kind"] == "cuda"), "cpu")
     if as_json:
         print(json.dumps({"devices": found, "missing": missing, "default": default}))
     else:

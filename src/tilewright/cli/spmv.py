@@ -1,6 +1,7 @@
 """`tilewright spmv`."""
 
 import json
+import os
 import shutil
 from enum import StrEnum
 from pathlib import Path
@@ -48,7 +49,7 @@ def spmv(
     from tilewright.cli.progress import showing_progress
     from tilewright.peers.spmv import summarise
     from tilewright.report.trials import write_csv
-    from tilewright.runtime.files import check_writable
+    from tilewright.runtime.files import check_writable, user_path
     from tilewright.runtime.registry import open_device
     from tilewright.sparse.space import design_of
     from tilewright.tuning.settings import Settings
@@ -58,7 +59,7 @@ def spmv(
     outputs = [path for path in (save, output) if path]
     for path in outputs:
         check_writable(path)
-    if len({path.expanduser().resolve() for path in (Path(matrix), *outputs)}) <= len(outputs):
+    if len({os.path.realpath(user_path(path)) for path in (Path(matrix), *outputs)}) <= len(outputs):
         raise InputError("the matrix, --save and --output must be different files")
     info = open_device(device, threads).info
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import FileError
-from tilewright.runtime.files import writing
+from tilewright.runtime.files import user_path, writing
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
 
@@ -27,7 +27,8 @@ DAMAGE = (
     LookupError,
     MemoryError,
     OSError,
-    OverflowError,
+    ArithmeticError,
+    AttributeError,
     RuntimeError,
     TypeError,
     ValueError,
@@ -64,7 +65,7 @@ def write(path: str | os.PathLike[str], saved: Saved) -> None:
 
 
 def read(path: str | os.PathLike[str]) -> Saved:
-    path = Path(path).expanduser()
+    path = user_path(path)
     try:
         file = path.open("rb")
     except OSError as error:

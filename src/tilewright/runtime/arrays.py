@@ -112,6 +112,7 @@ class TorchArrays(Library):
         super().__init__(device, dtype)
         self.torch = torch = sys.modules["torch"]
         self.kind, self.dtype = torch.Tensor, getattr(torch, dtype.name)
+        self.mark_changed = torch.autograd.graph.increment_version
         # The public current_stream() builds an object and takes longer than the launch.
         self.raw_stream = (
             torch._C._cuda_getCurrentRawStream if device.kind == "cuda" and torch.version.cuda else None
@@ -126,11 +127,12 @@ class TorchArrays(Library):
             raise self.refuse(array, name, shape)
         if array.requires_grad and self.torch.is_grad_enabled():
             raise InputError(f"{name} requires grad, and the operator has no gradient; pass {name}.detach()")
-        if array.is_contiguous() and not array.is_neg():
-            return array.data_ptr()  # type: ignore[no-any-return]
-        if array.layout != self.torch.strided:
+        if array.layout is not self.torch.strided:
             raise InputError(f"{name} must be a dense tensor, and is {array.layout}")
-        return None
+        if written:
+            # Autograd may have saved this tensor, and must learn that it changes.
+            self.mark_changed(array)
+        return array.data_ptr() if array.is_contiguous() and not array.is_neg() else None
 
     def _on_host(self, array: Any) -> bool:
         return bool(array.is_cpu) and self.device.kind == "cpu"

@@ -10,14 +10,14 @@ from pathlib import Path
 import platformdirs
 
 from tilewright.errors import StoreError
-from tilewright.runtime.files import replacing
+from tilewright.runtime.files import replacing, user_path
 
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
 def directory() -> Path:
     chosen = os.environ.get("TILEWRIGHT_CACHE_DIR")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("tilewright")
+    return user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("tilewright")
 
 
 def digest(*parts: object) -> str:

@@ -19,7 +19,10 @@ _HOW_TO_GET = "install GCC, or Clang with OpenMP (on Debian: apt install gcc), o
 
 
 def _command() -> tuple[str, ...]:
-    return (*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS)
+    try:
+        return (*(shlex.split(os.environ.get("CC", "")) or ["cc"]), *_FLAGS)
+    except ValueError as error:
+        raise DeviceMissingError(f"cannot make a command of CC ({error}); {_HOW_TO_GET}") from error
 
 
 def _run(command: Sequence[str], source: str) -> subprocess.CompletedProcess[str]:

@@ -73,7 +73,8 @@ class CudaDevice(Device):
     @cached_property
     def stream(self) -> int:
         with self.current():
-            return int(check(cu.cuStreamCreate(_NON_BLOCKING)))
+            # setdefault, so that threads which race here agree on one.
+            return int(vars(self).setdefault("stream", int(check(cu.cuStreamCreate(_NON_BLOCKING)))))
 
     @contextmanager
     def current(self) -> Iterator[None]:

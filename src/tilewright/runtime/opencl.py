@@ -65,7 +65,9 @@ class OpenclDevice(Device):
     @cached_property
     def stream(self) -> Any:
         with _driver():
-            return cl.CommandQueue(self._given_context or cl.Context([self.native]), self.native)
+            queue = cl.CommandQueue(self._given_context or cl.Context([self.native]), self.native)
+        # setdefault, so that threads which race here agree on one.
+        return vars(self).setdefault("stream", queue)
 
     def compile(self, kernel: Kernel) -> Any:
         context, native = self.stream.context, self.native

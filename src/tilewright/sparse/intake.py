@@ -48,7 +48,10 @@ def check_shape(shape: tuple[int, ...], entries: int) -> None:
 def canonical_csr(source: Any, wide: np.dtype[Any], keep: np.dtype[Any]) -> Any:
     """CSR with sorted rows and duplicates summed in `wide`. Values that need no sum may stay `keep`."""
     if source.format not in ("csr", "csc", "bsr", "coo"):
-        source = source.tocoo()
+        try:
+            source = source.tocoo()
+        except (OverflowError, ValueError) as error:
+            raise InputError(f"the matrix is not valid: {error}") from error
     # SciPy's conversions trust the indices, and write out of bounds on bad ones.
     if source.format == "coo":
         row, column = source.coords
@@ -68,6 +71,14 @@ def canonical_csr(source: Any, wide: np.dtype[Any], keep: np.dtype[Any]) -> Any:
         csr = sp.csr_array((csr.data.astype(wide), csr.indices.copy(), csr.indptr.copy()), shape=csr.shape)
         csr.sum_duplicates()
     return csr
+
+
+def check_integer_sums(source: Any, summed: Any) -> None:
+    """Refuses a matrix whose duplicates wrapped round as they were added."""
+    if summed.dtype.kind in "iu" and summed.nnz < source.nnz:
+        double = np.dtype(np.float64)
+        if np.any(np.abs(canonical_csr(source, double, double).data - summed.data) > 2.0**62):
+            raise InputError("duplicate entries add up to more than a 64-bit integer holds")
 
 
 def _checked_compressed(source: Any) -> tuple[Array, Array, Array]:
@@ -125,7 +136,7 @@ def _as_scipy(source: Any) -> Any:
             return source.get()
         if torch and isinstance(source, torch.Tensor) and source.layout != torch.strided:
             return _from_torch(torch, source.detach())
-    except ValueError as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"the matrix is not valid: {error}") from error
     raise InputError(
         f"expected a SciPy, PyTorch or CuPy sparse matrix, not {type(source).__name__}; "

@@ -33,8 +33,9 @@ class SpmvTask(Task):
             raise InputError(f"{self.device} has no float64; pass dtype='float32', or use another device")
         size = self.matrix.nnz + 4 * (self.matrix.rows + self.matrix.columns)
         self.title = f"spmv {self.matrix}"
-        # OpenCL drivers finish compiling at the first launch.
+        # OpenCL drivers compile slowly, and finish doing so at the first launch.
         self.timeout = (20.0 if self.device.kind == "opencl" else 3.0) + size * 2e-7
+        self.cold_build = 1.5 if self.device.kind == "opencl" else 0.0
         # A compiler takes some 50 MB, and most neighbouring designs share a kernel.
         self.compilers = 4
         self.handover = 0.1 + size * 1.5e-8

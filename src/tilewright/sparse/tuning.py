@@ -27,7 +27,7 @@ def tune(
     """Finds the fastest verified kernel for `A @ x` and returns it as an operator.
 
     Args:
-        A: A SciPy, PyTorch or CuPy sparse matrix. It is copied, and never changed.
+        A: A SciPy, PyTorch or CuPy sparse matrix. It is never changed, and the operator keeps a copy.
         device: `cpu`, `cuda[:N]` or `opencl[:N]`. By default CUDA where present, else the CPU.
         budget: Wall seconds for the whole call. 0 picks by heuristic, with no search.
         trials: The most candidates to run, counting those already stored for this problem.

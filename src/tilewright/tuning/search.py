@@ -37,7 +37,7 @@ class _Search:
         self.task, self.settings, self.store = task, settings, store
         problem, source = task.identity()
         self.problem = Problem(problem, device.info.identity, source, task.title)
-        self.trials = {config_key(trial.config): trial for trial in store.trials(self.problem)}
+        self.trials: dict[str, Trial] = {}
         self.new_trials = 0
         self.winner: Config | None = None
         self.worker = Worker(task, device.info)
@@ -46,8 +46,10 @@ class _Search:
         settings = self.settings
         earlier = self.store.searches(self.problem)
         if any(self._covered_by(finished) for finished in earlier):
+            self.trials = {config_key(trial.config): trial for trial in self.store.trials(self.problem)}
             self.winner = earlier[-1].winner
             return self._result()
+        self._adopt_stored()
         try:
             self._explore()
             self._finals()
@@ -56,14 +58,24 @@ class _Search:
         finally:
             self.worker.stop()
         result = self._result()
-        if result.best is None and self._attempts():
+        if result.best is not None:
+            limit = None if settings.trials is None else int(settings.trials)
+            finished = Finished(settings.strategy, float(settings.budget), limit, result.best.config)
+            self.store.add_search(self.problem, finished)
+        elif self._attempts():
             raise TuningError(f"no candidate for {self.task.title} worked: {self._failures()}")
-        limit = None if settings.trials is None else int(settings.trials)
-        finished = Finished(
-            settings.strategy, float(settings.budget), limit, result.best.config if result.best else None
-        )
-        self.store.add_search(self.problem, finished)
         return result
+
+    def _adopt_stored(self) -> None:
+        """Takes over the stored trials, less the failures that may have been the machine's fault.
+
+        A compile error is cheap to meet again. A crash or a hang is not, so it stands if anything worked.
+        """
+        stored = self.store.trials(self.problem)
+        doubted = ("compile_error",) if ranked(stored) else ("compile_error", "crash", "timeout")
+        for trial in stored:
+            if trial.status not in doubted:
+                self.trials.setdefault(config_key(trial.config), trial)
 
     def _covered_by(self, finished: Finished) -> bool:
         return (
@@ -91,7 +103,7 @@ class _Search:
     def _deadline(self, finals: bool) -> float:
         """When work must stop to leave time for the finals, if still to come, and for the operator."""
         settings = self.settings
-        build = next((trial.cost for trial in self._ranked()), 0.0)
+        build = next((trial.cost for trial in self._ranked()), self.task.cold_build)
         # This process opens the device only once the worker is gone: a context takes much memory.
         reserve = self.task.handover + self.worker.opening_seconds + build
         if finals:
@@ -112,8 +124,7 @@ class _Search:
                 for config in batch:
                     self._measure(config)
                 # Another run may be at work on the same problem.
-                for trial in self.store.trials(self.problem):
-                    self.trials.setdefault(config_key(trial.config), trial)
+                self._adopt_stored()
 
     def _next_batch(self, proposals: Proposals) -> list[Config]:
         """As many as compile at once; the first is alone if there is nothing yet to fall back on."""

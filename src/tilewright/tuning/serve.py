@@ -3,6 +3,7 @@
 import os
 import pickle
 import queue
+import shutil
 import signal
 import threading
 import traceback
@@ -11,15 +12,20 @@ from typing import Any, BinaryIO
 from tilewright.errors import Error, TuningError
 from tilewright.tuning.bench import Bench
 
+GREETING = b"tilewright worker ready\n"
+"""Ends whatever the interpreter printed as it started."""
 
-def serve() -> None:
+
+def serve(folder: str) -> None:
     """Answers `(method, arguments)` with `(error, value)`. The method `open` makes the bench."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # A kernel or a driver that prints or reads must not reach the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    replies.write(GREETING)
+    replies.flush()
     inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    threading.Thread(target=_listen, args=(requests, inbox, folder), daemon=True).start()
     bench = None
     while True:
         method, arguments = inbox.get()
@@ -38,7 +44,7 @@ def serve() -> None:
         replies.flush()
 
 
-def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]]) -> None:
+def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]], folder: str) -> None:
     """The pipe closes however the parent ends, and this thread sees that even while a kernel hangs."""
     try:
         while True:
@@ -47,6 +53,7 @@ def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[tuple[str, tuple[Any, .
     except Exception:
         traceback.print_exc()
     finally:
+        shutil.rmtree(folder, ignore_errors=True)
         if hasattr(os, "killpg"):
             os.killpg(os.getpid(), signal.SIGKILL)
         os._exit(1)

@@ -50,7 +50,7 @@ class Finished:
     strategy: str
     budget: float
     trials: int | None
-    winner: Config | None
+    winner: Config
 
 
 def path() -> Path:
@@ -78,17 +78,27 @@ class Store:
             "SELECT strategy, budget, trials, winner FROM searches WHERE key = ? ORDER BY rowid",
             [problem.key],
         )
-        return [Finished(how, budget, trials, won and json.loads(won)) for how, budget, trials, won in rows]
+        return [Finished(how, budget, trials, json.loads(won)) for how, budget, trials, won in rows]
 
     def add_trial(self, problem: Problem, trial: Trial) -> None:
-        """Of two runs that try one configuration at once, the first to end is kept."""
+        """A trial that passed is never replaced; one that failed gives way to a later attempt."""
         row = config_key(trial.config), *astuple(trial)[1:]
-        self._add(problem, "INSERT OR IGNORE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        statement = """
+            INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key, config)
+            DO UPDATE SET status = excluded.status, time = excluded.time, error = excluded.error,
+                detail = excluded.detail, cost = excluded.cost, score = excluded.score
+            WHERE status != 'ok'
+        """
+        self._add(problem, statement, row)
 
     def add_search(self, problem: Problem, search: Finished) -> None:
-        winner = None if search.winner is None else config_key(search.winner)
-        row = search.strategy, search.budget, search.trials, winner
+        row = search.strategy, search.budget, search.trials, config_key(search.winner)
         self._add(problem, "INSERT INTO searches VALUES (?, ?, ?, ?, ?)", row)
+
+    def empty(self) -> None:
+        self._db.executescript(
+            "BEGIN IMMEDIATE; DELETE FROM searches; DELETE FROM trials; DELETE FROM problems; COMMIT; VACUUM;"
+        )
 
     def _add(self, problem: Problem, statement: str, row: tuple[object, ...]) -> None:
         named = problem.key, problem.problem, problem.device, problem.source, problem.title
@@ -121,7 +131,13 @@ def open_store() -> Iterator[Store]:
 
 
 def clear() -> None:
-    """Removes the store's files, so that it also works on a damaged one."""
-    with cache.explaining_failure():
-        path().unlink(missing_ok=True)
-        Path(f"{path()}-journal").unlink(missing_ok=True)
+    """Empties the store in place, since a running search has it open. A damaged one is removed."""
+    if not path().exists():
+        return
+    try:
+        with open_store() as store:
+            store.empty()
+    except StoreError:
+        with cache.explaining_failure():
+            path().unlink(missing_ok=True)
+            Path(f"{path()}-journal").unlink(missing_ok=True)

@@ -53,13 +53,13 @@ def local(
     yield None
     draws = random_draws(space, priors, trials, rng)
     proposed: set[str] = set()
-    record, since = float("inf"), 0
+    record, since = float("inf"), sum(trial.status != "pruned" for trial in trials.values())
     while True:
         leaders = [trial for trial in ranked(list(trials.values())) if trial.config in space]
         measured = sum(trial.status != "pruned" for trial in trials.values())
         if leaders and (fastest := leaders[0].score or 0.0) < record * (1 - _GAIN):
             record, since = fastest, measured
-        if leaders and measured - since >= _PATIENCE:
+        if measured - since >= _PATIENCE:
             return
         for config in itertools.chain(_moves(space, leaders, rng), draws):
             if config is not None and (key := config_key(config)) not in trials and key not in proposed:

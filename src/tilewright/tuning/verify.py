@@ -45,36 +45,32 @@ class Verifier:
         self.checks = checks
         # Checks share an input that is the same array, and an output that has the same expectation.
         self._buffers: dict[int, Buffer] = {}
+        self._mirrors: dict[int, Array] = {}
         for arg in (arg for check in checks for arg in check):
             if isinstance(arg, np.ndarray) and id(arg) not in self._buffers:
                 self._buffers[id(arg)] = device.upload(arg)
             elif isinstance(arg, Output) and id(arg.expected) not in self._buffers:
-                self._buffers[id(arg.expected)] = device.allocate(arg.expected.size * arg.dtype.itemsize)
-        sizes = [
-            arg.expected.size * arg.dtype.itemsize for c in checks for arg in c if isinstance(arg, Output)
-        ]
-        self._staging = np.empty(max(sizes), np.uint8)
+                # On the CPU the buffer is this array itself.
+                self._mirrors[id(arg.expected)] = np.empty(arg.expected.size, arg.dtype)
+                self._buffers[id(arg.expected)] = device.upload(self._mirrors[id(arg.expected)])
 
     def _arguments(self, check: Check) -> list[Any]:
         keyed = [arg.expected if isinstance(arg, Output) else arg for arg in check]
         return [self._buffers[id(arg)].handle if isinstance(arg, np.ndarray) else arg for arg in keyed]
 
-    def _staged(self, output: Output) -> Array:
-        return self._staging[: output.expected.size * output.dtype.itemsize].view(output.dtype)
-
     def run(self, program: Program, checks: Sequence[Check]) -> float:
         """The largest error as a share of its bound. Raises `WrongResult` past 1."""
         worst = 0.0
         for check in checks:
-            outputs = [arg for arg in check if isinstance(arg, Output)]
-            for output in outputs:
+            outputs = [(arg, id(arg.expected)) for arg in check if isinstance(arg, Output)]
+            for output, key in outputs:
                 with np.errstate(over="ignore"):
-                    self._staged(output)[:] = np.ravel(output.initial)
-                self._device.write(self._buffers[id(output.expected)], self._staged(output))
+                    self._mirrors[key][:] = np.ravel(output.initial)
+                self._device.write(self._buffers[key], self._mirrors[key])
             program(self._device.stream, *self._arguments(check))
-            for output in outputs:
-                self._device.read(self._buffers[id(output.expected)], self._staged(output))
-                worst = max(worst, _compare(self._staged(output), output))
+            for output, key in outputs:
+                self._device.read(self._buffers[key], self._mirrors[key])
+                worst = max(worst, _compare(self._mirrors[key], output))
         return worst
 
     def timed(self, program: Program) -> Timed:

@@ -15,12 +15,13 @@ from typing import Any
 
 from tilewright.errors import TuningError
 from tilewright.runtime.device import DeviceInfo
+from tilewright.tuning.serve import GREETING
 from tilewright.tuning.task import Task
 
 # A new interpreter that never imports the caller's __main__, as multiprocessing would.
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from tilewright.tuning.serve import serve; serve()"
+    "from tilewright.tuning.serve import serve; serve(sys.argv[2])"
 )
 
 
@@ -75,7 +76,14 @@ class _Process:
         self._folder = tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOT, json.dumps([str(entry) for entry in sys.path])],
+            [
+                sys.executable,
+                "-P",
+                "-c",
+                _BOOT,
+                json.dumps([str(entry) for entry in sys.path]),
+                self._folder.name,
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -95,6 +103,9 @@ class _Process:
         assert requests is not None
         assert replies is not None
         try:
+            for line in replies:
+                if line.endswith(GREETING):
+                    break
             while (request := self._requests.get()) is not None:
                 # Protocol 5 writes large arrays straight to the pipe, with no copy.
                 pickle.dump(request, requests, protocol=5)

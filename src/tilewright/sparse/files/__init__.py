@@ -14,9 +14,10 @@ import scipy.sparse as sp
 
 from tilewright.errors import FileError, InputError
 from tilewright.operators.saving import DAMAGE
+from tilewright.runtime.files import user_path
 from tilewright.runtime.host import require_memory
 from tilewright.sparse.files.market import read_market
-from tilewright.sparse.intake import canonical_csr, check_shape
+from tilewright.sparse.intake import canonical_csr, check_integer_sums, check_shape
 
 
 def read(path: str | os.PathLike[str]) -> "sp.csr_array[Any]":
@@ -24,9 +25,7 @@ def read(path: str | os.PathLike[str]) -> "sp.csr_array[Any]":
 
     The result has sorted rows; duplicates are added, and explicit zeros are kept.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"expected the path of a file, not {type(path).__name__}")
-    file = Path(path).expanduser()
+    file = user_path(path)
     name = file.name.lower()
     try:
         if name.endswith(".npz"):
@@ -86,4 +85,5 @@ def _read_npz(file: Path) -> "sp.csr_array[Any]":
     # Duplicates must not wrap round in a narrow integer type.
     wide = np.result_type(matrix.dtype, np.int64) if matrix.dtype.kind in "biu" else matrix.dtype
     result: sp.csr_array[Any] = canonical_csr(matrix, wide, keep=matrix.dtype)
+    check_integer_sums(matrix, result)
     return result

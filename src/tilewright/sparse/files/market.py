@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from tilewright.errors import InputError
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
-from tilewright.sparse.intake import check_shape
+from tilewright.sparse.intake import check_integer_sums, check_shape
 
 MAX_LINE = 1 << 20
 _BYTES_AN_ENTRY = 56
@@ -64,12 +64,9 @@ def read_market(text: IO[str]) -> "sp.csr_array[Any]":
     del records
     if header.symmetry != "general":
         row, column, values = _mirrored(row, column, values, header)
-    shape = header.rows, header.columns
-    matrix = sp.coo_array((values, (row, column)), shape=shape).tocsr()
-    if values.dtype.kind in "iu" and matrix.nnz < len(values):
-        exact = sp.coo_array((values.astype(np.float64), (row, column)), shape=shape).tocsr()
-        if np.any(np.abs(exact.data - matrix.data) > 2.0**62):
-            raise InputError("duplicate entries add up to more than a 64-bit integer holds")
+    listed = sp.coo_array((values, (row, column)), shape=(header.rows, header.columns))
+    matrix = listed.tocsr()
+    check_integer_sums(listed, matrix)
     return matrix
 
 
@@ -145,6 +142,9 @@ def _read_records(text: IO[str], header: _Header) -> Iterator[Array]:
 def _parse(lines: str, header: _Header) -> Array:
     if not re.search(r"^[^\S\n]*[^\s%]", lines, re.MULTILINE):
         return np.empty(0, header.record)
+    # loadtxt takes some letters beyond ASCII for digits.
+    if not lines.isascii() and not re.sub("%.*", "", lines).isascii():
+        raise ValueError
     # Fortran writes exponents with a D.
     records = np.loadtxt(lines.replace("D", "e").replace("d", "e").split("\n"), header.record, "%", ndmin=1)
     for name, size in () if header.dense else (("row", header.rows), ("column", header.columns)):
@@ -171,6 +171,8 @@ def _first_fault(lines: str, first_number: int, header: _Header) -> InputError:
     found = len(line.partition("%")[0].split())
     if "," in line or ";" in line:
         cause = "numbers need a decimal point, never a comma, and spaces between them"
+    elif not line.partition("%")[0].isascii():
+        cause = "it has a character that is not ASCII"
     elif found != len(names):
         cause = f"it should be {', '.join(names)}" + "; the file may be truncated" * (found < len(names))
     else:
