@@ -225,14 +225,16 @@ def test_it_needs_no_main_guard(how, tmp_path):
     assert done.stdout == "started\nok [1. 1. 1.]\n"
 
 
-def test_a_forked_child_can_call_an_operator_that_has_run():
+def test_a_forked_child_can_call_and_make_operators():
     code = """
 import os, signal, numpy, scipy.sparse, tilewright
-op, x = tilewright.sparse.tune(scipy.sparse.eye_array(50_000), "cpu", budget=0, threads=2), numpy.ones(50_000)
+A, x = scipy.sparse.eye_array(500_000), numpy.ones(500_000)
+op = tilewright.sparse.tune(A, "cpu", budget=0, threads=2)
 op @ x
 if os.fork() == 0:
     signal.alarm(20)
-    os._exit(int((op @ x).sum() != 50_000))
+    again = tilewright.sparse.tune(A, "cpu", budget=0, threads=2)
+    os._exit(int((op @ (again @ x)).sum() != 500_000))
 print(os.wait()[1], (op @ x).sum())
 """
-    assert output_of(python(code)) == "0 50000.0\n"
+    assert output_of(python(code)) == "0 500000.0\n"

@@ -1,11 +1,11 @@
-"""The CPU as a device: C with OpenMP, loaded with ctypes."""
+"""The CPU as a device: C, with OpenMP or the threads of `team.h`, loaded with ctypes."""
 
 import ctypes
-import os
 import struct
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from tilewright.runtime.kernel import PRELUDES, Array, Kernel, Launch, read_sour
 
 C_TYPES = {"P": "void *", "i": "int", "q": "long long", "f": "float", "d": "double"}
 _OMP_PAUSE_SOFT = 1
-_fork_guards: set[int | None] = set()
 
 
 class CpuDevice(Device):
@@ -40,7 +39,10 @@ class CpuDevice(Device):
         arguments = ",".join(f"a.a{i}" for i in range(len(kernel.signature)))
         flags = [f"-DTW_ENTRY={kernel.entry}", f"-DTW_FIELDS={fields}", f"-DTW_ARGUMENTS={arguments}"]
         source = "\n".join([kernel.source, read_source(PRELUDES / "trampoline.h")])
-        call = load_library(source, kernel.flags + flags).tw_call
+        library = load_library(source, kernel.flags + flags)
+        if hasattr(library, "run_team"):
+            ctypes.c_void_p.in_dll(library, "run_team").value = _team()
+        call = library.tw_call
         call.restype = None
         return call
 
@@ -97,19 +99,17 @@ def load_library(source: str, flags: Sequence[str]) -> ctypes.CDLL:
     """Compiles C source and loads it into this process."""
     path = cc.shared_library(source, flags)
     try:
-        library = ctypes.CDLL(str(path))
+        return ctypes.CDLL(str(path))
     except OSError as error:
         raise CompileError(f"cannot load a compiled kernel: {error}") from error
-    _guard_forks(library)
-    return library
 
 
-def _guard_forks(library: ctypes.CDLL) -> None:
-    """A forked child would wait for ever on OpenMP threads that it lacks, so they end before a fork."""
-    pause = getattr(library, "omp_pause_resource_all", None)
-    if pause is None or not hasattr(os, "register_at_fork"):
-        return
-    runtime = ctypes.cast(pause, ctypes.c_void_p).value
-    if runtime not in _fork_guards:
-        _fork_guards.add(runtime)
-        os.register_at_fork(before=lambda: pause(_OMP_PAUSE_SOFT))
+@cache
+def _team() -> int | None:
+    library = load_library(read_source(PRELUDES / "team.c"), ["-pthread"])
+    return ctypes.cast(library.run_team, ctypes.c_void_p).value
+
+
+def end_openmp_threads(library: ctypes.CDLL) -> None:
+    """Idle ones spin on the cores that a kernel is about to use, and a forked child would wait for them."""
+    library.omp_pause_resource_all(_OMP_PAUSE_SOFT)

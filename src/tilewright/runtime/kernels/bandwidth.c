@@ -2,18 +2,21 @@
 //
 // Each thread reads an equal share as four streams, which keeps more cache misses in flight than one.
 
-typedef unsigned line __attribute__((vector_size(64)));
+#include "team.h"
 
-void read_all(const line *lines, unsigned *sink, int count, int threads) {
-    const int quarter = count / 4;
-    unsigned any = 0;
-#pragma omp parallel num_threads(threads) reduction(| : any)
-    {
-        unsigned folded = 0;
-#pragma omp for schedule(static)
-        for (int i = 0; i < quarter; i++)
-            folded |= lines[i][0] | lines[i + quarter][0] | lines[i + 2 * quarter][0] | lines[i + 3 * quarter][0];
-        any |= folded;
-    }
-    *sink = any;
+typedef struct { unsigned first, rest[15]; } line_t;
+typedef struct { const line_t *lines; unsigned *sink; int quarter, threads; } job_t;
+
+static void read_share(void *argument, int me) {
+    const job_t job = *(const job_t *)argument;
+    const long q = job.quarter;
+    unsigned folded = 0;
+    for (const line_t *at = job.lines + q * me / job.threads; at < job.lines + q * (me + 1) / job.threads; at++)
+        folded |= at[0].first | at[q].first | at[2 * q].first | at[3 * q].first;
+    // Never true of the data, but the compiler cannot know that, so the loads stay.
+    if (folded == 0) *job.sink = folded;
+}
+
+void read_all(const line_t *lines, unsigned *sink, int count, int threads) {
+    run_team(threads, read_share, &(job_t){lines, sink, count / 4, threads});
 }

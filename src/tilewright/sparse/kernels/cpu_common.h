@@ -7,8 +7,9 @@
 //
 // The including file defines sum_tiles.
 
-#include <omp.h>
 #include <stddef.h>
+
+#include "team.h"
 
 typedef REAL real;
 
@@ -31,8 +32,22 @@ INLINE void store(job_t job, long row, real sum) {
     job.y[row] = job.beta == 0 ? job.alpha * sum : job.alpha * sum + job.beta * job.y[row];
 }
 
-static __attribute__((noinline)) void sum_share(const job_t *job, const run_t *pieces, real *partials,
-                                                const int *share) {
+typedef struct __attribute__((aligned(64))) { int next; } queue_t;
+
+typedef struct {
+    job_t job;
+    const run_t *pieces;
+    real *partials;
+    const int *shares;
+    queue_t *queues;
+    int threads, chunks;
+} team_job_t;
+
+static __attribute__((noinline)) void sum_share(const team_job_t *team, int index) {
+    const job_t *job = &team->job;
+    const run_t *pieces = team->pieces;
+    const int *share = team->shares + 2 * index;
+    real *partials = team->partials;
     for (int p = share[0]; p < share[2]; p++) {
         const run_t piece = pieces[p];
         const char *start = TILE_START(job->stream, piece), *columns = start + VALUE_BYTES(piece.entries);
@@ -44,29 +59,25 @@ static __attribute__((noinline)) void sum_share(const job_t *job, const run_t *p
     sum_tiles(*job, share[1], share[3]);
 }
 
+static void sum_shares(void *argument, int me) {
+    const team_job_t *team = argument;
+    if (team->chunks == 1) return sum_share(team, me);
+    for (int turn = 0; turn < team->threads; turn++) {
+        const int owner = (me + turn) % team->threads;
+        int *next = &team->queues[owner].next, chunk;
+        while (__atomic_load_n(next, __ATOMIC_RELAXED) < team->chunks &&
+               (chunk = __atomic_fetch_add(next, 1, __ATOMIC_RELAXED)) < team->chunks)
+            sum_share(team, owner * team->chunks + chunk);
+    }
+}
+
 void spmv(const char *stream, const void *tiles, const void *row_data, const run_t *pieces, real *partials,
           const int *indptr, const int *shares, int piece_count, int threads, int chunks, const real *x, real *y,
           real alpha, real beta) {
     const job_t job = {stream, tiles, row_data, indptr, x, y, alpha, beta};
-    if (threads == 1) {
-        for (int s = 0; s < chunks; s++) sum_share(&job, pieces, partials, shares + 2 * s);
-    } else if (chunks == 1) {
-        // OpenMP may grant fewer threads than asked.
-#pragma omp parallel num_threads(threads) firstprivate(job)
-        for (int s = omp_get_thread_num(); s < threads; s += omp_get_num_threads())
-            sum_share(&job, pieces, partials, shares + 2 * s);
-    } else {
-        struct { int next; } __attribute__((aligned(64))) queues[threads];
-        for (int t = 0; t < threads; t++) queues[t].next = 0;
-#pragma omp parallel num_threads(threads) firstprivate(job)
-        for (int turn = 0, me = omp_get_thread_num(); turn < threads; turn++) {
-            const int owner = (me + turn) % threads;
-            int *next = &queues[owner].next, chunk;
-            while (__atomic_load_n(next, __ATOMIC_RELAXED) < chunks &&
-                   (chunk = __atomic_fetch_add(next, 1, __ATOMIC_RELAXED)) < chunks)
-                sum_share(&job, pieces, partials, shares + 2 * (owner * chunks + chunk));
-        }
-    }
+    queue_t queues[threads];
+    for (int t = 0; chunks > 1 && t < threads; t++) queues[t].next = 0;
+    run_team(threads, sum_shares, &(team_job_t){job, pieces, partials, shares, queues, threads, chunks});
     // Rows of several pieces come first in the table.
     for (int p = 0; p < piece_count && pieces[p].pieces > 1; p += pieces[p].pieces) {
         real sum = 0;

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.runtime.cpu import C_TYPES, load_library
+from tilewright.runtime.cpu import C_TYPES, end_openmp_threads, load_library
 from tilewright.runtime.kernel import Array, read_source
 from tilewright.sparse.matrix import Matrix
 
@@ -29,4 +29,8 @@ def call(name: str, matrix: Matrix, threads: int, *arguments: Array | int | None
     if matrix.nnz + matrix.rows < _WORTH_THREADS:
         threads = 1
     leading = matrix.indptr, matrix.indices, matrix.values, matrix.rows, threads
-    return int(getattr(_library(C_TYPES[matrix.dtype.char]), name)(*map(convert, (*leading, *arguments))))
+    library = _library(C_TYPES[matrix.dtype.char])
+    result = int(getattr(library, name)(*map(convert, (*leading, *arguments))))
+    if threads > 1:
+        end_openmp_threads(library)
+    return result
