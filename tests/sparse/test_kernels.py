@@ -193,12 +193,15 @@ def test_verification_notices_entries_missing_from_a_short_or_a_giant_row(droppe
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("shape", [{"format": "sliced", "width": 32}, {"format": "csr_nonzeros", "lanes": 8}])
-def test_gather_instructions(dtype, shape):
+@pytest.mark.parametrize(
+    "shape",
+    [{"format": "sliced", "width": 32}, *({"format": "csr_nonzeros", "lanes": 1 << bit} for bit in range(6))],
+    ids=str,
+)
+def test_every_vector_width_with_and_without_gather_instructions(dtype, shape):
     matrix, target = uneven(dtype), open_device("cpu")
-    if target.info.vector_bytes < 32:
-        pytest.skip("this processor has no gather instructions")
     config = next(
         c for c in SpmvTask(as_matrix(matrix), target.info).priors() if c["format"] == shape["format"]
     )
-    check(matrix, config | shape | {"gather": True}, target)
+    for gather in (False, True):
+        check(matrix, config | shape | {"gather": gather}, target)

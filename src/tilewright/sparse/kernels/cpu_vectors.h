@@ -72,12 +72,31 @@ INLINE vector gather(const real *x, const void *columns, long at, int wide) { re
 
 #endif
 
+// Adds the halves of a vector of `bytes`.
+#define FOLDED(bytes, whole)                                                       \
+    ({                                                                             \
+        real __attribute__((vector_size(bytes / 2))) halves[2];                    \
+        __builtin_memcpy(halves, &whole, bytes);                                   \
+        halves[0] + halves[1];                                                     \
+    })
+
+// By halves, not lane by lane: GCC 13 vectorises the latter into a wrong AVX-512 permutation.
 INLINE real vector_sum(vector v) {
-    real lanes[VECTOR];
-    UNROLLED for (int i = 0; i < VECTOR; i++) lanes[i] = v[i];
-    UNROLLED for (int half = VECTOR / 2; half; half /= 2)
-        UNROLLED for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
-    return lanes[0];
+#if VECTOR_BYTES == 64
+    const __auto_type half = FOLDED(64, v);
+    const __auto_type rest = FOLDED(32, half);
+#elif VECTOR_BYTES == 32
+    const __auto_type rest = FOLDED(32, v);
+#else
+    const vector rest = v;
+#endif
+#if VECTOR == 1
+    return rest[0];
+#elif VECTOR == 2 || REAL_BYTES == 8
+    return rest[0] + rest[1];
+#else
+    return (rest[0] + rest[2]) + (rest[1] + rest[3]);
+#endif
 }
 
 // The entries at .. end - 1 times their x, in `count` vectors of partial sums.
