@@ -112,6 +112,7 @@ class TorchArrays(Library):
         super().__init__(device, dtype)
         self.torch = torch = sys.modules["torch"]
         self.kind, self.dtype = torch.Tensor, getattr(torch, dtype.name)
+        self.strided = torch.strided
         self.mark_changed = torch.autograd.graph.increment_version
         # The public current_stream() builds an object and takes longer than the launch.
         self.raw_stream = (
@@ -127,7 +128,7 @@ class TorchArrays(Library):
             raise self.refuse(array, name, shape)
         if array.requires_grad and self.torch.is_grad_enabled():
             raise InputError(f"{name} requires grad, and the operator has no gradient; pass {name}.detach()")
-        if array.layout is not self.torch.strided:
+        if array.layout is not self.strided:
             raise InputError(f"{name} must be a dense tensor, and is {array.layout}")
         if written:
             # Autograd may have saved this tensor, and must learn that it changes.

@@ -1,12 +1,10 @@
 """An NVIDIA GPU as a device, through the driver API, in the context that PyTorch and CuPy use."""
 
-import ctypes
 import struct
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -14,15 +12,15 @@ from cuda.bindings import driver as cu
 
 from tilewright.errors import DeviceError, DeviceMissingError
 from tilewright.runtime import nvrtc
+from tilewright.runtime.cpu import load_library
 from tilewright.runtime.device import Bindings, Buffer, Clock, Device, DeviceInfo, Program, Work
-from tilewright.runtime.kernel import Array, Kernel, Launch
+from tilewright.runtime.kernel import PRELUDES, Array, Kernel, Launch, read_source
 
 _API_VERSION = 12000
 _NON_BLOCKING = 1
 _PER_THREAD_STREAM = 2
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-_Step = tuple[Callable[..., None], Callable[[], int]]
-"""Sets a call's arguments; launches."""
+_OTHER_CONTEXT, _CAPTURING = -1, -2
 
 
 def check(result: tuple[Any, ...]) -> Any:
@@ -162,82 +160,59 @@ class CudaDevice(Device):
         return sample
 
 
-class _Config(ctypes.Structure):
-    """CUlaunchConfig."""
-
-    _fields_ = (
-        ("grid", ctypes.c_uint * 3),
-        ("block", ctypes.c_uint * 3),
-        ("shared_bytes", ctypes.c_uint),
-        ("stream", ctypes.c_void_p),
-        ("attributes", ctypes.c_void_p),
-        ("attribute_count", ctypes.c_uint),
-    )
-
-
 @cache
-def _raw(name: str, may_wait: bool = False) -> Any:
-    """A driver function through ctypes, which is quicker than the bindings, for the path of every call."""
-    address = check(cu.cuGetProcAddress(name.encode(), _API_VERSION, 0)[:2])
-    # Only CFUNCTYPE lets go of the GIL.
-    return (ctypes.CFUNCTYPE if may_wait else ctypes.PYFUNCTYPE)(ctypes.c_int)(int(address))
-
-
-def _step(function: Any, launch: Launch, leading: tuple[Any, ...], stream: int) -> _Step:
-    """One launch on one stream, with a block of memory for its arguments and the table of their addresses."""
-    signature = launch.kernel.signature
-    ends = [struct.calcsize(signature[: i + 1]) for i in range(len(signature))]
-    offsets = [end - struct.calcsize(code) for end, code in zip(ends, signature, strict=True)]
-    block = ctypes.create_string_buffer(struct.calcsize(signature))
-    table = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(block) + at for at in offsets))
-    packed = struct.pack(signature[: len(leading)], *leading)
-    layout = struct.Struct(f"{len(packed)}s{signature[len(leading) :]}")
-    config = _Config((launch.blocks, 1, 1), (launch.threads, 1, 1), 0, stream)
-    # ctypes passes these as they are, where it would convert a plain number at each call.
-    pointers = ctypes.byref(config), ctypes.c_void_p.from_param(int(function)), ctypes.byref(table), None
-    return partial(layout.pack_into, block, 0, packed), partial(_raw("cuLaunchKernelEx", True), *pointers)
+def _launcher() -> tuple[Callable[[bytes], int], list[int]]:
+    """The function in `launch.c`, and the addresses of the driver's functions that it calls."""
+    names = b"cuCtxGetCurrent", b"cuStreamIsCapturing", b"cuLaunchKernel"
+    addresses = [int(check(cu.cuGetProcAddress(name, _API_VERSION, 0)[:2])) for name in names]
+    return load_library(read_source(PRELUDES / "launch.c"), []).launch, addresses
 
 
 class _Program:
+    """Calls share a frame, with its scratch, only if the GPU runs them in turn."""
+
     def __init__(self, device: CudaDevice, launches: Sequence[Launch]) -> None:
-        self._launches = [launch for launch in launches if launch.blocks]
-        self._functions = [device.function(launch.kernel) for launch in self._launches]
-        self._bindings = Bindings(device, self._launches)
-        # The arrays are on the device now.
-        self._launches = [replace(launch, args=()) for launch in self._launches]
-        self._device, self._context = device, int(device.context)
-        self._frames: dict[Hashable, tuple[list[_Step], list[Buffer]]] = {}
-        # It guards the argument blocks and these two answers.
+        launches = [launch for launch in launches if launch.blocks]
+        self._device = device
+        self._bindings = Bindings(device, launches)
+        self._shapes = [
+            (launch.kernel.signature, int(device.function(launch.kernel)), launch.blocks, launch.threads)
+            for launch in launches
+        ]
+        self._launch, self._driver = _launcher()
+        self._frames: dict[Hashable, list[Callable[..., bytes]]] = {}
+        self._scratch: list[Buffer] = []
+        # Keeps the launches of one call together on their stream.
         self._lock = threading.Lock()
-        self._current, self._capturing = ctypes.c_void_p(), ctypes.c_int()
-        self._ask_current = partial(_raw("cuCtxGetCurrent"), ctypes.byref(self._current))
-        self._ask_capturing, self._capturing_at = (
-            _raw("cuStreamIsCapturing", True),
-            ctypes.byref(self._capturing),
-        )
 
-    def run(self, stream: int, *arguments: Any) -> None:
+    def run(self, stream: int, *arguments: Any, capture: int | None = None) -> None:
+        shared = capture is None and stream != _PER_THREAD_STREAM
+        key = stream if shared else (stream, capture, threading.get_ident())
         with self._lock:
-            self._ask_current()
-            if self._current.value == self._context:
-                key = self._queue_of(stream) if stream and self._bindings.has_scratch else stream
-                for set_arguments, launch in (self._frames.get(key) or self._new_frame(key, stream))[0]:
-                    set_arguments(*arguments)
-                    if status := launch():
-                        check((cu.CUresult(status),))
+            for request in self._frames.get(key) or self._new_frame(key, stream, capture):
+                if status := self._launch(request(*arguments)):
+                    break
+            else:
                 return
-        with self._device.current():
-            self.run(stream, *arguments)
-
-    def _new_frame(self, key: Hashable, stream: int) -> tuple[list[_Step], list[Buffer]]:
-        leading, scratch = self._bindings.frame()
-        parts = zip(self._functions, self._launches, leading, strict=True)
-        self._frames[key] = [_step(*part, stream) for part in parts], scratch
-        return self._frames[key]
-
-    def _queue_of(self, stream: int) -> Hashable:
-        """Equal for two calls only if the GPU runs them in turn, so that they can share scratch."""
-        if self._ask_capturing(ctypes.c_void_p(stream), self._capturing_at) or self._capturing.value:
+        if status == _OTHER_CONTEXT:
+            with self._device.current():
+                self.run(stream, *arguments, capture=capture)
+        elif status == _CAPTURING:
             # A graph can be replayed on any stream, beside other graphs captured on this one.
-            return stream, "capture", int(check(cu.cuStreamGetCaptureInfo(stream)[:3]))
-        return (stream, threading.get_ident()) if stream == _PER_THREAD_STREAM else stream
+            self.run(stream, *arguments, capture=int(check(cu.cuStreamGetCaptureInfo(stream)[:3])))
+        else:
+            check((cu.CUresult(status),))
+
+    def _new_frame(self, key: Hashable, stream: int, capture: int | None) -> list[Callable[..., bytes]]:
+        """For each launch, a function from a call's arguments to the request that `launch.c` takes."""
+        leading, scratch = self._bindings.frame()
+        self._scratch += scratch
+        unless_capturing = self._bindings.has_scratch and stream != 0 and capture is None
+        frame: list[Callable[..., bytes]] = []
+        for (signature, function, *shape), args in zip(self._shapes, leading, strict=True):
+            handles = *self._driver, int(self._device.context), function, stream
+            head = struct.pack("6P4N", *handles, *shape, unless_capturing, struct.calcsize(signature))
+            head += struct.pack(signature[: len(args)], *args)
+            frame.append(partial(struct.Struct(f"{len(head)}s{signature[len(args) :]}").pack, head))
+        self._frames[key] = frame
+        return frame

@@ -1,0 +1,31 @@
+// Launches a CUDA kernel from one packed request: the three driver calls that a launch takes cost a
+// microsecond more when Python makes them. cuda.h is not needed, since the request carries the functions.
+
+#include <stddef.h>
+
+typedef struct {
+    int (*get_context)(void **);
+    int (*is_capturing)(void *, int *);
+    int (*launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **,
+                  void **);
+    void *context, *function, *stream;
+    size_t blocks, threads, unless_capturing, argument_bytes;
+    char arguments[];
+} request_t;
+
+enum { OTHER_CONTEXT = -1, CAPTURING = -2 };
+enum { PARAM_END, PARAM_BUFFER_POINTER, PARAM_BUFFER_SIZE };
+
+// Returns the driver's status, or the reason that it did not try.
+int launch(request_t *request) {
+    void *context = NULL;
+    request->get_context(&context);
+    if (context != request->context) return OTHER_CONTEXT;
+    int capturing = 0;
+    if (request->unless_capturing && (request->is_capturing(request->stream, &capturing) || capturing))
+        return CAPTURING;
+    void *extra[] = {(void *)PARAM_BUFFER_POINTER, request->arguments, (void *)PARAM_BUFFER_SIZE,
+                     &request->argument_bytes, (void *)PARAM_END};
+    return request->launch(request->function, request->blocks, 1, 1, request->threads, 1, 1, 0, request->stream,
+                           NULL, extra);
+}
