@@ -35,7 +35,7 @@ class SpmvTask(Task):
         self.title = f"spmv {self.matrix}"
         # OpenCL drivers compile slowly, and finish doing so at the first launch.
         self.timeout = (20.0 if self.device.kind == "opencl" else 3.0) + size * 2e-7
-        self.cold_build = 1.5 if self.device.kind == "opencl" else 0.0
+        self.cold_build = 1.5 if self.device.kind == "opencl" else 0.5
         # A compiler takes some 50 MB, and most neighbouring designs share a kernel.
         self.compilers = 4
         self.handover = 0.1 + size * 1.5e-8

@@ -22,7 +22,7 @@ class Task(ABC):
     compilers: int | None = None
     """The most kernels to compile at once, if memory matters; else one a core."""
     cold_build: float = 0.0
-    """Seconds to compile one candidate, where that is long: what a search with no result must leave."""
+    """Seconds to compile one candidate: what a search with no result yet must leave for the heuristic."""
     handover: float = 0.0
     """Seconds that the family needs after the search, besides building the winner once."""
 
