@@ -74,9 +74,9 @@ def test_a_second_search_is_free_unless_it_is_allowed_more():
 
 def test_a_larger_budget_carries_on():
     task = Toy(range(3000, 3400))
-    first = run(task, budget=2)
-    assert run(task, budget=2).new_trials == 0
-    more = run(task, budget=3)
+    first = run(task, budget=4)
+    assert run(task, budget=4).new_trials == 0
+    more = run(task, budget=5)
     assert more.new_trials > 0
     assert more.trials[: len(first.trials)] == first.trials
 
