@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.runtime.cpu import C_TYPES, CpuProgram, load_library
+from tilewright.runtime.cpu import C_TYPES, CpuProgram, load_library, symbol_address
 from tilewright.runtime.kernel import read_source
 
 # In the order of the table in direct.c.
@@ -28,16 +28,12 @@ _bind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, c
 )
 
 
-def _address(function: Any) -> int | None:
-    return ctypes.cast(function, ctypes.c_void_p).value
-
-
 @cache
 def _method(code: str) -> int | None:
     library = load_library(read_source(Path(__file__).with_suffix(".c")), [f"-DREAL={C_TYPES[code]}"])
     table = (ctypes.c_void_p * len(_PYTHON_API)).in_dll(library, "python")
-    table[:] = [_address(getattr(ctypes.pythonapi, name)) for name in _PYTHON_API]
-    return _address(library.method)
+    table[:] = [symbol_address(getattr(ctypes.pythonapi, name)) for name in _PYTHON_API]
+    return symbol_address(library.method)
 
 
 class Direct(threading.local):
@@ -46,5 +42,5 @@ class Direct(threading.local):
     def __init__(self, program: CpuProgram, shape: tuple[int, int], dtype: np.dtype[Any]) -> None:
         [(kernel, _, leading)] = program.steps
         padded = struct.pack(f"{len(leading)}s0P", leading)
-        plan = struct.pack("P3n", _address(kernel), *shape, len(padded)) + padded
+        plan = struct.pack("P3n", symbol_address(kernel), *shape, len(padded)) + padded
         self.product = _bind(_method(dtype.char), plan, None)

@@ -104,10 +104,14 @@ def load_library(source: str, flags: Sequence[str]) -> ctypes.CDLL:
         raise CompileError(f"cannot load a compiled kernel: {error}") from error
 
 
+def symbol_address(symbol: Any) -> int | None:
+    return ctypes.cast(symbol, ctypes.c_void_p).value
+
+
 @cache
 def _team() -> int | None:
     library = load_library(read_source(PRELUDES / "team.c"), ["-pthread"])
-    return ctypes.cast(library.run_team, ctypes.c_void_p).value
+    return symbol_address(library.run_team)
 
 
 def end_openmp_threads(library: ctypes.CDLL) -> None:

@@ -20,10 +20,10 @@ class _Part:
         """Designs come from saved files too, and their numbers become macros and array sizes."""
         for name, values in allowed.items():
             value = getattr(self, name)
-            flag = isinstance(values, type)
-            if type(value) is not (bool if flag else int) or not (
-                isinstance(values, type) or value in values
-            ):
+            valid = (
+                type(value) is bool if isinstance(values, type) else type(value) is int and value in values
+            )
+            if not valid:
                 raise InputError(f"{type(self).__name__} cannot have {name}={value!r}")
 
 

@@ -1,5 +1,6 @@
 """What a search leaves behind."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,6 +42,11 @@ class Result:
     interrupted: bool = False
 
 
-def ranked(trials: tuple[Trial, ...] | list[Trial]) -> list[Trial]:
+def attempts(trials: Iterable[Trial]) -> int:
+    """How many were run, which is what `trials=` and a search's patience count."""
+    return sum(trial.status != "pruned" for trial in trials)
+
+
+def ranked(trials: Iterable[Trial]) -> list[Trial]:
     """The trials that passed, best first."""
     return sorted((trial for trial in trials if trial.status == "ok"), key=lambda trial: trial.score or 0.0)

@@ -10,7 +10,7 @@ from tilewright.errors import DeviceError, TuningError
 from tilewright.runtime import host
 from tilewright.runtime.device import Device
 from tilewright.tuning.bench import DUEL_SECONDS
-from tilewright.tuning.records import Result, Status, Trial, ranked
+from tilewright.tuning.records import Result, Status, Trial, attempts, ranked
 from tilewright.tuning.settings import Settings
 from tilewright.tuning.space import Config, config_key
 from tilewright.tuning.store import Finished, Problem, Store, open_store
@@ -62,7 +62,7 @@ class _Search:
             limit = None if settings.trials is None else int(settings.trials)
             finished = Finished(settings.strategy, float(settings.budget), limit, result.best.config)
             self.store.add_search(self.problem, finished)
-        elif self._attempts():
+        elif attempts(self.trials.values()):
             raise TuningError(f"no candidate for {self.task.title} worked: {self._failures()}")
         return result
 
@@ -85,10 +85,7 @@ class _Search:
         )
 
     def _ranked(self) -> list[Trial]:
-        return ranked(list(self.trials.values()))
-
-    def _attempts(self) -> int:
-        return sum(trial.status != "pruned" for trial in self.trials.values())
+        return ranked(self.trials.values())
 
     def _result(self, interrupted: bool = False) -> Result:
         chosen = self.trials.get(config_key(self.winner)) if self.winner is not None else None
@@ -130,7 +127,7 @@ class _Search:
         """As many as compile at once; the first is alone if there is nothing yet to fall back on."""
         size = min(max(host.cores(), 2), 8) if self.trials else 1
         if self.settings.trials is not None:
-            size = min(size, self.settings.trials - self._attempts())
+            size = min(size, self.settings.trials - attempts(self.trials.values()))
         batch: dict[str, Config] = {}
         for config in proposals if size > 0 else ():
             if time.monotonic() >= self._deadline(finals=True):

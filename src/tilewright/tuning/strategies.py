@@ -8,7 +8,7 @@ import itertools
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from tilewright.tuning.records import Trial, ranked
+from tilewright.tuning.records import Trial, attempts, ranked
 from tilewright.tuning.space import Config, Union, config_key
 
 Proposals = Iterator[Config | None]
@@ -53,10 +53,10 @@ def local(
     yield None
     draws = random_draws(space, priors, trials, rng)
     proposed: set[str] = set()
-    record, since = float("inf"), sum(trial.status != "pruned" for trial in trials.values())
+    record, since = float("inf"), attempts(trials.values())
     while True:
-        leaders = [trial for trial in ranked(list(trials.values())) if trial.config in space]
-        measured = sum(trial.status != "pruned" for trial in trials.values())
+        leaders = [trial for trial in ranked(trials.values()) if trial.config in space]
+        measured = attempts(trials.values())
         if leaders and (fastest := leaders[0].score or 0.0) < record * (1 - _GAIN):
             record, since = fastest, measured
         if measured - since >= _PATIENCE:
