@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import scipy.sparse as sp
+from figures import main, median_seconds
 
 import tilewright as tw
 from tilewright.runtime import host
@@ -38,10 +39,6 @@ start = time.monotonic()
 tune(matrix, sys.argv[2], budget=float(sys.argv[3]))
 print(time.monotonic() - start)
 """
-
-
-def median_seconds(work, number):
-    return statistics.median(timeit.repeat(work, number=number, repeat=15)) / number
 
 
 def call(device):
@@ -123,29 +120,5 @@ def tuning(device):
         yield f"peak memory, {size:.0f} MB of CSR", peak / 1e6, 5 * size + 400, "MB"
 
 
-def main():
-    parts = {part.__name__: part for part in (call, start, packing, tuning)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
-    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    args = parser.parse_args()
-    if unknown := set(args.parts) - set(parts):
-        parser.error(f"unknown part {unknown.pop()}")
-    print(f"{open_device(args.device).info}; host {host.processor()}, {host.cores()} cores")
-    missed = False
-    for part in args.parts or parts:
-        for name, figure, target, unit in parts[part](args.device):
-            verdict = (
-                ""
-                if target is None
-                else f" (at most {target:,.4g}: {'met' if figure <= target else 'MISSED'})"
-            )
-            print(f"{name}: {figure:,.4g} {unit}{verdict}", flush=True)
-            missed |= "MISSED" in verdict
-    sys.exit(int(missed))
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, call, start, packing, tuning)

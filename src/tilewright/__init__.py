@@ -13,13 +13,17 @@ from tilewright.errors import (
     Error,
     FileError,
     InputError,
+    ScheduleError,
     StoreError,
     TuningError,
+    UnsupportedError,
 )
 
 if TYPE_CHECKING:
-    from tilewright import sparse
+    from tilewright import sparse, te
     from tilewright.loading import load
+    from tilewright.te.building import build, load_module
+    from tilewright.te.lowering.lower import lower
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,19 +33,31 @@ __all__ = [
     "Error",
     "FileError",
     "InputError",
+    "ScheduleError",
     "StoreError",
     "TuningError",
+    "UnsupportedError",
+    "build",
     "load",
+    "load_module",
+    "lower",
     "sparse",
+    "te",
 ]
+_HOMES = {
+    "load": "loading",
+    "build": "te.building",
+    "load_module": "te.building",
+    "lower": "te.lowering.lower",
+}
 
 
 def __getattr__(name: str) -> Any:
     # NumPy and SciPy are imported at first use, so that `import tilewright` and `--help` are instant.
-    if name == "sparse":
-        return import_module("tilewright.sparse")
-    if name == "load":
-        return import_module("tilewright.loading").load
+    if name in ("sparse", "te"):
+        return import_module(f"tilewright.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"tilewright.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
 
 

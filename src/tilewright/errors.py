@@ -31,3 +31,11 @@ class StoreError(Error):
 
 class TuningError(Error):
     """No correct kernel was found."""
+
+
+class ScheduleError(InputError):
+    """A schedule makes no sense, or would change its program's result."""
+
+
+class UnsupportedError(InputError, ImportError):
+    """A part of TVM that Tilewright lacks. It is an ImportError too, since many such parts are modules."""

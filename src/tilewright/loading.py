@@ -18,6 +18,8 @@ def load(
     It runs on the device it was tuned for, unless `device` or `threads` says otherwise.
     """
     saved = saving.read(path)
+    if saved.family == saving.LIBRARY:
+        raise FileError(f"{path} is an exported library, which holds code; if you trust it, use load_module")
     if saved.family not in _FAMILIES:
         raise FileError(
             f"{path} holds an operator of the unknown family {saved.family!r}; upgrade Tilewright"

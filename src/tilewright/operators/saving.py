@@ -18,6 +18,8 @@ from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
 
 FORMAT_VERSION = 1
+LIBRARY = "library"
+"""The family of what `export_library` writes, which alone holds source code. `load` refuses it."""
 _HEADER = "operator.json"
 # What zipfile, NumPy and json raise on bytes that are not what they should be.
 DAMAGE = (

@@ -25,6 +25,8 @@ class Library(ABC):
     """One library's arrays, of one dtype, on one device. Its methods are on the path of every call."""
 
     kind: Any
+    owner, remedy = "operator", "tune"
+    """What the messages call the thing that takes the arrays, and the way to get another."""
 
     def __init__(self, device: DeviceInfo, dtype: np.dtype[Any]) -> None:
         self.device = device
@@ -54,6 +56,10 @@ class Library(ABC):
     def assign(self, target: Any, source: Any) -> None:
         target[...] = source
 
+    def address(self, handle: Any) -> int:
+        """Where what `locate` returned starts, in a space in which no two allocations meet."""
+        return int(handle)
+
     def overlap(self, a: Any, b: Any) -> bool:
         """Whether two vectors share an element. Interleaved ones, such as two columns, do not."""
 
@@ -74,14 +80,14 @@ class Library(ABC):
     def refuse(self, array: Any, name: str, shape: Shape) -> InputError:
         if array.dtype != self.dtype:
             return InputError(
-                f"{name} is {array.dtype}, and the operator is {self.dtype}; "
-                "convert it, or tune with the dtype you need"
+                f"{name} is {array.dtype}, and the {self.owner} is {self.dtype}; "
+                f"convert it, or {self.remedy} with the dtype you need"
             )
-        return InputError(f"{name} has shape {tuple(array.shape)}, and the operator needs {shape}")
+        return InputError(f"{name} has shape {tuple(array.shape)}, and the {self.owner} needs {shape}")
 
     def elsewhere(self, name: str, place: object) -> InputError:
         return InputError(
-            f"{name} is on {place}, and the operator is on {self.device.name}; move it, or tune there"
+            f"{name} is on {place}, and the {self.owner} is on {self.device.name}; move it, or {self.remedy} there"
         )
 
 
@@ -127,7 +133,9 @@ class TorchArrays(Library):
         if array.shape != shape or array.dtype is not self.dtype:
             raise self.refuse(array, name, shape)
         if array.requires_grad and self.torch.is_grad_enabled():
-            raise InputError(f"{name} requires grad, and the operator has no gradient; pass {name}.detach()")
+            raise InputError(
+                f"{name} requires grad, and the {self.owner} has no gradient; pass {name}.detach()"
+            )
         if array.layout is not self.strided:
             raise InputError(f"{name} must be a dense tensor, and is {array.layout}")
         if written:
@@ -218,11 +226,15 @@ class OpenclArrays(Library):
         inside = array.base_data.get_info(self.cl.mem_info.OFFSET) if array.size else 0
         return 64 + inside + array.offset, array.dtype.itemsize
 
-    def overlap(self, a: Any, b: Any) -> bool:
-        def root(buffer: Any) -> Any:
-            return (buffer.get_info(self.cl.mem_info.ASSOCIATED_MEMOBJECT) or buffer).int_ptr
+    def _root(self, buffer: Any) -> int:
+        return int((buffer.get_info(self.cl.mem_info.ASSOCIATED_MEMOBJECT) or buffer).int_ptr)
 
-        return bool(a.size and b.size) and root(a.base_data) == root(b.base_data) and super().overlap(a, b)
+    def address(self, handle: Any) -> int:
+        return (self._root(handle) << 64) + int(handle.get_info(self.cl.mem_info.OFFSET))
+
+    def overlap(self, a: Any, b: Any) -> bool:
+        same_memory = a.size and b.size and self._root(a.base_data) == self._root(b.base_data)
+        return bool(same_memory) and super().overlap(a, b)
 
     def stream(self, source: Any, target: Any) -> Stream:
         queue = source.queue

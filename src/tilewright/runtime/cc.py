@@ -13,8 +13,10 @@ from tilewright.errors import CompileError, DeviceMissingError
 from tilewright.runtime.cache import compiled
 
 _NATIVE = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
-# No fast-math: infinities and NaNs must go where IEEE sends them.
-_FLAGS = ("-std=gnu11", "-O2", _NATIVE, "-ffp-contract=fast", "-fopenmp", "-fPIC")
+# No fast-math: infinities and NaNs must go where IEEE sends them. Nothing reads errno or the exception
+# flags, which would keep loops with a square root or a select from being vectorized.
+_MATH = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
+_FLAGS = ("-std=gnu11", "-O2", _NATIVE, *_MATH, "-fopenmp", "-fPIC")
 _HOW_TO_GET = "install GCC, or Clang with OpenMP (on Debian: apt install gcc), or name one in CC"
 
 

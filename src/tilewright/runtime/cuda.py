@@ -128,6 +128,13 @@ class CudaDevice(Device):
     def prepare(self, launches: Sequence[Launch]) -> Program:
         return _Program(self, launches).run
 
+    def in_graph(self, program: Program) -> bool:
+        return bool(program.__self__.captured)  # type: ignore[attr-defined]
+
+    def synchronize(self) -> None:
+        with self.current():
+            check(cu.cuCtxSynchronize())
+
     def clock(self, work: Work, repeats: int) -> Clock:
         """Events around the replay of a graph, so that the host's launch rate stays out of the time."""
         with self.current():
@@ -172,16 +179,18 @@ class _Program:
     """Calls share a frame, with its scratch, only if the GPU runs them in turn."""
 
     def __init__(self, device: CudaDevice, launches: Sequence[Launch]) -> None:
-        launches = [launch for launch in launches if launch.blocks]
+        launches = [launch for launch in launches if all(launch.grid)]
         self._device = device
         self._bindings = Bindings(device, launches)
+        functions = {kernel: int(device.function(kernel)) for kernel in {each.kernel for each in launches}}
         self._shapes = [
-            (launch.kernel.signature, int(device.function(launch.kernel)), launch.blocks, launch.threads)
+            (launch.kernel.signature, functions[launch.kernel], *launch.grid, *launch.block)
             for launch in launches
         ]
         self._launch, self._driver = _launcher()
         self._frames: dict[Hashable, list[Callable[..., bytes]]] = {}
         self._scratch: list[Buffer] = []
+        self.captured = False
         # Keeps the launches of one call together on their stream.
         self._lock = threading.Lock()
 
@@ -207,11 +216,12 @@ class _Program:
         """For each launch, a function from a call's arguments to the request that `launch.c` takes."""
         leading, scratch = self._bindings.frame()
         self._scratch += scratch
+        self.captured |= capture is not None
         unless_capturing = self._bindings.has_scratch and stream != 0 and capture is None
         frame: list[Callable[..., bytes]] = []
         for (signature, function, *shape), args in zip(self._shapes, leading, strict=True):
             handles = *self._driver, int(self._device.context), function, stream
-            head = struct.pack("6P4N", *handles, *shape, unless_capturing, struct.calcsize(signature))
+            head = struct.pack("6P8N", *handles, *shape, unless_capturing, struct.calcsize(signature))
             head += struct.pack(signature[: len(args)], *args)
             frame.append(partial(struct.Struct(f"{len(head)}s{signature[len(args) :]}").pack, head))
         self._frames[key] = frame

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tilewright.runtime import host
 from tilewright.runtime.kernel import Array, Kernel, Launch, Scratch
 
 Stream = Any
@@ -90,6 +91,13 @@ class Device(ABC):
     def clock(self, work: Work, repeats: int) -> Clock:
         """A clock whose every sample is the mean over `repeats` runs of `work`, back to back."""
 
+    def in_graph(self, program: Program) -> bool:
+        """Whether a captured graph may point into the program's scratch, which must then be kept."""
+        return False
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Waits for the work that has been queued."""
+
     def upload(self, array: Array) -> Buffer:
         buffer = self.allocate(array.nbytes)
         self.write(buffer, np.ascontiguousarray(array))
@@ -112,7 +120,10 @@ class Bindings:
 
     def frame(self) -> tuple[list[tuple[Any, ...]], list[Buffer]]:
         """Each launch's arguments over new scratch, and that scratch, which the caller keeps alive."""
-        fresh = {key: self._device.upload(np.zeros(s.nbytes, np.uint8)) for key, s in self._scratch.items()}
+        fresh = {
+            key: self._device.upload(host.aligned_bytes(s.nbytes, np.zeros))
+            for key, s in self._scratch.items()
+        }
         buffers = [[fresh.get(id(arg), arg) for arg in args] for args in self._args]
         handles = [tuple(arg.handle if isinstance(arg, Buffer) else arg for arg in args) for args in buffers]
         return handles, list(fresh.values())

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -52,8 +53,8 @@ def require_memory(nbytes: int, job: str) -> None:
         )
 
 
-def aligned_bytes(nbytes: int) -> Array:
-    """Uninitialised bytes that start on a cache line."""
-    block = np.empty(nbytes + _CACHE_LINE, np.uint8)
+def aligned_bytes(nbytes: int, make: Callable[..., Array] = np.empty) -> Array:
+    """Bytes that start on a cache line."""
+    block = make(nbytes + _CACHE_LINE, np.uint8)
     start = -block.ctypes.data % _CACHE_LINE
     return block[start : start + nbytes]

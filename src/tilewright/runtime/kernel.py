@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Extents = tuple[int, ...]
 
 PRELUDES = Path(__file__).parent / "kernels"
 
@@ -25,6 +26,8 @@ class Kernel:
     entry: str
     signature: str
     macros: tuple[tuple[str, int | str], ...] = ()
+    options: tuple[str, ...] = ()
+    """For its compiler."""
 
     @classmethod
     def from_file(cls, path: Path, entry: str, signature: str, macros: Mapping[str, int | str]) -> "Kernel":
@@ -32,7 +35,7 @@ class Kernel:
 
     @property
     def flags(self) -> list[str]:
-        return [f"-D{name}={value}" for name, value in self.macros]
+        return [f"-D{name}={value}" for name, value in self.macros] + list(self.options)
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,22 @@ class Scratch:
 class Launch:
     """A kernel with its leading arguments. The arguments of each call follow these.
 
-    Arrays are constant data that the device keeps. The CPU ignores `blocks` and `threads`.
+    Arrays are constant data that the device keeps. `blocks` and `threads` are each a count, or the
+    counts along x, y and z. The CPU ignores them.
     """
 
     kernel: Kernel
     args: tuple[Array | Scratch | int | float, ...]
-    blocks: int = 1
-    threads: int = 1
+    blocks: int | Extents = 1
+    threads: int | Extents = 1
+
+    @property
+    def grid(self) -> Extents:
+        return self.blocks if isinstance(self.blocks, tuple) else (self.blocks, 1, 1)
+
+    @property
+    def block(self) -> Extents:
+        return self.threads if isinstance(self.threads, tuple) else (self.threads, 1, 1)
 
 
 @cache

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -104,14 +105,21 @@ class OpenclDevice(Device):
                 cl.enqueue_copy(self.stream, array, buffer.handle)
 
     def prepare(self, launches: Sequence[Launch]) -> Program:
-        launches = [launch for launch in launches if launch.blocks]
+        launches = [launch for launch in launches if all(launch.grid)]
         bindings = Bindings(self, launches)
-        entries = []
-        for launch in launches:
+        built: dict[Any, Any] = {}
+        kernels = {}
+        for kernel in {launch.kernel for launch in launches}:
+            if (unit := (kernel.source, *kernel.flags)) not in built:
+                built[unit] = self.compile(kernel)
             with _driver():
-                entry = cl.Kernel(self.compile(launch.kernel), launch.kernel.entry)
-            entry.set_scalar_arg_dtypes([None if c == "P" else np.dtype(c) for c in launch.kernel.signature])
-            entries.append((entry, (launch.blocks * launch.threads,), (launch.threads,)))
+                kernels[kernel] = cl.Kernel(built[unit], kernel.entry)
+            kernels[kernel].set_scalar_arg_dtypes(
+                [None if c == "P" else np.dtype(c) for c in kernel.signature]
+            )
+        entries = [
+            (kernels[each.kernel], tuple(map(mul, each.grid, each.block)), each.block) for each in launches
+        ]
         # A queue runs its work in order, so scratch for each queue is enough.
         frames: dict[Any, tuple[list[tuple[Any, ...]], list[Buffer]]] = {}
         # A kernel object holds its arguments until it is queued.
@@ -126,6 +134,10 @@ class OpenclDevice(Device):
                     entry(queue, total, group, *leading, *arguments)
 
         return program
+
+    def synchronize(self) -> None:
+        with _driver():
+            self.stream.finish()
 
     def clock(self, work: Work, repeats: int) -> Clock:
         """Wall time to drain the queue. OpenCL has no graphs, so a caller waits on the launches too."""

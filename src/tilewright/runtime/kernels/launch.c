@@ -9,7 +9,7 @@ typedef struct {
     int (*launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **,
                   void **);
     void *context, *function, *stream;
-    size_t blocks, threads, unless_capturing, argument_bytes;
+    size_t grid[3], block[3], unless_capturing, argument_bytes;
     char arguments[];
 } request_t;
 
@@ -26,6 +26,7 @@ int launch(request_t *request) {
         return CAPTURING;
     void *extra[] = {(void *)PARAM_BUFFER_POINTER, request->arguments, (void *)PARAM_BUFFER_SIZE,
                      &request->argument_bytes, (void *)PARAM_END};
-    return request->launch(request->function, request->blocks, 1, 1, request->threads, 1, 1, 0, request->stream,
-                           NULL, extra);
+    const size_t *grid = request->grid, *block = request->block;
+    return request->launch(request->function, grid[0], grid[1], grid[2], block[0], block[1], block[2], 0,
+                           request->stream, NULL, extra);
 }

@@ -1,0 +1,46 @@
+"""The command line of a benchmark that measures figures and holds them to targets."""
+
+import argparse
+import statistics
+import sys
+import timeit
+from typing import NamedTuple
+
+from tilewright.runtime import host
+from tilewright.runtime.registry import open_device
+
+
+class AtLeast(NamedTuple):
+    """A target to reach. A plain number is one to stay under."""
+
+    value: float
+
+
+def median_seconds(work, number):
+    return statistics.median(timeit.repeat(work, number=number, repeat=15)) / number
+
+
+def verdict(figure, target):
+    if target is None:
+        return ""
+    if isinstance(target, AtLeast):
+        return f" (at least {target.value:,.4g}: {'met' if figure >= target.value else 'MISSED'})"
+    return f" (at most {target:,.4g}: {'met' if figure <= target else 'MISSED'})"
+
+
+def main(description, *functions):
+    """Each function takes a device's name, and yields (name, figure, target, unit)."""
+    parts = {part.__name__: part for part in functions}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"unknown part {unknown.pop()}")
+    print(f"{open_device(args.device).info}; host {host.processor()}, {host.cores()} cores")
+    missed = False
+    for part in args.parts or parts:
+        for name, figure, target, unit in parts[part](args.device):
+            print(f"{name}: {figure:,.4g} {unit}{verdict(figure, target)}", flush=True)
+            missed |= "MISSED" in verdict(figure, target)
+    sys.exit(int(missed))

@@ -1,0 +1,59 @@
+"""A plan as JSON, for `export_library`. What this writes must be readable by every later release."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tilewright.codegen.plan import Plan, Repeat, Step
+from tilewright.ir.expr import Binary, Buffer, Const, Select, Var
+from tilewright.ir.function import Read, Size
+
+# Each record's fields, in the order of its constructor. A field may be added at the end, with a default.
+_RECORDS: dict[str, tuple[type, str]] = {
+    "plan": (Plan, "name kind source parameters written variables sizes reads steps team"),
+    "step": (Step, "entry stage temporaries counters grid block"),
+    "repeat": (Repeat, "counter extent steps"),
+    "size": (Size, "value complaint"),
+    "read": (Read, "reader source axes outside index extent"),
+    "buffer": (Buffer, "name dtype shape"),
+    "var": (Var, "name dtype loop limit"),
+    "const": (Const, "value dtype"),
+    "binary": (Binary, "op a b"),
+    "select": (Select, "condition then otherwise"),
+}
+
+
+def to_records(plan: Plan) -> list[list[Any]]:
+    """A table in which `{"row": n}` refers to an earlier row. The plan is the last."""
+    rows: list[list[Any]] = []
+    places: dict[int, int] = {}
+
+    def encode(thing: Any) -> Any:
+        if isinstance(thing, tuple):
+            return [encode(item) for item in thing]
+        if thing is None or isinstance(thing, str | int):
+            return thing
+        if id(thing) not in places:
+            [(tag, fields)] = [
+                (tag, fields) for tag, (kind, fields) in _RECORDS.items() if isinstance(thing, kind)
+            ]
+            rows.append([tag, *[encode(getattr(thing, name)) for name in fields.split()]])
+            places[id(thing)] = len(rows) - 1
+        return {"row": places[id(thing)]}
+
+    encode(plan)
+    return rows
+
+
+def from_records(rows: list[list[Any]]) -> Plan:
+    things: list[Any] = []
+
+    def decode(field: Any) -> Any:
+        if isinstance(field, Mapping):
+            return things[field["row"]]
+        return tuple(map(decode, field)) if isinstance(field, list) else field
+
+    for tag, *fields in rows:
+        things.append(_RECORDS[tag][0](*map(decode, fields)))
+    if not isinstance(things[-1], Plan):
+        raise TypeError("it holds no plan")
+    return things[-1]

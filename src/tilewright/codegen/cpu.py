@@ -1,0 +1,146 @@
+"""The back end for the CPU: its passes, and parallel loops as functions that a team of threads shares."""
+
+from dataclasses import replace
+
+from tilewright.codegen.dialects import C
+from tilewright.codegen.plan import Plan, Step, size_variables, trailing, written_buffers
+from tilewright.codegen.printer import PARTIAL_UNROLL, Printer, entry_name, indented
+from tilewright.errors import ScheduleError
+from tilewright.ir.expr import Buffer, Load, Var, nodes
+from tilewright.ir.function import Function, simplifier_for
+from tilewright.ir.passes.cpu_vectors import cpu_vectors
+from tilewright.ir.passes.flatten import flatten
+from tilewright.ir.passes.hoist import hoist_guards
+from tilewright.ir.passes.tidy import tidy
+from tilewright.ir.passes.unroll import MOST_WRITTEN, write_out, write_out_where_asked
+from tilewright.ir.passes.vectorize import branch_on_selects
+from tilewright.ir.passes.workspace import MEMBER, TEAM, move_to_workspace, nbytes
+from tilewright.ir.simplify import Simplifier
+from tilewright.ir.stmt import BLOCKS, THREADS, Allocate, For, Produce, Stmt, expressions, find, with_parts
+from tilewright.runtime.kernel import PRELUDES, read_source
+
+_LARGEST_ON_STACK = 64 << 10
+_STACK_BYTES = 256 << 10
+# Several claims a thread, so that one which starts late or is interrupted does less.
+_CLAIMS = 8
+
+_WORKER = """\
+struct {task}_context {{
+{fields}
+    long long count, chunk, next;
+}};
+
+static void {task}_worker(void *pointer, int member) {{
+    struct {task}_context *c = pointer;
+    for (long long first; (first = __atomic_fetch_add(&c->next, c->chunk, __ATOMIC_RELAXED)) < c->count;)
+        {task}({arguments}member, first, first + c->chunk < c->count ? first + c->chunk : c->count);
+}}"""
+_CALL = """\
+{{
+    const long long count = {extent};
+    struct {task}_context context = {{{values}count, count / ({team} * {claims}) + 1, 0}};
+    run_team(count < {team} ? count : {team}, {task}_worker, &context);
+}}"""
+
+
+def cpu_plan(function: Function, vector_bytes: int) -> Plan:
+    _refuse_threads(function.body)
+    simplify = simplifier_for(function.sizes)
+    body = _one_level_of_parallel(function.body)
+    body = hoist_guards(tidy(branch_on_selects(body), simplify))
+    body = flatten(body, simplify)
+    body, temporaries = move_to_workspace(body, _too_large_for_stack(body), simplify)
+    body = cpu_vectors(tidy(body, simplify), vector_bytes)
+    body = tidy(write_out(write_out_where_asked(body)), simplify)
+
+    variables = (*size_variables(function), TEAM)
+    written = written_buffers(body)
+    printer = _CpuPrinter(simplify, written)
+    entry = entry_name(function.name, 0)
+    parameters = [
+        printer.parameter(p, written) for p in (*temporaries, *trailing(function.parameters, variables))
+    ]
+    printer.function(f"void {entry}", parameters, [], body)
+    return Plan(
+        name=function.name,
+        kind="cpu",
+        source=printer.source(read_source(PRELUDES / "team.h").strip() if printer.tasks else ""),
+        parameters=function.parameters,
+        written=tuple(p for p in function.parameters if isinstance(p, Buffer) and p in written),
+        variables=variables,
+        sizes=function.sizes,
+        reads=function.reads,
+        steps=(Step(entry, function.name, tuple(temporaries)),),
+        team=TEAM,
+    )
+
+
+def _refuse_threads(body: Stmt) -> None:
+    for stage in reversed(list(find(body, Produce))):
+        for loop in find(stage, For):
+            if loop.kind in BLOCKS + THREADS:
+                raise ScheduleError(
+                    f"cannot run axis {loop.var.name} of {stage.name} on the CPU: it is bound to {loop.kind}; "
+                    'build for "cuda" or "opencl", or use parallel in the place of bind'
+                )
+
+
+def _one_level_of_parallel(stmt: Stmt, inside: bool = False) -> Stmt:
+    parallel = isinstance(stmt, For) and stmt.kind == "parallel"
+    if isinstance(stmt, For) and parallel and inside:
+        stmt = replace(stmt, kind="serial")
+    return with_parts(stmt, lambda part: _one_level_of_parallel(part, inside or parallel))
+
+
+def _too_large_for_stack(body: Stmt) -> list[Buffer]:
+    room, chosen = _STACK_BYTES, []
+    for buffer in dict.fromkeys(node.buffer for node in find(body, Allocate)):
+        if (size := nbytes(buffer)) is None or size > min(room, _LARGEST_ON_STACK):
+            chosen.append(buffer)
+        else:
+            room -= size
+    return chosen
+
+
+class _CpuPrinter(Printer):
+    def __init__(self, simplify: Simplifier, written: set[Buffer]) -> None:
+        super().__init__(C, simplify)
+        self.written = written
+        self.tasks = 0
+        self.names.fix(MEMBER, "member")
+
+    def unroll_count(self, loop: For) -> int:
+        """What was not written out is too long for that, and in full would take the compiler minutes."""
+        return max(min(MOST_WRITTEN // len(list(find(loop, Stmt))), PARTIAL_UNROLL), 1)
+
+    def loop(self, loop: For, first: str = "0", last: str | None = None) -> list[str]:
+        if loop.kind != "parallel":
+            return super().loop(loop, first, last)
+        task = f"tw_loop{self.tasks}"
+        self.tasks += 1
+        own = {
+            MEMBER,
+            *(inner.var for inner in find(loop, For)),
+            *(node.buffer for node in find(loop, Allocate)),
+        }
+        used = (
+            n.buffer if isinstance(n, Load) else n
+            for n in nodes(expressions(loop.body))
+            if isinstance(n, Load | Var)
+        )
+        captured = [thing for thing in dict.fromkeys(used) if thing not in own]
+        with self.names.block():
+            parameters = [self.parameter(thing, self.written) for thing in captured]
+            arrays = [self.array(buffer) for buffer in dict.fromkeys(self.allocations(loop.body))]
+            lines = indented([*arrays, *super().loop(loop, "first", "last")])
+        head = f"static void {task}({', '.join([*parameters, 'long long member, long long first, long long last'])})"
+        names = [self.names[thing] for thing in captured]
+        fields = indented(f"{self.parameter(thing, self.written, restrict=False)};" for thing in captured)
+        arguments = "".join(f"c->{name}, " for name in names)
+        self.functions += ["\n".join([f"{head} {{", *lines, "}"])]
+        self.functions += [_WORKER.format(task=task, fields="\n".join(fields), arguments=arguments)]
+        values = "".join(f"{name}, " for name in names)
+        call = _CALL.format(
+            task=task, extent=self.value(loop.extent), values=values, team=self.names[TEAM], claims=_CLAIMS
+        )
+        return call.splitlines()

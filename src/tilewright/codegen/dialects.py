@@ -1,0 +1,126 @@
+"""Where C, CUDA and OpenCL differ. Texts are templates for `str.format`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Dialect:
+    byte: str
+    long: str
+    inline: str
+    restrict: str
+    math: str
+    """The name of a math function: `f` is "f" for float and empty for double."""
+    unroll: str
+    prefetch: str
+    spaces: Mapping[str, str]
+    """What qualifies a pointer or an array in each scope."""
+    array: str
+    vector_type: str
+    """Declares `name`: `lanes` of the type `T`, each of `size` bytes."""
+    vector_load: str
+    vector_store: str
+    helpers: Mapping[str, str]
+    """As `_HELPERS`."""
+    barrier: str = ""
+    kernel: str = ""
+    block_index: str = ""
+    thread_index: str = ""
+    prelude: str = ""
+
+
+# Bodies of functions of `a`, or of `a` and `b`. `U` is the unsigned type to compute in, which wraps.
+_HELPERS = {
+    "min": "return (a < b) | (a != a) ? a : b;",
+    "max": "return (a > b) | (a != a) ? a : b;",
+    "div": "return b == 0 ? 0 : {minus_one} ? ({T})(0 - ({U})a) : a / b;",
+    "rem": "return b == 0 || {minus_one} ? 0 : a % b;",
+    "floordiv": "return b == 0 ? 0 : {minus_one} ? ({T})(0 - ({U})a) : a / b - (a % b != 0 && (a < 0) != (b < 0));",
+    "floormod": "return b == 0 || {minus_one} ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);",
+    "shift_left": "return ({U})b < {bits} ? ({T})(({U})a << b) : 0;",
+    "shift_right": "return ({U})b < {bits} ? a >> b : a < 0 ? -1 : 0;",
+}
+_HOST_HALF = """
+#ifdef __FLT16_MAX__
+    union {{ _Float16 value; unsigned short bits; }} half;
+#else
+    union {{ __fp16 value; unsigned short bits; }} half;
+#endif
+   """
+
+C = Dialect(
+    byte="signed char",
+    long="long long",
+    inline="static inline",
+    restrict="restrict",
+    math="__builtin_{name}{f}",
+    unroll="#pragma GCC unroll {count}",
+    prefetch="__builtin_prefetch({address});",
+    spaces={},
+    array="{T} {name}[{count}] __attribute__((aligned(64)));",
+    vector_type="typedef {T} {name} __attribute__((vector_size({lanes} * {size}), aligned({size}), may_alias));",
+    vector_load="*(const {name} *){address}",
+    vector_store="*({name} *){address} = {value};",
+    helpers=_HELPERS
+    | {
+        "popcount": "return __builtin_popcountll(({U})a & {mask});",
+        "from_half": _HOST_HALF + " half.bits = a;\n    return half.value;\n",
+        "to_half": _HOST_HALF + " half.value = a;\n    return half.bits;\n",
+    },
+)
+
+CUDA = Dialect(
+    byte="signed char",
+    long="long long",
+    inline="static __device__ __forceinline__",
+    restrict="__restrict__",
+    math="{name}{f}",
+    unroll="#pragma unroll {count}",
+    prefetch='asm volatile("prefetch.global.L2 [%0];" :: "l"(__cvta_generic_to_global({address})));',
+    spaces={"shared": "__shared__ "},
+    array="{space}__align__(16) {T} {name}[{count}];",
+    # TW_UNALIGNED is set for a call whose arrays do not all start on a multiple of 16 bytes.
+    vector_type="struct __align__(TW_UNALIGNED ? {size} : {lanes} * {size}) {name} {{ {T} lanes[{lanes}]; }};",
+    vector_load="*(const {name} *){address}",
+    vector_store="*({name} *){address} = {value};",
+    helpers=_HELPERS
+    | {
+        "popcount": "return __popcll(({U})a & {mask});",
+        "from_half": 'float f; asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(a)); return f;',
+        "to_half": 'unsigned short h; asm("cvt.rn.f16.f{bits} %0, %1;" : "=h"(h) : "{register}"(a)); return h;',
+        "shuffle_down": "return __shfl_down_sync(~0u, a, (int)b);",
+        "shuffle_first": "return __shfl_sync(~0u, a, 0, (int)b);",
+    },
+    barrier="__syncthreads();",
+    kernel='extern "C" __global__ void __launch_bounds__({threads})',
+    block_index="blockIdx.{letter}",
+    thread_index="threadIdx.{letter}",
+    prelude="#ifndef TW_UNALIGNED\n#define TW_UNALIGNED 0\n#endif",
+)
+
+OPENCL = Dialect(
+    byte="char",
+    long="long",
+    inline="static inline",
+    restrict="restrict",
+    math="{name}",
+    unroll="#pragma unroll {count}",
+    prefetch="prefetch({address}, 1);",
+    spaces={"global": "__global ", "shared": "__local "},
+    array="{space}{T} {name}[{count}];",
+    vector_type="",
+    vector_load="vload{lanes}(0, {address})",
+    vector_store="vstore{lanes}({value}, 0, {address});",
+    helpers=_HELPERS
+    | {
+        "popcount": "return popcount(a);",
+        "from_half": "return vload_half(0, (const __private half *)&a);",
+        "to_half": "unsigned short h; vstore_half_rte(a, 0, (__private half *)&h); return h;",
+    },
+    barrier="barrier(CLK_LOCAL_MEM_FENCE);",
+    kernel="__kernel void",
+    block_index="get_group_id({place})",
+    thread_index="get_local_id({place})",
+    prelude="#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif",
+)

@@ -1,0 +1,166 @@
+"""Prints statements and whole functions, in any of the dialects."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from tilewright.codegen.dialects import Dialect
+from tilewright.codegen.plan import wire_type
+from tilewright.codegen.values import BINDING, Text, ValuePrinter, identifier, infix
+from tilewright.ir.dtypes import INDEX, ITEM_BYTES
+from tilewright.ir.expr import ZERO, Binary, Buffer, Expr, Load, Var, constant, substituting
+from tilewright.ir.passes.share import share_values
+from tilewright.ir.simplify import Simplifier
+from tilewright.ir.stmt import (
+    NOTHING,
+    Allocate,
+    Barrier,
+    For,
+    If,
+    Let,
+    Prefetch,
+    Stmt,
+    Store,
+    items_of,
+    parts,
+)
+
+# A loop of unknown or great length is unrolled this many times.
+PARTIAL_UNROLL = 8
+_MOST_UNROLLED = 1024
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def entry_name(function: str, number: int) -> str:
+    return f"{identifier(function).rstrip('_')}_kernel{number}"
+
+
+class Printer:
+    def __init__(self, dialect: Dialect, simplify: Simplifier) -> None:
+        self.dialect, self.simplify = dialect, simplify
+        self.value = ValuePrinter(dialect, simplify)
+        self.names = self.value.names
+        self.functions: list[str] = []
+
+    def source(self, prelude: str) -> str:
+        sections = [prelude, "\n".join(self.value.declarations.values()), *self.functions]
+        return "\n\n".join(filter(None, sections)) + "\n"
+
+    def parameter(self, thing: Buffer | Var, written: Collection[Buffer], restrict: bool = True) -> str:
+        if isinstance(thing, Var):
+            return f"{self.value.type(wire_type(thing))} {self.names[thing]}"
+        qualifiers = self.dialect.spaces.get("global", "") + "const " * (thing not in written)
+        return f"{qualifiers}{self.value.stored_type(thing)} *{f'{self.dialect.restrict} ' * restrict}{self.names[thing]}"
+
+    def function(self, head: str, parameters: Iterable[str], opening: Iterable[str], body: Stmt) -> None:
+        """Adds a definition. Its arrays are all declared first, as OpenCL asks of shared ones."""
+        arrays = [self.array(buffer) for buffer in dict.fromkeys(self.allocations(body))]
+        lines = indented([*opening, *arrays, *self.lines(body)])
+        self.functions.append("\n".join([f"{head}({', '.join(parameters) or 'void'}) {{", *lines, "}"]))
+
+    def allocations(self, stmt: Stmt) -> Iterator[Buffer]:
+        if isinstance(stmt, Allocate):
+            yield stmt.buffer
+        elif not (isinstance(stmt, For) and stmt.kind == "parallel"):
+            for part in parts(stmt):
+                yield from self.allocations(part)
+
+    def array(self, buffer: Buffer) -> str:
+        return self.dialect.array.format(
+            space=self.dialect.spaces.get(buffer.scope, "") * (buffer.scope == "shared"),
+            T=self.value.stored_type(buffer),
+            name=self.names[buffer],
+            count=constant(buffer.shape[0]) or 1,
+        )
+
+    def lines(self, stmt: Stmt) -> Iterator[str]:
+        match stmt:
+            case Store():
+                yield from self._store(stmt)
+            case For(kind="vector"):
+                yield self._vector(stmt)
+            case For():
+                yield from self.loop(stmt)
+            case If(condition, body, otherwise):
+                yield f"if ({self.value(condition)}) {{"
+                yield from indented(self.lines(body))
+                if otherwise is not NOTHING:
+                    yield from ["} else {", *indented(self.lines(otherwise))]
+                yield "}"
+            case Prefetch(element):
+                yield self.dialect.prefetch.format(address=f"&{self.value.element(element)}")
+            case Barrier():
+                yield self.dialect.barrier
+            case _:
+                for part in parts(stmt):
+                    yield from self.lines(part)
+
+    def loop(self, loop: For, first: str = "0", last: str | None = None) -> list[str]:
+        hints = ["#pragma omp simd"] if loop.kind == "simd" else []
+        if loop.kind == "unrolled":
+            hints.append(self.dialect.unroll.format(count=self.unroll_count(loop)))
+        with self.names.block():
+            name = self.names[loop.var]
+            test = infix(
+                (name, BINDING["atom"]),
+                "<",
+                (last, BINDING["atom"]) if last else self.value.text(loop.extent),
+            )
+            head = f"for ({self.value.type(INDEX)} {name} = {first}; {test[0]}; {name}++) {{"
+            return [*hints, head, *indented(self.lines(loop.body)), "}"]
+
+    def unroll_count(self, loop: For) -> int:
+        count = constant(loop.extent)
+        return count if count and count <= _MOST_UNROLLED else PARTIAL_UNROLL
+
+    def _store(self, whole: Store) -> list[str]:
+        *lets, store = items_of(share_values(whole))
+        assert isinstance(store, Store)
+        values = store.values
+        if len(values) > 1:
+            held = [
+                Let(Var(target.buffer.name, target.dtype), value)
+                for target, value in zip(store.targets, values, strict=True)
+            ]
+            lets, values = [*lets, *held], tuple(let.var for let in held)
+        with self.names.block():
+            lines = [
+                f"const {self.value.type(let.var.dtype)} {self.names[let.var]} = {self.value(let.value)};"
+                for let in lets
+                if isinstance(let, Let)
+            ]
+            for target, value in zip(store.targets, values, strict=True):
+                lines.append(f"{self.value.element(target)} = {self.value.for_memory(value)};")
+        return ["{", *indented(lines), "}"] if lets else lines
+
+    def _vector(self, loop: For) -> str:
+        assert isinstance(loop.body, Store)
+        [target], [value] = loop.body.targets, loop.body.values
+        lanes = constant(loop.extent)
+        facts: Mapping[str, object] = {
+            "name": f"tw_{target.dtype}x{lanes}",
+            "lanes": lanes,
+            "T": self.value.stored_type(target.buffer),
+            "size": ITEM_BYTES[target.dtype],
+        }
+        if self.dialect.vector_type:
+            self.value.declarations[str(facts["name"])] = self.dialect.vector_type.format(**facts)
+
+        def address(access: Load) -> str:
+            start = self.simplify(substituting({loop.var: ZERO})(access.indices[0]))
+            return f"&{self.value.element(Load(access.buffer, (start,)))}"
+
+        def text(expr: Expr) -> Text:
+            if loop.var not in expr.variables:
+                return self.value.text(expr)
+            if isinstance(expr, Binary):
+                return infix(text(expr.a), expr.op, text(expr.b))
+            assert isinstance(expr, Load)
+            return self.dialect.vector_load.format(address=address(expr), **facts), BINDING["cast"]
+
+        result = text(value)
+        if loop.var not in value.variables:
+            # Spreads a scalar over the lanes. Unlike adding zero, it keeps the sign of -0.
+            result = infix(result, "-", (f"({facts['name']}){{0}}", BINDING["cast"]))
+        return self.dialect.vector_store.format(address=address(target), value=result[0], **facts)

@@ -1,0 +1,129 @@
+"""The back end for CUDA and OpenCL: its passes, and a kernel for each root stage."""
+
+import math
+from collections.abc import Iterator
+
+from tilewright.codegen.dialects import CUDA, OPENCL
+from tilewright.codegen.limits import Limits, check_barriers, check_launch, check_loops, check_memory
+from tilewright.codegen.plan import Plan, Repeat, Step, size_variables, trailing, written_buffers
+from tilewright.codegen.printer import Printer, entry_name
+from tilewright.ir.dtypes import INDEX, LIMITS
+from tilewright.ir.expr import ONE, ZERO, Buffer, Select, Var, constant, negation, nodes
+from tilewright.ir.function import Function, simplifier_for
+from tilewright.ir.passes.all_reduce import expand_all_reduce
+from tilewright.ir.passes.barriers import insert_barriers
+from tilewright.ir.passes.flatten import flatten
+from tilewright.ir.passes.hoist import hoist_guards
+from tilewright.ir.passes.kernels import KERNEL, mark_kernels
+from tilewright.ir.passes.local_loops import unroll_over_locals
+from tilewright.ir.passes.registers import fetch_through_registers
+from tilewright.ir.passes.simt_vectors import simt_vectors
+from tilewright.ir.passes.threads import Axes, bind_threads, extent_of, launch_axes
+from tilewright.ir.passes.tidy import tidy
+from tilewright.ir.passes.unroll import write_out_where_asked
+from tilewright.ir.passes.vectorize import branch_on_selects
+from tilewright.ir.passes.workspace import move_to_workspace
+from tilewright.ir.stmt import (
+    BLOCKS,
+    THREADS,
+    Allocate,
+    For,
+    If,
+    Pragma,
+    Produce,
+    Stmt,
+    expressions,
+    find,
+    parts,
+)
+
+
+def simt_plan(function: Function, limits: Limits) -> Plan:
+    generator = _Generator(function, limits)
+    steps = tuple(generator.steps(generator.host, ()))
+    written = written_buffers(function.body)
+    return Plan(
+        name=function.name,
+        kind=limits.kind,
+        source=generator.printer.source(generator.printer.dialect.prelude),
+        parameters=function.parameters,
+        written=tuple(p for p in function.parameters if isinstance(p, Buffer) and p in written),
+        variables=generator.variables,
+        sizes=function.sizes,
+        reads=function.reads,
+        steps=steps,
+    )
+
+
+class _Generator:
+    def __init__(self, function: Function, limits: Limits) -> None:
+        self.function, self.limits = function, limits
+        self.simplify = simplify = simplifier_for(function.sizes)
+        self.variables = size_variables(function)
+        self.printer = Printer(CUDA if limits.kind == "cuda" else OPENCL, simplify)
+        host = mark_kernels(flatten(function.body, simplify))
+        chosen = [node.buffer for node in find(host, Allocate) if node.buffer.scope == "global"]
+        self.host, self.temporaries = move_to_workspace(host, chosen, simplify)
+
+    def steps(self, stmt: Stmt, counters: tuple[Var, ...]) -> Iterator[Step | Repeat]:
+        match stmt:
+            case Pragma(key, _, Produce() as kernel) if key == KERNEL:
+                yield self._kernel(kernel, counters)
+            case For(var, extent, _, body):
+                yield Repeat(var, extent, tuple(self.steps(body, (*counters, var))))
+            case If(condition, body, otherwise):
+                for test, branch in (condition, body), (negation(condition), otherwise):
+                    yield Repeat(
+                        Var("once", loop=True), Select(test, ONE, ZERO), tuple(self.steps(branch, counters))
+                    )
+            case _:
+                for part in parts(stmt):
+                    yield from self.steps(part, counters)
+
+    def _one_thread(self, kernel: Produce, axes: Axes) -> Stmt:
+        simplify, limits = self.simplify, self.limits
+        body = tidy(bind_threads(kernel, axes, kernel.name), simplify)
+        body = fetch_through_registers(body)
+        body = insert_barriers(body, close_loops=limits.kind == "opencl")
+        check_barriers(kernel.name, body, {axes[name] for name in THREADS if name in axes})
+        body = expand_all_reduce(body, axes, limits.block_threads, limits.kind == "cuda", simplify)
+        body = hoist_guards(tidy(branch_on_selects(hoist_guards(body)), simplify))
+        body = simt_vectors(flatten(body, simplify), simplify)
+        body = tidy(write_out_where_asked(body), simplify)
+        return unroll_over_locals(body) if limits.kind == "cuda" else body
+
+    def _kernel(self, kernel: Produce, counters: tuple[Var, ...]) -> Step:
+        check_loops(kernel)
+        axes = launch_axes(kernel, self.simplify)
+        grid, block = (
+            tuple(extent_of(axes[n]) if n in axes else ONE for n in names) for names in (BLOCKS, THREADS)
+        )
+        known = [[constant(extent) or 1 for extent in extents] for extents in (grid, block)]
+        check_launch(kernel.name, known[0], known[1], self.limits)
+        threads = math.prod(known[1]) if all(map(constant, block)) else self.limits.block_threads
+        body = self._one_thread(kernel, axes)
+        check_memory(kernel.name, body, threads, self.limits)
+
+        printer, dialect, used = self.printer, self.printer.dialect, expressions(body)
+        least, most = LIMITS["int32"]
+        ranges = (
+            self.simplify.interval(node) for node in nodes([*used, *axes.values()]) if node.dtype == INDEX
+        )
+        printer.value.index_type = (
+            "int32" if all(least < low and high < most for low, high in ranges) else "int64"
+        )
+        touched = {buffer for expr in used for buffer in expr.buffers}
+        temporaries = tuple(buffer for buffer in self.temporaries if buffer in touched)
+        entry = entry_name(self.function.name, len(printer.functions))
+        with printer.names.block():
+            things = (*temporaries, *counters, *trailing(self.function.parameters, self.variables))
+            written = written_buffers(body)
+            parameters = [printer.parameter(thing, written) for thing in things]
+            opening = []
+            for name, var in axes.items():
+                source = dialect.block_index if name in BLOCKS else dialect.thread_index
+                printer.names.fix(var, name.replace(".", "_"))
+                value = source.format(letter=name[-1], place="xyz".index(name[-1]))
+                opening.append(f"const {printer.value.type(INDEX)} {printer.names[var]} = {value};")
+            printer.function(f"{dialect.kernel.format(threads=threads)} {entry}", parameters, opening, body)
+        return Step(entry, kernel.name, temporaries, counters, grid, block)

@@ -1,0 +1,36 @@
+"""The parts of TVM that Tilewright does not have, which say so by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tilewright.errors import UnsupportedError
+
+_TITLES = {"relay": "Relay", "relax": "Relax", "rpc": "RPC", "autotvm": "AutoTVM", "script": "TVMScript"}
+_PARTS = {
+    "tvm": "relay relax topi rpc autotvm auto_scheduler meta_schedule script dlight micro ir arith driver hybrid "
+    "IRModule register_func get_global_func register_intrin_rule decl_tensor_intrin decl_buffer extern "
+    "call_packed call_extern call_pure_extern call_pure_intrin ir_builder metal rocm vulkan",
+    "tvm.contrib": "cblas cublas cudnn graph_executor graph_runtime ndk nvcc tedd download",
+    "tvm.tir": "Schedule PrimFunc BufferStore decl_buffer call_packed call_extern call_pure_extern call_intrin "
+    "call_llvm_intrin call_llvm_pure_intrin ir_builder transform analysis stmt_functor",
+    "tvm.transform": "Sequential module_pass",
+}
+
+
+def unsupported(name: str) -> UnsupportedError:
+    title = _TITLES.get(name.split(".")[1])
+    return UnsupportedError(
+        f"{name}{f' ({title})' if title else ''} is not supported by Tilewright, "
+        "which runs tensor expressions and their schedules"
+    )
+
+
+def missing_names(module: str) -> Callable[[str], Any]:
+    """A `__getattr__` for the module that stands for TVM's `module`."""
+
+    def look_up(name: str) -> Any:
+        if name in _PARTS.get(module, "").split():
+            raise unsupported(f"{module}.{name}")
+        raise AttributeError(f"Tilewright's {module} has no attribute {name!r}")
+
+    return look_up

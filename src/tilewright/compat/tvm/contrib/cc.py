@@ -1,0 +1,16 @@
+"""`tvm.contrib.cc`."""
+
+from typing import Any
+
+from tilewright.errors import UnsupportedError
+from tilewright.te.building import load_module
+
+
+def create_shared(output: str, objects: Any, options: Any = None, cc: Any = None) -> None:
+    """Makes a library for `load_module` from what one module's `save` wrote."""
+    paths = objects if isinstance(objects, list | tuple) else [objects]
+    if len(paths) != 1:
+        raise UnsupportedError(
+            "linking several objects is not supported by Tilewright; export each module apart"
+        )
+    load_module(paths[0]).export_library(output)

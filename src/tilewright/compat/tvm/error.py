@@ -1,0 +1,5 @@
+"""`tvm.error`."""
+
+from tilewright.errors import Error
+
+TVMError = Error

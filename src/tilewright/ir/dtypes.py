@@ -1,0 +1,30 @@
+"""The types of expressions, named as NumPy names them.
+
+`index` is the type of loop variables and sizes. Its arithmetic is exact, so it may be rearranged freely, and
+a back end gives it as many bits as it needs. The other integers wrap.
+"""
+
+import numpy as np
+
+INDEX = "index"
+BOOL = "bool"
+FLOATS = ("float16", "float32", "float64")
+INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+STORED = (BOOL, *INTEGERS, *FLOATS)
+
+Number = int | float
+
+ITEM_BYTES = {name: np.dtype(name).itemsize for name in STORED}
+LIMITS = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in INTEGERS}
+LIMITS |= {BOOL: (0, 1), INDEX: LIMITS["int64"]}
+
+
+def converted(value: Number, dtype: str) -> Number:
+    """The value as that type holds it: rounded, cut towards zero, or wrapped."""
+    if dtype in FLOATS:
+        with np.errstate(over="ignore"):
+            return float(np.dtype(dtype).type(value))
+    if dtype == BOOL:
+        return bool(value)
+    low, high = LIMITS[dtype]
+    return int(value) if dtype == INDEX else (int(value) - low) % (high - low + 1) + low

@@ -1,0 +1,48 @@
+"""A whole program: its arguments, its body, and what must be true of a call's sizes."""
+
+from dataclasses import dataclass
+
+from tilewright.errors import ScheduleError
+from tilewright.ir.expr import Buffer, Expr, Var
+from tilewright.ir.linear import linear
+from tilewright.ir.simplify import Simplifier
+from tilewright.ir.stmt import Stmt
+
+
+@dataclass(frozen=True)
+class Size:
+    """Something that a call may not make negative, and what to say if one does."""
+
+    value: Expr
+    complaint: str
+
+
+@dataclass(frozen=True)
+class Read:
+    """A read that is out of bounds where `outside` holds, which depends on a call's sizes."""
+
+    reader: str
+    source: str
+    axes: tuple[Var, ...]
+    outside: Expr
+    index: Expr
+    extent: Expr
+
+    def error(self, index: object, extent: object, where: str = "") -> ScheduleError:
+        return ScheduleError(
+            f"{self.reader} reads out of bounds: index {index}{where}, and {self.source} has {extent} elements; "
+            f"give {self.reader} a smaller shape, or guard the read with te.if_then_else"
+        )
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    parameters: tuple[Buffer | Var, ...]
+    body: Stmt
+    sizes: tuple[Size, ...] = ()
+    reads: tuple[Read, ...] = ()
+
+
+def simplifier_for(sizes: tuple[Size, ...]) -> Simplifier:
+    return Simplifier(linear(size.value) for size in sizes)

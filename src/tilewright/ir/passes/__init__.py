@@ -1,0 +1,1 @@
+"""Functions from a statement to one that means the same. One pass a file."""

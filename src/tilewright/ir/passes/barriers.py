@@ -1,0 +1,114 @@
+"""Puts a barrier between the writes of a shared buffer and the reads before and after them.
+
+Each element has one writer, so writes never conflict with each other, nor with a reduction's reads of its
+own sum.
+"""
+
+from dataclasses import dataclass, replace
+
+from tilewright.ir.expr import Buffer, constant
+from tilewright.ir.stmt import (
+    NOTHING,
+    Barrier,
+    For,
+    If,
+    Pragma,
+    Produce,
+    Seq,
+    Stmt,
+    Store,
+    find,
+    items_of,
+    own_expressions,
+    seq,
+)
+
+_Accesses = frozenset[tuple[str, Buffer]]
+"""Each is a read, a write, or a write ahead: one to the half that this iteration does not read."""
+_NONE: _Accesses = frozenset()
+
+
+@dataclass(frozen=True)
+class _Synced:
+    stmt: Stmt
+    head: _Accesses
+    """What may happen before its first barrier."""
+    tail: _Accesses
+    """What may happen after its last."""
+    solid: bool = False
+    """Whether it surely passes one."""
+
+
+def insert_barriers(kernel: Stmt, close_loops: bool) -> Stmt:
+    """`close_loops` ends with a barrier each loop body that has one.
+
+    PoCL 3 miscompiles a branch on the thread's index between such a body's last barrier and its end.
+    """
+
+    def visit(stmt: Stmt, write: str) -> _Synced:
+        own = _own(stmt, write)
+        match stmt:
+            case Seq(items):
+                total = _Synced(NOTHING, _NONE, _NONE)
+                steps: list[Stmt] = []
+                for item in items:
+                    following = visit(item, write)
+                    if _conflict(total.tail, following.head):
+                        steps.append(Barrier())
+                        total = _then(total, _BARRIER)
+                    steps.append(following.stmt)
+                    total = _then(total, following)
+                return replace(total, stmt=seq(*steps))
+            case Produce():
+                inner = visit(stmt.body, "ahead" if stmt.ahead else "write")
+                return replace(inner, stmt=replace(stmt, body=inner.stmt))
+            case Pragma():
+                inner = visit(stmt.body, write)
+                return replace(inner, stmt=replace(stmt, body=inner.stmt))
+            case If(condition, body, otherwise):
+                a, b = (closed(visit(branch, write)) for branch in (body, otherwise))
+                made = If(condition, a.stmt, b.stmt)
+                return _Synced(made, own | a.head | b.head, own | a.tail | b.tail, a.solid and b.solid)
+            case For(_, extent, _, body):
+                inner = visit(body, write)
+                if write != "ahead":
+                    inner = replace(inner, head=_settled(inner.head), tail=_settled(inner.tail))
+                inner = _ended(inner) if _conflict(inner.tail, inner.head) else closed(inner)
+                solid = inner.solid and (constant(extent) or 0) > 0
+                return _Synced(replace(stmt, body=inner.stmt), own | inner.head, own | inner.tail, solid)
+        return _Synced(stmt, own, own, isinstance(stmt, Barrier))
+
+    def closed(inner: _Synced) -> _Synced:
+        open_ended = any(find(inner.stmt, Barrier)) and not isinstance(items_of(inner.stmt)[-1], Barrier)
+        return _ended(inner) if close_loops and open_ended else inner
+
+    return visit(kernel, "write").stmt
+
+
+_BARRIER = _Synced(Barrier(), _NONE, _NONE, True)
+
+
+def _then(a: _Synced, b: _Synced) -> _Synced:
+    head, tail = a.head if a.solid else a.head | b.head, b.tail if b.solid else a.tail | b.tail
+    return _Synced(a.stmt, head, tail, a.solid or b.solid)
+
+
+def _ended(inner: _Synced) -> _Synced:
+    return replace(_then(inner, _BARRIER), stmt=seq(inner.stmt, Barrier()))
+
+
+def _own(stmt: Stmt, write: str) -> _Accesses:
+    written = {target.buffer for target in stmt.targets} if isinstance(stmt, Store) else set()
+    touched = {
+        buffer for expr in own_expressions(stmt) for buffer in expr.buffers if buffer.scope == "shared"
+    }
+    return frozenset((write if buffer in written else "read", buffer) for buffer in touched)
+
+
+def _settled(accesses: _Accesses) -> _Accesses:
+    return frozenset(("read" if kind == "read" else "write", buffer) for kind, buffer in accesses)
+
+
+def _conflict(earlier: _Accesses, later: _Accesses) -> bool:
+    opposite = {"read": "write", "write": "read"}
+    return any((opposite.get(kind), buffer) in later for kind, buffer in earlier)

@@ -1,0 +1,48 @@
+"""Gives every access one index, and every allocation one dimension."""
+
+from dataclasses import replace
+
+from tilewright.ir.expr import ONE, ZERO, Buffer, Expr, Load, affine, binary, rewriter
+from tilewright.ir.simplify import Simplifier
+from tilewright.ir.stmt import Allocate, Stmt, find, transform, with_own_expressions
+
+
+def strides(buffer: Buffer) -> list[Expr]:
+    rules = {place: rule for place, *rule in buffer.alignments}
+    stride: Expr = ONE
+    found = []
+    for place, extent in enumerate(reversed(buffer.shape)):
+        if place in rules:
+            factor, offset = rules[place]
+            stride = binary("+", stride, binary("%", binary("-", offset, stride), factor))
+        found.append(stride)
+        stride = binary("*", stride, extent)
+    return found[::-1]
+
+
+def flatten(stmt: Stmt, simplify: Simplifier) -> Stmt:
+    """Arguments keep their buffers, shape and all. What is flat already stays as it is."""
+    flat = {}
+    for node in find(stmt, Allocate):
+        old = node.buffer
+        count = binary("*", strides(old)[0], old.shape[0]) if old.shape else ONE
+        flat[old] = replace(old, shape=(simplify(count),), alignments=())
+
+    def address(load: Expr) -> Expr:
+        if not isinstance(load, Load) or len(load.indices) != len(load.buffer.shape):
+            return load
+        buffer = load.buffer
+        at: Expr = ZERO
+        for index, extent, stride in zip(load.indices, buffer.shape, strides(buffer), strict=True):
+            # Horner's form lets the simplifier undo a fuse, one dimension at a time.
+            at = affine(index, stride, at) if buffer.alignments else affine(at, extent, index)
+        return Load(flat.get(buffer, buffer), (simplify(at),))
+
+    change = rewriter(address, lambda node: node.buffers)
+
+    def rule(node: Stmt) -> Stmt:
+        return (
+            Allocate(flat[node.buffer]) if isinstance(node, Allocate) else with_own_expressions(node, change)
+        )
+
+    return transform(stmt, rule)

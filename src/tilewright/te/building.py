@@ -1,0 +1,94 @@
+"""`tilewright.build` and `tilewright.load_module`."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from tilewright.codegen.archive import from_records
+from tilewright.codegen.cpu import cpu_plan
+from tilewright.codegen.limits import Limits
+from tilewright.codegen.plan import Plan
+from tilewright.codegen.simt import simt_plan
+from tilewright.errors import DeviceMissingError, FileError, InputError, ScheduleError
+from tilewright.operators import saving
+from tilewright.runtime.device import Device
+from tilewright.runtime.registry import open_device
+from tilewright.te.binding import Binder, kernel_of, steps_of
+from tilewright.te.lowering.lower import Lowered, lower
+from tilewright.te.module import Module
+from tilewright.te.programs import limits_of
+from tilewright.te.targets import device_of
+
+# What CUDA source is checked against where there is no GPU.
+_ARCHITECTURE = "sm_90"
+
+
+def build(
+    inputs: Any,
+    args: Any = None,
+    target: Any = None,
+    target_host: Any = None,
+    name: str | None = None,
+    binds: Any = None,
+    *,
+    threads: int | None = None,
+) -> Module:
+    """Compiles a schedule, or what `lower` made of one, for `target`: the CPU unless it says otherwise.
+
+    A GPU need not be present until the function is called. `threads` bounds those of `parallel` loops.
+    """
+    kind, index = device_of("cpu" if target is None else target)
+    if target_host is not None and device_of(target_host)[0] != "cpu":
+        raise InputError(f'target_host must be "llvm" or "c", not {target_host!r}')
+    lowered = inputs if isinstance(inputs, Lowered) else lower(inputs, args, "default_function", binds)
+    if lowered.objections:
+        raise ScheduleError(lowered.objections[0])
+    function = lowered.function if name is None else replace(lowered.function, name=str(name))
+    place = _place(kind, index)
+    device = _present(place, threads)
+    if device and kind == "cpu":
+        return _compiled(cpu_plan(function, device.info.vector_bytes), place, threads)
+    return _compiled(simt_plan(function, limits_of(device) if device else Limits(kind)), place, threads)
+
+
+def load_module(path: str | os.PathLike[str], device: Any = None, *, threads: int | None = None) -> Module:
+    """Compiles what `export_library` wrote for this machine. It holds code: load only a file that you trust."""
+    saved = saving.read(path)
+    if saved.family != saving.LIBRARY:
+        raise FileError(f"{path} is a saved operator, and not an exported library; use tilewright.load")
+    with saved.parsing():
+        plan = from_records(saved.facts["plan"])
+    kind, index = device_of(device or plan.kind)
+    if kind != plan.kind:
+        raise InputError(f"{path} was built for {plan.kind}, and cannot run on {device}")
+    return _compiled(plan, _place(kind, index), threads)
+
+
+def _place(kind: str, index: int) -> str:
+    return kind if kind == "cpu" else f"{kind}:{index}"
+
+
+def _present(place: str, threads: int | None) -> Device | None:
+    try:
+        return open_device(place, threads)
+    except DeviceMissingError:
+        if place == "cpu":
+            raise
+        return None
+
+
+def _compiled(plan: Plan, place: str, threads: int | None) -> Module:
+    if threads is None and plan.kind == "cpu" and os.environ.get("TVM_NUM_THREADS", "").isdecimal():
+        threads = int(os.environ["TVM_NUM_THREADS"]) or None
+    # Made here for its complaints about sizes that no argument gives.
+    Binder(plan, Limits(plan.kind), 1)
+    device = _present(place, threads)
+    for step in list(steps_of(plan.steps))[:1]:
+        if device:
+            device.compile(kernel_of(plan, step))
+        elif plan.kind == "cuda":
+            with suppress(ImportError, DeviceMissingError):
+                import_module("tilewright.runtime.nvrtc").cubin(kernel_of(plan, step), _ARCHITECTURE)
+    return Module(plan, place, threads)

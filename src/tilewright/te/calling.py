@@ -1,0 +1,276 @@
+"""Checks a call's arguments and queues its program. A route serves one combination of argument types."""
+
+import operator
+import struct
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from numbers import Real
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.errors import InputError
+from tilewright.ir.dtypes import FLOATS, INDEX, LIMITS, converted
+from tilewright.ir.expr import Buffer, Var
+from tilewright.ir.passes.simt_vectors import WIDEST_BYTES
+from tilewright.runtime.arrays import Library, NumpyArrays, adopt, library_of
+from tilewright.runtime.builtin import builtin
+from tilewright.runtime.cpu import CpuProgram, symbol_address
+from tilewright.runtime.device import Device, Program, Stream
+from tilewright.te import ndarray
+from tilewright.te.ndarray import NDArray, NDArrays
+from tilewright.te.programs import Programs
+
+Arguments = Sequence[Any]
+
+
+class Call(NamedTuple):
+    program: Program
+    stream: Stream
+    values: list[Any]
+    device: Device
+    arguments: Arguments
+    """Keeps alive what `values` point into."""
+
+
+class Route:
+    def __call__(self, arguments: Arguments) -> None:
+        with self.resolved(arguments) as call:
+            call.program(call.stream, *call.values)
+
+    @contextmanager
+    def resolved(self, arguments: Arguments) -> Iterator[Call]:
+        """The call, which may be made any number of times before the block ends."""
+        raise NotImplementedError
+        yield
+
+
+def route_for(programs: Programs, arguments: Arguments, dispatch: Callable[[Arguments], Route]) -> Route:
+    plan, info = programs.plan, programs.device.info
+    if len(arguments) != len(plan.parameters):
+        names = ", ".join(parameter.name for parameter in plan.parameters)
+        raise InputError(
+            f"{plan.name} takes {len(plan.parameters)} arguments ({names}), and was given {len(arguments)}"
+        )
+    libraries: dict[int, Library | None] = {}
+    for place, (parameter, given) in enumerate(zip(plan.parameters, arguments, strict=True)):
+        if isinstance(parameter, Buffer):
+            dtype = np.dtype(parameter.dtype)
+            libraries[place] = (
+                NDArrays(info, dtype) if isinstance(given, NDArray) else library_of(given, info, dtype)
+            )
+    known = {place: library for place, library in libraries.items() if library}
+    for library in known.values():
+        library.owner, library.remedy = "function", "build"
+    if len(known) < len(libraries):
+        return _Adopting(programs, [place for place in libraries if place not in known], dispatch)
+    on_host = {place: library for place, library in known.items() if isinstance(library, NumpyArrays)}
+    if info.kind != "cpu" and on_host:
+        return _Staging(programs, on_host, dispatch)
+    plain = len(known) == len(arguments) and all(
+        isinstance(given, np.ndarray | NDArray) for given in arguments
+    )
+    return (_Direct if info.kind == "cpu" and plain else _InPlace)(programs, known)
+
+
+def _scalar(parameter: Var, given: Any) -> int | float:
+    name, dtype = parameter.name, parameter.dtype
+    if dtype in FLOATS and isinstance(given, Real):
+        return converted(float(given), dtype)
+    if dtype not in FLOATS and isinstance(given, int | np.integer | np.bool_):
+        if LIMITS[dtype][0] <= int(given) <= LIMITS[dtype][1]:
+            return converted(int(given), "int64")
+    kind = (
+        "a number" if dtype in FLOATS else "an integer" if dtype == INDEX else f"an integer that fits {dtype}"
+    )
+    raise InputError(f"{name} must be {kind}, not {given!r:.60}")
+
+
+class _InPlace(Route):
+    """For arrays that the device can reach where they are."""
+
+    def __init__(self, programs: Programs, libraries: dict[int, Library]) -> None:
+        plan, kind = programs.plan, programs.device.info.kind
+        self._programs, self._libraries = programs, libraries
+        self._scalars = [(place, p) for place, p in enumerate(plan.parameters) if isinstance(p, Var)]
+        self._arrays = [
+            (place, library.locate, plan.parameters[place].name, plan.parameters[place] in plan.written)
+            for place, library in libraries.items()
+        ]
+        written = [array[3] for array in self._arrays]
+        self._pairs = [
+            (a, b)
+            for a in range(len(written))
+            for b in range(len(written))
+            if written[a] and (b > a or not written[b])
+        ]
+        kinds = {type(library): (place, library.stream) for place, library in libraries.items()}
+        self._opencl = kind == "opencl"
+        self._streams = (
+            [(place, lib.stream) for place, lib in libraries.items()]
+            if self._opencl
+            else list(kinds.values())
+        )
+        self._alignment = WIDEST_BYTES if kind == "cuda" and "struct __align__" in plan.source else 1
+
+    def __call__(self, arguments: Arguments) -> None:
+        program, stream, values, _, kept = self.resolve(arguments)
+        program(stream, *values)
+
+    @contextmanager
+    def resolved(self, arguments: Arguments) -> Iterator[Call]:
+        yield self.resolve(arguments)
+
+    def resolve(self, arguments: Arguments) -> Call:
+        programs = self._programs
+        numbers: list[Any] = []
+        if self._scalars:
+            facts = [getattr(given, "shape", None) for given in arguments]
+            for place, parameter in self._scalars:
+                number = _scalar(parameter, arguments[place])
+                facts[place] = number if parameter.dtype == INDEX else None
+                numbers += [] if parameter.dtype == INDEX else [number]
+            shapes = tuple(facts)
+        else:
+            shapes = tuple(map(_shape_of, arguments))
+        handles = [
+            locate(arguments[place], name, shapes[place], written)
+            for place, locate, name, written in self._arrays
+        ]
+        binding = programs.bindings.get(shapes) or programs.bind(shapes)
+        if None in handles:
+            raise _scattered(self._arrays[[handle is None for handle in handles].index(True)][2])
+        starts = handles
+        if self._opencl:
+            starts = [
+                library.address(handle)
+                for library, handle in zip(self._libraries.values(), handles, strict=True)
+            ]
+        nbytes = binding.nbytes
+        for a, b in self._pairs:
+            if (
+                starts[a] < starts[b] + nbytes[b]
+                and starts[b] < starts[a] + nbytes[a]
+                and nbytes[a]
+                and nbytes[b]
+            ):
+                return self.resolve(self._separated(arguments, a, b))
+        streams = [stream(arguments[place], arguments[place]) for place, stream in self._streams]
+        stream = streams[0] if streams else programs.device.stream
+        if len(streams) > 1 and streams.count(stream) < len(streams):
+            raise InputError(
+                "the arrays are on different streams or queues; pass arrays of one library, on one stream"
+            )
+        if self._opencl:
+            programs = programs.on_queue(stream)
+        unaligned = self._alignment > 1 and any([start % self._alignment for start in starts])
+        program = programs.programs.get((binding.key, unaligned)) or programs.prepare(binding, unaligned)
+        return Call(program, stream, [*binding.sizes, *numbers, *handles], programs.device, arguments)
+
+    def _separated(self, arguments: Arguments, output: int, other: int) -> Arguments:
+        """An input that an output overlaps is copied first, so that a call in place gives the same result."""
+        place, _, name, written = self._arrays[other]
+        if written:
+            raise InputError(
+                f"the outputs {self._arrays[output][2]} and {name} overlap; give each its own array"
+            )
+        return [*arguments[:place], self._libraries[place].dense(arguments[place]), *arguments[place + 1 :]]
+
+
+_shape_of = operator.attrgetter("shape")
+
+
+def _scattered(name: str) -> InputError:
+    return InputError(
+        f"{name} is not contiguous in row-major order from an aligned start; "
+        "pass a copy, such as np.ascontiguousarray or .contiguous() makes"
+    )
+
+
+class _Last(threading.local):
+    """Each thread's, because it points into that thread's temporaries."""
+
+    program: Program | None = None
+    direct: Callable[..., bool] | None = None
+
+
+class _Direct(_InPlace):
+    """For the CPU's NumPy arrays and NDArrays. A call like the last one goes through `direct.c`."""
+
+    def __init__(self, programs: Programs, libraries: dict[int, Library]) -> None:
+        super().__init__(programs, libraries)
+        self._last = _Last()
+        self._wrapped = any(isinstance(library, NDArrays) for library in libraries.values())
+
+    def __call__(self, arguments: Arguments) -> None:
+        arrays = [getattr(given, "host", given) for given in arguments] if self._wrapped else arguments
+        last = self._last
+        if last.direct is None or not last.direct(*arrays):
+            call = self.resolve(arguments)
+            call.program(None, *call.values)
+            last.program, last.direct = call.program, self._direct(call, arrays)
+
+    def _direct(self, call: Call, arrays: Arguments) -> Callable[..., bool]:
+        assert isinstance(call.program, CpuProgram)
+        [(kernel, _, temporaries)] = call.program.steps
+        sizes = call.values[: len(call.values) - len(arrays)]
+        leading = temporaries + struct.pack(f"{len(sizes)}q", *sizes)
+        facts = [len(leading)]
+        for array, (*_, written) in zip(arrays, self._arrays, strict=True):
+            facts += ord(array.dtype.char), written, array.ndim, *array.shape
+        plan = struct.pack(f"P{len(facts)}n", symbol_address(kernel), *facts) + leading
+        return builtin(Path(__file__).with_name("direct.c"), plan)
+
+
+class _Staging(Route):
+    """For NumPy arrays and a GPU: they are copied there and back."""
+
+    def __init__(
+        self, programs: Programs, on_host: dict[int, Library], dispatch: Callable[[Arguments], Route]
+    ) -> None:
+        self._plan, self._device, self._on_host, self._dispatch = (
+            programs.plan,
+            programs.device,
+            on_host,
+            dispatch,
+        )
+
+    @contextmanager
+    def resolved(self, arguments: Arguments) -> Iterator[Call]:
+        kind, _, index = self._device.info.name.partition(":")
+        device, staged, outputs = ndarray.Device(kind, int(index)), list(arguments), {}
+        for place, library in self._on_host.items():
+            given, parameter = arguments[place], self._plan.parameters[place]
+            written = parameter in self._plan.written
+            if library.locate(given, parameter.name, given.shape, written) is None:
+                raise _scattered(parameter.name)
+            if written and any(np.may_share_memory(given, arguments[other]) for other in outputs):
+                raise InputError(f"the output {parameter.name} overlaps another; give each its own array")
+            staged[place] = (
+                NDArray(given.shape, given.dtype, device) if written else ndarray.array(given, device)
+            )
+            if written:
+                outputs[place] = given
+        with self._dispatch(staged).resolved(staged) as call:
+            yield call
+        for place, given in outputs.items():
+            self._device.read(staged[place].memory, given)
+        self._device.synchronize()
+
+
+class _Adopting(Route):
+    """For other libraries' arrays, which are viewed through DLPack or the buffer protocol."""
+
+    def __init__(self, programs: Programs, places: list[int], dispatch: Callable[[Arguments], Route]) -> None:
+        self._plan, self._places, self._dispatch = programs.plan, places, dispatch
+
+    @contextmanager
+    def resolved(self, arguments: Arguments) -> Iterator[Call]:
+        views = list(arguments)
+        for place in self._places:
+            parameter = self._plan.parameters[place]
+            views[place], _ = adopt(arguments[place], parameter.name, parameter in self._plan.written)
+        with self._dispatch(views).resolved(views) as call:
+            yield call

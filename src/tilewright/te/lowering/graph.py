@@ -1,0 +1,128 @@
+"""The stages that are left after inlining, in order, and where each is computed."""
+
+from dataclasses import dataclass, field
+
+from tilewright.errors import ScheduleError, UnsupportedError
+from tilewright.ir import expr as ir
+from tilewright.te.expr import IterVar, checked_depth
+from tilewright.te.recurrence import ScanOp
+from tilewright.te.schedule import Schedule, producers_first
+from tilewright.te.stage import Stage
+from tilewright.te.tensor import ComputeOp, Operation
+
+Site = tuple[Stage, IterVar]
+"""One loop of a stage."""
+
+
+@dataclass
+class Graph:
+    ops: dict[Stage, Operation] = field(default_factory=dict)
+    """Producers come before their consumers."""
+    sites: dict[Stage, Site] = field(default_factory=dict)
+    recurrent: dict[Stage, Stage] = field(default_factory=dict)
+    """The scan of each stage that depends on a scan's state."""
+    aliases: dict[ir.Buffer, ir.Buffer] = field(default_factory=dict)
+    """A scan's init, update and state all live in its result."""
+
+    def root(self, stage: Stage) -> Stage:
+        while stage in self.sites:
+            stage = self.sites[stage][0]
+        return stage
+
+
+def graph_of(schedule: Schedule) -> Graph:
+    def sources(stage: Stage) -> list[Stage]:
+        return [schedule[tensor] for tensor in stage.op.input_tensors]
+
+    order = producers_first([schedule[op] for op in schedule.outputs], sources)
+    graph = Graph(_inlined(order))
+    for stage in order:
+        if isinstance(stage.op, ScanOp):
+            _add_scan(graph, schedule, stage, stage.op, order)
+    later = {stage: place for place, stage in enumerate(order)}
+    for stage in graph.ops:
+        if stage.attachment:
+            parent, axis = stage.attachment
+            start = f"cannot compute {stage.name} at axis {axis.name} of {parent.name}"
+            if parent not in graph.ops or later[parent] < later[stage]:
+                cause = "is inlined, and has no loops" if parent.inlined else f"does not read {stage.name}"
+                raise ScheduleError(f"{start}: {parent.name} {cause}; choose a loop of a stage that reads it")
+            graph.sites[stage] = parent, _successor(parent, axis, start)
+    return graph
+
+
+def _inlined(order: list[Stage]) -> dict[Stage, Operation]:
+    bodies: dict[ir.Buffer, tuple[ComputeOp, ir.Expr]] = {}
+
+    def expand(load: ir.Load) -> ir.Expr:
+        op, value = bodies[load.buffer]
+        indices = {axis.node: index for axis, index in zip(op.axis, load.indices, strict=True)}
+        return checked_depth(ir.substituting(indices)(value))
+
+    ops: dict[Stage, Operation] = {}
+    for stage in order:
+        op = stage.op
+        if isinstance(op, ComputeOp):
+            if read := {buffer for expr in op.expressions for buffer in expr.buffers if buffer in bodies}:
+                op = op.rewritten(ir.redirecting(read, expand))
+            if stage.inlined:
+                bodies |= {buffer: (op, value) for buffer, value in zip(op.buffers, op.values, strict=True)}
+                continue
+            for value in op.values:
+                checked_depth(value)
+        if isinstance(op, ComputeOp | ScanOp):
+            ops[stage] = op
+    return ops
+
+
+def _successor(stage: Stage, axis: IterVar, start: str) -> IterVar:
+    """The loop that does now what `axis` did before later splits and fuses."""
+    heirs = {axis}
+    for relation in stage.relations:
+        before, after = relation.ends
+        if heirs.intersection(before):
+            heirs.update(after)
+    leaves = [leaf for leaf in stage.leaves if leaf in heirs]
+    if not leaves:
+        raise ScheduleError(
+            f"{start}: cache_write or rfactor has replaced that loop; call compute_at after them"
+        )
+    return leaves[-1]
+
+
+def _add_scan(graph: Graph, schedule: Schedule, stage: Stage, scan: ScanOp, order: list[Stage]) -> None:
+    states = {tensor.buffer for tensor in scan.state_placeholder}
+    inits, updates = ({schedule[tensor] for tensor in part} for part in (scan.init, scan.update))
+    body: set[Stage] = set(updates)
+    tainted: set[ir.Buffer] = set(states)
+    for other in order:
+        if other in updates or (
+            other is not stage and any(t.buffer in tainted for t in other.op.input_tensors)
+        ):
+            body.add(other)
+            tainted.update(other.op.buffers)
+    needed = set(producers_first(updates, lambda s: [schedule[t] for t in s.op.input_tensors]))
+    for other in order:
+        if other in body and (other not in needed or other in inits):
+            raise ScheduleError(
+                f"{other.name} reads the inside of {scan.name}; read the scan's result instead"
+            )
+        if other in body and (isinstance(other.op, ScanOp) or other in graph.recurrent):
+            raise UnsupportedError(
+                f"{other.name} is a scan inside a scan, or part of two, which is not supported"
+            )
+        if other in inits | updates and (other.inlined or other.attachment):
+            raise ScheduleError(
+                f"{other.name} fills {scan.name}, so it cannot be inlined or moved; use compute_root"
+            )
+        if other in body:
+            graph.recurrent[other] = stage
+            graph.sites[other] = stage, stage.leaves[-1]
+    for result, *tensors in zip(scan.buffers, scan.init, scan.update, scan.state_placeholder, strict=True):
+        if any(tensor.buffer in graph.aliases for tensor in tensors):
+            raise UnsupportedError(
+                f"{scan.name} shares an init or a state with another scan; give each its own"
+            )
+        graph.aliases |= {tensor.buffer: result for tensor in tensors}
+    if any(buffer not in graph.aliases for part in inits | updates for buffer in part.op.buffers):
+        raise UnsupportedError(f"an init or update of {scan.name} has an output that is not part of the scan")

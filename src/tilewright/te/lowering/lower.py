@@ -1,0 +1,113 @@
+"""`tilewright.lower`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tilewright.errors import InputError, ScheduleError, UnsupportedError
+from tilewright.ir import expr as ir
+from tilewright.ir.function import Function, Size, simplifier_for
+from tilewright.ir.passes.double_buffer import double_buffer
+from tilewright.ir.passes.hoist import hoist_guards
+from tilewright.ir.passes.interleave import interleave_virtual_threads
+from tilewright.ir.passes.tidy import tidy
+from tilewright.ir.passes.unroll import mark_small_loops
+from tilewright.ir.passes.vectorize import vectorize
+from tilewright.ir.simplify import Simplifier
+from tilewright.ir.text import expr_text, function_text
+from tilewright.te.expr import Var
+from tilewright.te.lowering.graph import Graph, graph_of
+from tilewright.te.lowering.objections import objections
+from tilewright.te.lowering.placing import Placer
+from tilewright.te.lowering.prefetch import add_prefetches
+from tilewright.te.lowering.reads import doubtful_reads
+from tilewright.te.recurrence import ScanOp
+from tilewright.te.relations import Split
+from tilewright.te.schedule import Schedule
+from tilewright.te.tensor import PlaceholderOp, Storage, Tensor
+
+
+@dataclass(frozen=True, repr=False)
+class Lowered:
+    """A schedule's loops. Print it, or pass it to `build`."""
+
+    function: Function
+    objections: tuple[str, ...]
+
+    def script(self) -> str:
+        return function_text(self.function)
+
+    def show(self) -> None:
+        print(self)
+
+    def __repr__(self) -> str:
+        return self.script()
+
+
+def lower(
+    inp: Schedule, args: Any = None, name: str = "main", binds: Any = None, simple_mode: bool = False
+) -> Lowered:
+    """The loops of a schedule, as a function of `args`. They are always simplified, whatever `simple_mode` is."""
+    if not isinstance(inp, Schedule):
+        raise InputError(f"expected a schedule from te.create_schedule, not {type(inp).__name__}")
+    if binds:
+        raise UnsupportedError("binds and decl_buffer are not supported: arguments are contiguous arrays")
+    parameters = _parameters(args)
+    arguments = [each for each in parameters if isinstance(each, Storage)]
+    graph = graph_of(inp)
+    sizes = tuple({size.value: size for size in _sizes(inp, arguments)}.values())
+    simplify = simplifier_for(sizes)
+    placer = Placer(graph, set(arguments), simplify)
+
+    body = placer.program()
+    body = add_prefetches(body, list(graph.ops), placer.homes, simplify)
+    body = double_buffer(body)
+    body = tidy(interleave_virtual_threads(body), simplify)
+    body = tidy(vectorize(body, simplify), simplify)
+    body = mark_small_loops(hoist_guards(body))
+
+    function = Function(str(name), parameters, body, sizes)
+    faults = [*objections(inp, graph, arguments), *placer.objections, *_missing(inp, graph, arguments)]
+    try:
+        function = replace(function, reads=tuple(doubtful_reads(inp, graph, simplify)))
+    except ScheduleError as error:
+        faults.append(str(error))
+    return Lowered(function, tuple(faults))
+
+
+def _parameters(args: Any) -> tuple[ir.Buffer | ir.Var, ...]:
+    if not isinstance(args, list | tuple):
+        raise InputError(
+            f"args must be the list of the function's tensors and vars, not {type(args).__name__}"
+        )
+    found: dict[ir.Buffer | ir.Var, None] = {}
+    for arg in args:
+        if not (isinstance(arg, Tensor) or (isinstance(arg, Var) and not arg.node.loop)):
+            raise InputError(f"each of args must be a tensor or a te.var, not {arg!r}")
+        if (parameter := arg.buffer if isinstance(arg, Tensor) else arg.node) in found:
+            raise InputError(f"{arg.name} is in args twice")
+        found[parameter] = None
+    return tuple(found)
+
+
+def _sizes(schedule: Schedule, arguments: list[Storage]) -> Iterator[Size]:
+    simplify = Simplifier()
+    needs = [(e, 0, f"an extent of {b.name}") for op in schedule.written for b in op.buffers for e in b.shape]
+    needs += [(extent, 0, f"an extent of {buffer.name}") for buffer in arguments for extent in buffer.shape]
+    for stage in schedule.stages:
+        needs += [(r.count, 1, f"a split of {stage.name}") for r in stage.relations if isinstance(r, Split)]
+        if isinstance(stage.op, ScanOp):
+            needs.append((stage.op.steps, 0, f"the number of steps of {stage.name}"))
+    for value, least, what in needs:
+        complaint = f"{expr_text(value)}, {what}, must be at least {least}"
+        if not isinstance(room := simplify(ir.binary("-", value, least)), ir.Const):
+            yield Size(room, complaint)
+        elif room.value < 0:
+            raise InputError(complaint)
+
+
+def _missing(schedule: Schedule, graph: Graph, arguments: list[Storage]) -> Iterator[str]:
+    provided = {*arguments, *graph.aliases}
+    for op in schedule.written:
+        if isinstance(op, PlaceholderOp) and op.buffers[0] not in provided:
+            yield f"the placeholder {op.name} is read, and is not among the arguments; add it to them"

@@ -1,0 +1,64 @@
+"""What `lower` will show but `build` refuses on every target, since the result would be wrong or unwritten."""
+
+from collections.abc import Iterator, Sequence
+
+from tilewright.ir import expr as ir
+from tilewright.ir.stmt import BLOCKS, THREADS, VIRTUAL
+from tilewright.ir.text import expr_text
+from tilewright.te.lowering.graph import Graph
+from tilewright.te.schedule import Schedule
+from tilewright.te.stage import Stage
+from tilewright.te.tensor import PlaceholderOp, Storage
+
+
+def objections(schedule: Schedule, graph: Graph, arguments: Sequence[Storage]) -> Iterator[str]:
+    for buffer in arguments:
+        yield from _to_argument(buffer, schedule.by_buffer.get(buffer), graph)
+    for stage in graph.ops:
+        yield from _to_loops(stage)
+        yield from _to_predicate(stage)
+        if stage.doubled and (stage not in graph.sites or stage.op.buffers[0] in graph.aliases):
+            yield f"cannot double-buffer {stage.name}: it is computed only once; use compute_at first"
+
+
+def _to_argument(buffer: Storage, stage: Stage | None, graph: Graph) -> Iterator[str]:
+    start = f"cannot take {buffer.name} as an argument"
+    if buffer in graph.aliases:
+        yield f"{start}: it is part of {graph.aliases[buffer].name}; pass the scan's result"
+    elif isinstance(buffer.tensor.op, PlaceholderOp):
+        return
+    elif stage is None:
+        yield f"{start}: this schedule never writes it; give its op to create_schedule"
+    elif stage.inlined:
+        yield f"{start}: it is inlined, so it is never written; use compute_root, or leave it out of the arguments"
+    elif stage.alignments:
+        yield f"{start}: storage_align would pad it, and an argument is contiguous; align a cache of it"
+
+
+def _to_loops(stage: Stage) -> Iterator[str]:
+    bound: dict[str, str] = {}
+    for leaf in stage.leaves:
+        kind, what = stage.kind(leaf), f"axis {leaf.name} of {stage.name}"
+        if leaf.role == "reduce":
+            if kind == "parallel":
+                yield f"cannot run {what} in parallel: it is a reduction, so threads would race; use rfactor first"
+            if kind == "vectorized":
+                yield f"cannot vectorize {what}: it is a reduction, so lanes would race; use rfactor first"
+            if kind in (*BLOCKS, VIRTUAL):
+                yield f"cannot bind {what} to {kind}: it is a reduction; bind it to threadIdx, or use rfactor first"
+        if kind in bound:
+            yield f"cannot bind {what} to {kind}: axis {bound[kind]} has that; fuse them, or use another thread axis"
+        if kind in BLOCKS + THREADS:
+            bound[kind] = leaf.name
+
+
+def _to_predicate(stage: Stage) -> Iterator[str]:
+    if (predicate := stage.predicate) is None or predicate is ir.TRUE:
+        return
+    bound = {leaf.node for leaf in stage.leaves if stage.kind(leaf) in THREADS}
+    others = [var for var in predicate.variables - bound if not (var.loop and var.name in THREADS)]
+    if others or predicate.buffers or not predicate.variables:
+        yield (
+            f"cannot store {stage.name} only where {expr_text(predicate)}: elements would be left unwritten; "
+            "a store predicate may only choose among threads, so put a mask in te.if_then_else"
+        )

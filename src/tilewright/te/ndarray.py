@@ -1,0 +1,153 @@
+"""TVM's devices and arrays, for programs that have no array library on the GPU."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import DeviceMissingError, InputError
+from tilewright.runtime import device as runtime
+from tilewright.runtime.arrays import Library, Shape
+from tilewright.runtime.kernel import Array
+from tilewright.runtime.registry import open_device
+from tilewright.te.expr import dtype_name
+
+DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4}
+
+
+@dataclass(frozen=True)
+class Device:
+    """A device by name. It need not exist until an array is put on it."""
+
+    kind: str
+    device_id: int = 0
+
+    def open(self) -> runtime.Device:
+        return open_device(str(self))
+
+    @property
+    def device_type(self) -> int:
+        return DEVICE_TYPES[self.kind]
+
+    @property
+    def exist(self) -> bool:
+        try:
+            self.open()
+        except DeviceMissingError:
+            return False
+        return True
+
+    @property
+    def device_name(self) -> str:
+        return self.open().info.model
+
+    @property
+    def max_threads_per_block(self) -> int:
+        return self.open().info.block_threads
+
+    @property
+    def max_shared_memory_per_block(self) -> int:
+        return self.open().info.shared_bytes
+
+    @property
+    def multi_processor_count(self) -> int:
+        return self.open().info.units
+
+    def sync(self) -> None:
+        self.open().synchronize()
+
+    def __str__(self) -> str:
+        return self.kind if self.kind == "cpu" else f"{self.kind}:{self.device_id}"
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.device_id})"
+
+
+class NDArray:
+    """Contiguous memory on a device, not yet set."""
+
+    def __init__(self, shape: Any, dtype: Any, device: Device) -> None:
+        if not isinstance(device, Device):
+            raise InputError(f"expected a device such as tvm.cpu(), not {device!r}")
+        self.shape = tuple(map(int, shape if isinstance(shape, list | tuple) else [shape]))
+        if any(extent < 0 for extent in self.shape):
+            raise InputError(f"an array cannot have the shape {self.shape}")
+        self.dtype, self.device, self.ctx = dtype_name(dtype), device, device
+        self._home = device.open()
+        self.memory = self._home.allocate(math.prod(self.shape) * np.dtype(self.dtype).itemsize)
+        self.host: Any = (
+            self.memory.owner.view(self.dtype).reshape(self.shape) if device.kind == "cpu" else None
+        )
+
+    def numpy(self) -> Array:
+        """A copy."""
+        array = np.empty(self.shape, self.dtype)
+        self._home.read(self.memory, array)
+        return array
+
+    asnumpy = numpy
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("an NDArray is read through a copy")
+        return self.numpy().astype(dtype or self.dtype, copy=False)
+
+    def copyfrom(self, source_array: Any) -> "NDArray":
+        source = np.asarray(source_array, self.dtype, order="C")
+        if source.shape != self.shape:
+            raise InputError(f"cannot copy an array of shape {source.shape} into one of shape {self.shape}")
+        self._home.write(self.memory, source)
+        return self
+
+    def copyto(self, target: "NDArray | Device") -> "NDArray":
+        return (target if isinstance(target, NDArray) else NDArray(self.shape, self.dtype, target)).copyfrom(
+            self
+        )
+
+    def __setitem__(self, where: Any, value: Any) -> None:
+        if not isinstance(where, slice) or where != slice(None):
+            raise InputError("an NDArray can only be set whole, as in a[:] = values")
+        self.copyfrom(value)
+
+    def __repr__(self) -> str:
+        return f"<NDArray shape={self.shape}, {self.device!r}>\n{self.numpy()!r}"
+
+    def __str__(self) -> str:
+        return str(self.numpy())
+
+
+def array(source: Any, device: Device) -> NDArray:
+    values = np.asarray(source)
+    return NDArray(values.shape, values.dtype.name, device).copyfrom(values)
+
+
+class NDArrays(Library):
+    kind = NDArray
+
+    def __init__(self, device: runtime.DeviceInfo, dtype: np.dtype[Any]) -> None:
+        super().__init__(device, dtype)
+        self.dtype, self.place = dtype.name, Device(device.kind, max(self.index, 0))
+
+    def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> Any:
+        if array.device != self.place:
+            raise self.elsewhere(name, array.device)
+        if array.shape != shape or array.dtype != self.dtype:
+            raise self.refuse(array, name, shape)
+        return array.memory.handle
+
+    def dense(self, array: Any) -> Any:
+        return array.copyto(array.device)
+
+    def empty(self, like: Any, shape: Shape) -> tuple[Any, Any]:
+        made = NDArray(shape, like.dtype, like.device)
+        return made, made.memory.handle
+
+    def span(self, array: Any) -> tuple[int, int]:
+        return self.address(array.memory.handle), np.dtype(array.dtype).itemsize
+
+    def address(self, handle: Any) -> int:
+        return handle if isinstance(handle, int) else handle.int_ptr << 64
+
+    def stream(self, source: Any, target: Any) -> runtime.Stream:
+        return source._home.stream

@@ -1,0 +1,67 @@
+"""A built function's device, and its programs for the shapes it has lately been called with."""
+
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+from tilewright.codegen.limits import Limits
+from tilewright.codegen.plan import Plan
+from tilewright.errors import InputError
+from tilewright.runtime import host
+from tilewright.runtime.device import Device, Program
+from tilewright.te.binding import Binder, Binding
+
+_MOST_BINDINGS = 256
+_MOST_PROGRAMS = 32
+_MOST_SCRATCH_BYTES = 256 << 20
+
+
+def limits_of(device: Device) -> Limits:
+    return Limits(device.info.kind, device.info.block_threads, device.info.shared_bytes)
+
+
+class Programs:
+    def __init__(self, plan: Plan, device: Device) -> None:
+        self.plan, self.device = plan, device
+        self.bindings: dict[Hashable, Binding] = {}
+        self.programs: dict[Hashable, Program] = {}
+        self._binder = Binder(plan, limits_of(device), device.info.units)
+        self._costs: dict[Hashable, int] = {}
+        self._contexts: dict[Any, Programs] = {}
+        self._lock = threading.Lock()
+
+    def bind(self, facts: tuple[Any, ...]) -> Binding:
+        if len(self.bindings) >= _MOST_BINDINGS:
+            self.bindings.clear()
+        binding = self.bindings[facts] = self._binder(facts)
+        return binding
+
+    def prepare(self, binding: Binding, unaligned: bool) -> Program:
+        key, cost = (binding.key, unaligned), sum(binding.temporaries.values())
+        with self._lock:
+            for old in list(self.programs):
+                crowded = (
+                    len(self.programs) >= _MOST_PROGRAMS
+                    or sum(self._costs.values()) + cost > _MOST_SCRATCH_BYTES
+                )
+                if crowded and not self.device.in_graph(self.programs[old]):
+                    del self.programs[old], self._costs[old]
+            if cost > _MOST_SCRATCH_BYTES:
+                host.require_memory(cost, f"the temporaries of {self.plan.name}")
+            macros = (("TW_UNALIGNED", 1),) if unaligned else ()
+            program = self.programs.setdefault(key, self.device.prepare(binding.launches(self.plan, macros)))
+            self._costs[key] = cost
+        return program
+
+    def on_queue(self, queue: Any) -> "Programs":
+        """OpenCL contexts share neither programs nor memory, so the caller's own has its own."""
+        device: Any = self.device
+        if queue.context == device.stream.context:
+            return self
+        if queue.device != device.native:
+            raise InputError(f"the arrays are on {queue.device.name}, and the function is on {device.info}")
+        if queue.context not in self._contexts:
+            self._contexts.setdefault(
+                queue.context, Programs(self.plan, type(device)(device.index, queue.context))
+            )
+        return self._contexts[queue.context]

@@ -1,0 +1,164 @@
+"""Reduce axes and reducers."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from tilewright.errors import InputError
+from tilewright.ir import expr as ir
+from tilewright.ir.dtypes import FLOATS
+from tilewright.ir.simplify import Simplifier
+from tilewright.ir.stmt import Reducer
+from tilewright.ir.text import expr_text
+from tilewright.te.expr import (
+    Expr,
+    IterVar,
+    Operand,
+    Range,
+    condition_of,
+    const,
+    expr_of,
+    index_of,
+    operation,
+)
+from tilewright.te.functions import max_value, min_value
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """All of a reduction but the values that it combines."""
+
+    reducer: Reducer
+    axes: tuple[IterVar, ...]
+    starts: tuple[ir.Expr, ...]
+    extents: tuple[ir.Expr, ...]
+    """These may depend on the spatial axes, and on data."""
+    where: ir.Expr = ir.TRUE
+    init: tuple[ir.Expr, ...] = ()
+
+    @property
+    def expressions(self) -> tuple[ir.Expr, ...]:
+        return *self.starts, *self.extents, self.where, *self.init
+
+    def rewritten(self, change: ir.Rewriter) -> "Fold":
+        starts, extents, init = (tuple(map(change, part)) for part in (self.starts, self.extents, self.init))
+        return Fold(self.reducer, self.axes, starts, extents, change(self.where), init)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Operand):
+    """One result of a reduction. It can only be the whole body of a `compute`."""
+
+    fold: Fold
+    values: tuple[ir.Expr, ...]
+    value_index: int
+
+    def as_expr(self) -> Expr:
+        raise InputError(
+            f"a reduction must be the whole body of a compute, and {self} is part of an expression; "
+            "give it a compute of its own"
+        )
+
+    @property
+    def dtype(self) -> str:
+        return self.values[self.value_index].dtype
+
+    @property
+    def axis(self) -> list[IterVar]:
+        return list(self.fold.axes)
+
+    @property
+    def source(self) -> list[Expr]:
+        return list(map(Expr, self.values))
+
+    def __repr__(self) -> str:
+        where = "" if self.fold.where is ir.TRUE else f", where={expr_text(self.fold.where)}"
+        axes = ", ".join(axis.name for axis in self.fold.axes)
+        return f"{self.fold.reducer.name}({', '.join(map(expr_text, self.values))}, axis=[{axes}]{where})"
+
+
+def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
+    """An axis from `dom[0]` to below `dom[1]`."""
+    if isinstance(dom, Range):
+        dom = dom.min, dom.min + dom.extent
+    if not isinstance(dom, Sequence) or len(dom) != 2:
+        raise InputError(f"the range of the reduce axis {name} must be a pair (start, end), not {dom!r}")
+    start, end = (index_of(bound, f"each end of the reduce axis {name}") for bound in dom)
+    simplify = Simplifier()
+    return IterVar(
+        str(name), "reduce", Range(Expr(simplify(start)), Expr(simplify(ir.binary("-", end, start))))
+    )
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+@dataclass(frozen=True)
+class CommReducer:
+    fcombine: Callable[[Any, Any], Any]
+    fidentity: Callable[..., Any]
+    name: str
+
+    def __call__(self, expr: Any, axis: Any, *more: Any, where: Any = None, init: Any = None) -> Any:
+        """Reduces over `axis`. Given values in its place, as in `te.max(x, 0)`, it combines them."""
+        if not isinstance(axis, IterVar | list | tuple):
+            return reduce(self.fcombine, map(expr_of, [expr, axis, *more]))
+        where, init = [*more, *(where, init)[len(more) :]]
+        axes = tuple(_listed(axis))
+        domains = [
+            each.dom for each in axes if isinstance(each, IterVar) and each.role == "reduce" and each.dom
+        ]
+        if len(domains) < len(axes) or len(set(axes)) < len(axes):
+            raise InputError(f"{self.name} needs distinct axes made by te.reduce_axis, and was given {axis}")
+        several = isinstance(expr, list | tuple)
+        values = tuple(expr_of(value).stored for value in _listed(expr))
+        fold = Fold(
+            self._reducer(values, several),
+            axes,
+            tuple(domain.min.node for domain in domains),
+            tuple(domain.extent.node for domain in domains),
+            ir.TRUE if where is None else condition_of(where, "where"),
+            () if init is None else self._typed(init, values, "init"),
+        )
+        results = tuple(Reduce(fold, values, place) for place in range(len(values)))
+        return results if several else results[0]
+
+    def _reducer(self, values: tuple[ir.Expr, ...], several: bool) -> Reducer:
+        left, right = (tuple(ir.Var(side, value.dtype) for value in values) for side in "xy")
+        operands = [tuple(map(Expr, side)) if several else Expr(side[0]) for side in (left, right)]
+        results = self._typed(self.fcombine(*operands), values, "fcombine")
+        identities = self._typed(self.fidentity(*[value.dtype for value in values]), values, "fidentity")
+        if any(e.buffers or e.variables - {*left, *right} for e in results + identities):
+            raise InputError(f"the reducer {self.name} may use only its two operands and constants")
+        return Reducer(self.name, left, right, results, identities)
+
+    def _typed(self, given: Any, values: tuple[ir.Expr, ...], what: str) -> tuple[ir.Expr, ...]:
+        items = _listed(given)
+        if len(items) != len(values):
+            raise InputError(f"{self.name} reduces {len(values)} values, and its {what} gives {len(items)}")
+        return tuple(expr_of(item).as_type(value.dtype) for item, value in zip(items, values, strict=True))
+
+
+def comm_reducer(
+    fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce"
+) -> CommReducer:
+    """A reducer. A schedule may combine the values in any order and grouping."""
+    if not callable(fidentity) or not callable(fcombine) or len(inspect.signature(fcombine).parameters) < 2:
+        raise InputError(
+            "comm_reducer takes a function of two operands, and a function from dtypes to identities"
+        )
+    return CommReducer(fcombine, fidentity, str(name))
+
+
+sum = CommReducer(lambda x, y: x + y, lambda dtype: const(0, dtype), "sum")
+# Infinite identities, or the greatest of several -inf would come out finite.
+min = CommReducer(
+    lambda x, y: operation("min", x, y), lambda t: const(math.inf, t) if t in FLOATS else max_value(t), "min"
+)
+max = CommReducer(
+    lambda x, y: operation("max", x, y), lambda t: const(-math.inf, t) if t in FLOATS else min_value(t), "max"
+)

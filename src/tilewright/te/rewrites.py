@@ -1,0 +1,128 @@
+"""The primitives that add a stage, and so redefine another: cache_read, cache_write and rfactor."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilewright.errors import ScheduleError
+from tilewright.ir import expr as ir
+from tilewright.ir.linear import linear
+from tilewright.ir.simplify import Simplifier
+from tilewright.te.expr import Expr, IterVar, Range
+from tilewright.te.reduction import Fold
+from tilewright.te.relations import ByAxis, extents_of, family, leaves_from_roots, roots_from_leaves
+from tilewright.te.stage import Stage
+from tilewright.te.tensor import ComputeOp, Tensor, new_compute, spatial_axes
+
+
+def cached_copy(tensor: Tensor, scope: str, readers: Sequence[Stage]) -> ComputeOp:
+    """A copy of the tensor, which the readers now read in its place."""
+    for reader in readers:
+        if tensor not in reader.op.input_tensors or not isinstance(reader.op, ComputeOp):
+            inputs = ", ".join(each.name for each in reader.op.input_tensors) or "nothing"
+            raise ScheduleError(f"cannot cache {tensor.name} for {reader.name}: that stage reads {inputs}")
+    axis = spatial_axes((f"ax{place}" for place in range(tensor.ndim)), tensor.buffer.shape)
+    copy = new_compute(f"{tensor.name}.{scope}", axis, [tensor(*axis).node], None)
+    redirect = ir.redirecting([tensor.buffer], lambda load: ir.Load(copy.buffers[0], load.indices))
+    for reader in readers:
+        reader.op = reader.definition("cache for").rewritten(redirect)
+    return copy
+
+
+def cached_result(stage: Stage, scope: str) -> ComputeOp:
+    """The stage's computation, with a dimension for each of its spatial loops. The stage becomes a copy of it."""
+    op = stage.definition("cache the writes of")
+    simplify = _simplifier(op)
+    extents = extents_of(stage.relations, dict(zip(op.axis, op.buffers[0].shape, strict=True)), (), simplify)
+    leaves = [leaf for leaf in stage.leaves if leaf.role == "spatial"]
+    axis = spatial_axes((f"{leaf.name}.c" for leaf in leaves), (extents[leaf] for leaf in leaves))
+    values, guards = roots_from_leaves(stage.relations, extents, _paired(leaves, axis))
+    inside = _needed(guards, axis, simplify)
+    moved = op.rewritten(ir.substituting({each.node: values[each] for each in op.axis}))
+
+    def if_inside(values: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
+        return tuple(v if inside is ir.TRUE else ir.Select(inside, v, ir.const(0, v.dtype)) for v in values)
+
+    if fold := moved.fold:
+        spans = tuple(e if e.fixed else if_inside([e])[0] for e in fold.extents)
+        fold = replace(
+            fold, extents=spans, where=ir.conjunction([inside, fold.where]), init=if_inside(fold.init)
+        )
+    cache = new_compute(f"{op.name}.{scope}", axis, moved.values if fold else if_inside(moved.values), fold)
+    places = leaves_from_roots(stage.relations, extents, _paired(op.axis, op.axis))
+    indices = tuple(simplify(places[leaf]) for leaf in leaves)
+    stage.restart(op.redefined([ir.Load(buffer, indices) for buffer in cache.buffers], None))
+    return cache
+
+
+def factored(stage: Stage, axis: IterVar, position: int) -> ComputeOp:
+    """The partial results, one for each value of a reduce loop. The stage becomes their combination."""
+    op = stage.definition("rfactor")
+    stage.place(axis, "rfactor")
+    start = f"cannot rfactor axis {axis.name} of {op.name}"
+    if axis.role != "reduce" or not (fold := op.fold):
+        raise ScheduleError(f"{start}: it is not a reduction; use a reduce axis, or a part of one")
+    if not isinstance(position, int) or not -len(op.axis) - 1 <= position <= len(op.axis):
+        raise ScheduleError(f"{start}: factor_axis must be from 0 to {len(op.axis)}, not {position}")
+    simplify = _simplifier(op)
+    related = family(stage.relations, axis)
+    spans = {k: simplify(ir.binary("max", e, 0)) for k, e in zip(fold.axes, fold.extents, strict=True)}
+    extents = extents_of(stage.relations, {k: spans[k] for k in fold.axes if k in related}, (), simplify)
+    if not extents[axis].fixed:
+        raise ScheduleError(f"{start}: its extent varies; split it by a factor, and rfactor the inner part")
+    spatial = spatial_axes((each.name for each in op.axis), op.buffers[0].shape)
+    [partial] = spatial_axes([axis.name], [extents[axis]])
+    leaves = [leaf for leaf in stage.leaves if leaf in related and leaf is not axis]
+    fresh = [_reduce_axis(leaf.name, extents[leaf]) for leaf in leaves]
+    values, guards = roots_from_leaves(stage.relations, extents, _paired([axis, *leaves], [partial, *fresh]))
+    kept = [place for place, k in enumerate(fold.axes) if k not in related]
+    inner = Fold(
+        fold.reducer,
+        (*(fold.axes[place] for place in kept), *fresh),
+        (*(fold.starts[place] for place in kept), *(ir.ZERO for _ in fresh)),
+        (*(fold.extents[place] for place in kept), *(extents[leaf] for leaf in leaves)),
+        ir.conjunction([_needed(guards, [partial, *fresh], simplify), fold.where]),
+    )
+    offsets = {
+        k.node: ir.binary("+", s, values[k])
+        for k, s in zip(fold.axes, fold.starts, strict=True)
+        if k in related
+    }
+    if any(not value.variables.isdisjoint(offsets) for value in offsets.values()):
+        raise ScheduleError(f"{start}: it is fused with an axis that its range depends on")
+    moved = op.redefined(op.values, inner).rewritten(ir.substituting(offsets))
+    moved = moved.rewritten(
+        ir.substituting({old.node: new.node for old, new in zip(op.axis, spatial, strict=True)})
+    )
+    if moved.fold and not moved.fold.axes:
+        terms = zip(moved.values, fold.reducer.identities, strict=True)
+        where = moved.fold.where
+        moved = moved.redefined([v if where is ir.TRUE else ir.Select(where, v, none) for v, none in terms], None)
+    position %= len(op.axis) + 1
+    partials = new_compute(f"{op.name}.rf", _inserted(spatial, position, partial), moved.values, moved.fold)
+    across = _reduce_axis(f"{axis.name}.v", extents[axis])
+    indices = tuple(each.node for each in _inserted(op.axis, position, across))
+    last = Fold(fold.reducer, (across,), (ir.ZERO,), (extents[axis],), init=fold.init)
+    stage.restart(op.redefined([ir.Load(buffer, indices) for buffer in partials.buffers], last))
+    return partials
+
+
+def _simplifier(op: ComputeOp) -> Simplifier:
+    return Simplifier(linear(extent) for extent in op.buffers[0].shape)
+
+
+def _paired(keys: Sequence[IterVar], axes: Sequence[IterVar]) -> ByAxis:
+    return {key: axis.node for key, axis in zip(keys, axes, strict=True)}
+
+
+def _inserted(axes: Sequence[IterVar], position: int, axis: IterVar) -> list[IterVar]:
+    return [*axes[:position], axis, *axes[position:]]
+
+
+def _reduce_axis(name: str, extent: ir.Expr) -> IterVar:
+    return IterVar(name, "reduce", Range(Expr(ir.ZERO), Expr(extent)))
+
+
+def _needed(guards: Sequence[ir.Expr], axes: Sequence[IterVar], simplify: Simplifier) -> ir.Expr:
+    """The guards that can fail while the axes keep to their ranges."""
+    ranged = ir.substituting({a.node: ir.loop_var(a.name, a.dom.extent.node) for a in axes if a.dom})
+    return ir.conjunction(guard for guard in guards if simplify(ranged(guard)) is not ir.TRUE)

@@ -1,0 +1,110 @@
+"""A schedule: a stage for each operation that some outputs need."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from tilewright.errors import ScheduleError, UnsupportedError
+from tilewright.ir.expr import Buffer
+from tilewright.te import rewrites
+from tilewright.te.expr import IterVar
+from tilewright.te.recurrence import ScanOp
+from tilewright.te.stage import Stage, scope_name
+from tilewright.te.tensor import ComputeOp, Operation, Tensor
+
+T = TypeVar("T")
+
+
+def producers_first(roots: Iterable[T], inputs: Callable[[T], Iterable[T]]) -> list[T]:
+    order: dict[T, None] = {}
+    seen: set[T] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        item, ready = stack.pop()
+        if ready:
+            order[item] = None
+        elif item not in seen:
+            seen.add(item)
+            stack += [(item, True), *[(source, False) for source in inputs(item)][::-1]]
+    return list(order)
+
+
+def _operation(thing: Any) -> Operation:
+    op = thing.op if isinstance(thing, Tensor | Stage) else thing
+    if not isinstance(op, Operation):
+        raise ScheduleError(f"expected a tensor or its op, not {type(thing).__name__}")
+    return op
+
+
+def _several(things: Any) -> list[Any]:
+    return list(things) if isinstance(things, list | tuple) else [things]
+
+
+class Schedule:
+    def __init__(self, ops: Any) -> None:
+        self.outputs = [_operation(op) for op in _several(ops)]
+        self.written = producers_first(self.outputs, lambda op: [tensor.op for tensor in op.input_tensors])
+        self.stages = [Stage(op) for op in self.written]
+        self.by_buffer: dict[Buffer, Stage] = {b: stage for stage in self.stages for b in stage.op.buffers}
+
+    def __getitem__(self, key: Tensor | Operation) -> Stage:
+        op = _operation(key)
+        if op.buffers[0] not in self.by_buffer:
+            outputs = ", ".join(output.name for output in self.outputs)
+            raise ScheduleError(
+                f"{op.name} is not in this schedule, which computes {outputs} and what that reads"
+            )
+        return self.by_buffer[op.buffers[0]]
+
+    def __contains__(self, key: Tensor | Operation) -> bool:
+        return _operation(key).buffers[0] in self.by_buffer
+
+    def _added(self, op: ComputeOp, place: int, scope: str = "") -> Any:
+        stage = Stage(op)
+        stage.scope = scope
+        self.stages.insert(place, stage)
+        self.by_buffer |= dict.fromkeys(op.buffers, stage)
+        return list(op.outputs) if op.num_outputs > 1 else op.output(0)
+
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Any:
+        """A new stage that copies `tensor` into `scope`, for `readers` to read there."""
+        if not isinstance(tensor, Tensor) or not _several(readers):
+            raise ScheduleError("cache_read takes a tensor, a scope, and the tensors that read it")
+        place, kind = self.stages.index(self[tensor]) + 1, scope_name(scope)
+        stages = list(dict.fromkeys(self[reader] for reader in _several(readers)))
+        return self._added(rewrites.cached_copy(tensor, scope, stages), place, kind)
+
+    def cache_write(self, tensor: Any, scope: str) -> Any:
+        """A new stage that computes `tensor` in `scope`, reduce axes and all. The old stage copies it out."""
+        stages, kind = {self[each] for each in _several(tensor)}, scope_name(scope)
+        if len(stages) != 1:
+            raise ScheduleError("cache_write takes one tensor, or the outputs of one compute")
+        stage = stages.pop()
+        made = self._added(rewrites.cached_result(stage, scope), self.stages.index(stage), kind)
+        return _several(made) if isinstance(tensor, list | tuple) else made
+
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
+        """A new stage of partial results, with the reduce loop `axis` as its dimension `factor_axis`."""
+        stage = self[tensor]
+        return self._added(rewrites.factored(stage, axis, factor_axis), self.stages.index(stage))
+
+    def normalize(self) -> "Schedule":
+        """Lowering needs no such step, and never changes a schedule."""
+        return self
+
+    def create_group(self, *args: Any, **kwargs: Any) -> None:
+        raise UnsupportedError("create_group is not supported by Tilewright; use compute_at on each stage")
+
+
+def create_schedule(ops: Any) -> Schedule:
+    """The plain loops that compute an op, or a list of them."""
+    return Schedule(ops)
+
+
+def AutoInlineInjective(sch: Schedule) -> None:
+    """Inlines each stage that is no reduction, no output and not yet scheduled."""
+    scans = [stage.op for stage in sch.stages if isinstance(stage.op, ScanOp)]
+    kept = {sch[thing] for thing in [*sch.outputs, *(t for scan in scans for t in scan.input_tensors)]}
+    for stage in sch.stages:
+        untouched = not (stage.relations or stage.notes or stage.attachment or stage.scope)
+        if isinstance(stage.op, ComputeOp) and not stage.op.fold and untouched and stage not in kept:
+            stage.compute_inline()

@@ -1,0 +1,273 @@
+"""A stage: one operation's loops, and the primitives that rearrange them.
+
+A primitive checks only that its arguments make sense. Whether the whole schedule is sound is up to `build`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilewright.errors import InputError, ScheduleError, UnsupportedError
+from tilewright.ir import expr as ir
+from tilewright.ir.stmt import BLOCKS, THREADS, VIRTUAL
+from tilewright.te.expr import IterVar, condition_of, index_of
+from tilewright.te.recurrence import ScanOp
+from tilewright.te.relations import Fuse, Relation, Split
+from tilewright.te.tensor import ComputeOp, Operation, Tensor
+
+_SCOPES = {
+    "": "",
+    "global": "global",
+    "shared": "shared",
+    "shared.dyn": "shared",
+    "warp": "shared",
+    "local": "local",
+}
+_PRAGMAS = ("auto_unroll_max_step", "unroll_explicit", "unroll", "vectorize")
+_LACKING = ("tensorize", "env_threads", "transform_layout", "rolling_buffer", "opengl")
+
+
+def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
+    """What `bind` takes. The loops that are bound to it give its extent, so `dom` is only accepted."""
+    tag = dom if isinstance(dom, str) else tag
+    tag = VIRTUAL if tag == "cthread" or str(tag).startswith(f"{VIRTUAL}.") else tag
+    if tag not in (*BLOCKS, *THREADS, VIRTUAL):
+        raise InputError(
+            f"unknown thread axis {tag!r}; use one of {', '.join(BLOCKS + THREADS)} or {VIRTUAL}"
+        )
+    return IterVar(tag, "thread", thread_tag=tag)
+
+
+def scope_name(scope: Any) -> str:
+    if not isinstance(scope, str) or scope not in _SCOPES:
+        raise UnsupportedError(f'the scope {scope!r} is not supported; use "global", "shared" or "local"')
+    return _SCOPES[scope]
+
+
+@dataclass
+class Notes:
+    """What has been asked of one loop."""
+
+    kind: str = "serial"
+    pragmas: dict[str, int] = field(default_factory=dict)
+    prefetches: list[tuple[Tensor, ir.Expr]] = field(default_factory=list)
+
+
+class Stage:
+    def __init__(self, op: Operation) -> None:
+        self.origin_op = op
+        self.scope = ""
+        self.inlined = False
+        self.attachment: tuple[Stage, IterVar] | None = None
+        self.predicate: ir.Expr | None = None
+        self.doubled = False
+        self.alignments: dict[int, tuple[int, int]] = {}
+        self.restart(op)
+
+    def restart(self, op: Operation) -> None:
+        """Takes a new definition, with one plain loop an axis."""
+        self.op = op
+        self.relations: list[Relation] = []
+        self.notes: dict[IterVar, Notes] = {}
+        self.leaves: list[IterVar] = []
+        if isinstance(op, ComputeOp | ScanOp):
+            self.leaves = op.axis + op.reduce_axis if isinstance(op, ComputeOp) else [op.scan_axis]
+
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+    @property
+    def leaf_iter_vars(self) -> list[IterVar]:
+        return list(self.leaves)
+
+    def kind(self, axis: IterVar) -> str:
+        return self.notes[axis].kind if axis in self.notes else "serial"
+
+    def __repr__(self) -> str:
+        return f"stage({self.name})"
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _LACKING:
+            raise UnsupportedError(f"the schedule primitive {name} is not supported by Tilewright")
+        raise AttributeError(f"a stage has no attribute {name!r}")
+
+    def place(self, axis: Any, verb: str) -> int:
+        """Where a loop stands, counted from the outermost."""
+        for place, leaf in enumerate(self.leaves):
+            if leaf is axis:
+                return place
+        spent = any(axis is old for relation in self.relations for old in relation.ends[0])
+        cause = "it has been split or fused" if spent else f"it is not one of s[{self.name}].op's axes"
+        loops = ", ".join(leaf.name for leaf in self.leaves)
+        remedy = f"its loops are now {loops}" if loops else "it has no loops"
+        raise ScheduleError(
+            f"cannot {verb} axis {getattr(axis, 'name', axis)} of {self.name}: {cause}; {remedy}"
+        )
+
+    def definition(self, verb: str) -> ComputeOp:
+        if not isinstance(self.op, ComputeOp):
+            kind = "a scan; schedule its init and update" if isinstance(self.op, ScanOp) else "an input"
+            raise ScheduleError(f"cannot {verb} {self.name}: it is {kind}")
+        return self.op
+
+    def _count(self, value: Any, what: str, least: int = 1) -> int:
+        number = ir.constant(index_of(value, what))
+        if number is None or number < least:
+            raise ScheduleError(f"{what} of {self.name} must be a number from {least} up, not {value}")
+        return number
+
+    def split(self, parent: IterVar, factor: Any = None, nparts: Any = None) -> tuple[IterVar, IterVar]:
+        """Into (outer, inner), where inner has `factor` iterations or outer has `nparts`."""
+        place = self.place(parent, "split")
+        start = f"cannot split axis {parent.name} of {self.name}"
+        if (factor is None) == (nparts is None):
+            raise ScheduleError(f"{start}: give either factor or nparts")
+        what, given = ("factor", factor) if nparts is None else ("nparts", nparts)
+        count = index_of(given, what)
+        if not count.fixed or (isinstance(count, ir.Const) and count.value < 1):
+            raise ScheduleError(f"{start}: {what} must be 1 or more, and is {given}")
+        if self.kind(parent) in (*BLOCKS, *THREADS, VIRTUAL):
+            raise ScheduleError(f"{start}: it is bound to {self.kind(parent)}; split before you bind")
+        outer, inner = (IterVar(f"{parent.name}.{part}", parent.role) for part in ("outer", "inner"))
+        self.relations.append(Split(parent, outer, inner, count, by_parts=nparts is not None))
+        self.leaves[place : place + 1] = outer, inner
+        if notes := self.notes.pop(parent, None):
+            self.notes[outer] = notes
+            if notes.kind in ("unrolled", "vectorized"):
+                self.notes[inner] = Notes(notes.kind)
+                notes.kind = "serial" if notes.kind == "vectorized" else notes.kind
+        return outer, inner
+
+    def tile(
+        self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
+    ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
+        self.place(y_parent, "tile")
+        x_outer, x_inner = self.split(x_parent, x_factor)
+        y_outer, y_inner = self.split(y_parent, y_factor)
+        self.reorder(x_outer, y_outer, x_inner, y_inner)
+        return x_outer, y_outer, x_inner, y_inner
+
+    def fuse(self, *args: IterVar) -> IterVar:
+        """One loop in the place of several that are nested directly."""
+        self.definition("fuse axes of")
+        places = sorted(self.place(axis, "fuse") for axis in args)
+        if len(args) == 1:
+            return args[0]
+        parts = tuple(self.leaves[place] for place in places)
+        start = f"cannot fuse axes {', '.join(axis.name for axis in args)} of {self.name}"
+        first = places[0] if places else 0
+        if places != list(range(first, first + len(places))):
+            raise ScheduleError(f"{start}: they are not neighbours; reorder them first")
+        if len({axis.role for axis in parts}) > 1:
+            raise ScheduleError(f"{start}: only some of them are reductions; fuse each kind apart")
+        if any(axis in self.notes for axis in parts):
+            raise ScheduleError(f"{start}: one is already bound or marked; fuse first")
+        fused = IterVar(
+            ".".join([*(axis.name for axis in parts), "fused"]), parts[0].role if parts else "spatial"
+        )
+        self.relations.append(Fuse(parts, fused))
+        self.leaves[first : first + len(parts)] = [fused]
+        return fused
+
+    def reorder(self, *args: IterVar) -> None:
+        """Puts these loops in this order, in the places that they hold among the others."""
+        self.definition("reorder axes of")
+        places = sorted({self.place(axis, "reorder") for axis in args})
+        if len(places) < len(args):
+            raise ScheduleError(f"cannot reorder the axes of {self.name}: one is given twice")
+        for place, axis in zip(places, args, strict=True):
+            self.leaves[place] = axis
+
+    def _notes(self, axis: IterVar, verb: str) -> Notes:
+        self.place(axis, verb)
+        return self.notes.setdefault(axis, Notes())
+
+    def _mark(self, axis: IterVar, verb: str, kind: str) -> None:
+        notes = self._notes(axis, verb)
+        start = f"cannot {verb} axis {axis.name} of {self.name}"
+        if axis.role == "scan":
+            raise ScheduleError(
+                f"{start}: each step needs the one before; schedule the update's axes instead"
+            )
+        if notes.kind in (*BLOCKS, *THREADS, VIRTUAL) and notes.kind != kind:
+            raise ScheduleError(f"{start}: it is bound to {notes.kind} already; split it to get another axis")
+        notes.kind = kind
+
+    def vectorize(self, var: IterVar) -> None:
+        self._mark(var, "vectorize", "vectorized")
+
+    def unroll(self, var: IterVar) -> None:
+        self._mark(var, "unroll", "unrolled")
+
+    def parallel(self, var: IterVar) -> None:
+        self._mark(var, "parallelize", "parallel")
+
+    def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
+        if not isinstance(thread_ivar, IterVar) or not thread_ivar.thread_tag:
+            raise ScheduleError(
+                f"bind takes an axis of {self.name} and a te.thread_axis, not {thread_ivar!r}"
+            )
+        self._mark(ivar, "bind", thread_ivar.thread_tag)
+
+    def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
+        if pragma_type not in _PRAGMAS:
+            raise UnsupportedError(
+                f"the pragma {pragma_type!r} is not supported; there are {', '.join(_PRAGMAS)}"
+            )
+        if pragma_type in ("unroll", "vectorize"):
+            getattr(self, pragma_type)(var)
+            return
+        value = (
+            int(pragma_value)
+            if isinstance(pragma_value, bool)
+            else 1
+            if pragma_value is None
+            else pragma_value
+        )
+        self._notes(var, "put a pragma on").pragmas[pragma_type] = self._count(value, pragma_type, 0)
+
+    def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
+        """Each iteration of `var` asks the cache for what the one `offset` later reads of `tensor`."""
+        if not isinstance(tensor, Tensor):
+            raise ScheduleError(f"prefetch takes a tensor, an axis of {self.name} and an offset")
+        distance = ir.const(self._count(offset, "the prefetch offset", 0))
+        self._notes(var, "prefetch along").prefetches.append((tensor, distance))
+
+    def compute_at(self, parent: "Stage", scope: IterVar) -> None:
+        """Computes, in each iteration of the parent's loop, the part that is read there."""
+        self.definition("move")
+        if not isinstance(parent, Stage) or parent is self:
+            raise ScheduleError(
+                f"compute_at takes the stage of a tensor that reads {self.name}, such as s[C]"
+            )
+        parent.place(scope, f"compute {self.name} at")
+        self.inlined, self.attachment = False, (parent, scope)
+
+    def compute_inline(self) -> None:
+        if self.definition("inline").fold:
+            raise ScheduleError(f"cannot inline {self.name}: it is a reduction; use compute_at")
+        self.inlined, self.attachment = True, None
+
+    def compute_root(self) -> None:
+        self.inlined, self.attachment = False, None
+
+    def set_scope(self, scope: str) -> None:
+        self.definition("set the scope of")
+        self.scope = scope_name(scope)
+
+    def set_store_predicate(self, predicate: Any) -> None:
+        """Chooses which thread stores the result of a reduction across threads."""
+        self.definition("set a store predicate on")
+        self.predicate = condition_of(predicate, "a store predicate")
+
+    def double_buffer(self) -> None:
+        self.definition("double-buffer")
+        self.doubled = True
+
+    def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
+        """Pads the stage's memory so that the stride of `axis` is `offset` more than a multiple of `factor`."""
+        spatial = self.definition("align").axis
+        if not any(axis is each for each in spatial):
+            raise ScheduleError(f"storage_align takes one of s[{self.name}].op.axis, not {axis!r}")
+        rule = self._count(factor, "the alignment factor"), self._count(offset, "the alignment offset", 0)
+        self.alignments[len(spatial) - 1 - spatial.index(axis)] = rule

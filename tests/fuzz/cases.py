@@ -1,0 +1,83 @@
+"""One seed's program and schedule, and running it everywhere."""
+
+import random
+import re
+import traceback
+
+import numpy as np
+
+import tilewright as tw
+from fuzz.programs import Program
+from fuzz.schedules import Scheduler
+from tilewright.codegen.limits import Limits
+from tilewright.codegen.simt import simt_plan
+from tilewright.ir.arithmetic import evaluate
+from tilewright.ir.expr import Var
+from tilewright.ir.interpreter import interpret
+from tilewright.ir.stmt import For, parts
+
+# Limits of a GPU or of double buffering, which are simpler to run into than to plan around.
+LIMITS = re.compile(
+    "is not constant|bytes of (shared|local) memory|miss a barrier|the same iteration computes|outside the kernel"
+)
+# A site can miss some reads: those of a loop's own range, or those that a reduction across threads moves.
+MOVED = "is also read outside that loop"
+# Stages deep inside others can be computed again so often that the interpreter would take minutes.
+MOST_STEPS = 30_000
+
+
+class Case:
+    def __init__(self, seed, gpu):
+        self.seed, rng = seed, random.Random(f"{seed} {gpu}")
+        while not self._draw(rng, gpu):
+            pass
+
+    def _draw(self, rng, gpu):
+        self.program = program = Program(rng)
+        self.values = program.inputs + program.outputs
+        schedule = Scheduler(rng, program, gpu).s
+        try:
+            self.lowered = tw.lower(schedule, [value.tensor for value in self.values])
+            if gpu:
+                simt_plan(self.lowered.function, Limits("opencl", shared_bytes=32 << 10))
+        except tw.ScheduleError as error:
+            if LIMITS.search(str(error)) or ((gpu or program.ragged) and MOVED in str(error)):
+                return False
+            raise
+        shapes = [pair for v in program.inputs for pair in zip(v.tensor.buffer.shape, v.array.shape, strict=True)]
+        self.sizes = {size: extent for size, extent in shapes if isinstance(size, Var)}
+        return self._steps(self.lowered.function.body) <= MOST_STEPS
+
+    def _steps(self, stmt):
+        steps = max(sum(map(self._steps, parts(stmt))), 1)
+        if isinstance(stmt, For):
+            steps *= evaluate(stmt.extent, self.sizes) if stmt.extent.fixed else 10
+        return steps
+
+    def check(self, where):
+        inputs, outputs = self.program.inputs, self.program.outputs
+        arrays = [value.array.copy() for value in inputs] + [np.full_like(value.array, 99) for value in outputs]
+        if where == "interpreter":
+            function = self.lowered.function
+            interpret(function.body, dict(zip(function.parameters, arrays, strict=True)), self.sizes)
+        else:
+            tw.build(self.lowered, target=where)(*arrays)
+        for value, array in zip(self.values, arrays, strict=True):
+            np.testing.assert_array_equal(array, value.array, f"seed {self.seed} on {where}:\n{self.lowered}")
+
+
+def failures(places, seed):
+    """Each seed is one CPU schedule and one GPU schedule. The interpreter runs both."""
+    found = []
+    for gpu in False, True:
+        case = None
+        for where in places:
+            if where == "interpreter" or (where != "cpu") == gpu:
+                try:
+                    case = case or Case(seed, gpu)
+                    case.check(where)
+                except Exception:
+                    lines = traceback.format_exc().strip().splitlines()
+                    found.append(f"seed {seed}, gpu={gpu}, {where}: {' | '.join(lines[-3:])[:400]}")
+                    break
+    return found
