@@ -6,7 +6,6 @@
 It exits with 1 if a figure misses its target.
 """
 
-import argparse
 import importlib.util
 import os
 import statistics

@@ -31,7 +31,9 @@ def verdict(figure, target):
 def main(description, *functions):
     """Each function takes a device's name, and yields (name, figure, target, unit)."""
     parts = {part.__name__: part for part in functions}
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     args = parser.parse_args()

@@ -1,4 +1,4 @@
-"""The schedules of examples/schedules.py beside NumPy, cuBLAS and the memory's bandwidth, and the compiler's costs.
+"""examples/schedules.py beside NumPy, cuBLAS and the memory's bandwidth, and the compiler's costs.
 
     env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python benchmarks/schedules.py --device cpu
     python benchmarks/schedules.py --device cuda
@@ -64,8 +64,7 @@ def in_turn(rivals, rounds=15):
 def cpu_gemm(n=1024):
     from threadpoolctl import threadpool_limits
 
-    a, b = (tvm.nd.array(x) for x in np.random.default_rng(0).uniform(-1, 1, (2, n, n)).astype(np.float32))
-    a, b, c = a.host, b.host, tvm.nd.empty((n, n)).host
+    a, b, c = np.random.default_rng(0).uniform(-1, 1, (3, n, n)).astype(np.float32)
     exact, scale = a.astype(float) @ b, abs(a) @ abs(b)
     for threads in sorted({1, min(2, host.cores()), host.cores()}):
         function = tw.build(*SCHEDULES["cpu_gemm"](n), threads=threads)
@@ -153,10 +152,22 @@ def bandwidth(device):
         a, b = torch.rand(shape, device=device), torch.full(shape[:1], np.nan, device=device)
         row_sums(a, b)
         require_close(b, exact := a.sum(1, dtype=torch.float64), exact)
-        cases.append((f"row sums, {shape}", a.nbytes + b.nbytes, partial(row_sums, a, b), partial(torch.sum, a, 1, out=b)))
+        cases.append(
+            (
+                f"row sums, {shape}",
+                a.nbytes + b.nbytes,
+                partial(row_sums, a, b),
+                partial(torch.sum, a, 1, out=b),
+            )
+        )
     for name, nbytes, *works in cases:
         ours, theirs = on_gpu(works)
-        yield f"{name}, {theirs / ours:.2f}x PyTorch", 100 * nbytes / ours / peak, AtLeast(85), "% of bandwidth"
+        yield (
+            f"{name}, {theirs / ours:.2f}x PyTorch",
+            100 * nbytes / ours / peak,
+            AtLeast(85),
+            "% of bandwidth",
+        )
 
 
 def compiler(device):
@@ -190,7 +201,12 @@ def call(device):
         if importlib.util.find_spec(library):
             makers[library] = partial(make, importlib.import_module(library))
     for name, make in makers.items():
-        yield f"a call with {name} arrays", 1e6 * median_seconds(partial(function, make(), make(), make()), 500), 5, "us"
+        yield (
+            f"a call with {name} arrays",
+            1e6 * median_seconds(partial(function, make(), make(), make()), 500),
+            5,
+            "us",
+        )
 
 
 if __name__ == "__main__":

@@ -35,8 +35,8 @@ def cpu_gemm(n, block=32, unrolled=4):
     return s, [A, B, C]
 
 
-def gpu_gemm(n, strips=(2, 4), threads=(16, 8), depth=8):
-    """Each thread sums `strips` squares of 4 x 4 in registers, from double-buffered tiles in shared memory."""
+def gpu_gemm(n, strips=(2, 4), threads=(16, 8), depth=16):
+    """Each thread sums `strips` squares of 4 x 4 in registers, from double-buffered shared tiles."""
     A, B = te.placeholder((n, n), name="A"), te.placeholder((n, n), name="B")
     # Transposed on its way into shared memory, so that a thread's rows are one vector there.
     AS = te.compute((n, n), lambda k, i: A[i, k], name="A.shared")
@@ -64,7 +64,7 @@ def gpu_gemm(n, strips=(2, 4), threads=(16, 8), depth=8):
     s[CL].compute_at(s[C], thread)
     ko, ki = s[CL].split(k, factor=depth)
     s[CL].reorder(ko, ki, *s[CL].op.axis)
-    s[CL].pragma(ko, "auto_unroll_max_step", 4096)
+    s[CL].unroll(ki)
     for tile, registers, order in (AS, AL, -1), (BS, BL, 1):
         s[registers].compute_at(s[CL], ki)
         s[registers].vectorize(s[registers].op.axis[1])
@@ -99,7 +99,7 @@ def gpu_add():
 
 
 def gpu_row_sums(threads=256):
-    """For any shape: a block a row. Each thread sums a vector, then its lanes, and then the threads combine."""
+    """For any shape: a block a row. Each thread sums a vector, then its lanes; then threads combine."""
     n, m = te.var("n"), te.var("m")
     A = te.placeholder((n, m), name="A")
     k = te.reduce_axis((0, m), "k")

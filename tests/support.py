@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -59,6 +60,25 @@ def output_of(process, timeout=120):
     out, err = process.communicate(timeout=timeout)
     assert process.returncode == 0, err
     return out
+
+
+def oclgrind(code):
+    """Runs a program on the OpenCL simulator. Returns its complaints, and the output."""
+    need_module("pyopencl", "opencl")
+    if not shutil.which("oclgrind"):
+        absent("oclgrind", "Oclgrind is not installed")
+    command = ["oclgrind", "--data-races", "--uniform-writes", sys.executable, "-c", code]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    return done.stderr, done.stdout
+
+
+def tilewright(*arguments, status=0, traceback=False):
+    command = [sys.executable, "-m", "tilewright", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == status, done.stderr
+    assert ("Traceback" in done.stderr) == traceback
+    return done
 
 
 def with_lengths(lengths, columns, seed=0, dtype=np.float64, spread=None):

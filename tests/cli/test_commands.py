@@ -1,25 +1,15 @@
 import csv
 import json
 import runpy
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import scipy.io
-from support import ROOT, assert_product, output_of, python, vector, with_lengths
+from support import ROOT, assert_product, output_of, python, tilewright, vector, with_lengths
 
 import tilewright as tw
 
 MATRIX = with_lengths([3, 0, 9, 1] * 20, 50)
-
-
-def tilewright(*arguments, status=0):
-    command = [sys.executable, "-m", "tilewright", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
-    return done
 
 
 @pytest.fixture

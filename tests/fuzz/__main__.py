@@ -8,7 +8,6 @@ from functools import partial
 
 from fuzz.cases import failures
 
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first", type=int)

@@ -18,7 +18,8 @@ from tilewright.ir.stmt import For, parts
 
 # Limits of a GPU or of double buffering, which are simpler to run into than to plan around.
 LIMITS = re.compile(
-    "is not constant|bytes of (shared|local) memory|miss a barrier|the same iteration computes|outside the kernel"
+    "is not constant|bytes of (shared|local) memory|miss a barrier|the same iteration "
+    "computes|outside the kernel"
 )
 # A site can miss some reads: those of a loop's own range, or those that a reduction across threads moves.
 MOVED = "is also read outside that loop"
@@ -44,7 +45,9 @@ class Case:
             if LIMITS.search(str(error)) or ((gpu or program.ragged) and MOVED in str(error)):
                 return False
             raise
-        shapes = [pair for v in program.inputs for pair in zip(v.tensor.buffer.shape, v.array.shape, strict=True)]
+        shapes = [
+            pair for v in program.inputs for pair in zip(v.tensor.buffer.shape, v.array.shape, strict=True)
+        ]
         self.sizes = {size: extent for size, extent in shapes if isinstance(size, Var)}
         return self._steps(self.lowered.function.body) <= MOST_STEPS
 
@@ -56,7 +59,9 @@ class Case:
 
     def check(self, where):
         inputs, outputs = self.program.inputs, self.program.outputs
-        arrays = [value.array.copy() for value in inputs] + [np.full_like(value.array, 99) for value in outputs]
+        arrays = [value.array.copy() for value in inputs] + [
+            np.full_like(value.array, 99) for value in outputs
+        ]
         if where == "interpreter":
             function = self.lowered.function
             interpret(function.body, dict(zip(function.parameters, arrays, strict=True)), self.sizes)

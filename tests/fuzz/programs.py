@@ -21,7 +21,9 @@ class Value:
 class Program:
     def __init__(self, rng):
         self.rng = rng
-        self.dtype = rng.choice(["float32"] * 4 + ["float64", "int32", "int32", "int64", "int8", "uint16", "float16"])
+        self.dtype = rng.choice(
+            ["float32"] * 4 + ["float64", "int32", "int32", "int64", "int8", "uint16", "float16"]
+        )
         self.symbolic = rng.random() < 0.25
         self.inputs, self.ragged = [], set()
         self.values = [self.input([self.extent() for _ in range(rng.choice([1, 2, 2, 2, 3]))])]
@@ -44,7 +46,9 @@ class Program:
     def input(self, extents, low=-3, high=3, dtype=None):
         tensor = te.placeholder([e for e, _ in extents], dtype or self.dtype, f"In{len(self.inputs)}")
         numbers = np.random.default_rng(self.rng.getrandbits(32))
-        self.inputs.append(Value(tensor, numbers.integers(low, high + 1, [n for _, n in extents]).astype(tensor.dtype)))
+        self.inputs.append(
+            Value(tensor, numbers.integers(low, high + 1, [n for _, n in extents]).astype(tensor.dtype))
+        )
         return self.inputs[-1]
 
     def const(self, number):
@@ -83,7 +87,9 @@ def combine(p, a):
 def transpose(p, a):
     order = p.rng.sample(range(a.array.ndim), a.array.ndim)
     back = np.argsort(order)
-    return p.compute([a.tensor.shape[d] for d in order], lambda *i: a.tensor(*[i[d] for d in back])), a.array.transpose(order)
+    return p.compute(
+        [a.tensor.shape[d] for d in order], lambda *i: a.tensor(*[i[d] for d in back])
+    ), a.array.transpose(order)
 
 
 def reindex(p, a):
@@ -99,7 +105,10 @@ def reindex(p, a):
         ]
     )
     size, n = extents(a)[d]
-    tensor = p.compute(put(a.tensor.shape, d, length(size)), lambda *i: a.tensor(*put(i, d, index(i[d], size, te.min, te.max))))
+    tensor = p.compute(
+        put(a.tensor.shape, d, length(size)),
+        lambda *i: a.tensor(*put(i, d, index(i[d], size, te.min, te.max))),
+    )
     return tensor, a.array.take(index(np.arange(length(n)), n, np.minimum, np.maximum), d)
 
 
@@ -108,7 +117,9 @@ def stencil(p, a):
     size, n = extents(a)[d]
     if n <= gap:
         return None
-    tensor = p.compute(put(a.tensor.shape, d, size - gap), lambda *i: a.tensor(*put(i, d, i[d] + gap)) - a.tensor(*i))
+    tensor = p.compute(
+        put(a.tensor.shape, d, size - gap), lambda *i: a.tensor(*put(i, d, i[d] + gap)) - a.tensor(*i)
+    )
     return tensor, a.array.take(range(gap, n), d) - a.array.take(range(n - gap), d)
 
 
@@ -116,8 +127,12 @@ def pad(p, a):
     before = [p.rng.randint(0, 2) for _ in a.array.shape]
 
     def body(*i):
-        inside = [test for at, b, n in zip(i, before, a.tensor.shape, strict=True) for test in (at >= b, at < n + b)]
-        return te.if_then_else(te.all(*inside), a.tensor(*[at - b for at, b in zip(i, before, strict=True)]), p.const(1))
+        inside = [
+            test for at, b, n in zip(i, before, a.tensor.shape, strict=True) for test in (at >= b, at < n + b)
+        ]
+        return te.if_then_else(
+            te.all(*inside), a.tensor(*[at - b for at, b in zip(i, before, strict=True)]), p.const(1)
+        )
 
     tensor = p.compute([n + 2 * b for n, b in zip(a.tensor.shape, before, strict=True)], body)
     return tensor, np.pad(a.array, [(b, b) for b in before], constant_values=1)
@@ -134,7 +149,9 @@ def merge(p, a):
 def gather(p, a):
     d = p.rng.randrange(a.array.ndim)
     picks = p.input([p.extent()], 0, a.array.shape[d] - 1, "int32")
-    tensor = p.compute(put(a.tensor.shape, d, picks.tensor.shape[0]), lambda *i: a.tensor(*put(i, d, picks.tensor[i[d]])))
+    tensor = p.compute(
+        put(a.tensor.shape, d, picks.tensor.shape[0]), lambda *i: a.tensor(*put(i, d, picks.tensor[i[d]]))
+    )
     return tensor, a.array.take(picks.array, d)
 
 
@@ -142,7 +159,9 @@ def reduce(p, a):
     first = p.rng.randrange(a.array.ndim)
     dims = range(first, p.rng.randint(first + 1, a.array.ndim))
     starts = [int(a.array.shape[d] > 1 and p.rng.random() < 0.2) for d in dims]
-    axes = [te.reduce_axis((start, a.tensor.shape[d]), f"k{d}") for start, d in zip(starts, dims, strict=True)]
+    axes = [
+        te.reduce_axis((start, a.tensor.shape[d]), f"k{d}") for start, d in zip(starts, dims, strict=True)
+    ]
     ours, theirs = p.rng.choice([(te.sum, np.sum), (te.sum, np.sum), (te.max, np.max), (te.min, np.min)])
     part = a.array[(slice(None),) * first + tuple(slice(start, None) for start in starts)] - 4
     if np.abs(part).sum(dtype=float) > EXACT.get(p.dtype, np.inf):
@@ -172,7 +191,9 @@ def window(p, a):
     if n < 3:
         return None
     r = te.reduce_axis((0, 3), "r")
-    tensor = p.compute([*a.tensor.shape[:-1], size - 2], lambda *i: te.sum(a.tensor(*i[:-1], i[-1] + r), axis=r))
+    tensor = p.compute(
+        [*a.tensor.shape[:-1], size - 2], lambda *i: te.sum(a.tensor(*i[:-1], i[-1] + r), axis=r)
+    )
     return tensor, a.array[..., :-2] + a.array[..., 1:-1] + a.array[..., 2:]
 
 
@@ -183,14 +204,18 @@ def argmax(p, a):
 
     reducer = te.comm_reducer(better, lambda t, u: (te.max_value(t), te.min_value(u)), "argmax")
     k = te.reduce_axis((0, a.tensor.shape[-1]), "k")
-    at, best = te.compute(a.tensor.shape[:-1], lambda *i: reducer((k, a.tensor(*i, k)), axis=k), f"{p.name}arg")
+    at, best = te.compute(
+        a.tensor.shape[:-1], lambda *i: reducer((k, a.tensor(*i, k)), axis=k), f"{p.name}arg"
+    )
     tensor = p.compute(at.shape, lambda *i: at(*i).astype(p.dtype) + best(*i))
     with np.errstate(over="ignore"):
         return tensor, a.array.argmax(-1).astype(p.dtype) + a.array.max(-1)
 
 
 def pair(p, a):
-    x, y = te.compute(a.tensor.shape, lambda *i: (a.tensor(*i) + p.const(1), a.tensor(*i) * p.const(3)), f"{p.name}pair")
+    x, y = te.compute(
+        a.tensor.shape, lambda *i: (a.tensor(*i) + p.const(1), a.tensor(*i) * p.const(3)), f"{p.name}pair"
+    )
     last = a.tensor.shape[0] - 1
     return p.compute(x.shape, lambda *i: x(*i) - y(last - i[0], *i[1:])), a.array + 1 - a.array[::-1] * 3
 
@@ -212,7 +237,11 @@ def recur(p, a):
     shape, x = a.tensor.shape, a.tensor
     state = te.placeholder(shape, p.dtype, "state")
     init = te.compute((1, *shape[1:]), lambda _, *i: x(0, *i), f"{p.name}init")
-    flipped = te.compute(shape, lambda t, *i: state(t - 1, *[n - 1 - j for n, j in zip(shape[1:], i, strict=True)]), f"{p.name}flip")
+    flipped = te.compute(
+        shape,
+        lambda t, *i: state(t - 1, *[n - 1 - j for n, j in zip(shape[1:], i, strict=True)]),
+        f"{p.name}flip",
+    )
     update = te.compute(shape, lambda *i: flipped(*i) + x(*i), f"{p.name}step")
     rows = [a.array[0]]
     with np.errstate(over="ignore"):
@@ -221,4 +250,17 @@ def recur(p, a):
     return te.scan(init, update, state, name=p.name), np.stack(rows)
 
 
-OPERATIONS = [*[combine, reduce, contract] * 3, *[reindex] * 2, transpose, stencil, pad, merge, gather, window, argmax, pair, prefix, recur]
+OPERATIONS = [
+    *[combine, reduce, contract] * 3,
+    *[reindex] * 2,
+    transpose,
+    stencil,
+    pad,
+    merge,
+    gather,
+    window,
+    argmax,
+    pair,
+    prefix,
+    recur,
+]

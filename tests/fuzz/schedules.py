@@ -50,7 +50,11 @@ class Scheduler:
     def rfactor(self, stage):
         if stage.op.reduce_axis and not self.ragged(stage):
             self.shuffle(stage, self.rng.randint(0, 3))
-            self.s.rfactor(stage.op, self.rng.choice(self.leaves(stage, "reduce")), self.rng.randint(0, len(stage.op.axis)))
+            self.s.rfactor(
+                stage.op,
+                self.rng.choice(self.leaves(stage, "reduce")),
+                self.rng.randint(0, len(stage.op.axis)),
+            )
 
     def shuffle(self, stage, steps):
         rng = self.rng
@@ -77,7 +81,9 @@ class Scheduler:
         choice = "root" if stage in self.pinned else rng.choice(["root", "inline", "at", "at", "at"])
         if choice == "inline" and not stage.op.reduce_axis:
             return stage.compute_inline()
-        loops = [self.path(reader) + [(reader, leaf) for leaf in reader.leaves] for reader in self.readers(stage)]
+        loops = [
+            self.path(reader) + [(reader, leaf) for leaf in reader.leaves] for reader in self.readers(stage)
+        ]
         sites = [site for site in loops[0] if all(site in other for other in loops)] if loops else []
         if choice == "at" and sites:
             stage.compute_at(*rng.choice(sites))
@@ -94,7 +100,13 @@ class Scheduler:
 
     def bind(self, stage):
         rng = self.rng
-        in_kernel = any("Idx" in parent.kind(axis) or parent.kind(axis) == "vthread" for parent, axis in self.path(stage))
+        path = self.path(stage)
+        around = path + [
+            (parent, axis) for parent, _ in path for axis in parent.leaves if axis.role == "reduce"
+        ]
+        in_kernel = any(
+            "Idx" in parent.kind(axis) or parent.kind(axis) == "vthread" for parent, axis in around
+        )
         own_kernel = not in_kernel and not (stage.attachment and stage.scope in ("shared", "local"))
         bound = False
         for name, widest in zip(THREADS, self.widths, strict=True):

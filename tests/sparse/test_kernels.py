@@ -1,11 +1,7 @@
 """Every kernel, on every device, against SciPy."""
 
-import os
 import platform
 import random
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import absent, assert_product, need_module, uneven, vector, with_lengths
+from support import absent, assert_product, need_module, oclgrind, uneven, vector, with_lengths
 
 import tilewright as tw
 from tilewright.runtime.device import DeviceInfo
@@ -143,9 +139,6 @@ def test_cuda_kernels_compile_without_a_gpu(architecture):
 
 
 def test_oclgrind_finds_no_race_and_no_access_out_of_bounds():
-    need_module("pyopencl", "opencl")
-    if not shutil.which("oclgrind"):
-        absent("oclgrind", "Oclgrind is not installed")
     code = """
 import sparse.test_kernels as t
 matrix, device = t.with_lengths([3, 0, 40, 700, 1, 17] * 7, 70_000, spread=2000), t.open_device("opencl")
@@ -153,11 +146,7 @@ for config in t.samples(matrix, device.info, 2):
     t.check(matrix, config | {"longest": 64, "piece": 512, "block": 64}, device)
 print(device.info.model)
 """
-    command = ["oclgrind", "--data-races", "--uniform-writes", sys.executable, "-c", code]
-    done = subprocess.run(
-        command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, capture_output=True
-    )
-    assert (done.stderr, done.stdout) == (b"", b"Oclgrind Simulator\n")
+    assert oclgrind(code) == ("", "Oclgrind Simulator\n")
 
 
 def test_padding_past_the_bound_is_pruned_before_packing():

@@ -1,5 +1,6 @@
 """`tilewright run-tvm`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -30,10 +31,16 @@ def run_tvm(
         while trace and trace.tb_frame.f_code.co_filename != str(script):
             trace = trace.tb_next
         if isinstance(error, Error):
-            lines = [
-                line for frame, line in traceback.walk_tb(trace) if frame.f_code.co_filename == str(script)
+            # The last line of the user's own that ran, which may be in a module that the script imports.
+            places = [
+                f"{frame.f_code.co_filename}, line {line}: "
+                for frame, line in traceback.walk_tb(trace)
+                if not frame.f_code.co_filename.startswith(
+                    (str(Path(__file__).parents[1]), "<", sys.base_prefix)
+                )
+                or frame.f_code.co_filename == str(script)
             ]
-            error.args = (f"{script}, line {lines[-1]}: {error}",) if lines else error.args
+            error.args = ("".join(places[-1:]) + str(error),)
             raise
         # The script's own fault, which its author needs to see as Python would show it.
         traceback.print_exception(type(error), error, trace)

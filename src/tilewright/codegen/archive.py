@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilewright.codegen.plan import Plan, Repeat, Step
-from tilewright.ir.expr import Binary, Buffer, Const, Select, Var
+from tilewright.ir.expr import Binary, Buffer, Call, Cast, Const, Select, Var
 from tilewright.ir.function import Read, Size
 
 # Each record's fields, in the order of its constructor. A field may be added at the end, with a default.
@@ -18,6 +18,8 @@ _RECORDS: dict[str, tuple[type, str]] = {
     "var": (Var, "name dtype loop limit"),
     "const": (Const, "value dtype"),
     "binary": (Binary, "op a b"),
+    "cast": (Cast, "value dtype"),
+    "call": (Call, "name args"),
     "select": (Select, "condition then otherwise"),
 }
 
@@ -30,7 +32,7 @@ def to_records(plan: Plan) -> list[list[Any]]:
     def encode(thing: Any) -> Any:
         if isinstance(thing, tuple):
             return [encode(item) for item in thing]
-        if thing is None or isinstance(thing, str | int):
+        if thing is None or isinstance(thing, str | int | float):
             return thing
         if id(thing) not in places:
             [(tag, fields)] = [

@@ -80,7 +80,8 @@ def _refuse_threads(body: Stmt) -> None:
         for loop in find(stage, For):
             if loop.kind in BLOCKS + THREADS:
                 raise ScheduleError(
-                    f"cannot run axis {loop.var.name} of {stage.name} on the CPU: it is bound to {loop.kind}; "
+                    f"cannot run axis {loop.var.name} of {stage.name} on the CPU: "
+                    f"it is bound to {loop.kind}; "
                     'build for "cuda" or "opencl", or use parallel in the place of bind'
                 )
 
@@ -133,7 +134,8 @@ class _CpuPrinter(Printer):
             parameters = [self.parameter(thing, self.written) for thing in captured]
             arrays = [self.array(buffer) for buffer in dict.fromkeys(self.allocations(loop.body))]
             lines = indented([*arrays, *super().loop(loop, "first", "last")])
-        head = f"static void {task}({', '.join([*parameters, 'long long member, long long first, long long last'])})"
+        parameters += [f"long long {name}" for name in ("member", "first", "last")]
+        head = f"static void {task}({', '.join(parameters)})"
         names = [self.names[thing] for thing in captured]
         fields = indented(f"{self.parameter(thing, self.written, restrict=False)};" for thing in captured)
         arguments = "".join(f"c->{name}, " for name in names)

@@ -32,11 +32,13 @@ class Dialect:
 
 # Bodies of functions of `a`, or of `a` and `b`. `U` is the unsigned type to compute in, which wraps.
 _HELPERS = {
-    "min": "return (a < b) | (a != a) ? a : b;",
-    "max": "return (a > b) | (a != a) ? a : b;",
+    "min": "return (a < b{or_nan}) ? a : b;",
+    "max": "return (a > b{or_nan}) ? a : b;",
     "div": "return b == 0 ? 0 : {minus_one} ? ({T})(0 - ({U})a) : a / b;",
     "rem": "return b == 0 || {minus_one} ? 0 : a % b;",
-    "floordiv": "return b == 0 ? 0 : {minus_one} ? ({T})(0 - ({U})a) : a / b - (a % b != 0 && (a < 0) != (b < 0));",
+    "floordiv": (
+        "return b == 0 ? 0 : {minus_one} ? ({T})(0 - ({U})a) : a / b - (a % b != 0 && (a < 0) != (b < 0));"
+    ),
     "floormod": "return b == 0 || {minus_one} ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);",
     "shift_left": "return ({U})b < {bits} ? ({T})(({U})a << b) : 0;",
     "shift_right": "return ({U})b < {bits} ? a >> b : a < 0 ? -1 : 0;",
@@ -59,7 +61,9 @@ C = Dialect(
     prefetch="__builtin_prefetch({address});",
     spaces={},
     array="{T} {name}[{count}] __attribute__((aligned(64)));",
-    vector_type="typedef {T} {name} __attribute__((vector_size({lanes} * {size}), aligned({size}), may_alias));",
+    vector_type=(
+        "typedef {T} {name} __attribute__((vector_size({lanes} * {size}), aligned({size}), may_alias));"
+    ),
     vector_load="*(const {name} *){address}",
     vector_store="*({name} *){address} = {value};",
     helpers=_HELPERS
@@ -81,14 +85,18 @@ CUDA = Dialect(
     spaces={"shared": "__shared__ "},
     array="{space}__align__(16) {T} {name}[{count}];",
     # TW_UNALIGNED is set for a call whose arrays do not all start on a multiple of 16 bytes.
-    vector_type="struct __align__(TW_UNALIGNED ? {size} : {lanes} * {size}) {name} {{ {T} lanes[{lanes}]; }};",
+    vector_type=(
+        "struct __align__(TW_UNALIGNED ? {size} : {lanes} * {size}) {name} {{ {T} lanes[{lanes}]; }};"
+    ),
     vector_load="*(const {name} *){address}",
     vector_store="*({name} *){address} = {value};",
     helpers=_HELPERS
     | {
         "popcount": "return __popcll(({U})a & {mask});",
         "from_half": 'float f; asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(a)); return f;',
-        "to_half": 'unsigned short h; asm("cvt.rn.f16.f{bits} %0, %1;" : "=h"(h) : "{register}"(a)); return h;',
+        "to_half": (
+            'unsigned short h; asm("cvt.rn.f16.f{bits} %0, %1;" : "=h"(h) : "{register}"(a)); return h;'
+        ),
         "shuffle_down": "return __shfl_down_sync(~0u, a, (int)b);",
         "shuffle_first": "return __shfl_sync(~0u, a, 0, (int)b);",
     },

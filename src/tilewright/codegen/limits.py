@@ -47,7 +47,8 @@ def check_loops(kernel: Produce) -> None:
                 )
             if loop.kind in BLOCKS + THREADS and not loop.extent.fixed:
                 raise ScheduleError(
-                    f"cannot bind {what} to {loop.kind}: its extent varies; split it by a factor, and bind the inner part"
+                    f"cannot bind {what} to {loop.kind}: its extent varies; "
+                    "split it by a factor, and bind the inner part"
                 )
     own = {loop.var for loop in find(kernel, For)}
     targets = [at for store in find(kernel, Store) for at in store.targets if at.buffer.scope == "global"]
@@ -55,7 +56,8 @@ def check_loops(kernel: Produce) -> None:
         at.variables & own for at in targets
     ):
         raise ScheduleError(
-            f"cannot run {kernel.name} on a GPU: none of its axes is bound; bind them to blockIdx and threadIdx, "
+            f"cannot run {kernel.name} on a GPU: none of its axes is bound; "
+            "bind them to blockIdx and threadIdx, "
             "inline it, or use compute_at within its reader's blocks"
         )
 
@@ -67,7 +69,8 @@ def check_barriers(name: str, body: Stmt, threads: set[Var]) -> None:
             any(find(loop, Barrier)) or any(find(loop, AllReduce))
         ):
             raise ScheduleError(
-                f"cannot have threads cooperate within axis {loop.var.name} of {name}: its extent differs between "
+                f"cannot have threads cooperate within axis {loop.var.name} of {name}: "
+                "its extent differs between "
                 "them, so some would miss a barrier; compute the shared stage outside that loop"
             )
 
@@ -82,14 +85,16 @@ def check_memory(name: str, body: Stmt, threads: int, limits: Limits) -> None:
         for buffer in buffers:
             if nbytes(buffer) is None:
                 raise ScheduleError(
-                    f"cannot keep {buffer.name} in {scope} memory: its size, {expr_text(buffer.shape[0])}, is not "
+                    f"cannot keep {buffer.name} in {scope} memory: "
+                    f"its size, {expr_text(buffer.shape[0])}, is not "
                     "constant; split the axis of its reader by a factor, and compute_at the outer part"
                 )
         sizes = [(buffer.name, -(-(nbytes(buffer) or 0) // 16) * 16) for buffer in buffers]
         if (total := sum(size for _, size in sizes)) > room:
             shares = ", ".join(f"{owner} {size:,}" for owner, size in sizes)
             raise ScheduleError(
-                f"the kernel of {name} needs {total:,} bytes of {scope} memory ({shares}), and may have {room:,}; {remedy}"
+                f"the kernel of {name} needs {total:,} bytes of {scope} memory ({shares}), and may "
+                f"have {room:,}; {remedy}"
             )
 
 

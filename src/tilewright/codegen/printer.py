@@ -21,6 +21,7 @@ from tilewright.ir.stmt import (
     Store,
     items_of,
     parts,
+    seq,
 )
 
 # A loop of unknown or great length is unrolled this many times.
@@ -51,7 +52,8 @@ class Printer:
         if isinstance(thing, Var):
             return f"{self.value.type(wire_type(thing))} {self.names[thing]}"
         qualifiers = self.dialect.spaces.get("global", "") + "const " * (thing not in written)
-        return f"{qualifiers}{self.value.stored_type(thing)} *{f'{self.dialect.restrict} ' * restrict}{self.names[thing]}"
+        name = f"{self.dialect.restrict} {self.names[thing]}" if restrict else self.names[thing]
+        return f"{qualifiers}{self.value.stored_type(thing)} *{name}"
 
     def function(self, head: str, parameters: Iterable[str], opening: Iterable[str], body: Stmt) -> None:
         """Adds a definition. Its arrays are all declared first, as OpenCL asks of shared ones."""
@@ -115,24 +117,32 @@ class Printer:
         return count if count and count <= _MOST_UNROLLED else PARTIAL_UNROLL
 
     def _store(self, whole: Store) -> list[str]:
-        *lets, store = items_of(share_values(whole))
+        *steps, store = items_of(share_values(whole))
         assert isinstance(store, Store)
-        values = store.values
-        if len(values) > 1:
-            held = [
-                Let(Var(target.buffer.name, target.dtype), value)
-                for target, value in zip(store.targets, values, strict=True)
-            ]
-            lets, values = [*lets, *held], tuple(let.var for let in held)
+        if len(store.values) > 1:
+            pairs = zip(store.targets, store.values, strict=True)
+            held = [Let(Var(target.buffer.name, target.dtype), value) for target, value in pairs]
+            steps, store = [*steps, *held], Store(store.targets, tuple(let.var for let in held))
+        return self._block(seq(*steps, store), "{", "}") if steps else list(self._assignments(store))
+
+    def _block(self, stmt: Stmt, opening: str, closing: str) -> list[str]:
         with self.names.block():
-            lines = [
-                f"const {self.value.type(let.var.dtype)} {self.names[let.var]} = {self.value(let.value)};"
-                for let in lets
-                if isinstance(let, Let)
-            ]
-            for target, value in zip(store.targets, values, strict=True):
-                lines.append(f"{self.value.element(target)} = {self.value.for_memory(value)};")
-        return ["{", *indented(lines), "}"] if lets else lines
+            return [opening, *indented(self._assignments(stmt)), *[closing] * bool(closing)]
+
+    def _assignments(self, stmt: Stmt) -> Iterator[str]:
+        """What one store has become."""
+        for step in items_of(stmt):
+            match step:
+                case Let(var, value):
+                    yield f"const {self.value.type(var.dtype)} {self.names[var]} = {self.value(value)};"
+                case Allocate(buffer):
+                    yield f"{self.value.stored_type(buffer)} {self.names[buffer]}[1];"
+                case If(condition, body, otherwise):
+                    yield from self._block(body, f"if ({self.value(condition)}) {{", "")
+                    yield from self._block(otherwise, "} else {", "}")
+                case Store(targets, values):
+                    for target, value in zip(targets, values, strict=True):
+                        yield f"{self.value.element(target)} = {self.value.for_memory(value)};"
 
     def _vector(self, loop: For) -> str:
         assert isinstance(loop.body, Store)

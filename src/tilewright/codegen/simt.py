@@ -7,6 +7,7 @@ from tilewright.codegen.dialects import CUDA, OPENCL
 from tilewright.codegen.limits import Limits, check_barriers, check_launch, check_loops, check_memory
 from tilewright.codegen.plan import Plan, Repeat, Step, size_variables, trailing, written_buffers
 from tilewright.codegen.printer import Printer, entry_name
+from tilewright.errors import ScheduleError
 from tilewright.ir.dtypes import INDEX, LIMITS
 from tilewright.ir.expr import ONE, ZERO, Buffer, Select, Var, constant, negation, nodes
 from tilewright.ir.function import Function, simplifier_for
@@ -34,6 +35,7 @@ from tilewright.ir.stmt import (
     Stmt,
     expressions,
     find,
+    own_expressions,
     parts,
 )
 
@@ -66,6 +68,15 @@ class _Generator:
         self.host, self.temporaries = move_to_workspace(host, chosen, simplify)
 
     def steps(self, stmt: Stmt, counters: tuple[Var, ...]) -> Iterator[Step | Repeat]:
+        if isinstance(stmt, For | If) and any(
+            expr.buffers or any(var.dtype != INDEX for var in expr.variables)
+            for expr in own_expressions(stmt)
+        ):
+            inner = next(find(stmt, Produce))
+            raise ScheduleError(
+                f"cannot launch {inner.name} from a loop whose range depends on data; "
+                "compute it within its reader's blocks, or use compute_root"
+            )
         match stmt:
             case Pragma(key, _, Produce() as kernel) if key == KERNEL:
                 yield self._kernel(kernel, counters)

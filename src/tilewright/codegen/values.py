@@ -1,7 +1,7 @@
 """Prints expressions, in any of the dialects.
 
-A float16 is a float that is rounded after every operation, and 16 bits in memory. A bool is an int, and a byte
-in memory.
+A float16 is a float that is rounded after every operation, and 16 bits in memory. A bool is an int, and a
+byte in memory.
 """
 
 import math
@@ -39,7 +39,7 @@ _LONGEST_NAME = 60
 
 
 def identifier(name: str) -> str:
-    """No keyword, macro or built-in of any dialect is a letter with such suffixes, or ends in an underscore."""
+    """No keyword, macro or built-in is a letter with such suffixes, or ends in an underscore."""
     word = "_".join(re.findall(r"[A-Za-z0-9]+", name[:_LONGEST_NAME]))
     word = word if word[:1].isalpha() else f"v{word}"
     plain = re.fullmatch(r"[A-Za-z][0-9]{0,2}(_[a-z0-9]+)*|[a-z][a-z0-9_]*_(outer|inner|fused)", word)
@@ -185,6 +185,7 @@ class ValuePrinter:
                 bits=bits,
                 mask=f"{(1 << bits) - 1:#x}",
                 minus_one="0" if dtype[0] == "u" else "b == -1",
+                or_nan=" || a != a" if dtype in FLOATS else "",
                 register="d" if bits == 64 else "f",
             )
             parameters = ", ".join(f"{own} {letter}" for letter in "ab"[: len(args)])

@@ -1,17 +1,22 @@
 """The parts of TVM that Tilewright does not have, which say so by name."""
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from tilewright.errors import UnsupportedError
 
 _TITLES = {"relay": "Relay", "relax": "Relax", "rpc": "RPC", "autotvm": "AutoTVM", "script": "TVMScript"}
 _PARTS = {
-    "tvm": "relay relax topi rpc autotvm auto_scheduler meta_schedule script dlight micro ir arith driver hybrid "
+    "tvm": "relay relax topi rpc autotvm auto_scheduler meta_schedule script dlight micro ir ir_pass arith "
+    "hybrid "
     "IRModule register_func get_global_func register_intrin_rule decl_tensor_intrin decl_buffer extern "
     "call_packed call_extern call_pure_extern call_pure_intrin ir_builder metal rocm vulkan",
-    "tvm.contrib": "cblas cublas cudnn graph_executor graph_runtime ndk nvcc tedd download",
-    "tvm.tir": "Schedule PrimFunc BufferStore decl_buffer call_packed call_extern call_pure_extern call_intrin "
+    "tvm.contrib": "cblas cublas cudnn graph_executor graph_runtime tedd download",
+    "tvm.nd": "from_dlpack",
+    "tvm.testing": "main requires_cuda requires_gpu requires_llvm uses_gpu parametrize_targets",
+    "tvm.tir": "Schedule PrimFunc BufferStore decl_buffer call_packed call_extern call_pure_extern "
+    "call_intrin "
     "call_llvm_intrin call_llvm_pure_intrin ir_builder transform analysis stmt_functor",
     "tvm.transform": "Sequential module_pass",
 }
@@ -23,6 +28,17 @@ def unsupported(name: str) -> UnsupportedError:
         f"{name}{f' ({title})' if title else ''} is not supported by Tilewright, "
         "which runs tensor expressions and their schedules"
     )
+
+
+def importable(module: str) -> ModuleType:
+    """For a module that scripts often import and do not use. It says what it lacks when they do."""
+
+    def look_up(name: str) -> Any:
+        raise AttributeError(name) if name.startswith("_") else unsupported(f"{module}.{name}")
+
+    made = ModuleType(module)
+    vars(made)["__getattr__"] = look_up
+    return made
 
 
 def missing_names(module: str) -> Callable[[str], Any]:

@@ -15,12 +15,11 @@ from tilewright.compat.lacking import unsupported
 _HOME = "tilewright.compat"
 
 
-class _Aliases(MetaPathFinder, Loader):
+class Aliases(MetaPathFinder, Loader):
+    """Finds `tvm.x` among our own modules."""
+
     def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        package = fullname.partition(".")[0]
-        if package == "topi":
-            raise unsupported(f"tvm.{fullname}")
-        return ModuleSpec(fullname, self) if package == "tvm" else None
+        return ModuleSpec(fullname, self) if fullname.startswith("tvm.") else None
 
     def exec_module(self, module: ModuleType) -> None:
         """Puts our own module in the place of the new one, so that there is one copy of each class."""
@@ -34,7 +33,6 @@ class _Aliases(MetaPathFinder, Loader):
 
 def run_script(path: Path, arguments: Sequence[str]) -> None:
     """As `python path arguments` would."""
-    sys.meta_path.insert(0, _Aliases())
     sys.argv = [str(path), *arguments]
-    sys.path.insert(0, str(path.resolve().parent))
+    sys.path[:0] = str(Path(__file__).with_name("path")), str(path.resolve().parent)
     runpy.run_path(str(path), run_name="__main__")

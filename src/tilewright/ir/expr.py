@@ -7,7 +7,7 @@ for a divisor of 0. `min` and `max` pass a NaN on. `and`, `or` and `Select` eval
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -41,13 +41,13 @@ class Expr:
     @property
     def fixed(self) -> bool:
         """Whether it is known once a call's sizes are."""
-        return not self.buffers and not any(var.loop for var in self.variables)
+        return not self.buffers and all(not var.loop and var.dtype == INDEX for var in self.variables)
 
 
 class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
         # A key that held the fields themselves would keep alive a tensor that refers to its own body.
-        key = (cls, *map(_identity, fields))
+        key = (fields[0], id(fields[1]), id(fields[2])) if cls is Binary else (cls, *map(_identity, fields))
         node = _nodes.get(key)
         return node or _nodes.setdefault(key, super().__call__(*fields))
 
@@ -160,7 +160,7 @@ def ceil_div(a: Expr, b: Expr | int) -> Expr:
 
 
 def product(factors: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: Binary("*", a, b), factors, const(1))
+    return reduce(partial(Binary, "*"), [ONE, *factors])
 
 
 def negation(condition: Expr) -> Expr:
@@ -169,7 +169,7 @@ def negation(condition: Expr) -> Expr:
 
 def conjunction(conditions: Iterable[Expr]) -> Expr:
     needed = [part for part in dict.fromkeys(conditions) if part is not TRUE]
-    return reduce(lambda a, b: Binary("and", a, b), needed) if needed else TRUE
+    return reduce(partial(Binary, "and"), needed) if needed else TRUE
 
 
 def conjuncts(condition: Expr) -> list[Expr]:

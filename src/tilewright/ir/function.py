@@ -1,5 +1,6 @@
 """A whole program: its arguments, its body, and what must be true of a call's sizes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.errors import ScheduleError
@@ -28,9 +29,11 @@ class Read:
     index: Expr
     extent: Expr
 
-    def error(self, index: object, extent: object, where: str = "") -> ScheduleError:
+    def error(self, index: object, extent: object, axes: Sequence[Var]) -> ScheduleError:
+        where = f" along {', '.join(axis.name for axis in axes)}" if axes else ""
         return ScheduleError(
-            f"{self.reader} reads out of bounds: index {index}{where}, and {self.source} has {extent} elements; "
+            f"{self.reader} reads out of bounds: "
+            f"index {index}{where}, and {self.source} has {extent} elements; "
             f"give {self.reader} a smaller shape, or guard the read with te.if_then_else"
         )
 

@@ -28,7 +28,7 @@ class Linear:
         return Linear(terms, self.offset + other.offset * times)
 
     def times(self, factor: int) -> "Linear":
-        return Linear({}).plus(self, factor)
+        return Linear({term: c * factor for term, c in self.terms.items() if factor}, self.offset * factor)
 
     def shifted(self, amount: int) -> "Linear":
         return Linear(self.terms, self.offset + amount)
@@ -87,6 +87,8 @@ def factors(term: Expr) -> list[Expr]:
 
 
 def multiplied(a: Linear, b: Linear) -> Linear:
+    if not b.terms:
+        return a.times(b.offset)
     if len(a.terms) * len(b.terms) > _MOST_PRODUCTS:
         return Linear({Binary("*", a.expr, b.expr): 1})
     total = b.times(a.offset).plus(a.only(a.terms), b.offset)
@@ -100,11 +102,15 @@ def multiplied(a: Linear, b: Linear) -> Linear:
 def linear(expr: Expr) -> Linear:
     """The terms of an expression that has been simplified."""
     assert expr.dtype == INDEX
-    match expr:
-        case Const():
-            return Linear({}, int(expr.value))
-        case Binary("+" | "-" as op, a, b):
-            return linear(a).plus(linear(b), 1 if op == "+" else -1)
-        case Binary("*", a, Const(times)):
-            return linear(a).times(int(times))
-    return Linear({expr: 1})
+    if isinstance(expr, Const):
+        return Linear({}, int(expr.value))
+    if not isinstance(expr, Binary):
+        return Linear({expr: 1})
+    if expr.op == "*" and isinstance(expr.b, Const):
+        return linear(expr.a).times(int(expr.b.value))
+    if expr.op not in ("+", "-"):
+        return Linear({expr: 1})
+    # Kept on the node, since a long sum is taken apart many times.
+    if not (form := vars(expr).get("form")):
+        form = vars(expr)["form"] = linear(expr.a).plus(linear(expr.b), 1 if expr.op == "+" else -1)
+    return form

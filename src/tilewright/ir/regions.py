@@ -10,7 +10,6 @@ from tilewright.ir.linear import Linear, linear, multiplied
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.stmt import If, Stmt, own_expressions, parts
 
-
 _WIDEST_LOOKUP = 256
 
 

@@ -1,6 +1,7 @@
 """The simplifier. It rearranges index arithmetic alone: floats and wrapping integers are only folded."""
 
 import math
+from collections.abc import Iterable
 
 from tilewright.ir.arithmetic import apply, evaluate
 from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, LIMITS
@@ -24,20 +25,21 @@ from tilewright.ir.facts import Facts
 from tilewright.ir.linear import Linear, linear, multiplied
 
 _OPPOSITE = {"<": "<=", "<=": "<", "==": "!=", "!=": "=="}
-# Each level of conditions has its own memory of results, so a large shared value would be gone over many times.
+# Each condition has its own memory of results, so a large shared value would be gone over many times.
 _LARGEST_BRANCH = 200
 
 
 class Simplifier(Facts):
     """Call it on an expression. `assuming` gives the one for the inside of an `if`."""
 
-    _done: dict[Expr, Expr] | None = None
+    def __init__(self, known: Iterable[Linear] = ()) -> None:
+        super().__init__(known)
+        self._done: dict[Expr, Expr] = {}
+        self._forms: dict[Expr, Linear] = {}
 
     def __call__(self, expr: Expr) -> Expr:
         if not expr.children:
             return expr
-        if self._done is None:
-            self._done = {}
         if expr not in self._done:
             result = self._done[expr] = self._simplified(expr)
             self._done.setdefault(result, result)
@@ -72,11 +74,23 @@ class Simplifier(Facts):
                     if b is FALSE
                     else Binary("or", a, b)
                 )
+            case Binary("+" | "-" | "*") if expr.dtype == INDEX:
+                return self._form(expr).expr
             case Binary(op, a, b):
                 return self._binary(op, self(a), self(b))
             case Cast(value, dtype):
                 return self._cast(self(value), dtype)
         return with_children(expr, [self(child) for child in expr.children])
+
+    def _form(self, expr: Expr) -> Linear:
+        """Works through sums and products with no expression built for each partial result."""
+        if not isinstance(expr, Binary) or expr.op not in ("+", "-", "*"):
+            return linear(self(expr))
+        if expr not in self._forms:
+            x, y = self._form(expr.a), self._form(expr.b)
+            added = expr.op != "*" and self._rejoined(x.plus(y, 1 if expr.op == "+" else -1))
+            self._forms[expr] = added or multiplied(x, y)
+        return self._forms[expr]
 
     def _cast(self, value: Expr, dtype: str) -> Expr:
         if value.dtype == dtype:
@@ -98,10 +112,6 @@ class Simplifier(Facts):
             return Binary(op, a, b)
         x, y = linear(a), linear(b)
         match op:
-            case "+" | "-":
-                return self._rejoined(x.plus(y, 1 if op == "+" else -1)).expr
-            case "*":
-                return multiplied(x, y).expr
             case "<" | "<=" | "==" | "!=":
                 return self._compared(op, x.plus(y, -1))
             case "min" | "max":
@@ -115,7 +125,7 @@ class Simplifier(Facts):
             case "div" | "rem" if self.lowest(x) >= 0 and self.lowest(y) >= 0:
                 return self._binary("//" if op == "div" else "%", a, b)
             case "<<" | ">>" if not y.terms and 0 <= y.offset < 63:
-                return self._binary("*" if op == "<<" else "//", a, const(1 << y.offset))
+                return self(binary("*" if op == "<<" else "//", a, 1 << y.offset))
             case "&" if not y.terms and y.offset >= 0 and y.offset & (y.offset + 1) == 0:
                 return self._binary("%", a, const(y.offset + 1))
         return Binary(op, a, b)

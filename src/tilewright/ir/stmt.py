@@ -220,7 +220,9 @@ def expressions(stmt: Stmt) -> list[Expr]:
 
 def with_parts(stmt: Stmt, change: Pass) -> Stmt:
     match stmt:
-        case For() | Produce() | Elect() | Pragma():
+        case For():
+            return For(stmt.var, stmt.extent, stmt.kind, change(stmt.body), stmt.label)
+        case Produce() | Elect() | Pragma():
             body = change(stmt.body)
             return stmt if body is stmt.body else replace(stmt, body=body)
         case If():

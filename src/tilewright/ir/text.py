@@ -39,8 +39,6 @@ _LONGEST = 2000
 
 
 def _spelled(name: str) -> str:
-    if name in BLOCKS + THREADS:
-        return name
     word = re.sub(r"\W", "_", name)
     return word if word.isidentifier() and not keyword.iskeyword(word) else f"_{word}"
 
@@ -60,6 +58,8 @@ class _Writer:
 
     def expr(self, expr: Expr, within: int = 0) -> str:
         match expr:
+            case Var(name, loop=True) if name in THREADS:
+                return name
             case Var():
                 return self.names[expr]
             case Const():
@@ -117,7 +117,10 @@ class _Writer:
                 yield f"{self.names[var]} = {self.expr(value)}"
             case AllReduce(reducer, slots, axes):
                 along = ", ".join(f'"{axis}"' for axis in axes)
-                yield f"{self.listed(slots)} = all_reduce({_spelled(reducer.name)}, {self.listed(slots)}, {along})"
+                yield (
+                    f"{self.listed(slots)} = all_reduce({_spelled(reducer.name)}, {self.listed(slots)}, "
+                    f"{along})"
+                )
             case Prefetch(element):
                 yield f"prefetch({self.expr(element)})"
             case Barrier():

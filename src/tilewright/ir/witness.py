@@ -31,8 +31,9 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
 def is_arithmetic(expr: Expr) -> bool:
     """Whether it is made of indices and conditions on them alone."""
     return all(
-        node.dtype in (INDEX, BOOL) and isinstance(node, Var | Const | Binary | Select)
+        isinstance(node, Const | Binary | Select) and node.dtype in (INDEX, BOOL)
         for node in nodes([expr])
+        if not (isinstance(node, Var) and node.dtype == INDEX)
     )
 
 
@@ -53,8 +54,7 @@ def check_read(read: Read, sizes: Mapping[Var, Number]) -> None:
         found = np.unravel_index(hits.argmax(), hits.shape)
         point = {axis: int(values[at]) for axis, values, at in zip(axes, samples, found, strict=True)}
         values = {**sizes, **dict.fromkeys(read.axes, 0), **point}
-        along = f" along {', '.join(axis.name for axis in axes)}" if axes else ""
-        raise read.error(evaluate(read.index, values), evaluate(read.extent, values), along)
+        raise read.error(evaluate(read.index, values), evaluate(read.extent, values), axes)
 
 
 def _on_grid(expr: Expr, variables: Mapping[Var, Any]) -> Any:

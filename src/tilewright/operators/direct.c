@@ -30,7 +30,9 @@ static void *product(void *self, void *const *arguments, ptrdiff_t count) {
             char packed[plan->leading_bytes + sizeof call];
             memcpy(packed, plan->leading, plan->leading_bytes);
             memcpy(packed + plan->leading_bytes, &call, sizeof call);
-            run_without_gil(plan->kernel, packed);
+            void *thread = python.release_gil();
+            plan->kernel(packed);
+            python.take_gil(thread);
         }
         python.release_buffer(&y);
     }

@@ -54,7 +54,7 @@ class Saved:
 
 
 def _damaged(path: Path, error: Exception) -> FileError:
-    return FileError(f"cannot load {path}: it is damaged, or is not a saved operator ({error})")
+    return FileError(f"cannot load {path}: it is damaged, or is not a saved operator or library ({error})")
 
 
 def write(path: str | os.PathLike[str], saved: Saved) -> None:

@@ -5,7 +5,7 @@ None of those libraries is imported here; one that made an array has been import
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -56,6 +56,14 @@ class Library(ABC):
     def assign(self, target: Any, source: Any) -> None:
         target[...] = source
 
+    def facts(self, arrays: Sequence[Any]) -> object:
+        """All that `locate` and `stream` go by: arrays with equal facts need no second check."""
+        return None
+
+    def handles(self, arrays: Sequence[Any], outputs: Sequence[int]) -> Sequence[Any]:
+        """The addresses of arrays that need no check, or the arrays themselves if C can read those."""
+        return arrays
+
     def address(self, handle: Any) -> int:
         """Where what `locate` returned starts, in a space in which no two allocations meet."""
         return int(handle)
@@ -87,7 +95,8 @@ class Library(ABC):
 
     def elsewhere(self, name: str, place: object) -> InputError:
         return InputError(
-            f"{name} is on {place}, and the {self.owner} is on {self.device.name}; move it, or {self.remedy} there"
+            f"{name} is on {place}, and the {self.owner} is on {self.device.name}; "
+            f"move it, or {self.remedy} there"
         )
 
 
@@ -143,6 +152,25 @@ class TorchArrays(Library):
             self.mark_changed(array)
         return array.data_ptr() if array.is_contiguous() and not array.is_neg() else None
 
+    def facts(self, arrays: Sequence[Any]) -> object:
+        each = [
+            (
+                a.shape,
+                a.dtype,
+                a.device,
+                a.requires_grad,
+                a.layout is self.strided and a.is_contiguous(),
+                a.is_neg(),
+            )
+            for a in arrays
+        ]
+        return each, self.torch.is_grad_enabled(), self.raw_stream and self.raw_stream(self.index)
+
+    def handles(self, arrays: Sequence[Any], outputs: Sequence[int]) -> Sequence[Any]:
+        for place in outputs:
+            self.mark_changed(arrays[place])
+        return [array.data_ptr() for array in arrays]
+
     def _on_host(self, array: Any) -> bool:
         return bool(array.is_cpu) and self.device.kind == "cpu"
 
@@ -174,6 +202,13 @@ class CupyArrays(Library):
         if array.shape != shape or array.dtype != self.dtype:
             raise self.refuse(array, name, shape)
         return memory.ptr if array.flags.c_contiguous else None
+
+    def facts(self, arrays: Sequence[Any]) -> object:
+        each = [(array.shape, array.strides, array.dtype, array.data.device_id) for array in arrays]
+        return each, self.stream(None, None)
+
+    def handles(self, arrays: Sequence[Any], outputs: Sequence[int]) -> Sequence[Any]:
+        return [array.data.ptr for array in arrays]
 
     def dense(self, array: Any) -> Any:
         with array.device:

@@ -19,6 +19,7 @@ _PYTHON_API = (
     "PyBytes_AsString",
     "PyFloat_AsDouble",
     "PyBool_FromLong",
+    "PyLong_AsVoidPtr",
 )
 _bind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.errors import CompileError
 from tilewright.runtime import cc, host
-from tilewright.runtime.device import Bindings, Buffer, Clock, Device, DeviceInfo, Program, Work
+from tilewright.runtime.device import Bindings, Buffer, Clock, Device, DeviceInfo, Native, Program, Work
 from tilewright.runtime.kernel import PRELUDES, Array, Kernel, Launch, read_source
 
 C_TYPES = {"P": "void *", "i": "int", "q": "long long", "f": "float", "d": "double"}
@@ -63,6 +63,10 @@ class CpuDevice(Device):
         return CpuProgram(
             launches, [self.compile(launch.kernel) for launch in launches], Bindings(self, launches)
         )
+
+    def in_c(self, program: Program, stream: None) -> Native:
+        assert isinstance(program, CpuProgram)
+        return Native([(symbol_address(call), leading) for call, _, leading in program.steps])
 
     def clock(self, work: Work, repeats: int) -> Clock:
         return host_clock(lambda: work(None), repeats)

@@ -12,8 +12,8 @@ from cuda.bindings import driver as cu
 
 from tilewright.errors import DeviceError, DeviceMissingError
 from tilewright.runtime import nvrtc
-from tilewright.runtime.cpu import load_library
-from tilewright.runtime.device import Bindings, Buffer, Clock, Device, DeviceInfo, Program, Work
+from tilewright.runtime.cpu import load_library, symbol_address
+from tilewright.runtime.device import Bindings, Buffer, Clock, Device, DeviceInfo, Native, Program, Work
 from tilewright.runtime.kernel import PRELUDES, Array, Kernel, Launch, read_source
 
 _API_VERSION = 12000
@@ -128,8 +128,11 @@ class CudaDevice(Device):
     def prepare(self, launches: Sequence[Launch]) -> Program:
         return _Program(self, launches).run
 
+    def in_c(self, program: Program, stream: int) -> Native | None:
+        return _owner(program).in_c(stream)
+
     def in_graph(self, program: Program) -> bool:
-        return bool(program.__self__.captured)  # type: ignore[attr-defined]
+        return _owner(program).captured
 
     def synchronize(self) -> None:
         with self.current():
@@ -184,11 +187,11 @@ class _Program:
         self._bindings = Bindings(device, launches)
         functions = {kernel: int(device.function(kernel)) for kernel in {each.kernel for each in launches}}
         self._shapes = [
-            (launch.kernel.signature, functions[launch.kernel], *launch.grid, *launch.block)
+            (launch.kernel.signature, functions[launch.kernel], launch.grid + launch.block)
             for launch in launches
         ]
         self._launch, self._driver = _launcher()
-        self._frames: dict[Hashable, list[Callable[..., bytes]]] = {}
+        self._frames: dict[Hashable, list[partial[bytes]]] = {}
         self._scratch: list[Buffer] = []
         self.captured = False
         # Keeps the launches of one call together on their stream.
@@ -212,17 +215,31 @@ class _Program:
         else:
             check((cu.CUresult(status),))
 
-    def _new_frame(self, key: Hashable, stream: int, capture: int | None) -> list[Callable[..., bytes]]:
+    def in_c(self, stream: int) -> Native | None:
+        """Scratch needs the lock, and a frame for each capture."""
+        if self._bindings.has_scratch:
+            return None
+        with self._lock:
+            frame = self._frames.get(stream) or self._new_frame(stream, stream, None)
+        return Native([(symbol_address(self._launch), request.args[0]) for request in frame], has_status=True)
+
+    def _new_frame(self, key: Hashable, stream: int, capture: int | None) -> list[partial[bytes]]:
         """For each launch, a function from a call's arguments to the request that `launch.c` takes."""
         leading, scratch = self._bindings.frame()
         self._scratch += scratch
         self.captured |= capture is not None
         unless_capturing = self._bindings.has_scratch and stream != 0 and capture is None
-        frame: list[Callable[..., bytes]] = []
-        for (signature, function, *shape), args in zip(self._shapes, leading, strict=True):
+        frame: list[partial[bytes]] = []
+        for (signature, function, shape), args in zip(self._shapes, leading, strict=True):
             handles = *self._driver, int(self._device.context), function, stream
             head = struct.pack("6P8N", *handles, *shape, unless_capturing, struct.calcsize(signature))
             head += struct.pack(signature[: len(args)], *args)
             frame.append(partial(struct.Struct(f"{len(head)}s{signature[len(args) :]}").pack, head))
         self._frames[key] = frame
         return frame
+
+
+def _owner(program: Any) -> _Program:
+    """Programs are bound methods, which are quicker to call than objects."""
+    owner: _Program = program.__self__
+    return owner

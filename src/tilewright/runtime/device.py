@@ -60,6 +60,15 @@ class Buffer:
     owner: Any = None
 
 
+@dataclass(frozen=True)
+class Native:
+    """A program as C functions. Each takes its bytes, followed by the packed arguments of a call."""
+
+    steps: Sequence[tuple[int | None, bytes]]
+    has_status: bool = False
+    """Whether they return an int, which is not 0 where the program itself must be called instead."""
+
+
 class Device(ABC):
     info: DeviceInfo
 
@@ -90,6 +99,10 @@ class Device(ABC):
     @abstractmethod
     def clock(self, work: Work, repeats: int) -> Clock:
         """A clock whose every sample is the mean over `repeats` runs of `work`, back to back."""
+
+    def in_c(self, program: Program, stream: Stream) -> Native | None:
+        """The program as this thread would run it on the stream, if C alone can do that."""
+        return None
 
     def in_graph(self, program: Program) -> bool:
         """Whether a captured graph may point into the program's scratch, which must then be kept."""

@@ -142,7 +142,15 @@ __all__ = [
     "truncmod",
     "var",
 ]
-_LACKING = ("create_prim_func", "decl_tensor_intrin", "extern", "extern_primfunc", "gradient", "hybrid")
+_LACKING = (
+    "create_prim_func",
+    "decl_tensor_intrin",
+    "extern",
+    "extern_primfunc",
+    "gradient",
+    "hybrid",
+    "tag_scope",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,7 @@ from tilewright.codegen.cpu import cpu_plan
 from tilewright.codegen.limits import Limits
 from tilewright.codegen.plan import Plan
 from tilewright.codegen.simt import simt_plan
-from tilewright.errors import DeviceMissingError, FileError, InputError, ScheduleError
+from tilewright.errors import DeviceMissingError, FileError, InputError, ScheduleError, UnsupportedError
 from tilewright.operators import saving
 from tilewright.runtime.device import Device
 from tilewright.runtime.registry import open_device
@@ -39,6 +39,12 @@ def build(
 
     A GPU need not be present until the function is called. `threads` bounds those of `parallel` loops.
     """
+    if isinstance(inputs, list | tuple | dict):
+        raise UnsupportedError(
+            "a module of several functions is not supported by Tilewright; build each apart"
+        )
+    if isinstance(inputs, Lowered) and target is None and not isinstance(args, list | tuple):
+        target = args
     kind, index = device_of("cpu" if target is None else target)
     if target_host is not None and device_of(target_host)[0] != "cpu":
         raise InputError(f'target_host must be "llvm" or "c", not {target_host!r}')
@@ -54,7 +60,7 @@ def build(
 
 
 def load_module(path: str | os.PathLike[str], device: Any = None, *, threads: int | None = None) -> Module:
-    """Compiles what `export_library` wrote for this machine. It holds code: load only a file that you trust."""
+    """Compiles what `export_library` wrote. It holds code: load only a file that you trust."""
     saved = saving.read(path)
     if saved.family != saving.LIBRARY:
         raise FileError(f"{path} is a saved operator, and not an exported library; use tilewright.load")

@@ -1,12 +1,9 @@
 """Checks a call's arguments and queues its program. A route serves one combination of argument types."""
 
 import operator
-import struct
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from numbers import Real
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +13,10 @@ from tilewright.ir.dtypes import FLOATS, INDEX, LIMITS, converted
 from tilewright.ir.expr import Buffer, Var
 from tilewright.ir.passes.simt_vectors import WIDEST_BYTES
 from tilewright.runtime.arrays import Library, NumpyArrays, adopt, library_of
-from tilewright.runtime.builtin import builtin
-from tilewright.runtime.cpu import CpuProgram, symbol_address
 from tilewright.runtime.device import Device, Program, Stream
 from tilewright.te import ndarray
+from tilewright.te.direct import Last, direct_call
+from tilewright.te.expr import Operand
 from tilewright.te.ndarray import NDArray, NDArrays
 from tilewright.te.programs import Programs
 
@@ -57,6 +54,8 @@ def route_for(programs: Programs, arguments: Arguments, dispatch: Callable[[Argu
     libraries: dict[int, Library | None] = {}
     for place, (parameter, given) in enumerate(zip(plan.parameters, arguments, strict=True)):
         if isinstance(parameter, Buffer):
+            if isinstance(given, Operand | Real | str | None):
+                raise InputError(f"{parameter.name} must be an array that holds its data, not {given!r:.60}")
             dtype = np.dtype(parameter.dtype)
             libraries[place] = (
                 NDArrays(info, dtype) if isinstance(given, NDArray) else library_of(given, info, dtype)
@@ -66,22 +65,23 @@ def route_for(programs: Programs, arguments: Arguments, dispatch: Callable[[Argu
         library.owner, library.remedy = "function", "build"
     if len(known) < len(libraries):
         return _Adopting(programs, [place for place in libraries if place not in known], dispatch)
-    on_host = {place: library for place, library in known.items() if isinstance(library, NumpyArrays)}
+    on_host: dict[int, Library] = {
+        place: library for place, library in known.items() if isinstance(library, NumpyArrays)
+    }
     if info.kind != "cpu" and on_host:
         return _Staging(programs, on_host, dispatch)
-    plain = len(known) == len(arguments) and all(
-        isinstance(given, np.ndarray | NDArray) for given in arguments
-    )
-    return (_Direct if info.kind == "cpu" and plain else _InPlace)(programs, known)
+    alike = len(known) == len(arguments) and len({type(library) for library in known.values()}) == 1
+    return (_Direct if alike and info.kind != "opencl" else _InPlace)(programs, known)
 
 
 def _scalar(parameter: Var, given: Any) -> int | float:
     name, dtype = parameter.name, parameter.dtype
     if dtype in FLOATS and isinstance(given, Real):
-        return converted(float(given), dtype)
-    if dtype not in FLOATS and isinstance(given, int | np.integer | np.bool_):
-        if LIMITS[dtype][0] <= int(given) <= LIMITS[dtype][1]:
-            return converted(int(given), "int64")
+        with suppress(OverflowError):
+            return converted(float(given), dtype)
+    whole = dtype not in FLOATS and isinstance(given, int | np.integer | np.bool_)
+    if whole and LIMITS[dtype][0] <= int(given) <= LIMITS[dtype][1]:
+        return converted(int(given), "int64")
     kind = (
         "a number" if dtype in FLOATS else "an integer" if dtype == INDEX else f"an integer that fits {dtype}"
     )
@@ -116,7 +116,7 @@ class _InPlace(Route):
         self._alignment = WIDEST_BYTES if kind == "cuda" and "struct __align__" in plan.source else 1
 
     def __call__(self, arguments: Arguments) -> None:
-        program, stream, values, _, kept = self.resolve(arguments)
+        program, stream, values, _, _kept = self.resolve(arguments)
         program(stream, *values)
 
     @contextmanager
@@ -127,7 +127,7 @@ class _InPlace(Route):
         programs = self._programs
         numbers: list[Any] = []
         if self._scalars:
-            facts = [getattr(given, "shape", None) for given in arguments]
+            facts: list[Any] = [getattr(given, "shape", None) for given in arguments]
             for place, parameter in self._scalars:
                 number = _scalar(parameter, arguments[place])
                 facts[place] = number if parameter.dtype == INDEX else None
@@ -139,7 +139,7 @@ class _InPlace(Route):
             locate(arguments[place], name, shapes[place], written)
             for place, locate, name, written in self._arrays
         ]
-        binding = programs.bindings.get(shapes) or programs.bind(shapes)
+        binding = programs.binding(shapes)
         if None in handles:
             raise _scattered(self._arrays[[handle is None for handle in handles].index(True)][2])
         starts = handles
@@ -165,7 +165,7 @@ class _InPlace(Route):
             )
         if self._opencl:
             programs = programs.on_queue(stream)
-        unaligned = self._alignment > 1 and any([start % self._alignment for start in starts])
+        unaligned = self._alignment > 1 and any(start % self._alignment for start in starts)
         program = programs.programs.get((binding.key, unaligned)) or programs.prepare(binding, unaligned)
         return Call(program, stream, [*binding.sizes, *numbers, *handles], programs.device, arguments)
 
@@ -189,39 +189,36 @@ def _scattered(name: str) -> InputError:
     )
 
 
-class _Last(threading.local):
-    """Each thread's, because it points into that thread's temporaries."""
-
-    program: Program | None = None
-    direct: Callable[..., bool] | None = None
-
-
 class _Direct(_InPlace):
-    """For the CPU's NumPy arrays and NDArrays. A call like the last one goes through `direct.c`."""
+    """For arrays of one library, and no scalars. A call like the last one goes through `direct.c`."""
 
     def __init__(self, programs: Programs, libraries: dict[int, Library]) -> None:
         super().__init__(programs, libraries)
-        self._last = _Last()
-        self._wrapped = any(isinstance(library, NDArrays) for library in libraries.values())
+        self._last, self._library = Last(), libraries[0]
+        self._outputs = [place for place, *_, written in self._arrays if written]
 
     def __call__(self, arguments: Arguments) -> None:
-        arrays = [getattr(given, "host", given) for given in arguments] if self._wrapped else arguments
-        last = self._last
-        if last.direct is None or not last.direct(*arrays):
-            call = self.resolve(arguments)
-            call.program(None, *call.values)
-            last.program, last.direct = call.program, self._direct(call, arrays)
-
-    def _direct(self, call: Call, arrays: Arguments) -> Callable[..., bool]:
-        assert isinstance(call.program, CpuProgram)
-        [(kernel, _, temporaries)] = call.program.steps
-        sizes = call.values[: len(call.values) - len(arrays)]
-        leading = temporaries + struct.pack(f"{len(sizes)}q", *sizes)
-        facts = [len(leading)]
-        for array, (*_, written) in zip(arrays, self._arrays, strict=True):
-            facts += ord(array.dtype.char), written, array.ndim, *array.shape
-        plan = struct.pack(f"P{len(facts)}n", symbol_address(kernel), *facts) + leading
-        return builtin(Path(__file__).with_name("direct.c"), plan)
+        last, library = self._last, self._library
+        facts = library.facts(arguments)
+        if facts == last.facts and last.call(*library.handles(arguments, self._outputs)):
+            return
+        program, stream, values, device, used = self.resolve(arguments)
+        program(stream, *values)
+        native = device.in_c(program, stream)
+        # An unaligned call has a slower program, which the calls after it should not inherit.
+        if (
+            native
+            and used is arguments
+            and not any(start % self._alignment for start in values[-len(used) :])
+        ):
+            binding = self._programs.binding(tuple(map(_shape_of, arguments)))
+            arrays = [
+                (given if isinstance(given, np.ndarray) else None, place in self._outputs, nbytes)
+                for place, (given, nbytes) in enumerate(zip(arguments, binding.nbytes, strict=True))
+            ]
+            vars(last).update(
+                facts=facts, program=program, call=direct_call(native, binding.sizes, arrays, self._alignment)
+            )
 
 
 class _Staging(Route):
@@ -240,7 +237,8 @@ class _Staging(Route):
     @contextmanager
     def resolved(self, arguments: Arguments) -> Iterator[Call]:
         kind, _, index = self._device.info.name.partition(":")
-        device, staged, outputs = ndarray.Device(kind, int(index)), list(arguments), {}
+        device, staged = ndarray.Device(kind, int(index)), list(arguments)
+        outputs: dict[int, Any] = {}
         for place, library in self._on_host.items():
             given, parameter = arguments[place], self._plan.parameters[place]
             written = parameter in self._plan.written

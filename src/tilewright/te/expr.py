@@ -19,6 +19,7 @@ _SPELLINGS = {"float": "float32", "int": "int32", "uint": "uint32", "uint1": BOO
 _INDEX_TYPES = ("int32", "int64")
 _WHOLE_ONLY = ("&", "|", "^", "<<", ">>", "div", "rem")
 _DEEPEST = 2000
+_LARGEST_ADDRESS = 200
 _FRAMES_A_LEVEL = 6
 
 
@@ -63,17 +64,22 @@ class Operand:
         value = self.as_expr()
         return operation("*", value, const(-1, value.dtype) if value.dtype[0] in "if" else _all_ones(value))
 
+    def __pow__(self, exponent: Any) -> "Expr":
+        raise InputError("** does not apply to expressions; use te.power, or multiply")
+
+    def __abs__(self) -> "Expr":
+        raise InputError("abs() does not apply to expressions; use te.abs")
+
     def __invert__(self) -> "Expr":
         return operation("^", self, _all_ones(self.as_expr()))
 
     def astype(self, dtype: Any) -> "Expr":
-        value, name = self.as_expr(), dtype_name(dtype)
-        exact = value.node.dtype == INDEX and name in (value.dtype, "int64")
-        return Expr(value.node if exact else value.as_type(name), name)
+        name = dtype_name(dtype)
+        return Expr(self.as_expr().as_type(name), name)
 
 
 class Expr(Operand):
-    """Arithmetic on axes, sizes and whole numbers alone has a `dtype`, but stays exact until it meets data."""
+    """Arithmetic on axes, sizes and whole numbers has a `dtype`, but stays exact until it meets data."""
 
     def __init__(self, node: ir.Expr, dtype: str | None = None) -> None:
         self.node = node
@@ -125,7 +131,8 @@ class Expr(Operand):
         node = Simplifier()(self.node)
         if not isinstance(node, ir.Const):
             raise InputError(
-                f"Python cannot decide {self}, so `if`, `and`, `or`, `not`, max() and a < b < c do not apply; "
+                f"Python cannot decide {self}, so `if`, `and`, `or`, `not`, max() and a < b < c do "
+                "not apply; "
                 "use te.if_then_else, te.all, te.any or te.max"
             )
         return bool(node.value)
@@ -269,21 +276,31 @@ def operation(op: str, left: Any, right: Any) -> Expr:
 
 
 def _floored(op: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """NumPy's, which goes by way of the exact remainder."""
     zero, rest = ir.const(0, a.dtype), ir.Call("fmod", (a, b))
     opposed = ir.Binary("!=", ir.Binary("<", rest, zero), ir.Binary("<", b, zero))
-    rest = ir.Select(ir.Binary("and", ir.Binary("!=", rest, zero), opposed), ir.Binary("+", rest, b), rest)
-    return rest if op == "%" else ir.Call("round", (ir.Binary("/", ir.Binary("-", a, rest), b),))
+    rounded_up = ir.Binary("and", ir.Binary("!=", rest, zero), opposed)
+    if op == "%":
+        return ir.Select(rounded_up, ir.Binary("+", rest, b), rest)
+    whole = ir.Call("round", (ir.Binary("/", ir.Binary("-", a, rest), b),))
+    floor = ir.Binary("-", whole, ir.Cast(rounded_up, a.dtype))
+    return ir.Select(ir.Binary("==", b, zero), ir.Binary("/", a, b), floor)
 
 
 def checked_depth(node: ir.Expr) -> ir.Expr:
-    """The passes recurse, so Python's limit has to grow with the expression."""
     if node.depth > _DEEPEST:
         raise InputError(
-            f"an expression is nested more than {_DEEPEST:,} deep; use a reduction, or more stages, in its place"
+            f"an expression is nested more than {_DEEPEST:,} deep; "
+            "use a reduction, or more stages, in its place"
         )
-    if (needed := node.depth * _FRAMES_A_LEVEL + 500) > sys.getrecursionlimit():
-        sys.setrecursionlimit(2 * needed)
+    allow_depth(node.depth)
     return node
+
+
+def allow_depth(levels: int) -> None:
+    """The passes recurse, so Python's limit has to grow with the program."""
+    if (needed := levels * _FRAMES_A_LEVEL + 500) > sys.getrecursionlimit():
+        sys.setrecursionlimit(2 * needed)
 
 
 def index_of(value: Any, what: str) -> ir.Expr:
@@ -293,7 +310,17 @@ def index_of(value: Any, what: str) -> ir.Expr:
     given = expr_of(value)
     if given.dtype not in INTEGERS:
         raise InputError(f"{what} must be an integer, and {value} is {given.dtype}")
-    return given.as_type(INDEX)
+    return _exact(given.node)
+
+
+def _exact(node: ir.Expr) -> ir.Expr:
+    """An address does not wrap at 32 bits, even where data takes part in it."""
+    if node.dtype in _INDEX_TYPES and node.size < _LARGEST_ADDRESS:
+        if isinstance(node, ir.Binary) and node.op in ("+", "-", "*"):
+            return ir.Binary(node.op, _exact(node.a), _exact(node.b))
+        if isinstance(node, ir.Cast) and node.value.dtype == INDEX:
+            return node.value
+    return Expr(node).as_type(INDEX)
 
 
 def condition_of(value: Any, what: str) -> ir.Expr:

@@ -60,7 +60,7 @@ def div(a: Any, b: Any) -> Expr:
 
 
 def ceildiv(a: Any, b: Any) -> Expr:
-    return (expr_of(a) + b - 1) // b
+    return operation("//", expr_of(a) + b - 1, b)
 
 
 def _floats(name: str, *args: Any) -> Expr:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.codegen.archive import to_records
 from tilewright.codegen.plan import Plan
-from tilewright.errors import InputError
+from tilewright.errors import InputError, UnsupportedError
 from tilewright.operators import saving
 from tilewright.runtime.registry import open_device
 from tilewright.te.calling import Arguments, Route, route_for
@@ -67,9 +67,12 @@ class Module:
         repeat: int = 1,
         min_repeat_ms: float = 0,
         ctx: Any = None,
+        **others: Any,
     ) -> Callable[..., BenchmarkResult]:
-        """A function that takes the same arguments and times `repeat` runs of `number` calls, after one more."""
+        """A function of the same arguments that warms up, then times `repeat` runs of `number` calls."""
         self.get_function(func_name or self.name)
+        if asked := [option for option, value in others.items() if value]:
+            raise UnsupportedError(f"time_evaluator's option {asked[0]} is not supported by Tilewright")
         place = dev or ctx
         if place is not None and str(place).partition(":")[0] != self._plan.kind:
             raise InputError(f"cannot time {self.name} on {place}: it was built for {self._device}")
@@ -86,11 +89,12 @@ class Module:
 
         return evaluator
 
-    def export_library(self, file_name: str | os.PathLike[str]) -> None:
-        """Writes what `load_module` reads: the source and its plan, in one archive whatever the name's suffix."""
+    def export_library(self, file_name: str | os.PathLike[str], fcompile: Any = None) -> None:
+        """Writes the source and its plan for `load_module`, as one archive whatever the name's suffix."""
         saving.write(file_name, saving.Saved(saving.LIBRARY, {"plan": to_records(self._plan)}, {}))
 
-    save = export_library
+    def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
+        self.export_library(file_name)
 
     def import_module(self, module: "Module") -> None:
         """Every saved module is whole, so its own GPU part is all that can be imported."""

@@ -1,6 +1,7 @@
 """TVM's devices and arrays, for programs that have no array library on the GPU."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,8 @@ class Device:
     device_id: int = 0
 
     def open(self) -> runtime.Device:
+        if self.kind not in DEVICE_TYPES:
+            raise DeviceMissingError(f"{self.kind} is not supported by Tilewright; use cpu, cuda or opencl")
         return open_device(str(self))
 
     @property
@@ -54,6 +57,10 @@ class Device:
     def multi_processor_count(self) -> int:
         return self.open().info.units
 
+    @property
+    def warp_size(self) -> int:
+        return 32 if self.kind == "cuda" else 1
+
     def sync(self) -> None:
         self.open().synchronize()
 
@@ -73,12 +80,11 @@ class NDArray:
         self.shape = tuple(map(int, shape if isinstance(shape, list | tuple) else [shape]))
         if any(extent < 0 for extent in self.shape):
             raise InputError(f"an array cannot have the shape {self.shape}")
-        self.dtype, self.device, self.ctx = dtype_name(dtype), device, device
+        self.dtype, self.device = dtype_name(dtype), device
+        self.ctx = self.context = device
         self._home = device.open()
         self.memory = self._home.allocate(math.prod(self.shape) * np.dtype(self.dtype).itemsize)
-        self.host: Any = (
-            self.memory.owner.view(self.dtype).reshape(self.shape) if device.kind == "cpu" else None
-        )
+        self.form = self.shape, self.dtype, str(device)
 
     def numpy(self) -> Array:
         """A copy."""
@@ -92,6 +98,10 @@ class NDArray:
         if copy is False:
             raise ValueError("an NDArray is read through a copy")
         return self.numpy().astype(dtype or self.dtype, copy=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle has memory of its own."""
+        return array, (self.numpy(), self.device)
 
     def copyfrom(self, source_array: Any) -> "NDArray":
         source = np.asarray(source_array, self.dtype, order="C")
@@ -135,6 +145,12 @@ class NDArrays(Library):
         if array.shape != shape or array.dtype != self.dtype:
             raise self.refuse(array, name, shape)
         return array.memory.handle
+
+    def facts(self, arrays: Sequence[Any]) -> object:
+        return [array.form for array in arrays]
+
+    def handles(self, arrays: Sequence[Any], outputs: Sequence[int]) -> Sequence[Any]:
+        return [array.memory.handle for array in arrays]
 
     def dense(self, array: Any) -> Any:
         return array.copyto(array.device)

@@ -23,18 +23,19 @@ def limits_of(device: Device) -> Limits:
 class Programs:
     def __init__(self, plan: Plan, device: Device) -> None:
         self.plan, self.device = plan, device
-        self.bindings: dict[Hashable, Binding] = {}
+        self._bindings: dict[Hashable, Binding] = {}
         self.programs: dict[Hashable, Program] = {}
         self._binder = Binder(plan, limits_of(device), device.info.units)
         self._costs: dict[Hashable, int] = {}
         self._contexts: dict[Any, Programs] = {}
         self._lock = threading.Lock()
 
-    def bind(self, facts: tuple[Any, ...]) -> Binding:
-        if len(self.bindings) >= _MOST_BINDINGS:
-            self.bindings.clear()
-        binding = self.bindings[facts] = self._binder(facts)
-        return binding
+    def binding(self, facts: tuple[Any, ...]) -> Binding:
+        if not (found := self._bindings.get(facts)):
+            if len(self._bindings) >= _MOST_BINDINGS:
+                self._bindings.clear()
+            found = self._bindings[facts] = self._binder(facts)
+        return found
 
     def prepare(self, binding: Binding, unaligned: bool) -> Program:
         key, cost = (binding.key, unaligned), sum(binding.temporaries.values())

@@ -59,7 +59,7 @@ class Reduce(Operand):
     def as_expr(self) -> Expr:
         raise InputError(
             f"a reduction must be the whole body of a compute, and {self} is part of an expression; "
-            "give it a compute of its own"
+            "give it a compute of its own, or write k.var if a reduce axis k was meant as a plain operand"
         )
 
     @property
@@ -103,11 +103,11 @@ class CommReducer:
     fidentity: Callable[..., Any]
     name: str
 
-    def __call__(self, expr: Any, axis: Any, *more: Any, where: Any = None, init: Any = None) -> Any:
+    def __call__(self, expr: Any, *more: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
         """Reduces over `axis`. Given values in its place, as in `te.max(x, 0)`, it combines them."""
-        if not isinstance(axis, IterVar | list | tuple):
-            return reduce(self.fcombine, map(expr_of, [expr, axis, *more]))
-        where, init = [*more, *(where, init)[len(more) :]]
+        if more and axis is None and not isinstance(more[0], IterVar | list | tuple):
+            return reduce(self.fcombine, map(expr_of, [expr, *more]))
+        axis, where, init = [*more, *(axis, where, init)[len(more) :]]
         axes = tuple(_listed(axis))
         domains = [
             each.dom for each in axes if isinstance(each, IterVar) and each.role == "reduce" and each.dom

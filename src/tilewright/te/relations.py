@@ -89,7 +89,8 @@ def roots_from_leaves(
     relations: Sequence[Relation], extents: ByAxis, leaves: Mapping[IterVar, Expr]
 ) -> tuple[ByAxis, list[Expr]]:
     """Each axis's value, counted from 0, and the conditions under which those are within their extents."""
-    values, guards = dict(leaves), []
+    values = dict(leaves)
+    guards: list[Expr] = []
     for relation in reversed(relations):
         match relation:
             case Split(parent, outer, inner) if outer in values:

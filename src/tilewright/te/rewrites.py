@@ -29,7 +29,7 @@ def cached_copy(tensor: Tensor, scope: str, readers: Sequence[Stage]) -> Compute
 
 
 def cached_result(stage: Stage, scope: str) -> ComputeOp:
-    """The stage's computation, with a dimension for each of its spatial loops. The stage becomes a copy of it."""
+    """The stage's computation, with a dimension for each spatial loop. The stage becomes its copy."""
     op = stage.definition("cache the writes of")
     simplify = _simplifier(op)
     extents = extents_of(stage.relations, dict(zip(op.axis, op.buffers[0].shape, strict=True)), (), simplify)
@@ -74,14 +74,15 @@ def factored(stage: Stage, axis: IterVar, position: int) -> ComputeOp:
     leaves = [leaf for leaf in stage.leaves if leaf in related and leaf is not axis]
     fresh = [_reduce_axis(leaf.name, extents[leaf]) for leaf in leaves]
     values, guards = roots_from_leaves(stage.relations, extents, _paired([axis, *leaves], [partial, *fresh]))
-    kept = [place for place, k in enumerate(fold.axes) if k not in related]
-    inner = Fold(
-        fold.reducer,
-        (*(fold.axes[place] for place in kept), *fresh),
-        (*(fold.starts[place] for place in kept), *(ir.ZERO for _ in fresh)),
-        (*(fold.extents[place] for place in kept), *(extents[leaf] for leaf in leaves)),
-        ir.conjunction([_needed(guards, [partial, *fresh], simplify), fold.where]),
-    )
+    ranges = zip(fold.axes, fold.starts, fold.extents, strict=True)
+    kept = [(k, first, extent) for k, first, extent in ranges if k not in related]
+    new = [(k, ir.ZERO, extents[leaf]) for k, leaf in zip(fresh, leaves, strict=True)]
+    # TVM's order, unless a range needs a loop that it would put inside.
+    needs_new = any(k.node in extent.variables for k in related for _, _, extent in kept)
+    loops = [*new, *kept] if needs_new else [*kept, *new]
+    where = ir.conjunction([_needed(guards, [partial, *fresh], simplify), fold.where])
+    axes, starts, lengths = zip(*loops, strict=True) if loops else ((), (), ())
+    inner = Fold(fold.reducer, axes, starts, lengths, where)
     offsets = {
         k.node: ir.binary("+", s, values[k])
         for k, s in zip(fold.axes, fold.starts, strict=True)
@@ -96,7 +97,9 @@ def factored(stage: Stage, axis: IterVar, position: int) -> ComputeOp:
     if moved.fold and not moved.fold.axes:
         terms = zip(moved.values, fold.reducer.identities, strict=True)
         where = moved.fold.where
-        moved = moved.redefined([v if where is ir.TRUE else ir.Select(where, v, none) for v, none in terms], None)
+        moved = moved.redefined(
+            [v if where is ir.TRUE else ir.Select(where, v, none) for v, none in terms], None
+        )
     position %= len(op.axis) + 1
     partials = new_compute(f"{op.name}.rf", _inserted(spatial, position, partial), moved.values, moved.fold)
     across = _reduce_axis(f"{axis.name}.v", extents[axis])

@@ -8,6 +8,7 @@ from tilewright.ir.expr import Buffer
 from tilewright.te import rewrites
 from tilewright.te.expr import IterVar
 from tilewright.te.recurrence import ScanOp
+from tilewright.te.relations import Fuse
 from tilewright.te.stage import Stage, scope_name
 from tilewright.te.tensor import ComputeOp, Operation, Tensor
 
@@ -65,6 +66,19 @@ class Schedule:
         self.by_buffer |= dict.fromkeys(op.buffers, stage)
         return list(op.outputs) if op.num_outputs > 1 else op.output(0)
 
+    def _is_recurrent(self, stage: Stage) -> bool:
+        def sources(each: Stage) -> list[Stage]:
+            return [] if isinstance(each.op, ScanOp) else [self[tensor] for tensor in each.op.input_tensors]
+
+        states = {
+            self[t]
+            for op in self.written
+            if isinstance(op, ScanOp)
+            for t in op.state_placeholder
+            if t in self
+        }
+        return not states.isdisjoint(producers_first([stage], sources))
+
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Any:
         """A new stage that copies `tensor` into `scope`, for `readers` to read there."""
         if not isinstance(tensor, Tensor) or not _several(readers):
@@ -79,6 +93,11 @@ class Schedule:
         if len(stages) != 1:
             raise ScheduleError("cache_write takes one tensor, or the outputs of one compute")
         stage = stages.pop()
+        if any(isinstance(relation, Fuse) for relation in stage.relations) and self._is_recurrent(stage):
+            raise ScheduleError(
+                f"cannot cache the writes of {stage.name}: it is part of a scan, and a fused axis "
+                "would mix its steps; call cache_write before fuse"
+            )
         made = self._added(rewrites.cached_result(stage, scope), self.stages.index(stage), kind)
         return _several(made) if isinstance(tensor, list | tuple) else made
 
@@ -103,7 +122,7 @@ def create_schedule(ops: Any) -> Schedule:
 def AutoInlineInjective(sch: Schedule) -> None:
     """Inlines each stage that is no reduction, no output and not yet scheduled."""
     scans = [stage.op for stage in sch.stages if isinstance(stage.op, ScanOp)]
-    kept = {sch[thing] for thing in [*sch.outputs, *(t for scan in scans for t in scan.input_tensors)]}
+    kept = {sch[op] for op in [*sch.outputs, *(t.op for scan in scans for t in scan.input_tensors)]}
     for stage in sch.stages:
         untouched = not (stage.relations or stage.notes or stage.attachment or stage.scope)
         if isinstance(stage.op, ComputeOp) and not stage.op.fold and untouched and stage not in kept:

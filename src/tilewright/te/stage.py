@@ -60,7 +60,11 @@ class Stage:
         self.attachment: tuple[Stage, IterVar] | None = None
         self.predicate: ir.Expr | None = None
         self.doubled = False
+        self.counts: list[ir.Expr] = []
+        """Of every split, even those that a new definition has taken over."""
         self.alignments: dict[int, tuple[int, int]] = {}
+        self.leaves: list[IterVar] = []
+        self._former: list[IterVar] = []
         self.restart(op)
 
     def restart(self, op: Operation) -> None:
@@ -68,7 +72,7 @@ class Stage:
         self.op = op
         self.relations: list[Relation] = []
         self.notes: dict[IterVar, Notes] = {}
-        self.leaves: list[IterVar] = []
+        self._former += self.leaves
         if isinstance(op, ComputeOp | ScanOp):
             self.leaves = op.axis + op.reduce_axis if isinstance(op, ComputeOp) else [op.scan_axis]
 
@@ -98,6 +102,10 @@ class Stage:
                 return place
         spent = any(axis is old for relation in self.relations for old in relation.ends[0])
         cause = "it has been split or fused" if spent else f"it is not one of s[{self.name}].op's axes"
+        if any(axis is old for old in self._former):
+            cause = f"{cause} since cache_write or rfactor, which gave that work to a new stage"
+        if isinstance(axis, list | tuple):
+            cause = "it is a list, which needs a * before it"
         loops = ", ".join(leaf.name for leaf in self.leaves)
         remedy = f"its loops are now {loops}" if loops else "it has no loops"
         raise ScheduleError(
@@ -116,8 +124,10 @@ class Stage:
             raise ScheduleError(f"{what} of {self.name} must be a number from {least} up, not {value}")
         return number
 
-    def split(self, parent: IterVar, factor: Any = None, nparts: Any = None) -> tuple[IterVar, IterVar]:
-        """Into (outer, inner), where inner has `factor` iterations or outer has `nparts`."""
+    def split(
+        self, parent: IterVar, factor: Any = None, nparts: Any = None, disable_predication: bool = False
+    ) -> tuple[IterVar, IterVar]:
+        """Into (outer, inner), where inner has `factor` iterations or outer `nparts`. Guards stay."""
         place = self.place(parent, "split")
         start = f"cannot split axis {parent.name} of {self.name}"
         if (factor is None) == (nparts is None):
@@ -129,6 +139,7 @@ class Stage:
         if self.kind(parent) in (*BLOCKS, *THREADS, VIRTUAL):
             raise ScheduleError(f"{start}: it is bound to {self.kind(parent)}; split before you bind")
         outer, inner = (IterVar(f"{parent.name}.{part}", parent.role) for part in ("outer", "inner"))
+        self.counts.append(count)
         self.relations.append(Split(parent, outer, inner, count, by_parts=nparts is not None))
         self.leaves[place : place + 1] = outer, inner
         if notes := self.notes.pop(parent, None):
@@ -187,7 +198,8 @@ class Stage:
         start = f"cannot {verb} axis {axis.name} of {self.name}"
         if axis.role == "scan":
             raise ScheduleError(
-                f"{start}: each step needs the one before; schedule the update's axes instead"
+                f"{start}: its steps run one by one, as each needs the one before; "
+                "schedule the update's axes instead"
             )
         if notes.kind in (*BLOCKS, *THREADS, VIRTUAL) and notes.kind != kind:
             raise ScheduleError(f"{start}: it is bound to {notes.kind} already; split it to get another axis")
@@ -265,7 +277,7 @@ class Stage:
         self.doubled = True
 
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
-        """Pads the stage's memory so that the stride of `axis` is `offset` more than a multiple of `factor`."""
+        """Pads memory so that the stride of `axis` is `offset` more than a multiple of `factor`."""
         spatial = self.definition("align").axis
         if not any(axis is each for each in spatial):
             raise ScheduleError(f"storage_align takes one of s[{self.name}].op.axis, not {axis!r}")

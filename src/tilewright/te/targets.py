@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Mapping
 
 from tilewright.errors import InputError, UnsupportedError
 
@@ -15,14 +16,20 @@ _KINDS = {
     "nvptx": "cuda",
 }
 _KINDS |= {"opencl": "opencl", "cl": "opencl"}
-_LACKING = ("metal", "rocm", "vulkan", "webgpu", "hexagon", "opengl", "sdaccel", "aocl", "ext_dev")
+LACKING = ("metal", "rocm", "vulkan", "webgpu", "hexagon", "opengl", "sdaccel", "aocl", "ext_dev")
+
+
+def target_text(target: object) -> str:
+    """TVM also takes a dictionary, or the tag of a board."""
+    text = str(target.get("kind") if isinstance(target, Mapping) else target).strip().lower()
+    return "cuda" if text.startswith("nvidia/") else text
 
 
 def device_of(target: object) -> tuple[str, int]:
     """The kind and the index. Options such as -mcpu are left out: the code is for this machine."""
-    text = str(target).strip().lower()
+    text = target_text(target)
     match = re.match(r"(\w+)(?::([0-9]{1,9}))?(\s|$)", text)
-    if match and match[1] in _LACKING:
+    if match and match[1] in LACKING:
         raise UnsupportedError(f'the target {match[1]} is not supported; use "llvm", "cuda" or "opencl"')
     if not match or match[1] not in _KINDS:
         raise InputError(

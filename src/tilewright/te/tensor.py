@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.errors import InputError, UnsupportedError
 from tilewright.ir import expr as ir
 from tilewright.ir.simplify import Simplifier
 from tilewright.te.expr import Expr, IterVar, Operand, Range, Var, dtype_name, expr_of, index_of
@@ -99,6 +99,20 @@ class ComputeOp(Operation):
         return self.redefined(map(change, self.values), self.fold and self.fold.rewritten(change))
 
 
+class Shape(tuple[Expr, ...]):
+    """Programs for TVM treat a shape, or a slice of one, as a list as often as a tuple."""
+
+    def __getitem__(self, where: Any) -> Any:
+        found = super().__getitem__(where)
+        return Shape(found) if isinstance(where, slice) else found
+
+    def __add__(self, other: Any) -> Any:
+        return Shape((*self, *other))
+
+    def __radd__(self, other: Any) -> Any:
+        return Shape((*other, *self))
+
+
 class Tensor(Operand):
     def __init__(self, op: Operation, value_index: int) -> None:
         self.op, self.value_index = op, value_index
@@ -106,8 +120,8 @@ class Tensor(Operand):
         self.name, self.dtype, self.ndim = self.buffer.name, self.buffer.dtype, len(self.buffer.shape)
 
     @property
-    def shape(self) -> tuple[Expr, ...]:
-        return tuple(Var(size) if isinstance(size, ir.Var) else Expr(size) for size in self.buffer.shape)
+    def shape(self) -> Shape:
+        return Shape(Var(size) if isinstance(size, ir.Var) else Expr(size) for size in self.buffer.shape)
 
     def __call__(self, *indices: Any) -> Expr:
         if len(indices) != self.ndim:
@@ -121,7 +135,12 @@ class Tensor(Operand):
         raise InputError(f"{self.name} is one tensor, and cannot be unpacked or looped over")
 
     def as_expr(self) -> Expr:
-        return _Slice(self, ()).as_expr()
+        if self.ndim:
+            raise UnsupportedError(
+                f"arithmetic on the whole tensor {self.name} needs topi, which is not supported by "
+                "Tilewright; index it inside a te.compute"
+            )
+        return self()
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, Tensor):
@@ -164,7 +183,9 @@ def _shape(shape: Any, name: str) -> tuple[ir.Expr, ...]:
     given = shape if isinstance(shape, list | tuple | np.ndarray) else [shape]
     extents = tuple(Simplifier()(index_of(extent, f"each extent of {name}")) for extent in given)
     if any(not extent.fixed or (ir.constant(extent) or 0) < 0 for extent in extents):
-        raise InputError(f"the shape of {name} must be made of sizes and numbers from 0 up, not {shape}")
+        raise InputError(
+            f"the shape of {name} must be made of int32 or int64 vars and numbers from 0 up, not {shape}"
+        )
     return extents
 
 
@@ -198,7 +219,7 @@ def compute(
     attrs: Mapping[str, Any] | None = None,
     varargs_names: Sequence[str] | None = None,
 ) -> Any:
-    """The tensor whose element at some indices is `fcompute` of them; a tuple of tensors if that is a tuple."""
+    """The tensor whose element at some indices is `fcompute` of them; several, if that is a tuple."""
     extents = _shape(shape, name)
     axis = spatial_axes(_axis_names(fcompute, len(extents), varargs_names, name), extents)
     body = fcompute(*[each.var for each in axis])

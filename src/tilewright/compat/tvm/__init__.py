@@ -4,14 +4,13 @@ import sys
 from contextlib import nullcontext
 from typing import Any
 
-import tilewright
 from tilewright import te
 from tilewright.compat.lacking import missing_names
 from tilewright.compat.tvm import contrib, error, nd, runtime, target, testing, tir, transform
 from tilewright.compat.tvm.error import TVMError
 from tilewright.compat.tvm.runtime import cl, context, convert, cpu, cuda, device, gpu, opencl
 from tilewright.te import *  # noqa: F403
-from tilewright.te import schedule, tensor
+from tilewright.te import building, schedule, tensor
 from tilewright.te.lowering.lower import lower
 from tilewright.te.module import Module
 
@@ -46,22 +45,29 @@ __all__ = [
 ]
 
 # Where these were before 0.7.
-expr, module, ndarray = tir, runtime, nd
-sys.modules[f"{__name__}.te"] = te
+expr, intrin, make, module, ndarray, select = tir, tir, tir, runtime, nd, te.if_then_else
+float32, int32 = "float32", "int32"
+
+driver = sys.modules[__name__]
+# Imported by these paths, they would otherwise be loaded again, with a second copy of each class.
+sys.modules.update(
+    {f"{__name__}.te": te, f"{__name__}.te.schedule": schedule, f"{__name__}.te.tensor": tensor}
+)
 __getattr__ = missing_names("tvm")
 
 
 def build(
-    inputs: Any,
+    inputs: Any = None,
     args: Any = None,
     target: Any = None,
     target_host: Any = None,
     runtime: Any = None,
     name: str | None = None,
     binds: Any = None,
+    sch: Any = None,
 ) -> Module:
     """`tilewright.build`, whose target defaults to that of the `with Target(...)` around it."""
-    return tilewright.build(inputs, args, target or _current_target(), target_host, name, binds)
+    return building.build(inputs or sch, args, target or _current_target(), target_host, name, binds)
 
 
 def build_config(**options: Any) -> "nullcontext[None]":

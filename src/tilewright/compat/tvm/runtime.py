@@ -3,20 +3,23 @@
 from typing import Any
 
 from tilewright.compat.lacking import missing_names
-from tilewright.errors import InputError, UnsupportedError
-from tilewright.te.building import load_module
+from tilewright.errors import InputError
+from tilewright.te import building
 from tilewright.te.expr import const, expr_of
 from tilewright.te.module import Module
 from tilewright.te.ndarray import DEVICE_TYPES, Device, NDArray
-from tilewright.te.targets import device_of
+from tilewright.te.targets import LACKING, device_of
 
-__all__ = ["Device", "Module", "NDArray", "const", "load_module"]
+__all__ = ["Device", "Module", "NDArray", "const"]
 __getattr__ = missing_names("tvm.runtime")
 
 
 def device(dev_type: Any, dev_id: int = 0) -> Device:
     """The device of a target, of a kind's name or of its number."""
     numbered = {number: kind for kind, number in DEVICE_TYPES.items()}
+    if (lacking := str(dev_type).partition(" ")[0]) in LACKING:
+        # Scripts try each kind in turn, and skip those that do not exist.
+        return Device(lacking, dev_id)
     kind, index = device_of(numbered.get(dev_type, dev_type) if isinstance(dev_type, int) else dev_type)
     if not isinstance(dev_id, int) or dev_id < 0:
         raise InputError(f"a device's number must be 0 or more, not {dev_id!r}")
@@ -37,10 +40,11 @@ def opencl(dev_id: int = 0) -> Device:
 
 def enabled(target: Any) -> bool:
     """Whether this machine can run what is built for the target."""
-    try:
-        return device(target).exist
-    except UnsupportedError:
-        return False
+    return device(target).exist
+
+
+def load_module(path: Any, fmt: str = "") -> Module:
+    return building.load_module(path)
 
 
 def convert(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """`tvm.target`."""
 
-from collections.abc import Mapping
+import re
 from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 from tilewright.compat.lacking import missing_names
 from tilewright.errors import InputError
 from tilewright.te.ndarray import DEVICE_TYPES
-from tilewright.te.targets import device_of
+from tilewright.te.targets import device_of, target_text
 
 __getattr__ = missing_names("tvm.target")
 
@@ -17,13 +17,14 @@ _entered: ContextVar[tuple["Target", ...]] = ContextVar("entered", default=())
 
 class Target:
     def __init__(self, target: Any, host: Any = None) -> None:
-        self._text = str(target.get("kind") if isinstance(target, Mapping) else target).strip()
+        self._text = target_text(target)
         self._device = device_of(self._text)[0]
         self.target_name = self._text.split()[0].partition(":")[0]
         self.kind = SimpleNamespace(name=self.target_name)
         self.keys = ["cpu"] if self._device == "cpu" else [self._device, "gpu"]
         self.max_num_threads = {"cpu": 1, "cuda": 1024, "opencl": 256}[self._device]
         self.thread_warp_size = 32 if self._device == "cuda" else 1
+        self.mcpu = next(iter(re.findall(r"-mcpu=(\S+)", self._text)), "")
         self.host = None if host is None else Target(host)
 
     def get_target_device_type(self) -> int:

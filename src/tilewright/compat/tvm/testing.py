@@ -13,9 +13,10 @@ device_enabled = enabled
 
 
 def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7) -> None:
-    """NumPy's, except that shapes must be equal and `atol` is not 0."""
+    """NumPy's, except that arrays must have one shape and `atol` is not 0."""
     actual, desired = np.asarray(actual), np.asarray(desired)
-    np.testing.assert_equal(actual.shape, desired.shape, "the shapes differ")
+    if desired.ndim:
+        np.testing.assert_equal(actual.shape, desired.shape, "the shapes differ")
     np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol)
 
 

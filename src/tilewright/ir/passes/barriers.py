@@ -45,14 +45,14 @@ def insert_barriers(kernel: Stmt, close_loops: bool) -> Stmt:
     PoCL 3 miscompiles a branch on the thread's index between such a body's last barrier and its end.
     """
 
-    def visit(stmt: Stmt, write: str) -> _Synced:
-        own = _own(stmt, write)
+    def visit(stmt: Stmt, ahead: tuple[Buffer, ...]) -> _Synced:
+        own = _own(stmt, ahead)
         match stmt:
             case Seq(items):
                 total = _Synced(NOTHING, _NONE, _NONE)
                 steps: list[Stmt] = []
                 for item in items:
-                    following = visit(item, write)
+                    following = visit(item, ahead)
                     if _conflict(total.tail, following.head):
                         steps.append(Barrier())
                         total = _then(total, _BARRIER)
@@ -60,19 +60,18 @@ def insert_barriers(kernel: Stmt, close_loops: bool) -> Stmt:
                     total = _then(total, following)
                 return replace(total, stmt=seq(*steps))
             case Produce():
-                inner = visit(stmt.body, "ahead" if stmt.ahead else "write")
+                inner = visit(stmt.body, ahead + stmt.buffers if stmt.ahead else ahead)
                 return replace(inner, stmt=replace(stmt, body=inner.stmt))
             case Pragma():
-                inner = visit(stmt.body, write)
+                inner = visit(stmt.body, ahead)
                 return replace(inner, stmt=replace(stmt, body=inner.stmt))
             case If(condition, body, otherwise):
-                a, b = (closed(visit(branch, write)) for branch in (body, otherwise))
+                a, b = (closed(visit(branch, ahead)) for branch in (body, otherwise))
                 made = If(condition, a.stmt, b.stmt)
                 return _Synced(made, own | a.head | b.head, own | a.tail | b.tail, a.solid and b.solid)
             case For(_, extent, _, body):
-                inner = visit(body, write)
-                if write != "ahead":
-                    inner = replace(inner, head=_settled(inner.head), tail=_settled(inner.tail))
+                inner = visit(body, ahead)
+                inner = replace(inner, head=_settled(inner.head, ahead), tail=_settled(inner.tail, ahead))
                 inner = _ended(inner) if _conflict(inner.tail, inner.head) else closed(inner)
                 solid = inner.solid and (constant(extent) or 0) > 0
                 return _Synced(replace(stmt, body=inner.stmt), own | inner.head, own | inner.tail, solid)
@@ -82,7 +81,7 @@ def insert_barriers(kernel: Stmt, close_loops: bool) -> Stmt:
         open_ended = any(find(inner.stmt, Barrier)) and not isinstance(items_of(inner.stmt)[-1], Barrier)
         return _ended(inner) if close_loops and open_ended else inner
 
-    return visit(kernel, "write").stmt
+    return visit(kernel, ()).stmt
 
 
 _BARRIER = _Synced(Barrier(), _NONE, _NONE, True)
@@ -97,16 +96,17 @@ def _ended(inner: _Synced) -> _Synced:
     return replace(_then(inner, _BARRIER), stmt=seq(inner.stmt, Barrier()))
 
 
-def _own(stmt: Stmt, write: str) -> _Accesses:
+def _own(stmt: Stmt, ahead: tuple[Buffer, ...]) -> _Accesses:
     written = {target.buffer for target in stmt.targets} if isinstance(stmt, Store) else set()
     touched = {
         buffer for expr in own_expressions(stmt) for buffer in expr.buffers if buffer.scope == "shared"
     }
-    return frozenset((write if buffer in written else "read", buffer) for buffer in touched)
+    return frozenset(("read" if b not in written else "ahead" if b in ahead else "write", b) for b in touched)
 
 
-def _settled(accesses: _Accesses) -> _Accesses:
-    return frozenset(("read" if kind == "read" else "write", buffer) for kind, buffer in accesses)
+def _settled(accesses: _Accesses, ahead: tuple[Buffer, ...]) -> _Accesses:
+    """Between iterations of its own loop, a write ahead is a write like any other."""
+    return frozenset(("write" if kind == "ahead" and b not in ahead else kind, b) for kind, b in accesses)
 
 
 def _conflict(earlier: _Accesses, later: _Accesses) -> bool:

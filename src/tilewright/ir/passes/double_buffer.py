@@ -57,6 +57,7 @@ def _check(stage: Produce, loop: For, made_here: set[Buffer]) -> None:
     for expr in expressions(stage):
         if late := expr.buffers & (made_here - set(stage.buffers)):
             raise ScheduleError(
-                f"{start}: it reads {min(buffer.name for buffer in late)}, which the same iteration computes; "
+                f"{start}: it reads {min(buffer.name for buffer in late)}, which the same iteration "
+                "computes; "
                 f"compute that inside {stage.name} or further out"
             )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tilewright.ir.expr import ONE, ZERO, Buffer, Expr, Load, affine, binary, rewriter
 from tilewright.ir.simplify import Simplifier
-from tilewright.ir.stmt import Allocate, Stmt, find, transform, with_own_expressions
+from tilewright.ir.stmt import Allocate, Produce, Stmt, find, transform, with_own_expressions
 
 
 def strides(buffer: Buffer) -> list[Expr]:
@@ -41,6 +41,8 @@ def flatten(stmt: Stmt, simplify: Simplifier) -> Stmt:
     change = rewriter(address, lambda node: node.buffers)
 
     def rule(node: Stmt) -> Stmt:
+        if isinstance(node, Produce):
+            return replace(node, buffers=tuple(flat.get(buffer, buffer) for buffer in node.buffers))
         return (
             Allocate(flat[node.buffer]) if isinstance(node, Allocate) else with_own_expressions(node, change)
         )

@@ -17,6 +17,7 @@ from tilewright.ir.expr import (
     const,
     constant,
     eager_children,
+    loads,
     nodes,
     rewriter,
     substituting,
@@ -58,6 +59,8 @@ def _widened(whole: For, lanes: int) -> Stmt:
 
     reads = [node for node in nodes(body.values, eager_children) if isinstance(node, Load) and wide(node)]
     writes = [target for target in body.targets if wide(target)]
+    # A reducer may read its own element under a condition alone, and that is never out of bounds.
+    reads += [at for at in writes if at not in reads and at in loads(body.values)]
     held = {
         access: Load(Buffer(f"{access.buffer.name}.lanes", access.dtype, (const(lanes),), "local"), (lane,))
         for access in reads + writes

@@ -26,6 +26,7 @@ struct {
     const void *(*bytes_of)(void *);
     double (*double_of)(void *);
     void *(*bool_of)(long);
+    void *(*address_of)(void *);
 } python;
 
 enum { WRITABLE = 0x1, FORMAT = 0x4, C_CONTIGUOUS = 0x38, FASTCALL = 0x80 };
@@ -46,12 +47,6 @@ static int get_array(void *object, buffer_t *view, char format, int dimensions, 
 static int apart(const buffer_t *a, const buffer_t *b) {
     const uintptr_t a_at = (uintptr_t)a->start, b_at = (uintptr_t)b->start;
     return a_at + a->bytes <= b_at || b_at + b->bytes <= a_at;
-}
-
-static void run_without_gil(void (*kernel)(const void *), const void *packed) {
-    void *thread = python.release_gil();
-    kernel(packed);
-    python.take_gil(thread);
 }
 
 #define BUILTIN(function) \

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from tilewright.errors import ScheduleError, UnsupportedError
 from tilewright.ir import expr as ir
-from tilewright.te.expr import IterVar, checked_depth
+from tilewright.te.expr import IterVar, allow_depth, checked_depth
 from tilewright.te.recurrence import ScanOp
 from tilewright.te.schedule import Schedule, producers_first
 from tilewright.te.stage import Stage
@@ -47,7 +47,15 @@ def graph_of(schedule: Schedule) -> Graph:
             if parent not in graph.ops or later[parent] < later[stage]:
                 cause = "is inlined, and has no loops" if parent.inlined else f"does not read {stage.name}"
                 raise ScheduleError(f"{start}: {parent.name} {cause}; choose a loop of a stage that reads it")
-            graph.sites[stage] = parent, _successor(parent, axis, start)
+            graph.sites[stage] = _, leaf = parent, _successor(parent, axis, start)
+            if graph.recurrent.get(stage) is parent and leaf is not parent.leaves[-1]:
+                raise ScheduleError(
+                    f"{start}: it needs each step before its own; use axis {parent.leaves[-1].name}"
+                )
+    depths: dict[Stage, int] = {}
+    for stage in reversed(graph.ops):
+        depths[stage] = len(stage.leaves) + 4 + (depths[graph.sites[stage][0]] if stage in graph.sites else 0)
+    allow_depth(max(depths.values(), default=0))
     return graph
 
 

@@ -17,14 +17,14 @@ from tilewright.ir.simplify import Simplifier
 from tilewright.ir.text import expr_text, function_text
 from tilewright.te.expr import Var
 from tilewright.te.lowering.graph import Graph, graph_of
+from tilewright.te.lowering.magnitudes import overflow_limits
 from tilewright.te.lowering.objections import objections
 from tilewright.te.lowering.placing import Placer
 from tilewright.te.lowering.prefetch import add_prefetches
 from tilewright.te.lowering.reads import doubtful_reads
 from tilewright.te.recurrence import ScanOp
-from tilewright.te.relations import Split
 from tilewright.te.schedule import Schedule
-from tilewright.te.tensor import PlaceholderOp, Storage, Tensor
+from tilewright.te.tensor import ComputeOp, PlaceholderOp, Storage, Tensor
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,11 +34,18 @@ class Lowered:
     function: Function
     objections: tuple[str, ...]
 
-    def script(self) -> str:
+    def script(self, **style: Any) -> str:
         return function_text(self.function)
 
-    def show(self) -> None:
+    astext = script
+
+    def show(self, **style: Any) -> None:
         print(self)
+
+    def __getitem__(self, name: str) -> "Lowered":
+        if name != self.function.name:
+            raise InputError(f"there is no function {name!r}; this one is {self.function.name!r}")
+        return self
 
     def __repr__(self) -> str:
         return self.script()
@@ -47,7 +54,7 @@ class Lowered:
 def lower(
     inp: Schedule, args: Any = None, name: str = "main", binds: Any = None, simple_mode: bool = False
 ) -> Lowered:
-    """The loops of a schedule, as a function of `args`. They are always simplified, whatever `simple_mode` is."""
+    """The loops of a schedule, as a function of `args`. They are simplified whatever `simple_mode` is."""
     if not isinstance(inp, Schedule):
         raise InputError(f"expected a schedule from te.create_schedule, not {type(inp).__name__}")
     if binds:
@@ -95,15 +102,19 @@ def _sizes(schedule: Schedule, arguments: list[Storage]) -> Iterator[Size]:
     needs = [(e, 0, f"an extent of {b.name}") for op in schedule.written for b in op.buffers for e in b.shape]
     needs += [(extent, 0, f"an extent of {buffer.name}") for buffer in arguments for extent in buffer.shape]
     for stage in schedule.stages:
-        needs += [(r.count, 1, f"a split of {stage.name}") for r in stage.relations if isinstance(r, Split)]
+        needs += [(count, 1, f"a split of {stage.name}") for count in stage.counts]
         if isinstance(stage.op, ScanOp):
             needs.append((stage.op.steps, 0, f"the number of steps of {stage.name}"))
-    for value, least, what in needs:
-        complaint = f"{expr_text(value)}, {what}, must be at least {least}"
-        if not isinstance(room := simplify(ir.binary("-", value, least)), ir.Const):
-            yield Size(room, complaint)
+    sizes = [
+        Size(ir.binary("-", value, least), f"{expr_text(value)}, {what}, must be at least {least}")
+        for value, least, what in needs
+    ]
+    sizes += [size for op in schedule.written if isinstance(op, ComputeOp) for size in overflow_limits(op)]
+    for size in sizes:
+        if not isinstance(room := simplify(size.value), ir.Const):
+            yield replace(size, value=room)
         elif room.value < 0:
-            raise InputError(complaint)
+            raise InputError(size.complaint)
 
 
 def _missing(schedule: Schedule, graph: Graph, arguments: list[Storage]) -> Iterator[str]:

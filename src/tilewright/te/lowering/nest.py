@@ -78,8 +78,12 @@ class _Axes:
             found, guards[role] = roots_from_leaves(stage.relations, self.extents, own)
             values |= found
         # The guards see to it that an axis of one element has no other value.
-        values |= {axis: ir.ZERO for axis, span in self.spans.items() if span.extent is ir.ONE and axis in values}
-        places = {a.node: ir.binary("+", s.start, values[a]) for a, s in self.spans.items() if a in values}
+        values |= {
+            axis: ir.ZERO for axis, span in self.spans.items() if span.extent is ir.ONE and axis in values
+        }
+        places: dict[ir.Var, ir.Expr] = {
+            a.node: ir.binary("+", s.start, values[a]) for a, s in self.spans.items() if a in values
+        }
         for _ in places:
             places = dict(zip(places, map(ir.substituting(places), places.values()), strict=True))
             if all(place.variables.isdisjoint(places) for place in places.values()):

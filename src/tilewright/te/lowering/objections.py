@@ -1,4 +1,4 @@
-"""What `lower` will show but `build` refuses on every target, since the result would be wrong or unwritten."""
+"""What `lower` shows but `build` refuses on every target, since the result would be wrong or unwritten."""
 
 from collections.abc import Iterator, Sequence
 
@@ -30,7 +30,10 @@ def _to_argument(buffer: Storage, stage: Stage | None, graph: Graph) -> Iterator
     elif stage is None:
         yield f"{start}: this schedule never writes it; give its op to create_schedule"
     elif stage.inlined:
-        yield f"{start}: it is inlined, so it is never written; use compute_root, or leave it out of the arguments"
+        yield (
+            f"{start}: it is inlined, so it is never written; "
+            "use compute_root, or leave it out of the arguments"
+        )
     elif stage.alignments:
         yield f"{start}: storage_align would pad it, and an argument is contiguous; align a cache of it"
 
@@ -41,13 +44,22 @@ def _to_loops(stage: Stage) -> Iterator[str]:
         kind, what = stage.kind(leaf), f"axis {leaf.name} of {stage.name}"
         if leaf.role == "reduce":
             if kind == "parallel":
-                yield f"cannot run {what} in parallel: it is a reduction, so threads would race; use rfactor first"
+                yield (
+                    f"cannot run {what} in parallel: it is a reduction, so threads would race; "
+                    "use rfactor first"
+                )
             if kind == "vectorized":
                 yield f"cannot vectorize {what}: it is a reduction, so lanes would race; use rfactor first"
             if kind in (*BLOCKS, VIRTUAL):
-                yield f"cannot bind {what} to {kind}: it is a reduction; bind it to threadIdx, or use rfactor first"
+                yield (
+                    f"cannot bind {what} to {kind}: it is a reduction; "
+                    "bind it to threadIdx, or use rfactor first"
+                )
         if kind in bound:
-            yield f"cannot bind {what} to {kind}: axis {bound[kind]} has that; fuse them, or use another thread axis"
+            yield (
+                f"cannot bind {what} to {kind}: axis {bound[kind]} has that; "
+                "fuse them, or use another thread axis"
+            )
         if kind in BLOCKS + THREADS:
             bound[kind] = leaf.name
 

@@ -1,7 +1,7 @@
 """Puts each stage in its place, consumers first.
 
-An attached stage's box is inferred from the loops that were really built around its reads, so it is right under
-any split or fuse.
+An attached stage's box is inferred from the loops that were really built around its reads, so it is right
+under any split or fuse.
 """
 
 from collections.abc import Collection, Sequence
@@ -80,7 +80,8 @@ class Placer:
         for stage, (parent, axis) in graph.sites.items():
             if any(buffer in read and buffer not in graph.aliases for buffer in stage.op.buffers):
                 raise ScheduleError(
-                    f"cannot compute {stage.name} at axis {axis.name} of {parent.name}: it is also read outside "
+                    f"cannot compute {stage.name} at axis {axis.name} of {parent.name}: "
+                    "it is also read outside "
                     "that loop; compute its other readers there too, or use compute_root"
                 )
         homes |= {buffer: homes.get(result, result) for buffer, result in graph.aliases.items()}
@@ -108,11 +109,12 @@ class Placer:
         box = box if box is not None else [Span(ir.ZERO, ir.ZERO) for _ in op.axis]
         if scope != "global" and any(stage.kind(leaf) in BLOCKS for leaf in stage.leaves):
             self.objections.append(
-                f"cannot bind {stage.name} to blocks: it is computed within one block of {self.graph.sites[stage][0].name}; "
+                f"cannot bind {stage.name} to blocks: "
+                f"it is computed within one block of {self.graph.sites[stage][0].name}; "
                 "bind it to threads alone, or use compute_root"
             )
         shape = tuple(span.extent for span in box)
-        homes = {old: _buffer(old, shape, scope, stage) for old in op.buffers}
+        homes: dict[ir.Buffer, ir.Buffer] = {old: _buffer(old, shape, scope, stage) for old in op.buffers}
         for old in filter(self.arguments.__contains__, op.buffers):
             homes[old] = replace(homes[old], shape=old.shape, scope="global")
             self.homes[homes[old]] = old
@@ -137,7 +139,7 @@ class Placer:
     ) -> None:
         """An argument is written in place, which is sound only if the boxes tile it."""
         loops = {loop.var: loop for loop in path}
-        sound = not stage.doubled and all(loop.kind not in BLOCKS + THREADS for loop in path)
+        sound = not stage.doubled and all(loop.kind not in (*BLOCKS, *THREADS, "scan") for loop in path)
         for span, size in zip(box, buffer.shape, strict=True):
             start, covered = linear(span.start), span.extent
             for term, stride in sorted(start.terms.items(), key=lambda item: item[1]):
@@ -162,7 +164,7 @@ def _buffer(like: ir.Buffer, shape: tuple[ir.Expr, ...], scope: str, stage: Stag
 
 
 def _scope(stage: Stage, path: Sequence[For]) -> str:
-    """The scope that was asked for or that the site implies, widened where threads need each other's values."""
+    """The scope asked for or implied by the site, widened where threads need each other's values."""
     outer = {loop.kind for loop in path}
     natural = (
         "local" if outer.intersection(_WITHIN_BLOCK) else "shared" if outer.intersection(BLOCKS) else "global"

@@ -30,7 +30,8 @@ def add_prefetches(
             box = region(site.body, [buffer], {inner.var for inner in find(site.body, For)}, simplify)
             if box is None:
                 raise ScheduleError(
-                    f"cannot prefetch {tensor.name} along axis {site.var.name} of {site.label[0].name}: that loop "
+                    f"cannot prefetch {tensor.name} along axis {site.var.name} of "
+                    f"{site.label[0].name}: that loop "
                     "does not read it from an argument or a root stage; prefetch one that it does"
                 )
             later = ir.substituting({site.var: ir.binary("+", site.var, distance)})

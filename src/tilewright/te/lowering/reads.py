@@ -1,7 +1,7 @@
 """Finds the reads of a program's definition that are out of bounds, or may be for some sizes."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import expr as ir
@@ -53,14 +53,16 @@ def _reads(
         ranges[0] = op.axis[0], scan.start, scan.steps
     ranges += zip(op.fold.axes, op.fold.starts, op.fold.extents, strict=True) if op.fold else []
     places: dict[ir.Var, ir.Expr] = {}
-    axes = []
+    axes, inhabited = [], []
     for axis, start, extent in ranges:
         axes.append(ir.loop_var(axis.name, simplify(ir.substituting(places)(extent))))
+        inhabited += [] if axes[-1].limit else [ir.binary("<", 0, extent)]
         places[axis.node] = ir.binary("+", ir.substituting(places)(start), axes[-1])
     placed = ir.substituting(places)
     where = op.fold.where if op.fold else ir.TRUE
-    roots = [(value, (where,) if op.fold else ()) for value in op.values]
-    roots += [(expr, ()) for expr in (op.fold.expressions if op.fold else ())]
+    roots = [(value, (ir.conjunction([*inhabited, where]),)) for value in op.values]
+    roots += [(where, (ir.conjunction(inhabited),))]
+    roots += [(e, (ir.TRUE,)) for e in (op.fold.expressions if op.fold else ()) if e is not where]
     for load, conditions in _conditional_loads(roots):
         when = simplify(placed(ir.conjunction(conditions)))
         for dimension, (index, size) in enumerate(zip(load.indices, load.buffer.shape, strict=True)):
@@ -87,7 +89,7 @@ def _reads(
 
 
 def _conditional_loads(
-    roots: list[tuple[ir.Expr, tuple[ir.Expr, ...]]],
+    roots: Sequence[tuple[ir.Expr, tuple[ir.Expr, ...]]],
 ) -> Iterator[tuple[ir.Load, tuple[ir.Expr, ...]]]:
     """Each read, with the conditions under which it happens."""
     seen = set()
@@ -120,4 +122,4 @@ def _check_corners(read: Read, simplify: Simplifier) -> None:
         there = ir.substituting(dict(zip(axes, corner, strict=True)))
         if inhabited(there(read.outside)) is ir.TRUE:
             index, extent = (expr_text(inhabited(there(expr))) for expr in (read.index, read.extent))
-            raise read.error(index, extent)
+            raise read.error(index, extent, axes)

@@ -1,0 +1,54 @@
+"""Random programs under random schedules equal NumPy."""
+
+import pytest
+from fuzz.cases import Case
+from support import absent, need_device, need_module, oclgrind
+
+import tilewright as tw
+from tilewright.runtime.registry import open_device
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_in_the_interpreter_and_on_the_cpu(seed):
+    case = Case(seed, gpu=False)
+    case.check("interpreter")
+    case.check("cpu")
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_gpu_schedules_in_the_interpreter(seed):
+    Case(seed, gpu=True).check("interpreter")
+
+
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("target", ["opencl", "cuda"])
+def test_on_gpus(target, seed):
+    Case(seed, gpu=True).check(need_device(target))
+
+
+def test_cuda_compiles_with_no_gpu(own_cache):
+    need_module("cuda.bindings.nvrtc", "nvrtc")
+    for seed in range(30):
+        tw.build(Case(seed, gpu=True).lowered, target="cuda")
+    assert len(list(own_cache.glob("binaries/*"))) == 30
+
+
+def test_with_clang(monkeypatch):
+    monkeypatch.setenv("CC", "clang")
+    try:
+        open_device("cpu")
+    except tw.DeviceMissingError as error:
+        absent("clang", str(error))
+    for seed in range(150, 175):
+        Case(seed, gpu=False).check("cpu")
+
+
+def test_oclgrind_finds_no_race_and_no_access_out_of_bounds():
+    code = """
+from fuzz.cases import Case
+from tilewright.runtime.registry import open_device
+for seed in range(40, 100):
+    Case(seed, gpu=True).check("opencl")
+print(open_device("opencl").info.model)
+"""
+    assert oclgrind(code) == ("", "Oclgrind Simulator\n")
