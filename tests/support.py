@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -70,7 +71,8 @@ def oclgrind(code):
     command = ["oclgrind", "--data-races", "--uniform-writes", sys.executable, "-c", code]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    return done.stderr, done.stdout
+    # Its compiler counts warnings aloud, such as those about a random program's x < x.
+    return re.sub(r"\d+ warnings? generated.\n", "", done.stderr), done.stdout
 
 
 def tilewright(*arguments, status=0, traceback=False):

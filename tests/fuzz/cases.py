@@ -16,10 +16,11 @@ from tilewright.ir.expr import Var
 from tilewright.ir.interpreter import interpret
 from tilewright.ir.stmt import For, parts
 
-# Limits of a GPU or of double buffering, which are simpler to run into than to plan around.
+# Refusals that are simpler to run into than to plan around.
 LIMITS = re.compile(
     "is not constant|bytes of (shared|local) memory|miss a barrier|the same iteration "
     "computes|outside the kernel"
+    "|cannot return|needs each step|cannot prefetch|range depends on data"
 )
 # A site can miss some reads: those of a loop's own range, or those that a reduction across threads moves.
 MOVED = "is also read outside that loop"
@@ -39,6 +40,8 @@ class Case:
         schedule = Scheduler(rng, program, gpu).s
         try:
             self.lowered = tw.lower(schedule, [value.tensor for value in self.values])
+            for objection in self.lowered.objections:
+                raise tw.ScheduleError(objection)
             if gpu:
                 simt_plan(self.lowered.function, Limits("opencl", shared_bytes=32 << 10))
         except tw.ScheduleError as error:

@@ -37,7 +37,7 @@ class Program:
                 self.values.append(Value(made[0], np.asarray(made[1]).astype(self.dtype, "C")))
             else:
                 del self.inputs[known:]
-        self.outputs = [self.values[-1], *[v for v in self.values[1:-1] if rng.random() < 0.1]]
+        self.outputs = [self.values[-1], *[v for v in self.values[1:-1] if rng.random() < 0.15]]
 
     def extent(self):
         size = self.rng.choice([1, 2, 3, 4, 5, 6, 7, 8, 8, 9, 12, 13, 16, 16, 20, 33])

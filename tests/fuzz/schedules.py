@@ -10,8 +10,9 @@ class Scheduler:
     def __init__(self, rng, program, gpu):
         self.rng, self.program, self.gpu = rng, program, gpu
         self.s = s = te.create_schedule([value.tensor.op for value in program.outputs])
-        scans = [stage.op for stage in s.stages if isinstance(stage.op, te.ScanOp)]
-        self.pinned = {s[t] for t in [*s.outputs, *(t for scan in scans for t in scan.input_tensors)]}
+        self.scans = scans = [stage.op for stage in s.stages if isinstance(stage.op, te.ScanOp)]
+        self.returned = {s[op] for op in s.outputs}
+        self.pinned = {s[t] for scan in scans for t in scan.input_tensors}
         self.widths = rng.choice([[8, 5, 3], [8, 5, 3], [32, 4, 2], [64, 3, 1]])
         for _ in range(rng.choice([0, 1, 1, 2, 3, 4])):
             stage = rng.choice([stage for stage in s.stages if isinstance(stage.op, te.ComputeOp)])
@@ -44,7 +45,8 @@ class Scheduler:
             self.s.cache_read(self.rng.choice(stage.op.input_tensors), "global", [stage.op])
 
     def cache_write(self, stage):
-        self.shuffle(stage, self.rng.choice([0, 0, 2]))
+        steps = self.rng.choice([0, 0, 2])
+        self.shuffle(stage, 0 if self.scans else steps)
         self.s.cache_write(list(stage.op.outputs), "global")
 
     def rfactor(self, stage):
@@ -79,7 +81,7 @@ class Scheduler:
     def arrange(self, stage):
         rng = self.rng
         choice = "root" if stage in self.pinned else rng.choice(["root", "inline", "at", "at", "at"])
-        if choice == "inline" and not stage.op.reduce_axis:
+        if choice == "inline" and not stage.op.reduce_axis and stage not in self.returned:
             return stage.compute_inline()
         loops = [
             self.path(reader) + [(reader, leaf) for leaf in reader.leaves] for reader in self.readers(stage)
@@ -87,13 +89,19 @@ class Scheduler:
         sites = [site for site in loops[0] if all(site in other for other in loops)] if loops else []
         if choice == "at" and sites:
             stage.compute_at(*rng.choice(sites))
-            if self.chance(0.5):
+            if self.chance(0.5) and stage not in self.returned:
                 stage.set_scope(rng.choice(["shared", "shared", "local"]))
             if self.chance(0.25) and stage.attachment[0].kind(stage.attachment[1]) == "serial":
                 stage.double_buffer()
-        if stage.op.axis and stage not in self.pinned and self.chance(0.15):
+        if stage.op.axis and stage not in self.pinned | self.returned and self.chance(0.15):
             stage.storage_align(rng.choice(stage.op.axis), rng.choice([2, 4, 8]), rng.randint(0, 3))
         self.shuffle(stage, rng.randint(0, 4))
+        spatial, reducing = self.leaves(stage, "spatial"), self.leaves(stage, "reduce")
+        if reducing and not self.ragged(stage) and self.chance(0.25):
+            # The order of a blocked product.
+            stage.reorder(*spatial[:-2], reducing[0], *spatial[-2:-1], *reducing[1:], *spatial[-1:])
+            if len(spatial) > self.gpu:
+                stage.vectorize(spatial[-1])
         if self.gpu:
             self.bind(stage)
         return self.annotate(stage)
@@ -134,6 +142,11 @@ class Scheduler:
             stage.parallel(rng.choice(free))
         if (free := self.leaves(stage)) and self.chance(0.2):
             stage.unroll(rng.choice(free))
+        inputs = [
+            t for t in stage.op.input_tensors if any(t is value.tensor for value in self.program.inputs)
+        ]
+        if inputs and stage.leaves and self.chance(0.1):
+            stage.prefetch(rng.choice(inputs), rng.choice(stage.leaves), 1)
         if stage.leaves and self.chance(0.1):
             stage.pragma(stage.leaves[0], "auto_unroll_max_step", 16)
             stage.pragma(stage.leaves[0], "unroll_explicit", self.chance(0.5))

@@ -278,3 +278,32 @@ def test_a_long_chain_of_stages_each_inside_the_next():
     for inner, outer in itertools.pairwise(chain[1:]):
         s[inner].compute_at(s[outer], outer.op.axis[0])
     assert run(s, [chain[0], chain[-1]], "cpu", np.float32([0, 1, 2])).tolist() == [130, 131, 132]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "unrolled"), [(32, 256, 16, 4), (7, 300, 13, 1), (9, 12, 3, 3)]
+)
+def test_sums_that_are_held_in_registers(dtype, rows, depth, columns, unrolled):
+    A, B = te.placeholder((rows, depth), dtype), te.placeholder((depth, columns), dtype)
+    k = te.reduce_axis((0, depth))
+    C = te.compute((rows, columns), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k, init=1), name="C")
+    s = te.create_schedule(C.op)
+    outer, inner = s[C].split(k, unrolled)
+    s[C].reorder(outer, C.op.axis[0], inner, C.op.axis[1])
+    s[C].vectorize(C.op.axis[1])
+    assert "C_sums" in tw.build(s, [A, B, C]).get_source()
+    a, b = whole_numbers(rows, depth, dtype=dtype), whole_numbers(depth, columns, dtype=dtype, seed=1)
+    np.testing.assert_array_equal(run(s, [A, B, C], "cpu", a, b), a @ b + 1)
+
+
+def test_many_parallel_stages():
+    chain = [te.placeholder((te.var("n"), 3))]
+    for _ in range(40):
+        chain.append(te.compute(chain[0].shape, lambda i, j: chain[-1][i, 2 - j] + j))
+    s = te.create_schedule(chain[-1].op)
+    for inner, outer in zip(chain[1::2], chain[2::2], strict=True):
+        s[inner].compute_at(s[outer], outer.op.axis[0])
+        s[outer].parallel(outer.op.axis[0])
+    a = whole_numbers(50, 3)
+    np.testing.assert_array_equal(run(s, [chain[0], chain[-1]], "cpu", a, shapes=[a.shape]), a + 40)

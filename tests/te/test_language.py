@@ -122,7 +122,7 @@ def test_math_functions(device, dtype):
         "sigmoid": scipy.special.expit,
     }
     pairs |= {"rsqrt": lambda x: x**-0.5, "nearbyint": np.rint, "exp10": lambda x: 10**x}
-    x = np.linspace(0.125, 3, 24).astype(dtype)
+    x = np.linspace(0.125, 3, 37).astype(dtype)
     results = elementwise(lambda v: (*[getattr(te, name)(v) for name in pairs], te.power(v, v)), device, x)
     wide = x.astype(np.float64)
     for name, got, want in zip(
@@ -279,8 +279,10 @@ def test_a_long_sum_and_a_long_chain_of_stages():
     B = te.compute(1, lambda i: sum(A[i + j] for j in range(1000)))
     for _ in range(300):
         B = te.compute(1, lambda i: B[i] + 1)  # noqa: B023
-    a = whole_numbers(1000)
-    assert run(te.create_schedule(B.op), [A, B], "cpu", a) == a.sum() + 300
+    a, s = whole_numbers(1000), te.create_schedule(B.op)
+    assert run(s, [A, B], "cpu", a) == a.sum() + 300
+    te.AutoInlineInjective(s)
+    assert run(s, [A, B], "cpu", a) == a.sum() + 300
 
 
 def test_an_expression_past_the_limit_is_refused_quickly():

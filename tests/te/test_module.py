@@ -253,3 +253,15 @@ def test_files_that_are_not_libraries(tmp_path):
 def test_the_example(device, capsys):
     EXAMPLES["main"]("llvm" if device == "cpu" else device)
     assert "product: right" in capsys.readouterr().out
+
+
+def test_the_cache_tells_apart_programs_that_print_alike(own_cache):
+    def built(first, second, constant):
+        inputs = [te.placeholder(1, name="A") for _ in range(2)]
+        B = te.compute(1, lambda i: 1 / (inputs[first][i] * constant) + inputs[second][i])
+        return run(te.create_schedule(B.op), [*inputs, B], "cpu", np.float32([1]), np.float32([2]))
+
+    results = [built(0, 1, 1.0), built(1, 0, 1.0), built(0, 1, 0.0), built(0, 1, -0.0)]
+    files = len(list(own_cache.glob("binaries/*")))
+    assert [*results, built(0, 1, 1.0)] == [3, 1.5, np.inf, -np.inf, 3]
+    assert len(list(own_cache.glob("binaries/*"))) == files

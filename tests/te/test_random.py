@@ -30,7 +30,7 @@ def test_cuda_compiles_with_no_gpu(own_cache):
     need_module("cuda.bindings.nvrtc", "nvrtc")
     for seed in range(30):
         tw.build(Case(seed, gpu=True).lowered, target="cuda")
-    assert len(list(own_cache.glob("binaries/*"))) == 30
+    assert sum(path.read_bytes().startswith(b"\x7fELF") for path in own_cache.glob("binaries/*")) == 30
 
 
 def test_with_clang(monkeypatch):

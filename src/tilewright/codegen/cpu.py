@@ -1,13 +1,16 @@
 """The back end for the CPU: its passes, and parallel loops as functions that a team of threads shares."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 from tilewright.codegen.dialects import C
 from tilewright.codegen.plan import Plan, Step, size_variables, trailing, written_buffers
-from tilewright.codegen.printer import PARTIAL_UNROLL, Printer, entry_name, indented
+from tilewright.codegen.printer import APART, PARTIAL_UNROLL, Printer, entry_name, indented
 from tilewright.errors import ScheduleError
-from tilewright.ir.expr import Buffer, Load, Var, nodes
+from tilewright.ir.expr import ONE, Binary, Buffer, Load, Var, nodes
 from tilewright.ir.function import Function, simplifier_for
+from tilewright.ir.passes.accumulators import hold_sums
 from tilewright.ir.passes.cpu_vectors import cpu_vectors
 from tilewright.ir.passes.flatten import flatten
 from tilewright.ir.passes.hoist import hoist_guards
@@ -16,10 +19,23 @@ from tilewright.ir.passes.unroll import MOST_WRITTEN, write_out, write_out_where
 from tilewright.ir.passes.vectorize import branch_on_selects
 from tilewright.ir.passes.workspace import MEMBER, TEAM, move_to_workspace, nbytes
 from tilewright.ir.simplify import Simplifier
-from tilewright.ir.stmt import BLOCKS, THREADS, Allocate, For, Produce, Stmt, expressions, find, with_parts
+from tilewright.ir.stmt import (
+    BLOCKS,
+    THREADS,
+    Allocate,
+    For,
+    Produce,
+    Stmt,
+    expressions,
+    find,
+    items_of,
+    seq,
+    with_parts,
+)
 from tilewright.runtime.kernel import PRELUDES, read_source
 
 _LARGEST_ON_STACK = 64 << 10
+_MOST_STAGES_TOGETHER = 16
 _STACK_BYTES = 256 << 10
 # Several claims a thread, so that one which starts late or is interrupted does less.
 _CLAIMS = 8
@@ -50,6 +66,7 @@ def cpu_plan(function: Function, vector_bytes: int) -> Plan:
     body = hoist_guards(tidy(branch_on_selects(body), simplify))
     body = flatten(body, simplify)
     body, temporaries = move_to_workspace(body, _too_large_for_stack(body), simplify)
+    body = hold_sums(tidy(body, simplify), vector_bytes)
     body = cpu_vectors(tidy(body, simplify), vector_bytes)
     body = tidy(write_out(write_out_where_asked(body)), simplify)
 
@@ -60,11 +77,11 @@ def cpu_plan(function: Function, vector_bytes: int) -> Plan:
     parameters = [
         printer.parameter(p, written) for p in (*temporaries, *trailing(function.parameters, variables))
     ]
-    printer.function(f"void {entry}", parameters, [], body)
+    printer.function(f"void {entry}", parameters, [], _in_pieces(body))
     return Plan(
         name=function.name,
         kind="cpu",
-        source=printer.source(read_source(PRELUDES / "team.h").strip() if printer.tasks else ""),
+        source=printer.source(read_source(PRELUDES / "team.h").strip() if printer.parallel else ""),
         parameters=function.parameters,
         written=tuple(p for p in function.parameters if isinstance(p, Buffer) and p in written),
         variables=variables,
@@ -72,7 +89,26 @@ def cpu_plan(function: Function, vector_bytes: int) -> Plan:
         reads=function.reads,
         steps=(Step(entry, function.name, tuple(temporaries)),),
         team=TEAM,
+        options=_options(body),
     )
+
+
+def _in_pieces(body: Stmt) -> Stmt:
+    """Gives each of many stages a function, since a compiler's time grows faster than a function's length."""
+    if len(items := items_of(body)) <= _MOST_STAGES_TOGETHER:
+        return body
+    return seq(
+        *[item if isinstance(item, Allocate) else For(Var("once"), ONE, APART, item) for item in items]
+    )
+
+
+def _options(body: Stmt) -> tuple[str, ...]:
+    # Where the CPU has float16 arithmetic, GCC would fuse a product into a sum, and skip a rounding.
+    halves = any(
+        isinstance(n, Binary) and (n.op, n.dtype) == ("*", "float16") for n in nodes(expressions(body))
+    )
+    # Unless asked, it leaves scalar a plain loop whose length it does not know.
+    return "-ftree-vectorize", *["-ffp-contract=off"] * halves
 
 
 def _refuse_threads(body: Stmt) -> None:
@@ -107,7 +143,7 @@ class _CpuPrinter(Printer):
     def __init__(self, simplify: Simplifier, written: set[Buffer]) -> None:
         super().__init__(C, simplify)
         self.written = written
-        self.tasks = 0
+        self.parallel = False
         self.names.fix(MEMBER, "member")
 
     def unroll_count(self, loop: For) -> int:
@@ -115,34 +151,51 @@ class _CpuPrinter(Printer):
         return max(min(MOST_WRITTEN // len(list(find(loop, Stmt))), PARTIAL_UNROLL), 1)
 
     def loop(self, loop: For, first: str = "0", last: str | None = None) -> list[str]:
+        if loop.kind == APART:
+            function, names, _ = self._outlined(
+                loop, "__attribute__((noinline)) ", [], lambda: self.lines(loop.body)
+            )
+            return [f"{function}({', '.join(names)});"]
         if loop.kind != "parallel":
             return super().loop(loop, first, last)
-        task = f"tw_loop{self.tasks}"
-        self.tasks += 1
-        own = {
-            MEMBER,
-            *(inner.var for inner in find(loop, For)),
-            *(node.buffer for node in find(loop, Allocate)),
-        }
-        used = (
-            n.buffer if isinstance(n, Load) else n
-            for n in nodes(expressions(loop.body))
-            if isinstance(n, Load | Var)
-        )
-        captured = [thing for thing in dict.fromkeys(used) if thing not in own]
-        with self.names.block():
-            parameters = [self.parameter(thing, self.written) for thing in captured]
-            arrays = [self.array(buffer) for buffer in dict.fromkeys(self.allocations(loop.body))]
-            lines = indented([*arrays, *super().loop(loop, "first", "last")])
-        parameters += [f"long long {name}" for name in ("member", "first", "last")]
-        head = f"static void {task}({', '.join(parameters)})"
-        names = [self.names[thing] for thing in captured]
-        fields = indented(f"{self.parameter(thing, self.written, restrict=False)};" for thing in captured)
+        self.parallel = True
+        share = partial(super().loop, loop, "first", "last")
+        task, names, fields = self._outlined(loop, "", ["member", "first", "last"], share)
         arguments = "".join(f"c->{name}, " for name in names)
-        self.functions += ["\n".join([f"{head} {{", *lines, "}"])]
-        self.functions += [_WORKER.format(task=task, fields="\n".join(fields), arguments=arguments)]
+        self.functions.append(
+            _WORKER.format(task=task, fields="\n".join(indented(fields)), arguments=arguments)
+        )
         values = "".join(f"{name}, " for name in names)
         call = _CALL.format(
             task=task, extent=self.value(loop.extent), values=values, team=self.names[TEAM], claims=_CLAIMS
         )
         return call.splitlines()
+
+    def _outlined(
+        self, loop: For, attribute: str, counters: list[str], body: Callable[[], Iterable[str]]
+    ) -> tuple[str, list[str], list[str]]:
+        """Adds a function. Returns its name, the variables that it takes, and those as a struct's fields."""
+        own = {
+            MEMBER,
+            *(inner.var for inner in find(loop, For)),
+            *(node.buffer for node in find(loop, Allocate)),
+        }
+        used = [
+            n.buffer if isinstance(n, Load) else n
+            for n in nodes(expressions(loop.body))
+            if isinstance(n, Load | Var)
+        ]
+        captured = [
+            thing for thing in dict.fromkeys([*used, *[TEAM] * (loop.kind == APART)]) if thing not in own
+        ]
+        with self.names.block():
+            parameters = [self.parameter(thing, self.written) for thing in captured]
+            arrays = [self.array(buffer) for buffer in dict.fromkeys(self.allocations(loop.body))]
+            lines = indented([*arrays, *body()])
+        parameters += [f"long long {name}" for name in counters]
+        name = f"tw_loop{len(self.functions)}"
+        self.functions.append(
+            "\n".join([f"static {attribute}void {name}({', '.join(parameters)}) {{", *lines, "}"])
+        )
+        fields = [f"{self.parameter(thing, self.written, restrict=False)};" for thing in captured]
+        return name, [self.names[thing] for thing in captured], fields

@@ -51,6 +51,28 @@ _HOST_HALF = """
 #endif
    """
 
+# Only x86 has arithmetic on memory. An exported library may meet registers narrower than its vectors.
+IN_REGISTER_MACRO = """\
+#if defined __x86_64__ && !defined __clang__
+#define TW_IN_REGISTER(value) ({ \\
+    __typeof__((value) + 0) held = (value); \\
+    if (sizeof held >= 16 && sizeof held <= __BIGGEST_ALIGNMENT__) __asm__("" : "+v"(held)); \\
+    held; })
+#else
+#define TW_IN_REGISTER(value) (value)
+#endif"""
+
+# glibc has vector forms of these, right to 4 ulp, which its own header shows only under -ffast-math.
+VECTOR_MATH = {"exp", "exp2", "log", "log2", "log10", "log1p", "pow", "erf", "atan2"}
+VECTOR_MATH |= {f"{a}{name}{h}" for a in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")}
+VECTOR_MATH_MACRO = """\
+#include <limits.h>
+#if defined __x86_64__ && !defined __clang__ && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235
+#define TW_VECTOR_MATH __attribute__((simd("notinbranch")))
+#else
+#define TW_VECTOR_MATH
+#endif"""
+
 C = Dialect(
     byte="signed char",
     long="long long",

@@ -42,6 +42,8 @@ class Plan:
     steps: tuple[Step | Repeat, ...]
     team: Var | None = None
     """Stands for the number of CPU threads, and is one of `variables`."""
+    options: tuple[str, ...] = ()
+    """For the compiler."""
 
     @property
     def trailing(self) -> tuple[Buffer | Var, ...]:

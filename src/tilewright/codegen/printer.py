@@ -6,7 +6,8 @@ from tilewright.codegen.dialects import Dialect
 from tilewright.codegen.plan import wire_type
 from tilewright.codegen.values import BINDING, Text, ValuePrinter, identifier, infix
 from tilewright.ir.dtypes import INDEX, ITEM_BYTES
-from tilewright.ir.expr import ZERO, Binary, Buffer, Expr, Load, Var, constant, substituting
+from tilewright.ir.expr import Binary, Buffer, Call, Expr, Load, Var, constant
+from tilewright.ir.linear import linear
 from tilewright.ir.passes.share import share_values
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.stmt import (
@@ -24,6 +25,8 @@ from tilewright.ir.stmt import (
     seq,
 )
 
+APART = "apart"
+"""The kind of a loop of one iteration that is printed as a function of its own."""
 # A loop of unknown or great length is unrolled this many times.
 PARTIAL_UNROLL = 8
 _MOST_UNROLLED = 1024
@@ -39,10 +42,11 @@ def entry_name(function: str, number: int) -> str:
 
 class Printer:
     def __init__(self, dialect: Dialect, simplify: Simplifier) -> None:
-        self.dialect, self.simplify = dialect, simplify
+        self.dialect = dialect
         self.value = ValuePrinter(dialect, simplify)
         self.names = self.value.names
         self.functions: list[str] = []
+        self._addresses: dict[Load, Load] = {}
 
     def source(self, prelude: str) -> str:
         sections = [prelude, "\n".join(self.value.declarations.values()), *self.functions]
@@ -64,7 +68,7 @@ class Printer:
     def allocations(self, stmt: Stmt) -> Iterator[Buffer]:
         if isinstance(stmt, Allocate):
             yield stmt.buffer
-        elif not (isinstance(stmt, For) and stmt.kind == "parallel"):
+        elif not (isinstance(stmt, For) and stmt.kind in ("parallel", APART)):
             for part in parts(stmt):
                 yield from self.allocations(part)
 
@@ -158,14 +162,18 @@ class Printer:
             self.value.declarations[str(facts["name"])] = self.dialect.vector_type.format(**facts)
 
         def address(access: Load) -> str:
-            start = self.simplify(substituting({loop.var: ZERO})(access.indices[0]))
-            return f"&{self.value.element(Load(access.buffer, (start,)))}"
+            if access not in self._addresses:
+                start = linear(access.indices[0]).plus(linear(loop.var), -1).expr
+                self._addresses[access] = Load(access.buffer, (start,))
+            return f"&{self.value.element(self._addresses[access])}"
 
         def text(expr: Expr) -> Text:
             if loop.var not in expr.variables:
                 return self.value.text(expr)
             if isinstance(expr, Binary):
                 return infix(text(expr.a), expr.op, text(expr.b))
+            if isinstance(expr, Call):
+                return self.value.in_register(text(expr.args[0]))
             assert isinstance(expr, Load)
             return self.dialect.vector_load.format(address=address(expr), **facts), BINDING["cast"]
 

@@ -7,7 +7,7 @@ byte in memory.
 import math
 import re
 
-from tilewright.codegen.dialects import Dialect
+from tilewright.codegen.dialects import IN_REGISTER_MACRO, VECTOR_MATH, VECTOR_MATH_MACRO, C, Dialect
 from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS, ITEM_BYTES, LIMITS
 from tilewright.ir.expr import (
     COMPARISONS,
@@ -24,6 +24,7 @@ from tilewright.ir.expr import (
     const,
 )
 from tilewright.ir.linear import linear
+from tilewright.ir.passes.cpu_vectors import IN_REGISTER
 from tilewright.ir.scopes import Names
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.text import number_text
@@ -105,9 +106,13 @@ class ValuePrinter:
                 return self._converted(text, INDEX) if expr.dtype == INDEX else text
             case Cast(value, dtype):
                 return self._cast(self.text(value), value.dtype, dtype)
+            case Call(name, (value,)) if name == IN_REGISTER:
+                return self.in_register(self.text(value))
             case Call(name, args) if name in self.dialect.helpers:
                 return self._helper(name, expr.dtype, [self.text(arg) for arg in args])
             case Call(name, args):
+                if name in VECTOR_MATH and self.dialect is C:
+                    self._declare_vector_math(name, expr.dtype, len(args))
                 function = self.dialect.math.format(name=name, f="" if expr.dtype == "float64" else "f")
                 return self._rounded(
                     (f"{function}({', '.join([self(arg) for arg in args])})", _ATOM), expr.dtype
@@ -117,6 +122,15 @@ class ValuePrinter:
             case Binary():
                 return self._binary(expr)
         raise AssertionError(expr)
+
+    def _declare_vector_math(self, name: str, dtype: str, count: int) -> None:
+        function, own = name + "f" * (dtype != "float64"), self.type(dtype)
+        self.declarations.setdefault("vector math", VECTOR_MATH_MACRO)
+        self.declarations[function] = f"TW_VECTOR_MATH {own} {function}({', '.join([own] * count)});"
+
+    def in_register(self, text: Text) -> Text:
+        self.declarations[IN_REGISTER] = IN_REGISTER_MACRO
+        return f"TW_IN_REGISTER({text[0]})", _ATOM
 
     def _constant(self, number: Const) -> Text:
         value, dtype = number.value, number.dtype

@@ -20,7 +20,7 @@ _API_VERSION = 12000
 _NON_BLOCKING = 1
 _PER_THREAD_STREAM = 2
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-_OTHER_CONTEXT, _CAPTURING = -1, -2
+_CAPTURING = -1
 
 
 def check(result: tuple[Any, ...]) -> Any:
@@ -173,7 +173,13 @@ class CudaDevice(Device):
 @cache
 def _launcher() -> tuple[Callable[[bytes], int], list[int]]:
     """The function in `launch.c`, and the addresses of the driver's functions that it calls."""
-    names = b"cuCtxGetCurrent", b"cuStreamIsCapturing", b"cuLaunchKernel"
+    names = (
+        b"cuCtxGetCurrent",
+        b"cuCtxPushCurrent",
+        b"cuCtxPopCurrent",
+        b"cuStreamIsCapturing",
+        b"cuLaunchKernel",
+    )
     addresses = [int(check(cu.cuGetProcAddress(name, _API_VERSION, 0)[:2])) for name in names]
     return load_library(read_source(PRELUDES / "launch.c"), []).launch, addresses
 
@@ -206,12 +212,11 @@ class _Program:
                     break
             else:
                 return
-        if status == _OTHER_CONTEXT:
-            with self._device.current():
-                self.run(stream, *arguments, capture=capture)
-        elif status == _CAPTURING:
+        if status == _CAPTURING:
             # A graph can be replayed on any stream, beside other graphs captured on this one.
-            self.run(stream, *arguments, capture=int(check(cu.cuStreamGetCaptureInfo(stream)[:3])))
+            with self._device.current():
+                capture = int(check(cu.cuStreamGetCaptureInfo(stream)[:3]))
+            self.run(stream, *arguments, capture=capture)
         else:
             check((cu.CUresult(status),))
 
@@ -232,7 +237,7 @@ class _Program:
         frame: list[partial[bytes]] = []
         for (signature, function, shape), args in zip(self._shapes, leading, strict=True):
             handles = *self._driver, int(self._device.context), function, stream
-            head = struct.pack("6P8N", *handles, *shape, unless_capturing, struct.calcsize(signature))
+            head = struct.pack("8P8N", *handles, *shape, unless_capturing, struct.calcsize(signature))
             head += struct.pack(signature[: len(args)], *args)
             frame.append(partial(struct.Struct(f"{len(head)}s{signature[len(args) :]}").pack, head))
         self._frames[key] = frame

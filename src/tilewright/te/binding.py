@@ -63,8 +63,7 @@ class Binding:
 
 def kernel_of(plan: Plan, step: Step, macros: tuple[tuple[str, int], ...] = ()) -> Kernel:
     signature = "".join(map(struct_code, (*step.temporaries, *step.counters, *plan.trailing)))
-    # At -O2, GCC leaves scalar a plain loop whose length it does not know.
-    return Kernel(plan.source, step.entry, signature, macros, ("-O3",) if plan.kind == "cpu" else ())
+    return Kernel(plan.source, step.entry, signature, macros, plan.options)
 
 
 def steps_of(steps: Sequence[Step | Repeat]) -> Iterator[Step]:

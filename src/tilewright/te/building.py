@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from tilewright.codegen.archive import from_records
+from tilewright.codegen.cached import cached_plan
 from tilewright.codegen.cpu import cpu_plan
 from tilewright.codegen.limits import Limits
 from tilewright.codegen.plan import Plan
@@ -55,8 +56,9 @@ def build(
     place = _place(kind, index)
     device = _present(place, threads)
     if device and kind == "cpu":
-        return _compiled(cpu_plan(function, device.info.vector_bytes), place, threads)
-    return _compiled(simt_plan(function, limits_of(device) if device else Limits(kind)), place, threads)
+        return _compiled(cached_plan(cpu_plan, function, device.info.vector_bytes), place, threads)
+    limits = limits_of(device) if device else Limits(kind)
+    return _compiled(cached_plan(simt_plan, function, limits), place, threads)
 
 
 def load_module(path: str | os.PathLike[str], device: Any = None, *, threads: int | None = None) -> Module:

@@ -1,8 +1,9 @@
 """Checks a call's arguments and queues its program. A route serves one combination of argument types."""
 
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -32,16 +33,14 @@ class Call(NamedTuple):
     """Keeps alive what `values` point into."""
 
 
-class Route:
+class Route(ABC):
     def __call__(self, arguments: Arguments) -> None:
         with self.resolved(arguments) as call:
             call.program(call.stream, *call.values)
 
-    @contextmanager
-    def resolved(self, arguments: Arguments) -> Iterator[Call]:
+    @abstractmethod
+    def resolved(self, arguments: Arguments) -> AbstractContextManager[Call]:
         """The call, which may be made any number of times before the block ends."""
-        raise NotImplementedError
-        yield
 
 
 def route_for(programs: Programs, arguments: Arguments, dispatch: Callable[[Arguments], Route]) -> Route:

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -36,14 +37,14 @@ def _operator(op: str, swapped: bool = False) -> Callable[[Any, Any], "Expr"]:
     return lambda a, b: operation(op, b, a) if swapped else operation(op, a, b)
 
 
-class Operand:
+class Operand(ABC):
     """Anything that can stand in an expression."""
 
     # Makes NumPy's scalars leave `np.float32(2) * x` to us.
     __array_ufunc__ = None
 
-    def as_expr(self) -> "Expr":
-        raise NotImplementedError
+    @abstractmethod
+    def as_expr(self) -> "Expr": ...
 
     __add__, __radd__ = _operator("+"), _operator("+", True)
     __sub__, __rsub__ = _operator("-"), _operator("-", True)

@@ -7,11 +7,13 @@ Anything else becomes a `simd` loop, for the C compiler to vectorize.
 from dataclasses import replace
 
 from tilewright.ir.dtypes import ITEM_BYTES
-from tilewright.ir.expr import Binary, Expr, Load, Var, affine, binary, const, constant, nodes
+from tilewright.ir.expr import Binary, Call, Expr, Load, Var, affine, binary, const, constant, nodes
 from tilewright.ir.linear import linear
 from tilewright.ir.passes.share import LARGE
 from tilewright.ir.stmt import For, Stmt, Store, iteration, loop, seq, transform
 
+IN_REGISTER = "in_register"
+"""A call that gives its argument, and keeps the C compiler from loading it again for each use."""
 _MOST_UNROLLED = 16
 
 
@@ -23,19 +25,22 @@ def cpu_vectors(stmt: Stmt, vector_bytes: int) -> Stmt:
     def rule(node: Stmt) -> Stmt:
         if not isinstance(node, For) or node.kind != "vectorized":
             return node
-        if not isinstance(node.body, Store) or not _plain(node.body, node.var):
+        if not isinstance(node.body, Store) or not is_plain(node.body, node.var):
             return replace(node, kind="simd")
         return _cut(node, vector_bytes // ITEM_BYTES[node.body.values[0].dtype])
 
     return transform(stmt, rule)
 
 
-def _plain(store: Store, lane: Var) -> bool:
+def is_plain(store: Store, lane: Var) -> bool:
+    """Whether vector types can express it."""
     [value, *others] = store.values
     if others or value.dtype not in ("float32", "float64") or value.size > LARGE:
         return False
 
     def arithmetic(node: Expr) -> bool:
+        if isinstance(node, Call):
+            return node.name == IN_REGISTER
         return isinstance(node, Binary) and node.op in ("+", "-", "*", "/") and lane in node.variables
 
     operands = nodes([*store.targets, value], lambda node: node.children if arithmetic(node) else ())

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tilewright.ir.expr import const, constant
+from tilewright.ir.expr import Expr, Var, const, constant, substituting
 from tilewright.ir.stmt import (
     BLOCKS,
     THREADS,
@@ -10,11 +10,9 @@ from tilewright.ir.stmt import (
     Pragma,
     Stmt,
     Store,
-    find,
-    iteration,
     parts,
     seq,
-    transform,
+    with_own_expressions,
     with_parts,
 )
 
@@ -49,11 +47,22 @@ def steps(stmt: Stmt) -> float:
 
 
 def write_out(stmt: Stmt) -> Stmt:
-    def rule(node: Stmt) -> Stmt:
-        if isinstance(node, For) and node.kind == "unrolled":
-            count = constant(node.extent)
-            if count is not None and count * len(list(find(node, Store))) <= MOST_WRITTEN:
-                return seq(*[iteration(node, const(turn)) for turn in range(count)])
-        return node
+    def visit(node: Stmt, values: dict[Var, Expr]) -> Stmt:
+        if isinstance(node, For) and (count := _copies(node)):
+            return seq(*[visit(node.body, {**values, node.var: const(turn)}) for turn in range(count)])
+        node = with_own_expressions(node, substituting(values)) if values else node
+        return with_parts(node, lambda part: visit(part, values))
 
-    return transform(stmt, rule)
+    return visit(stmt, {})
+
+
+def _copies(loop: For) -> int | None:
+    """How many times its body is written out, if it is."""
+    count = constant(loop.extent) if loop.kind == "unrolled" else None
+    return count if count and count * _written(loop.body) <= MOST_WRITTEN else None
+
+
+def _written(stmt: Stmt) -> int:
+    stores = sum(map(_written, parts(stmt))) + isinstance(stmt, Store)
+    count = constant(stmt.extent) if isinstance(stmt, For) and stmt.kind == "unrolled" else None
+    return count * stores if count and count * stores <= MOST_WRITTEN else stores

@@ -5,6 +5,8 @@
 
 typedef struct {
     int (*get_context)(void **);
+    int (*push_context)(void *);
+    int (*pop_context)(void **);
     int (*is_capturing)(void *, int *);
     int (*launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **,
                   void **);
@@ -13,14 +15,10 @@ typedef struct {
     char arguments[];
 } request_t;
 
-enum { OTHER_CONTEXT = -1, CAPTURING = -2 };
+enum { CAPTURING = -1 };
 enum { PARAM_END, PARAM_BUFFER_POINTER, PARAM_BUFFER_SIZE };
 
-// Returns the driver's status, or the reason that it did not try.
-int launch(request_t *request) {
-    void *context = NULL;
-    request->get_context(&context);
-    if (context != request->context) return OTHER_CONTEXT;
+static int launch_in_context(request_t *request) {
     int capturing = 0;
     if (request->unless_capturing && (request->is_capturing(request->stream, &capturing) || capturing))
         return CAPTURING;
@@ -29,4 +27,16 @@ int launch(request_t *request) {
     const size_t *grid = request->grid, *block = request->block;
     return request->launch(request->function, grid[0], grid[1], grid[2], block[0], block[1], block[2], 0,
                            request->stream, NULL, extra);
+}
+
+// Returns the driver's status, or the reason that it did not try.
+int launch(request_t *request) {
+    void *context = NULL;
+    request->get_context(&context);
+    if (context == request->context) return launch_in_context(request);
+    int status = request->push_context(request->context);
+    if (status) return status;
+    status = launch_in_context(request);
+    request->pop_context(&context);
+    return status;
 }

@@ -61,26 +61,25 @@ def graph_of(schedule: Schedule) -> Graph:
 
 def _inlined(order: list[Stage]) -> dict[Stage, Operation]:
     bodies: dict[ir.Buffer, tuple[ComputeOp, ir.Expr]] = {}
+    depths: dict[ir.Buffer, int] = {}
+    for stage in order:
+        if stage.inlined and isinstance(op := stage.op, ComputeOp):
+            for buffer, value in zip(op.buffers, op.values, strict=True):
+                bodies[buffer] = op, value
+                depths[buffer] = value.depth + max((depths.get(read, 0) for read in value.buffers), default=0)
+    allow_depth(max(depths.values(), default=0))
 
     def expand(load: ir.Load) -> ir.Expr:
         op, value = bodies[load.buffer]
         indices = {axis.node: index for axis, index in zip(op.axis, load.indices, strict=True)}
-        return checked_depth(ir.substituting(indices)(value))
+        return checked_depth(inline(ir.substituting(indices)(value)))
 
-    ops: dict[Stage, Operation] = {}
-    for stage in order:
-        op = stage.op
-        if isinstance(op, ComputeOp):
-            if read := {buffer for expr in op.expressions for buffer in expr.buffers if buffer in bodies}:
-                op = op.rewritten(ir.redirecting(read, expand))
-            if stage.inlined:
-                bodies |= {buffer: (op, value) for buffer, value in zip(op.buffers, op.values, strict=True)}
-                continue
-            for value in op.values:
-                checked_depth(value)
-        if isinstance(op, ComputeOp | ScanOp):
-            ops[stage] = op
-    return ops
+    inline = ir.redirecting(bodies, expand)
+    return {
+        stage: stage.op.rewritten(inline) if isinstance(stage.op, ComputeOp) else stage.op
+        for stage in order
+        if isinstance(stage.op, ComputeOp | ScanOp) and not stage.inlined
+    }
 
 
 def _successor(stage: Stage, axis: IterVar, start: str) -> IterVar:
