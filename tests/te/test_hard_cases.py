@@ -12,6 +12,11 @@ import tilewright as tw
 from tilewright import te
 from tilewright.runtime.registry import open_device
 
+argmax = te.comm_reducer(
+    lambda x, y: tuple(te.if_then_else(x[1] >= y[1], a, b) for a, b in zip(x, y, strict=True)),
+    lambda t, u: (te.const(-1, t), te.min_value(u)),
+)
+
 
 @pytest.fixture(params=["opencl", "cuda"])
 def gpu(request):
@@ -77,10 +82,6 @@ def test_a_reduction_over_threadidx_y_and_over_as_many_threads_as_the_call_has_c
 
 @pytest.mark.parametrize("threads", [5, 32, 64])
 def test_argmax_across_threads_keeps_the_first_of_a_tie(gpu, threads):
-    argmax = te.comm_reducer(
-        lambda x, y: tuple(te.if_then_else(x[1] >= y[1], a, b) for a, b in zip(x, y, strict=True)),
-        lambda t, u: (te.const(-1, t), te.min_value(u)),
-    )
     A, k = te.placeholder((6, 200)), te.reduce_axis((0, 200))
     at, best = te.compute(6, lambda i: argmax((k, A[i, k]), axis=k))
     s = te.create_schedule(at.op)
@@ -195,10 +196,6 @@ def test_large_temporaries_under_a_parallel_loop_are_each_threads_own():
 
 
 def test_a_vectorized_argmax_that_reads_its_index_only_under_a_condition(device):
-    argmax = te.comm_reducer(
-        lambda x, y: tuple(te.if_then_else(x[1] >= y[1], a, b) for a, b in zip(x, y, strict=True)),
-        lambda t, u: (te.const(-1, t), te.min_value(u)),
-    )
     A, k = te.placeholder((8, 16)), te.reduce_axis((0, 8))
     at, best = te.compute(16, lambda j: argmax((k, A[k, j]), axis=k))
     s = te.create_schedule(at.op)

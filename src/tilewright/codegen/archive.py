@@ -9,7 +9,7 @@ from tilewright.ir.function import Read, Size
 
 # Each record's fields, in the order of its constructor. A field may be added at the end, with a default.
 _RECORDS: dict[str, tuple[type, str]] = {
-    "plan": (Plan, "name kind source parameters written variables sizes reads steps team options"),
+    "plan": (Plan, "name kind source parameters written variables sizes reads steps team options alignment"),
     "step": (Step, "entry stage temporaries counters grid block"),
     "repeat": (Repeat, "counter extent steps"),
     "size": (Size, "value complaint"),

@@ -44,6 +44,8 @@ class Plan:
     """Stands for the number of CPU threads, and is one of `variables`."""
     options: tuple[str, ...] = ()
     """For the compiler."""
+    alignment: int = 1
+    """Unless every array starts on a multiple of this, the source needs the macro TW_UNALIGNED."""
 
     @property
     def trailing(self) -> tuple[Buffer | Var, ...]:

@@ -18,7 +18,7 @@ from tilewright.ir.passes.hoist import hoist_guards
 from tilewright.ir.passes.kernels import KERNEL, mark_kernels
 from tilewright.ir.passes.local_loops import unroll_over_locals
 from tilewright.ir.passes.registers import fetch_through_registers
-from tilewright.ir.passes.simt_vectors import simt_vectors
+from tilewright.ir.passes.simt_vectors import WIDEST_BYTES, simt_vectors
 from tilewright.ir.passes.threads import Axes, bind_threads, extent_of, launch_axes
 from tilewright.ir.passes.tidy import tidy
 from tilewright.ir.passes.unroll import write_out_where_asked
@@ -54,6 +54,7 @@ def simt_plan(function: Function, limits: Limits) -> Plan:
         sizes=function.sizes,
         reads=function.reads,
         steps=steps,
+        alignment=generator.alignment,
     )
 
 
@@ -61,6 +62,7 @@ class _Generator:
     def __init__(self, function: Function, limits: Limits) -> None:
         self.function, self.limits = function, limits
         self.simplify = simplify = simplifier_for(function.sizes)
+        self.alignment = 1
         self.variables = size_variables(function)
         self.printer = Printer(CUDA if limits.kind == "cuda" else OPENCL, simplify)
         host = mark_kernels(flatten(function.body, simplify))
@@ -115,6 +117,8 @@ class _Generator:
         body = self._one_thread(kernel, axes)
         check_memory(kernel.name, body, threads, self.limits)
 
+        if self.limits.kind == "cuda" and any(loop.kind == "vector" for loop in find(body, For)):
+            self.alignment = WIDEST_BYTES
         printer, dialect, used = self.printer, self.printer.dialect, expressions(body)
         least, most = LIMITS["int32"]
         ranges = (

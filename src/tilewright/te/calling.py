@@ -1,6 +1,5 @@
 """Checks a call's arguments and queues its program. A route serves one combination of argument types."""
 
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -12,7 +11,6 @@ import numpy as np
 from tilewright.errors import InputError
 from tilewright.ir.dtypes import FLOATS, INDEX, LIMITS, converted
 from tilewright.ir.expr import Buffer, Var
-from tilewright.ir.passes.simt_vectors import WIDEST_BYTES
 from tilewright.runtime.arrays import Library, NumpyArrays, adopt, library_of
 from tilewright.runtime.device import Device, Program, Stream
 from tilewright.te import ndarray
@@ -87,98 +85,81 @@ def _scalar(parameter: Var, given: Any) -> int | float:
     raise InputError(f"{name} must be {kind}, not {given!r:.60}")
 
 
+class _Slot(NamedTuple):
+    """An array among the arguments."""
+
+    place: int
+    name: str
+    written: bool
+    library: Library
+
+
 class _InPlace(Route):
     """For arrays that the device can reach where they are."""
 
     def __init__(self, programs: Programs, libraries: dict[int, Library]) -> None:
-        plan, kind = programs.plan, programs.device.info.kind
-        self._programs, self._libraries = programs, libraries
-        self._scalars = [(place, p) for place, p in enumerate(plan.parameters) if isinstance(p, Var)]
-        self._arrays = [
-            (place, library.locate, plan.parameters[place].name, plan.parameters[place] in plan.written)
+        self._programs, parameters = programs, programs.plan.parameters
+        self._opencl = programs.device.info.kind == "opencl"
+        self._scalars = [(place, each) for place, each in enumerate(parameters) if isinstance(each, Var)]
+        self._slots = slots = [
+            _Slot(place, parameters[place].name, parameters[place] in programs.plan.written, library)
             for place, library in libraries.items()
         ]
-        written = [array[3] for array in self._arrays]
-        self._pairs = [
-            (a, b)
-            for a in range(len(written))
-            for b in range(len(written))
-            if written[a] and (b > a or not written[b])
-        ]
-        kinds = {type(library): (place, library.stream) for place, library in libraries.items()}
-        self._opencl = kind == "opencl"
-        self._streams = (
-            [(place, lib.stream) for place, lib in libraries.items()]
-            if self._opencl
-            else list(kinds.values())
-        )
-        self._alignment = WIDEST_BYTES if kind == "cuda" and "struct __align__" in plan.source else 1
+        outputs = [a for a, slot in enumerate(slots) if slot.written]
+        self._rivals = [(a, b) for a in outputs for b, slot in enumerate(slots) if b > a or not slot.written]
+        # A stream belongs to a library, and a queue to an array.
+        self._queued = slots if self._opencl else list({type(slot.library): slot for slot in slots}.values())
 
     def __call__(self, arguments: Arguments) -> None:
-        program, stream, values, _, _kept = self.resolve(arguments)
-        program(stream, *values)
+        call = self.resolve(arguments)
+        call.program(call.stream, *call.values)
 
     @contextmanager
     def resolved(self, arguments: Arguments) -> Iterator[Call]:
         yield self.resolve(arguments)
 
     def resolve(self, arguments: Arguments) -> Call:
-        programs = self._programs
-        numbers: list[Any] = []
-        if self._scalars:
-            facts: list[Any] = [getattr(given, "shape", None) for given in arguments]
-            for place, parameter in self._scalars:
-                number = _scalar(parameter, arguments[place])
-                facts[place] = number if parameter.dtype == INDEX else None
-                numbers += [] if parameter.dtype == INDEX else [number]
-            shapes = tuple(facts)
-        else:
-            shapes = tuple(map(_shape_of, arguments))
-        handles = [
-            locate(arguments[place], name, shapes[place], written)
-            for place, locate, name, written in self._arrays
-        ]
-        binding = programs.binding(shapes)
+        programs, slots = self._programs, self._slots
+        facts: list[Any] = [getattr(given, "shape", None) for given in arguments]
+        numbers = []
+        for place, parameter in self._scalars:
+            number = _scalar(parameter, arguments[place])
+            facts[place] = number if parameter.dtype == INDEX else None
+            numbers += [] if parameter.dtype == INDEX else [number]
+        handles = [lib.locate(arguments[place], name, facts[place], out) for place, name, out, lib in slots]
+        binding = programs.binding(tuple(facts))
         if None in handles:
-            raise _scattered(self._arrays[[handle is None for handle in handles].index(True)][2])
+            raise _scattered(slots[handles.index(None)].name)
         starts = handles
         if self._opencl:
-            starts = [
-                library.address(handle)
-                for library, handle in zip(self._libraries.values(), handles, strict=True)
-            ]
-        nbytes = binding.nbytes
-        for a, b in self._pairs:
-            if (
-                starts[a] < starts[b] + nbytes[b]
-                and starts[b] < starts[a] + nbytes[a]
-                and nbytes[a]
-                and nbytes[b]
-            ):
-                return self.resolve(self._separated(arguments, a, b))
-        streams = [stream(arguments[place], arguments[place]) for place, stream in self._streams]
-        stream = streams[0] if streams else programs.device.stream
-        if len(streams) > 1 and streams.count(stream) < len(streams):
-            raise InputError(
-                "the arrays are on different streams or queues; pass arrays of one library, on one stream"
-            )
-        if self._opencl:
-            programs = programs.on_queue(stream)
-        unaligned = self._alignment > 1 and any(start % self._alignment for start in starts)
+            starts = [slot.library.address(handle) for slot, handle in zip(slots, handles, strict=True)]
+        for a, b in self._rivals:
+            if max(starts[a], starts[b]) < min(starts[a] + binding.nbytes[a], starts[b] + binding.nbytes[b]):
+                return self.resolve(_separated(arguments, slots[a], slots[b]))
+        stream = self._stream(arguments)
+        programs = programs.on_queue(stream) if self._opencl else programs
+        unaligned = any(start % programs.plan.alignment for start in starts)
         program = programs.programs.get((binding.key, unaligned)) or programs.prepare(binding, unaligned)
         return Call(program, stream, [*binding.sizes, *numbers, *handles], programs.device, arguments)
 
-    def _separated(self, arguments: Arguments, output: int, other: int) -> Arguments:
-        """An input that an output overlaps is copied first, so that a call in place gives the same result."""
-        place, _, name, written = self._arrays[other]
-        if written:
+    def _stream(self, arguments: Arguments) -> Stream:
+        streams = [
+            library.stream(arguments[place], arguments[place]) for place, _, _, library in self._queued
+        ]
+        if streams and streams.count(streams[0]) < len(streams):
             raise InputError(
-                f"the outputs {self._arrays[output][2]} and {name} overlap; give each its own array"
+                "the arrays are on different streams or queues; pass arrays of one library, on one stream"
             )
-        return [*arguments[:place], self._libraries[place].dense(arguments[place]), *arguments[place + 1 :]]
+        return streams[0] if streams else self._programs.device.stream
 
 
-_shape_of = operator.attrgetter("shape")
+def _separated(arguments: Arguments, output: _Slot, other: _Slot) -> Arguments:
+    """An input that an output overlaps is copied first, so that a call in place gives the same result."""
+    if other.written:
+        raise InputError(f"the outputs {output.name} and {other.name} overlap; give each its own array")
+    return [
+        other.library.dense(given) if place == other.place else given for place, given in enumerate(arguments)
+    ]
 
 
 def _scattered(name: str) -> InputError:
@@ -194,7 +175,7 @@ class _Direct(_InPlace):
     def __init__(self, programs: Programs, libraries: dict[int, Library]) -> None:
         super().__init__(programs, libraries)
         self._last, self._library = Last(), libraries[0]
-        self._outputs = [place for place, *_, written in self._arrays if written]
+        self._outputs = [slot.place for slot in self._slots if slot.written]
 
     def __call__(self, arguments: Arguments) -> None:
         last, library = self._last, self._library
@@ -203,20 +184,16 @@ class _Direct(_InPlace):
             return
         program, stream, values, device, used = self.resolve(arguments)
         program(stream, *values)
-        native = device.in_c(program, stream)
+        native, alignment = device.in_c(program, stream), self._programs.plan.alignment
         # An unaligned call has a slower program, which the calls after it should not inherit.
-        if (
-            native
-            and used is arguments
-            and not any(start % self._alignment for start in values[-len(used) :])
-        ):
-            binding = self._programs.binding(tuple(map(_shape_of, arguments)))
+        if native and used is arguments and not any(start % alignment for start in values[-len(used) :]):
+            binding = self._programs.binding(tuple(given.shape for given in arguments))
             arrays = [
-                (given if isinstance(given, np.ndarray) else None, place in self._outputs, nbytes)
-                for place, (given, nbytes) in enumerate(zip(arguments, binding.nbytes, strict=True))
+                (given if isinstance(given, np.ndarray) else None, slot.written, nbytes)
+                for given, slot, nbytes in zip(arguments, self._slots, binding.nbytes, strict=True)
             ]
             vars(last).update(
-                facts=facts, program=program, call=direct_call(native, binding.sizes, arrays, self._alignment)
+                facts=facts, program=program, call=direct_call(native, binding.sizes, arrays, alignment)
             )
 
 
