@@ -264,14 +264,52 @@ def test_shared_subexpressions_are_computed_once_even_under_a_condition(device):
     assert len(str(tw.lower(s, [A, B]))) < 20_000
 
 
-def test_floats_floor_as_numpys_do():
-    edges = np.float32([-3e38, -7.5, -1, 0, 0.1, 1, 2e38, np.inf])
-    a, b = (np.ascontiguousarray(side) for side in np.meshgrid(edges, edges))
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_floats_floor_as_numpys_do(dtype):
+    most, rng = np.finfo(dtype).max, np.random.default_rng(0)
+    edges = [-most, -7.5, -1, -0.0, 0, 0.1, 1, most / 1.5, np.inf]
+    a, b = (side.ravel() for side in np.meshgrid(edges, edges))
+    a, b = (
+        np.r_[a, rng.normal(size=2000) / np.finfo(dtype).eps].astype(dtype),
+        np.r_[b, rng.normal(size=2000)].astype(dtype),
+    )
     with np.errstate(all="ignore"):
         for got, want in zip(
             elementwise(lambda x, y: (x // y, x % y), "cpu", a, b), divmod(a, b), strict=True
         ):
-            np.testing.assert_allclose(got, want, rtol=1e-6)
+            np.testing.assert_array_equal(got, want)
+            np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+def test_long_chains_of_selects_and_a_long_condition(device):
+    A, k = te.placeholder(300, "int32"), te.reduce_axis((0, 300))
+
+    def window(i):
+        total = A[i]
+        for step in range(1, 40):
+            total = te.if_then_else(i + step < 300, total + A[i + step], total)
+        return total
+
+    def table(i):
+        found = -1
+        for key in range(300):
+            found = te.if_then_else(A[i] == key, A[key], found)
+        return found
+
+    def stirred(x):
+        for _ in range(40):
+            x = x * x % 1009 + 1
+        return x
+
+    tensors = [te.compute(300, window), te.compute(300, table)]
+    tensors.append(te.compute(1, lambda _: te.sum(A[k], axis=k, where=stirred(A[k]) > 300)))
+    s = te.create_schedule([tensor.op for tensor in tensors])
+    for tensor in tensors:
+        spread(s, tensor, device)
+    a = np.random.default_rng(0).permutation(300).astype(np.int32)
+    expected = [[a[i : i + 40].sum() for i in range(300)], a[a], [a[stirred(a) > 300].sum()]]
+    np.testing.assert_equal(run(s, [A, *tensors], device, a), expected)
+    assert len(tw.build(s, [A, *tensors], device).get_source()) < 60_000
 
 
 def test_a_long_sum_and_a_long_chain_of_stages():

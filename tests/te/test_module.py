@@ -119,6 +119,8 @@ def test_a_tensor_that_needs_a_gradient_is_refused_after_a_call_without():
             assert c._version == version
     with pytest.raises(tw.InputError, match="requires grad"):
         function(a, c)
+    with pytest.raises(tw.InputError, match="not a plain array"):
+        torch.vmap(lambda row: function(row, c))(torch.ones(3, 4, 2))
 
 
 def test_outputs_that_overlap(device):

@@ -52,15 +52,14 @@ def test_an_argument_of_which_only_a_part_is_computed():
         lambda A, i, n: A[i + 1],
         lambda A, i, n: A[i - 1],
         lambda A, i, n: A[n - i],
+        lambda A, i, n: te.sum(A[(k := te.reduce_axis((0, i + 1), "k")) + 1], axis=k),
         lambda A, i, n: te.if_then_else(i < n, A[i + 1], 0),
     ],
 )
 def test_a_read_out_of_bounds(n, read):
     A = te.placeholder(n, name="A")
     B = te.compute(n, lambda i: read(A, i, n), name="B")
-    refused(
-        te.create_schedule(B.op), [A, B], "B reads out of bounds.*along i.*dimension 0 of A.*if_then_else"
-    )
+    refused(te.create_schedule(B.op), [A, B], "B reads out of bounds.*along .*dimension 0 of A.*if_then_else")
 
 
 @pytest.mark.parametrize(
@@ -250,3 +249,28 @@ def test_a_read_in_an_empty_range_or_under_a_flag_is_accepted():
     C = te.compute(B.shape, lambda i: te.sum(B[i - 1], axis=te.reduce_axis((0, i))))
     got = run(te.create_schedule(C.op), [A, flag, C], "cpu", np.float32([1, 2, 3]), True, shapes=[3])
     assert got.tolist() == [0, 1, 4]
+
+
+def test_a_read_out_of_bounds_by_way_of_floats():
+    A = te.placeholder(8, name="A")
+    B = te.compute(16, lambda i: A[te.round(i * 0.5).astype("int32")], name="B")
+    refused(te.create_schedule(B.op), [A, B], "index 8 along i")
+
+
+def test_index_arithmetic_is_refused_only_where_it_can_pass_64_bits():
+    one = te.const(1, "int64")
+    B = te.compute(128, lambda i: ((one << i % 63), te.max_value("int64") - i))
+    np.testing.assert_equal(
+        run(te.create_schedule(B[0].op), B, "cpu"), [1 << np.arange(128) % 63, 2**63 - 1 - np.arange(128)]
+    )
+    C = te.compute(100_000, lambda i: te.sum((k := te.reduce_axis((i, i + 1))) * k * k * k % 7, axis=k))
+    refused(te.create_schedule(C.op), [C], "must fit in 64 bits")
+
+
+def test_kernels_cannot_be_launched_in_parallel():
+    s, A, B, C = two_stages(4, 16)
+    s[C].parallel(C.op.axis[0])
+    s[B].compute_at(s[C], C.op.axis[0])
+    for tensor in B, C:
+        s[tensor].bind(tensor.op.axis[1], TX)
+    refused(s, [A, C], "launch B from a loop that is parallel, as axis i is", "cuda")

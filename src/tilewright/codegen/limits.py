@@ -14,12 +14,15 @@ from tilewright.ir.stmt import (
     AllReduce,
     Barrier,
     For,
+    If,
     Produce,
     Stmt,
     Store,
     find,
+    own_expressions,
 )
 from tilewright.ir.text import expr_text
+from tilewright.ir.witness import is_arithmetic
 
 _CUDA_GRID = ((1 << 31) - 1, 65535, 65535)
 _CUDA_DEPTH = 64
@@ -60,6 +63,18 @@ def check_loops(kernel: Produce) -> None:
             "bind them to blockIdx and threadIdx, "
             "inline it, or use compute_at within its reader's blocks"
         )
+
+
+def check_host_step(stmt: Stmt) -> None:
+    """The loops and tests around kernels run in order, on sizes alone."""
+    if not isinstance(stmt, For | If) or not any(find(stmt, Produce)):
+        return
+    start = f"cannot launch {next(find(stmt, Produce)).name} from a loop"
+    remedy = "compute it within its reader's blocks, or use compute_root"
+    if isinstance(stmt, For) and stmt.kind == "parallel":
+        raise ScheduleError(f"{start} that is parallel, as axis {stmt.var.name} is; {remedy}")
+    if not all(map(is_arithmetic, own_expressions(stmt))):
+        raise ScheduleError(f"{start} whose range depends on data; {remedy}")
 
 
 def check_barriers(name: str, body: Stmt, threads: set[Var]) -> None:

@@ -1,6 +1,6 @@
 """Prints statements and whole functions, in any of the dialects."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from tilewright.codegen.dialects import Dialect
 from tilewright.codegen.plan import wire_type
@@ -8,7 +8,7 @@ from tilewright.codegen.values import BINDING, Text, ValuePrinter, identifier, i
 from tilewright.ir.dtypes import INDEX, ITEM_BYTES
 from tilewright.ir.expr import Binary, Buffer, Call, Expr, Load, Var, constant
 from tilewright.ir.linear import linear
-from tilewright.ir.passes.share import share_values
+from tilewright.ir.passes.share import shared
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.stmt import (
     NOTHING,
@@ -88,12 +88,11 @@ class Printer:
                 yield self._vector(stmt)
             case For():
                 yield from self.loop(stmt)
-            case If(condition, body, otherwise):
-                yield f"if ({self.value(condition)}) {{"
-                yield from indented(self.lines(body))
-                if otherwise is not NOTHING:
-                    yield from ["} else {", *indented(self.lines(otherwise))]
-                yield "}"
+            case If():
+                *steps, test = shared(stmt)
+                with self.names.block():
+                    lines = [*self._assignments(seq(*steps)), *self._branches(test, self.lines)]
+                yield from ["{", *indented(lines), "}"] if steps else lines
             case Prefetch(element):
                 yield self.dialect.prefetch.format(address=f"&{self.value.element(element)}")
             case Barrier():
@@ -121,17 +120,27 @@ class Printer:
         return count if count and count <= _MOST_UNROLLED else PARTIAL_UNROLL
 
     def _store(self, whole: Store) -> list[str]:
-        *steps, store = items_of(share_values(whole))
+        *steps, store = shared(whole)
         assert isinstance(store, Store)
         if len(store.values) > 1:
             pairs = zip(store.targets, store.values, strict=True)
             held = [Let(Var(target.buffer.name, target.dtype), value) for target, value in pairs]
             steps, store = [*steps, *held], Store(store.targets, tuple(let.var for let in held))
-        return self._block(seq(*steps, store), "{", "}") if steps else list(self._assignments(store))
-
-    def _block(self, stmt: Stmt, opening: str, closing: str) -> list[str]:
         with self.names.block():
-            return [opening, *indented(self._assignments(stmt)), *[closing] * bool(closing)]
+            lines = list(self._assignments(seq(*steps, store)))
+        return ["{", *indented(lines), "}"] if steps else lines
+
+    def _branches(self, test: Stmt, lines: Callable[[Stmt], Iterable[str]]) -> Iterator[str]:
+        """A chain of tests stays flat, since compilers limit nesting."""
+        opening = ""
+        while isinstance(test, If) and not (opening and len(shared(test)) > 1):
+            with self.names.block():
+                yield from [f"{opening}if ({self.value(test.condition)}) {{", *indented(lines(test.body))]
+            opening, test = "} else ", test.otherwise
+        if test is not NOTHING:
+            with self.names.block():
+                yield from ["} else {", *indented(lines(test))]
+        yield "}"
 
     def _assignments(self, stmt: Stmt) -> Iterator[str]:
         """What one store has become."""
@@ -141,9 +150,8 @@ class Printer:
                     yield f"const {self.value.type(var.dtype)} {self.names[var]} = {self.value(value)};"
                 case Allocate(buffer):
                     yield f"{self.value.stored_type(buffer)} {self.names[buffer]}[1];"
-                case If(condition, body, otherwise):
-                    yield from self._block(body, f"if ({self.value(condition)}) {{", "")
-                    yield from self._block(otherwise, "} else {", "}")
+                case If():
+                    yield from self._branches(step, self._assignments)
                 case Store(targets, values):
                     for target, value in zip(targets, values, strict=True):
                         yield f"{self.value.element(target)} = {self.value.for_memory(value)};"

@@ -4,10 +4,16 @@ import math
 from collections.abc import Iterator
 
 from tilewright.codegen.dialects import CUDA, OPENCL
-from tilewright.codegen.limits import Limits, check_barriers, check_launch, check_loops, check_memory
+from tilewright.codegen.limits import (
+    Limits,
+    check_barriers,
+    check_host_step,
+    check_launch,
+    check_loops,
+    check_memory,
+)
 from tilewright.codegen.plan import Plan, Repeat, Step, size_variables, trailing, written_buffers
 from tilewright.codegen.printer import Printer, entry_name
-from tilewright.errors import ScheduleError
 from tilewright.ir.dtypes import INDEX, LIMITS
 from tilewright.ir.expr import ONE, ZERO, Buffer, Select, Var, constant, negation, nodes
 from tilewright.ir.function import Function, simplifier_for
@@ -35,7 +41,6 @@ from tilewright.ir.stmt import (
     Stmt,
     expressions,
     find,
-    own_expressions,
     parts,
 )
 
@@ -70,15 +75,7 @@ class _Generator:
         self.host, self.temporaries = move_to_workspace(host, chosen, simplify)
 
     def steps(self, stmt: Stmt, counters: tuple[Var, ...]) -> Iterator[Step | Repeat]:
-        if isinstance(stmt, For | If) and any(
-            expr.buffers or any(var.dtype != INDEX for var in expr.variables)
-            for expr in own_expressions(stmt)
-        ):
-            inner = next(find(stmt, Produce))
-            raise ScheduleError(
-                f"cannot launch {inner.name} from a loop whose range depends on data; "
-                "compute it within its reader's blocks, or use compute_root"
-            )
+        check_host_step(stmt)
         match stmt:
             case Pragma(key, _, Produce() as kernel) if key == KERNEL:
                 yield self._kernel(kernel, counters)

@@ -78,7 +78,7 @@ class Facts:
     def interval(self, expr: Expr) -> Interval:
         """Bounds from each operand's own bounds, which is quick."""
         if expr not in self._intervals:
-            low, high = self._natural(expr)
+            low, high = self.natural(expr)
             for fact in self._by_term.get(expr, ()):
                 if len(fact.terms) == 1 and (coefficient := fact.terms[expr]) > 0:
                     low = max(low, -(fact.offset // coefficient))
@@ -87,7 +87,7 @@ class Facts:
             self._intervals[expr] = low, max(low, high)
         return self._intervals[expr]
 
-    def _natural(self, expr: Expr) -> Interval:
+    def natural(self, expr: Expr) -> Interval:
         match expr:
             case Const():
                 return int(expr.value), int(expr.value)
@@ -130,6 +130,10 @@ def _combined(op: str, a: Interval, b: Interval) -> Interval:
             return b[0], max(b[1], 0)
         case "//" | "div" | "rem":
             return 0 if min(a[0], b[0]) >= 0 else -largest, largest
+        case "<<" if b[0] >= 0:
+            return min(a[0], 0) << min(b[1], 64), max(a[1], 0) << min(b[1], 64)
+        case ">>" if b[0] >= 0:
+            return min(a[0], 0), max(a[1], 0)
         case "&" | "|" | "^" if min(a[0], b[0]) >= 0:
             return 0, (1 << max(a[1], b[1]).bit_length()) - 1
     return LIMITS[INDEX]

@@ -58,6 +58,12 @@ def region(
     return spans
 
 
+def greatest(expr: Expr, varying: Collection[Var], simplify: Simplifier) -> Expr | None:
+    """A bound over all values of `varying`, if one follows from their limits."""
+    reach = None if expr.buffers else _reach(linear(expr), varying, simplify)
+    return simplify(reach.start.plus(reach.width).expr) if reach else None
+
+
 def _reads(stmt: Stmt, buffers: frozenset[Buffer], facts: Simplifier) -> Iterator[tuple[Load, Simplifier]]:
     relevant = [expr for expr in own_expressions(stmt) if expr.buffers & buffers]
     yield from ((load, facts) for load in loads(relevant) if load.buffer in buffers)

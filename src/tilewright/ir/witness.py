@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.ir.arithmetic import apply, evaluate
-from tilewright.ir.dtypes import BOOL, INDEX, Number
-from tilewright.ir.expr import Binary, Const, Expr, Select, Var, nodes
+from tilewright.ir.arithmetic import FUNCTIONS, evaluate
+from tilewright.ir.dtypes import INDEX, Number
+from tilewright.ir.expr import Binary, Call, Expr, Select, Var, nodes
 from tilewright.ir.function import Read
 
 _MOST_POINTS = 1 << 16
@@ -25,16 +25,22 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "!=": np.not_equal,
     "and": np.logical_and,
     "or": np.logical_or,
+    "/": np.divide,
+    "div": lambda a, b: (a - np.fmod(a, b)) // b,
+    "rem": np.fmod,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+    "<<": np.left_shift,
+    ">>": np.right_shift,
 }
 
 
 def is_arithmetic(expr: Expr) -> bool:
-    """Whether it is made of indices and conditions on them alone."""
-    return all(
-        isinstance(node, Const | Binary | Select) and node.dtype in (INDEX, BOOL)
-        for node in nodes([expr])
-        if not (isinstance(node, Var) and node.dtype == INDEX)
-    )
+    """Whether axes and sizes alone decide it, by operations that NumPy has."""
+    calls = (node.name for node in nodes([expr]) if isinstance(node, Call))
+    known = not expr.buffers and all(var.dtype == INDEX for var in expr.variables)
+    return known and all(name not in ("erf", "popcount") for name in calls)
 
 
 def check_read(read: Read, sizes: Mapping[Var, Number]) -> None:
@@ -57,20 +63,19 @@ def check_read(read: Read, sizes: Mapping[Var, Number]) -> None:
         raise read.error(evaluate(read.index, values), evaluate(read.extent, values), axes)
 
 
+@np.errstate(all="ignore")
 def _on_grid(expr: Expr, variables: Mapping[Var, Any]) -> Any:
     values: dict[Expr, Any] = {}
     for node in nodes([expr]):
         operands = [values[child] for child in node.children]
         match node:
-            case Binary(op) if op in _UFUNCS:
-                with np.errstate(all="ignore"):
-                    values[node] = _UFUNCS[op](*operands)
-            case Binary(op, a):
-                values[node] = np.vectorize(lambda x, y, op=op, a=a: apply(op, int(x), int(y), a.dtype))(
-                    *operands
-                )
+            case Binary(op):
+                value = _UFUNCS[op](*operands)
+            case Call(name):
+                value = FUNCTIONS[name](*operands)
             case Select():
-                values[node] = np.where(*operands)
+                value = np.where(*operands)
             case _:
-                values[node] = evaluate(node, variables)
+                value = operands[0] if operands else evaluate(node, variables)
+        values[node] = np.asarray(value).astype("int64" if node.dtype == INDEX else node.dtype)
     return values[expr]

@@ -120,13 +120,16 @@ class _InPlace(Route):
 
     def resolve(self, arguments: Arguments) -> Call:
         programs, slots = self._programs, self._slots
-        facts: list[Any] = [getattr(given, "shape", None) for given in arguments]
-        numbers = []
+        numbers = {place: _scalar(parameter, arguments[place]) for place, parameter in self._scalars}
+        try:
+            facts: list[Any] = [getattr(given, "shape", None) for given in arguments]
+            handles = [
+                lib.locate(arguments[place], name, facts[place], out) for place, name, out, lib in slots
+            ]
+        except RuntimeError as error:
+            raise _unusable(error) from error
         for place, parameter in self._scalars:
-            number = _scalar(parameter, arguments[place])
-            facts[place] = number if parameter.dtype == INDEX else None
-            numbers += [] if parameter.dtype == INDEX else [number]
-        handles = [lib.locate(arguments[place], name, facts[place], out) for place, name, out, lib in slots]
+            facts[place] = numbers.pop(place) if parameter.dtype == INDEX else None
         binding = programs.binding(tuple(facts))
         if None in handles:
             raise _scattered(slots[handles.index(None)].name)
@@ -140,7 +143,9 @@ class _InPlace(Route):
         programs = programs.on_queue(stream) if self._opencl else programs
         unaligned = any(start % programs.plan.alignment for start in starts)
         program = programs.programs.get((binding.key, unaligned)) or programs.prepare(binding, unaligned)
-        return Call(program, stream, [*binding.sizes, *numbers, *handles], programs.device, arguments)
+        return Call(
+            program, stream, [*binding.sizes, *numbers.values(), *handles], programs.device, arguments
+        )
 
     def _stream(self, arguments: Arguments) -> Stream:
         streams = [
@@ -162,6 +167,11 @@ def _separated(arguments: Arguments, output: _Slot, other: _Slot) -> Arguments:
     ]
 
 
+def _unusable(error: RuntimeError) -> InputError:
+    """For such as PyTorch's nested tensors, and those inside vmap."""
+    return InputError(f"an argument is not a plain array with memory of its own: {error}")
+
+
 def _scattered(name: str) -> InputError:
     return InputError(
         f"{name} is not contiguous in row-major order from an aligned start; "
@@ -179,9 +189,12 @@ class _Direct(_InPlace):
 
     def __call__(self, arguments: Arguments) -> None:
         last, library = self._last, self._library
-        facts = library.facts(arguments)
-        if facts == last.facts and last.call(*library.handles(arguments, self._outputs)):
-            return
+        try:
+            facts = library.facts(arguments)
+            if facts == last.facts and last.call(*library.handles(arguments, self._outputs)):
+                return
+        except RuntimeError as error:
+            raise _unusable(error) from error
         program, stream, values, device, used = self.resolve(arguments)
         program(stream, *values)
         native, alignment = device.in_c(program, stream), self._programs.plan.alignment

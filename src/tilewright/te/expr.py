@@ -277,15 +277,20 @@ def operation(op: str, left: Any, right: Any) -> Expr:
 
 
 def _floored(op: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    """NumPy's, which goes by way of the exact remainder."""
+    """As NumPy's divmod, to the bit: by way of the exact remainder, and in float32 at least."""
+    if a.dtype == "float16":
+        return ir.Cast(_floored(op, ir.Cast(a, "float32"), ir.Cast(b, "float32")), a.dtype)
     zero, rest = ir.const(0, a.dtype), ir.Call("fmod", (a, b))
     opposed = ir.Binary("!=", ir.Binary("<", rest, zero), ir.Binary("<", b, zero))
     rounded_up = ir.Binary("and", ir.Binary("!=", rest, zero), opposed)
     if op == "%":
-        return ir.Select(rounded_up, ir.Binary("+", rest, b), rest)
-    whole = ir.Call("round", (ir.Binary("/", ir.Binary("-", a, rest), b),))
-    floor = ir.Binary("-", whole, ir.Cast(rounded_up, a.dtype))
-    return ir.Select(ir.Binary("==", b, zero), ir.Binary("/", a, b), floor)
+        return ir.Call("copysign", (ir.Select(rounded_up, ir.Binary("+", rest, b), rest), b))
+    near = ir.Binary("-", ir.Binary("/", ir.Binary("-", a, rest), b), ir.Cast(rounded_up, a.dtype))
+    floor, quotient = ir.Call("floor", (near,)), ir.Binary("/", a, b)
+    whole = ir.Binary(
+        "+", floor, ir.Cast(ir.Binary("<", ir.const(0.5, a.dtype), ir.Binary("-", near, floor)), a.dtype)
+    )
+    return ir.Select(ir.Binary("==", b, zero), quotient, ir.Call("copysign", (whole, quotient)))
 
 
 def checked_depth(node: ir.Expr) -> ir.Expr:

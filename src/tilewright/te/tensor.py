@@ -84,6 +84,15 @@ class ComputeOp(Operation):
         ]
 
     @property
+    def ranges(self) -> list[tuple[IterVar, ir.Expr, ir.Expr]]:
+        """Each axis with its start and extent, the spatial ones first."""
+        spatial = [
+            (axis, ir.ZERO, size) for axis, size in zip(self.spatial, self.buffers[0].shape, strict=True)
+        ]
+        fold = self.fold
+        return [*spatial, *(zip(fold.axes, fold.starts, fold.extents, strict=True) if fold else ())]
+
+    @property
     def expressions(self) -> tuple[ir.Expr, ...]:
         return self.values + (self.fold.expressions if self.fold else ())
 

@@ -1,7 +1,7 @@
 """Names the repeated parts of a large value, which could otherwise be exponentially long in writing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tilewright.errors import ScheduleError
 from tilewright.ir.expr import (
@@ -19,7 +19,7 @@ from tilewright.ir.expr import (
     nodes,
     with_children,
 )
-from tilewright.ir.stmt import Allocate, If, Let, Stmt, Store, seq, store, transform
+from tilewright.ir.stmt import Allocate, If, Let, Stmt, Store, seq, store, transform, with_own_expressions
 
 LARGE = 200
 # Clang reads brackets 256 deep.
@@ -28,17 +28,42 @@ _MOST_STEPS = 500_000
 
 
 def share_values(stmt: Stmt) -> Stmt:
-    def rule(node: Stmt) -> Stmt:
-        if isinstance(node, Store) and any(map(_large, node.values)):
-            steps, values = _Sharer(node.values).computed(node.values, {})
-            return seq(*steps, Store(node.targets, values))
-        return node
+    return transform(stmt, lambda node: seq(*shared(node)))
 
-    return transform(stmt, rule)
+
+def shared(stmt: Stmt) -> list[Stmt]:
+    """Steps that compute parts of a store's values or of a test, and last the statement in terms of those."""
+    values = stmt.values if isinstance(stmt, Store) else (stmt.condition,) if isinstance(stmt, If) else ()
+    if not any(map(_large, values)):
+        return [stmt]
+    steps, short = _Sharer(values).computed(values, {})
+    return [
+        *steps,
+        Store(stmt.targets, short)
+        if isinstance(stmt, Store)
+        else with_own_expressions(stmt, lambda _: short[0]),
+    ]
 
 
 def _large(value: Expr) -> bool:
     return value.size > LARGE or value.depth > _DEEPEST
+
+
+def _certain(values: Sequence[Expr], known: dict[Expr, Expr]) -> set[Expr]:
+    """What is evaluated whichever way the conditions go."""
+
+    def eager(roots: Iterable[Expr]) -> set[Expr]:
+        return set(nodes(roots, lambda node: () if node in known or node in found else eager_children(node)))
+
+    found: set[Expr] = set()
+    new = eager(values)
+    while new:
+        found |= new
+        selects = [node for node in new if isinstance(node, Select) and node not in known]
+        new = {
+            node for select in selects for node in eager([select.then]) & eager([select.otherwise])
+        } - found
+    return found
 
 
 class _Sharer:
@@ -47,10 +72,10 @@ class _Sharer:
         self._names = self._steps = 0
 
     def computed(
-        self, values: Sequence[Expr], outer: dict[Expr, Expr]
+        self, values: Sequence[Expr], outer: dict[Expr, Expr], into: Load | None = None
     ) -> tuple[list[Stmt], tuple[Expr, ...]]:
         """Statements after which short expressions give the values. `outer` has those known already."""
-        certain = set(nodes(values, lambda node: () if node in outer else eager_children(node)))
+        certain = _certain(values, outer)
         known, steps = dict(outer), list[Stmt]()
         # A read under a condition may be out of bounds without it, and so must stay there.
         conditional: dict[Expr, Expr] = {}
@@ -63,7 +88,7 @@ class _Sharer:
             if node not in certain and (waiting or isinstance(node, Load)):
                 conditional[node] = short
             elif waiting and _large(short):
-                known[node] = self._branched(node, known, steps)
+                known[node] = self._branched(node, known, steps, into if node in values else None)
             elif short.children and (self._uses[node] > 1 or short.depth > _DEEPEST):
                 known[node] = name = Var(self._name(), node.dtype)
                 steps.append(Let(name, short))
@@ -71,15 +96,17 @@ class _Sharer:
                 known[node] = short
         return steps, tuple(known[value] for value in values)
 
-    def _branched(self, node: Expr, known: dict[Expr, Expr], steps: list[Stmt]) -> Expr:
+    def _branched(self, node: Expr, known: dict[Expr, Expr], steps: list[Stmt], into: Load | None) -> Expr:
         """A select as an `if`, within which its reads are certain."""
         if isinstance(node, Binary):
             node = Select(node.a, node.b, FALSE) if node.op == "and" else Select(node.a, TRUE, node.b)
         condition, *sides = node.children
-        result = Load(Buffer(self._name(), node.dtype, (ONE,), "local"), (ZERO,))
-        branches = [self.computed([side], known) for side in sides]
-        then, otherwise = (seq(*inner, store(result, value)) for inner, (value,) in branches)
-        steps += [Allocate(result.buffer), If(known[condition], then, otherwise)]
+        result = into or Load(Buffer(self._name(), node.dtype, (ONE,), "local"), (ZERO,))
+        branches = [self.computed([side], known, result) for side in sides]
+        then, otherwise = (
+            seq(*inner, *[store(result, value)] * (value is not result)) for inner, (value,) in branches
+        )
+        steps += [*[Allocate(result.buffer)] * (into is None), If(known[condition], then, otherwise)]
         return result
 
     def _name(self) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import INDEX, LIMITS
+from tilewright.ir.facts import Facts, Interval
 from tilewright.ir.function import Size
-from tilewright.ir.simplify import Simplifier
 from tilewright.ir.text import expr_text
 from tilewright.te.tensor import ComputeOp
 
@@ -13,62 +13,51 @@ from tilewright.te.tensor import ComputeOp
 _LARGEST_SIZE = 1 << 40
 
 
+class _Plausible(Facts):
+    """Data counts as small: an index that is read is the program's own affair."""
+
+    def natural(self, expr: ir.Expr) -> Interval:
+        if isinstance(expr, ir.Var) and not expr.loop:
+            return -_LARGEST_SIZE, _LARGEST_SIZE
+        return (0, 1) if isinstance(expr, ir.Cast) else super().natural(expr)
+
+
 def overflow_limits(op: ComputeOp) -> Iterator[Size]:
-    bounds: dict[ir.Expr, ir.Expr] = {a.node: n for a, n in zip(op.axis, op.buffers[0].shape, strict=True)}
-    ends = zip(op.fold.axes, op.fold.starts, op.fold.extents, strict=True) if op.fold else ()
-    simplify = Simplifier()
-    for axis, start, extent in ends:
-        if start.fixed and extent.fixed:
-            bounds[axis.node] = simplify(
-                ir.binary("max", ir.binary("+", start, extent), ir.binary("-", 0, start))
-            )
-    grown: list[ir.Expr] = []
+    places: dict[ir.Var, ir.Expr] = {}
+    for axis, start, extent in op.ranges:
+        placed = ir.substituting(places)
+        places[axis.node] = ir.binary("+", placed(start), ir.Var(axis.name, loop=True, limit=placed(extent)))
+    placed, plausible, bounds = ir.substituting(places), _Plausible(), dict[ir.Expr, ir.Expr]()
+    least, most = LIMITS[INDEX]
     for node in ir.nodes(op.expressions):
-        if node.dtype == INDEX and node not in bounds:
-            bounds[node] = _bound(node, bounds)
-            if isinstance(node, ir.Binary) and node.op in ("+", "-", "*", "<<"):
-                grown.append(node)
-    worst: dict[ir.Expr, int] = {}
-    for node in ir.nodes(bounds[each] for each in grown):
-        worst[node] = _at_largest(node, worst)
-    for node in grown:
-        if worst[bounds[node]] > LIMITS[INDEX][1]:
-            yield Size(
-                ir.binary("-", LIMITS[INDEX][1], bounds[node]),
-                f"{expr_text(node)} in {op.name} must fit in 64 bits, unless astype makes it wrap",
-            )
+        if isinstance(node, ir.Binary) and node.dtype == INDEX and node.op in ("+", "-", "*", "<<"):
+            low, high = plausible.interval(placed(node))
+            if low < least or high > most:
+                yield Size(
+                    ir.binary("-", most, _bound(placed(node), bounds)),
+                    f"{expr_text(node)} in {op.name} must fit in 64 bits, unless astype makes it wrap",
+                )
 
 
 def _bound(node: ir.Expr, bounds: dict[ir.Expr, ir.Expr]) -> ir.Expr:
-    """Of its absolute value. Data counts as small: an index that is read is the program's own affair."""
+    """Of its absolute value, in terms of the sizes."""
+
+    def of(part: ir.Expr) -> ir.Expr:
+        return bounds.get(part) or bounds.setdefault(part, _bound(part, bounds))
+
     match node:
         case ir.Const(value):
             return ir.const(abs(value))
+        case ir.Var(limit=ir.Expr() as extent) | ir.Binary("%" | "rem", _, extent):
+            return ir.binary("-", of(extent), 1)
         case ir.Var(loop=False):
             return ir.binary("max", node, ir.binary("-", 0, node))
-        case ir.Binary("+" | "-" | "|" | "^" | "&" | "*" | "<<" as op, a, b):
-            shift = ir.binary("min", bounds[b], 63)
-            return (
-                ir.Binary("<<", bounds[a], shift)
-                if op == "<<"
-                else ir.Binary("*" if op == "*" else "+", bounds[a], bounds[b])
-            )
-        case ir.Binary("%" | "rem", _, b):
-            return bounds[b]
-        case ir.Binary("//" | "div" | ">>", a, b):
-            return (
-                ir.Binary("//" if node.op == "div" else node.op, bounds[a], b)
-                if (ir.constant(b) or 0) > 0
-                else bounds[a]
-            )
+        case ir.Binary("<<", a, b):
+            return ir.Binary("<<", of(a), ir.binary("min", of(b), 63))
+        case ir.Binary("+" | "-" | "|" | "^" | "&" | "*" as op, a, b):
+            return ir.Binary("*" if op == "*" else "+", of(a), of(b))
+        case ir.Binary("//" | "div" | ">>" as op, a, b):
+            return ir.Binary(op, of(a), b) if (ir.constant(b) or 0) > 0 else of(a)
         case ir.Binary(_, a, b) | ir.Select(_, a, b):
-            return ir.Binary("max", bounds[a], bounds[b])
+            return ir.Binary("max", of(a), of(b))
     return ir.ONE
-
-
-def _at_largest(node: ir.Expr, worst: dict[ir.Expr, int]) -> int:
-    if isinstance(node, ir.Binary) and node.dtype == INDEX:
-        a, b = worst[node.a], worst[node.b]
-        capped = {"*": a * b, "<<": a << min(b, 63), "+": a + b, "-": a + b}.get(node.op, max(a, b))
-        return min(capped, 1 << 64)
-    return abs(int(node.value)) if isinstance(node, ir.Const) and node.dtype == INDEX else _LARGEST_SIZE

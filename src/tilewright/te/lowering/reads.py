@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from tilewright.errors import ScheduleError
 from tilewright.ir import expr as ir
 from tilewright.ir.function import Read
+from tilewright.ir.regions import greatest
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.text import expr_text
 from tilewright.ir.witness import check_read, is_arithmetic
-from tilewright.te.expr import IterVar
 from tilewright.te.lowering.graph import Graph
 from tilewright.te.recurrence import ScanOp
 from tilewright.te.schedule import Schedule
@@ -43,20 +43,22 @@ def _reads(
     op: ComputeOp, stage: Stage, schedule: Schedule, graph: Graph, simplify: Simplifier
 ) -> Iterator[Read]:
     scan = graph.recurrent[stage].op if stage in graph.recurrent else None
-    ranges: list[tuple[IterVar, ir.Expr, ir.Expr]]
-    ranges = [(axis, ir.ZERO, size) for axis, size in zip(op.axis, op.buffers[0].shape, strict=True)]
+    ranges = op.ranges
     if isinstance(scan, ScanOp):
-        if not ranges or ranges[0][2] is not scan.buffers[0].shape[0]:
+        if not op.axis or ranges[0][2] is not scan.buffers[0].shape[0]:
             raise ScheduleError(
                 f"{op.name} is part of {scan.name}, so its first dimension must be the scan's"
             )
         ranges[0] = op.axis[0], scan.start, scan.steps
-    ranges += zip(op.fold.axes, op.fold.starts, op.fold.extents, strict=True) if op.fold else []
     places: dict[ir.Var, ir.Expr] = {}
-    axes, inhabited = [], []
+    axes: list[ir.Var] = []
+    inhabited = []
     for axis, start, extent in ranges:
-        axes.append(ir.loop_var(axis.name, simplify(ir.substituting(places)(extent))))
-        inhabited += [] if axes[-1].limit else [ir.binary("<", 0, extent)]
+        extent = simplify(ir.substituting(places)(extent))
+        axes.append(
+            ir.loop_var(axis.name, extent if extent.fixed else greatest(extent, axes, simplify) or extent)
+        )
+        inhabited.append(ir.binary("<", axes[-1] if axes[-1].limit else 0, extent))
         places[axis.node] = ir.binary("+", ir.substituting(places)(start), axes[-1])
     placed = ir.substituting(places)
     where = op.fold.where if op.fold else ir.TRUE
@@ -79,7 +81,7 @@ def _reads(
                     )
             beyond = ir.Binary("or", ir.binary("<", index, 0), ir.binary("<=", size, index))
             outside = simplify(ir.Binary("and", when, beyond))
-            # What depends on data cannot be judged here, nor can a range that varies.
+            # What depends on data cannot be judged here.
             if outside is not ir.FALSE and is_arithmetic(outside) and is_arithmetic(index):
                 used = tuple(
                     axis for axis in axes if axis.limit or axis in outside.variables | index.variables
