@@ -20,7 +20,7 @@ from tilewright.ir.stmt import For, parts
 LIMITS = re.compile(
     "is not constant|bytes of (shared|local) memory|miss a barrier|the same iteration "
     "computes|outside the kernel"
-    "|cannot return|needs each step|cannot prefetch|range depends on data"
+    "|cannot return|needs each step|cannot prefetch|range depends on data|none of its axes is bound"
 )
 # A site can miss some reads: those of a loop's own range, or those that a reduction across threads moves.
 MOVED = "is also read outside that loop"

@@ -304,3 +304,15 @@ def test_many_parallel_stages():
         s[outer].parallel(outer.op.axis[0])
     a = whole_numbers(50, 3)
     np.testing.assert_array_equal(run(s, [chain[0], chain[-1]], "cpu", a, shapes=[a.shape]), a + 40)
+
+
+def test_a_reducer_that_chooses_between_its_element_and_an_input(gpu):
+    labels, A, k = te.placeholder((64, 9), "int32"), te.placeholder((64, 9)), te.reduce_axis((0, 9))
+    at, best = te.compute(64, lambda i: argmax((labels[i, k], A[i, k]), axis=k))
+    s = te.create_schedule(at.op)
+    spread(s, at, gpu)
+    assert "restrict" not in tw.build(s, [labels, A, at, best], gpu).get_source()
+    names, a = whole_numbers(64, 9, dtype="int32", seed=1), whole_numbers(64, 9)
+    np.testing.assert_equal(
+        run(s, [labels, A, at, best], gpu, names, a), [names[range(64), a.argmax(1)], a.max(1)]
+    )

@@ -274,3 +274,13 @@ def test_kernels_cannot_be_launched_in_parallel():
     for tensor in B, C:
         s[tensor].bind(tensor.op.axis[1], TX)
     refused(s, [A, C], "launch B from a loop that is parallel, as axis i is", "cuda")
+
+
+def test_a_double_buffer_cannot_run_ahead_of_an_argument_in_its_loop():
+    _, A, B, C = two_stages(4)
+    D = te.compute(4, lambda i: C[i] + 1)
+    s = te.create_schedule(D.op)
+    for tensor in B, C:
+        s[tensor].compute_at(s[D], D.op.axis[0])
+    s[C].double_buffer()
+    refused(s, [A, B, D], "double-buffer C over axis i: it reads B, which the same iteration computes")

@@ -15,7 +15,7 @@ from tilewright.codegen.limits import (
 from tilewright.codegen.plan import Plan, Repeat, Step, size_variables, trailing, written_buffers
 from tilewright.codegen.printer import Printer, entry_name
 from tilewright.ir.dtypes import INDEX, LIMITS
-from tilewright.ir.expr import ONE, ZERO, Buffer, Select, Var, constant, negation, nodes
+from tilewright.ir.expr import ONE, ZERO, Buffer, Select, Var, constant, loads, negation, nodes
 from tilewright.ir.function import Function, simplifier_for
 from tilewright.ir.passes.all_reduce import expand_all_reduce
 from tilewright.ir.passes.barriers import insert_barriers
@@ -39,6 +39,7 @@ from tilewright.ir.stmt import (
     Pragma,
     Produce,
     Stmt,
+    Store,
     expressions,
     find,
     parts,
@@ -60,6 +61,22 @@ def simt_plan(function: Function, limits: Limits) -> Plan:
         reads=function.reads,
         steps=steps,
         alignment=generator.alignment,
+    )
+
+
+def _chooses_own_element(kernel: Stmt) -> bool:
+    """Whether it has the likes of `B[i] = c ? B[i] : A[k]`, as argmax does.
+
+    Given `restrict`, NVIDIA's compilers (CUDA 13.0) select between the two addresses, and then load through
+    the read-only cache, which does not see the kernel's own stores.
+    """
+    return any(
+        target in loads(node.children[1:])
+        for store in find(kernel, Store)
+        for target in store.targets
+        if target.buffer.scope == "global"
+        for node in nodes(store.values)
+        if isinstance(node, Select) and target.buffer in node.buffers
     )
 
 
@@ -130,7 +147,8 @@ class _Generator:
         with printer.names.block():
             things = (*temporaries, *counters, *trailing(self.function.parameters, self.variables))
             written = written_buffers(body)
-            parameters = [printer.parameter(thing, written) for thing in things]
+            restrict = not _chooses_own_element(kernel)
+            parameters = [printer.parameter(thing, written, restrict) for thing in things]
             opening = []
             for name, var in axes.items():
                 source = dialect.block_index if name in BLOCKS else dialect.thread_index

@@ -125,9 +125,9 @@ class NumpyArrays(Library):
 class TorchArrays(Library):
     def __init__(self, device: DeviceInfo, dtype: np.dtype[Any]) -> None:
         super().__init__(device, dtype)
-        self.torch = torch = sys.modules["torch"]
+        torch = sys.modules["torch"]
         self.kind, self.dtype = torch.Tensor, getattr(torch, dtype.name)
-        self.strided = torch.strided
+        self.strided, self.grad_enabled = torch.strided, torch.is_grad_enabled
         self.mark_changed = torch.autograd.graph.increment_version
         # The public current_stream() builds an object and takes longer than the launch.
         self.raw_stream = (
@@ -141,7 +141,7 @@ class TorchArrays(Library):
             raise self.elsewhere(name, array.device)
         if array.shape != shape or array.dtype is not self.dtype:
             raise self.refuse(array, name, shape)
-        if array.requires_grad and self.torch.is_grad_enabled():
+        if array.requires_grad and self.grad_enabled():
             raise InputError(
                 f"{name} requires grad, and the {self.owner} has no gradient; pass {name}.detach()"
             )
@@ -153,18 +153,13 @@ class TorchArrays(Library):
         return array.data_ptr() if array.is_contiguous() and not array.is_neg() else None
 
     def facts(self, arrays: Sequence[Any]) -> object:
-        each = [
-            (
-                a.shape,
-                a.dtype,
-                a.device,
-                a.requires_grad,
-                a.layout is self.strided and a.is_contiguous(),
-                a.is_neg(),
-            )
-            for a in arrays
-        ]
-        return each, self.torch.is_grad_enabled(), self.raw_stream and self.raw_stream(self.index)
+        if not self.raw_stream:
+            each = [
+                (a.shape, a.dtype, a.is_cpu, a.requires_grad, a.is_contiguous(), a.is_neg()) for a in arrays
+            ]
+            return each, self.grad_enabled()
+        each = [(a.shape, a.dtype, a.device, a.requires_grad, a.is_contiguous(), a.is_neg()) for a in arrays]
+        return each, self.grad_enabled(), self.raw_stream(self.index)
 
     def handles(self, arrays: Sequence[Any], outputs: Sequence[int]) -> Sequence[Any]:
         for place in outputs:

@@ -10,7 +10,9 @@ from tilewright.ir.stmt import (
     If,
     Produce,
     Stmt,
+    Store,
     expressions,
+    find,
     items_of,
     rewrite,
     seq,
@@ -29,9 +31,9 @@ def _pipelined(loop: Stmt) -> Stmt:
     stages = [item for item in items if isinstance(item, Produce) and item.double]
     if not stages:
         return loop
-    made_here = {item.buffer for item in items if isinstance(item, Allocate)}
     for stage in stages:
-        _check(stage, loop, made_here)
+        others = [store for item in items if item is not stage for store in find(item, Store)]
+        _check(stage, loop, {target.buffer for store in others for target in store.targets})
     doubled = {old: replace(old, shape=(const(2), *old.shape)) for stage in stages for old in stage.buffers}
 
     def in_half(stmt: Stmt, turn: Expr) -> Stmt:
@@ -55,7 +57,7 @@ def _check(stage: Produce, loop: For, made_here: set[Buffer]) -> None:
     if loop.kind not in ("serial", "unrolled"):
         raise ScheduleError(f"{start}: that loop is {loop.kind}; use compute_at with a plain loop")
     for expr in expressions(stage):
-        if late := expr.buffers & (made_here - set(stage.buffers)):
+        if late := expr.buffers & made_here:
             raise ScheduleError(
                 f"{start}: it reads {min(buffer.name for buffer in late)}, which the same iteration "
                 "computes; "
