@@ -17,7 +17,7 @@ from tilewright.operators import saving
 from tilewright.runtime.device import Device
 from tilewright.runtime.registry import open_device
 from tilewright.te.binding import Binder, kernel_of, steps_of
-from tilewright.te.lowering.lower import Lowered, lower
+from tilewright.te.lowering.lower import Lowered, loops_of
 from tilewright.te.module import Module
 from tilewright.te.programs import limits_of
 from tilewright.te.targets import device_of
@@ -49,10 +49,13 @@ def build(
     kind, index = device_of("cpu" if target is None else target)
     if target_host is not None and device_of(target_host)[0] != "cpu":
         raise InputError(f'target_host must be "llvm" or "c", not {target_host!r}')
-    lowered = inputs if isinstance(inputs, Lowered) else lower(inputs, args, "default_function", binds)
-    if lowered.objections:
-        raise ScheduleError(lowered.objections[0])
-    function = lowered.function if name is None else replace(lowered.function, name=str(name))
+    if isinstance(inputs, Lowered):
+        function, objections = inputs.function, inputs.objections
+    else:
+        function, objections = loops_of(inputs, args, "default_function", binds)
+    if objections:
+        raise ScheduleError(objections[0])
+    function = function if name is None else replace(function, name=str(name))
     place = _place(kind, index)
     device = _present(place, threads)
     if device and kind == "cpu":

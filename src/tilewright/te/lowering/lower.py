@@ -1,7 +1,7 @@
 """`tilewright.lower`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tilewright.errors import InputError, ScheduleError, UnsupportedError
@@ -27,34 +27,37 @@ from tilewright.te.schedule import Schedule
 from tilewright.te.tensor import ComputeOp, PlaceholderOp, Storage, Tensor
 
 
-@dataclass(frozen=True, repr=False)
-class Lowered:
-    """A schedule's loops. Print it, or pass it to `build`."""
+class Lowered(str):
+    """A schedule's loops as text. `build` takes it in the place of a schedule and its arguments."""
 
     function: Function
     objections: tuple[str, ...]
 
     def script(self, **style: Any) -> str:
-        return function_text(self.function)
+        return str(self)
 
-    astext = script
+    astext = __repr__ = script
 
     def show(self, **style: Any) -> None:
         print(self)
 
-    def __getitem__(self, name: str) -> "Lowered":
-        if name != self.function.name:
-            raise InputError(f"there is no function {name!r}; this one is {self.function.name!r}")
-        return self
-
-    def __repr__(self) -> str:
-        return self.script()
+    def __getitem__(self, key: Any) -> str:
+        """TVM gives a module, whose one function is looked up by name."""
+        return self if key == self.function.name else super().__getitem__(key)
 
 
 def lower(
     inp: Schedule, args: Any = None, name: str = "main", binds: Any = None, simple_mode: bool = False
 ) -> Lowered:
     """The loops of a schedule, as a function of `args`. They are simplified whatever `simple_mode` is."""
+    function, faults = loops_of(inp, args, name, binds)
+    lowered = Lowered(function_text(function))
+    lowered.function, lowered.objections = function, faults
+    return lowered
+
+
+def loops_of(inp: Schedule, args: Any, name: str, binds: Any) -> tuple[Function, tuple[str, ...]]:
+    """The function, and the reasons why it must not be built."""
     if not isinstance(inp, Schedule):
         raise InputError(f"expected a schedule from te.create_schedule, not {type(inp).__name__}")
     if binds:
@@ -79,7 +82,7 @@ def lower(
         function = replace(function, reads=tuple(doubtful_reads(inp, graph, simplify)))
     except ScheduleError as error:
         faults.append(str(error))
-    return Lowered(function, tuple(faults))
+    return function, tuple(faults)
 
 
 def _parameters(args: Any) -> tuple[ir.Buffer | ir.Var, ...]:
