@@ -68,7 +68,8 @@ def oclgrind(code):
     need_module("pyopencl", "opencl")
     if not shutil.which("oclgrind"):
         absent("oclgrind", "Oclgrind is not installed")
-    command = ["oclgrind", "--data-races", "--uniform-writes", sys.executable, "-c", code]
+    options = ["--data-races", "--uniform-writes", "--build-options", "-cl-opt-disable"]
+    command = ["oclgrind", *options, sys.executable, "-c", code]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     # Its compiler counts warnings aloud, such as those about a random program's x < x.

@@ -32,8 +32,10 @@ from tilewright.ir.passes.vectorize import branch_on_selects
 from tilewright.ir.passes.workspace import move_to_workspace
 from tilewright.ir.stmt import (
     BLOCKS,
+    NOTHING,
     THREADS,
     Allocate,
+    Barrier,
     For,
     If,
     Pragma,
@@ -43,6 +45,7 @@ from tilewright.ir.stmt import (
     expressions,
     find,
     parts,
+    transform,
 )
 
 
@@ -114,6 +117,9 @@ class _Generator:
         body = insert_barriers(body, close_loops=limits.kind == "opencl")
         check_barriers(kernel.name, body, {axes[name] for name in THREADS if name in axes})
         body = expand_all_reduce(body, axes, limits.block_threads, limits.kind == "cuda", simplify)
+        if all(extent_of(axes[name]) is ONE for name in THREADS if name in axes):
+            # A lone thread has nobody to wait for, and PoCL 3 aborts on its barriers in nested loops.
+            body = transform(body, lambda node: NOTHING if isinstance(node, Barrier) else node)
         body = hoist_guards(tidy(branch_on_selects(hoist_guards(body)), simplify))
         body = simt_vectors(flatten(body, simplify), simplify)
         body = tidy(write_out_where_asked(body), simplify)
