@@ -182,7 +182,7 @@ def test_index_arithmetic_floors_and_is_exact(device):
     spread(s, B[0], device)
     i = np.arange(9)
     np.testing.assert_equal(
-        run(s, B, device), [(i - 4) // 3, (i - 4) % 3, np.fix((i - 4) / 3), i * 1_000_000_007 % 11]
+        run(s, B, device), [(i - 4) // 3, (i - 4) % 3, np.trunc((i - 4) / 3), i * 1_000_000_007 % 11]
     )
 
 

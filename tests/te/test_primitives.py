@@ -63,9 +63,9 @@ GPU = {
     ),
     "bind": (lambda s, B, C, step, rest: s[C].bind(rest, te.thread_axis("threadIdx.y")), "= threadIdx.y"),
     # Virtual threads advance together, so each needs its own B.
-    "vthread": (lambda s, B, C, step, rest: s[C].bind(step, te.thread_axis("vthread")), r"float B\[1200\]"),
+    "vthread": (lambda s, B, C, step, rest: s[C].bind(step, te.thread_axis("vthread")), r"float B\[48\]"),
     "vectorize": (lambda s, B, C, step, rest: s[C].vectorize(rest), r"\*\(tw_float32x4 \*\)&C"),
-    "unroll": (lambda s, B, C, step, rest: s[C].unroll(step), r"unroll 300\n.*j_outer"),
+    "unroll": (lambda s, B, C, step, rest: s[C].unroll(step), r"unroll 12\n.*j_outer"),
     "prefetch": (
         lambda s, B, C, step, rest: s[C].prefetch(B.op.input_tensors[0], step, 1),
         "prefetch.global.L2",
@@ -80,7 +80,7 @@ GPU = {
 
 @pytest.mark.parametrize("name", GPU)
 def test_on_cuda(name):
-    (apply, sign), (s, A, B, C) = GPU[name], two_stages(8, 1200)
+    (apply, sign), (s, A, B, C) = GPU[name], two_stages(8, 48)
     s[C].bind(C.op.axis[0], TX)
     step, rest = s[C].split(C.op.axis[1], 4)
     s[B].compute_at(s[C], step)

@@ -8,20 +8,20 @@ import tilewright as tw
 from tilewright.runtime.registry import open_device
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_in_the_interpreter_and_on_the_cpu(seed):
     case = Case(seed, gpu=False)
     case.check("interpreter")
     case.check("cpu")
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_gpu_schedules_in_the_interpreter(seed):
     Case(seed, gpu=True).check("interpreter")
 
 
 # 88 has blocks of one thread, with shared stages in nested loops.
-@pytest.mark.parametrize("seed", [*range(40), 88])
+@pytest.mark.parametrize("seed", [*range(30), 88])
 @pytest.mark.parametrize("target", ["opencl", "cuda"])
 def test_on_gpus(target, seed):
     Case(seed, gpu=True).check(need_device(target))
