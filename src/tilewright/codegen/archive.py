@@ -1,6 +1,6 @@
 """A plan as JSON, for `export_library`. What this writes must be readable by every later release."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tilewright.codegen.plan import Plan, Repeat, Step
@@ -24,8 +24,11 @@ _RECORDS: dict[str, tuple[type, str]] = {
 }
 
 
-def to_records(plan: Plan) -> list[list[Any]]:
-    """A table in which `{"row": n}` refers to an earlier row. The plan is the last."""
+def table(root: Any, describe: Callable[[Any], tuple[str, Iterable[str]]]) -> list[list[Any]]:
+    """A row for each distinct object, with the tag and fields that `describe` names. The root is the last.
+
+    `{"row": n}` refers to an earlier row.
+    """
     rows: list[list[Any]] = []
     places: dict[int, int] = {}
 
@@ -35,15 +38,21 @@ def to_records(plan: Plan) -> list[list[Any]]:
         if thing is None or isinstance(thing, str | int | float):
             return thing
         if id(thing) not in places:
-            [(tag, fields)] = [
-                (tag, fields) for tag, (kind, fields) in _RECORDS.items() if isinstance(thing, kind)
-            ]
-            rows.append([tag, *[encode(getattr(thing, name)) for name in fields.split()]])
+            tag, names = describe(thing)
+            rows.append([tag, *[encode(getattr(thing, name)) for name in names]])
             places[id(thing)] = len(rows) - 1
         return {"row": places[id(thing)]}
 
-    encode(plan)
+    encode(root)
     return rows
+
+
+def to_records(plan: Plan) -> list[list[Any]]:
+    def describe(thing: Any) -> tuple[str, list[str]]:
+        [found] = [(tag, names.split()) for tag, (kind, names) in _RECORDS.items() if isinstance(thing, kind)]
+        return found
+
+    return table(plan, describe)
 
 
 def from_records(rows: list[list[Any]]) -> Plan:

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tilewright.codegen.archive import from_records, to_records
+from tilewright.codegen.archive import from_records, table, to_records
 from tilewright.codegen.plan import Plan
 from tilewright.ir.function import Function
 from tilewright.runtime.cache import compiled, digest
@@ -18,7 +18,7 @@ _IGNORED = ("label", "serial")
 
 def cached_plan(generate: Callable[[Function, Any], Plan], function: Function, facts: Any) -> Plan:
     """`generate(function, facts)`."""
-    key = [_generator(), generate.__name__, _table((function, facts))]
+    key = [_generator(), generate.__name__, repr(facts), table(function, _every_field)]
     _, stored = compiled(key, lambda: json.dumps(to_records(generate(function, facts))).encode())
     return from_records(json.loads(stored))
 
@@ -31,21 +31,5 @@ def _generator() -> str:
     return digest([path.read_text("utf-8") for pattern in patterns for path in sorted(package.glob(pattern))])
 
 
-def _table(root: Any) -> list[Any]:
-    """Every field of everything, with one row for each distinct object."""
-    rows: list[Any] = []
-    places: dict[int, int] = {}
-
-    def encode(thing: Any) -> Any:
-        if isinstance(thing, tuple):
-            return [encode(item) for item in thing]
-        if not is_dataclass(thing):
-            return thing
-        if id(thing) not in places:
-            parts = [encode(getattr(thing, part.name)) for part in fields(thing) if part.name not in _IGNORED]
-            rows.append([type(thing).__name__, *parts])
-            places[id(thing)] = len(rows)
-        return {"row": places[id(thing)]}
-
-    rows.append(encode(root))
-    return rows
+def _every_field(thing: Any) -> tuple[str, list[str]]:
+    return type(thing).__name__, [part.name for part in fields(thing) if part.name not in _IGNORED]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from tilewright.codegen.dialects import C
-from tilewright.codegen.plan import Plan, Step, size_variables, trailing, written_buffers
+from tilewright.codegen.plan import Plan, Step, size_variables, trailing, written_buffers, written_parameters
 from tilewright.codegen.printer import APART, PARTIAL_UNROLL, Printer, entry_name, indented
 from tilewright.errors import ScheduleError
 from tilewright.ir.expr import ONE, Binary, Buffer, Load, Var, nodes
@@ -83,7 +83,7 @@ def cpu_plan(function: Function, vector_bytes: int) -> Plan:
         kind="cpu",
         source=printer.source(read_source(PRELUDES / "team.h").strip() if printer.parallel else ""),
         parameters=function.parameters,
-        written=tuple(p for p in function.parameters if isinstance(p, Buffer) and p in written),
+        written=written_parameters(function),
         variables=variables,
         sizes=function.sizes,
         reads=function.reads,

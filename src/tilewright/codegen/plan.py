@@ -86,3 +86,8 @@ def size_variables(function: Function) -> tuple[Var, ...]:
 
 def written_buffers(body: Stmt) -> set[Buffer]:
     return {target.buffer for store in find(body, Store) for target in store.targets}
+
+
+def written_parameters(function: Function) -> tuple[Buffer, ...]:
+    written = written_buffers(function.body)
+    return tuple(each for each in function.parameters if isinstance(each, Buffer) and each in written)

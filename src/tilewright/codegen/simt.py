@@ -12,10 +12,18 @@ from tilewright.codegen.limits import (
     check_loops,
     check_memory,
 )
-from tilewright.codegen.plan import Plan, Repeat, Step, size_variables, trailing, written_buffers
+from tilewright.codegen.plan import (
+    Plan,
+    Repeat,
+    Step,
+    size_variables,
+    trailing,
+    written_buffers,
+    written_parameters,
+)
 from tilewright.codegen.printer import Printer, entry_name
 from tilewright.ir.dtypes import INDEX, LIMITS
-from tilewright.ir.expr import ONE, ZERO, Buffer, Select, Var, constant, loads, negation, nodes
+from tilewright.ir.expr import ONE, ZERO, Select, Var, constant, loads, negation, nodes
 from tilewright.ir.function import Function, simplifier_for
 from tilewright.ir.passes.all_reduce import expand_all_reduce
 from tilewright.ir.passes.barriers import insert_barriers
@@ -52,13 +60,12 @@ from tilewright.ir.stmt import (
 def simt_plan(function: Function, limits: Limits) -> Plan:
     generator = _Generator(function, limits)
     steps = tuple(generator.steps(generator.host, ()))
-    written = written_buffers(function.body)
     return Plan(
         name=function.name,
         kind=limits.kind,
         source=generator.printer.source(generator.printer.dialect.prelude),
         parameters=function.parameters,
-        written=tuple(p for p in function.parameters if isinstance(p, Buffer) and p in written),
+        written=written_parameters(function),
         variables=generator.variables,
         sizes=function.sizes,
         reads=function.reads,

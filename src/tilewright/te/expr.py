@@ -221,6 +221,11 @@ def expr_of(value: Any) -> Expr:
     raise InputError(f"expected an expression or a number, not {type(value).__name__}")
 
 
+def listed(value: Any) -> list[Any]:
+    """TVM takes one thing wherever it takes a list of them."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def const(value: Any, dtype: Any = None) -> Expr:
     """A constant. With no `dtype`, a whole number is int32 and any other float32."""
     name = dtype_name(dtype or expr_of(value).dtype)

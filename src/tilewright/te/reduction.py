@@ -22,6 +22,7 @@ from tilewright.te.expr import (
     const,
     expr_of,
     index_of,
+    listed,
     operation,
 )
 from tilewright.te.functions import max_value, min_value
@@ -93,10 +94,6 @@ def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
     )
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 @dataclass(frozen=True)
 class CommReducer:
     fcombine: Callable[[Any, Any], Any]
@@ -108,14 +105,14 @@ class CommReducer:
         if more and axis is None and not isinstance(more[0], IterVar | list | tuple):
             return reduce(self.fcombine, map(expr_of, [expr, *more]))
         axis, where, init = [*more, *(axis, where, init)[len(more) :]]
-        axes = tuple(_listed(axis))
+        axes = tuple(listed(axis))
         domains = [
             each.dom for each in axes if isinstance(each, IterVar) and each.role == "reduce" and each.dom
         ]
         if len(domains) < len(axes) or len(set(axes)) < len(axes):
             raise InputError(f"{self.name} needs distinct axes made by te.reduce_axis, and was given {axis}")
         several = isinstance(expr, list | tuple)
-        values = tuple(expr_of(value).stored for value in _listed(expr))
+        values = tuple(expr_of(value).stored for value in listed(expr))
         fold = Fold(
             self._reducer(values, several),
             axes,
@@ -137,7 +134,7 @@ class CommReducer:
         return Reducer(self.name, left, right, results, identities)
 
     def _typed(self, given: Any, values: tuple[ir.Expr, ...], what: str) -> tuple[ir.Expr, ...]:
-        items = _listed(given)
+        items = listed(given)
         if len(items) != len(values):
             raise InputError(f"{self.name} reduces {len(values)} values, and its {what} gives {len(items)}")
         return tuple(expr_of(item).as_type(value.dtype) for item, value in zip(items, values, strict=True))

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from tilewright.errors import ScheduleError, UnsupportedError
 from tilewright.ir.expr import Buffer
 from tilewright.te import rewrites
-from tilewright.te.expr import IterVar
+from tilewright.te.expr import IterVar, listed
 from tilewright.te.recurrence import ScanOp
 from tilewright.te.relations import Fuse
 from tilewright.te.stage import Stage, scope_name
@@ -36,13 +36,9 @@ def _operation(thing: Any) -> Operation:
     return op
 
 
-def _several(things: Any) -> list[Any]:
-    return list(things) if isinstance(things, list | tuple) else [things]
-
-
 class Schedule:
     def __init__(self, ops: Any) -> None:
-        self.outputs = [_operation(op) for op in _several(ops)]
+        self.outputs = [_operation(op) for op in listed(ops)]
         self.written = producers_first(self.outputs, lambda op: [tensor.op for tensor in op.input_tensors])
         self.stages = [Stage(op) for op in self.written]
         self.by_buffer: dict[Buffer, Stage] = {b: stage for stage in self.stages for b in stage.op.buffers}
@@ -81,15 +77,15 @@ class Schedule:
 
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Any:
         """A new stage that copies `tensor` into `scope`, for `readers` to read there."""
-        if not isinstance(tensor, Tensor) or not _several(readers):
+        if not isinstance(tensor, Tensor) or not listed(readers):
             raise ScheduleError("cache_read takes a tensor, a scope, and the tensors that read it")
         place, kind = self.stages.index(self[tensor]) + 1, scope_name(scope)
-        stages = list(dict.fromkeys(self[reader] for reader in _several(readers)))
+        stages = list(dict.fromkeys(self[reader] for reader in listed(readers)))
         return self._added(rewrites.cached_copy(tensor, scope, stages), place, kind)
 
     def cache_write(self, tensor: Any, scope: str) -> Any:
         """A new stage that computes `tensor` in `scope`, reduce axes and all. The old stage copies it out."""
-        stages, kind = {self[each] for each in _several(tensor)}, scope_name(scope)
+        stages, kind = {self[each] for each in listed(tensor)}, scope_name(scope)
         if len(stages) != 1:
             raise ScheduleError("cache_write takes one tensor, or the outputs of one compute")
         stage = stages.pop()
@@ -99,7 +95,7 @@ class Schedule:
                 "would mix its steps; call cache_write before fuse"
             )
         made = self._added(rewrites.cached_result(stage, scope), self.stages.index(stage), kind)
-        return _several(made) if isinstance(tensor, list | tuple) else made
+        return listed(made) if isinstance(tensor, list | tuple) else made
 
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
         """A new stage of partial results, with the reduce loop `axis` as its dimension `factor_axis`."""
