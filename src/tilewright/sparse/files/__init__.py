@@ -9,15 +9,14 @@ import zipfile
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-import numpy as np
 import scipy.sparse as sp
 
 from tilewright.errors import FileError, InputError
 from tilewright.operators.saving import DAMAGE
 from tilewright.runtime.files import user_path
 from tilewright.runtime.host import require_memory
+from tilewright.sparse.files.entries import checked_csr
 from tilewright.sparse.files.market import read_market
-from tilewright.sparse.intake import canonical_csr, check_integer_sums, check_shape
 
 
 def read(path: str | os.PathLike[str]) -> "sp.csr_array[Any]":
@@ -79,11 +78,4 @@ def _read_npz(file: Path) -> "sp.csr_array[Any]":
         require_memory(3 * sum(member.file_size for member in archive.infolist()), "unpacking it")
         if bad := archive.testzip():
             raise InputError(f"it is damaged: {bad} fails its checksum")
-    matrix = sp.load_npz(file)
-    check_shape(matrix.shape, matrix.nnz)
-    require_memory(8 * matrix.shape[0], f"a matrix of {matrix.shape[0]:,} rows")
-    # Duplicates must not wrap round in a narrow integer type.
-    wide = np.result_type(matrix.dtype, np.int64) if matrix.dtype.kind in "biu" else matrix.dtype
-    result: sp.csr_array[Any] = canonical_csr(matrix, wide, keep=matrix.dtype)
-    check_integer_sums(matrix, result)
-    return result
+    return checked_csr(sp.load_npz(file))

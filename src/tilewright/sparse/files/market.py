@@ -13,12 +13,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from tilewright.errors import InputError
-from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
-from tilewright.sparse.intake import check_integer_sums, check_shape
+from tilewright.sparse.files.entries import assemble, check_header
+from tilewright.sparse.files.lines import MAX_LINE, numbered_lines, read_line, shown
 
-MAX_LINE = 1 << 20
-_BYTES_AN_ENTRY = 56
 # Field: the columns that hold a value, and the matrix's dtype.
 _FIELDS: dict[str, tuple[list[tuple[str, str]], type]] = {
     "real": ([("value", "f8")], np.float64),
@@ -48,12 +46,8 @@ class _Header:
 
 def read_market(text: IO[str]) -> "sp.csr_array[Any]":
     header = _read_header(text)
-    stored = header.entries * (1 if header.symmetry == "general" else 2)
-    check_shape((header.rows, header.columns), header.entries)
-    require_memory(
-        _BYTES_AN_ENTRY * stored + 8 * header.rows,
-        f"the header promises {header.rows:,} rows and {header.entries:,} entries, and reading them",
-    )
+    shape = header.rows, header.columns
+    check_header(shape, header.entries, header.symmetry)
     records = np.concatenate([np.empty(0, header.record), *_read_records(text, header)])
     values = _values(records, header)
     if header.dense:
@@ -62,34 +56,18 @@ def read_market(text: IO[str]) -> "sp.csr_array[Any]":
     else:
         row, column = (records[name].astype(np.int32) - 1 for name in ("row", "column"))
     del records
-    if header.symmetry != "general":
-        row, column, values = _mirrored(row, column, values, header)
-    listed = sp.coo_array((values, (row, column)), shape=(header.rows, header.columns))
-    matrix = listed.tocsr()
-    check_integer_sums(listed, matrix)
-    return matrix
-
-
-def _line(text: IO[str]) -> str:
-    line = text.readline(MAX_LINE)
-    if len(line) == MAX_LINE:
-        raise InputError(f"it has a line of more than {MAX_LINE:,} characters")
-    return line
-
-
-def _shown(line: str) -> str:
-    return repr(line.strip()[:60])
+    return assemble(row, column, values, shape, header.symmetry)
 
 
 def _read_header(text: IO[str]) -> _Header:
-    lines = ((number, line) for number, line in enumerate(iter(lambda: _line(text), ""), 1) if line.strip())
+    lines = numbered_lines(text)
     number, banner = next(lines, (0, ""))
     words = banner.lower().strip().lstrip("%").split()
     if not banner:
         raise InputError("it is empty")
     if words[:1] != ["matrixmarket"]:
         raise InputError(
-            f"it starts with {_shown(banner)}, not with %%MatrixMarket; "
+            f"it starts with {shown(banner)}, not with %%MatrixMarket; "
             "the formats read are Matrix Market in UTF-8 (.mtx, .gz, .bz2, .tar.gz) and SciPy's .npz"
         )
     choices = ["matrix"], ["coordinate", "array"], list(_FIELDS), _SYMMETRIES
@@ -97,7 +75,7 @@ def _read_header(text: IO[str]) -> _Header:
         raise InputError(f"line {number} must read like '%%MatrixMarket matrix coordinate real general'")
     for word, allowed in zip(words[1:], choices, strict=True):
         if word not in allowed:
-            raise InputError(f"line {number} has {_shown(word)} where it needs one of: {', '.join(allowed)}")
+            raise InputError(f"line {number} has {shown(word)} where it needs one of: {', '.join(allowed)}")
     dense, field, symmetry = words[2] == "array", words[3], words[4]
     if field == "pattern" and (dense or symmetry == "skew-symmetric"):
         raise InputError(
@@ -110,10 +88,8 @@ def _read_header(text: IO[str]) -> _Header:
     sizes = line.partition("%")[0].split()
     if len(sizes) != (2 if dense else 3) or not all(re.fullmatch(r"\+?[0-9]{1,30}", size) for size in sizes):
         wanted = "rows and columns" if dense else "rows, columns and entries"
-        raise InputError(f"line {number} is {_shown(line)}, and should be {wanted}, separated by spaces")
+        raise InputError(f"line {number} is {shown(line)}, and should be {wanted}, separated by spaces")
     rows, columns, *count = map(int, sizes)
-    if symmetry != "general" and rows != columns:
-        raise InputError(f"a {symmetry} matrix is square, and this is {rows:,} x {columns:,}")
     triangle = rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
     entries = count[0] if count else rows * columns if symmetry == "general" else triangle
     return _Header(dense, field, symmetry, rows, columns, entries, number)
@@ -123,7 +99,7 @@ def _read_records(text: IO[str], header: _Header) -> Iterator[Array]:
     """A block of lines at a time, so that memory follows what the file holds and not what it promises."""
     number, count = header.lines + 1, 0
     while block := text.read(MAX_LINE // 2):
-        lines = (block + _line(text)).removesuffix("\n")
+        lines = (block + read_line(text)).removesuffix("\n")
         try:
             records = _parse(lines, header)
         except ValueError:
@@ -186,7 +162,7 @@ def _first_fault(lines: str, first_number: int, header: _Header) -> InputError:
             cause = str(error)
         except ValueError:
             pass
-    return InputError(f"line {first_number} is {_shown(line)}: {cause}")
+    return InputError(f"line {first_number} is {shown(line)}: {cause}")
 
 
 def _values(records: Array, header: _Header) -> Array:
@@ -205,28 +181,3 @@ def _dense_places(header: _Header) -> tuple[Array, Array]:
     else:
         column, row = np.triu_indices(header.rows, int(header.symmetry == "skew-symmetric"))
     return row.astype(np.int32), column.astype(np.int32)
-
-
-def _mirrored(row: Array, column: Array, values: Array, header: _Header) -> tuple[Array, Array, Array]:
-    lower, upper = row > column, row < column
-    if lower.any() and upper.any():
-        places = np.maximum(row, column).astype(np.int64) * header.rows + np.minimum(row, column)
-        if (twice := np.intersect1d(places[lower], places[upper])).size:
-            i, j = (index + 1 for index in divmod(int(twice[0]), header.rows))
-            raise InputError(
-                f"it is {header.symmetry} but lists both ({i}, {j}) and ({j}, {i}), which would count twice; "
-                "keep one triangle, or call it general"
-            )
-    off = lower | upper
-    mirror = values[off]
-    if header.symmetry == "skew-symmetric":
-        if values[~off].any():
-            raise InputError("it is skew-symmetric but has a nonzero on its diagonal")
-        if values.dtype.kind == "u" or (
-            values.dtype.kind == "i" and np.any(mirror == np.iinfo(np.int64).min)
-        ):
-            raise InputError("it is skew-symmetric, but its integers cannot be negated")
-        mirror = -mirror
-    elif header.symmetry == "hermitian":
-        mirror = mirror.conj()
-    return np.r_[row, column[off]], np.r_[column, row[off]], np.r_[values, mirror]
