@@ -68,7 +68,8 @@ def _read_header(text: IO[str]) -> _Header:
     if words[:1] != ["matrixmarket"]:
         raise InputError(
             f"it starts with {shown(banner)}, not with %%MatrixMarket; "
-            "the formats read are Matrix Market in UTF-8 (.mtx, .gz, .bz2, .tar.gz) and SciPy's .npz"
+            "Matrix Market must be in UTF-8, and another format needs its own ending: "
+            ".rb, .hb or a type such as .rua for Harwell-Boeing, .mat for MATLAB, .npz for SciPy"
         )
     choices = ["matrix"], ["coordinate", "array"], list(_FIELDS), _SYMMETRIES
     if len(words) != 5:
