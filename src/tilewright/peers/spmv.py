@@ -1,4 +1,4 @@
-"""Measures a sparse operator afresh, beside its peer: same process, same inputs, in turn."""
+"""Measures a sparse operator afresh, beside its peers: same process, same inputs, in turn."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import scipy
-import scipy.sparse as sp
 
-from tilewright.errors import TuningError
+from tilewright.peers import mkl as intel
+from tilewright.peers.checking import POISON, Reference, as_scipy, random_values
+from tilewright.peers.turns import time_apart
 from tilewright.report.spmv import SpmvSummary
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.cpu import host_clock
@@ -16,6 +17,8 @@ from tilewright.runtime.device import Work
 from tilewright.runtime.kernel import Array
 from tilewright.runtime.timing import Timed, time_in_turn
 from tilewright.sparse.operator import SparseOperator
+
+SCIPY = f"SciPy {scipy.__version__} CSR, 1 CPU thread"
 
 
 @dataclass(frozen=True)
@@ -26,28 +29,29 @@ class Comparison:
     error: float
     """The largest |y - float64 result| of any row, over that row of |A||x|."""
     peers: dict[str, float]
-    """Seconds by name; empty if no peer is installed."""
+    """Seconds by name, of the peers that `seconds` compares with; empty if none is installed."""
+    mkl: "Comparison | None" = None
+    """MKL's ways beside `op(x, out=y)`, from turns of their own; None unless MKL ran."""
 
     @property
     def best_peer(self) -> tuple[str, float] | None:
         return min(self.peers.items(), key=lambda peer: peer[1], default=None)
 
+    @property
+    def all_peers(self) -> dict[str, float]:
+        return self.peers | (self.mkl.peers if self.mkl else {})
 
-def compare(op: SparseOperator, seconds: float = 0.5) -> Comparison:
-    """On the CPU the time is that of the Python call; on a GPU, of the launches it makes."""
+
+def compare(op: SparseOperator, seconds: float = 0.5, *, mkl: bool = False) -> Comparison:
+    """On the CPU the time is that of the Python call; on a GPU, of the launches it makes.
+
+    With `mkl`, an operator on the CPU is also timed beside MKL on as many threads, if MKL is installed.
+    """
     matrix, device = op._matrix, op._device
-    csr: Any = sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=op.shape)
-    x = np.random.default_rng(1).uniform(-1, 1, matrix.columns).astype(op.dtype)
+    csr, x = as_scipy(matrix), random_values(matrix.columns, op.dtype)
     y = np.full(matrix.rows, np.nan, op.dtype)
-    wide = sp.csr_array((csr.data.astype(np.float64, copy=False), csr.indices, csr.indptr), shape=op.shape)
-    exact, scale = wide @ x.astype(np.float64), abs(wide) @ np.abs(x, dtype=np.float64)
-    del wide
-
-    def error_of(result: Array) -> float:
-        rows = (scale > 0) & (scale < np.finfo(op.dtype).max)
-        return float(np.max(np.abs(result[rows] - exact[rows]) / scale[rows], initial=0))
-
-    error = error_of(op(x, out=y))
+    reference = Reference(csr, x)
+    error = reference.error(op(x, out=y))
     peers: dict[str, Timed] = {}
     if device.info.kind == "cpu":
         # As a user writes it, and as the peer does, making a new result on each call.
@@ -58,23 +62,43 @@ def compare(op: SparseOperator, seconds: float = 0.5) -> Comparison:
             device.clock, lambda stream: op._program(stream, source.handle, target.handle, 1.0, 0.0)
         )
     if device.info.kind != "cuda":
-        peers[f"SciPy {scipy.__version__} CSR, 1 CPU thread"] = partial(host_clock, lambda: csr @ x)
+        peers[SCIPY] = partial(host_clock, lambda: csr @ x)
     elif matrix.nnz:
         for name, work in _cusparse(op, source, target):
-            # A peer that was set up wrongly could be fast for the wrong reason.
-            device.write(target, np.full_like(y, 1e30))
+            y.fill(POISON)
+            device.write(target, y)
             work(device.stream)
             device.read(target, y)
-            if error_of(y) > 1000 * np.finfo(op.dtype).eps ** 0.75:
-                raise TuningError(f"the peer, cuSPARSE {name}, gives a wrong result on this matrix")
+            reference.check(f"the peer, cuSPARSE {name},", y)
             peers[f"cuSPARSE {name}"] = partial(device.clock, work)
     time, *peer_times = time_in_turn([ours, *peers.values()], seconds)
+    beside_mkl = None
+    if mkl and device.info.kind == "cpu" and matrix.nnz and intel.library():
+        beside_mkl = _compare_with_mkl(op, x, y, reference, seconds)
+    return Comparison(time, op._bytes, error, dict(zip(peers, peer_times, strict=True)), beside_mkl)
+
+
+def _compare_with_mkl(
+    op: SparseOperator, x: Array, y: Array, reference: Reference, seconds: float
+) -> Comparison:
+    error = reference.error(op(x, out=y))
+    peers: dict[str, Timed] = {}
+    with intel.using_threads(op._device.info.units):
+        for way, product in intel.products(op._matrix, x, y):
+            name = f"MKL {intel.version()} {way}"
+            y.fill(POISON)
+            product()
+            reference.check(f"the peer, {name},", y)
+            peers[name] = partial(host_clock, product)
+        ours = partial(host_clock, lambda: op(x, out=y))
+        time, *peer_times = time_apart([[ours], list(peers.values())], seconds)
     return Comparison(time, op._bytes, error, dict(zip(peers, peer_times, strict=True)))
 
 
-def summarise(op: SparseOperator, name: str) -> SpmvSummary:
+def summarise(op: SparseOperator, name: str, comparison: Comparison | None = None) -> SpmvSummary:
+    """A caller that wants every peer's time runs `compare` itself, and passes the result."""
     assert op.tuning is not None
-    comparison = compare(op)
+    comparison = comparison or compare(op)
     peer, peer_seconds = comparison.best_peer or (None, None)
     return SpmvSummary(
         matrix=name,

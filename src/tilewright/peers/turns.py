@@ -1,0 +1,47 @@
+"""Timing rivals that each have a pool of threads, on the same cores.
+
+Idle OpenMP threads spin: for some milliseconds in GNU's runtime and for 200 in Intel's, and MKL takes
+whichever the process has loaded. In the short turns of `time_in_turn` they hold a core that our helper
+needs, and our product takes up to twice as long as it does alone. Shortening the spin would slow MKL's own
+calls. So a side starts once the other's threads are asleep, and warms up until its own have their cores.
+"""
+
+import time
+from collections.abc import Sequence
+
+from tilewright.runtime.timing import Timed, time_in_turn
+
+_TURN_SECONDS = _WARM_UP_SECONDS = 0.02
+_MIN_ROUNDS = 5
+# Longer than a scheduler's tick, which is when a running thread's time is counted.
+_WATCH_SECONDS = 0.012
+# Threads can be told to spin for ever, and the caller may have busy ones of its own.
+_PATIENCE_SECONDS = 0.5
+
+
+def time_apart(sides: Sequence[Sequence[Timed]], seconds: float) -> list[float]:
+    """Every rival's median time in its best turn, in order. The rivals of one side share their threads.
+
+    While another process holds a core, an OpenMP call waits out a scheduler's tick and ours does not, so
+    the median over all turns would flatter us.
+    """
+    rounds: list[list[float]] = []
+    end = time.perf_counter() + seconds
+    while len(rounds) < _MIN_ROUNDS or time.perf_counter() < end:
+        rounds.append([])
+        for side in sides:
+            wait_until_idle()
+            rounds[-1] += time_in_turn(side, _TURN_SECONDS * len(side), _WARM_UP_SECONDS)
+    # For whatever is timed next.
+    wait_until_idle()
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def wait_until_idle() -> None:
+    """Returns when no other thread of this process is using a core."""
+    end = time.perf_counter() + _PATIENCE_SECONDS
+    while time.perf_counter() < end:
+        before = time.process_time()
+        time.sleep(_WATCH_SECONDS)
+        if time.process_time() - before < _WATCH_SECONDS / 10:
+            return
