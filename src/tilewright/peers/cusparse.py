@@ -1,10 +1,12 @@
-"""cuSPARSE's SpMV at its best: preprocessed CSR with both algorithms, and sliced ELL."""
+"""cuSPARSE at its best: SpMV on preprocessed CSR and on sliced ELL, and SpMM on preprocessed CSR."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from ctypes import byref, c_int64, c_size_t, c_void_p
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
@@ -17,11 +19,18 @@ from tilewright.sparse.matrix import MAX_SIZE, Matrix
 
 # From cusparse.h and library_types.h.
 _INDEX_32I, _BASE_ZERO, _NON_TRANSPOSE = 2, 0, 0
-_CSR_ALG1, _CSR_ALG2, _SELL_ALG1 = 2, 3, 5
-_VALUE_TYPES = {"f": 0, "d": 1}
+_ORDER_COL, _ORDER_ROW = 1, 2
+_MATRIX_TYPE_NOT_SUPPORTED, _NOT_SUPPORTED = 8, 10
+_SPMV_CSR, _SPMV_SELL = {1: 2, 2: 3}, 5
+_SPMM_CSR = {"row": {1: 4, 2: 6, 3: 12}, "column": {1: 4}}
+_VALUE_TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}
 _SLICE = 32
 # Past this its extra bytes lose to CSR.
 _MAX_PADDING = 3
+
+
+class _UnsupportedError(DeviceError):
+    pass
 
 
 @cache
@@ -34,63 +43,106 @@ def library() -> ctypes.CDLL | None:
 
 def _call(name: str, *arguments: Any) -> None:
     if status := getattr(library(), f"cusparse{name}")(*arguments):
-        raise DeviceError(f"cusparse{name} returned status {status}")
+        error = _UnsupportedError if status in (_MATRIX_TYPE_NOT_SUPPORTED, _NOT_SUPPORTED) else DeviceError
+        raise error(f"cusparse{name} returned status {status}")
+
+
+@dataclass(frozen=True)
+class _Operand:
+    """How to make a descriptor. Its arguments are 64-bit sizes, then pointers, then enumerators."""
+
+    create: str
+    destroy: str
+    sizes: Sequence[int]
+    buffers: Sequence[Buffer]
+    enumerators: Sequence[int]
 
 
 def products(matrix: Matrix, device: CudaDevice, x: Buffer, y: Buffer) -> Iterator[tuple[str, Work]]:
     """Each way that cuSPARSE has to compute y = A x, by name."""
-    shape = [c_int64(size) for size in (matrix.rows, matrix.columns, matrix.nnz)]
-    types = _INDEX_32I, _INDEX_32I, _BASE_ZERO, _VALUE_TYPES[matrix.dtype.char]
-    csr = [device.upload(array) for array in (matrix.indptr, matrix.indices, matrix.values)]
-    for name, algorithm in (("CSR algorithm 1", _CSR_ALG1), ("CSR algorithm 2", _CSR_ALG2)):
-        arguments = *shape, *(c_void_p(buffer.handle) for buffer in csr), *types
-        yield name, _Product(matrix, device, x, y, "CreateCsr", arguments, csr, algorithm)
+    source, target = (
+        _Operand("CreateDnVec", "DestroyDnVec", [size], [buffer], [_VALUE_TYPES[matrix.dtype.char]])
+        for size, buffer in ((matrix.columns, x), (matrix.rows, y))
+    )
+    csr = _csr(matrix, device)
+    ways = {f"CSR algorithm {number}": (csr, algorithm) for number, algorithm in _SPMV_CSR.items()}
     if arrays := _sliced_ell(matrix):
-        sell = [device.upload(array) for array in arrays]
-        sizes = c_int64(len(arrays[1])), c_int64(_SLICE)
-        arguments = *shape, *sizes, *(c_void_p(buffer.handle) for buffer in sell), *types
-        yield "sliced ELL", _Product(matrix, device, x, y, "CreateSlicedEll", arguments, sell, _SELL_ALG1)
+        ways["sliced ELL"] = _sparse(matrix, device, "SlicedEll", arrays, len(arrays[1]), _SLICE), _SPMV_SELL
+    for name, (a, algorithm) in ways.items():
+        with suppress(_UnsupportedError):
+            yield name, _Product(device, "SpMV", algorithm, matrix.dtype, [a, source, target])
+
+
+def block_products(
+    matrix: Matrix, device: CudaDevice, x: Buffer, y: Buffer, k: int
+) -> Iterator[tuple[str, Literal["row", "column"], Work]]:
+    """Each way to compute Y = A X with k columns: its name, how it lays out both X and Y, and the work."""
+    csr, value_type = _csr(matrix, device), _VALUE_TYPES[matrix.dtype.char]
+
+    def dense(rows: int, buffer: Buffer, layout: str) -> _Operand:
+        leading, order = (k, _ORDER_ROW) if layout == "row" else (rows, _ORDER_COL)
+        return _Operand("CreateDnMat", "DestroyDnMat", [rows, k, leading], [buffer], [value_type, order])
+
+    for layout in ("row", "column"):
+        operands = [csr, dense(matrix.columns, x, layout), dense(matrix.rows, y, layout)]
+        for number, algorithm in _SPMM_CSR[layout].items():
+            with suppress(_UnsupportedError):
+                product = _Product(device, "SpMM", algorithm, matrix.dtype, operands)
+                yield f"CSR algorithm {number}, {layout}-major", layout, product
+
+
+def _csr(matrix: Matrix, device: CudaDevice) -> _Operand:
+    return _sparse(matrix, device, "Csr", (matrix.indptr, matrix.indices, matrix.values))
+
+
+def _sparse(matrix: Matrix, device: CudaDevice, form: str, arrays: Sequence[Array], *sizes: int) -> _Operand:
+    shape = matrix.rows, matrix.columns, matrix.nnz, *sizes
+    types = _INDEX_32I, _INDEX_32I, _BASE_ZERO, _VALUE_TYPES[matrix.dtype.char]
+    return _Operand(f"Create{form}", "DestroySpMat", shape, [device.upload(array) for array in arrays], types)
 
 
 class _Product:
+    """It has descriptors of its own, because preprocessing ties the matrix's to one workspace."""
+
     def __init__(
         self,
-        matrix: Matrix,
         device: CudaDevice,
-        x: Buffer,
-        y: Buffer,
-        create: str,
-        arguments: tuple[Any, ...],
-        buffers: list[Buffer],
+        routine: Literal["SpMV", "SpMM"],
         algorithm: int,
+        dtype: np.dtype[Any],
+        operands: Sequence[_Operand],
     ) -> None:
-        value_type = _VALUE_TYPES[matrix.dtype.char]
-        scalar = ctypes.c_float if matrix.dtype == np.float32 else ctypes.c_double
-        self._device = device
-        self._handle, a, source, target, size = c_void_p(), c_void_p(), c_void_p(), c_void_p(), c_size_t()
+        self._device, self._routine, self._operands = device, routine, operands
+        one, zero = (np.array([value], dtype).ctypes.data_as(c_void_p) for value in (1, 0))
+        # SpMM takes an operation for X as well as for A.
+        operations = [_NON_TRANSPOSE] * (2 if routine == "SpMM" else 1)
+        size = c_size_t()
         with device.current():
-            _call("Create", byref(self._handle))
+            self._handle = self._create(_Operand("Create", "Destroy", [], [], []))
             _call("SetStream", self._handle, c_void_p(device.stream))
-            _call(create, byref(a), *arguments)
-            _call("CreateDnVec", byref(source), c_int64(matrix.columns), c_void_p(x.handle), value_type)
-            _call("CreateDnVec", byref(target), c_int64(matrix.rows), c_void_p(y.handle), value_type)
-            one, zero = byref(scalar(1)), byref(scalar(0))
-            job = self._handle, _NON_TRANSPOSE, one, a, source, zero, target, value_type, algorithm
-            _call("SpMV_bufferSize", *job, byref(size))
-            workspace = device.allocate(max(size.value, 1))
-            self._job = *job, c_void_p(workspace.handle)
-            if algorithm != _SELL_ALG1:
-                _call("SpMV_preprocess", *self._job)
-        self._buffers = [*buffers, x, y, workspace]
-        owned = {"DestroySpMat": [a], "DestroyDnVec": [source, target], "Destroy": [self._handle]}
-        for destroy, handles in owned.items():
-            for handle in handles:
-                device.release_with(self, getattr(library(), f"cusparse{destroy}"), handle)
+            a, x, y = map(self._create, operands)
+            job = self._handle, *operations, one, a, x, zero, y, _VALUE_TYPES[dtype.char], algorithm
+            _call(f"{routine}_bufferSize", *job, byref(size))
+            self._workspace = device.allocate(max(size.value, 1))
+            self._job = *job, c_void_p(self._workspace.handle)
+            if operands[0].create == "CreateCsr":
+                # An algorithm with nothing to prepare may still be the fastest.
+                with suppress(_UnsupportedError):
+                    _call(f"{routine}_preprocess", *self._job)
+        # Some combinations are refused only when they run.
+        self(device.stream)
+
+    def _create(self, operand: _Operand) -> c_void_p:
+        made = c_void_p()
+        pointers = (c_void_p(buffer.handle) for buffer in operand.buffers)
+        _call(operand.create, byref(made), *map(c_int64, operand.sizes), *pointers, *operand.enumerators)
+        self._device.release_with(self, getattr(library(), f"cusparse{operand.destroy}"), made)
+        return made
 
     def __call__(self, stream: int) -> None:
         with self._device.current():
             _call("SetStream", self._handle, c_void_p(stream))
-            _call("SpMV", *self._job)
+            _call(self._routine, *self._job)
 
 
 def _sliced_ell(matrix: Matrix) -> tuple[Array, Array, Array] | None:
