@@ -27,15 +27,13 @@ from tilewright.runtime import host
 from tilewright.runtime.registry import open_device
 from tilewright.sparse import gallery
 from tilewright.sparse.intake import as_matrix
-from tilewright.sparse.packing.layout import pack
-from tilewright.sparse.space import design_of
 from tilewright.sparse.task import SpmvTask
 
 TUNE = """
 import sys, time, scipy.sparse, tilewright
 matrix, tune = scipy.sparse.load_npz(sys.argv[1]), tilewright.sparse.tune
 start = time.monotonic()
-tune(matrix, sys.argv[2], budget=float(sys.argv[3]))
+tune(matrix, sys.argv[2], budget=float(sys.argv[3]), trials=int(sys.argv[4]) or None)
 print(time.monotonic() - start)
 """
 
@@ -77,10 +75,10 @@ def start(device):
 def packing(device):
     """The slowest of the designs that a search starts from, at 30 million nonzeros."""
     matrix = as_matrix(gallery.generate("elasticity"))
-    designs = map(design_of, SpmvTask(matrix, open_device(device).info).priors())
+    info = open_device(device).info
     times = [
-        statistics.median(timeit.repeat(lambda d=d: pack(matrix, d, host.cores()), number=1, repeat=3))
-        for d in designs
+        statistics.median(timeit.repeat(lambda c=config: SpmvTask(matrix, info).build(c), number=1, repeat=3))
+        for config in SpmvTask(matrix, info).priors()
     ]
     yield (
         f"packing {matrix.nnz:,} nonzeros on {host.cores()} cores",
@@ -90,10 +88,10 @@ def packing(device):
     )
 
 
-def tune_apart(file, device, budget):
+def tune_apart(file, device, budget, trials=0):
     """Seconds and peak bytes of a tune with an empty cache, over its process, worker and compilers."""
     with tempfile.TemporaryDirectory() as cache:
-        command = [sys.executable, "-c", TUNE, file, device, str(budget)]
+        command = [sys.executable, "-c", TUNE, file, device, str(budget), str(trials)]
         process = psutil.Popen(
             command, stdout=subprocess.PIPE, env=os.environ | {"TILEWRIGHT_CACHE_DIR": cache}
         )
@@ -119,5 +117,20 @@ def tuning(device):
         yield f"peak memory, {size:.0f} MB of CSR", peak / 1e6, 5 * size + 400, "MB"
 
 
+def growth(device):
+    """A search of a fixed number of trials, at 3 and at 30 million nonzeros."""
+    for name, scale in [("elasticity", 0.1), ("uniform", 0.19)]:
+        figures = []
+        for factor in (1, 10):
+            matrix = gallery.generate(name, scale * factor)
+            with tempfile.TemporaryDirectory() as folder:
+                sp.save_npz(file := Path(folder) / "matrix.npz", matrix, compressed=False)
+                seconds, peak = tune_apart(file, device, 600, trials=4)
+            yield f"4 trials, {name}, {matrix.nnz:,} nonzeros", seconds, None, f"s, and {peak / 1e6:,.0f} MB"
+            figures.append(np.array([seconds, peak]))
+        for what, ratio in zip(("time", "peak memory"), figures[1] / figures[0], strict=True):
+            yield f"{what} for 10x the nonzeros", ratio, 10, "x"
+
+
 if __name__ == "__main__":
-    main(__doc__, call, start, packing, tuning)
+    main(__doc__, call, start, packing, tuning, growth)

@@ -1,16 +1,20 @@
-"""Tuned SpMV beside its peer: SciPy on the CPU, cuSPARSE at its best on CUDA.
+"""Tuned sparse products beside their peers: SciPy and MKL on the CPU, cuSPARSE at its best on CUDA.
 
     python benchmarks/spmv.py run real --device cpu --threads 2 --dtype float64
-    python benchmarks/spmv.py run real large --device cuda
+    python benchmarks/spmv.py run real large --device cuda --budget 0 10
+    python benchmarks/spmv.py run large --device cuda --budget 0 --columns 8 32
+    python benchmarks/spmv.py run large --device opencl --dtype float32
     python benchmarks/spmv.py run cnr-2000 road --device cuda --dtype float32
     python benchmarks/spmv.py table results/*.jsonl
 
 `real` is every .mtx.gz in --matrices, and `large` is the gallery at scale 1. Each result is added to
 --results as it ends. `table` merges any number of those files, the latest of a case winning, and
-exits with 1 if a complete set misses its target.
+exits with 1 if a complete set misses its target. It compares an OpenCL result with the CUDA result for
+the same GPU, if there is one.
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -22,17 +26,28 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import tilewright as tw
-from tilewright.peers.spmv import summarise
+from tilewright.peers.spmm import compare_block
+from tilewright.peers.spmv import compare, summarise
+from tilewright.report.trials import write_csv
 from tilewright.sparse import gallery
 from tilewright.tuning import store
 
 BUDGET = 10.0
 SET_SIZES = {"real": 20, "large": len(gallery.FAMILIES)}
-# (set, text in the hardware's name, dtypes): least geometric mean, least worst case.
+BOTH = "float32", "float64"
+# (set, text in the hardware's name, peer, dtypes, budget): least geometric mean, least worst case.
 TARGETS = {
-    ("real", ", 2 threads)", ("float64",)): (2.7, 1.5),
-    ("real", "H100", ("float32", "float64")): (1.2, 0.9),
-    ("large", "H100", ("float32", "float64")): (1.1, 0.9),
+    ("large", "H100", "cuSPARSE", ("float32",), BUDGET): (1.55, 1.05),
+    ("large", "H100", "cuSPARSE", ("float64",), BUDGET): (1.4, 1.05),
+    ("real", "H100", "cuSPARSE", BOTH, BUDGET): (1.5, 1.0),
+    ("real", ", 2 threads)", "SciPy", ("float64",), BUDGET): (3.8, 2.0),
+    ("real", ", 2 threads)", "MKL", BOTH, BUDGET): (1.4, 0.95),
+    ("large", "H100", "our CUDA", ("float32",), BUDGET): (0.85, 0),
+    # A block's design does not depend on the search.
+    ("large", "H100", "cuSPARSE, 8 columns", BOTH, 0): (1.2, 0.9),
+    ("large", "H100", "cuSPARSE, 32 columns", BOTH, 0): (1.2, 0.9),
+    ("large", "H100", "cuSPARSE", BOTH, 0): (1.0, 0),
+    ("real", "H100", "cuSPARSE", BOTH, 0): (1.0, 0),
 }
 
 
@@ -57,19 +72,33 @@ def load_cases(names, folder):
         return list(pool.map(load, chosen))
 
 
+def measure(op, name, columns):
+    """A record for each peer, or for each count of columns."""
+    if columns:
+        for count in columns:
+            comparison = compare_block(op, count)
+            record = summarise(op, name, comparison).to_json()
+            yield record | {"against": f"{record['peer'].split()[0]}, {count} columns", "design": None}
+        return
+    both = compare(op, mkl=True)
+    for comparison in filter(None, [both, both.mkl]):
+        record = summarise(op, name, comparison).to_json()
+        yield record | {"against": (record["peer"] or "nothing").split()[0]}
+
+
 def run(args):
     args.results.parent.mkdir(parents=True, exist_ok=True)
     # Kernels compiled for one case serve the next, as for a user. No trial does.
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TILEWRIGHT_CACHE_DIR"] = cache
-        for group, name, matrix in load_cases(args.cases, args.matrices):
-            for dtype in args.dtype:
-                store.clear()
-                op = tw.sparse.tune(
-                    matrix, args.device, budget=args.budget, dtype=dtype, threads=args.threads
-                )
-                record = summarise(op, name).to_json()
-                record |= {"set": group, "budget": args.budget, "when": datetime.now(UTC).isoformat()}
+        cases = load_cases(args.cases, args.matrices)
+        for budget, (group, name, matrix), dtype in itertools.product(args.budget, cases, args.dtype):
+            store.clear()
+            op = tw.sparse.tune(matrix, args.device, budget=budget, dtype=dtype, threads=args.threads)
+            if args.trials:
+                write_csv(args.trials / f"{name}-{dtype}-{op.device.partition(':')[0]}.csv", op.tuning)
+            for record in measure(op, name, args.columns):
+                record |= {"set": group, "budget": budget, "when": datetime.now(UTC).isoformat()}
                 with args.results.open("a", encoding="utf-8") as file:
                     print(json.dumps(record), file=file)
                 print(row(record), file=sys.stderr, flush=True)
@@ -80,27 +109,33 @@ def row(r):
     peer = f"{r['peer_time_us']:.2f} | {r['speedup']:.2f}x" if r["peer"] else "none | "
     return (
         f"| {r['matrix']} | {r['dtype']} | {r['time_us']:.2f} | {peer} | {r['bandwidth_share']:.0%} "
-        f"| {r['trials']} | {r['tuning_seconds']:.1f} | {r['design'].partition(',')[0]} |"
+        f"| {r['trials']} | {r['tuning_seconds']:.1f} | {r['skeleton'] or ''} |"
     )
 
 
+def beside_cuda(records):
+    """Each OpenCL record again, with our CUDA operator on the same model of GPU as its peer."""
+
+    def case(r):
+        return r["hardware"].partition("(")[2].partition(",")[0], r["matrix"], r["dtype"], r["budget"]
+
+    cuda = {case(r): r["time_us"] for r in records if r["against"] == "cuSPARSE"}
+    for r in records:
+        if r["device"].startswith("opencl") and r["against"] == "SciPy" and (time := cuda.get(case(r))):
+            yield r | {"against": "our CUDA", "peer_time_us": time, "speedup": time / r["time_us"]}
+
+
 def table(files):
-    records = [
-        json.loads(line)
-        for file in files
-        for line in file.read_text("utf-8-sig").splitlines()
-        if line.strip()
-    ]
+    lines = (line for file in files for line in file.read_text("utf-8-sig").splitlines() if line.strip())
+    records = sorted(map(json.loads, lines), key=lambda record: record["when"])
     groups = defaultdict(dict)
-    for record in sorted(records, key=lambda record: record["when"]):
-        groups[record["hardware"], record["set"], record["dtype"], record["budget"]][record["matrix"]] = (
-            record
-        )
+    for r in [*records, *beside_cuda(records)]:
+        groups[r["hardware"], r["set"], r["against"], r["dtype"], r["budget"]][r["matrix"]] = r
     missed = False
-    for (hardware, group, dtype, budget), cases in sorted(groups.items()):
-        print(f"\n## {group}, {dtype}, {budget:g} s budget, on {hardware}\n")
+    for (hardware, group, against, dtype, budget), cases in sorted(groups.items()):
+        print(f"\n## {group}, {dtype}, {budget:g} s budget, on {hardware}, against {against}\n")
         print(
-            "| Matrix | dtype | Time, us | Peer, us | Speed-up | Bandwidth | Trials | Tuning, s | Storage |"
+            "| Matrix | dtype | Time, us | Peer, us | Speed-up | Bandwidth | Trials | Tuning, s | Skeleton |"
         )
         print("| --- " * 9 + "|")
         print(*(row(cases[name]) for name in sorted(cases, key=str.lower)), sep="\n")
@@ -108,11 +143,15 @@ def table(files):
             continue
         mean, worst = statistics.geometric_mean(speedups), min(speedups)
         verdict = f"\n{len(speedups)} of {SET_SIZES[group]}: geometric mean {mean:.2f}x, worst {worst:.2f}x"
-        for (target_set, chip, dtypes), (least_mean, least_worst) in TARGETS.items():
-            if (target_set, budget) == (group, BUDGET) and chip in hardware and dtype in dtypes:
+        for (its_set, chip, peer, dtypes, its_budget), (least_mean, least_worst) in TARGETS.items():
+            if (
+                (its_set, peer, its_budget) == (group, against, budget)
+                and chip in hardware
+                and dtype in dtypes
+            ):
                 met, whole = mean >= least_mean and worst >= least_worst, len(speedups) >= SET_SIZES[group]
                 outcome = "not judged on a subset" if not whole else "met" if met else "MISSED"
-                verdict += f"; target {least_mean}x and {least_worst}x: {outcome}"
+                verdict += f"; target {least_mean}x{f' and {least_worst}x' * bool(least_worst)}: {outcome}"
                 missed |= whole and not met
         print(verdict)
     return int(missed)
@@ -128,7 +167,9 @@ def main():
     runner.add_argument("--device")
     runner.add_argument("--threads", type=int)
     runner.add_argument("--dtype", nargs="+", default=["float32", "float64"])
-    runner.add_argument("--budget", type=float, default=BUDGET)
+    runner.add_argument("--budget", type=float, nargs="+", default=[BUDGET])
+    runner.add_argument("--columns", type=int, nargs="+", help="time blocks of so many vectors instead")
+    runner.add_argument("--trials", type=Path, help="a folder for each case's trials, as CSV")
     runner.add_argument("--matrices", type=Path, default=Path(__file__).parents[2] / "shared" / "matrices")
     runner.add_argument("--results", type=Path, default=Path("results/spmv.jsonl"))
     commands.add_parser("table").add_argument("files", nargs="+", type=Path)

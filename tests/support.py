@@ -13,10 +13,24 @@ import pytest
 import scipy.sparse as sp
 
 import tilewright as tw
+from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
+H100 = DeviceInfo(
+    "cuda",
+    "cuda:0",
+    "H100",
+    132,
+    80 << 30,
+    1024,
+    48 << 10,
+    capability=90,
+    dynamic_shared_bytes=227 << 10,
+    cache_bytes=50 << 20,
+    peak_bandwidth=3.35e12,
+)
 
 
 def absent(need, reason):
@@ -106,18 +120,24 @@ def uneven(dtype=np.float64, seed=0):
     return sp.vstack([near, with_lengths([4, 0, 20_000, 9, 65] * 3, 150_000, seed, dtype)], "csr")
 
 
-def vector(size, dtype=np.float64, seed=1):
-    return np.random.default_rng(seed).uniform(-1, 1, size).astype(dtype)
+def vector(shape, dtype=np.float64, seed=1):
+    real, imaginary = np.random.default_rng(seed).uniform(-1, 1, (2, *np.atleast_1d(shape)))
+    return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
 
 
 def assert_product(y, matrix, x, alpha=1.0, beta=0.0, old=0.0):
     """y is SciPy's float64 result to rounding, with its NaNs and infinities in the same rows."""
-    wide, eps = sp.csr_array(matrix.astype(np.float64)), np.finfo(x.dtype).eps
+    double = np.result_type(x.dtype, np.float64)
+    wide, eps = sp.csr_array(matrix.astype(double)), np.finfo(x.dtype).eps
     with np.errstate(invalid="ignore"):
-        exact = alpha * (wide @ x.astype(np.float64)) + beta * np.asarray(old, np.float64)
-        scale = abs(alpha) * (abs(wide) @ np.abs(x, dtype=np.float64)) + np.abs(beta * old)
+        exact = alpha * (wide @ x.astype(double)) + beta * np.asarray(old, double)
+        scale = abs(alpha) * (abs(wide) @ np.abs(x.astype(double))) + np.abs(beta * old)
     assert y.dtype == x.dtype
     assert y.shape == exact.shape
     finite = np.isfinite(exact)
-    np.testing.assert_array_equal(y[~finite], exact[~finite])
+    if double.kind == "c":
+        # Which half is infinite and which NaN depends on how a product is written.
+        assert not np.isfinite(y[~finite]).any()
+    else:
+        np.testing.assert_array_equal(y[~finite], exact[~finite])
     assert np.all(np.abs(y[finite] - exact[finite]) <= 16 * eps * scale[finite])

@@ -6,8 +6,9 @@ from typing import Any
 from tilewright.errors import FileError
 from tilewright.operators import saving
 from tilewright.sparse import operator as sparse
+from tilewright.sparse.restoring import restore
 
-_FAMILIES = {sparse.FAMILY: sparse.restore}
+_FAMILIES = {sparse.FAMILY: restore}
 
 
 def load(

@@ -1,6 +1,7 @@
 import csv
 import json
-import runpy
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -27,13 +28,18 @@ def test_the_main_job(device, file, tmp_path):
     assert record["device"].startswith(device)
     assert record["error"] < 1e-6
     assert "best" in done.stderr
-    assert len(list(csv.DictReader(table.read_text().splitlines()))) == record["trials"]
+    rows = list(csv.DictReader(table.read_text().splitlines()))
+    assert len(rows) == record["trials"]
+    assert {(row["matrix_rows"], row["matrix_nnz"]) for row in rows} == {("80", str(MATRIX.nnz))}
+    assert (record["design"], record["skeleton"]) in [(row["design"], row["skeleton"]) for row in rows]
     x = vector(50, np.float32)
     assert_product(tw.load(saved) @ x, MATRIX, x)
 
     text = tilewright("spmv", file, *options).stdout
-    for phrase in ("none needed", "columns", "GFLOP/s", "GB/s measured", "Speed-up", "against float64"):
+    for phrase in ("none needed", "sum(thread", "GFLOP/s", "GB/s measured", "Speed-up", "against float64"):
         assert phrase in text
+    given = json.loads(tilewright("spmv", file, *options, "--design", record["design"], "--json").stdout)
+    assert (given["design"], given["trials"]) == (record["design"], 0)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +52,7 @@ def test_the_main_job(device, file, tmp_path):
         (["gallery:road", "--device", "cuda:99"], "cuda"),
         (["gallery:road", "--budget", "-1"], "budget"),
         (["gallery:road", "--threads", "0"], "threads"),
+        (["absent.mtx", "--design", "thread(rows=2)"], "cannot have rows=2"),
         (["gallery:road", "--dtype", "int8"], "float32"),
         (["gallery:road", "--save", "/no/such/folder/op.twk"], "No such file"),
         (["gallery:road", "--save", "x" * 300], "too long"),
@@ -91,5 +98,8 @@ def test_the_package_and_its_command_import_nothing_heavy():
     assert output_of(python(code)) == "set()\n"
 
 
-def test_the_example_solves_its_system():
-    assert runpy.run_path(ROOT / "examples" / "conjugate_gradients.py")["residual"] < 1e-6
+@pytest.mark.parametrize(("name", "tolerance"), [("conjugate_gradients", 1e-8), ("pagerank", 1e-10)])
+def test_the_solver_examples(name, tolerance):
+    command = [sys.executable, ROOT / "examples" / f"{name}.py", "--budget", "0"]
+    rivals = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[1:]
+    assert [float(line.split()[-1]) < tolerance for line in rivals] == [True, True]

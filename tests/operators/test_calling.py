@@ -52,7 +52,7 @@ POOL = np.zeros(12)
     ("x", "options", "message"),
     [
         (np.ones(5), {}, r"x has shape \(5,\), and the operator needs \(6,\)"),
-        (np.ones((6, 2)), {}, r"x has shape \(6, 2\)"),
+        (np.ones((6, 2, 1)), {}, r"x has shape \(6, 2, 1\)"),
         (np.ones(6, np.float32), {}, "x is float32, and the operator is float64"),
         (np.ones(6, ">f8"), {}, "x is >f8"),
         (None, {}, "x is object"),

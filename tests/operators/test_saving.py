@@ -1,5 +1,4 @@
 import io
-import json
 import zipfile
 
 import numpy as np
@@ -7,8 +6,9 @@ import pytest
 from support import FIXTURES, assert_product, uneven, vector
 
 import tilewright as tw
+from tilewright.sparse.graph.migration import from_format_1
 
-# What both fixtures hold.
+# What the fixtures hold.
 DENSE = np.array([[1.5, 0, -2], [0, 0, 0], [0, 4, 0], [3, 5, 7]])
 
 
@@ -22,13 +22,56 @@ def test_a_saved_operator_loads_with_its_design_on_its_device_or_another(device,
     assert_product(tw.load(tmp_path / "op.twk", "cpu", threads=1) @ x, matrix, x)
 
 
-@pytest.mark.parametrize("name", ["sparse-v1-vector.twk", "sparse-v1-simt.twk"])
-def test_files_of_format_1_open_whole(device, name):
+LONG_ROWS = "sum(thread, warp, shared, pass) }"
+DESIGNS = {
+    "sparse-v1-vector.twk": "cpu(threads=1) > bands(64) { sort(window=64) > warp(nonzeros=256) > "
+    "interleave(4) > sum(thread, warp) } { block(chunk=4096) > warp(chunk=4096) > "
+    f"interleave(4) > {LONG_ROWS}",
+    "sparse-v1-simt.twk": "gpu > bands(32) { block(nonzeros=1024) > thread(chunk=4) > sum(thread, shared) } "
+    f"{{ block(chunk=512) > warp(chunk=64) > {LONG_ROWS}",
+    "sparse-v2.twk": "cpu(threads=1) > split(width=1) { thread(rows=1) > values(dictionary) > sum(thread) } "
+    "{ sort > warp(rows=2) > sum(thread, warp) }",
+}
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_files_of_every_format_open_whole(device, name):
     op = tw.load(FIXTURES / name, device)
     np.testing.assert_array_equal(op @ np.array([1.0, 10, 100]), DENSE @ [1, 10, 100])
-    if (device == "cpu") == ("vector" in name):
-        with zipfile.ZipFile(FIXTURES / name) as archive:
-            assert op.design.to_json() == json.loads(archive.read("operator.json"))["design"]
+    if (device == "cpu") == DESIGNS[name].startswith("cpu"):
+        assert op.design.line == DESIGNS[name]
+
+
+def test_every_kind_of_design_of_format_1_becomes_a_graph():
+    powers = [1, 2, 4, 8, 16, 32]
+    simt = [
+        {"kind": "Simt", "block": block, "unroll": unroll, "streaming": True}
+        for block in (32, 1024)
+        for unroll in (1, 16)
+    ]
+    cpu = [{"kind": "Vector", "threads": 3, "stealing": True, "gather": True, "prefetch": 8192}]
+    fitted, csr = {"kind": "FittedLanes", "depth": 1}, {"kind": "Csr"}
+    kinds = [
+        *((simt, {"kind": "Sliced", "width": 32, "stack": stack}, fitted, 1) for stack in (1, 2, 4)),
+        *((cpu, {"kind": "Sliced", "width": width, "stack": 1}, fitted, 1) for width in powers[2:]),
+        *((simt, csr, {"kind": "EqualRows"}, lanes) for lanes in powers),
+        *((cpu, csr, {"kind": "EqualNonzeros", "count": 512}, lanes) for lanes in powers),
+        (simt, csr, {"kind": "EqualNonzeros", "count": 1024}, 1),
+    ]
+    for executions, storage, split, lanes in kinds:
+        for execution in executions:
+            old = {
+                "arrangement": {"kind": "Sorted", "window": 1 << 30}
+                if split is fitted
+                else {"kind": "Natural"},
+                "storage": storage | {"short_columns": False},
+                "split": split,
+                "reduction": {"lanes": lanes, "longest": 32, "piece": 32},
+                "execution": execution,
+            }
+            line = from_format_1(old).line
+            assert "indices(32)" in line
+            assert ("sort >" in line) == (split is fitted)
 
 
 def test_no_damage_to_any_byte_gives_a_wrong_operator(tmp_path):
@@ -55,14 +98,14 @@ def npy(array):
 @pytest.mark.parametrize(
     ("member", "change", "message"),
     [
-        ("operator.json", lambda old: old.replace(b'"format": 1', b'"format": 2'), "format 2"),
+        ("operator.json", lambda old: old.replace(b'"format": 1', b'"format": 99'), "format 99"),
         ("operator.json", lambda old: old.replace(b'"sparse"', b'"other"'), "unknown family"),
         (
             "operator.json",
             lambda old: old.replace(b'"width": 16', b'"width": "16; abort()"'),
-            "cannot have width",
+            "must be whole numbers",
         ),
-        ("operator.json", lambda old: old.replace(b'"stack": 1', b'"stack": 2'), "no kernel for"),
+        ("operator.json", lambda old: old.replace(b'"stack": 1', b'"stack": 3'), "cannot have ways"),
         ("operator.json", lambda old: old.replace(b'"cpu"', b'"abacus"'), "damaged"),
         ("indices.npy", lambda old: npy(np.full(6, 3, np.int32)), "out of the range"),
         ("values.npy", lambda old: npy(np.full(6, None)), "damaged"),

@@ -158,7 +158,7 @@ def corrupted(form, name, value):
         (corrupted("bsr", "indices", 7), {}, "column index 7"),
         (corrupted("coo", "row", 4), {}, "row index 4"),
         (corrupted("csr", "indptr", 3), {}, "never fall"),
-        (sp.eye_array(2) * 1j, {}, "complex matrices are unsupported"),
+        (sp.eye_array(2) * 1j, {"dtype": "float64"}, "drop its imaginary parts"),
         (sp.eye_array(2) * 1e300, {"dtype": "float32"}, "too large for float32"),
         (sp.eye_array(2), {"dtype": "float16"}, "float32 or float64"),
         (sp.eye_array(2), {"dtype": "nonsense"}, "float32 or float64"),

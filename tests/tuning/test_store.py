@@ -10,17 +10,25 @@ from tilewright.tuning import store
 from tilewright.tuning.records import Trial
 
 
-def test_a_store_of_format_1_opens_whole(own_cache):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_store_of_every_format_opens_whole_and_takes_more(own_cache, version):
     own_cache.mkdir()
-    shutil.copy(FIXTURES / "trials-v1.sqlite", store.path())
-    with store.open_store() as stored:
-        [problem] = stored.problems()
-        assert problem == store.Problem("structure", "cpu: Example, 2 threads", "source", "example")
-        assert stored.trials(problem) == [
-            Trial({"lanes": 4, "short": True}, "ok", 2.5e-6, 0.125, "", 0.5, 2.75e-6),
-            Trial({"lanes": 8, "short": False}, "crash", None, None, "Segmentation fault", 0.25),
-        ]
-        assert stored.searches(problem) == [store.Finished("local", 10.0, None, {"lanes": 4, "short": True})]
+    shutil.copy(FIXTURES / f"trials-v{version}.sqlite", store.path())
+    features, design = ({"rows": 4, "scatter": 0.5}, "cpu > warp(rows=1)") if version > 1 else ({}, "")
+    trials = [
+        Trial({"lanes": 4, "short": True}, "ok", 2.5e-6, 0.125, "", 0.5, 2.75e-6, design),
+        Trial({"lanes": 8, "short": False}, "crash", None, None, "Segmentation fault", 0.25, None, design),
+    ]
+    for lanes in (16, 32):
+        with store.open_store() as stored:
+            [problem] = stored.problems()
+            assert problem == store.Problem(
+                "structure", "cpu: Example, 2 threads", "source", "example", features
+            )
+            assert stored.trials(problem) == trials
+            assert stored.searches(problem) == [store.Finished("local", 10.0, None, trials[0].config)]
+            trials.append(Trial({"lanes": lanes}, "pruned", design="new"))
+            stored.add_trial(problem, trials[-1])
 
 
 def test_a_newer_store_is_refused_and_left_alone(own_cache):

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console, Group
@@ -14,11 +14,10 @@ from rich.text import Text
 from tilewright.report.units import counted, duration
 from tilewright.tuning.records import Result
 from tilewright.tuning.settings import Progress
-from tilewright.tuning.space import Config
 
 
 @contextmanager
-def showing_progress(title: str, budget: float, describe: Callable[[Config], str]) -> Iterator[Progress]:
+def showing_progress(title: str, budget: float) -> Iterator[Progress]:
     console = Console(stderr=True)
     start = time.monotonic()
     latest = Result(None, (), 0, 0.0)
@@ -31,7 +30,7 @@ def showing_progress(title: str, budget: float, describe: Callable[[Config], str
         elapsed = time.monotonic() - start
         line = Table.grid(padding=(0, 2))
         line.add_row(ProgressBar(budget, elapsed, 30), f"{elapsed:.1f} of {budget:g} s", standing())
-        return Group(Text(title), line, Text(describe(latest.best.config) if latest.best else "", "dim"))
+        return Group(Text(title), line, Text(latest.best.design if latest.best else "", "dim"))
 
     def update(result: Result) -> None:
         nonlocal latest

@@ -1,7 +1,9 @@
 """Calling a program as y = alpha A x + beta y, on the arrays of any library."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,15 @@ from numpy import empty, ndarray
 
 from tilewright.errors import InputError
 from tilewright.operators.direct import Direct
-from tilewright.operators.routes import queue_program, staged_program
-from tilewright.runtime.arrays import Library, NumpyArrays, OpenclArrays, adopt, library_of
+from tilewright.operators.routes import adapted_program, queue_program, staged_program
+from tilewright.runtime.arrays import Library, NumpyArrays, OpenclArrays, Shape, adopt, library_of
 from tilewright.runtime.cpu import CpuProgram
 from tilewright.runtime.device import Device, Program
+
+MOST_VECTORS = 32
+"""The columns of a block that one pass over the matrix takes."""
+_MOST_COLUMNS = 1 << 27
+_ALIGNED = 16
 
 
 class LinearOperator(ABC):
@@ -21,19 +28,33 @@ class LinearOperator(ABC):
     # So that `array @ op` is a plain TypeError, and not NumPy's attempt to make an array of us.
     __array_ufunc__ = None
 
-    def __init__(
-        self, device: Device, program: Program, shape: tuple[int, int], dtype: np.dtype[Any]
-    ) -> None:
-        self._device, self._program, self._dtype = device, program, dtype
-        self._y_shape, self._x_shape = shape[:1], shape[1:]
-        self._y_bytes, self._x_bytes = (size * dtype.itemsize for size in shape)
-        self._routes: dict[type, tuple[Library, Program]] = {}
-        self._lock = threading.Lock()
-        self._direct = Direct(program, shape, dtype) if isinstance(program, CpuProgram) else None
+    def __init__(self, device: Device, shape: tuple[int, int], dtype: np.dtype[Any]) -> None:
+        """It is ready for calls after `_install`."""
+        self._device, self._dtype = device, dtype
+        self._y_shape: Shape = shape[:1]
+        self._x_shape: Shape = shape[1:]
+        self._vector_bytes = self._sizes(1)
+        self._prepared: dict[Any, Program] = {}
+        self._lock = threading.RLock()
 
     @abstractmethod
-    def _prepare(self, device: Device) -> Program:
-        """The same program in another context of the device."""
+    def _holding(self, count: int, alignment: int) -> Any:
+        """Names the kernel for `count` vectors at addresses that are multiples of `alignment`."""
+
+    @abstractmethod
+    def _prepare(self, device: Device, holding: Any) -> Program:
+        """That kernel's program, on the operator's device or in another context of it."""
+
+    def _install(self, programs: dict[Any, Program]) -> None:
+        """Replaces every program. They are keyed by `_holding`, and include the one for one vector."""
+        with self._lock:
+            self._prepared = programs
+            self._on_queues: dict[Any, Program] = {}
+            self._program = program = self._block_program(1)
+            self._routes: dict[type, tuple[Library, Program]] = {}
+            self._direct = (
+                Direct(program, self.shape, self._dtype) if isinstance(program, CpuProgram) else None
+            )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -48,13 +69,14 @@ class LinearOperator(ABC):
         """Its name, such as `cuda:0`."""
         return self._device.info.name
 
-    def __call__(self, x: Any, out: Any = None, alpha: float = 1.0, beta: float = 0.0) -> Any:
+    def __call__(self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> Any:
         """Returns `alpha * A @ x + beta * out`: in `out` if given, else in a new array of x's kind.
 
-        With `beta=0`, what `out` held is ignored, NaNs included.
+        x is a vector, or a 2-D block with a vector in each column. With `beta=0`, what `out` held is
+        ignored, NaNs included.
         """
         if type(alpha) is not float or type(beta) is not float:
-            alpha, beta = _real(alpha, "alpha"), _real(beta, "beta")
+            alpha, beta = self._factor(alpha, "alpha"), self._factor(beta, "beta")
         if out is None and beta != 0:
             raise InputError("beta scales what `out` holds, and there is no `out`; pass one, or beta=0")
         if (direct := self._direct) is not None and type(x) is ndarray:
@@ -68,9 +90,12 @@ class LinearOperator(ABC):
             result = self(view, out, alpha, beta)
             return restore(result) if out is None else out
         library, program = route
-        source, x_at = x, library.locate(x, "x", self._x_shape)
+        x_shape, y_shape = self._x_shape, self._y_shape
+        if is_block := x.ndim == 2:
+            x_shape, y_shape = (*x_shape, x.shape[1]), (*y_shape, x.shape[1])
+        source, x_at = x, library.locate(x, "x", x_shape)
         if out is None:
-            target, y_at = library.empty(x, self._y_shape)
+            target, y_at = library.empty(x, y_shape)
             out = target
         else:
             if type(out) is not type(x) and not self._same_library(library, out):
@@ -78,20 +103,30 @@ class LinearOperator(ABC):
                     raise InputError(f"x is a {_kind(x)} and out is a {_kind(out)}; use one kind for both")
                 self(x, adopt(out, "out", written=True)[0], alpha, beta)
                 return out
-            target, y_at = out, library.locate(out, "out", self._y_shape, True)
-            apart = type(x_at) is type(y_at) is int and not -self._x_bytes < x_at - y_at < self._y_bytes
-            if not apart and self._x_bytes and self._y_bytes and library.overlap(x, out):
+            target, y_at = out, library.locate(out, "out", y_shape, True)
+            x_bytes, y_bytes = self._sizes(x_shape[1]) if is_block else self._vector_bytes
+            apart = type(x_at) is type(y_at) is int and not -x_bytes < x_at - y_at < y_bytes
+            if not apart and x_bytes and y_bytes and library.overlap(x, out):
                 raise InputError(
                     "out overlaps x, which would be overwritten while it is read; use another array"
                 )
             if y_at is None:
-                if library.span(out)[1] == 0:
+                if any(
+                    size > 1 and not step for size, step in zip(y_shape, library.span(out)[1], strict=True)
+                ):
                     raise InputError("out repeats one element, as a broadcast array does; use a real array")
                 target = library.dense(out)
-                y_at = library.locate(target, "out", self._y_shape)
+                y_at = library.locate(target, "out", y_shape)
         if x_at is None:
             source = library.dense(x)
-            x_at = library.locate(source, "x", self._x_shape)
+            x_at = library.locate(source, "x", x_shape)
+        if is_block and x_shape[1] != 1:
+            if not x_shape[1]:
+                return out
+            in_place = self._device.info.kind == "cuda" and not isinstance(library, NumpyArrays)
+            program = self._program_for(
+                library, x_shape[1], math.gcd(x_at, y_at, _ALIGNED) if in_place else _ALIGNED
+            )
         program(library.stream(source, target), x_at, y_at, alpha, beta)
         if target is not out:
             library.assign(out, target)
@@ -100,10 +135,24 @@ class LinearOperator(ABC):
     __matmul__ = __call__
 
     def matvec(self, x: Any) -> Any:
-        """`A @ x`, for a vector or for one column, as SciPy passes it."""
-        if getattr(x, "ndim", 1) == 2 and x.shape[1] == 1:
-            return self((np.asarray(x) if isinstance(x, np.matrix) else x)[:, 0])[:, None]
-        return self(x)
+        """`A @ x`, as SciPy's solvers call it."""
+        return self(np.asarray(x) if isinstance(x, np.matrix) else x)
+
+    def _factor(self, number: Any, name: str) -> complex:
+        with suppress(TypeError, ValueError, OverflowError, RuntimeError):
+            if self._dtype.kind == "c" and not isinstance(number, str):
+                return complex(number)
+            if not isinstance(number, str | bytes | np.complexfloating):
+                return float(number)
+        raise InputError(
+            f"{name} must be a {'' if self._dtype.kind == 'c' else 'real '}number, not {number!r}"
+        )
+
+    def _sizes(self, count: int) -> tuple[int, int]:
+        """The bytes of x and y."""
+        return self._x_shape[0] * count * self._dtype.itemsize, self._y_shape[
+            0
+        ] * count * self._dtype.itemsize
 
     def _same_library(self, library: Library, array: Any) -> bool:
         route = self._routes.get(type(array)) or self._route(array)
@@ -119,21 +168,28 @@ class LinearOperator(ABC):
             self._routes[library.kind] = self._routes[type(array)] = route
         return route
 
-    def _program_for(self, library: Library) -> Program:
-        if isinstance(library, NumpyArrays) and self._device.info.kind != "cpu":
-            return staged_program(self._device, self._program, self._x_bytes, self._y_bytes)
+    def _block_program(self, count: int, alignment: int = _ALIGNED) -> Program:
+        """For `count` vectors in the device's own memory."""
+        if count > _MOST_COLUMNS:
+            raise InputError(f"x has {count:,} columns, and the limit is {_MOST_COLUMNS:,}")
+        holding = self._holding(count, alignment)
+        with self._lock:
+            if holding not in self._prepared:
+                self._prepared[holding] = self._prepare(self._device, holding)
+            return adapted_program(self._prepared[holding], self._dtype.kind == "c", count, MOST_VECTORS)
+
+    def _program_for(self, library: Library, count: int = 1, alignment: int = _ALIGNED) -> Program:
         if isinstance(library, OpenclArrays):
-            return queue_program(self._device, self._prepare)
-        return self._program
-
-
-def _real(number: Any, name: str) -> float:
-    try:
-        if not isinstance(number, str | bytes | np.complexfloating):
-            return float(number)
-    except (TypeError, ValueError, OverflowError, RuntimeError):
-        pass
-    raise InputError(f"{name} must be a real number, not {number!r}")
+            holding = self._holding(count, alignment)
+            with self._lock:
+                program = self._on_queues.setdefault(
+                    holding, queue_program(self._device, self._prepare, holding)
+                )
+            return adapted_program(program, self._dtype.kind == "c", count, MOST_VECTORS)
+        program = self._block_program(count, alignment)
+        if isinstance(library, NumpyArrays) and self._device.info.kind != "cpu":
+            return staged_program(self._device, program, *self._sizes(count))
+        return program
 
 
 def _kind(array: Any) -> str:

@@ -34,7 +34,20 @@ def staged_program(device: Device, program: Program, x_bytes: int, y_bytes: int)
     return staged
 
 
-def queue_program(device: Any, prepare: Callable[[Device], Program]) -> Program:
+def adapted_program(program: Program, is_complex: bool, count: int, most: int) -> Program:
+    """Takes a stream, x, y, alpha and beta, where the kernel takes reals and `most` of `count` columns."""
+    if not is_complex and count == 1:
+        return program
+
+    def adapted(stream: Stream, x: Any, y: Any, alpha: complex, beta: complex) -> None:
+        factors = (alpha.real, alpha.imag, beta.real, beta.imag) if is_complex else (alpha, beta)
+        for first in range(0, count, most):
+            program(stream, x, y, *factors, *(count, first) * (count > 1))
+
+    return adapted
+
+
+def queue_program(device: Any, prepare: Callable[[Device, Any], Program], holding: object) -> Program:
     """Runs on the caller's OpenCL queue. Contexts share no memory, so each gets a copy of the matrix."""
     programs: dict[Any, Program] = {}
     lock = threading.Lock()
@@ -48,7 +61,7 @@ def queue_program(device: Any, prepare: Callable[[Device], Program]) -> Program:
             if queue.context not in programs:
                 bound = preparer()
                 assert bound is not None
-                programs[queue.context] = bound(type(device)(device.index, queue.context))
+                programs[queue.context] = bound(type(device)(device.index, queue.context), holding)
         programs[queue.context](queue, *arguments)
 
     return on_queue

@@ -17,7 +17,8 @@ from tilewright.runtime.files import user_path, writing
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest of any family. Each writes the version in which its own contents last changed."""
 LIBRARY = "library"
 """The family of what `export_library` writes, which alone holds source code. `load` refuses it."""
 _HEADER = "operator.json"
@@ -43,6 +44,7 @@ class Saved:
     facts: Mapping[str, Any]
     arrays: Mapping[str, Array]
     path: Path = Path()
+    version: int = 1
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
@@ -58,7 +60,7 @@ def _damaged(path: Path, error: Exception) -> FileError:
 
 
 def write(path: str | os.PathLike[str], saved: Saved) -> None:
-    header = {"format": FORMAT_VERSION, "family": saved.family, "arrays": list(saved.arrays), **saved.facts}
+    header = {"format": saved.version, "family": saved.family, "arrays": list(saved.arrays), **saved.facts}
     with writing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         archive.writestr(_HEADER, json.dumps(header, indent=1))
         for name, array in saved.arrays.items():
@@ -84,7 +86,7 @@ def read(path: str | os.PathLike[str]) -> Saved:
                 arrays = {
                     name: np.lib.format.read_array(archive.open(f"{name}.npy")) for name in header["arrays"]
                 }
-                return Saved(family, header, arrays, path)
+                return Saved(family, header, arrays, path, version)
     except DAMAGE as error:
         raise _damaged(path, error) from error
     raise FileError(

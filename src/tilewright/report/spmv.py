@@ -20,6 +20,7 @@ class SpmvSummary:
     device: str
     hardware: str
     design: str
+    skeleton: str | None
     time_us: float
     bytes_moved: int
     bandwidth_gbs: float
@@ -31,6 +32,8 @@ class SpmvSummary:
     new_trials: int
     statuses: dict[str, int]
     interrupted: bool
+    given: bool = False
+    """Whether the user gave the design."""
 
     @staticmethod
     def search_facts(result: Result) -> dict[str, Any]:
@@ -44,7 +47,7 @@ class SpmvSummary:
 
     @property
     def gflops(self) -> float:
-        return 2 * self.nnz / self.time_us / 1e3
+        return (8 if "complex" in self.dtype else 2) * self.nnz / self.time_us / 1e3
 
     @property
     def bandwidth_share(self) -> float:
@@ -84,7 +87,12 @@ class SpmvSummary:
             )
         return "\n".join(
             textwrap.fill(
-                text, width, initial_indent=f"{label:11}", subsequent_indent=" " * 11, break_long_words=False
+                text,
+                width,
+                initial_indent=f"{label:11}",
+                subsequent_indent=" " * 11,
+                break_long_words=False,
+                break_on_hyphens=False,
             )
             for label, text in lines.items()
         )
@@ -92,7 +100,7 @@ class SpmvSummary:
     def _search(self) -> str:
         spent = duration(self.tuning_seconds) + ", interrupted" * self.interrupted
         if not self.trials:
-            return f"none, chosen by heuristic, in {spent}"
+            return f"none, {'the design was given' if self.given else 'chosen by heuristic'}, in {spent}"
         if not self.new_trials:
             return f"none needed, {counted(self.trials, 'trial')} stored, in {spent}"
         stored = self.trials - self.new_trials

@@ -46,8 +46,8 @@ class Library(ABC):
         """A new array, and its address or buffer."""
 
     @abstractmethod
-    def span(self, array: Any) -> tuple[int, int]:
-        """A vector's first address, and the bytes from one element to the next."""
+    def span(self, array: Any) -> tuple[int, Shape]:
+        """An array's first address, and its strides in bytes."""
 
     def stream(self, source: Any, target: Any) -> Stream:
         """Where the caller expects the work to be queued."""
@@ -69,15 +69,15 @@ class Library(ABC):
         return int(handle)
 
     def overlap(self, a: Any, b: Any) -> bool:
-        """Whether two vectors share an element. Interleaved ones, such as two columns, do not."""
+        """Whether two arrays share an element. Interleaved ones, such as two columns, do not."""
 
-        def outline(vector: Any) -> Any:
+        def outline(array: Any) -> Any:
             """A view for the arithmetic of addresses alone: its memory is never read."""
-            start, stride = self.span(vector)
+            start, strides = self.span(array)
             layout = {
-                "shape": tuple(vector.shape),
-                "strides": (stride,),
-                "typestr": f"|V{vector.dtype.itemsize}",
+                "shape": tuple(array.shape),
+                "strides": strides,
+                "typestr": f"|V{array.dtype.itemsize}",
             }
             return np.asarray(
                 SimpleNamespace(__array_interface__={"data": (start, True), "version": 3, **layout})
@@ -118,8 +118,8 @@ class NumpyArrays(Library):
         array = np.empty(shape, self.dtype)
         return array, array.ctypes.data
 
-    def span(self, array: Any) -> tuple[int, int]:
-        return array.ctypes.data, array.strides[0]
+    def span(self, array: Any) -> tuple[int, Shape]:
+        return array.ctypes.data, array.strides
 
 
 class TorchArrays(Library):
@@ -127,6 +127,7 @@ class TorchArrays(Library):
         super().__init__(device, dtype)
         torch = sys.modules["torch"]
         self.kind, self.dtype = torch.Tensor, getattr(torch, dtype.name)
+        self.complex = dtype.kind == "c"
         self.strided, self.grad_enabled = torch.strided, torch.is_grad_enabled
         self.mark_changed = torch.autograd.graph.increment_version
         # The public current_stream() builds an object and takes longer than the launch.
@@ -150,7 +151,8 @@ class TorchArrays(Library):
         if written:
             # Autograd may have saved this tensor, and must learn that it changes.
             self.mark_changed(array)
-        return array.data_ptr() if array.is_contiguous() and not array.is_neg() else None
+        plain = array.is_contiguous() and not array.is_neg() and not (self.complex and array.is_conj())
+        return array.data_ptr() if plain else None
 
     def facts(self, arrays: Sequence[Any]) -> object:
         if not self.raw_stream:
@@ -176,8 +178,8 @@ class TorchArrays(Library):
         array = like.new_empty(*shape)
         return array, array.data_ptr()
 
-    def span(self, array: Any) -> tuple[int, int]:
-        return array.data_ptr(), array.stride(0) * array.element_size()
+    def span(self, array: Any) -> tuple[int, Shape]:
+        return array.data_ptr(), tuple(stride * array.element_size() for stride in array.stride())
 
     def stream(self, source: Any, target: Any) -> Stream:
         return self.raw_stream(self.index) if self.raw_stream else None
@@ -196,7 +198,7 @@ class CupyArrays(Library):
             raise self.elsewhere(name, f"cuda:{memory.device_id}")
         if array.shape != shape or array.dtype != self.dtype:
             raise self.refuse(array, name, shape)
-        return memory.ptr if array.flags.c_contiguous else None
+        return memory.ptr if array.flags.c_contiguous and not memory.ptr % array.itemsize else None
 
     def facts(self, arrays: Sequence[Any]) -> object:
         each = [(array.shape, array.strides, array.dtype, array.data.device_id) for array in arrays]
@@ -216,8 +218,8 @@ class CupyArrays(Library):
         array = self.kind(shape, self.dtype)
         return array, array.data.ptr
 
-    def span(self, array: Any) -> tuple[int, int]:
-        return array.data.ptr, array.strides[0]
+    def span(self, array: Any) -> tuple[int, Shape]:
+        return array.data.ptr, array.strides
 
     def stream(self, source: Any, target: Any) -> Stream:
         return self.cupy.cuda.get_current_stream(self.index).ptr
@@ -251,10 +253,10 @@ class OpenclArrays(Library):
         array = self.kind(like.queue, shape, self.dtype, allocator=like.allocator)
         return array, self.locate(array, "out", shape)
 
-    def span(self, array: Any) -> tuple[int, int]:
+    def span(self, array: Any) -> tuple[int, Shape]:
         # Buffers have no addresses, so `overlap` has settled which buffer; this is the place within it.
         inside = array.base_data.get_info(self.cl.mem_info.OFFSET) if array.size else 0
-        return 64 + inside + array.offset, array.dtype.itemsize
+        return 64 + inside + array.offset, array.strides
 
     def _root(self, buffer: Any) -> int:
         return int((buffer.get_info(self.cl.mem_info.ASSOCIATED_MEMOBJECT) or buffer).int_ptr)

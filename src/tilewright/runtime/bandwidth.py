@@ -33,7 +33,7 @@ def _measure(device: Device) -> float:
         kernel = Kernel.from_file(PRELUDES / "bandwidth.c", "read_all", "PPii", {})
         launch = Launch(kernel, (data, Scratch(4), nbytes // 64, info.units))
     else:
-        macros: dict[str, int | str] = {"REAL": "float", "LOADS": _LOADS}
+        macros: dict[str, int | str] = {"REAL": "float", "REAL_BYTES": 4, "LOADS": _LOADS}
         kernel = Kernel.from_file(PRELUDES / "bandwidth.cu", "read_all", "PP", macros)
         launch = Launch(kernel, (data, Scratch(4)), nbytes // (16 * 256 * _LOADS), 256)
     return nbytes / time_in_turn([partial(device.clock, device.prepare([launch]))], 0.1)[0]

@@ -61,6 +61,11 @@ class CudaDevice(Device):
             memory=check(cu.cuDeviceTotalMem(self._device)),
             block_threads=attribute("MAX_THREADS_PER_BLOCK"),
             shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK"),
+            capability=10 * major + minor,
+            dynamic_shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            cache_bytes=attribute("L2_CACHE_SIZE"),
+            # Kilohertz and bits, at two transfers a cycle.
+            peak_bandwidth=attribute("MEMORY_CLOCK_RATE") * 2e3 * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8,
         )
         self._modules: dict[bytes, Any] = {}
 
@@ -105,6 +110,12 @@ class CudaDevice(Device):
                 self._modules[binary] = check(cu.cuModuleLoadData(binary))
             return check(cu.cuModuleGetFunction(self._modules[binary], kernel.entry.encode()))
 
+    def allow_dynamic_shared(self, function: int) -> None:
+        """Always all there is, since operators that need different amounts share a function."""
+        most = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        with self.current():
+            check(cu.cuFuncSetAttribute(function, most, self.info.dynamic_shared_bytes))
+
     def allocate(self, nbytes: int) -> Buffer:
         if not nbytes:
             return Buffer(0, 0)
@@ -127,6 +138,9 @@ class CudaDevice(Device):
 
     def prepare(self, launches: Sequence[Launch]) -> Program:
         return _Program(self, launches).run
+
+    def reload(self, program: Program, launches: Sequence[Launch]) -> bool:
+        return _owner(program).reload(launches)
 
     def in_c(self, program: Program, stream: int) -> Native | None:
         return _owner(program).in_c(stream)
@@ -178,7 +192,7 @@ def _launcher() -> tuple[Callable[[bytes], int], list[int]]:
         b"cuCtxPushCurrent",
         b"cuCtxPopCurrent",
         b"cuStreamIsCapturing",
-        b"cuLaunchKernel",
+        b"cuLaunchKernelEx",
     )
     addresses = [int(check(cu.cuGetProcAddress(name, _API_VERSION, 0)[:2])) for name in names]
     return load_library(read_source(PRELUDES / "launch.c"), []).launch, addresses
@@ -189,13 +203,15 @@ class _Program:
 
     def __init__(self, device: CudaDevice, launches: Sequence[Launch]) -> None:
         launches = [launch for launch in launches if all(launch.grid)]
-        self._device = device
+        self._device, self._outline = device, _outline(launches)
         self._bindings = Bindings(device, launches)
         functions = {kernel: int(device.function(kernel)) for kernel in {each.kernel for each in launches}}
-        self._shapes = [
-            (launch.kernel.signature, functions[launch.kernel], launch.grid + launch.block)
-            for launch in launches
-        ]
+        self._shapes = []
+        for launch in launches:
+            if launch.shared_bytes > device.info.shared_bytes:
+                device.allow_dynamic_shared(functions[launch.kernel])
+            shape = *launch.grid, *launch.block, launch.shared_bytes, launch.overlap
+            self._shapes.append((launch.kernel.signature, functions[launch.kernel], shape))
         self._launch, self._driver = _launcher()
         self._frames: dict[Hashable, list[partial[bytes]]] = {}
         self._scratch: list[Buffer] = []
@@ -220,6 +236,15 @@ class _Program:
         else:
             check((cu.CUresult(status),))
 
+    def reload(self, launches: Sequence[Launch]) -> bool:
+        launches = [launch for launch in launches if all(launch.grid)]
+        if _outline(launches) != self._outline:
+            return False
+        with self._lock:
+            self._device.synchronize()
+            self._bindings.rewrite(launches)
+        return True
+
     def in_c(self, stream: int) -> Native | None:
         """Scratch needs the lock, and a frame for each capture."""
         if self._bindings.has_scratch:
@@ -237,11 +262,25 @@ class _Program:
         frame: list[partial[bytes]] = []
         for (signature, function, shape), args in zip(self._shapes, leading, strict=True):
             handles = *self._driver, int(self._device.context), function, stream
-            head = struct.pack("8P8N", *handles, *shape, unless_capturing, struct.calcsize(signature))
+            head = struct.pack("8P10N", *handles, *shape, unless_capturing, struct.calcsize(signature))
             head += struct.pack(signature[: len(args)], *args)
             frame.append(partial(struct.Struct(f"{len(head)}s{signature[len(args) :]}").pack, head))
         self._frames[key] = frame
         return frame
+
+
+def _outline(launches: Sequence[Launch]) -> list[object]:
+    """All there is to them but what their arrays hold."""
+    return [
+        (
+            each.kernel,
+            each.grid,
+            each.block,
+            each.shared_bytes,
+            [getattr(arg, "nbytes", arg) for arg in each.args],
+        )
+        for each in launches
+    ]
 
 
 def _owner(program: Any) -> _Program:

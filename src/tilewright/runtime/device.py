@@ -35,6 +35,13 @@ class DeviceInfo:
     shared_bytes: int = 0
     vector_bytes: int = 0
     float64: bool = True
+    capability: int = 0
+    """An NVIDIA GPU's compute capability, such as 90, whichever driver reaches it; else 0."""
+    dynamic_shared_bytes: int = 0
+    """What a CUDA block can have if its launch asks for it."""
+    cache_bytes: int = 0
+    peak_bandwidth: float = 0.0
+    """Bytes a second that the memory cannot exceed, where the driver tells."""
 
     @property
     def identity(self) -> str:
@@ -100,6 +107,10 @@ class Device(ABC):
     def clock(self, work: Work, repeats: int) -> Clock:
         """A clock whose every sample is the mean over `repeats` runs of `work`, back to back."""
 
+    def reload(self, program: Program, launches: Sequence[Launch]) -> bool:
+        """Gives a program the data of launches that differ in nothing else, if graphs may point into it."""
+        return False
+
     def in_c(self, program: Program, stream: Stream) -> Native | None:
         """The program as this thread would run it on the stream, if C alone can do that."""
         return None
@@ -130,6 +141,13 @@ class Bindings:
         self._args = [[constants.get(id(arg), arg) for arg in launch.args] for launch in launches]
         self._scratch = {id(arg): arg for args in self._args for arg in args if isinstance(arg, Scratch)}
         self.has_scratch = any(scratch.nbytes for scratch in self._scratch.values())
+
+    def rewrite(self, launches: Sequence[Launch]) -> None:
+        """Copies in the arrays of launches whose arguments have the same sizes."""
+        for launch, args in zip(launches, self._args, strict=True):
+            for array, buffer in zip(launch.args, args, strict=True):
+                if isinstance(array, np.ndarray) and isinstance(buffer, Buffer):
+                    self._device.write(buffer, np.ascontiguousarray(array))
 
     def frame(self) -> tuple[list[tuple[Any, ...]], list[Buffer]]:
         """Each launch's arguments over new scratch, and that scratch, which the caller keeps alive."""

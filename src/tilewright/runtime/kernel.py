@@ -51,12 +51,17 @@ class Launch:
 
     Arrays are constant data that the device keeps. `blocks` and `threads` are each a count, or the
     counts along x, y and z. The CPU ignores them.
+
+    On CUDA a block gets `shared_bytes` of dynamic shared memory. With `overlap` the kernel may start
+    before the one ahead of it has ended, and must wait as `simt.h` says.
     """
 
     kernel: Kernel
     args: tuple[Array | Scratch | int | float, ...]
     blocks: int | Extents = 1
     threads: int | Extents = 1
+    shared_bytes: int = 0
+    overlap: bool = False
 
     @property
     def grid(self) -> Extents:

@@ -1,15 +1,16 @@
 """An OpenCL device, through PyOpenCL."""
 
+import struct
 import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from operator import mul
 from typing import Any
 
-import numpy as np
 import pyopencl as cl
 
 from tilewright.errors import CompileError, DeviceError, DeviceMissingError
@@ -47,6 +48,25 @@ def _driver() -> Iterator[None]:
         raise DeviceError(f"the OpenCL driver reports: {error}") from error
 
 
+class _Bound:
+    """A launch with its leading arguments set once: setting all on each call can outlast the kernel."""
+
+    def __init__(self, unit: Any, launch: Launch, leading: Sequence[Any]) -> None:
+        self._kernel = cl.Kernel(unit, launch.kernel.entry)
+        self._sizes = tuple(map(mul, launch.grid, launch.block)), launch.block
+        places = list(enumerate(launch.kernel.signature))
+        self._set(places[: len(leading)], leading)
+        self._rest = places[len(leading) :]
+
+    def _set(self, places: Sequence[tuple[int, str]], arguments: Sequence[Any]) -> None:
+        for (place, code), argument in zip(places, arguments, strict=True):
+            self._kernel.set_arg(place, argument if code == "P" else struct.pack(code, argument))
+
+    def enqueue(self, queue: Any, arguments: Sequence[Any]) -> None:
+        self._set(self._rest, arguments)
+        cl.enqueue_nd_range_kernel(queue, self._kernel, *self._sizes)
+
+
 class OpenclDevice(Device):
     def __init__(self, index: int, context: Any = None) -> None:
         self.index = index
@@ -61,6 +81,11 @@ class OpenclDevice(Device):
             block_threads=native.max_work_group_size,
             shared_bytes=native.local_mem_size,
             float64="cl_khr_fp64" in native.extensions,
+            capability=(
+                10 * native.compute_capability_major_nv + native.compute_capability_minor_nv
+                if "cl_nv_device_attribute_query" in native.extensions
+                else 0
+            ),
         )
 
     @cached_property
@@ -108,30 +133,25 @@ class OpenclDevice(Device):
         launches = [launch for launch in launches if all(launch.grid)]
         bindings = Bindings(self, launches)
         built: dict[Any, Any] = {}
-        kernels = {}
         for kernel in {launch.kernel for launch in launches}:
             if (unit := (kernel.source, *kernel.flags)) not in built:
                 built[unit] = self.compile(kernel)
-            with _driver():
-                kernels[kernel] = cl.Kernel(built[unit], kernel.entry)
-            kernels[kernel].set_scalar_arg_dtypes(
-                [None if c == "P" else np.dtype(c) for c in kernel.signature]
-            )
-        entries = [
-            (kernels[each.kernel], tuple(map(mul, each.grid, each.block)), each.block) for each in launches
-        ]
+        units = [built[each.kernel.source, *each.kernel.flags] for each in launches]
         # A queue runs its work in order, so scratch for each queue is enough.
-        frames: dict[Any, tuple[list[tuple[Any, ...]], list[Buffer]]] = {}
+        frames: dict[Any, tuple[list[_Bound], list[Buffer]]] = {}
         # A kernel object holds its arguments until it is queued.
         lock = threading.Lock()
+        # Without their arrays, which the device has now.
+        outlines = [replace(launch, args=()) for launch in launches]
 
         def program(queue: Any, *arguments: Any) -> None:
             key = queue if bindings.has_scratch else None
             with lock, _driver():
                 if key not in frames:
-                    frames[key] = bindings.frame()
-                for (entry, total, group), leading in zip(entries, frames[key][0], strict=True):
-                    entry(queue, total, group, *leading, *arguments)
+                    leading, scratch = bindings.frame()
+                    frames[key] = list(map(_Bound, units, outlines, leading)), scratch
+                for bound in frames[key][0]:
+                    bound.enqueue(queue, arguments)
 
         return program
 

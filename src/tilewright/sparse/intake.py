@@ -11,21 +11,23 @@ from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
 from tilewright.sparse.matrix import MAX_SIZE, Matrix
 
+DTYPES = np.float32, np.float64, np.complex64, np.complex128
 # Vectors that verification holds, in bytes a row or column, and the copies of an entry.
 _BYTES_A_ROW, _BYTES_A_COLUMN, _BYTES_AN_ENTRY = 56, 24, 36
 
 
 def as_matrix(source: Any, dtype: Any = None) -> Matrix:
     """It shares the source's arrays where they already have the right form."""
-    source = _as_scipy(source)
+    source = as_scipy(source)
     target = _working_dtype(source.dtype, dtype)
     check_shape(source.shape, source.nnz)
     rows, columns = source.shape
     require_memory(
-        _BYTES_A_ROW * rows + _BYTES_A_COLUMN * columns + _BYTES_AN_ENTRY * source.nnz,
+        (_BYTES_A_ROW * rows + _BYTES_A_COLUMN * columns + _BYTES_AN_ENTRY * source.nnz)
+        * (2 if target.kind == "c" else 1),
         f"a {rows:,} x {columns:,} matrix with {source.nnz:,} entries",
     )
-    csr = canonical_csr(source, np.dtype(np.float64), keep=target)
+    csr = canonical_csr(source, np.result_type(target, np.float64), keep=target)
     check_shape(csr.shape, csr.nnz)
     indptr, indices = (np.require(array, np.int32, ["C", "A", "E"]) for array in (csr.indptr, csr.indices))
     return Matrix(rows, columns, indptr, indices, _cast(csr.data, target))
@@ -35,6 +37,11 @@ def from_arrays(shape: tuple[int, int], indptr: Array, indices: Array, values: A
     if indptr.dtype.kind != "i" or indices.dtype.kind != "i" or indptr[-1] != len(values):
         raise InputError("the matrix's index arrays do not match its values")
     return as_matrix(sp.csr_array((values, indices, indptr), shape=shape))
+
+
+def transposed(matrix: Matrix) -> Matrix:
+    arrays = matrix.values, matrix.indices, matrix.indptr
+    return as_matrix(sp.csc_array(arrays, shape=(matrix.columns, matrix.rows)))
 
 
 def check_shape(shape: tuple[int, ...], entries: int) -> None:
@@ -107,35 +114,53 @@ def _cast(values: Array, dtype: np.dtype[Any]) -> Array:
         with np.errstate(over="raise", under="ignore", invalid="ignore"):
             return np.require(values, dtype, ["C", "A", "E"])
     except FloatingPointError:
-        way_out = "use float64" if dtype == np.float32 else "scale it"
+        way_out = f"use {np.result_type(dtype, np.float64)}" if dtype.char in "fF" else "scale it"
         raise InputError(f"the matrix has a value too large for {dtype}; {way_out}") from None
 
 
 def _working_dtype(own: np.dtype[Any], asked: Any) -> np.dtype[Any]:
-    if own.kind == "c":
-        raise InputError("complex matrices are unsupported; tune the real and imaginary parts separately")
-    if own.kind not in "biuf":
-        raise InputError(f"a matrix of {own} is unsupported; its values must be real numbers")
+    if own.kind not in "biufc":
+        raise InputError(f"a matrix of {own} is unsupported; its values must be numbers")
+    if asked is None and own.kind == "c":
+        return np.dtype(np.complex64 if own.itemsize <= 8 else np.complex128)
     if asked is None:
         return np.dtype(np.float32 if own.kind == "f" and own.itemsize <= 4 else np.float64)
     try:
         dtype = np.dtype(str(asked).removeprefix("torch.") if "torch." in str(asked) else asked)
     except (TypeError, ValueError):
         dtype = np.dtype(object)
-    if dtype not in (np.float32, np.float64):
-        raise InputError(f"dtype must be float32 or float64, not {asked!r}")
+    if dtype not in DTYPES:
+        raise InputError(f"dtype must be float32 or float64, or complex64 or complex128, not {asked!r}")
+    if own.kind == "c" and dtype.kind != "c":
+        raise InputError(
+            f"the matrix is complex, and {dtype} would drop its imaginary parts; use a complex dtype"
+        )
     return dtype
 
 
-def _as_scipy(source: Any) -> Any:
+def is_sparse(source: Any) -> bool:
+    torch, cupy_sparse = sys.modules.get("torch"), sys.modules.get("cupyx.scipy.sparse")
+    if torch and isinstance(source, torch.Tensor):
+        return bool(source.layout != torch.strided)
+    return sp.issparse(source) or bool(cupy_sparse and cupy_sparse.issparse(source))
+
+
+def on_host(array: Any) -> Array:
+    """A dense array of NumPy, PyTorch or CuPy, or a list."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(array, torch.Tensor):
+        array = (array.float() if array.dtype in (torch.float16, torch.bfloat16) else array).numpy(force=True)
+    return np.asarray(array.get() if cupy and isinstance(array, cupy.ndarray) else array)
+
+
+def as_scipy(source: Any) -> Any:
     if sp.issparse(source):
         return source
-    torch, cupy_sparse = sys.modules.get("torch"), sys.modules.get("cupyx.scipy.sparse")
     try:
-        if cupy_sparse and cupy_sparse.issparse(source):
-            return source.get()
-        if torch and isinstance(source, torch.Tensor) and source.layout != torch.strided:
-            return _from_torch(torch, source.detach())
+        if is_sparse(source):
+            return (
+                source.get() if hasattr(source, "get") else _from_torch(sys.modules["torch"], source.detach())
+            )
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"the matrix is not valid: {error}") from error
     raise InputError(
@@ -145,9 +170,6 @@ def _as_scipy(source: Any) -> Any:
 
 
 def _from_torch(torch: Any, tensor: Any) -> Any:
-    def host(part: Any) -> Any:
-        return (part.float() if part.dtype in (torch.float16, torch.bfloat16) else part).numpy(force=True)
-
     if tensor.dim() != 2 or tensor.dense_dim():
         raise ValueError(
             f"it has shape {tuple(tensor.shape)}, and must have 2 sparse dimensions and no other"
@@ -155,12 +177,12 @@ def _from_torch(torch: Any, tensor: Any) -> Any:
     rows, columns = shape = tuple(tensor.shape)
     if tensor.layout == torch.sparse_coo:
         # Not coalesce(), which would add duplicates in the tensor's own precision.
-        return sp.coo_array((host(tensor._values()), tuple(host(tensor._indices()))), shape=shape)
-    values = host(tensor.values())
+        return sp.coo_array((on_host(tensor._values()), tuple(on_host(tensor._indices()))), shape=shape)
+    values = on_host(tensor.values())
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
-        parts = values, host(tensor.col_indices()), host(tensor.crow_indices())
+        parts = values, on_host(tensor.col_indices()), on_host(tensor.crow_indices())
         return sp.csr_array(parts, shape=shape) if values.ndim == 1 else sp.bsr_array(parts, shape=shape)
-    indices = host(tensor.row_indices()), host(tensor.ccol_indices())
+    indices = on_host(tensor.row_indices()), on_host(tensor.ccol_indices())
     if values.ndim == 1:
         return sp.csc_array((values, *indices), shape=shape)
     transposed = sp.bsr_array((values.transpose(0, 2, 1), *indices), shape=(columns, rows))

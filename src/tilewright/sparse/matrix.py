@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,9 +30,9 @@ class Matrix:
     def dtype(self) -> np.dtype[Any]:
         return self.values.dtype
 
-    @cached_property
-    def longest_row(self) -> int:
-        return int(np.diff(self.indptr).max(initial=0))
+    def same_structure(self, other: "Matrix") -> bool:
+        pairs = (self.indptr, other.indptr), (self.indices, other.indices)
+        return self.columns == other.columns and all(a is b or np.array_equal(a, b) for a, b in pairs)
 
     def structure_digest(self) -> str:
         digest = hashlib.sha256(f"{self.rows} {self.columns} {self.dtype}".encode())

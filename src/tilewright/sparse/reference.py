@@ -9,21 +9,33 @@ case would let a kernel drop a whole piece of a long row unseen. A row whose sum
 
 import numpy as np
 
-from tilewright.sparse.matrix import Matrix
 from tilewright.sparse.packing import native
+from tilewright.sparse.packing.part import Part
 from tilewright.tuning.verify import Check, Output
 
 
-def checks(matrix: Matrix, seed: int, threads: int) -> list[Check]:
-    x = np.random.default_rng(seed).random(matrix.columns, matrix.dtype)
+def checks(matrix: Part, seed: int, vectors: int = 1) -> list[Check]:
+    """Complex numbers are pairs of reals here. Several vectors are one, times signed powers of two."""
+    real = np.dtype(matrix.values.dtype.char.lower())
+    reals = matrix.values.itemsize // real.itemsize
+    x = np.random.default_rng(seed).random((matrix.columns, reals), real)
     # Away from zero, so that no entry of the matrix goes untested.
     x -= 0.5
     x += np.copysign(0.5, x)
-    expected, bound = np.empty(matrix.rows), np.empty(matrix.rows, matrix.dtype)
-    native.call("reference", matrix, threads, x, expected, bound)
+    expected, bound = np.empty((matrix.places, reals)), np.empty((matrix.places, reals), real)
+    native.call("reference", matrix, x, expected, bound)
+    if vectors > 1:
+        # None is above 1, so no sum overflows that did not before, and the bound still holds.
+        scales = (-0.5) ** (np.arange(vectors, dtype=real) % 7)[:, None]
+        x, expected = (each[:, None] * scales for each in (x, expected))
+        bound = bound[:, None].repeat(vectors, 1)
+
+    def factors(alpha: float, beta: float) -> tuple[float, ...]:
+        return ((alpha, beta) if reals == 1 else (alpha, 0.0, beta, 0.0)) + (vectors, 0) * (vectors > 1)
+
     # The second call starts from y = A x, so its result needs no arrays of its own.
     alpha, beta = 0.375, 0.125
     return [
-        (x, Output(matrix.dtype, np.nan, expected, bound), 1.0, 0.0),
-        (x, Output(matrix.dtype, expected, expected, bound, alpha + beta), alpha, beta),
+        (x, Output(real, np.nan, expected, bound), *factors(1.0, 0.0)),
+        (x, Output(real, expected, expected, bound, alpha + beta), *factors(alpha, beta)),
     ]

@@ -1,103 +1,158 @@
 """A sparse product as a task for the tuner."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
 
 from tilewright.errors import InputError
 from tilewright.runtime import host
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.kernel import Kernel, Launch
-from tilewright.sparse import candidate, reference
-from tilewright.sparse.design import Design, EqualNonzeros, EqualRows, Simt
+from tilewright.sparse import program, reference
+from tilewright.sparse.graph.design import Design
+from tilewright.sparse.graph.operators import Gpu
 from tilewright.sparse.matrix import Matrix
-from tilewright.sparse.packing.layout import Layout, pack
-from tilewright.sparse.space import design_of, space_and_priors
+from tilewright.sparse.packing.part import check_padding
+from tilewright.sparse.packing.plan import Plan, Planner
+from tilewright.sparse.space.features import Features, features
+from tilewright.sparse.space.situation import Situation
+from tilewright.sparse.space.white_list import WhiteList
 from tilewright.tuning.space import Config, Union
 from tilewright.tuning.task import Pruned, Task
 from tilewright.tuning.verify import Check
 
-# Stored entries a real one. A small matrix is bound by latency and can afford more; the spare
-# entries are few enough to fit a cache.
-_MAX_PADDING, _MAX_SMALL_PADDING, _SPARE_ENTRIES = 1.3, 4.0, 2_000_000
+MAX_PADDING = 4.0
+# Bytes a second that no core or multiprocessor reads, even from its own cache.
+_UNIT_BANDWIDTH = 400e9
+_LEAST_INDEX_BYTES: dict[int | str, int] = {32: 4, 16: 2, "hot": 2, "deltas": 1, "diagonals": 0}
 
 
-@dataclass
 class SpmvTask(Task):
-    matrix: Matrix
-    device: DeviceInfo
-    seed: int = 0
-    _packed: tuple[object, Layout] | None = field(default=None, repr=False)
-
-    def __post_init__(self) -> None:
-        if self.matrix.dtype.itemsize == 8 and not self.device.float64:
-            raise InputError(f"{self.device} has no float64; pass dtype='float32', or use another device")
-        size = self.matrix.nnz + 4 * (self.matrix.rows + self.matrix.columns)
-        self.title = f"spmv {self.matrix}"
+    def __init__(
+        self,
+        matrix: Matrix,
+        device: DeviceInfo,
+        seed: int = 0,
+        max_padding: float = MAX_PADDING,
+        atomics: bool = False,
+    ) -> None:
+        if matrix.dtype.char in "dD" and not device.float64:
+            raise InputError(f"{device} has no float64; pass dtype='float32', or use another device")
+        self.matrix, self.device, self.seed = matrix, device, seed
+        self.max_padding, self.atomics = max_padding, atomics
+        size = matrix.nnz + 4 * (matrix.rows + matrix.columns)
+        self.title = f"spmv {matrix}"
         # OpenCL drivers compile slowly, and finish doing so at the first launch.
-        self.timeout = (20.0 if self.device.kind == "opencl" else 3.0) + size * 2e-7
-        self.cold_build = 1.5 if self.device.kind == "opencl" else 0.5
-        # A compiler takes some 50 MB, and most neighbouring designs share a kernel.
+        self.timeout = (20.0 if device.kind == "opencl" else 3.0) + size * 4e-7
+        self.cold_build = 1.5 if device.kind == "opencl" else 0.5
+        # A compiler takes some 50 MB.
         self.compilers = 4
         self.handover = 0.1 + size * 1.5e-8
+        self._plans: dict[Design, Plan | Pruned] = {}
 
-    @property
-    def threads(self) -> int:
-        return self.device.units if self.device.kind == "cpu" else host.default_threads()
+    def __getstate__(self) -> dict[str, Any]:
+        """The worker makes its own."""
+        return {key: value for key, value in vars(self).items() if key not in ("planner", "_white_list")}
+
+    @cached_property
+    def planner(self) -> Planner:
+        threads = self.device.units if self.device.kind == "cpu" else host.default_threads()
+        return Planner(self.matrix, threads, self.max_padding)
+
+    @cached_property
+    def structure(self) -> Features:
+        return features(self.planner.whole)
+
+    @cached_property
+    def _white_list(self) -> WhiteList:
+        return WhiteList(Situation(self.structure, self.device, self.planner.value_forms, self.atomics))
+
+    def owning(self) -> "SpmvTask":
+        """The same task over arrays that nobody else can change."""
+        return SpmvTask(self.matrix.owned(), self.device, self.seed, self.max_padding, self.atomics)
 
     def identity(self) -> tuple[str, str]:
-        return self.matrix.structure_digest(), candidate.source_digest()
+        options = f" {self.max_padding} {self.atomics}" * (
+            (self.max_padding, self.atomics) != (MAX_PADDING, False)
+        )
+        return self.matrix.structure_digest() + options, program.source_digest()
+
+    def features(self) -> dict[str, float]:
+        return asdict(self.structure)
 
     def space(self) -> Union:
-        return space_and_priors(self.matrix, self.device)[0]
+        return self._white_list.space
 
     def priors(self) -> Sequence[Config]:
-        return space_and_priors(self.matrix, self.device)[1]
+        return self._white_list.priors()
+
+    def design(self, config: Config) -> Design:
+        return self._white_list.design(config)
+
+    def describe(self, config: Config) -> str:
+        return self.design(config).line
+
+    def admits(self, config: Config) -> bool:
+        return config["values"] in self.planner.value_forms
 
     def prune(self, config: Config) -> str | None:
-        return self.misfit(design_of(config))
+        if config["skeleton"] == "ell":
+            try:
+                check_padding(
+                    self.matrix.rows * self.structure.row_longest, self.matrix.nnz, self.max_padding
+                )
+            except Pruned as reason:
+                return str(reason)
+        return self.misfit(self.design(config))
 
     def misfit(self, design: Design) -> str | None:
-        """Why the device cannot run a design, if it cannot."""
-        if isinstance(design.execution, Simt) == (self.device.kind == "cpu"):
-            return f"it is not a design for {self.device.kind}"
-        if isinstance(design.execution, Simt):
-            if design.execution.block > self.device.block_threads:
-                return f"a block holds at most {self.device.block_threads} threads"
-            tile = design.split.count if isinstance(design.split, EqualNonzeros) else 0
-            needed = (tile * 37 // 32 + 2 * design.execution.block) * self.matrix.dtype.itemsize
-            if needed > self.device.shared_bytes:
-                return f"it needs {needed:,} bytes of shared memory, more than a block has"
+        """Why the device cannot run a design, if that shows before planning."""
+        if isinstance(design.execution, Gpu) == (self.device.kind == "cpu"):
+            return f"{design.execution.name()}(...) is not a design for {self.device.kind}"
+        if isinstance(design.execution, Gpu) and design.execution.block > self.device.block_threads:
+            return f"a block holds at most {self.device.block_threads} threads"
         return None
 
+    def least_time(self, config: Config) -> float:
+        """The fewest bytes that the format can have, at the most that caches and memory can deliver."""
+        matrix, device, size = self.matrix, self.device, self.matrix.dtype.itemsize
+        value = {"plain": size, "dictionary": 1, "single": 0}[config["values"]]
+        unlisted = {"diagonals": 0, "regular_and_rest": 0, "blocks": 0, "by_column": 4}.get(
+            config["skeleton"], 2
+        )
+        entries = matrix.rows * self.structure.row_longest if config["skeleton"] == "ell" else matrix.nnz
+        moved = (
+            entries * (value + _LEAST_INDEX_BYTES.get(config.get("indices", 0), unlisted))
+            + matrix.rows * size
+        )
+        from_memory = (moved - device.cache_bytes) / device.peak_bandwidth if device.peak_bandwidth else 0
+        return float(max(moved / (device.units * _UNIT_BANDWIDTH), from_memory))
+
+    def _plan(self, design: Design) -> Plan:
+        """Kept from `kernels` until `build`, a refusal too."""
+        if design not in self._plans:
+            try:
+                self._plans[design] = self.planner.plan(design, self.device)
+            except Pruned as reason:
+                self._plans[design] = Pruned(str(reason))
+        if isinstance(plan := self._plans[design], Pruned):
+            raise plan
+        return plan
+
     def kernels(self, config: Config) -> Sequence[Kernel]:
-        return candidate.kernels(self.matrix, design_of(config), self.device)
+        return program.kernels(self._plan(self.design(config)))[:1]
 
     def build(self, config: Config) -> Sequence[Launch]:
-        design = design_of(config)
-        return candidate.launches(self.matrix, design, self.layout(design), self.device)
+        design = self.design(config)
+        try:
+            return program.launches(self._plan(design))
+        finally:
+            self._plans.pop(design, None)
 
-    def layout(self, design: Design) -> Layout:
-        """The last one is kept, since neighbouring designs often differ only in their kernel."""
-        # Equal rows to each block is the one split that depends on the execution.
-        execution = design.execution if design.split == EqualRows() else None
-        tag = design.arrangement, design.storage, design.split, design.reduction, execution
-        if self._packed is None or self._packed[0] != tag:
-            self._packed = None
-            spare = 1 + _SPARE_ENTRIES / max(self.matrix.nnz, 1)
-            bound = min(max(_MAX_PADDING, spare), _MAX_SMALL_PADDING)
-            self._packed = tag, pack(self.matrix, design, self.threads, bound)
-        return self._packed[1]
-
-    def heuristic(self) -> Design:
-        """The first prior that fits the device and the padding bound."""
-        *hopefuls, unpadded = map(design_of, self.priors())
-        for design in hopefuls:
-            try:
-                if not self.misfit(design) and self.layout(design):
-                    return design
-            except Pruned:
-                continue
-        return unpadded
+    def guesses(self) -> Iterator[Design]:
+        """The heuristic's choices, the best first."""
+        return (self.design(config) for config in self.priors() if not self.prune(config))
 
     def checks(self) -> Sequence[Check]:
-        return reference.checks(self.matrix, self.seed, self.threads)
+        return reference.checks(self.planner.whole, self.seed)

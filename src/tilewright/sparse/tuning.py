@@ -1,15 +1,24 @@
 """`tilewright.sparse.tune`."""
 
+import math
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
+from tilewright.errors import InputError
+from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
-from tilewright.sparse.intake import as_matrix
-from tilewright.sparse.operator import SparseOperator
-from tilewright.sparse.space import design_of
-from tilewright.sparse.task import SpmvTask
+from tilewright.sparse.graph.design import Design
+from tilewright.sparse.graph.operators import Cpu, Gpu
+from tilewright.sparse.graph.syntax import parse
+from tilewright.sparse.intake import as_matrix, as_scipy
+from tilewright.sparse.operator import SparseOperator, fitting
+from tilewright.sparse.task import MAX_PADDING, SpmvTask
+from tilewright.sparse.updating import order_of
+from tilewright.tuning.records import Result
 from tilewright.tuning.search import search
 from tilewright.tuning.settings import Progress, Settings
+from tilewright.tuning.task import Pruned
 
 
 def tune(
@@ -23,6 +32,9 @@ def tune(
     threads: int | None = None,
     strategy: str = "local",
     progress: Progress | None = None,
+    design: Design | str | None = None,
+    deterministic: bool | None = None,
+    max_padding: float = MAX_PADDING,
 ) -> SparseOperator:
     """Finds the fastest verified kernel for `A @ x` and returns it as an operator.
 
@@ -32,19 +44,52 @@ def tune(
         budget: Wall seconds for the whole call. 0 picks by heuristic, with no search.
         trials: The most candidates to run, counting those already stored for this problem.
         seed: For the order of the search and the test vector.
-        dtype: float32 or float64. By default float32 for a float32 matrix, else float64.
+        dtype: float32, float64, complex64 or complex128. By default the matrix's own, or else float64.
         threads: On the CPU, the most threads to use. By default one a core.
         strategy: `local`, `random` or `exhaustive`.
         progress: Called with the search so far after every trial.
+        design: A graph of operators, as text or as another operator's `design`. Nothing is then searched.
+        deterministic: True refuses a design with atomic sums, and False lets the search try those too.
+        max_padding: The most entries that a part may store for each real one.
 
     Ctrl-C ends the search and returns the best so far.
     """
     settings = Settings(budget, trials, seed, strategy, progress)
-    matrix = as_matrix(A, dtype)
     target = open_device(device, threads)
-    result = search(SpmvTask(matrix, target.info, seed), target, settings)
-    design = design_of(result.best.config) if result.best else None
-    # Copied only now that the worker's copy is gone.
-    operator = SparseOperator(matrix.owned(), design, target, seed)
+    chosen = checked_options(target.info, design, deterministic, max_padding)
+    source = as_scipy(A)
+    task = SpmvTask(as_matrix(source, dtype), target.info, seed, float(max_padding), deterministic is False)
+    order = order_of(source, task.matrix)
+    del source
+    result = search(task, target, settings) if chosen is None else Result(None, (), 0, 0.0)
+    if result.best:
+        # A stored result may have been found for other values.
+        chosen = fitting(parse(result.best.design, Cpu()), result, task.planner)
+        if chosen.line != result.best.design:
+            result = replace(result, best=next((t for t in result.trials if t.design == chosen.line), None))
+    try:
+        # Copied only now that the worker's copy is gone.
+        operator = SparseOperator(task.owning(), chosen, target, order)
+    except Pruned as reason:
+        raise InputError(f"the design does not suit this matrix on {target.info.name}: {reason}") from None
     operator.tuning = replace(result, seconds=settings.elapsed)
     return operator
+
+
+def checked_options(device: DeviceInfo, design: Any, deterministic: Any, max_padding: Any) -> Design | None:
+    """Refuses bad ones before any work is done, and returns the design."""
+    if deterministic not in (None, True, False) or type(deterministic) is int:
+        raise InputError(f"deterministic must be True, False or None, not {deterministic!r}")
+    if not isinstance(max_padding, Real) or math.isnan(max_padding) or max_padding < 1:
+        raise InputError(f"max_padding must be a number, 1 or more, not {max_padding!r}")
+    if isinstance(design, str):
+        design = parse(design, Cpu() if device.kind == "cpu" else Gpu())
+    if design is None:
+        return None
+    if not isinstance(design, Design):
+        raise InputError(f"design must be text or an operator's design, not {type(design).__name__}")
+    if deterministic and not design.deterministic:
+        raise InputError(
+            "the design adds atomically, in any order, so it is not deterministic; use sum(pass)"
+        )
+    return design

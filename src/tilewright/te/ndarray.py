@@ -159,8 +159,9 @@ class NDArrays(Library):
         made = NDArray(shape, like.dtype, like.device)
         return made, made.memory.handle
 
-    def span(self, array: Any) -> tuple[int, int]:
-        return self.address(array.memory.handle), np.dtype(array.dtype).itemsize
+    def span(self, array: Any) -> tuple[int, Shape]:
+        sizes = (*array.shape[1:], np.dtype(array.dtype).itemsize)
+        return self.address(array.memory.handle), tuple(np.cumprod(sizes[::-1])[::-1].tolist())
 
     def address(self, handle: Any) -> int:
         return handle if isinstance(handle, int) else handle.int_ptr << 64

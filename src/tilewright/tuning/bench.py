@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 from tilewright.errors import CompileError, DeviceError
@@ -51,9 +51,14 @@ class Bench:
             with suppress(CompileError):
                 self._device.compile(kernel)
 
-        kernels = dict.fromkeys(kernel for config in configs for kernel in self._task.kernels(config))
         with ThreadPoolExecutor(min(host.cores(), self._task.compilers or host.cores())) as pool:
-            list(pool.map(attempt, kernels))
+            started: dict[Kernel, Future[None]] = {}
+            for config in configs:
+                with suppress(Pruned):
+                    for kernel in set(self._task.kernels(config)) - started.keys():
+                        started[kernel] = pool.submit(attempt, kernel)
+            for future in started.values():
+                future.result()
 
     def measure(self, config: Config, leader: Trial | None) -> Trial:
         start = time.perf_counter()

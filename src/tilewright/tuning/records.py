@@ -1,7 +1,7 @@
 """What a search leaves behind."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tilewright.tuning.space import Config
@@ -27,6 +27,8 @@ class Trial:
 
     A machine's speed drifts by more than good candidates differ, so times taken apart mislead.
     """
+    design: str = ""
+    """What the configuration builds, in the family's own notation."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Result:
     new_trials: int
     seconds: float
     interrupted: bool = False
+    features: Mapping[str, float] = field(default_factory=dict)
+    """Facts about the problem, which with the trials make a training set."""
 
 
 def attempts(trials: Iterable[Trial]) -> int:

@@ -5,6 +5,7 @@ import random
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 from tilewright.errors import DeviceError, TuningError
 from tilewright.runtime import host
@@ -36,7 +37,7 @@ class _Search:
     def __init__(self, task: Task, device: Device, settings: Settings, store: Store) -> None:
         self.task, self.settings, self.store = task, settings, store
         problem, source = task.identity()
-        self.problem = Problem(problem, device.info.identity, source, task.title)
+        self.problem = Problem(problem, device.info.identity, source, task.title, task.features())
         self.trials: dict[str, Trial] = {}
         self.new_trials = 0
         self.winner: Config | None = None
@@ -69,12 +70,15 @@ class _Search:
     def _adopt_stored(self) -> None:
         """Takes over the stored trials, less the failures that may have been the machine's fault.
 
-        A compile error is cheap to meet again. A crash or a hang is not, so it stands if anything worked.
+        A compile error is cheap to meet again, as is a reason to prune, which may no longer hold.
+        A crash or a hang is not, so it stands if anything worked.
         """
         stored = self.store.trials(self.problem)
-        doubted = ("compile_error",) if ranked(stored) else ("compile_error", "crash", "timeout")
+        doubted = (
+            ["compile_error", "pruned"] if ranked(stored) else ["compile_error", "pruned", "crash", "timeout"]
+        )
         for trial in stored:
-            if trial.status not in doubted:
+            if trial.status not in doubted and self.task.admits(trial.config):
                 self.trials.setdefault(config_key(trial.config), trial)
 
     def _covered_by(self, finished: Finished) -> bool:
@@ -90,7 +94,8 @@ class _Search:
     def _result(self, interrupted: bool = False) -> Result:
         chosen = self.trials.get(config_key(self.winner)) if self.winner is not None else None
         best = chosen or next(iter(self._ranked()), None)
-        return Result(best, tuple(self.trials.values()), self.new_trials, self.settings.elapsed, interrupted)
+        trials, features = tuple(self.trials.values()), self.problem.features
+        return Result(best, trials, self.new_trials, self.settings.elapsed, interrupted, features)
 
     def _failures(self) -> str:
         counts = Counter(trial.status for trial in self.trials.values())
@@ -136,13 +141,19 @@ class _Search:
                 if batch:
                     break
             elif config_key(config) not in self.trials:
-                if reason := self.task.prune(config):
+                if reason := self.task.prune(config) or self._hopeless(config):
                     self._record(Trial(config, "pruned", detail=reason))
                 else:
                     batch[config_key(config)] = config
             if len(batch) == size:
                 break
         return list(batch.values())
+
+    def _hopeless(self, config: Config) -> str | None:
+        best = next((trial.time for trial in self._ranked()), None)
+        if best and (least := self.task.least_time(config)) > best:
+            return f"its bytes alone take {least * 1e6:.3g} us, and the best so far takes {best * 1e6:.3g} us"
+        return None
 
     def _measure(self, config: Config) -> None:
         leader = next(iter(self._ranked()), None)
@@ -163,6 +174,7 @@ class _Search:
         self._record(trial)
 
     def _record(self, trial: Trial) -> None:
+        trial = replace(trial, design=self.task.describe(trial.config))
         self.store.add_trial(self.problem, trial)
         self.trials[config_key(trial.config)] = trial
         self.new_trials += 1

@@ -2,9 +2,9 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
 from tilewright.errors import StoreError
@@ -12,21 +12,25 @@ from tilewright.runtime import cache
 from tilewright.tuning.records import Trial
 from tilewright.tuning.space import Config, config_key
 
-FORMAT_VERSION = 1
 _LOCK_WAIT_SECONDS = 60
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS problems (
-    key TEXT PRIMARY KEY, problem TEXT NOT NULL, device TEXT NOT NULL, source TEXT NOT NULL,
-    title TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS trials (
-    key TEXT NOT NULL, config TEXT NOT NULL, status TEXT NOT NULL, time REAL, error REAL,
-    detail TEXT NOT NULL, cost REAL NOT NULL, score REAL, UNIQUE (key, config));
-CREATE TABLE IF NOT EXISTS searches (
-    key TEXT NOT NULL, strategy TEXT NOT NULL, budget REAL NOT NULL, trials INTEGER, winner TEXT);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+# The statements that make each format from the one before.
+_MIGRATIONS = [
+    [
+        """CREATE TABLE problems (
+            key TEXT PRIMARY KEY, problem TEXT NOT NULL, device TEXT NOT NULL, source TEXT NOT NULL,
+            title TEXT NOT NULL)""",
+        """CREATE TABLE trials (
+            key TEXT NOT NULL, config TEXT NOT NULL, status TEXT NOT NULL, time REAL, error REAL,
+            detail TEXT NOT NULL, cost REAL NOT NULL, score REAL, UNIQUE (key, config))""",
+        """CREATE TABLE searches (
+            key TEXT NOT NULL, strategy TEXT NOT NULL, budget REAL NOT NULL, trials INTEGER, winner TEXT)""",
+    ],
+    [
+        "ALTER TABLE problems ADD COLUMN features TEXT NOT NULL DEFAULT '{}'",
+        "ALTER TABLE trials ADD COLUMN design TEXT NOT NULL DEFAULT ''",
+    ],
+]
+FORMAT_VERSION = len(_MIGRATIONS)
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Problem:
     device: str
     source: str
     title: str
+    features: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
@@ -62,12 +67,17 @@ class Store:
         self._db = connection
 
     def problems(self) -> list[Problem]:
-        rows = self._db.execute("SELECT problem, device, source, title FROM problems ORDER BY rowid")
-        return [Problem(*row) for row in rows]
+        rows = self._db.execute(
+            "SELECT problem, device, source, title, features FROM problems ORDER BY rowid"
+        )
+        return [
+            Problem(key, device, source, title, json.loads(features))
+            for key, device, source, title, features in rows
+        ]
 
     def trials(self, problem: Problem) -> list[Trial]:
         rows = self._db.execute(
-            "SELECT config, status, time, error, detail, cost, score FROM trials "
+            "SELECT config, status, time, error, detail, cost, score, design FROM trials "
             "WHERE key = ? ORDER BY rowid",
             [problem.key],
         )
@@ -84,7 +94,7 @@ class Store:
         """A trial that passed is never replaced; one that failed gives way to a later attempt."""
         row = config_key(trial.config), *astuple(trial)[1:]
         statement = """
-            INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key, config)
+            INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key, config)
             DO UPDATE SET status = excluded.status, time = excluded.time, error = excluded.error,
                 detail = excluded.detail, cost = excluded.cost, score = excluded.score
             WHERE status != 'ok'
@@ -103,8 +113,21 @@ class Store:
     def _add(self, problem: Problem, statement: str, row: tuple[object, ...]) -> None:
         named = problem.key, problem.problem, problem.device, problem.source, problem.title
         with self._db:
-            self._db.execute("INSERT OR IGNORE INTO problems VALUES (?, ?, ?, ?, ?)", named)
+            self._db.execute(
+                "INSERT OR IGNORE INTO problems VALUES (?, ?, ?, ?, ?, ?)",
+                (*named, json.dumps(problem.features)),
+            )
             self._db.execute(statement, (problem.key, *row))
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        # Read again under the lock: another run may have got here first.
+        [(version,)] = connection.execute("PRAGMA user_version")
+        for statement in (statement for step in _MIGRATIONS[version:] for statement in step):
+            connection.execute(statement)
+        connection.execute(f"PRAGMA user_version = {max(version, FORMAT_VERSION)}")
 
 
 @contextmanager
@@ -120,8 +143,8 @@ def open_store() -> Iterator[Store]:
                     f"the trial store {file} has format {version}, and this Tilewright reads up to "
                     f"{FORMAT_VERSION}; upgrade it, or set TILEWRIGHT_CACHE_DIR to another folder"
                 )
-            if version == 0:
-                connection.executescript(_SCHEMA)
+            if version < FORMAT_VERSION:
+                _migrate(connection)
             yield Store(connection)
     except sqlite3.Error as error:
         raise StoreError(

@@ -9,7 +9,7 @@ from tilewright.tuning.verify import Check
 
 
 class Pruned(Exception):
-    """Raised by `Task.build` on finding that a configuration is not worth running."""
+    """Raised by `Task.kernels` or `Task.build` on finding that a configuration is not worth running."""
 
 
 class Task(ABC):
@@ -36,6 +36,22 @@ class Task(ABC):
     @abstractmethod
     def priors(self) -> Sequence[Config]:
         """Promising configurations, the likeliest first."""
+
+    def features(self) -> dict[str, float]:
+        """Facts about the problem, stored beside its trials."""
+        return {}
+
+    def describe(self, config: Config) -> str:
+        """What a configuration builds, stored with its trial."""
+        return ""
+
+    def admits(self, config: Config) -> bool:
+        """Whether a stored configuration serves here: some may depend on more than `identity` covers."""
+        return True
+
+    def least_time(self, config: Config) -> float:
+        """Seconds that a configuration cannot beat. It is pruned if the leader is faster."""
+        return 0.0
 
     def prune(self, config: Config) -> str | None:
         """A cheap reason not to compile a configuration."""

@@ -8,7 +8,7 @@ KERNEL(256) read_all(GLOBAL const uint4 *RESTRICT words, GLOBAL uint *sink) {
     uint folded = 0;
 #pragma unroll
     for (int i = 0; i < LOADS; i++) {
-        const uint4 word = LOAD(words + ((size_t)BLOCK_ID * LOADS + i) * 256 + THREAD_ID);
+        const uint4 word = words[((size_t)BLOCK_ID * LOADS + i) * 256 + THREAD_ID];
         folded |= word.x | word.y | word.z | word.w;
     }
     // Never true of the data, but the compiler cannot know that, so the loads stay.

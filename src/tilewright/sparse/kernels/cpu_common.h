@@ -1,87 +1,93 @@
-// What the CPU kernels share: the entry point, the threads, and rows too long for the main part.
+// What the steps of a CPU kernel share: tables, rows of x and y, and the threads.
 //
-// The work is cut into threads x chunks shares of equal cost; share s is the pieces from
-// shares[2s] and the tiles from shares[2s + 1], up to those of the next share. A thread works through
-// its own shares, which stay in its cache from call to call, and with chunks > 1 it then takes
-// those that others have not reached. Partial sums of long rows are added last, in a fixed order.
-//
-// The including file defines sum_tiles.
+// A stage's work is cut into threads x chunks shares of equal cost. Share s of its step k is the units
+// from shares[s * steps + k] up to those of the next share. A thread works through its own shares, which
+// stay in its cache from call to call, and with chunks > 1 it then takes those that others have not reached.
+// What a GPU block keeps in shared memory, a thread keeps in its `local` memory.
 
 #include <stddef.h>
 
 #include "team.h"
 
-typedef REAL real;
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 64")
+#define GLOBAL
+#define ALIGNED(reals) __attribute__((may_alias))
+#if REAL_BYTES == 8
+#define REAL_WORD unsigned long long
+#else
+#define REAL_WORD unsigned
+#endif
 
-#include "format.h"
+typedef REAL real;
+typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned uint;
+typedef int policy_t;
+
+#include "numbers.h"
 #include "cpu_vectors.h"
 
-typedef struct {
-    const char *stream;
-    const void *tiles, *row_data;
-    const int *indptr;
-    const real *x;
-    real *y;
-    real alpha, beta;
-} job_t;
+typedef const char *record_t;
+#define FIELD(type, record, offset) (*(const type *)((record) + (offset)))
+#define FETCH(table, index) ((table) + (size_t)(index) * table##_BYTES)
+#define READ(table, field, index) table##_##field(FETCH(table, index), index)
+#define VALUE_BYTES(values) ((values) == PLAIN ? (int)sizeof(number_t) : (values) == DICTIONARY)
 
-static void sum_tiles(job_t job, int first, int end);
+INLINE item_t read_item(call_t call, const number_t *from) {
+    if (!MANY || call.columns == ITEM) return *(const item_t *)from;
+    item_t item = no_item();
+    __builtin_memcpy(&item, from, call.columns * sizeof(number_t));
+    return item;
+}
 
-// With beta = 0, y is not read: it may hold NaNs.
-INLINE void store(job_t job, long row, real sum) {
-    job.y[row] = job.beta == 0 ? job.alpha * sum : job.alpha * sum + job.beta * job.y[row];
+INLINE void write_item(call_t call, number_t *to, item_t item) {
+    if (!MANY || call.columns == ITEM) *(item_t *)to = item;
+    else __builtin_memcpy(to, &item, call.columns * sizeof(number_t));
+}
+
+INLINE void add_item_atomically(call_t call, number_t *to, item_t item) {
+    for (int i = 0; i < call.columns * NUMBER_REALS; i++) {
+#pragma omp atomic
+        ((real *)to)[i] += item.at[i];
+    }
+}
+
+// The value at `index` of a section of plain values or codes.
+INLINE number_t value_of(int values, const char *section, size_t index, const char *dictionary) {
+    if (values == PLAIN) return ((const number_t *)section)[index];
+    return ((const number_t *)dictionary)[values == SINGLE ? 1 : ((const uchar *)section)[index]];
 }
 
 typedef struct __attribute__((aligned(64))) { int next; } queue_t;
 
 typedef struct {
-    job_t job;
-    const run_t *pieces;
-    real *partials;
+    void (*run)(const call_t *call, const void *data, const int *share, char *local);
+    const call_t *call;
+    const void *data;
     const int *shares;
+    char *locals;
+    size_t local_bytes;
+    int steps, threads, chunks;
     queue_t *queues;
-    int threads, chunks;
-} team_job_t;
+} stage_t;
 
-static __attribute__((noinline)) void sum_share(const team_job_t *team, int index) {
-    const job_t *job = &team->job;
-    const run_t *pieces = team->pieces;
-    const int *share = team->shares + 2 * index;
-    real *partials = team->partials;
-    for (int p = share[0]; p < share[2]; p++) {
-        const run_t piece = pieces[p];
-        const char *start = TILE_START(job->stream, piece), *columns = start + VALUE_BYTES(piece.entries);
-        partials[p] = piece.base == WIDE
-                          ? dot(4, (const real *)start, columns, 0, piece.entries, job->x, 1)
-                          : dot(4, (const real *)start, columns, 0, piece.entries, job->x + piece.base, 0);
-        if (piece.pieces == 1) store(*job, piece.first_row, partials[p]);
-    }
-    sum_tiles(*job, share[1], share[3]);
-}
-
-static void sum_shares(void *argument, int me) {
-    const team_job_t *team = argument;
-    if (team->chunks == 1) return sum_share(team, me);
-    for (int turn = 0; turn < team->threads; turn++) {
-        const int owner = (me + turn) % team->threads;
-        int *next = &team->queues[owner].next, chunk;
-        while (__atomic_load_n(next, __ATOMIC_RELAXED) < team->chunks &&
-               (chunk = __atomic_fetch_add(next, 1, __ATOMIC_RELAXED)) < team->chunks)
-            sum_share(team, owner * team->chunks + chunk);
+static void run_shares(void *argument, int me) {
+    const stage_t *stage = argument;
+    char *local = stage->locals + me * stage->local_bytes;
+    if (stage->chunks == 1) return stage->run(stage->call, stage->data, stage->shares + me * stage->steps, local);
+    for (int turn = 0; turn < stage->threads; turn++) {
+        const int owner = (me + turn) % stage->threads;
+        int *next = &stage->queues[owner].next, chunk;
+        while (__atomic_load_n(next, __ATOMIC_RELAXED) < stage->chunks &&
+               (chunk = __atomic_fetch_add(next, 1, __ATOMIC_RELAXED)) < stage->chunks)
+            stage->run(stage->call, stage->data, stage->shares + (owner * stage->chunks + chunk) * stage->steps, local);
     }
 }
 
-void spmv(const char *stream, const void *tiles, const void *row_data, const run_t *pieces, real *partials,
-          const int *indptr, const int *shares, int piece_count, int threads, int chunks, const real *x, real *y,
-          real alpha, real beta) {
-    const job_t job = {stream, tiles, row_data, indptr, x, y, alpha, beta};
-    queue_t queues[threads];
-    for (int t = 0; chunks > 1 && t < threads; t++) queues[t].next = 0;
-    run_team(threads, sum_shares, &(team_job_t){job, pieces, partials, shares, queues, threads, chunks});
-    // Rows of several pieces come first in the table.
-    for (int p = 0; p < piece_count && pieces[p].pieces > 1; p += pieces[p].pieces) {
-        real sum = 0;
-        for (int i = 0; i < pieces[p].pieces; i++) sum += partials[p + i];
-        store(job, pieces[p].first_row, sum);
-    }
+static void run_stage(stage_t stage) {
+    queue_t queues[stage.threads];
+    for (int t = 0; stage.chunks > 1 && t < stage.threads; t++) queues[t].next = 0;
+    stage.queues = queues;
+    run_team(stage.threads, run_shares, &stage);
 }

@@ -2,30 +2,28 @@
 //
 // VECTOR: elements a vector, at most what the processor holds. GATHER: use the gather instructions
 // of AVX2 or AVX-512. Without them the compiler's own vectors serve any processor.
-// PREFETCH: how many bytes ahead to ask for the matrix, or 0.
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 32")
 #define VECTOR_BYTES (VECTOR * REAL_BYTES)
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES), may_alias));
+typedef REAL_WORD vector_bits __attribute__((vector_size(VECTOR_BYTES)));
+typedef int indices __attribute__((vector_size(VECTOR * 4), aligned(4), may_alias));
+typedef uchar vector_of_bytes __attribute__((vector_size(VECTOR), aligned(1), may_alias));
 
 // `wide` is a constant wherever these are inlined.
 INLINE size_t column_at(const void *columns, long at, int wide) {
-    return wide ? ((const unsigned *)columns)[at] : ((const unsigned short *)columns)[at];
+    return wide ? ((const uint *)columns)[at] : ((const ushort *)columns)[at];
 }
 
-// Asks for the stream PREFETCH bytes past what `count` entries from `at` use of it. A tile's values
-// and columns are two short streams, which the hardware's own prefetcher follows badly.
-INLINE void prefetch(const real *tile, long at, int count, int wide) {
-    const int bytes = REAL_BYTES + (wide ? 4 : 2);
-    UNROLLED for (int line = 0; PREFETCH && line < count * bytes; line += 64)
-        __builtin_prefetch((const char *)tile + at * bytes + PREFETCH + line, 0, 2);
+// `value` in the lanes whose bits are set, counting from bit `first`, and 0 in the others.
+INLINE vector where_set(vector_bits mask, int first, real value) {
+    vector_bits own;
+    EACH(i, VECTOR) own[i] = (REAL_WORD)1 << (first + i);
+    return (vector)((vector_bits)((mask & own) == own) & (vector_bits)(value - (vector){0}));
 }
 
 #if GATHER && VECTOR_BYTES >= 32
 
-typedef int indices __attribute__((vector_size(VECTOR * 4), aligned(4), may_alias));
 typedef struct { unsigned short at[VECTOR]; } __attribute__((may_alias)) short_indices;
 
 #if REAL_BYTES == 4
@@ -97,26 +95,4 @@ INLINE real vector_sum(vector v) {
 #else
     return (rest[0] + rest[2]) + (rest[1] + rest[3]);
 #endif
-}
-
-// The entries at .. end - 1 times their x, in `count` vectors of partial sums.
-INLINE real dot(int count, const real *values, const void *columns, long at, long end, const real *x, int wide) {
-    real sum = 0;
-    if (VECTOR > 1 || count > 1) {
-        if (at + VECTOR <= end) {
-            vector sums[32];
-            UNROLLED for (int i = 0; i < count; i++) sums[i] = (vector){0};
-            for (; at + count * VECTOR <= end; at += count * VECTOR) {
-                prefetch(values, at, count * VECTOR, wide);
-                UNROLLED for (int i = 0; i < count; i++)
-                    sums[i] += *(const vector *)(values + at + i * VECTOR) * gather(x, columns, at + i * VECTOR, wide);
-            }
-            UNROLLED for (int i = 1; i < count; i++) sums[0] += sums[i];
-            for (; count > 1 && at + VECTOR <= end; at += VECTOR)
-                sums[0] += *(const vector *)(values + at) * gather(x, columns, at, wide);
-            sum = vector_sum(sums[0]);
-        }
-    }
-    for (; at < end; at++) sum += values[at] * x[column_at(columns, at, wide)];
-    return sum;
 }

@@ -1,32 +1,66 @@
-// The packed form of a matrix, shared by the packer and by every kernel.
+// The packed form of a part of a matrix, shared by the packers and by every kernel.
 //
-// The entries lie in one stream, as tiles. A tile starts on a unit of 32 bytes and holds its
-// values, then from the next unit its columns. With base >= 0 the columns are 16-bit offsets from
-// base; with base = WIDE they are 32-bit. A table describes each tile as a run or as a slice.
+// A part is a list of places: rows, or stretches of rows. Their entries lie in one stream, as tiles.
+// A tile, and each section of it, starts on a unit of 32 bytes.
+//
+// Padding has the value -0, which no entry has: the packers store an entry of -0 as +0, and no sum
+// can tell. So an infinity or NaN in x reaches only the rows that use it.
+//
+// A SLICE is places side by side, in `depth` steps of width x stack slots. Slot n is stored at
+// n % width * stack + n / width, so that lane n % width finds its `stack` slots together. The slice's
+// i-th place has the slots from i << log_lanes up to the next place's. Its sections are:
+//
+//   marks    Only if segmented, where each lane holds a stretch of consecutive entries, whatever their
+//            places. A word a lane: bits 0-15 say which entries end a place, bits 16-25 count the places
+//            that end in earlier lanes, and bits 26-31 the lanes just before that feed the same place.
+//   values   For each step, for each element of a dense block, the slots' numbers or dictionary codes.
+//            With a single value: nothing, or if masked a bit a slot, set for an entry.
+//   columns  By the slice's `base`. From 0 up: 16-bit offsets from it. WIDE: 32 bits. For padding these
+//            are all ones on a GPU, and 0 on the CPU. If the part lists hot columns, the offsets from
+//            ESCAPE up name those instead. DELTAS: a 32-bit start for each slot, then bytes that each
+//            add to it, 0 for padding. DIAGONALS: a number a step, to which slot n adds n.
+//
+// A BAND is places whose sums fit in shared memory, with its entries sorted by column, in groups of
+// width x stack. Place i adds into slot i and, if it is long, into further slots. Its sections are each
+// group's first column; the keys, (column less that) << 16 | slot, all ones for padding; the values;
+// and two rounds of folds, which bring the further slots home.
 
 #define UNIT 32
+#define WHOLE_UNITS(bytes) (((size_t)(bytes) + UNIT - 1) / UNIT * UNIT)
+
 #define WIDE (-1)
-// The offset 65535 is left free, to mark padding.
+#define DELTAS (-2)
+#define DIAGONALS (-3)
+#define SHORT 0
+// Offsets stay below this, which marks padding.
 #define SHORT_SPAN 65535
-#define TILE_START(stream, tile) ((stream) + (size_t)(tile).offset * UNIT)
-#define VALUE_BYTES(entries) (((size_t)(entries) * sizeof(real) + UNIT - 1) / UNIT * UNIT)
+#define ESCAPE 65280
+#define COLUMN_BYTES(form) ((form) == WIDE ? 4 : (form) == DELTAS ? 1 : (form) == DIAGONALS ? 0 : 2)
 
-// A stretch of the CSR arrays: whole rows, or one of the `pieces` of a long row.
-typedef struct __attribute__((aligned(16))) {
-    unsigned offset;
-    int base, entries, first_entry;
-    int first_row, rows, first_piece, pieces;
-} run_t;
+#define MASK_BYTES(slots) ((slots) < 32 ? 4 : (slots) / 8)
+#define STEP_BYTES(slots, entry_bytes, masked) \
+    ((entry_bytes) ? (slots) * (entry_bytes) : (masked) ? MASK_BYTES(slots) : 0)
 
-// Rows side by side, in `depth` steps of width x stack slots.
-//
-// The slice holds the places first .. first + rows - 1, and the row at place p is p + moves[p].
-// Each row has lanes = 1 << log_lanes slots in every step, and its entry j is in step j / lanes.
-// With n = i * lanes + j % lanes for the slice's i-th row, the slot is (n % width) * stack + n / width:
-// lane n % width finds its `stack` entries together. Padding has the value 0.
-typedef struct __attribute__((aligned(16))) {
+// How values are stored. Code 0 of a dictionary is padding, and a single value is code 1.
+#define PLAIN 0
+#define DICTIONARY 1
+#define SINGLE 2
+
+// What a part does with y. A target past y's rows is a partial sum in scratch, which is always set.
+#define SET 0
+#define ADD 1
+#define ATOMIC 2
+
+// What a block copies to shared memory before it starts.
+#define STAGE_RANGE 1
+#define STAGE_LIST 2
+
+typedef struct __attribute__((aligned(32))) {
     unsigned offset;
-    int base, first;
-    unsigned short depth;
-    unsigned char rows, log_lanes;
-} slice_t;
+    int groups, slots, folds[2];
+} band_t;
+
+// Slot `to` takes the `count` slots from, from + stride, ...
+typedef struct __attribute__((aligned(8))) {
+    unsigned short to, from, count, stride;
+} fold_t;

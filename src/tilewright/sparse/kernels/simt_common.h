@@ -1,122 +1,134 @@
-// What the SIMT kernels share: their arguments, and the rows too long for their main part.
+// What the steps of a CUDA or OpenCL kernel share: tables, and sums across the lanes of a warp.
 //
-// The first `piece_count` blocks each sum one piece of a long row; the others are the main part's.
-// A row of several pieces leaves partial sums in scratch. On CUDA the block that arrives last adds
-// them. OpenCL promises no order between blocks, so there a second launch does. Either way they
-// are added in a fixed order, and a result is the same on every run.
-//
-// BLOCK: threads a block. UNROLL: loads in flight a thread. PIECES: whether there are long rows.
+// BLOCK: threads a block. GROUP neighbouring threads make a lane: they read the same entries of the
+// matrix, and each multiplies them by its own columns of x.
 
 #include "simt.h"
-#include "format.h"
 
-#define ARGUMENTS(tile_t, row_t)                                                                        \
-    GLOBAL const char *RESTRICT stream, GLOBAL const tile_t *RESTRICT tiles,                            \
-        GLOBAL const row_t *RESTRICT row_data, GLOBAL const run_t *RESTRICT pieces, GLOBAL real *partials, \
-        GLOBAL uint *arrivals, int tile_count, int piece_count, GLOBAL const real *RESTRICT x,          \
-        GLOBAL real *RESTRICT y, real alpha, real beta
+#define ALIGNED(reals) __attribute__((aligned(REAL_BYTES * (reals))))
 
-#define MAIN_BLOCK (BLOCK_ID - (PIECES ? piece_count : 0))
+#include "numbers.h"
 
-// Opens a kernel: declares `exchange`, and gives the piece blocks their work.
-#define SUM_PIECES_OR_GO_ON()                                                                     \
-    SHARED real exchange[EXCHANGE_SLOTS(BLOCK)], warp_sums[BLOCK / 32];                           \
-    if (PIECES && BLOCK_ID < piece_count) {                                                       \
-        sum_piece(stream, pieces, partials, arrivals, x, y, alpha, beta, exchange, warp_sums);    \
-        return;                                                                                   \
-    }
+#define WARPS (BLOCK / 32)
+#define LANES (32 / GROUP)
+#define WARP_ID (THREAD_ID / 32)
+#define LANE_ID (THREAD_ID % 32 / GROUP)
+#define WORDS(bytes) (((bytes) + 3) / 4 + !(bytes))
 
-// With beta = 0, y is not read: it may hold NaNs.
-INLINE void store(GLOBAL real *y, int row, real sum, real alpha, real beta) {
-    y[row] = beta == 0 ? alpha * sum : alpha * sum + beta * y[row];
+INLINE item_t read_item(call_t call, GLOBAL const number_t *from) { return *(GLOBAL const item_t *)from; }
+INLINE void write_item(call_t call, GLOBAL number_t *to, item_t item) { *(GLOBAL item_t *)to = item; }
+INLINE void add_item_atomically(call_t call, GLOBAL number_t *to, item_t item) {
+    EACH(i, ITEM_REALS) ADD_ATOMICALLY(GLOBAL, (GLOBAL real *)to + i, item.at[i]);
 }
 
-// A run's entries first, first + stride, ... below `end`, `count` at most, times their x.
-// All loads are issued before any is used; a place past `end` gives 0.
-#define DEFINE_PRODUCTS(name, column_t)                                                             \
-    INLINE void name(real *products, int count, GLOBAL const char *tile, int entries, int first,    \
-                     int stride, int end, GLOBAL const real *x) {                                   \
-        GLOBAL const real *values = (GLOBAL const real *)tile + first;                              \
-        GLOBAL const column_t *columns = (GLOBAL const column_t *)(tile + VALUE_BYTES(entries)) + first; \
-        PIN(values); PIN(columns); PIN(x);                                                          \
-        uint at[16];                                                                                \
-        _Pragma("unroll") for (int u = 0; u < count; u++)                                           \
-            at[u] = first + u * stride < end ? LOAD_ONCE(columns + u * stride) : 0;                 \
-        _Pragma("unroll") for (int u = 0; u < count; u++)                                           \
-            products[u] = first + u * stride < end ? LOAD_ONCE(values + u * stride) : 0;            \
-        ISSUE_LOADS();                                                                              \
-        real gathered[16];                                                                          \
-        _Pragma("unroll") for (int u = 0; u < count; u++)                                           \
-            gathered[u] = first + u * stride < end ? LOAD(x + at[u]) : 0;                           \
-        _Pragma("unroll") for (int u = 0; u < count; u++) products[u] *= gathered[u];               \
-    }
-DEFINE_PRODUCTS(short_products, ushort)
-DEFINE_PRODUCTS(wide_products, uint)
+// A row of a table as it was loaded. Fields are taken out where they are used, so nothing waits sooner.
+typedef struct { uint words[8]; } record_t;
+#define FIELD(type, record, offset) ((type)((record).words[(offset) / 4] >> 8 * ((offset) % 4)))
+#define FETCH(table, index, wanted) fetch(call, table, table##_BYTES, index, wanted)
 
-INLINE void run_products(real *products, int count, GLOBAL const char *stream, run_t run, int first, int stride,
-                         int end, GLOBAL const real *x) {
-    GLOBAL const char *tile = TILE_START(stream, run);
-    if (run.base == WIDE) wide_products(products, count, tile, run.entries, first, stride, end, x);
-    else short_products(products, count, tile, run.entries, first, stride, end, x + run.base);
+INLINE record_t fetch(call_t call, GLOBAL const char *table, int bytes, int index, int wanted) {
+    record_t record = {{0}};
+    if (wanted) load_once(record.words, table + (size_t)index * bytes, bytes, call.policy, 1);
+    return record;
 }
 
-// The sum of a run's entries first, first + stride, ... below `end`, times their x.
-INLINE real run_sum(int unroll, GLOBAL const char *stream, run_t run, int first, int stride, int end,
-                    GLOBAL const real *x) {
-    real sum = 0;
-#pragma unroll 1
-    for (; first < end; first += unroll * stride) {
-        real products[16];
-        run_products(products, unroll, stream, run, first, stride, end, x);
-#pragma unroll
-        for (int u = 0; u < unroll; u++) sum += products[u];
-    }
-    return sum;
+// The `index`-th of the numbers of `bytes` each in these words.
+INLINE uint unpack(const uint *words, int index, int bytes) {
+    return bytes == 4 ? words[index]
+                      : words[index * bytes / 4] >> 8 * (index * bytes % 4) & ((1u << 8 * bytes % 32) - 1);
 }
 
-INLINE void sum_piece(GLOBAL const char *stream, GLOBAL const run_t *pieces, GLOBAL real *partials,
-                      GLOBAL uint *arrivals, GLOBAL const real *x, GLOBAL real *y, real alpha, real beta,
-                      LOCAL real *exchange, LOCAL real *warp_sums) {
-    const run_t piece = LOAD(pieces + BLOCK_ID);
-    real sum = lane_sum(run_sum(4, stream, piece, THREAD_ID, BLOCK, piece.entries, x), 32, exchange);
-    if (THREAD_ID % 32 == 0) warp_sums[THREAD_ID / 32] = sum;
-    BARRIER();
-    sum = lane_sum(THREAD_ID < BLOCK / 32 ? warp_sums[THREAD_ID] : 0, BLOCK / 32, exchange);
-    if (THREAD_ID == 0) {
-        if (piece.pieces == 1) store(y, piece.first_row, sum, alpha, beta);
-        else partials[BLOCK_ID] = sum;
+#define VALUE_BYTES(values) ((values) == PLAIN ? (int)sizeof(number_t) : (values) == DICTIONARY)
+
+// The `index`-th value in these words. `single` is the dictionary's first.
+INLINE number_t value_of(int values, const uint *words, int index, GLOBAL const char *dictionary, number_t single) {
+    if (values == DICTIONARY) return ((GLOBAL const number_t *)dictionary)[unpack(words, index, 1)];
+    if (values == SINGLE) return single;
+    EACH(part, NUMBER_REALS) {
+        real_bits_t bits;
+        EACH(w, REAL_BYTES / 4) bits.words[w] = words[(index * NUMBER_REALS + part) * (REAL_BYTES / 4) + w];
+        single.at[part] = bits.value;
     }
-#ifdef __OPENCL_VERSION__
-    // Without it PoCL takes thread 0's branch above for every thread, as this path joins the main one.
-    BARRIER();
+    return single;
+}
+
+INLINE number_t single_value(int values, GLOBAL const char *dictionary) {
+    const number_t none = {{0}};
+    return values == SINGLE ? ((GLOBAL const number_t *)dictionary)[1] : none;
+}
+
+// Every thread of the block calls these two. Without shuffles they use `count` items a thread of `exchange`.
+//
+// sum_lanes leaves, in the first of each `lanes` neighbouring lanes, their `count` sums.
+// carry_lanes returns the sum of `tail` over the `reach` lanes before this one.
+#if CAPABILITY
+
+INLINE item_t item_from(item_t item, int thread) {
+    EACH(i, ITEM_REALS) item.at[i] = shuffle(item.at[i], thread);
+    return item;
+}
+
+INLINE void sum_lanes(item_t *sums, int count, int lanes, LOCAL item_t *exchange) {
+    UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
+        if (distance >= lanes) break;
+        EACH(i, count) sums[i] = plus(sums[i], item_from(sums[i], THREAD_ID ^ distance * GROUP));
+    }
+}
+
+INLINE item_t carry_lanes(item_t tail, int reach, LOCAL item_t *exchange) {
+    item_t carry = item_from(tail, THREAD_ID - GROUP);
+    if (!reach) carry = no_item();
+    UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
+        const item_t earlier = item_from(carry, THREAD_ID - distance * GROUP);
+        if (distance < reach) carry = plus(carry, earlier);
+    }
+    return carry;
+}
+
 #else
-    if (piece.pieces == 1 || THREAD_ID >= 32) return;
-    // The count wraps to zero at the last arrival, ready for the next call.
+
+INLINE void sum_lanes(item_t *sums, int count, int lanes, LOCAL item_t *exchange) {
+    EACH(i, count) exchange[i * BLOCK + THREAD_ID] = sums[i];
+    BARRIER();
+    const int mine = LANE_ID & (lanes - 1) ? 0 : min(lanes, LANES);
+    for (int lane = 1; lane < mine; lane++)
+        EACH(i, count) sums[i] = plus(sums[i], exchange[i * BLOCK + THREAD_ID + lane * GROUP]);
+    BARRIER();
+}
+
+INLINE item_t carry_lanes(item_t tail, int reach, LOCAL item_t *exchange) {
+    exchange[THREAD_ID] = tail;
+    BARRIER();
+    item_t carry = no_item();
+    for (int lane = 1; lane <= reach; lane++) carry = plus(carry, exchange[THREAD_ID - lane * GROUP]);
+    BARRIER();
+    return carry;
+}
+
+#endif
+
+#ifndef __OPENCL_VERSION__
+
+// A whole warp calls this after it has stored one of the `count` partial sums from `first` on. The warp
+// that arrives last adds them all, in a fixed order. The count wraps to zero then, ready for the next call.
+INLINE void finish_if_last(call_t call, int mode, int partials, int height, uint target, uint first, int count) {
+    __syncwarp();
     uint arrived = 0;
-    if (THREAD_ID == 0)
+    if (THREAD_ID % 32 == 0)
         asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
                      : "=r"(arrived)
-                     : "l"(__cvta_generic_to_global(arrivals + piece.first_piece)), "r"(piece.pieces - 1)
+                     : "l"(__cvta_generic_to_global(call.arrivals + first)), "r"(count - 1)
                      : "memory");
     __syncwarp();
-    if (__shfl_sync(~0u, arrived, 0) != piece.pieces - 1) return;
-    sum = 0;
+    if (__shfl_sync(~0u, arrived, 0) != count - 1) return;
+    for (int h = 0; h < height; h++) {
+        item_t sum = no_item();
 #pragma unroll 4
-    for (int p = THREAD_ID; p < piece.pieces; p += 32) sum += __ldcg(partials + piece.first_piece + p);
-    sum = lane_sum(sum, 32, exchange);
-    if (THREAD_ID == 0) store(y, piece.first_row, sum, alpha, beta);
-#endif
+        for (int p = LANE_ID; p < count; p += LANES)
+            EACH(i, ITEM_REALS) sum.at[i] += __ldcg(PARTIAL(call, first + p * height + h)->at + i);
+        sum_lanes(&sum, 1, LANES, 0);
+        if (LANE_ID == 0) deliver(call, mode, partials, target, h, sum);
+    }
 }
 
-#ifdef __OPENCL_VERSION__
-// A block for each row of several pieces; `firsts` lists their first pieces.
-KERNEL(32) finish(GLOBAL const run_t *pieces, GLOBAL const int *firsts, GLOBAL const real *partials,
-                  GLOBAL const real *x, GLOBAL real *y, real alpha, real beta) {
-    SHARED real exchange[32];
-    const run_t piece = pieces[firsts[BLOCK_ID]];
-    real sum = 0;
-    for (int p = THREAD_ID; p < piece.pieces; p += 32) sum += partials[piece.first_piece + p];
-    sum = lane_sum(sum, 32, exchange);
-    if (THREAD_ID == 0) store(y, piece.first_row, sum, alpha, beta);
-}
 #endif

@@ -1,36 +1,47 @@
-"""The compiled passes over a whole matrix: packing, and the reference product."""
+"""The compiled passes over a part of a matrix: packing, and the reference product."""
 
 import ctypes
+import struct
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilewright.runtime.cpu import C_TYPES, end_openmp_threads, load_library
 from tilewright.runtime.kernel import Array, read_source
-from tilewright.sparse.matrix import Matrix
 
-_SOURCE = Path(__file__).parent.parent / "kernels" / "host.c"
+if TYPE_CHECKING:
+    from tilewright.sparse.packing.part import Part
+
+SOURCE = Path(__file__).parent / "host.c"
+UNIT = 32
+"""From `format.h`."""
 _WORTH_THREADS = 200_000
 
 
 @cache
 def _library(real: str) -> ctypes.CDLL:
-    return load_library(read_source(_SOURCE), [f"-DREAL={real}"])
+    return load_library(read_source(SOURCE), [f"-DREAL={real}"])
 
 
-def call(name: str, matrix: Matrix, threads: int, *arguments: Array | int | None) -> int:
-    """Calls a function of `host.c`. Each takes the matrix, a thread count, then pointers and ints."""
+def ints(*numbers: int) -> Array:
+    """A C struct of ints."""
+    return np.array(numbers, np.int32)
 
-    def convert(argument: Array | int | None) -> Any:
+
+def call(name: str, part: "Part", *arguments: Array | bytes | int | None) -> int:
+    """Calls a function of `host.c`. Each takes the part, then pointers and ints."""
+
+    def convert(argument: Array | bytes | int | None) -> Any:
         return ctypes.c_void_p(argument.ctypes.data) if isinstance(argument, np.ndarray) else argument
 
-    if matrix.nnz + matrix.rows < _WORTH_THREADS:
-        threads = 1
-    leading = matrix.indptr, matrix.indices, matrix.values, matrix.rows, threads
-    library = _library(C_TYPES[matrix.dtype.char])
-    result = int(getattr(library, name)(*map(convert, (*leading, *arguments))))
+    threads = part.threads if len(part.indices) + part.places >= _WORTH_THREADS else 1
+    arrays = part.starts, part.lengths, part.targets, part.indices, part.values
+    sizes = part.places, part.columns, part.height * part.breadth, 1 + (part.values.dtype.kind == "c")
+    described = struct.pack("5P5i0P", *(array.ctypes.data for array in arrays), *sizes, threads)
+    library = _library(C_TYPES[part.values.dtype.char.lower()])
+    result = int(getattr(library, name)(described, *map(convert, arguments)))
     if threads > 1:
         end_openmp_threads(library)
     return result

@@ -1,42 +1,235 @@
-"""Slices: neighbouring rows stored side by side, padded to one depth."""
+"""A part as slices: from a leaf's blocks, warps and threads to the steps that sum it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tilewright.runtime.kernel import Array
-from tilewright.sparse.design import ALL_ROWS, Design, FittedLanes, Sliced, Sorted
-from tilewright.sparse.matrix import Matrix
+from tilewright.sparse.graph.design import Leaf
+from tilewright.sparse.graph.operators import ByColumn, Thread, Warp
 from tilewright.sparse.packing import native
-
-SLICE = np.dtype(
-    [("offset", "u4"), ("base", "i4"), ("first", "i4"), ("depth", "u2"), ("rows", "u1"), ("log_lanes", "u1")]
+from tilewright.sparse.packing.groups import groups
+from tilewright.sparse.packing.part import Part, check_padding, chunks, hot_columns
+from tilewright.sparse.packing.steps import (
+    VALUE_FORMS,
+    Context,
+    Stages,
+    Step,
+    combine,
+    going_atomic,
+    new_stream,
+    place_tiles,
 )
+from tilewright.sparse.packing.tables import table
+
+_SLICE = np.dtype([(name, "i4") for name in ("first", "places", "log_lanes", "depth", "base", "units")])
+_FORMS: dict[int | str, int] = {16: 0, "hot": 0, 32: -1, "deltas": -2, "diagonals": -3}
+"""The bases of `format.h`."""
+_SHORT_SPAN, _MOST_ESCAPES = 65535, 255
+# What finishing a row costs, in entries.
+_ROW_COST = 2
 
 
 @dataclass(frozen=True)
-class Slices:
-    table: Array
-    moves: Array | None
-    """The row at each place, less the place. None for rows in their own order."""
+class _Division:
+    """Rows are cut into pieces, which blocks take, and those into places, which lanes take."""
+
+    pieces: Part
+    places: Part
+    first_pieces: Array | None
+    """Each row's, and the end; None if no row is cut. And so on for the others."""
+    first_places: Array | None
+    groups: Array | None
+    """Each block's first piece, and the end."""
 
 
-def move_dtype(matrix: Matrix, design: Design) -> type[np.int16] | type[np.int32] | None:
-    if not isinstance(design.arrangement, Sorted):
-        return None
-    return np.int16 if min(design.arrangement.window, matrix.rows) <= 1 << 15 else np.int32
+def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
+    before: Stages = []
+    if "atomic" in leaf.sums:
+        before, part = going_atomic(context, part)
+    division = _divide(context, part, leaf)
+    shared = "shared" in leaf.sums and division.first_places is not None
+    # The outputs are what a block hands on: its pieces if it adds their places itself, else those.
+    outputs, firsts = division.pieces, division.first_pieces
+    if not shared and division.first_places is not None:
+        outputs = division.places
+        firsts = division.first_places if firsts is None else division.first_places[firsts]
+    columns: dict[str, Array | int] = {"target": outputs.targets, "row": 0, "first": 0, "partials": 0}
+    after: list[Step] = []
+    last = False
+    if firsts is not None and "pass" in leaf.sums:
+        # OpenCL promises no order between blocks. A warp that hands on several sums cannot stop for one.
+        whole_warps = shared or (isinstance(leaf.unit, Warp) and bool(leaf.unit.chunk))
+        last = context.device.kind == "cuda" and whole_warps
+        after = _second_pass(context, part, np.diff(firsts), columns, last)
+    return [*before, [_step(context, leaf, division, columns, shared, last)], after]
 
 
-def cut_slices(matrix: Matrix, design: Design, threads: int) -> Slices:
-    assert isinstance(design.storage, Sliced)
-    assert isinstance(design.split, FittedLanes)
-    moves, window, longest = None, ALL_ROWS, design.reduction.longest
-    if isinstance(design.arrangement, Sorted):
-        moves, window = np.empty(matrix.rows, np.int32), design.arrangement.window
-        if native.call("sort_rows", matrix, threads, window, longest, moves):
-            raise MemoryError("no memory to sort the rows")
-    # A slice holds at least one row. Pages that are never written cost nothing.
-    table = np.empty(matrix.rows, SLICE)
-    shape = design.storage.width, design.storage.stack, design.split.depth
-    count = native.call("cut_slices", matrix, 1, moves, window, longest, *shape, table)
-    return Slices(table[:count].copy(), moves)
+def _divide(context: Context, part: Part, leaf: Leaf) -> _Division:
+    unit, block = leaf.unit, leaf.block
+    assert not isinstance(unit, ByColumn)
+    width, stack = context.lanes(leaf.interleave.ways)
+    granule = width * stack if isinstance(unit, Warp) else 1
+    chunk = width * unit.nonzeros if leaf.segmented else unit.chunk
+    pieces, first_pieces, firsts = part, None, None
+    if block:
+        if leaf.spans_blocks and (most := block.chunk or block.nonzeros):
+            pieces, first_pieces = chunks(part, most, unit.chunk or granule)
+        weights = pieces.lengths.astype(np.int64) + (_ROW_COST if block.count else 0)
+        if unit.chunk and block.nonzeros:
+            # Whole chunks, so that a block has no more of them than were meant.
+            weights = np.maximum(-(-weights // chunk), 1) * chunk
+        weights = np.maximum(weights, 1)
+        if first_pieces is not None:
+            # A piece of a longer row has a block to itself.
+            counts = np.diff(first_pieces)
+            weights[np.repeat(counts > 1, counts)] = most
+        firsts = groups(pieces, block, weights)
+        pieces = pieces.breaking(firsts)
+    places, first_places = chunks(pieces, chunk, granule) if chunk else (pieces, None)
+    return _Division(pieces, places, first_pieces, first_places, firsts)
+
+
+def _second_pass(
+    context: Context, part: Part, counts: Array, columns: dict[str, Array | int], last: bool
+) -> list[Step]:
+    """Sends the outputs of cut rows to scratch. With `last`, the warp that arrives last adds them."""
+    cut = counts > 1
+    sizes = counts[cut] * part.height
+    start = context.new_partials(int(sizes.sum()))
+    firsts = start - context.rows + np.cumsum(sizes) - sizes
+    partial = np.repeat(cut, counts)
+    rows = np.repeat(part.targets, counts)
+    targets = columns["target"] = rows.copy()
+    targets[partial] = start + np.arange(partial.sum()) * part.height
+    if not last:
+        return combine(context, part.taking(cut), firsts, counts[cut], part.height)
+    context.counters = context.partials
+    first = np.zeros(len(rows), np.int64)
+    first[partial] = np.repeat(firsts, counts[cut])
+    columns |= {"row": rows, "first": first, "partials": np.repeat(counts, counts)}
+    return []
+
+
+def _cut(context: Context, part: Part, leaf: Leaf, coding: bytes, escapes: Array) -> tuple[Array, Array]:
+    """The slices, and the `shape_t` that they share."""
+    width, stack = context.lanes(leaf.interleave.ways)
+    slots, log_lanes, depth = width * stack, 0, 0
+    match leaf.unit:
+        case Warp(nonzeros=nonzeros) if nonzeros:
+            log_lanes, depth = -1, max(1, nonzeros // slots)
+        case Warp(rows=rows):
+            log_lanes = max(1, slots // (rows or 1)).bit_length() - 1
+        case Thread(nonzeros=nonzeros):
+            depth = nonzeros // stack
+    padding = leaf.pad.to if leaf.pad else 1
+    multiple = 1 if isinstance(padding, str) else padding
+    shape = native.ints(width, stack, leaf.segmented, _FORMS[leaf.indices.form], multiple, 0, context.on_cpu)
+    shape = np.concatenate([shape, native.ints(len(escapes), *np.resize(escapes, _MOST_ESCAPES))])
+    # A slice holds at least one place. Pages that are never written cost nothing.
+    slices = np.empty(part.places, _SLICE)
+    count = native.call(
+        "cut_slices", part, shape, part.breaks, len(part.breaks) - 1, log_lanes, depth, slices
+    )
+    slices = slices[:count].copy()
+    shape[5] = slices["depth"].max() if padding == "longest" else 0
+    depths = np.maximum(-(-slices["depth"].astype(np.int64) // multiple) * multiple, shape[5])
+    check_padding(int(depths.sum()) * slots, part.entries, context.max_padding)
+    native.call("choose_columns", part, shape, coding, slices, count)
+    return slices, shape
+
+
+def _step(
+    context: Context,
+    leaf: Leaf,
+    division: _Division,
+    outputs: dict[str, Array | int],
+    shared: bool,
+    last: bool,
+) -> Step:
+    part = division.places
+    coding, dictionary = context.coding(part, leaf.values)
+    # With few columns every offset is a column, and none is spare.
+    escaping = leaf.indices.form == "hot" and part.columns > _SHORT_SPAN
+    escapes = hot_columns(part, _MOST_ESCAPES, 1 << 17, least=8) if escaping else np.zeros(0, np.int32)
+    slices, shape = _cut(context, part, leaf, coding, escapes)
+    offsets = place_tiles(slices["units"])
+    width, stack = map(int, shape[:2])
+    costs = slices["depth"].astype(np.int64) * (width * stack) + _ROW_COST * slices["places"]
+    costs *= part.height * part.breadth
+    targets = outputs["target"]
+    assert isinstance(targets, np.ndarray)
+    forms = np.unique(np.minimum(slices["base"], 0))
+    log_lanes = slices["log_lanes"]
+    macros = {
+        "WIDTH": width,
+        "STACK": stack,
+        "HEIGHT": part.height,
+        "BREADTH": part.breadth,
+        "GAPS": int(part.gaps),
+        "VALUES": VALUE_FORMS.index(leaf.values.form),
+        "FORMS": sum(1 << -int(form) for form in forms),
+        "SPREAD": int(log_lanes.any()) + bool(np.all(1 << log_lanes == width * stack)),
+        "ESCAPES": int(len(escapes) > 0),
+        "SEGMENTED": int(leaf.segmented),
+        "STAGE": 0 if not leaf.stage else 1 if part.hot is None else 2,
+        "SHARED_SUM": int(shared),
+        "LAST": int(last),
+        "GROUPED": int(division.groups is not None),
+        "SLICES": context.warps,
+        "RISING": int(context.on_cpu and not shared and bool(np.all(targets[1:] > targets[:-1]))),
+        **context.delivery(part, targets),
+    }
+    tiles = {name: slices[name] for name in ("first", "places", "log_lanes", "depth", "base")}
+    tiles["offset"] = offsets[:-1]
+    outputs |= {"start": 0, "count": 0}
+    names = "slice", "slices", "place", "output", "outputs", "column", "columns"
+    blocks: dict[str, Array | int] = dict.fromkeys(names, 0)
+    count = -(-len(slices) // context.warps)
+    # Without shuffles, lanes meet in shared memory.
+    exchange = 0 if context.on_cpu or context.device.capability else context.threads * stack * part.height
+    staged_at = exchange * context.item_bytes
+    room = 0
+
+    if (firsts := division.groups) is not None:
+        count, first_places = len(firsts) - 1, division.first_places
+        starts = firsts if first_places is None else first_places[firsts]
+        first_slices = np.searchsorted(slices["first"], starts)
+        costs, sizes = np.add.reduceat(costs, first_slices[:-1]), np.diff(first_slices)
+        macros["SLICES"] = 0
+        if not context.on_cpu and (most := int(sizes.max())) <= context.warps:
+            # With as many slices in every block, a warp finds its own with no table.
+            macros["SLICES"] = most
+            at = np.arange(len(slices)) + np.repeat(np.arange(count) * most - first_slices[:-1], sizes)
+            tiles = {name: _spread(name, column, at, count * most) for name, column in tiles.items()}
+        else:
+            blocks |= {"slice": first_slices[:-1], "slices": sizes}
+        if shared:
+            assert first_places is not None
+            blocks |= {"place": starts[:-1], "output": firsts[:-1], "outputs": np.diff(firsts)}
+            local = first_places[:-1] - np.repeat(starts[:-1], np.diff(firsts))
+            outputs |= {"start": local, "count": np.diff(first_places)}
+            staged_at += int(np.diff(starts).max()) * part.height * context.item_bytes * context.vectors.group
+        if leaf.stage and not (context.on_cpu and part.hot is None):
+            panels = np.searchsorted(part.panel_starts, starts[:-1], "right") - 1
+            widths = np.diff(part.panel_bounds)[panels]
+            blocks |= {"column": part.panel_bounds[panels], "columns": widths}
+            room = int(widths.max()) * context.item_bytes
+
+    def pack() -> tuple[Array, ...]:
+        stream = new_stream(offsets)
+        native.call("fill_slices", part, shape, coding, slices, offsets, len(slices), stream)
+        return stream, dictionary, escapes if part.hot is None else part.hot
+
+    staged_at += -staged_at % 16
+    tables = {"tiles": table(tiles), "blocks": table(blocks), "outputs": table(outputs, part.height)}
+    numbers = {"tile_count": len(tiles["offset"]), "staged_at": staged_at}
+    step = Step("slices", macros, tables, numbers, count, costs, staged_at + room)
+    return replace(step, packed=("stream", "dictionary", "hot"), pack=pack)
+
+
+def _spread(name: str, column: Array, at: Array, size: int) -> Array:
+    """Empty slices go between. They copy what they can, so that a constant stays one."""
+    spread = np.full(size, 0 if name in ("places", "depth") else column[0], column.dtype)
+    spread[at] = column
+    return spread

@@ -1,0 +1,1 @@
+"""Designs as graphs of operators: what they are, which make sense, and their text."""

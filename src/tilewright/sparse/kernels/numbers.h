@@ -1,0 +1,81 @@
+// The arithmetic of a product, on every device: real or complex, for one vector or several.
+//
+// COMPLEX: whether a number is two reals. An item is the ITEM numbers that a thread holds of one row
+// of x or y. MANY: whether those are blocks of vectors, stored row by row.
+
+#include "format.h"
+
+#define NUMBER_REALS (1 + COMPLEX)
+#define ITEM_REALS (ITEM * NUMBER_REALS)
+#define EACH(i, count) UNROLLED for (int i = 0; i < (count); i++)
+
+typedef struct ALIGNED(NUMBER_REALS) { real at[NUMBER_REALS]; } number_t;
+typedef struct ALIGNED(ITEM_REALS) { real at[ITEM_REALS]; } item_t;
+
+// What every step of one call knows. x and y start at this thread's first column, their rows are
+// `stride` bytes apart, and the thread has `columns` of them: 0 if it only keeps its warp company.
+typedef struct {
+    GLOBAL const number_t *x;
+    GLOBAL number_t *y;
+    GLOBAL item_t *partials;
+    GLOBAL uint *arrivals;
+    number_t alpha, beta;
+    uint rows, stride;
+    int columns;
+    policy_t policy;
+} call_t;
+
+#define ROW(array, call, row) \
+    ((GLOBAL number_t *)((GLOBAL char *)(array) + (size_t)(row) * (MANY ? (call).stride : (uint)sizeof(number_t))))
+#define PARTIAL(call, index) ((call).partials + (size_t)(index) * GROUP)
+
+INLINE item_t no_item(void) {
+    item_t zero;
+    EACH(i, ITEM_REALS) zero.at[i] = 0;
+    return zero;
+}
+
+INLINE item_t plus(item_t sum, item_t more) {
+    EACH(i, ITEM_REALS) sum.at[i] += more.at[i];
+    return sum;
+}
+
+INLINE item_t plus_product(item_t sum, number_t factor, item_t item) {
+    EACH(i, ITEM_REALS) sum.at[i] += factor.at[0] * item.at[i];
+    if (COMPLEX)
+        EACH(i, ITEM_REALS) sum.at[i] += (i % 2 ? factor.at[COMPLEX] : -factor.at[COMPLEX]) * item.at[i ^ COMPLEX];
+    return sum;
+}
+
+// A real factor keeps the two halves apart, so an infinity in one makes no NaN in the other.
+INLINE item_t scaled(number_t factor, item_t item) {
+    if (COMPLEX && factor.at[COMPLEX] != 0) return plus_product(no_item(), factor, item);
+    EACH(i, ITEM_REALS) item.at[i] *= factor.at[0];
+    return item;
+}
+
+INLINE int is_zero(number_t number) { return number.at[0] == 0 && number.at[COMPLEX] == 0; }
+
+INLINE int is_padding(number_t number) {
+    const union { real value; REAL_WORD word; } bits = {number.at[0]};
+    return bits.word == (REAL_WORD)1 << (8 * REAL_BYTES - 1);
+}
+
+INLINE item_t read_item(call_t call, GLOBAL const number_t *from);
+INLINE void write_item(call_t call, GLOBAL number_t *to, item_t item);
+INLINE void add_item_atomically(call_t call, GLOBAL number_t *to, item_t item);
+
+// Hands on the sum for row `down` of a place. With beta = 0, y is not read: it may hold NaNs.
+INLINE void deliver(call_t call, int mode, int partials, uint target, int down, item_t sum) {
+    if (MANY && !call.columns) return;
+    if (partials && target >= call.rows) {
+        *PARTIAL(call, target - call.rows + down) = sum;
+    } else if (!down || target + down < call.rows) {
+        GLOBAL number_t *to = ROW(call.y, call, target + down);
+        sum = scaled(call.alpha, sum);
+        if (mode == ADD) sum = plus(sum, read_item(call, to));
+        if (mode == SET && !is_zero(call.beta)) sum = plus(sum, scaled(call.beta, read_item(call, to)));
+        if (mode == ATOMIC) add_item_atomically(call, to, sum);
+        else write_item(call, to, sum);
+    }
+}

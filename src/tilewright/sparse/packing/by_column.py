@@ -1,0 +1,68 @@
+"""A part as bands of rows, whose sums stay in shared memory while the entries come in order of column."""
+
+import numpy as np
+
+from tilewright.runtime.host import aligned_bytes
+from tilewright.runtime.kernel import Array
+from tilewright.sparse.graph.design import Leaf
+from tilewright.sparse.graph.operators import WARP, ByColumn
+from tilewright.sparse.packing import native
+from tilewright.sparse.packing.groups import groups
+from tilewright.sparse.packing.part import Part, check_padding
+from tilewright.sparse.packing.steps import VALUE_FORMS, Context, Stages, Step, new_stream, place_tiles
+from tilewright.sparse.packing.tables import table
+from tilewright.tuning.task import Pruned
+
+_BAND = np.dtype([("offset", "u4"), ("groups", "i4"), ("rest", "i4", 6)])
+_NO_MEMORY, _TOO_PADDED = 1, 2
+# A slot is named in at most this share of the batches. At more, many entries have to wait.
+_SLOT_LOAD = 0.5
+# The share of the slots that is held back for the last batch.
+_SPARE = 1 / 16
+_MOST_PADDING = 1 << 10
+
+
+def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
+    unit, block = leaf.unit, leaf.block
+    assert isinstance(unit, ByColumn)
+    assert block is not None
+    width, stack = (WARP, 1) if context.on_cpu else context.lanes(leaf.interleave.ways)
+    room = unit.slots - int(unit.slots * _SPARE)
+    copies = np.ones(part.places, np.int32)
+    if not context.on_cpu:
+        batches = (block.nonzeros or part.entries / block.count) / (context.threads * stack)
+        np.clip(-(-part.lengths // max(1, round(batches * _SLOT_LOAD))), 1, room, out=copies)
+    firsts = groups(part, block, part.lengths + np.int64(1), copies, room)
+    count = len(firsts) - 1
+    entries = np.add.reduceat(part.lengths, firsts[:-1], dtype=np.int64)
+    used = int(np.add.reduceat(copies, firsts[:-1]).max())
+    slots = min(unit.slots, used + context.threads * stack // 2)
+    ordered = not (context.on_cpu or unit.atomic)
+    padding = int(np.ceil(min(context.max_padding, _MOST_PADDING)))
+    batching = native.ints(width, stack, context.warps, ordered, slots, padding)
+    coding, dictionary = context.coding(part, leaf.values)
+
+    def pack() -> tuple[Array, ...]:
+        bands, tiles = aligned_bytes(count * _BAND.itemsize).view(_BAND), np.zeros(count, np.uintp)
+        status = native.call("pack_bands", part, batching, coding, firsts, count, copies, bands, tiles)
+        offsets = stream = None
+        try:
+            if status & _NO_MEMORY:
+                raise MemoryError("no memory to sort the entries by column")
+            if status & _TOO_PADDED:
+                raise Pruned(f"padding stores over {padding}x the entries of a block")
+            check_padding(int(bands["groups"].sum()) * width * stack, part.entries, context.max_padding)
+            offsets = place_tiles(bands["offset"])
+            bands["offset"], stream = offsets[:-1], new_stream(offsets)
+        finally:
+            native.call("join_bands", part, offsets, tiles, count, stream)
+        return stream, dictionary, bands
+
+    macros = {"STACK": stack, "VALUES": VALUE_FORMS.index(leaf.values.form), "ORDERED": int(ordered)}
+    tables = {
+        "blocks": table({"output": firsts[:-1], "outputs": np.diff(firsts)}),
+        "outputs": table({"target": part.targets}),
+    }
+    macros |= context.delivery(part, part.targets)
+    costs, packed = entries + np.diff(firsts), ("stream", "dictionary", "bands")
+    return [[Step("by_column", macros, tables, {}, count, costs, slots * context.item_bytes, packed, pack)]]

@@ -1,0 +1,112 @@
+// The operators on a whole matrix: sorting, panels, splits, dense blocks, and groups of places.
+
+// A stable counting sort of each stretch between breaks, highest key first. Returns 1 if memory runs out.
+int sort_places(const part_t *part, const int *keys, const int *breaks, int stretches, int *order) {
+    int failed = 0;
+    IN_PARALLEL(stretches)
+    for (int s = 0; s < stretches; s++) {
+        int top = 0;
+        for (int p = breaks[s]; p < breaks[s + 1]; p++) top = MAX(top, keys[p]);
+        int *next = calloc(top + 1L, sizeof(int));
+        if (!next) {
+            __atomic_store_n(&failed, 1, __ATOMIC_RELAXED);
+            continue;
+        }
+        for (int p = breaks[s]; p < breaks[s + 1]; p++) next[keys[p]]++;
+        for (int key = top, at = breaks[s]; key >= 0; key--) {
+            const int count = next[key];
+            next[key] = at, at += count;
+        }
+        for (int p = breaks[s]; p < breaks[s + 1]; p++) order[next[keys[p]]++] = p;
+        free(next);
+    }
+    return failed;
+}
+
+// The stretch of place p in panel k becomes place k * places + p. Panel k ends before column bounds[k + 1].
+int cut_panels(const part_t *part, const int *bounds, int panels, int *starts, int *lengths) {
+    IN_PARALLEL(part->places)
+    for (int p = 0; p < part->places; p++) {
+        int at = part->starts[p];
+        const int end = at + part->lengths[p];
+        for (long k = 0; k < panels; k++) {
+            const int start = at;
+            while (end - at > 16 && part->indices[at + 16] < bounds[k + 1]) at += 16;
+            while (at < end && part->indices[at] < bounds[k + 1]) at++;
+            starts[k * part->places + p] = start, lengths[k * part->places + p] = at - start;
+        }
+    }
+    return 0;
+}
+
+// Copies each place with its chosen entries first, and counts those. An entry's rank is that of its
+// column, which then replaces the column; or with `lowest` rows, that of its diagonal. Negative is not chosen.
+int split_entries(const part_t *part, const int *ranks, int lowest, int *indices, real *values, int *chosen) {
+    const size_t size = part->numbers * part->reals;
+    IN_PARALLEL(part->places)
+    for (int p = 0; p < part->places; p++) {
+        const int start = part->starts[p], end = start + part->lengths[p];
+        const int *rank = lowest ? ranks + lowest - part->targets[p] : ranks;
+        int count = 0;
+        for (int e = start; e < end; e++) count += rank[part->indices[e]] >= 0;
+        for (int e = start, first = start, second = start + count; e < end; e++) {
+            const int column = part->indices[e], to = rank[column] >= 0 ? first++ : second++;
+            indices[to] = rank[column] >= 0 && !lowest ? rank[column] : column;
+            for (size_t i = 0; i < size; i++) values[to * size + i] = part->values[e * size + i];
+        }
+        chosen[p] = count;
+    }
+    return 0;
+}
+
+// Goes through the height x breadth blocks of every `stride`-th row of blocks, and counts each row's.
+// Given `starts`, it also stores them: the first column, and the numbers row by row. A block that would
+// reach past the last column starts further left.
+int merge_blocks(const part_t *part, int height, int breadth, int stride, int *counts, const int *starts, int *indices,
+                 real *values) {
+    const int reals = part->reals, size = height * breadth * reals;
+    const long count = (part->places + (long)height * stride - 1) / ((long)height * stride);
+    IN_PARALLEL(count)
+    for (long b = 0; b < count; b++) {
+        const int first = b * stride * height, rows = MIN(height, part->places - first);
+        int at[6], end[6];
+        for (int h = 0; h < rows; h++) at[h] = part->starts[first + h], end[h] = at[h] + part->lengths[first + h];
+        for (int made = 0;; made++) {
+            int low = __INT_MAX__;
+            for (int h = 0; h < rows; h++) low = at[h] < end[h] ? MIN(low, part->indices[at[h]]) : low;
+            if (low == __INT_MAX__) {
+                counts[b] = made;
+                break;
+            }
+            low = MIN(low, part->columns - breadth);
+            real *block = starts ? values + (size_t)(starts[b] + made) * size : NULL;
+            if (block) indices[starts[b] + made] = low;
+            for (int i = 0; block && i < size; i++) block[i] = -0.0;
+            for (int h = 0; h < rows; h++)
+                for (; at[h] < end[h] && part->indices[at[h]] < low + breadth; at[h]++)
+                    for (int r = 0; block && r < reals; r++)
+                        block[(h * breadth + part->indices[at[h]] - low) * reals + r] =
+                            part->values[(size_t)at[h] * reals + r] + (real)0;
+        }
+    }
+    return 0;
+}
+
+// Groups places, never across a break, for as long as two running totals stay within their limits.
+// totals[p] is the sum before place p. Writes each group's first place and the end, and returns the groups.
+int cut_groups(const part_t *part, const long *totals, const long *other_totals, const long *limits, const int *breaks,
+               int stretches, int *firsts) {
+    int count = 0;
+    for (int s = 0; s < stretches; s++)
+        for (long first = breaks[s], end; first < breaks[s + 1]; first = end) {
+#define FITS(end)                                                          \
+    ((end) <= breaks[s + 1] && totals[end] - totals[first] <= limits[0] && \
+     other_totals[end] - other_totals[first] <= limits[1])
+            long jump = 1;
+            for (end = first + 1; FITS(end + jump); jump *= 2) end += jump;
+            while (jump /= 2) end += FITS(end + jump) ? jump : 0;
+            firsts[count++] = first;
+        }
+    firsts[count] = part->places;
+    return count;
+}

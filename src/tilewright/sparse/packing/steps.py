@@ -1,0 +1,169 @@
+"""A step is what one kernel file does with one part: its parameters, its tables and its data."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.host import aligned_bytes, require_memory
+from tilewright.runtime.kernel import Array
+from tilewright.sparse.graph.design import CPU_LANES
+from tilewright.sparse.graph.operators import WARP, Cpu, Gpu, Values
+from tilewright.sparse.matrix import MAX_SIZE
+from tilewright.sparse.packing.native import UNIT
+from tilewright.sparse.packing.part import Mode, Part
+from tilewright.sparse.packing.tables import Table, table
+from tilewright.tuning.task import Pruned
+
+VALUE_FORMS = ("plain", "dictionary", "single")
+"""In the order of `format.h`."""
+_SUMS_A_THREAD = 4
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """How a kernel holds a row of X: `group` threads take `item` numbers each. One vector is 1 and 1."""
+
+    item: int = 1
+    group: int = 1
+
+    @property
+    def columns(self) -> int:
+        return self.item * self.group
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    kernel: str
+    macros: dict[str, int]
+    tables: dict[str, Table]
+    numbers: dict[str, int]
+    blocks: int
+    """On the CPU, the units of work that threads share."""
+    costs: Array
+    """What each of those takes, in entries."""
+    shared_bytes: int = 0
+    packed: tuple[str, ...] = ()
+    pack: Callable[[], tuple[Array, ...]] = tuple
+    """Makes the arrays that `packed` names. Until then no entry has been copied."""
+
+
+Stages = list[list[Step]]
+"""The steps of a stage write different rows, and may run together; stages run in turn."""
+
+
+@dataclass
+class Context:
+    """What the steps of one plan share."""
+
+    device: DeviceInfo
+    execution: Gpu | Cpu
+    rows: int
+    dtype: np.dtype[Any]
+    vectors: Vectors
+    max_padding: float
+    dictionary: Array | None
+    partials: int = 0
+    """Rows of scratch, which are the targets from `rows` on."""
+    counters: int = 0
+
+    @property
+    def on_cpu(self) -> bool:
+        return isinstance(self.execution, Cpu)
+
+    @property
+    def item_bytes(self) -> int:
+        return self.vectors.item * self.dtype.itemsize
+
+    @property
+    def threads(self) -> int:
+        """Of a block."""
+        return self.execution.block if isinstance(self.execution, Gpu) else 1
+
+    @property
+    def warps(self) -> int:
+        return max(1, self.threads // WARP)
+
+    def lanes(self, ways: int) -> tuple[int, int]:
+        """The width and stack of a slice."""
+        return (CPU_LANES * ways, 1) if self.on_cpu else (WARP // self.vectors.group, ways)
+
+    def new_partials(self, count: int) -> int:
+        """The target of the first of `count` new partial sums."""
+        first, self.partials = self.rows + self.partials, self.partials + count
+        if self.rows + self.partials > MAX_SIZE:
+            raise Pruned(f"its rows and partial sums would be more than {MAX_SIZE:,}")
+        return first
+
+    def coding(self, part: Part, values: Values) -> tuple[bytes, Array]:
+        """A `coding_t`, and the dictionary that it points to."""
+        if values.form == "plain":
+            dictionary, size = np.zeros(0, self.dtype), part.height * part.breadth * self.dtype.itemsize
+        else:
+            assert self.dictionary is not None
+            dictionary, size = self.dictionary, int(values.form == "dictionary")
+        # Always one length, so that new values fit in the old one's memory.
+        codes, dictionary = len(dictionary) - 1, np.resize(dictionary, 256 * bool(len(dictionary)))
+        return struct.pack("P2i", dictionary.ctypes.data, codes, size), dictionary
+
+    def delivery(self, part: Part, targets: Array) -> dict[str, int]:
+        """The macros that say what becomes of a sum."""
+        partials = bool(len(targets)) and targets.max() >= self.rows
+        return {"MODE": int(part.mode), "PARTIALS": int(partials)}
+
+
+def place_tiles(units: Array) -> Array:
+    """Where each tile starts, and the end."""
+    offsets = np.concatenate([[0], np.cumsum(units, dtype=np.int64)])
+    if offsets[-1] >= MAX_SIZE:
+        raise Pruned(f"a packed part would pass {(UNIT << 31) >> 30} GiB")
+    return offsets
+
+
+def new_stream(offsets: Array) -> Array:
+    require_memory(int(offsets[-1]) * UNIT, "the packed matrix")
+    return aligned_bytes(int(offsets[-1]) * UNIT)
+
+
+def combine(context: Context, part: Part, firsts: Array, counts: Array | int, stride: int) -> list[Step]:
+    """Each place's target gets the sum of `counts` partial sums, from `firsts` on and `stride` apart."""
+    targets = part.targets
+    if part.height > 1:
+        targets, firsts = (np.add.outer(each, np.arange(part.height)) for each in (targets, firsts))
+        # The last row of blocks may reach past y.
+        inside = (targets < context.rows) | (targets[:, :1] >= context.rows)
+        counts = counts if isinstance(counts, int) else np.broadcast_to(counts[:, None], inside.shape)[inside]
+        targets, firsts = targets[inside], firsts[inside]
+    if not len(targets):
+        return []
+    most, threads = int(np.max(counts)), context.threads // context.vectors.group
+    ways = 1 if context.on_cpu else min(1 << max(0, most // 8).bit_length(), max(1, threads // 8))
+    each = (
+        _SUMS_A_THREAD if ways == 1 and len(targets) > _SUMS_A_THREAD * threads * context.device.units else 1
+    )
+    outputs = table({"target": targets, "first": firsts, "count": counts})
+    size = 256 if context.on_cpu else threads // ways * each
+    return [
+        Step(
+            "combine",
+            {
+                "WAYS": ways,
+                "EACH_THREAD": size if context.on_cpu else each,
+                **context.delivery(part, targets),
+            },
+            {"outputs": outputs},
+            {"output_count": len(targets), "stride": stride},
+            -(-len(targets) // size),
+            np.full(-(-len(targets) // size), min(size, len(targets)) * (most + 1)),
+            shared_bytes=context.threads * context.item_bytes * (ways > 1),
+        )
+    ]
+
+
+def going_atomic(context: Context, part: Part) -> tuple[Stages, Part]:
+    """Atomic sums only add, so a stage before them scales y by beta."""
+    scaling = combine(context, part, np.zeros(part.places, np.int32), 0, 0) if part.mode == Mode.SET else []
+    return [scaling], replace(part, mode=Mode.ATOMIC)

@@ -1,0 +1,156 @@
+"""From a plan to its program: the kernel files put together, and their launches with the packed data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from tilewright.runtime.cache import digest
+from tilewright.runtime.cpu import C_TYPES
+from tilewright.runtime.kernel import Array, Kernel, Launch, Scratch, read_source
+from tilewright.sparse.graph.operators import Cpu, Gpu
+from tilewright.sparse.packing import native
+from tilewright.sparse.packing.plan import Plan
+from tilewright.sparse.packing.steps import Context, Step
+from tilewright.tuning.task import Pruned
+
+_KERNELS = Path(__file__).parent / "kernels"
+_STEALABLE_CHUNKS = 8
+# Below this many entries, waking another thread takes longer than its share of the work.
+_WORTH_A_THREAD = 4000
+_CACHE_LINE = 64
+
+
+@cache
+def source_digest() -> str:
+    files = [native.SOURCE, *sorted(path for path in _KERNELS.iterdir() if path.is_file())]
+    return digest(*map(read_source, files))
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(_KERNELS)
+    environment = jinja2.Environment(loader=loader, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    return environment.get_template(name, globals={"source": lambda file: read_source(_KERNELS / file)})
+
+
+@dataclass(frozen=True)
+class _Together:
+    """Steps that share a launch, or on the CPU a round of the threads."""
+
+    steps: Sequence[Step]
+    declared_bytes: int = 0
+    """The shared memory that OpenCL must know when it compiles."""
+
+    @property
+    def shared_bytes(self) -> int:
+        return max(step.shared_bytes for step in self.steps)
+
+    @property
+    def signature(self) -> str:
+        return "".join("P" * (len(s.tables) + len(s.packed)) + "i" * (len(s.numbers) + 1) for s in self.steps)
+
+
+def _launches_of(plan: Plan) -> list[_Together]:
+    device = plan.context.device
+    if device.kind == "cpu":
+        return [_Together(stage) for stage in plan.stages]
+    # Portable code is full of barriers, and some compilers mistreat those under a branch.
+    stages = plan.stages if device.capability else [[step] for stage in plan.stages for step in stage]
+    limit = max(device.shared_bytes, device.dynamic_shared_bytes)
+    launches = [_Together(stage) for stage in stages]
+    if (needed := max((launch.shared_bytes for launch in launches), default=0)) > limit:
+        raise Pruned(f"it needs {needed:,} bytes of shared memory, and a block has {limit:,}")
+    if device.kind == "cuda":
+        return launches
+    # Rounded up, so that designs which differ a little share a kernel.
+    return [replace(each, declared_bytes=min(limit, (each.shared_bytes | 2047) + 1)) for each in launches]
+
+
+def kernels(plan: Plan) -> list[Kernel]:
+    """One for each launch, all of one source. No size is compiled in, unless as part of a formula."""
+    context, launches = plan.context, _launches_of(plan)
+    real, vectors = np.dtype(context.dtype.char.lower()), context.vectors
+    is_complex, many = context.dtype.kind == "c", vectors.columns > 1
+    macros: dict[str, int | str] = {"REAL": C_TYPES[real.char], "REAL_BYTES": real.itemsize}
+    macros |= {"COMPLEX": int(is_complex), "MANY": int(many), "ITEM": vectors.item, "GROUP": vectors.group}
+    call = "PP" + real.char * (4 if is_complex else 2) + "ii" * many
+    match context.execution:
+        case Cpu(gather=gather, prefetch=prefetch):
+            widths = [step.macros.get("WIDTH", 16) for stage in plan.stages for step in stage]
+            vector = min([*widths, context.device.vector_bytes // real.itemsize])
+            gather &= vector * real.itemsize >= 32
+            macros |= {"VECTOR": vector, "GATHER": int(gather), "PREFETCH": prefetch}
+            template = "program.c.j2"
+            entries = {"spmv": "".join(launch.signature + "Pi" for launch in launches) + "PPqii"}
+        case Gpu(block=block, unroll=unroll):
+            macros |= {"BLOCK": block, "UNROLL": unroll, "CAPABILITY": context.device.capability}
+            macros["OVERLAP"] = int(_overlaps(context))
+            template = "program.cu.j2"
+            entries = {f"spmv_{number}": launch.signature + "PPif" for number, launch in enumerate(launches)}
+    source = _template(template).render(launches=launches, complex=is_complex, many=many)
+    settings = tuple(sorted(macros.items()))
+    return [Kernel(source, entry, signature + call, settings) for entry, signature in entries.items()]
+
+
+def _overlaps(context: Context) -> bool:
+    able = context.device.kind == "cuda" and context.device.capability >= 90
+    return able and isinstance(context.execution, Gpu) and context.execution.overlap
+
+
+def launches(plan: Plan) -> list[Launch]:
+    """Packs the entries. A call adds x, y, alpha, beta, and for a block its columns and the first to do."""
+    context, together, compiled = plan.context, _launches_of(plan), kernels(plan)
+    leading = [[argument for step in each.steps for argument in _arguments(step)] for each in together]
+    partials = Scratch(context.partials * context.vectors.group * context.item_bytes)
+    match context.execution:
+        case Cpu(threads, stealing):
+            threads, chunks = (
+                min(threads or context.device.units, context.device.units),
+                _STEALABLE_CHUNKS if stealing else 1,
+            )
+            for each, arguments in zip(together, leading, strict=True):
+                work = sum(int(step.costs.sum()) for step in each.steps) * context.vectors.columns
+                used = min(threads, 1 + work // _WORTH_A_THREAD)
+                arguments += [_shares(each.steps, used * chunks), used]
+            local = max((each.shared_bytes for each in together), default=0)
+            local += -local % _CACHE_LINE
+            rest = partials, Scratch(threads * local), local, context.rows, chunks
+            return [Launch(compiled[0], (*(argument for each in leading for argument in each), *rest))]
+        case Gpu(block=block, keep=keep):
+            size = sum(each.nbytes for group in leading for each in group if isinstance(each, np.ndarray))
+            # A share of 0 is not allowed.
+            kept = min(1.0, max(keep * 1e6 / max(size, 1), 1e-6))
+            last = partials, Scratch(context.counters * 4), context.rows, kept
+            return [
+                Launch(
+                    kernel,
+                    (*arguments, *last),
+                    sum(step.blocks for step in each.steps),
+                    block,
+                    each.shared_bytes,
+                    _overlaps(context),
+                )
+                for kernel, arguments, each in zip(compiled, leading, together, strict=True)
+            ]
+
+
+def _arguments(step: Step) -> list[Array | int]:
+    return [
+        *(table.records for table in step.tables.values()),
+        *step.pack(),
+        *step.numbers.values(),
+        step.blocks,
+    ]
+
+
+def _shares(steps: Sequence[Step], count: int) -> Array:
+    """Where each of `count` shares starts. Steps differ in speed, so each is shared out alone."""
+    starts = []
+    for step in steps:
+        middles = np.cumsum(step.costs, dtype=np.int64) - step.costs / 2
+        starts.append(np.searchsorted(middles, np.linspace(0, step.costs.sum(), count + 1)))
+    return np.column_stack(starts).astype(np.int32)

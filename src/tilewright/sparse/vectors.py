@@ -1,0 +1,70 @@
+"""Products with a block of vectors: how a kernel holds them, and the design that it follows."""
+
+from typing import Any
+
+import numpy as np
+
+from tilewright.operators.linear import MOST_VECTORS
+from tilewright.runtime.device import DeviceInfo
+from tilewright.sparse.graph.design import CPU_LANES, Design, Fork, Graph, Leaf, Then
+from tilewright.sparse.graph.operators import (
+    WARP,
+    Bands,
+    Block,
+    Blocks,
+    Cpu,
+    Gpu,
+    Interleave,
+    Panels,
+    Sort,
+    Values,
+    Warp,
+)
+from tilewright.sparse.packing.steps import Vectors
+from tilewright.sparse.space.features import Features
+
+_WIDEST_LOAD = 16
+_LONGEST = 512
+_PANEL_BYTES, _SHARED_CACHE_BYTES = 128 << 10, 4 << 20
+_ENTRIES_A_PANEL = 48
+
+
+def vectors_for(
+    count: int, dtype: np.dtype[Any], device: DeviceInfo, alignment: int = _WIDEST_LOAD
+) -> Vectors:
+    """Counts that round up alike share a kernel. `alignment` is that of the arrays' first bytes."""
+    columns = min(1 << (count - 1).bit_length(), MOST_VECTORS)
+    if device.kind == "cpu":
+        return Vectors(columns, 1)
+    item = max(1, min(count & -count, min(alignment, _WIDEST_LOAD) // dtype.itemsize))
+    return Vectors(item, columns // item)
+
+
+def design_for(vectors: Vectors, matrix: Features, device: DeviceInfo, values: str) -> Design:
+    """Reading X costs far more than reading the matrix, so this goes by how X's rows are reused."""
+    on_cpu = device.kind == "cpu"
+    row_bytes = vectors.columns * matrix.value_bytes
+    shape = Blocks(matrix.block_rows, matrix.block_columns)
+    # Each row of a dense block has a sum in registers.
+    blocked = shape.rows > 1 and matrix.block_fill > 0.75 and (not on_cpu or shape.rows * row_bytes <= 384)
+    long_rows, uneven = matrix.row_mean > 32, matrix.row_deviation > matrix.row_mean
+    ways = 1 if on_cpu or blocked or long_rows else 2 if uneven else 4
+    slots = (CPU_LANES if on_cpu else WARP // vectors.group) * ways
+    block = min(128 if long_rows else 256, 1 << device.block_threads.bit_length() - 1)
+    execution = Cpu(stealing=True) if on_cpu else Gpu(max(block, WARP), 2 if blocked else 8 // ways, keep=0)
+    storage: dict[str, Any] = {
+        "interleave": Interleave(ways),
+        "values": Values("plain" if blocked else values),
+    }
+
+    graph: Graph = Then(Sort(256), Leaf(Warp(nonzeros=32 * slots), **storage))
+    if matrix.row_longest > _LONGEST:
+        long = Leaf(
+            Warp(chunk=_LONGEST), Block(nonzeros=8 * _LONGEST), sums=("warp", "shared", "pass"), **storage
+        )
+        graph = Fork(Bands(_LONGEST), graph, long)
+    # Panels keep their rows of X in cache, if the partial sums are few beside the entries.
+    panels = min(matrix.columns * row_bytes // _PANEL_BYTES, int(matrix.row_mean / _ENTRIES_A_PANEL))
+    if matrix.scatter > 0.3 and panels > 1 and (on_cpu or matrix.columns * row_bytes > _SHARED_CACHE_BYTES):
+        graph = Then(Panels(count=min(panels, 1024)), graph)
+    return Design(execution, Then(shape, graph) if blocked else graph)
