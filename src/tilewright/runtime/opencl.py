@@ -1,5 +1,6 @@
 """An OpenCL device, through PyOpenCL."""
 
+import ctypes
 import struct
 import threading
 import time
@@ -7,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from operator import mul
 from typing import Any
 
@@ -48,23 +49,60 @@ def _driver() -> Iterator[None]:
         raise DeviceError(f"the OpenCL driver reports: {error}") from error
 
 
+@cache
+def _entry_points() -> tuple[Any, Any]:
+    """clSetKernelArg and clEnqueueNDRangeKernel, of the loader that PyOpenCL is linked with.
+
+    PyOpenCL's own take tens of microseconds a launch, which is as long as a large product.
+    """
+    library, pointer = ctypes.CDLL(cl._cl.__file__), ctypes.c_void_p
+    set_argument, enqueue = library.clSetKernelArg, library.clEnqueueNDRangeKernel
+    set_argument.argtypes = pointer, ctypes.c_uint, ctypes.c_size_t, pointer
+    enqueue.argtypes = (
+        pointer,
+        pointer,
+        ctypes.c_uint,
+        pointer,
+        pointer,
+        pointer,
+        ctypes.c_uint,
+        pointer,
+        pointer,
+    )
+    return set_argument, enqueue
+
+
+def _check(status: int) -> None:
+    if status:
+        raise DeviceError(f"the OpenCL driver reports: {cl.status_code.to_string(status, 'status %d')}")
+
+
 class _Bound:
-    """A launch with its leading arguments set once: setting all on each call can outlast the kernel."""
+    """A launch with its leading arguments set once."""
 
     def __init__(self, unit: Any, launch: Launch, leading: Sequence[Any]) -> None:
         self._kernel = cl.Kernel(unit, launch.kernel.entry)
-        self._sizes = tuple(map(mul, launch.grid, launch.block)), launch.block
+        self._handle = self._kernel.int_ptr
+        self._set_argument, self._enqueue = _entry_points()
+        self._sizes = (
+            struct.pack("3N", *map(mul, launch.grid, launch.block)),
+            struct.pack("3N", *launch.block),
+        )
         places = list(enumerate(launch.kernel.signature))
         self._set(places[: len(leading)], leading)
         self._rest = places[len(leading) :]
 
     def _set(self, places: Sequence[tuple[int, str]], arguments: Sequence[Any]) -> None:
         for (place, code), argument in zip(places, arguments, strict=True):
-            self._kernel.set_arg(place, argument if code == "P" else struct.pack(code, argument))
+            if code == "P" and isinstance(argument, cl.SVMPointer):
+                self._kernel.set_arg(place, argument)
+                continue
+            packed = struct.pack(code, argument.int_ptr if code == "P" else argument)
+            _check(self._set_argument(self._handle, place, len(packed), packed))
 
     def enqueue(self, queue: Any, arguments: Sequence[Any]) -> None:
         self._set(self._rest, arguments)
-        cl.enqueue_nd_range_kernel(queue, self._kernel, *self._sizes)
+        _check(self._enqueue(queue.int_ptr, self._handle, 3, None, *self._sizes, 0, None, None))
 
 
 class OpenclDevice(Device):

@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.runtime.host import aligned_bytes
 from tilewright.runtime.kernel import Array
 from tilewright.sparse.graph.design import Leaf
-from tilewright.sparse.graph.operators import WARP, ByColumn
+from tilewright.sparse.graph.operators import WARP, Block, ByColumn
 from tilewright.sparse.packing import native
 from tilewright.sparse.packing.groups import groups
 from tilewright.sparse.packing.part import Part, check_padding
@@ -15,11 +15,26 @@ from tilewright.tuning.task import Pruned
 
 _BAND = np.dtype([("offset", "u4"), ("groups", "i4"), ("rest", "i4", 6)])
 _NO_MEMORY, _TOO_PADDED = 1, 2
-# A slot is named in at most this share of the batches. At more, many entries have to wait.
-_SLOT_LOAD = 0.5
+# A slot is named in at most this share of the batches. At more, more entries have to wait; but that
+# is better than a further wave of blocks.
+_SLOT_LOADS = 0.5, 0.8
 # The share of the slots that is held back for the last batch.
 _SPARE = 1 / 16
 _MOST_PADDING = 1 << 10
+
+
+def _bands(part: Part, block: Block, slots: int, batch: int) -> tuple[Array, Array]:
+    """Each band's first place and the end, and how many slots each place has: one, with no `batch`."""
+    room, choices = slots - int(slots * _SPARE), []
+    for load in _SLOT_LOADS:
+        copies = np.ones(part.places, np.int32)
+        if batch:
+            most = max(1, round((block.nonzeros or part.entries / block.count) / batch * load))
+            np.clip(-(-part.lengths // most), 1, room, out=copies)
+        choices.append((groups(part, block, part.lengths + np.int64(1), copies, room), copies))
+        if not batch or not block.count or len(choices[-1][0]) - 1 <= block.count:
+            return choices[-1]
+    return min(choices, key=lambda choice: (len(choice[0]) - 2) // block.count)
 
 
 def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
@@ -27,12 +42,7 @@ def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
     assert isinstance(unit, ByColumn)
     assert block is not None
     width, stack = (WARP, 1) if context.on_cpu else context.lanes(leaf.interleave.ways)
-    room = unit.slots - int(unit.slots * _SPARE)
-    copies = np.ones(part.places, np.int32)
-    if not context.on_cpu:
-        batches = (block.nonzeros or part.entries / block.count) / (context.threads * stack)
-        np.clip(-(-part.lengths // max(1, round(batches * _SLOT_LOAD))), 1, room, out=copies)
-    firsts = groups(part, block, part.lengths + np.int64(1), copies, room)
+    firsts, copies = _bands(part, block, unit.slots, 0 if context.on_cpu else context.threads * stack)
     count = len(firsts) - 1
     entries = np.add.reduceat(part.lengths, firsts[:-1], dtype=np.int64)
     used = int(np.add.reduceat(copies, firsts[:-1]).max())

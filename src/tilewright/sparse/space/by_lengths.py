@@ -151,7 +151,7 @@ def fitted(s: Situation) -> Skeleton:
     elif s.large:
         changes.append({"window": 4096, "interleave": 4, "unroll": 2, "block": 128})
     else:
-        changes.append({"depth": 4, "unroll": 4})
+        changes += [{"depth": 4, "unroll": 4}, {"interleave": 2, "piece": 4096}]
     if "hot" in s.index_forms and s.large:
         changes.insert(0, {"indices": "hot"})
     if _uneven(s):

@@ -85,8 +85,9 @@ def by_column(s: Situation) -> Skeleton:
             (Promise.LIKELY, start | {"block": 512, "count": 2 * s.device.units, "slots": slots // 2})
         )
         starts.append((Promise.LIKELY, start | {"block": 1024, "panels": likeliest + twice, "keep": 0}))
-    unused: Parameters = (
-        {"interleave": [1], "gather": [False], "prefetch": [0]} if s.on_cpu else {"unroll": []}
+    wide = [block for block in (256, 512, 1024) if block <= s.device.block_threads] or [32]
+    own: Parameters = (
+        {"interleave": [1], "gather": [False], "prefetch": [0]} if s.on_cpu else {"unroll": [], "block": wide}
     )
     return Skeleton(
         matrix.scatter > 0.3
@@ -97,7 +98,7 @@ def by_column(s: Situation) -> Skeleton:
             "count": _block_counts(s),
             "slots": sorted({min(room // size, _MOST_SLOTS) for room in rooms}),
             "atomic": s.atomic_choices,
-            **unused,
+            **own,
         },
         lambda c: _in_panels(c, s.leaf(c, ByColumn(c["slots"], c["atomic"]), Block(count=c["count"]))),
         starts,
@@ -116,7 +117,7 @@ def staged(s: Situation) -> Skeleton:
         "block": 1024,
         "window": 1 if matrix.row_deviation < matrix.row_mean / 8 else ALL_ROWS,
         "chunked": not s.large and not s.on_cpu,
-        "depth": 64 if s.on_cpu or deltas else 16 if s.large else 8,
+        "depth": 64 if s.on_cpu or deltas else 16 if s.large or matrix.row_mean > 32 else 8,
     }
     if deltas:
         start |= {"indices": "deltas", "interleave": 4, "unroll": 16 // matrix.value_bytes}
