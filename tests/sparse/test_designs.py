@@ -90,7 +90,7 @@ def test_a_design_that_makes_no_sense_is_refused_with_the_reason(text, reason):
     [
         ({"design": 3}, "must be text"),
         ({"design": "warp(chunk=8) sum(warp, atomic)", "deterministic": True}, "not deterministic"),
-        ({"deterministic": "yes"}, "True, False or None"),
+        ({"deterministic": np.ones(3)}, "True, False or None"),
         ({"max_padding": 0.5}, "1 or more"),
     ],
 )

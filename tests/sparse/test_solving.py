@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -54,6 +55,47 @@ def test_new_values_are_in_the_order_of_the_matrix_that_was_tuned(form, tmp_path
         loaded.update_values(values[:3])
     loaded.update_values(matrix)
     assert_product(loaded @ x, matrix, x)
+
+
+def test_an_array_is_refused_once_scipy_has_reordered_the_tuned_matrix():
+    matrix = sp.csr_array(([1.0, 2], [1, 0], [0, 2]))
+    op = quick(matrix)
+    matrix.sort_indices()
+    with pytest.raises(tw.InputError, match="reordered"):
+        op.update_values(matrix.data)
+
+
+def test_an_update_that_fails_half_way_leaves_the_pair_as_it_was(monkeypatch):
+    matrix, x = with_lengths([2, 3], 4), vector(4)
+    op = quick(matrix)
+    faults, adopt = iter([KeyboardInterrupt]), op.T._adopt
+
+    def failing(*arguments):
+        for fault in faults:
+            raise fault
+        adopt(*arguments)
+
+    monkeypatch.setattr(op.T, "_adopt", failing)
+    with pytest.raises(KeyboardInterrupt):
+        op.update_values(7 * matrix.data)
+    assert_product(op @ x, matrix, x)
+    assert_product(op.T @ x[:2], matrix.T, x[:2])
+
+
+def test_threads_that_update_an_operator_and_its_transpose_leave_them_alike():
+    matrix = with_lengths([2, 3], 4)
+    op = quick(matrix)
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(10):
+            list(pool.map(lambda each, new: each.update_values(new), (op, op.T), (3 * matrix, 5 * matrix.T)))
+            np.testing.assert_array_equal(op @ np.eye(4), (op.T @ np.eye(2)).T)
+
+
+def test_a_stored_search_with_no_trial_that_fits_is_carried_on():
+    general = with_lengths([40] * 30, 900)
+    assert "single" in tw.sparse.tune(revalued(general, [1.0]), "cpu", trials=1).tuning.best.design
+    tuning = tw.sparse.tune(general, "cpu", trials=1).tuning
+    assert (tuning.new_trials, tuning.best.config["values"]) == (1, "plain")
 
 
 @pytest.mark.parametrize(
@@ -117,6 +159,19 @@ def test_a_captured_graph_sees_new_values():
     op.update_values(torch.tensor(-3 * matrix.data, device="cuda"))
     graph.replay()
     assert_product(y.cpu().numpy(), -3 * matrix, x.cpu().numpy())
+
+
+def test_a_graph_captured_before_the_design_gave_way_yields_nans():
+    need_device("cuda")
+    torch, matrix = need_module("torch"), revalued(with_lengths([9] * 50, 50), [1.0])
+    op, x = quick(matrix, "cuda"), torch.ones(50, dtype=torch.float64, device="cuda")
+    y, graph = op @ x, torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        op(x, out=y)
+    op.update_values(vector(450))
+    graph.replay()
+    assert y.isnan().all()
+    assert_product((op @ x).cpu().numpy(), revalued(matrix, vector(450)), np.ones(50))
 
 
 def test_products_that_feed_each_other_on_one_stream():
@@ -212,7 +267,7 @@ def test_complex_matrices(device, dtype, tmp_path):
     op.save(tmp_path / "op.twk")
     loaded = tw.load(tmp_path / "op.twk", "cpu")
     assert_product(loaded.T @ old, matrix.T, old)
-    assert_product(loaded.rmatvec(old), matrix.conj().T, old)
+    assert_product(loaded.rmatvec(memoryview(old)), matrix.conj().T, old)
 
 
 def test_a_real_matrix_can_be_made_complex():

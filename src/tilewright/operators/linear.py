@@ -138,6 +138,8 @@ class LinearOperator(ABC):
         """`A @ x`, as SciPy's solvers call it."""
         return self(np.asarray(x) if isinstance(x, np.matrix) else x)
 
+    matmat = matvec
+
     def _factor(self, number: Any, name: str) -> complex:
         with suppress(TypeError, ValueError, OverflowError, RuntimeError):
             if self._dtype.kind == "c" and not isinstance(number, str):

@@ -5,22 +5,24 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from tilewright.operators.linear import LinearOperator
 from tilewright.operators.saving import Saved, write
+from tilewright.runtime.arrays import adopt
 from tilewright.runtime.device import Device, Program
-from tilewright.runtime.kernel import Launch
+from tilewright.runtime.kernel import Array, Launch
 from tilewright.sparse import program, reference
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import transposed
 from tilewright.sparse.matrix import Matrix
-from tilewright.sparse.packing.plan import ONE_VECTOR, Planner
+from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.packing.steps import Vectors
-from tilewright.sparse.task import SpmvTask
+from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import Order, with_values
 from tilewright.sparse.vectors import design_for, vectors_for
 from tilewright.tuning.records import Result, ranked
@@ -46,49 +48,41 @@ class SparseOperator(LinearOperator):
         matrix = task.matrix
         super().__init__(device, (matrix.rows, matrix.columns), matrix.dtype)
         self._order, self._seed = order, task.seed
+        self._max_padding = min(task.max_padding, MAX_PADDING)
         self._transpose: Callable[[], SparseOperator | None] = lambda: None
         self._changing = threading.RLock()
+        self._retired: list[Program] = []
         self._adopt(task, *(_guess(task) if design is None else (design, _launches(task, design))))
 
     def _adopt(self, task: SpmvTask, design: Design, launches: list[Launch]) -> None:
-        """Every kernel is verified here or in `_prepare`, on the matrix's own values."""
-        prepared = self._reload(ONE_VECTOR, launches)
-        checks = task.checks()
-        Verifier(self._device, checks).run(prepared, checks)
-        self._matrix, self._design = task.matrix, design
-        packed = sum(
-            each.nbytes for launch in launches for each in launch.args if isinstance(each, np.ndarray)
-        )
-        self._bytes = packed + sum(self.shape) * self.dtype.itemsize
-        programs = {ONE_VECTOR: prepared}
+        programs = {ONE_VECTOR: self._verified(task, launches, ONE_VECTOR, self._device)}
         for vectors in self._prepared.keys() - {ONE_VECTOR}:
-            programs[vectors] = self._prepare(self._device, vectors)
+            programs[vectors] = self._verified(task, _launches(task, design, vectors), vectors, self._device)
+        self._matrix, self._design = task.matrix, design
+        self._bytes = sum(array.nbytes for array in _arrays(launches)) + sum(self.shape) * self.dtype.itemsize
         self._install(programs)
 
-    def _reload(self, vectors: Vectors, launches: list[Launch]) -> Program:
-        """In the memory of the program that it replaces if possible, so that captured graphs stay right."""
-        old = self._prepared.get(vectors)
-        return old if old and self._device.reload(old, launches) else self._device.prepare(launches)
+    def _verified(self, task: SpmvTask, launches: list[Launch], vectors: Vectors, device: Device) -> Program:
+        """Checked on the matrix's own values. It takes the memory of the program it replaces, if it can."""
+        old = self._prepared.get(vectors) if device is self._device else None
+        prepared = old if old and device.reload(old, launches) else device.prepare(launches)
+        count = vectors.columns
+        if max(self.shape) * count > _CHECKED_NUMBERS:
+            count = min(count, max(2, min(vectors.item, 4)))
+        checks = reference.checks(task.planner.whole, self._seed, count)
+        Verifier(device, checks).run(prepared, checks)
+        return prepared
+
+    def _task(self, matrix: Matrix) -> SpmvTask:
+        """For a design that has already met the padding bound."""
+        return SpmvTask(matrix, self._device.info, self._seed, float("inf"))
 
     def _holding(self, count: int, alignment: int) -> Vectors:
         return ONE_VECTOR if count == 1 else vectors_for(count, self.dtype, self._device.info, alignment)
 
     def _prepare(self, device: Device, vectors: Vectors) -> Program:
-        task = SpmvTask(self._matrix, device.info, max_padding=float("inf"))
-        if vectors == ONE_VECTOR:
-            return device.prepare(_launches(task, self._design))
-        single = "single" in task.planner.value_forms
-        design = design_for(vectors, task.structure, device.info, "single" if single else "plain")
-        launches = _launches(task, design, vectors)
-        prepared = self._reload(vectors, launches) if device is self._device else device.prepare(launches)
-        count = (
-            vectors.columns
-            if max(self.shape) * vectors.columns <= _CHECKED_NUMBERS
-            else max(2, min(vectors.item, 4))
-        )
-        checks = reference.checks(task.planner.whole, self._seed, count)
-        Verifier(device, checks).run(prepared, checks)
-        return prepared
+        task = self._task(self._matrix)
+        return self._verified(task, _launches(task, self._design, vectors), vectors, device)
 
     @property
     def nnz(self) -> int:
@@ -105,19 +99,27 @@ class SparseOperator(LinearOperator):
         """The transpose, made at first use with no search. New values for either reach both."""
         with self._changing:
             if (other := self._transpose()) is None:
-                matrix = transposed(self._matrix)
-                alike = matrix.same_structure(self._matrix)
-                task = SpmvTask(matrix, self._device.info, self._seed)
-                if alike:
-                    task.max_padding = float("inf")
-                made = other = SparseOperator(task, self._design if alike else None, self._device)
+                task, design = self._task(transposed(self._matrix)), self._design
+                if task.matrix.same_structure(self._matrix):
+                    made = other = SparseOperator(task, design, self._device)
+                else:
+                    task.max_padding = self._max_padding
+                    made = other = SparseOperator(task, None, self._device)
+                made._changing = self._changing
                 # Weak one way, so that device memory goes as soon as the user drops the pair.
                 self._transpose, made._transpose = (lambda: made), weakref.ref(self)
             return other
 
     def rmatvec(self, x: Any) -> Any:
         """`A^H @ x`, as SciPy's `lsqr`, `bicg` and `svds` need it."""
-        return self.T.matvec(x.conj()).conj() if self.dtype.kind == "c" else self.T.matvec(x)
+        if self.dtype.kind != "c":
+            return self.T.matvec(x)
+        if hasattr(x, "conj"):
+            return self.T.matvec(x.conj()).conj()
+        view, restore = adopt(x, "x")
+        return restore(self.rmatvec(view))
+
+    rmatmat = rmatvec
 
     def update_values(self, data: Any) -> None:
         """Takes new values for the same entries, with no new search.
@@ -125,14 +127,36 @@ class SparseOperator(LinearOperator):
         `data` is in the order of the `data` of the matrix that was tuned, or is a sparse matrix.
         """
         with self._changing:
-            self._revalue(with_values(self._matrix, self._order, data))
+            matrix = with_values(self._matrix, self._order, data)
+            changes = [(self, matrix)]
             if (other := self._transpose()) is not None:
-                other._revalue(transposed(self._matrix))
+                changes.append((other, transposed(matrix)))
+            before = [(each, each._matrix) for each, _ in changes]
+            try:
+                for each, new in changes:
+                    each._revalue(new)
+            except BaseException:
+                for each, old in before:
+                    each._revalue(old)
+                raise
 
     def _revalue(self, matrix: Matrix) -> None:
-        task = SpmvTask(matrix, self._device.info, self._seed, float("inf"))
-        design = fitting(self._design, self.tuning, task.planner)
-        self._adopt(task, design, _launches(task, design))
+        task = self._task(matrix)
+        design = _fitting(self._design, self.tuning, task.planner.value_forms)
+        launches = _launches(task, design)
+        if design != self._design and self._device.info.kind == "cuda":
+            self._retire()
+        self._adopt(task, design, launches)
+
+    def _retire(self) -> None:
+        """A captured graph may still run the old kernels: it gets NaNs, not old values or freed memory."""
+        task = self._task(self._matrix)
+        for vectors, old in self._prepared.items():
+            launches = _launches(task, self._design, vectors)
+            for dictionary in (array for array in _arrays(launches) if array.dtype == self.dtype):
+                dictionary.fill(np.nan)
+            self._device.reload(old, launches)
+            self._retired.append(old)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the matrix and the design, for `tilewright.load`."""
@@ -151,19 +175,25 @@ class SparseOperator(LinearOperator):
         return f"<tilewright sparse operator: {self._matrix}, on {self._device.info}>"
 
 
-def fitting(design: Design, tuning: Result | None, planner: Planner) -> Design:
+def _fitting(design: Design, tuning: Result | None, forms: list[str]) -> Design:
     """The design if it can store the values, else the fastest measured one that can, else it made plain."""
     measured = (parse(trial.design, design.execution) for trial in ranked(tuning.trials if tuning else ()))
-    forms = {"plain", *planner.value_forms} if design.value_forms != {"plain"} else {"plain"}
-    if design.value_forms <= forms:
-        return design
-    return next((each for each in measured if each.value_forms <= forms), design.with_values("plain"))
+    fits = (each for each in chain([design], measured) if each.value_forms <= set(forms))
+    return next(fits, design.with_values("plain"))
 
 
 def _launches(task: SpmvTask, design: Design, vectors: Vectors = ONE_VECTOR) -> list[Launch]:
+    """A block of vectors has a design of its own, which stores no values only if this one does not."""
+    if vectors != ONE_VECTOR:
+        values = "single" if design.value_forms == {"single"} else "plain"
+        design = design_for(vectors, task.structure, task.device, values)
     if reason := task.misfit(design):
         raise Pruned(reason)
     return program.launches(task.planner.plan(design, task.device, vectors))
+
+
+def _arrays(launches: list[Launch]) -> list[Array]:
+    return [each for launch in launches for each in launch.args if isinstance(each, np.ndarray)]
 
 
 def _guess(task: SpmvTask) -> tuple[Design, list[Launch]]:

@@ -1,9 +1,10 @@
 """`tilewright.sparse.tune`."""
 
-import math
 from dataclasses import replace
 from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from tilewright.errors import InputError
 from tilewright.runtime.device import DeviceInfo
@@ -12,7 +13,7 @@ from tilewright.sparse.graph.design import Design
 from tilewright.sparse.graph.operators import Cpu, Gpu
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import as_matrix, as_scipy
-from tilewright.sparse.operator import SparseOperator, fitting
+from tilewright.sparse.operator import SparseOperator
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import order_of
 from tilewright.tuning.records import Result
@@ -58,15 +59,18 @@ def tune(
     target = open_device(device, threads)
     chosen = checked_options(target.info, design, deterministic, max_padding)
     source = as_scipy(A)
-    task = SpmvTask(as_matrix(source, dtype), target.info, seed, float(max_padding), deterministic is False)
-    order = order_of(source, task.matrix)
+    task = SpmvTask(
+        as_matrix(source, dtype),
+        target.info,
+        seed,
+        float(min(max_padding, 1e300)),
+        deterministic is not None and not deterministic,
+    )
+    order = order_of(source, task.matrix, source is not A)
     del source
     result = search(task, target, settings) if chosen is None else Result(None, (), 0, 0.0)
     if result.best:
-        # A stored result may have been found for other values.
-        chosen = fitting(parse(result.best.design, Cpu()), result, task.planner)
-        if chosen.line != result.best.design:
-            result = replace(result, best=next((t for t in result.trials if t.design == chosen.line), None))
+        chosen = parse(result.best.design, Cpu())
     try:
         # Copied only now that the worker's copy is gone.
         operator = SparseOperator(task.owning(), chosen, target, order)
@@ -78,9 +82,9 @@ def tune(
 
 def checked_options(device: DeviceInfo, design: Any, deterministic: Any, max_padding: Any) -> Design | None:
     """Refuses bad ones before any work is done, and returns the design."""
-    if deterministic not in (None, True, False) or type(deterministic) is int:
+    if not isinstance(deterministic, bool | np.bool_ | None):
         raise InputError(f"deterministic must be True, False or None, not {deterministic!r}")
-    if not isinstance(max_padding, Real) or math.isnan(max_padding) or max_padding < 1:
+    if not isinstance(max_padding, Real) or not max_padding >= 1:
         raise InputError(f"max_padding must be a number, 1 or more, not {max_padding!r}")
     if isinstance(design, str):
         design = parse(design, Cpu() if device.kind == "cpu" else Gpu())

@@ -1,5 +1,7 @@
 """New values for a matrix's entries, in the order that the user knows them by."""
 
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,18 +20,31 @@ class Order:
 
     format: str = ""
     structure: tuple[Array, ...] = field(default=(), compare=False)
+    source: Callable[[], Any] = field(default=lambda: None, compare=False)
+    """The user's matrix while it lives. SciPy sorts a matrix in place at the slightest cause."""
+
+    @property
+    def holds(self) -> bool:
+        return (source := self.source()) is None or _equal(_structure(source), self.structure)
 
 
-def order_of(source: Any, matrix: Matrix) -> Order | None:
-    """None for a SciPy format whose `data` is not one list of the entries."""
-    if source.format == "coo":
-        return Order("coo", tuple(each.copy() for each in source.coords))
-    if source.format not in ("csr", "csc"):
+def _structure(source: Any) -> tuple[Array, ...]:
+    return tuple(source.coords) if source.format == "coo" else (source.indices, source.indptr)
+
+
+def _equal(a: tuple[Array, ...], b: tuple[Array, ...]) -> bool:
+    return all(map(np.array_equal, a, b))
+
+
+def order_of(source: Any, matrix: Matrix, converted: bool) -> Order | None:
+    """None where `data` is not one list of the entries, or where a change to that list could not be seen."""
+    if source.format not in ("csr", "csc", "coo"):
         return None
-    structure = source.indices, source.indptr
-    if source.format == "csr" and all(map(np.array_equal, structure, (matrix.indices, matrix.indptr))):
+    if source.format == "csr" and _equal(_structure(source), (matrix.indices, matrix.indptr)):
         return Order()
-    return Order(source.format, tuple(each.copy() for each in structure))
+    if converted:
+        return None
+    return Order(source.format, tuple(each.copy() for each in _structure(source)), weakref.ref(source))
 
 
 def with_values(matrix: Matrix, order: Order | None, data: Any) -> Matrix:
@@ -47,6 +62,11 @@ def _as_listed(matrix: Matrix, order: Order | None, data: Any) -> Any:
     if order is None:
         raise InputError(
             "this operator cannot tell in which order an array would list its entries; "
+            "pass the sparse matrix itself to update_values"
+        )
+    if not order.holds:
+        raise InputError(
+            "the tuned matrix has since had its entries reordered, so an array could be in either order; "
             "pass the sparse matrix itself to update_values"
         )
     structure = order.structure or (matrix.indices, matrix.indptr)

@@ -46,9 +46,7 @@ class _Search:
     def run(self) -> Result:
         settings = self.settings
         earlier = self.store.searches(self.problem)
-        if any(self._covered_by(finished) for finished in earlier):
-            self.trials = {config_key(trial.config): trial for trial in self.store.trials(self.problem)}
-            self.winner = earlier[-1].winner
+        if any(self._covered_by(finished) for finished in earlier) and self._reuse(earlier):
             return self._result()
         self._adopt_stored()
         try:
@@ -66,6 +64,18 @@ class _Search:
         elif attempts(self.trials.values()):
             raise TuningError(f"no candidate for {self.task.title} worked: {self._failures()}")
         return result
+
+    def _reuse(self, earlier: list[Finished]) -> bool:
+        """Takes the stored answer, or the best trial that the task admits. False if there is none."""
+        stored = [trial for trial in self.store.trials(self.problem) if self.task.admits(trial.config)]
+        if not ranked(stored):
+            return False
+        self.trials = {config_key(trial.config): trial for trial in stored}
+        # The latest winner among the finalists. One far behind won a search that could not admit the leader.
+        limit = _FINALIST_FACTOR * (self._ranked()[0].score or 0.0)
+        close = [trial.config for trial in self._ranked() if (trial.score or 0.0) <= limit]
+        self.winner = next((each.winner for each in reversed(earlier) if each.winner in close), None)
+        return True
 
     def _adopt_stored(self) -> None:
         """Takes over the stored trials, less the failures that may have been the machine's fault.

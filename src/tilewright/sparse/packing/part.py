@@ -14,7 +14,7 @@ from tilewright.sparse.packing import native
 from tilewright.tuning.task import Pruned
 
 _SAMPLES = 1 << 20
-_FREE_ENTRIES = 1 << 16
+_FREE_ENTRIES = 1 << 13
 """Padding that is always allowed: a few slices of a tiny matrix are nearly all padding."""
 
 
