@@ -22,14 +22,20 @@ import sys
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import tilewright as tw
+from tilewright.peers.checking import random_values
 from tilewright.peers.spmm import compare_block
 from tilewright.peers.spmv import compare, summarise
 from tilewright.report.trials import write_csv
+from tilewright.runtime.timing import time_in_turn
 from tilewright.sparse import gallery
+from tilewright.sparse.operator import SparseOperator
+from tilewright.sparse.task import SpmvTask
 from tilewright.tuning import store
 
 BUDGET = 10.0
@@ -72,6 +78,19 @@ def load_cases(names, folder):
         return list(pool.map(load, chosen))
 
 
+def overlap_gain(op):
+    """How much longer the design takes if each launch waits for the one before, as cuSPARSE's do."""
+    device, design = op._device, op.design
+    waiting = replace(design, execution=replace(design.execution, overlap=False))
+    other = SparseOperator(SpmvTask(op._matrix, device.info), waiting, device)
+    x, y = (device.upload(random_values(size, op.dtype)) for size in op.shape[::-1])
+    works = [
+        lambda stream, each=each: each._program(stream, x.handle, y.handle, 1.0, 0.0) for each in (other, op)
+    ]
+    slow, fast = time_in_turn([partial(device.clock, work) for work in works], 0.05)
+    return slow / fast
+
+
 def measure(op, name, columns):
     """A record for each peer, or for each count of columns."""
     if columns:
@@ -81,9 +100,10 @@ def measure(op, name, columns):
             yield record | {"against": f"{record['peer'].split()[0]}, {count} columns", "design": None}
         return
     both = compare(op, mkl=True)
+    extra = {"overlap_gain": overlap_gain(op)} if op.device.startswith("cuda") and op.tuning.best else {}
     for comparison in filter(None, [both, both.mkl]):
         record = summarise(op, name, comparison).to_json()
-        yield record | {"against": (record["peer"] or "nothing").split()[0]}
+        yield record | {"against": (record["peer"] or "nothing").split()[0]} | extra
 
 
 def run(args):
@@ -153,6 +173,11 @@ def table(files):
                 outcome = "not judged on a subset" if not whole else "met" if met else "MISSED"
                 verdict += f"; target {least_mean}x{f' and {least_worst}x' * bool(least_worst)}: {outcome}"
                 missed |= whole and not met
+        if all("overlap_gain" in record and record["peer"] for record in cases.values()):
+            alone = [record["speedup"] / record["overlap_gain"] for record in cases.values()]
+            verdict += (
+                f"\nWith overlap=false: {statistics.geometric_mean(alone):.2f}x, worst {min(alone):.2f}x"
+            )
         print(verdict)
     return int(missed)
 

@@ -74,11 +74,13 @@ def test_spelling_that_changes_nothing(text):
         ("panels(count=2) panels(count=2) thread(rows=1)", "make panels once"),
         ("split(hot=9) { thread(rows=1) } { thread(rows=1) }", "needs stage"),
         ("by_column(100)", "by_column needs block"),
+        ("1" * 20_000, "cannot make sense of '1'"),
         ("sort " * 200, "more than 100 operators"),
         ("gpu thread(rows=1)", "not a design for cpu"),
         ("thread(rows=1) values(single)", "needs a matrix with one value"),
         ("pad(longest) thread(rows=1)", "padding stores"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_a_design_that_makes_no_sense_is_refused_with_the_reason(text, reason):
     with pytest.raises(tw.InputError, match=reason):

@@ -142,6 +142,18 @@ def test_padding_past_the_bound_is_pruned_before_packing():
     assert bytes_an_entry(matrix, "sort thread(rows=1)") < 10.5
 
 
+def test_the_padding_of_diagonals_counts_too():
+    rows = np.arange(40_000)
+    matrix = sp.csr_array((1.0 + rows % 7, (rows, rows + rows % 2 * 10)), shape=(40_000, 40_100))
+    with pytest.raises(Pruned, match=r"padding stores 2\.00x"):
+        plan(matrix, "thread(rows=1) indices(diagonals) values(dictionary)", max_padding=1.5)
+
+
+def test_unrolling_stops_where_registers_would():
+    [[step]] = plan(banded(), "gpu(unroll=16) blocks(6, 6) thread(rows=1) interleave(4)").stages
+    assert step.macros["UNROLL"] == 1
+
+
 @pytest.mark.parametrize("values", [np.arange(256.0), [1.0, np.inf], [np.nan], [1j]])
 def test_values_that_no_dictionary_holds(values):
     with pytest.raises(Pruned, match="at most 255 distinct values, real and finite"):

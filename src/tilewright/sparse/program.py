@@ -22,6 +22,7 @@ _STEALABLE_CHUNKS = 8
 # Below this many entries, waking another thread takes longer than its share of the work.
 _WORTH_A_THREAD = 4000
 _CACHE_LINE = 64
+_CPU_SHARED_BYTES = 64 << 20
 
 
 @cache
@@ -56,15 +57,16 @@ class _Together:
 
 def _launches_of(plan: Plan) -> list[_Together]:
     device = plan.context.device
-    if device.kind == "cpu":
-        return [_Together(stage) for stage in plan.stages]
-    # Portable code is full of barriers, and some compilers mistreat those under a branch.
-    stages = plan.stages if device.capability else [[step] for stage in plan.stages for step in stage]
-    limit = max(device.shared_bytes, device.dynamic_shared_bytes)
+    on_cpu = device.kind == "cpu"
+    # Portable GPU code is full of barriers, and some compilers mistreat those under a branch.
+    stages = (
+        plan.stages if on_cpu or device.capability else [[step] for stage in plan.stages for step in stage]
+    )
+    limit = _CPU_SHARED_BYTES if on_cpu else max(device.shared_bytes, device.dynamic_shared_bytes)
     launches = [_Together(stage) for stage in stages]
     if (needed := max((launch.shared_bytes for launch in launches), default=0)) > limit:
         raise Pruned(f"it needs {needed:,} bytes of shared memory, and a block has {limit:,}")
-    if device.kind == "cuda":
+    if device.kind != "opencl":
         return launches
     # Rounded up, so that designs which differ a little share a kernel.
     return [replace(each, declared_bytes=min(limit, (each.shared_bytes | 2047) + 1)) for each in launches]
@@ -85,9 +87,9 @@ def kernels(plan: Plan) -> list[Kernel]:
             gather &= vector * real.itemsize >= 32
             macros |= {"VECTOR": vector, "GATHER": int(gather), "PREFETCH": prefetch}
             template = "program.c.j2"
-            entries = {"spmv": "".join(launch.signature + "Pi" for launch in launches) + "PPqii"}
-        case Gpu(block=block, unroll=unroll):
-            macros |= {"BLOCK": block, "UNROLL": unroll, "CAPABILITY": context.device.capability}
+            entries = {"spmv": "".join(launch.signature + "Pi" for launch in launches) + "PPqiii"}
+        case Gpu(block=block):
+            macros |= {"BLOCK": block, "CAPABILITY": context.device.capability}
             macros["OVERLAP"] = int(_overlaps(context))
             template = "program.cu.j2"
             entries = {f"spmv_{number}": launch.signature + "PPif" for number, launch in enumerate(launches)}
@@ -118,7 +120,7 @@ def launches(plan: Plan) -> list[Launch]:
                 arguments += [_shares(each.steps, used * chunks), used]
             local = max((each.shared_bytes for each in together), default=0)
             local += -local % _CACHE_LINE
-            rest = partials, Scratch(threads * local), local, context.rows, chunks
+            rest = partials, Scratch(threads * local), local, context.rows, context.columns, chunks
             return [Launch(compiled[0], (*(argument for each in leading for argument in each), *rest))]
         case Gpu(block=block, keep=keep):
             size = sum(each.nbytes for group in leading for each in group if isinstance(each, np.ndarray))

@@ -1,7 +1,6 @@
 """`tilewright.sparse.tune`."""
 
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -84,7 +83,7 @@ def checked_options(device: DeviceInfo, design: Any, deterministic: Any, max_pad
     """Refuses bad ones before any work is done, and returns the design."""
     if not isinstance(deterministic, bool | np.bool_ | None):
         raise InputError(f"deterministic must be True, False or None, not {deterministic!r}")
-    if not isinstance(max_padding, Real) or not max_padding >= 1:
+    if not isinstance(max_padding, int | float | np.integer | np.floating) or not max_padding >= 1:
         raise InputError(f"max_padding must be a number, 1 or more, not {max_padding!r}")
     if isinstance(design, str):
         design = parse(design, Cpu() if device.kind == "cpu" else Gpu())

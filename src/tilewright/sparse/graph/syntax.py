@@ -36,7 +36,8 @@ def parse(text: str, default: Gpu | Cpu) -> Design:
     if len(text) > _LONGEST_TEXT:
         raise refusal(f"it has {len(text):,} characters, and the limit is {_LONGEST_TEXT:,}")
     tokens: deque[Token] = deque()
-    for name, arguments, brace, stray in _TOKEN.findall(re.sub(r"#[^\r\n]*", "", text).lower()):
+    for match in _TOKEN.finditer(re.sub(r"#[^\r\n]*", "", text).lower()):
+        name, arguments, brace, stray = match.groups("")
         if stray:
             raise refusal(f"cannot make sense of {stray!r}; write operators as name(key=value), joined by >")
         if name or brace:

@@ -27,13 +27,13 @@ INLINE void OWN(step)(call_t call, int block, LOCAL char *shared, PARAMETERS) {
     EACH(r, STACK) key[ring][r] = NO_KEY;                                                \
     base[ring] = 0;                                                                      \
     if ((first) + WARP_ID < band.groups) {                                               \
-        load_once(key[ring], keys + MINE(first) * STACK * 4, STACK * 4, call.policy, 0); \
-        load_once(base + (ring), bases + ((first) + WARP_ID) * 4, 4, call.policy, 1);    \
+        load_once(key[ring], keys + MINE(first) * STACK * 4, STACK * 4, call.reading, 0); \
+        load_once(base + (ring), bases + ((first) + WARP_ID) * 4, 4, call.reading, 1);    \
     }
 #define LOAD_FACTORS(ring, first)                                                                \
     EACH(w, WORDS(value_bytes)) value[ring][w] = 0;                                              \
     if ((first) + WARP_ID < band.groups)                                                         \
-        load_once(value[ring], values + MINE(first) * value_bytes, value_bytes, call.policy, 0); \
+        load_once(value[ring], values + MINE(first) * value_bytes, value_bytes, call.reading, 0); \
     EACH(r, STACK) gathered[ring][r] = key[ring][r] == NO_KEY ? no_item() : read_item(call, call.x + COLUMN(ring, r));
 
     LOAD_KEYS(0, 0)

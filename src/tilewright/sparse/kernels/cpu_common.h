@@ -23,7 +23,8 @@ typedef REAL real;
 typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned uint;
-typedef int policy_t;
+// The end of x.
+typedef const void *reading_t;
 
 #include "numbers.h"
 #include "cpu_vectors.h"
@@ -39,6 +40,13 @@ INLINE item_t read_item(call_t call, const number_t *from) {
     item_t item = no_item();
     __builtin_memcpy(&item, from, call.columns * sizeof(number_t));
     return item;
+}
+
+// Past `columns` the item holds the start of x's next rows, which is quicker than leaving them out.
+INLINE const item_t *item_of_x(call_t call, const number_t *from, item_t *spare) {
+    if (!MANY || __builtin_expect((const char *)call.reading - (const char *)from >= sizeof(item_t), 1))
+        return (const item_t *)from;
+    return __builtin_memcpy(spare, from, call.columns * sizeof(number_t));
 }
 
 INLINE void write_item(call_t call, number_t *to, item_t item) {

@@ -8,12 +8,19 @@
 #define NUMBER_REALS (1 + COMPLEX)
 #define ITEM_REALS (ITEM * NUMBER_REALS)
 #define EACH(i, count) UNROLLED for (int i = 0; i < (count); i++)
+#if COMPLEX && ITEM > 8
+// Only a CPU has such items. Unrolled, they are too much for GCC's vectoriser.
+#define EACH_NUMBER(n) _Pragma("omp simd") for (int n = 0; n < ITEM; n++)
+#else
+#define EACH_NUMBER(n) EACH(n, ITEM)
+#endif
 
 typedef struct ALIGNED(NUMBER_REALS) { real at[NUMBER_REALS]; } number_t;
 typedef struct ALIGNED(ITEM_REALS) { real at[ITEM_REALS]; } item_t;
 
 // What every step of one call knows. x and y start at this thread's first column, their rows are
 // `stride` bytes apart, and the thread has `columns` of them: 0 if it only keeps its warp company.
+// `reading` is what the device needs to know to read well.
 typedef struct {
     GLOBAL const number_t *x;
     GLOBAL number_t *y;
@@ -22,7 +29,7 @@ typedef struct {
     number_t alpha, beta;
     uint rows, stride;
     int columns;
-    policy_t policy;
+    reading_t reading;
 } call_t;
 
 #define ROW(array, call, row) \
@@ -41,9 +48,12 @@ INLINE item_t plus(item_t sum, item_t more) {
 }
 
 INLINE item_t plus_product(item_t sum, number_t factor, item_t item) {
-    EACH(i, ITEM_REALS) sum.at[i] += factor.at[0] * item.at[i];
-    if (COMPLEX)
-        EACH(i, ITEM_REALS) sum.at[i] += (i % 2 ? factor.at[COMPLEX] : -factor.at[COMPLEX]) * item.at[i ^ COMPLEX];
+    const real re = factor.at[0], im = factor.at[COMPLEX];
+    EACH_NUMBER(n) {
+        const int i = n * NUMBER_REALS, j = i + COMPLEX;
+        sum.at[i] += re * item.at[i];
+        if (COMPLEX) sum.at[j] += re * item.at[j], sum.at[i] += -im * item.at[j], sum.at[j] += im * item.at[i];
+    }
     return sum;
 }
 

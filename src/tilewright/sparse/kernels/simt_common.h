@@ -7,6 +7,8 @@
 
 #define ALIGNED(reals) __attribute__((aligned(REAL_BYTES * (reals))))
 
+typedef policy_t reading_t;
+
 #include "numbers.h"
 
 #define WARPS (BLOCK / 32)
@@ -28,7 +30,7 @@ typedef struct { uint words[8]; } record_t;
 
 INLINE record_t fetch(call_t call, GLOBAL const char *table, int bytes, int index, int wanted) {
     record_t record = {{0}};
-    if (wanted) load_once(record.words, table + (size_t)index * bytes, bytes, call.policy, 1);
+    if (wanted) load_once(record.words, table + (size_t)index * bytes, bytes, call.reading, 1);
     return record;
 }
 

@@ -34,7 +34,7 @@ INLINE size_t OWN(column)(int form, OWN(slice_t) slice, size_t at) {
 }
 
 INLINE void OWN(sum_slots)(int form, call_t call, OWN(slice_t) slice) {
-    item_t sums[HEIGHT];
+    item_t sums[HEIGHT], spare = no_item();
     EACH(h, HEIGHT) sums[h] = no_item();
     const int slots = SEGMENTED ? WIDTH : slice.places << slice.log_lanes;
     for (int n = 0, place = slice.first; n < slots; n++) {
@@ -47,7 +47,7 @@ INLINE void OWN(sum_slots)(int form, call_t call, OWN(slice_t) slice) {
                 const size_t at = (step * NUMBERS + h * BREADTH + b) * WIDTH + n;
                 const number_t value = value_of(VALUES, slice.values, at, slice.dictionary);
                 if (VALUES == SINGLE ? ((const uint *)slice.values)[step] >> n & 1 : !is_padding(value))
-                    sums[h] = plus_product(sums[h], value, read_item(call, ROW(slice.x, call, column + b)));
+                    sums[h] = plus_product(sums[h], value, *item_of_x(call, ROW(slice.x, call, column + b), &spare));
             }
             if (SEGMENTED && slice.marks[n] >> step & 1)
                 OWN(emit)(call, slice, place++, 0, sums[0]), sums[0] = no_item();
@@ -68,11 +68,8 @@ INLINE void OWN(sum_slots)(int form, call_t call, OWN(slice_t) slice) {
 #if MANY || COMPLEX || SEGMENTED
 
 INLINE void OWN(sum_slice)(call_t call, OWN(slice_t) slice) {
-    call_t full = call;
-    full.columns = ITEM;
-#define SUM_FULL(form) OWN(sum_slots)(form, full, slice)
-    if (call.columns == ITEM) { FOR_ITS_FORM(SUM_FULL); }
-    else OWN(sum_slots)(slice.base < 0 ? slice.base : SHORT, call, slice);
+#define SUM_SLOTS(form) OWN(sum_slots)(form, call, slice)
+    FOR_ITS_FORM(SUM_SLOTS);
 }
 
 #else

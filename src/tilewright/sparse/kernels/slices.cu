@@ -51,7 +51,7 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
     const number_t single = single_value(VALUES, dictionary);
     uint reached[STACK] = {0};
     if (form == DELTAS) {
-        if (depth) load_once(reached, columns + LANE_ID * STACK * 4, STACK * 4, call.policy, again);
+        if (depth) load_once(reached, columns + LANE_ID * STACK * 4, STACK * 4, call.reading, again);
         columns += SLOTS * 4;
     }
     columns += LANE_ID * column_bytes;
@@ -63,11 +63,11 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
             EACH(r, STACK) c[u][r] = form == DELTAS ? 0 : ~0u;
             EACH(n, NUMBERS) EACH(w, WORDS(value_bytes)) v[u][n][w] = 0;
             if (u < left) {
-                if (form == DIAGONALS) load_once(c[u], columns + u * 4, 4, call.policy, 1);
-                else load_once(c[u], columns + u * LANES * column_bytes, column_bytes, call.policy, again);
+                if (form == DIAGONALS) load_once(c[u], columns + u * 4, 4, call.reading, 1);
+                else load_once(c[u], columns + u * LANES * column_bytes, column_bytes, call.reading, again);
                 EACH(n, NUMBERS)
                     load_once(v[u][n], values + u * step_bytes + n * LANES * value_bytes, masked ? 4 : value_bytes,
-                              call.policy, again || masked);
+                              call.reading, again || masked);
             }
         }
         if (!STAGE && left == depth) AWAIT_PREVIOUS();
@@ -127,7 +127,7 @@ INLINE void OWN(sum_slice)(record_t slice, int index, int live, int first_place,
     GLOBAL const char *tile = stream + (size_t)tiles_offset(slice, index) * UNIT;
     uint marks = 0;
     if (SEGMENTED) {
-        if (places) load_once(&marks, tile + LANE_ID * 4, 4, call.policy, 0);
+        if (places) load_once(&marks, tile + LANE_ID * 4, 4, call.reading, 0);
         tile += WHOLE_UNITS(LANES * 4);
     }
 

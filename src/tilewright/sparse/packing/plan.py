@@ -62,7 +62,14 @@ class Planner:
             raise Pruned(f"values({max(unfit)}) needs a matrix with {need}, real and finite")
         matrix, dictionary = self.matrix, self.dictionary if forms else None
         context = Context(
-            device, design.execution, matrix.rows, matrix.dtype, vectors, self.max_padding, dictionary
+            device,
+            design.execution,
+            matrix.rows,
+            matrix.columns,
+            matrix.dtype,
+            vectors,
+            self.max_padding,
+            dictionary,
         )
         stages = self._stages(context, design.graph, self.whole, ())
         return Plan([stage for stage in stages if stage], context)

@@ -136,6 +136,8 @@ def _cut(context: Context, part: Part, leaf: Leaf, coding: bytes, escapes: Array
     depths = np.maximum(-(-slices["depth"].astype(np.int64) // multiple) * multiple, shape[5])
     check_padding(int(depths.sum()) * slots, part.entries, context.max_padding)
     native.call("choose_columns", part, shape, coding, slices, count)
+    # Diagonals may have made slices deeper.
+    check_padding(int(slices["depth"].sum(dtype=np.int64)) * slots, part.entries, context.max_padding)
     return slices, shape
 
 
@@ -162,6 +164,9 @@ def _step(
     forms = np.unique(np.minimum(slices["base"], 0))
     log_lanes = slices["log_lanes"]
     macros = {
+        "UNROLL": context.unroll(
+            stack * part.breadth * (part.height * context.dtype.itemsize + context.item_bytes)
+        ),
         "WIDTH": width,
         "STACK": stack,
         "HEIGHT": part.height,

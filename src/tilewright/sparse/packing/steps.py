@@ -21,6 +21,7 @@ from tilewright.tuning.task import Pruned
 VALUE_FORMS = ("plain", "dictionary", "single")
 """In the order of `format.h`."""
 _SUMS_A_THREAD = 4
+_REGISTER_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Context:
     device: DeviceInfo
     execution: Gpu | Cpu
     rows: int
+    columns: int
     dtype: np.dtype[Any]
     vectors: Vectors
     max_padding: float
@@ -86,6 +88,11 @@ class Context:
     @property
     def warps(self) -> int:
         return max(1, self.threads // WARP)
+
+    def unroll(self, step_bytes: int) -> int:
+        """As many steps in flight as were asked for, or as a thread's registers could hold."""
+        asked = self.execution.unroll if isinstance(self.execution, Gpu) else 1
+        return max(1, min(asked, _REGISTER_BYTES // step_bytes))
 
     def lanes(self, ways: int) -> tuple[int, int]:
         """The width and stack of a slice."""
