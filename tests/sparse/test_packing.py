@@ -113,7 +113,7 @@ def test_a_table_gives_back_every_number(pattern, slope, count, spoiled):
         if isinstance(field, Formula):
             found = evaluate(field, count)
         else:
-            code = {"uchar": "u1", "ushort": "u2", "uint": "i4"}[field.c_type]
+            code = {"uchar": "u1", "ushort": "u2", "int": "i4"}[field.c_type]
             stored = np.ndarray(count, code, made.records, field.offset, made.record_bytes)
             found = stored + (field.start + field.slope * np.arange(count))
         np.testing.assert_array_equal(found, expected)

@@ -29,7 +29,8 @@ typedef const void *reading_t;
 #include "numbers.h"
 #include "cpu_vectors.h"
 
-typedef const char *record_t;
+// As wide as an address, so that a field's constant terms fold into the address that it is used in.
+typedef ptrdiff_t term_t, field_t;
 #define FIELD(type, record, offset) (*(const type *)((record) + (offset)))
 #define FETCH(table, index) ((table) + (size_t)(index) * table##_BYTES)
 #define READ(table, field, index) table##_##field(FETCH(table, index), index)

@@ -25,6 +25,8 @@ INLINE void add_item_atomically(call_t call, GLOBAL number_t *to, item_t item) {
 
 // A row of a table as it was loaded. Fields are taken out where they are used, so nothing waits sooner.
 typedef struct { uint words[8]; } record_t;
+typedef uint term_t;
+typedef int field_t;
 #define FIELD(type, record, offset) ((type)((record).words[(offset) / 4] >> 8 * ((offset) % 4)))
 #define FETCH(table, index, wanted) fetch(call, table, table##_BYTES, index, wanted)
 

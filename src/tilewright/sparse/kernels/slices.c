@@ -138,7 +138,7 @@ INLINE void OWN(sum_slice)(call_t call, OWN(slice_t) slice) {
         if (!RISING && beta == 0) {
             EACH(v, VECTORS) {
                 const vector product = alpha * sums[0][v];
-                EACH(i, VECTOR) y[READ(outputs, target, slice.first + v * VECTOR + i)] = product[i];
+                EACH(i, VECTOR) y[READ(outputs, target, (field_t)slice.first + v * VECTOR + i)] = product[i];
             }
             return;
         }

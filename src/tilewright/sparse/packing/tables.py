@@ -13,9 +13,9 @@ from tilewright.runtime.kernel import Array
 WORTH_SHRINKING = 48
 _MOST_PIECES = 4
 _GLANCE = 256
-# Each type, and what is added to it. None is signed: a GPU would wait for the load at once, to widen it.
+# Each type, and what is added to it. Neither is signed: a GPU would wait for the load at once, to widen it.
 _TYPES = (("u1", 0), ("u2", 0), ("u2", -(1 << 15)))
-_C_TYPES = {1: "uchar", 2: "ushort", 4: "uint"}
+_C_TYPES = {1: "uchar", 2: "ushort", 4: "int"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def table(columns: Mapping[str, Array | int], slope: int = 1) -> Table:
         if isinstance(column, int):
             fields[name] = Formula((Line(0, column, 0),))
         elif len(column) < WORTH_SHRINKING:
-            narrowed[name] = column.astype(np.uint32), (0, 0)
+            narrowed[name] = column.astype(np.int32), (0, 0)
         elif formula := fit(column):
             fields[name] = formula
         else:
@@ -87,7 +87,7 @@ def _narrowest(column: Array, slope: int) -> tuple[Array, tuple[int, int]]:
         for (values, added), (low, high) in zip(choices, ranges, strict=True):
             if start <= low and high <= start + np.iinfo(code).max:
                 return (values - start).astype(code), (start, added)
-    return column.astype(np.uint32), (0, 0)
+    return column.astype(np.int32), (0, 0)
 
 
 def fit(column: Array) -> Formula | None:

@@ -59,9 +59,10 @@ class Situation:
 
     @property
     def windows(self) -> list[int]:
-        return until(
-            [1, 64, 256, 1024, 4096, 32768, ALL_ROWS], self.matrix.rows * bool(self.matrix.row_deviation)
-        )
+        matrix = self.matrix
+        # Wide windows scatter the writes to y, where threads meet. Only uneven rows repay that.
+        wide = [32768, ALL_ROWS] if 2 * matrix.row_deviation > matrix.row_mean else []
+        return until([1, 64, 256, 1024, 4096, *wide], matrix.rows * bool(matrix.row_deviation))
 
     @property
     def index_forms(self) -> list[int | str]:
