@@ -24,7 +24,7 @@ from tilewright.sparse.packing.steps import Vectors
 from tilewright.sparse.space.features import Features
 
 _WIDEST_LOAD = 16
-_LONGEST = 512
+_LONGEST, _PIECE = 512, 4096
 _PANEL_BYTES, _SHARED_CACHE_BYTES = 128 << 10, 4 << 20
 _ENTRIES_A_PANEL = 48
 
@@ -50,8 +50,8 @@ def design_for(vectors: Vectors, matrix: Features, device: DeviceInfo, values: s
     long_rows, uneven = matrix.row_mean > 32, matrix.row_deviation > matrix.row_mean
     ways = 1 if on_cpu or blocked or long_rows else 2 if uneven else 4
     slots = (CPU_LANES if on_cpu else WARP // vectors.group) * ways
-    block = min(128 if long_rows else 256, 1 << device.block_threads.bit_length() - 1)
-    execution = Cpu(stealing=True) if on_cpu else Gpu(max(block, WARP), 2 if blocked else 8 // ways, keep=0)
+    block = max(WARP, min(128 if long_rows else 256, 1 << device.block_threads.bit_length() - 1))
+    execution = Cpu(stealing=True) if on_cpu else Gpu(block, 2 if blocked else 8 // ways, keep=0)
     storage: dict[str, Any] = {
         "interleave": Interleave(ways),
         "values": Values("plain" if blocked else values),
@@ -59,9 +59,8 @@ def design_for(vectors: Vectors, matrix: Features, device: DeviceInfo, values: s
 
     graph: Graph = Then(Sort(256), Leaf(Warp(nonzeros=32 * slots), **storage))
     if matrix.row_longest > _LONGEST:
-        long = Leaf(
-            Warp(chunk=_LONGEST), Block(nonzeros=8 * _LONGEST), sums=("warp", "shared", "pass"), **storage
-        )
+        chunk = _PIECE * WARP // block
+        long = Leaf(Warp(chunk=chunk), Block(nonzeros=_PIECE), sums=("warp", "shared", "pass"), **storage)
         graph = Fork(Bands(_LONGEST), graph, long)
     # Panels keep their rows of X in cache, if the partial sums are few beside the entries.
     panels = min(matrix.columns * row_bytes // _PANEL_BYTES, int(matrix.row_mean / _ENTRIES_A_PANEL))

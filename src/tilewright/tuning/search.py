@@ -72,8 +72,7 @@ class _Search:
             return False
         self.trials = {config_key(trial.config): trial for trial in stored}
         # The latest winner among the finalists. One far behind won a search that could not admit the leader.
-        limit = _FINALIST_FACTOR * (self._ranked()[0].score or 0.0)
-        close = [trial.config for trial in self._ranked() if (trial.score or 0.0) <= limit]
+        close = [trial.config for trial in self._finalists()]
         self.winner = next((each.winner for each in reversed(earlier) if each.winner in close), None)
         return True
 
@@ -101,6 +100,12 @@ class _Search:
     def _ranked(self) -> list[Trial]:
         return ranked(self.trials.values())
 
+    def _finalists(self) -> list[Trial]:
+        leaders = self._ranked()[:_FINALISTS]
+        return [
+            each for each in leaders if (each.score or 0.0) <= _FINALIST_FACTOR * (leaders[0].score or 0.0)
+        ]
+
     def _result(self, interrupted: bool = False) -> Result:
         chosen = self.trials.get(config_key(self.winner)) if self.winner is not None else None
         best = chosen or next(iter(self._ranked()), None)
@@ -118,8 +123,8 @@ class _Search:
         build = next((trial.cost for trial in self._ranked()), self.task.cold_build)
         # This process opens the device only once the worker is gone: a context takes much memory.
         reserve = self.task.handover + self.worker.opening_seconds + build
-        if finals:
-            reserve += min(_FINALISTS * (build + DUEL_SECONDS), _FINALS_SHARE * settings.budget)
+        if finals and len(finalists := self._finalists()) > 1:
+            reserve += min(len(finalists) * (build + DUEL_SECONDS), _FINALS_SHARE * settings.budget)
         return settings.started + settings.budget - reserve
 
     def _explore(self) -> None:
@@ -141,6 +146,9 @@ class _Search:
     def _next_batch(self, proposals: Proposals) -> list[Config]:
         """As many as compile at once; the first is alone if there is nothing yet to fall back on."""
         size = min(max(host.cores(), 2), 8) if self.trials else 1
+        if cost := next((trial.cost for trial in self._ranked()), 0.0):
+            # No more than there is time to measure, with as long again to get them ready.
+            size = max(1, int(min(size, (self._deadline(finals=True) - time.monotonic()) / (2 * cost))))
         if self.settings.trials is not None:
             size = min(size, self.settings.trials - attempts(self.trials.values()))
         batch: dict[str, Config] = {}
@@ -193,10 +201,8 @@ class _Search:
 
     def _finals(self) -> None:
         """The lowest of many noisy times is partly luck, so the leaders meet in pairs."""
-        leaders = self._ranked()[:_FINALISTS]
+        leaders = self._finalists()
         for challenger in leaders[1:]:
-            if (challenger.score or 0.0) > _FINALIST_FACTOR * (leaders[0].score or 0.0):
-                return
             try:
                 self.winner = self.worker.call(
                     "duel",
