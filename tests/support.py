@@ -1,11 +1,13 @@
 """What several test files need: skipping with a reason, matrices, and an independent check."""
 
 import importlib
+import io
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +98,26 @@ def tilewright(*arguments, status=0, traceback=False):
     assert done.returncode == status, done.stderr
     assert ("Traceback" in done.stderr) == traceback
     return done
+
+
+def reader(folder, usual_name):
+    """A function that saves text or bytes as a matrix file, and reads it."""
+
+    def read(content, name=usual_name):
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tw.sparse.read(folder / name)
+
+    return read
+
+
+def archive(members):
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w:gz") as tar:
+        for name, text in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(text)
+            tar.addfile(info, io.BytesIO(text.encode()))
+    return data.getvalue()
 
 
 def with_lengths(lengths, columns, seed=0, dtype=np.float64, spread=None):

@@ -1,7 +1,6 @@
 import bz2
 import gzip
 import io
-import tarfile
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ import scipy.io
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import shared, with_lengths
+from support import archive, reader, shared, with_lengths
 
 import tilewright as tw
 
@@ -20,21 +19,7 @@ DENSE = [[1.5, 40, 0], [0, 0, -2]]
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="a.mtx"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tw.sparse.read(tmp_path / name)
-
-    return read
-
-
-def archive(members):
-    data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode="w:gz") as tar:
-        for name, text in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(text)
-            tar.addfile(info, io.BytesIO(text.encode()))
-    return data.getvalue()
+    return reader(tmp_path, "a.mtx")
 
 
 def npz(matrix):

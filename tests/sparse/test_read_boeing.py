@@ -1,13 +1,11 @@
 import bz2
 import gzip
-import io
-import tarfile
 
 import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
-from support import shared
+from support import archive, reader, shared
 
 import tilewright as tw
 
@@ -32,21 +30,7 @@ DENSE = [[1.5, 40, 0], [0, 0, -2]]
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="a.rb"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tw.sparse.read(tmp_path / name)
-
-    return read
-
-
-def archive(members):
-    data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode="w:gz") as tar:
-        for name, text in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(text)
-            tar.addfile(info, io.BytesIO(text.encode()))
-    return data.getvalue()
+    return reader(tmp_path, "a.rb")
 
 
 FORMS = {

@@ -6,6 +6,7 @@ import psutil
 import pytest
 import scipy.io
 import scipy.sparse as sp
+from support import reader
 
 import tilewright as tw
 
@@ -30,11 +31,7 @@ def mat(variables, **options):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="a.mat"):
-        (tmp_path / name).write_bytes(content)
-        return tw.sparse.read(tmp_path / name)
-
-    return read
+    return reader(tmp_path, "a.mat")
 
 
 @pytest.fixture

@@ -54,6 +54,13 @@ def test_every_strategy_finds_the_fastest_and_tries_nothing_twice(strategy):
     assert sorted(trial.config["delay"] for trial in result.trials) == [10, 1000, 1500, 2000, 3000]
 
 
+def test_what_cannot_beat_the_leader_is_pruned_unrun(monkeypatch):
+    monkeypatch.setattr(Toy, "least_time", lambda task, config: 60.0 * (config["delay"] != 30))
+    result = run(Toy([10, 20, 30]))
+    # With no leader yet, the first is run whatever its bound.
+    assert {t.config["delay"]: t.status for t in result.trials} == {10: "ok", 20: "pruned", 30: "ok"}
+
+
 def test_the_budget_ends_a_search_even_inside_a_hung_kernel():
     start = time.monotonic()
     result = run(Toy(faults=["none", "hang"], timeout=600), budget=3)
