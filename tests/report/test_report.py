@@ -6,7 +6,7 @@ from tilewright.report.trials import write_csv
 from tilewright.tuning.records import Result, Trial
 
 SUMMARY = SpmvSummary(
-    *("m", 10, 10, 50_000, "float64", "cpu", "cpu (chip)", "CSR"),
+    *("m", 10, 10, 50_000, "float64", "cpu", "cpu (chip)", "cpu > thread(rows=1)", "ell"),
     time_us=20.0,
     bytes_moved=500_000,
     bandwidth_gbs=50.0,
@@ -30,13 +30,13 @@ def test_a_loss_and_a_missing_peer_are_said():
 
 def test_a_failed_trial_has_no_time_and_its_text_stays_text(tmp_path):
     trials = [
-        Trial({"a": 1}, "ok", 2e-6, 0.5, score=3e-6),
+        Trial({"a": 1}, "ok", 2e-6, 0.5, score=3e-6, design="sort > warp(rows=1)"),
         Trial({"b": True}, "crash", detail='=cmd(), "x"\nmore'),
     ]
-    write_csv(tmp_path / "t.csv", trials)
+    write_csv(tmp_path / "t.csv", Result(None, tuple(trials), 2, 1.0, features={"rows": 7}))
     with (tmp_path / "t.csv").open(newline="") as file:
         assert list(csv.reader(file)) == [
-            ["trial", "status", "time_us", "score_us", "error", "a", "b", "detail"],
-            ["1", "ok", "2.000", "3.000", "0.5", "1", "", ""],
-            ["2", "crash", "", "", "", "", "True", '\'=cmd(), "x"\nmore'],
+            ["trial", "status", "time_us", "score_us", "error", "a", "b", "detail", "design", "matrix_rows"],
+            ["1", "ok", "2.000", "3.000", "0.5", "1", "", "", "sort > warp(rows=1)", "7"],
+            ["2", "crash", "", "", "", "", "True", '\'=cmd(), "x"\nmore', "", "7"],
         ]
