@@ -56,7 +56,7 @@ def test_a_handle_goes_with_its_product(installed, monkeypatch):
 
 def test_mkl_is_timed_apart_and_the_summary_stays_with_scipy(installed, op):
     comparison = compare(op, 0.01, mkl=True)
-    assert list(comparison.all_peers) == [SCIPY, *comparison.mkl.peers]
+    assert list(comparison.peers) == [SCIPY]
     assert [name.split()[::2] for name in comparison.mkl.peers] == [["MKL", "CSR"], ["MKL", "optimised"]]
     summary = summarise(op, "small", comparison)
     assert (summary.peer, summary.time_us) == (SCIPY, comparison.seconds * 1e6)

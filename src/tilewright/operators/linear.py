@@ -152,9 +152,8 @@ class LinearOperator(ABC):
 
     def _sizes(self, count: int) -> tuple[int, int]:
         """The bytes of x and y."""
-        return self._x_shape[0] * count * self._dtype.itemsize, self._y_shape[
-            0
-        ] * count * self._dtype.itemsize
+        row_bytes = count * self._dtype.itemsize
+        return self._x_shape[0] * row_bytes, self._y_shape[0] * row_bytes
 
     def _same_library(self, library: Library, array: Any) -> bool:
         route = self._routes.get(type(array)) or self._route(array)

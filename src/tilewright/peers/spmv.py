@@ -37,10 +37,6 @@ class Comparison:
     def best_peer(self) -> tuple[str, float] | None:
         return min(self.peers.items(), key=lambda peer: peer[1], default=None)
 
-    @property
-    def all_peers(self) -> dict[str, float]:
-        return self.peers | (self.mkl.peers if self.mkl else {})
-
 
 def compare(op: SparseOperator, seconds: float = 0.5, *, mkl: bool = False) -> Comparison:
     """On the CPU the time is that of the Python call; on a GPU, of the launches it makes.

@@ -99,12 +99,11 @@ class SparseOperator(LinearOperator):
         """The transpose, made at first use with no search. New values for either reach both."""
         with self._changing:
             if (other := self._transpose()) is None:
-                task, design = self._task(transposed(self._matrix)), self._design
-                if task.matrix.same_structure(self._matrix):
-                    made = other = SparseOperator(task, design, self._device)
-                else:
+                task = self._task(transposed(self._matrix))
+                alike = task.matrix.same_structure(self._matrix)
+                if not alike:
                     task.max_padding = self._max_padding
-                    made = other = SparseOperator(task, None, self._device)
+                made = other = SparseOperator(task, self._design if alike else None, self._device)
                 made._changing = self._changing
                 # Weak one way, so that device memory goes as soon as the user drops the pair.
                 self._transpose, made._transpose = (lambda: made), weakref.ref(self)
@@ -198,7 +197,7 @@ def _arrays(launches: list[Launch]) -> list[Array]:
 
 def _guess(task: SpmvTask) -> tuple[Design, list[Launch]]:
     """The first of the heuristic's choices that suits. If the padding bound rules all out, it gives way."""
-    for design in task.guesses():
+    for design in map(task.design, task.priors()):
         with suppress(Pruned):
             return design, _launches(task, design)
     design = next(task.design(config) for config in task.priors() if config["skeleton"] == "fitted")

@@ -110,10 +110,8 @@ def launches(plan: Plan) -> list[Launch]:
     partials = Scratch(context.partials * context.vectors.group * context.item_bytes)
     match context.execution:
         case Cpu(threads, stealing):
-            threads, chunks = (
-                min(threads or context.device.units, context.device.units),
-                _STEALABLE_CHUNKS if stealing else 1,
-            )
+            threads = min(threads or context.device.units, context.device.units)
+            chunks = _STEALABLE_CHUNKS if stealing else 1
             for each, arguments in zip(together, leading, strict=True):
                 work = sum(int(step.costs.sum()) for step in each.steps) * context.vectors.columns
                 used = min(threads, 1 + work // _WORTH_A_THREAD)

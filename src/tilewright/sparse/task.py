@@ -1,6 +1,6 @@
 """A sparse product as a task for the tuner."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,6 @@ from tilewright.sparse import program, reference
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.graph.operators import Gpu
 from tilewright.sparse.matrix import Matrix
-from tilewright.sparse.packing.part import check_padding
 from tilewright.sparse.packing.plan import Plan, Planner
 from tilewright.sparse.space.features import Features, features
 from tilewright.sparse.space.situation import Situation
@@ -97,13 +96,6 @@ class SpmvTask(Task):
         return config["values"] in self.planner.value_forms
 
     def prune(self, config: Config) -> str | None:
-        if config["skeleton"] == "ell":
-            try:
-                check_padding(
-                    self.matrix.rows * self.structure.row_longest, self.matrix.nnz, self.max_padding
-                )
-            except Pruned as reason:
-                return str(reason)
         return self.misfit(self.design(config))
 
     def misfit(self, design: Design) -> str | None:
@@ -149,10 +141,6 @@ class SpmvTask(Task):
             return program.launches(self._plan(design))
         finally:
             self._plans.pop(design, None)
-
-    def guesses(self) -> Iterator[Design]:
-        """The heuristic's choices, the best first."""
-        return (self.design(config) for config in self.priors() if not self.prune(config))
 
     def checks(self) -> Sequence[Check]:
         return reference.checks(self.planner.whole, self.seed)

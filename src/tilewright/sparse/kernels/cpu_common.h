@@ -34,7 +34,6 @@ typedef ptrdiff_t term_t, field_t;
 #define FIELD(type, record, offset) (*(const type *)((record) + (offset)))
 #define FETCH(table, index) ((table) + (size_t)(index) * table##_BYTES)
 #define READ(table, field, index) table##_##field(FETCH(table, index), index)
-#define VALUE_BYTES(values) ((values) == PLAIN ? (int)sizeof(number_t) : (values) == DICTIONARY)
 
 INLINE item_t read_item(call_t call, const number_t *from) {
     if (!MANY || call.columns == ITEM) return *(const item_t *)from;

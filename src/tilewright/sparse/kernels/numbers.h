@@ -18,6 +18,11 @@
 typedef struct ALIGNED(NUMBER_REALS) { real at[NUMBER_REALS]; } number_t;
 typedef struct ALIGNED(ITEM_REALS) { real at[ITEM_REALS]; } item_t;
 
+#define VALUE_BYTES(values) ((values) == PLAIN ? (int)sizeof(number_t) : (values) == DICTIONARY)
+// In terms of the parameters of a step of slices.
+#define NUMBERS (HEIGHT * BREADTH)
+#define HAS(form) (FORMS >> -(form) & 1)
+
 // What every step of one call knows. x and y start at this thread's first column, their rows are
 // `stride` bytes apart, and the thread has `columns` of them: 0 if it only keeps its warp company.
 // `reading` is what the device needs to know to read well.

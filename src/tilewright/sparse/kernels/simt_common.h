@@ -42,8 +42,6 @@ INLINE uint unpack(const uint *words, int index, int bytes) {
                       : words[index * bytes / 4] >> 8 * (index * bytes % 4) & ((1u << 8 * bytes % 32) - 1);
 }
 
-#define VALUE_BYTES(values) ((values) == PLAIN ? (int)sizeof(number_t) : (values) == DICTIONARY)
-
 // The `index`-th value in these words. `single` is the dictionary's first.
 INLINE number_t value_of(int values, const uint *words, int index, GLOBAL const char *dictionary, number_t single) {
     if (values == DICTIONARY) return ((GLOBAL const number_t *)dictionary)[unpack(words, index, 1)];

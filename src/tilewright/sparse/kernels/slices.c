@@ -8,8 +8,6 @@
 // PREFETCH: how many bytes ahead to ask for the stream, or 0. RISING: whether the targets only rise.
 
 #define VECTORS (WIDTH / VECTOR)
-#define NUMBERS (HEIGHT * BREADTH)
-#define HAS(form) (FORMS >> -(form) & 1)
 #define SLICE_STEP_BYTES STEP_BYTES(WIDTH, NUMBERS * VALUE_BYTES(VALUES), 1)
 
 // `x` is what the slice's columns count from, and `chunk_sums` is indexed by place.

@@ -13,8 +13,6 @@
 // those of `hot`. STAGE: what of x is in shared memory.
 
 #define SLOTS (LANES * STACK)
-#define NUMBERS (HEIGHT * BREADTH)
-#define HAS(form) (FORMS >> -(form) & 1)
 #define CHUNK_SUMS ((LOCAL item_t *)shared + (CAPABILITY ? 0 : BLOCK * STACK * HEIGHT) + THREAD_ID % GROUP)
 #define CHUNK_SUM(place, h) CHUNK_SUMS[((place) * HEIGHT + (h)) * GROUP]
 #define STAGED_X ((LOCAL item_t *)(shared + staged_at))

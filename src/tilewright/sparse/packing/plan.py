@@ -16,7 +16,7 @@ from tilewright.sparse.matrix import Matrix
 from tilewright.sparse.packing import by_column, native, sliced
 from tilewright.sparse.packing import part as operators
 from tilewright.sparse.packing.part import Mode, Part
-from tilewright.sparse.packing.steps import Context, Stages, Vectors, combine, going_atomic
+from tilewright.sparse.packing.steps import VALUE_FORMS, Context, Stages, Vectors, combine, going_atomic
 from tilewright.tuning.task import Pruned
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Planner:
         """The ways to store these values with no loss, the smallest last."""
         if self.dictionary is None:
             return ["plain"]
-        return ["plain", "dictionary", "single"][: 3 if len(self.dictionary) == 2 else 2]
+        return list(VALUE_FORMS[: 3 if len(self.dictionary) == 2 else 2])
 
     def plan(self, design: Design, device: DeviceInfo, vectors: Vectors = ONE_VECTOR) -> Plan:
         """Raises `Pruned` if the design does not suit the matrix."""

@@ -1,6 +1,6 @@
 """A part as slices: from a leaf's blocks, warps and threads to the steps that sum it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from tilewright.sparse.packing.tables import table
 _SLICE = np.dtype([(name, "i4") for name in ("first", "places", "log_lanes", "depth", "base", "units")])
 _FORMS: dict[int | str, int] = {16: 0, "hot": 0, 32: -1, "deltas": -2, "diagonals": -3}
 """The bases of `format.h`."""
+_BLOCK_COLUMNS = "slice", "slices", "place", "output", "outputs", "column", "columns"
 _SHORT_SPAN, _MOST_ESCAPES = 65535, 255
 # What finishing a row costs, in entries.
 _ROW_COST = 2
@@ -41,6 +42,22 @@ class _Division:
     first_places: Array | None
     groups: Array | None
     """Each block's first piece, and the end."""
+
+
+@dataclass
+class _Blocks:
+    """Which slices each block takes, and what it keeps in shared memory."""
+
+    tiles: dict[str, Array]
+    costs: Array
+    count: int
+    slices_each: int
+    """0 if `columns` lists them."""
+    sum_bytes: int
+    stage_bytes: int = 0
+    columns: dict[str, Array | int] = field(default_factory=lambda: dict.fromkeys(_BLOCK_COLUMNS, 0))
+    chunks: dict[str, Array | int] = field(default_factory=lambda: {"start": 0, "count": 0})
+    """Where each output's chunks lie in shared memory."""
 
 
 def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
@@ -163,6 +180,18 @@ def _step(
     assert isinstance(targets, np.ndarray)
     forms = np.unique(np.minimum(slices["base"], 0))
     log_lanes = slices["log_lanes"]
+    tiles = {name: slices[name] for name in ("first", "places", "log_lanes", "depth", "base")}
+    # Without shuffles, lanes meet in shared memory.
+    exchange = 0 if context.on_cpu or context.device.capability else context.threads * stack * part.height
+    blocks = _Blocks(
+        tiles | {"offset": offsets[:-1]},
+        costs,
+        count=-(-len(slices) // context.warps),
+        slices_each=context.warps,
+        sum_bytes=exchange * context.item_bytes,
+    )
+    if division.groups is not None:
+        _group(context, blocks, division, shared, staged=bool(leaf.stage))
     macros = {
         "UNROLL": context.unroll(
             stack * part.breadth * (part.height * context.dtype.itemsize + context.item_bytes)
@@ -181,56 +210,56 @@ def _step(
         "SHARED_SUM": int(shared),
         "LAST": int(last),
         "GROUPED": int(division.groups is not None),
-        "SLICES": context.warps,
+        "SLICES": blocks.slices_each,
         "RISING": int(context.on_cpu and not shared and bool(np.all(targets[1:] > targets[:-1]))),
         **context.delivery(part, targets),
     }
-    tiles = {name: slices[name] for name in ("first", "places", "log_lanes", "depth", "base")}
-    tiles["offset"] = offsets[:-1]
-    outputs |= {"start": 0, "count": 0}
-    names = "slice", "slices", "place", "output", "outputs", "column", "columns"
-    blocks: dict[str, Array | int] = dict.fromkeys(names, 0)
-    count = -(-len(slices) // context.warps)
-    # Without shuffles, lanes meet in shared memory.
-    exchange = 0 if context.on_cpu or context.device.capability else context.threads * stack * part.height
-    staged_at = exchange * context.item_bytes
-    room = 0
-
-    if (firsts := division.groups) is not None:
-        count, first_places = len(firsts) - 1, division.first_places
-        starts = firsts if first_places is None else first_places[firsts]
-        first_slices = np.searchsorted(slices["first"], starts)
-        costs, sizes = np.add.reduceat(costs, first_slices[:-1]), np.diff(first_slices)
-        macros["SLICES"] = 0
-        if not context.on_cpu and (most := int(sizes.max())) <= context.warps:
-            # With as many slices in every block, a warp finds its own with no table.
-            macros["SLICES"] = most
-            at = np.arange(len(slices)) + np.repeat(np.arange(count) * most - first_slices[:-1], sizes)
-            tiles = {name: _spread(name, column, at, count * most) for name, column in tiles.items()}
-        else:
-            blocks |= {"slice": first_slices[:-1], "slices": sizes}
-        if shared:
-            assert first_places is not None
-            blocks |= {"place": starts[:-1], "output": firsts[:-1], "outputs": np.diff(firsts)}
-            local = first_places[:-1] - np.repeat(starts[:-1], np.diff(firsts))
-            outputs |= {"start": local, "count": np.diff(first_places)}
-            staged_at += int(np.diff(starts).max()) * part.height * context.item_bytes * context.vectors.group
-        if leaf.stage and not (context.on_cpu and part.hot is None):
-            panels = np.searchsorted(part.panel_starts, starts[:-1], "right") - 1
-            widths = np.diff(part.panel_bounds)[panels]
-            blocks |= {"column": part.panel_bounds[panels], "columns": widths}
-            room = int(widths.max()) * context.item_bytes
 
     def pack() -> tuple[Array, ...]:
         stream = new_stream(offsets)
         native.call("fill_slices", part, shape, coding, slices, offsets, len(slices), stream)
         return stream, dictionary, escapes if part.hot is None else part.hot
 
-    staged_at += -staged_at % 16
-    tables = {"tiles": table(tiles), "blocks": table(blocks), "outputs": table(outputs, part.height)}
-    numbers = {"tile_count": len(tiles["offset"]), "staged_at": staged_at}
-    step = Step("slices", macros, tables, numbers, count, costs, staged_at + room)
-    return replace(step, packed=("stream", "dictionary", "hot"), pack=pack)
+    staged_at = blocks.sum_bytes + -blocks.sum_bytes % 16
+    tables = {
+        "tiles": table(blocks.tiles),
+        "blocks": table(blocks.columns),
+        "outputs": table(outputs | blocks.chunks, part.height),
+    }
+    numbers = {"tile_count": len(blocks.tiles["offset"]), "staged_at": staged_at}
+    shared_bytes, packed = staged_at + blocks.stage_bytes, ("stream", "dictionary", "hot")
+    return Step("slices", macros, tables, numbers, blocks.count, blocks.costs, shared_bytes, packed, pack)
+
+
+def _group(context: Context, blocks: _Blocks, division: _Division, shared: bool, staged: bool) -> None:
+    """Gives each block the slices of one of the division's groups."""
+    part, firsts, first_places = division.places, division.groups, division.first_places
+    assert firsts is not None
+    starts = firsts if first_places is None else first_places[firsts]
+    first_slices = np.searchsorted(blocks.tiles["first"], starts)
+    sizes, count = np.diff(first_slices), len(firsts) - 1
+    blocks.count, blocks.costs = count, np.add.reduceat(blocks.costs, first_slices[:-1])
+    if not context.on_cpu and (most := int(sizes.max())) <= context.warps:
+        # With as many slices in every block, a warp finds its own with no table.
+        blocks.slices_each = most
+        at = np.arange(first_slices[-1]) + np.repeat(np.arange(count) * most - first_slices[:-1], sizes)
+        blocks.tiles = {name: _spread(name, each, at, count * most) for name, each in blocks.tiles.items()}
+    else:
+        blocks.slices_each = 0
+        blocks.columns |= {"slice": first_slices[:-1], "slices": sizes}
+    if shared:
+        assert first_places is not None
+        blocks.columns |= {"place": starts[:-1], "output": firsts[:-1], "outputs": np.diff(firsts)}
+        local = first_places[:-1] - np.repeat(starts[:-1], np.diff(firsts))
+        blocks.chunks = {"start": local, "count": np.diff(first_places)}
+        blocks.sum_bytes += (
+            int(np.diff(starts).max()) * part.height * context.item_bytes * context.vectors.group
+        )
+    if staged and not (context.on_cpu and part.hot is None):
+        panels = np.searchsorted(part.panel_starts, starts[:-1], "right") - 1
+        widths = np.diff(part.panel_bounds)[panels]
+        blocks.columns |= {"column": part.panel_bounds[panels], "columns": widths}
+        blocks.stage_bytes = int(widths.max()) * context.item_bytes
 
 
 def _spread(name: str, column: Array, at: Array, size: int) -> Array:
