@@ -8,10 +8,8 @@
 typedef REAL real;
 
 typedef struct {
-    void (*kernel)(const void *);
-    ptrdiff_t rows, columns, leading_bytes;
-    // The kernel's packed arguments up to x, padded to a pointer's alignment.
-    char leading[];
+    ptrdiff_t rows, columns;
+    bound_kernel_t kernel;
 } plan_t;
 
 enum { CODE = sizeof(real) == sizeof(float) ? 'f' : 'd' };
@@ -27,12 +25,7 @@ static void *product(void *self, void *const *arguments, ptrdiff_t count) {
         if (done) {
             const struct { void *x, *y; real alpha, beta; } call = {
                 x.start, y.start, python.double_of(arguments[2]), python.double_of(arguments[3])};
-            char packed[plan->leading_bytes + sizeof call];
-            memcpy(packed, plan->leading, plan->leading_bytes);
-            memcpy(packed + plan->leading_bytes, &call, sizeof call);
-            void *thread = python.release_gil();
-            plan->kernel(packed);
-            python.take_gil(thread);
+            run_bound(&plan->kernel, &call, sizeof call);
         }
         python.release_buffer(&y);
     }

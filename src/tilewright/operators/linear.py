@@ -12,7 +12,7 @@ from numpy import empty, ndarray
 from tilewright.errors import InputError
 from tilewright.operators.direct import Direct
 from tilewright.operators.routes import adapted_program, queue_program, staged_program
-from tilewright.runtime.arrays import Library, NumpyArrays, OpenclArrays, Shape, adopt, library_of
+from tilewright.runtime.arrays import Library, NumpyArrays, OpenclArrays, Shape, adopt, kind_of, library_of
 from tilewright.runtime.cpu import CpuProgram
 from tilewright.runtime.device import Device, Program
 
@@ -100,7 +100,9 @@ class LinearOperator(ABC):
         else:
             if type(out) is not type(x) and not self._same_library(library, out):
                 if self._route(out):
-                    raise InputError(f"x is a {_kind(x)} and out is a {_kind(out)}; use one kind for both")
+                    raise InputError(
+                        f"x is a {kind_of(x)} and out is a {kind_of(out)}; use one kind for both"
+                    )
                 self(x, adopt(out, "out", written=True)[0], alpha, beta)
                 return out
             target, y_at = out, library.locate(out, "out", y_shape, True)
@@ -111,10 +113,7 @@ class LinearOperator(ABC):
                     "out overlaps x, which would be overwritten while it is read; use another array"
                 )
             if y_at is None:
-                if any(
-                    size > 1 and not step for size, step in zip(y_shape, library.span(out)[1], strict=True)
-                ):
-                    raise InputError("out repeats one element, as a broadcast array does; use a real array")
+                library.refuse_broadcast(out, "out")
                 target = library.dense(out)
                 y_at = library.locate(target, "out", y_shape)
         if x_at is None:
@@ -191,7 +190,3 @@ class LinearOperator(ABC):
         if isinstance(library, NumpyArrays) and self._device.info.kind != "cpu":
             return staged_program(self._device, program, *self._sizes(count))
         return program
-
-
-def _kind(array: Any) -> str:
-    return f"{type(array).__module__}.{type(array).__name__}"

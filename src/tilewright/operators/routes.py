@@ -17,19 +17,21 @@ def _host_bytes(address: int, count: int) -> Array:
     return np.frombuffer(memoryview((ctypes.c_char * count).from_address(address)), np.uint8)
 
 
-def staged_program(device: Device, program: Program, x_bytes: int, y_bytes: int) -> Program:
-    """Takes host addresses, and copies the vectors to the device and back."""
-    x, y = device.allocate(x_bytes), device.allocate(y_bytes)
+def staged_program(device: Device, program: Program, *sizes: int) -> Program:
+    """Takes host addresses of arrays of these bytes, and copies them to the device and the last one back.
+
+    Any alpha and beta follow the addresses. The last array is read only if beta is not 0.
+    """
+    buffers = [device.allocate(size) for size in sizes]
     lock = threading.Lock()
 
-    def staged(stream: None, x_at: int, y_at: int, alpha: float, beta: float) -> None:
-        result = _host_bytes(y_at, y_bytes)
+    def staged(stream: None, *arguments: Any) -> None:
+        arrays, factors = list(map(_host_bytes, arguments, sizes)), arguments[len(sizes) :]
         with lock:
-            device.write(x, _host_bytes(x_at, x_bytes))
-            if beta != 0:
-                device.write(y, result)
-            program(device.stream, x.handle, y.handle, alpha, beta)
-            device.read(y, result)
+            for buffer, array in zip(buffers, arrays if any(factors[1:]) else arrays[:-1], strict=False):
+                device.write(buffer, array)
+            program(device.stream, *(buffer.handle for buffer in buffers), *factors)
+            device.read(buffers[-1], arrays[-1])
 
     return staged
 
@@ -48,7 +50,7 @@ def adapted_program(program: Program, is_complex: bool, count: int, most: int) -
 
 
 def queue_program(device: Any, prepare: Callable[[Device, Any], Program], holding: object) -> Program:
-    """Runs on the caller's OpenCL queue. Contexts share no memory, so each gets a copy of the matrix."""
+    """Runs on the caller's OpenCL queue. Contexts share no memory, so each gets its own program."""
     programs: dict[Any, Program] = {}
     lock = threading.Lock()
     # Weak, so that the operator and its device memory go as soon as the user drops it.
@@ -56,7 +58,7 @@ def queue_program(device: Any, prepare: Callable[[Device, Any], Program], holdin
 
     def on_queue(queue: Stream, *arguments: Any) -> None:
         if queue.device != device.native:
-            raise InputError(f"x is on {queue.device.name}, and the operator is on {device.info}")
+            raise InputError(f"the arrays are on {queue.device.name}, and the operator is on {device.info}")
         with lock:
             if queue.context not in programs:
                 bound = preparer()

@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import FileError
+from tilewright.errors import DeviceMissingError, FileError
+from tilewright.runtime import registry
+from tilewright.runtime.device import Device
 from tilewright.runtime.files import user_path, writing
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
@@ -53,6 +55,22 @@ class Saved:
             yield
         except DAMAGE as error:
             raise _damaged(self.path, error) from error
+
+    def open_device(self, name: Any, threads: int | None) -> Device:
+        """By default the device it was tuned for, with as many of its threads as there are here."""
+        with self.parsing():
+            own, own_threads = str(self.facts["device"]), int(self.facts["threads"] or 0)
+            registry.parse_name(own)
+        if name is None and threads is None:
+            try:
+                device = registry.open_device(own)
+            except DeviceMissingError as error:
+                raise DeviceMissingError(f"{error}; or load it with device='cpu'") from error
+        else:
+            device = registry.open_device(name, threads)
+        if device.info.kind == "cpu" and threads is None and own_threads:
+            return registry.open_device("cpu", max(1, min(own_threads, device.info.units)))
+        return device
 
 
 def _damaged(path: Path, error: Exception) -> FileError:

@@ -93,6 +93,10 @@ class Library(ABC):
             )
         return InputError(f"{name} has shape {tuple(array.shape)}, and the {self.owner} needs {shape}")
 
+    def refuse_broadcast(self, array: Any, name: str) -> None:
+        if any(size > 1 and not step for size, step in zip(array.shape, self.span(array)[1], strict=True)):
+            raise InputError(f"{name} repeats one element, as a broadcast array does; use a real array")
+
     def elsewhere(self, name: str, place: object) -> InputError:
         return InputError(
             f"{name} is on {place}, and the {self.owner} is on {self.device.name}; "
@@ -175,7 +179,7 @@ class TorchArrays(Library):
         return array.new_empty(array.shape).copy_(array)
 
     def empty(self, like: Any, shape: Shape) -> tuple[Any, int]:
-        array = like.new_empty(*shape)
+        array = like.new_empty(*shape, dtype=self.dtype)
         return array, array.data_ptr()
 
     def span(self, array: Any) -> tuple[int, Shape]:
@@ -300,6 +304,10 @@ def library_of(array: Any, device: DeviceInfo, dtype: np.dtype[Any]) -> Library 
         if isinstance(array, getattr(sys.modules.get(module), name, ())):
             return library(device, dtype)
     return None
+
+
+def kind_of(array: Any) -> str:
+    return f"{type(array).__module__}.{type(array).__name__}"
 
 
 def adopt(array: Any, name: str, written: bool = False) -> tuple[Any, Callable[[Any], Any]]:

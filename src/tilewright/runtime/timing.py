@@ -1,17 +1,29 @@
 """Timing on any device: warm-up, samples of a useful length, and rivals timed in turn."""
 
+import itertools
 import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from tilewright.runtime.device import Clock
+from tilewright.runtime.device import Clock, Device, Program
 
 Timed = Callable[[int], Clock]
 """Something to time: given a number of repeats, its clock."""
 
 _SAMPLE_SECONDS = 1e-3
 _MAX_REPEATS = 200
+
+
+def rotating(device: Device, program: Program, calls: Sequence[Sequence[Any]]) -> Timed:
+    """The program on each call's arguments in turn. A sample goes round them a whole number of times."""
+
+    def timed(repeats: int) -> Clock:
+        arguments = itertools.cycle(calls)
+        return device.clock(lambda stream: program(stream, *next(arguments)), repeats + -repeats % len(calls))
+
+    return timed
 
 
 def warm_clock(timed: Timed, warm_up: float) -> Clock:

@@ -3,9 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from tilewright.errors import DeviceMissingError, InputError
+from tilewright.errors import InputError
 from tilewright.operators.saving import Saved
-from tilewright.runtime.registry import open_device, parse_name
 from tilewright.sparse.graph.migration import from_format_1
 from tilewright.sparse.graph.operators import Cpu
 from tilewright.sparse.graph.syntax import parse
@@ -21,26 +20,15 @@ def restore(saved: Saved, device: Any, threads: int | None) -> SparseOperator:
     with saved.parsing():
         text = saved.facts["design"]
         design = from_format_1(text) if saved.version == 1 else parse(text, Cpu())
-        name, saved_threads = str(saved.facts["device"]), saved.facts["threads"]
-        parse_name(name)
         rows, columns = map(int, saved.facts["shape"])
         if saved.arrays["values"].dtype not in DTYPES:
             raise InputError("its values are not real or complex numbers of single or double precision")
         matrix = from_arrays((rows, columns), *(saved.arrays[key] for key in ("indptr", "indices", "values")))
-        saved_threads = saved_threads and int(saved_threads)
-    if device is None and threads is None:
-        try:
-            target = open_device(name)
-        except DeviceMissingError as error:
-            raise DeviceMissingError(f"{error}; or load it with device='cpu'") from error
-    else:
-        target = open_device(device, threads)
+    target = saved.open_device(device, threads)
     if target.info.kind == "cpu" and isinstance(design.execution, Cpu):
-        if threads is None and saved_threads:
-            target = open_device("cpu", max(1, min(saved_threads, target.info.units)))
         # A design that used every thread goes on doing so.
         used = design.execution.threads
-        used = target.info.units if used == saved_threads != 1 else min(used, target.info.units)
+        used = target.info.units if used == saved.facts["threads"] != 1 else min(used, target.info.units)
         design = replace(design, execution=replace(design.execution, threads=used))
     order = Order() if saved.facts.get("tuned_as_csr") else None
     try:

@@ -21,7 +21,6 @@ DUEL_SECONDS = 0.1
 _FIRST_WARM_UP = 0.05
 _WARM_UP = 0.004
 _ROUNDS = 3
-_SAMPLING_SECONDS = 0.1
 _HOPELESS = 1.3
 _FAILURES: dict[type[Exception], Status] = {
     Pruned: "pruned",
@@ -39,7 +38,7 @@ class Bench:
         start = time.perf_counter()
         _ = self._device.stream
         self.opening_seconds = time.perf_counter() - start
-        self._verifier = Verifier(self._device, task.checks())
+        self._verifier = Verifier(self._device, task.checks(), task.copies)
         self._warm_up = _FIRST_WARM_UP
         self._champion: tuple[Config, Program] | None = None
 
@@ -97,7 +96,7 @@ class Bench:
         programs = [program] if leader is None else [program, self._resident(leader.config)]
         rounds = turns([self._verifier.timed(rival) for rival in programs], self._warm_up)
         self._warm_up = _WARM_UP
-        end = time.perf_counter() + _SAMPLING_SECONDS
+        end = time.perf_counter() + self._task.sampling_seconds
         for times in itertools.islice(rounds, _ROUNDS):
             if times[0] > _HOPELESS * times[-1] or time.perf_counter() > end:
                 break

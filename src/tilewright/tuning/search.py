@@ -38,6 +38,7 @@ class _Search:
         self.task, self.settings, self.store = task, settings, store
         problem, source = task.identity()
         self.problem = Problem(problem, device.info.identity, source, task.title, task.features())
+        self.method = f"{settings.strategy} {task.scope()}".strip()
         self.trials: dict[str, Trial] = {}
         self.new_trials = 0
         self.winner: Config | None = None
@@ -59,7 +60,7 @@ class _Search:
         result = self._result()
         if result.best is not None:
             limit = None if settings.trials is None else int(settings.trials)
-            finished = Finished(settings.strategy, float(settings.budget), limit, result.best.config)
+            finished = Finished(self.method, float(settings.budget), limit, result.best.config)
             self.store.add_search(self.problem, finished)
         elif attempts(self.trials.values()):
             raise TuningError(f"no candidate for {self.task.title} worked: {self._failures()}")
@@ -92,7 +93,7 @@ class _Search:
 
     def _covered_by(self, finished: Finished) -> bool:
         return (
-            finished.strategy == self.settings.strategy
+            finished.strategy == self.method
             and finished.budget >= self.settings.budget
             and (finished.trials or math.inf) >= (self.settings.trials or math.inf)
         )

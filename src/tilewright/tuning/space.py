@@ -8,11 +8,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tilewright.errors import InputError
 
 Config = dict[str, Any]
 
 _DRAWS_A_SAMPLE = 1000
+_NEAREST, _NEAR = 10, 40
 
 
 def config_key(config: Config) -> str:
@@ -75,13 +78,44 @@ class Space:
                         yield moved
 
 
+class Listed:
+    """Configurations given one by one, for a space whose parameters hang together too closely for `Space`."""
+
+    def __init__(self, configs: Sequence[Config]) -> None:
+        self._configs = configs
+        self._places = {config_key(config): place for place, config in enumerate(configs)}
+        ranks = []
+        for name in sorted({name for config in configs for name in config}):
+            column: list[Any] = [config.get(name) for config in configs]
+            # A parameter that is left out comes before every value.
+            order = {value: rank for rank, value in enumerate(sorted(set(column) - {None}), 1)}
+            ranks.append([order.get(value, 0) for value in column])
+        self._ranks = np.array(ranks).T
+
+    def __contains__(self, config: Config) -> bool:
+        return config_key(config) in self._places
+
+    def __iter__(self) -> Iterator[Config]:
+        return iter(self._configs)
+
+    def sample(self, rng: random.Random) -> Config:
+        return rng.choice(self._configs)
+
+    def neighbours(self, config: Config, reach: int | None = None) -> Iterator[Config]:
+        """The nearest few, or more with no `reach`. One long move is nearer than two short ones."""
+        moves = np.abs(self._ranks - self._ranks[self._places[config_key(config)]])
+        distances = (moves > 0).sum(1) + np.log1p(moves).sum(1) / 4
+        nearest = np.argsort(distances, kind="stable")[1 : 1 + (_NEAR if reach is None else _NEAREST * reach)]
+        return (self._configs[place] for place in nearest)
+
+
 @dataclass(frozen=True)
 class Union:
     """Spaces side by side, such as one for each storage format, each with its own parameters."""
 
-    members: tuple[Space, ...]
+    members: tuple[Space | Listed, ...]
 
-    def member_of(self, config: Config) -> Space | None:
+    def member_of(self, config: Config) -> Space | Listed | None:
         return next((space for space in self.members if config in space), None)
 
     def __contains__(self, config: Config) -> bool:

@@ -25,6 +25,10 @@ class Task(ABC):
     """Seconds to compile one candidate: what a search with no result yet must leave for the heuristic."""
     handover: float = 0.0
     """Seconds that the family needs after the search, besides building the winner once."""
+    sampling_seconds: float = 0.1
+    """How long a candidate's turns with the leader may go on, once it has had one."""
+    copies: int = 1
+    """Sets of arguments that timed calls go through, so that none finds its data in a cache."""
 
     @abstractmethod
     def identity(self) -> tuple[str, str]:
@@ -36,6 +40,10 @@ class Task(ABC):
     @abstractmethod
     def priors(self) -> Sequence[Config]:
         """Promising configurations, the likeliest first."""
+
+    def scope(self) -> str:
+        """Names a space that users can change. Trials carry over to another; a finished search does not."""
+        return ""
 
     def features(self) -> dict[str, float]:
         """Facts about the problem, stored beside its trials."""

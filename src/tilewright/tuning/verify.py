@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,17 @@ import numpy as np
 from tilewright.errors import TuningError
 from tilewright.runtime.device import Buffer, Device, Program
 from tilewright.runtime.kernel import Array
-from tilewright.runtime.timing import Timed
+from tilewright.runtime.timing import Timed, rotating
 
 _CHUNK = 1 << 15
 
 
 class WrongResult(TuningError):
     """A kernel's output is outside its bound."""
+
+    @classmethod
+    def at(cls, index: int, got: float, want: float, bound: float) -> "WrongResult":
+        return cls(f"element {index} is {got:.17g}, and should be {want:.17g} within {bound:.3g}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,28 @@ class Output:
     bound: Array
     scale: float = 1.0
 
+    @property
+    def size(self) -> int:
+        return self.expected.size
+
+    def compare(self, actual: Array) -> float:
+        """The largest error as a share of its bound. Raises `WrongResult` past 1."""
+        worst = 0.0
+        expected, bounds = self.expected.ravel(), self.bound.ravel()
+        # In chunks, so that the temporaries stay in cache.
+        for start in range(0, actual.size, _CHUNK):
+            part = slice(start, start + _CHUNK)
+            got, want, bound = actual[part], expected[part] * self.scale, bounds[part]
+            with np.errstate(all="ignore"):
+                share = np.abs(got - want) / bound
+            if not share.max() <= 1:
+                share[(got == want) | (np.isnan(got) & np.isnan(want)) | np.isinf(bound)] = 0
+                if (bad := np.flatnonzero(~(share <= 1))).size:
+                    i = bad[0]
+                    raise WrongResult.at(start + i, got[i], want[i], bound[i])
+            worst = max(worst, float(share.max()))
+        return worst
+
 
 Check = tuple[Array | Output | float, ...]
 """The arguments of one call."""
@@ -40,8 +66,8 @@ Check = tuple[Array | Output | float, ...]
 class Verifier:
     """Holds the checks' arguments on a device."""
 
-    def __init__(self, device: Device, checks: Sequence[Check]) -> None:
-        self._device = device
+    def __init__(self, device: Device, checks: Sequence[Check], copies: int = 1) -> None:
+        self._device, self._copies = device, copies
         self.checks = checks
         # Checks share an input that is the same array, and an output that has the same expectation.
         self._buffers: dict[int, Buffer] = {}
@@ -51,7 +77,7 @@ class Verifier:
                 self._buffers[id(arg)] = device.upload(arg)
             elif isinstance(arg, Output) and id(arg.expected) not in self._buffers:
                 # On the CPU the buffer is this array itself.
-                self._mirrors[id(arg.expected)] = np.empty(arg.expected.size, arg.dtype)
+                self._mirrors[id(arg.expected)] = np.empty(arg.size, arg.dtype)
                 self._buffers[id(arg.expected)] = device.upload(self._mirrors[id(arg.expected)])
 
     def _arguments(self, check: Check) -> list[Any]:
@@ -70,30 +96,20 @@ class Verifier:
             program(self._device.stream, *self._arguments(check))
             for output, key in outputs:
                 self._device.read(self._buffers[key], self._mirrors[key])
-                worst = max(worst, _compare(self._mirrors[key], output))
+                worst = max(worst, output.compare(self._mirrors[key]))
         return worst
 
+    @cached_property
+    def _timed_calls(self) -> list[list[Any]]:
+        """The first check's arguments, and copies of them."""
+        check = self.checks[0]
+        calls = [self._arguments(check)]
+        for _ in range(self._copies - 1):
+            arrays = [self._mirrors[id(arg.expected)] if isinstance(arg, Output) else arg for arg in check]
+            copies = [self._device.upload(arg) if isinstance(arg, np.ndarray) else arg for arg in arrays]
+            self._buffers |= {id(copy): copy for copy in copies if isinstance(copy, Buffer)}
+            calls.append([copy.handle if isinstance(copy, Buffer) else copy for copy in copies])
+        return calls
+
     def timed(self, program: Program) -> Timed:
-        arguments = self._arguments(self.checks[0])
-        return partial(self._device.clock, lambda stream: program(stream, *arguments))
-
-
-def _compare(actual: Array, output: Output) -> float:
-    worst = 0.0
-    expected, bounds = output.expected.ravel(), output.bound.ravel()
-    # In chunks, so that the temporaries stay in cache.
-    for start in range(0, actual.size, _CHUNK):
-        part = slice(start, start + _CHUNK)
-        got, want, bound = actual[part], expected[part] * output.scale, bounds[part]
-        with np.errstate(all="ignore"):
-            share = np.abs(got - want) / bound
-        if not share.max() <= 1:
-            share[(got == want) | (np.isnan(got) & np.isnan(want)) | np.isinf(bound)] = 0
-            if (bad := np.flatnonzero(~(share <= 1))).size:
-                i = bad[0]
-                raise WrongResult(
-                    f"element {start + i} is {got[i]:.17g}, "
-                    f"and should be {want[i]:.17g} within {bound[i]:.3g}"
-                )
-        worst = max(worst, float(share.max()))
-    return worst
+        return rotating(self._device, program, self._timed_calls)

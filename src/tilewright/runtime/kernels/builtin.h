@@ -29,11 +29,12 @@ struct {
     void *(*address_of)(void *);
 } python;
 
-enum { WRITABLE = 0x1, FORMAT = 0x4, C_CONTIGUOUS = 0x38, FASTCALL = 0x80 };
+enum { WRITABLE = 0x1, FORMAT = 0x4, C_CONTIGUOUS = 0x38, F_CONTIGUOUS = 0x58, FASTCALL = 0x80 };
 
-// Whether the object is a contiguous, aligned array of this format and shape. If so, the caller releases `view`.
+// Whether the object is a contiguous, aligned array of this format and shape, by rows unless `flags` has
+// F_CONTIGUOUS. If so, the caller releases `view`.
 static int get_array(void *object, buffer_t *view, char format, int dimensions, const ptrdiff_t *shape, int flags) {
-    if (python.get_buffer(object, view, flags | FORMAT | C_CONTIGUOUS)) {
+    if (python.get_buffer(object, view, flags | FORMAT | (flags & F_CONTIGUOUS ? 0 : C_CONTIGUOUS))) {
         python.clear_error();
         return 0;
     }
@@ -47,6 +48,23 @@ static int get_array(void *object, buffer_t *view, char format, int dimensions, 
 static int apart(const buffer_t *a, const buffer_t *b) {
     const uintptr_t a_at = (uintptr_t)a->start, b_at = (uintptr_t)b->start;
     return a_at + a->bytes <= b_at || b_at + b->bytes <= a_at;
+}
+
+// A CPU kernel with its packed leading arguments, padded to a pointer's alignment.
+typedef struct {
+    void (*function)(const void *);
+    ptrdiff_t leading_bytes;
+    char leading[];
+} bound_kernel_t;
+
+// Runs it without the GIL, with the rest of its arguments.
+static inline void run_bound(const bound_kernel_t *kernel, const void *rest, size_t rest_bytes) {
+    char packed[kernel->leading_bytes + rest_bytes];
+    memcpy(packed, kernel->leading, kernel->leading_bytes);
+    memcpy(packed + kernel->leading_bytes, rest, rest_bytes);
+    void *thread = python.release_gil();
+    kernel->function(packed);
+    python.take_gil(thread);
 }
 
 #define BUILTIN(function) \
