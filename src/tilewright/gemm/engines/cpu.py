@@ -318,7 +318,14 @@ class Cpu(Engine):
             return [(256, 32), (256, 64), (256, 128), (1024, 32), (1024, 64)]
         if view.n <= _SKINNY:
             return [(_SKINNY, depth) for depth in (256, 1024, 4096)]
-        sizes = (floats, 256), (floats, 512), (floats, 1024), (floats // 2, 512), (floats // 2, 1024), (floats // 4, 1024)
+        sizes = (
+            (floats, 256),
+            (floats, 512),
+            (floats, 1024),
+            (floats // 2, 512),
+            (floats // 2, 1024),
+            (floats // 4, 1024),
+        )
         return [(size // depth, depth) for size, depth in sizes]
 
     def _tilings(self, variant: Variant, method: _Method) -> Iterator[Case]:
@@ -344,18 +351,19 @@ class Cpu(Engine):
     def _grids(
         self, view: Problem, method: _Method, team: int, widest: int
     ) -> Iterator[tuple[int, int, int]]:
-        """The parts of k, of m and of n."""
+        """The parts of k, of m and of n. The finer ones let a thread take over from one that lags."""
         few_tiles = min(view.m, view.n) <= _SKINNY or view.m * view.n < team * _SKINNY**2
         splits = {1, team, math.gcd(team, 4)} if few_tiles and view.k >= 64 * team else {1}
         for split in sorted(splits):
             sharers, needed = team // split, parts(view.n, widest)
             if view.m <= _SKINNY or view.m < sharers * method.rows:
                 yield split, 1, rounded_up(needed, sharers)
+                if team > 1 and needed < 4 * sharers <= view.n // (2 * self._columns(method)):
+                    yield split, 1, 4 * sharers
             down = sharers // math.gcd(sharers, needed)
             if view.m >= down * method.rows:
                 yield split, down, needed
             if view.m >= 2 * _SKINNY * down:
-                # Short tiles let a thread that is ahead take over from one that is behind.
                 yield split, rounded_up(parts(view.m, min(view.m // (4 * down), 4 * _SKINNY)), down), needed
 
     def estimate(self, case: Case) -> float:
@@ -387,7 +395,8 @@ class Cpu(Engine):
             b_read += 5 * strips * crowded + 8 * (far and plan.step > 32 and not method.prefetch)
         work += a_lines * a_read + b_lines * b_read + method.prefetch * micro_tiles * turns * 0.02
         work += a_pack * (method.a_source == _PACKED) + b_pack * (method.b_source == _PACKED)
-        cycles = rounds * work
+        # Some thread always lags, and the others wait out a share of its last task.
+        cycles = (rounds + 0.04 * (plan.members > 1)) * work
 
         phases = 1 + (plan.split > 1) + (_REPACKED in (method.a_source, method.b_source))
         repacking = a_pack * plan.tile_rows * (method.a_source == _REPACKED)

@@ -206,7 +206,8 @@ typedef struct {
 
 INLINE ahead_t next_strip(const step_t *step, long strip, long panels) {
     const a_t *at = (const a_t *)step->a.at + (strip + 1) * step->a.group + step->first;
-    return patch(at, ROWS, step->depth * sizeof *at, step->a.line * sizeof *at, panels * step->depth / STRIDE);
+    const long turns = panels * step->depth / STRIDE;
+    return patch(at, ROWS, step->depth * sizeof *at, step->a.line * sizeof *at, turns);
 }
 
 INLINE ahead_t next_rows_of_b(const job_t *job, const tile_t *tile, const step_t *step, long micro_tiles) {
@@ -275,10 +276,11 @@ static void take_tasks(void *argument, int number) {
     member_t member = {number, -1, -1};
     if (tasks == members) return multiply_task(job, &member, number);
     for (long turn = 0; turn < members; turn++) {
-        const long owner = (number + turn) % members, end = tasks * (owner + 1) / members;
+        const long owner = (number + turn) % members;
+        const long begin = tasks * owner / members, end = tasks * (owner + 1) / members;
         long *taken = &job->runs[owner].taken;
         // Looking first leaves a finished run's line shared.
-        for (long task, begin = tasks * owner / members; begin + __atomic_load_n(taken, __ATOMIC_RELAXED) < end;)
+        for (long task; begin + __atomic_load_n(taken, __ATOMIC_RELAXED) < end;)
             if ((task = begin + __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED)) < end)
                 multiply_task(job, &member, task);
     }
