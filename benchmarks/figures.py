@@ -40,9 +40,13 @@ def main(description, *functions):
     if unknown := set(args.parts) - set(parts):
         parser.error(f"unknown part {unknown.pop()}")
     print(f"{open_device(args.device).info}; host {host.processor()}, {host.cores()} cores")
+    report(figure for part in args.parts or parts for figure in parts[part](args.device))
+
+
+def report(figures):
+    """Prints each (name, figure, target, unit), and exits with 1 if a target was missed."""
     missed = False
-    for part in args.parts or parts:
-        for name, figure, target, unit in parts[part](args.device):
-            print(f"{name}: {figure:,.4g} {unit}{verdict(figure, target)}", flush=True)
-            missed |= "MISSED" in verdict(figure, target)
+    for name, figure, target, unit in figures:
+        print(f"{name}: {figure:,.4g} {unit}{verdict(figure, target)}", flush=True)
+        missed |= "MISSED" in verdict(figure, target)
     sys.exit(int(missed))

@@ -92,6 +92,19 @@ def oclgrind(code):
     return re.sub(r"\d+ warnings? generated.\n", "", done.stderr), done.stdout
 
 
+def sanitize(tool, module, *arguments):
+    """Runs one of the tests' programs under NVIDIA's compute-sanitizer, which must find nothing."""
+    if not shutil.which("compute-sanitizer"):
+        absent("compute-sanitizer", "compute-sanitizer is not installed")
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(
+        [*command, sys.executable, "-m", module, *arguments], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "0 errors" in done.stdout
+
+
 def tilewright(*arguments, status=0, traceback=False):
     command = [sys.executable, "-m", "tilewright", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)

@@ -20,7 +20,7 @@ from tilewright.errors import (
 )
 
 if TYPE_CHECKING:
-    from tilewright import sparse, te
+    from tilewright import gemm, sparse, te
     from tilewright.loading import load
     from tilewright.te.building import build, load_module
     from tilewright.te.lowering.lower import lower
@@ -38,6 +38,7 @@ __all__ = [
     "TuningError",
     "UnsupportedError",
     "build",
+    "gemm",
     "load",
     "load_module",
     "lower",
@@ -54,7 +55,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     # NumPy and SciPy are imported at first use, so that `import tilewright` and `--help` are instant.
-    if name in ("sparse", "te"):
+    if name in ("gemm", "sparse", "te"):
         return import_module(f"tilewright.{name}")
     if name in _HOMES:
         return getattr(import_module(f"tilewright.{_HOMES[name]}"), name)

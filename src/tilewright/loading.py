@@ -1,19 +1,17 @@
 """`tilewright.load`, which finds a saved file's family."""
 
 import os
+from importlib import import_module
 from typing import Any
 
 from tilewright.errors import FileError
 from tilewright.operators import saving
-from tilewright.sparse import operator as sparse
-from tilewright.sparse.restoring import restore
 
-_FAMILIES = {sparse.FAMILY: restore}
+# Each is a package with a module `restoring`.
+_FAMILIES = ("sparse", "gemm")
 
 
-def load(
-    path: str | os.PathLike[str], device: Any = None, *, threads: int | None = None
-) -> sparse.SparseOperator:
+def load(path: str | os.PathLike[str], device: Any = None, *, threads: int | None = None) -> Any:
     """The operator that `save` wrote, compiled and verified for this machine. Nothing is searched.
 
     It runs on the device it was tuned for, unless `device` or `threads` says otherwise.
@@ -25,4 +23,4 @@ def load(
         raise FileError(
             f"{path} holds an operator of the unknown family {saved.family!r}; upgrade Tilewright"
         )
-    return _FAMILIES[saved.family](saved, device, threads)
+    return import_module(f"tilewright.{saved.family}.restoring").restore(saved, device, threads)

@@ -2,7 +2,7 @@ import csv
 from dataclasses import replace
 
 from tilewright.report.spmv import SpmvSummary
-from tilewright.report.trials import write_csv
+from tilewright.report.trials import search_facts, write_csv
 from tilewright.tuning.records import Result, Trial
 
 SUMMARY = SpmvSummary(
@@ -13,7 +13,7 @@ SUMMARY = SpmvSummary(
     error=1e-16,
     peer="SciPy",
     peer_time_us=70.0,
-    **SpmvSummary.search_facts(Result(None, (), 0, 2.0)),
+    **search_facts(Result(None, (), 0, 2.0)),
 )
 
 

@@ -1,16 +1,12 @@
 """Every kernel, on every device, against SciPy."""
 
-import os
 import platform
-import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 import sparse_fuzz
-from support import H100, absent, need_device, need_module, oclgrind, uneven, vector, with_lengths
+from support import H100, absent, need_device, need_module, oclgrind, sanitize, uneven, vector, with_lengths
 
 import tilewright as tw
 from tilewright.runtime.registry import open_device
@@ -43,14 +39,7 @@ def test_random_graphs_are_right_on_random_matrices(device, batch):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_compute_sanitizer_finds_nothing_in_random_graphs(tool):
     need_device("cuda")
-    if not shutil.which("compute-sanitizer"):
-        absent("compute-sanitizer", "compute-sanitizer is not installed")
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    fuzz = [sys.executable, "-m", "sparse_fuzz", "0", "24", "cuda"]
-    done = subprocess.run([*command, *fuzz], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "0 errors" in done.stdout
+    sanitize(tool, "sparse_fuzz", "0", "24", "cuda")
 
 
 def test_oclgrind_finds_no_race_and_no_access_out_of_bounds():

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tilewright import __version__
-from tilewright.cli import cache, devices, run_tvm, spmv
+from tilewright.cli import cache, devices, gemm, run_tvm, spmv
 from tilewright.errors import DeviceMissingError, Error, InputError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(spmv.spmv)
+app.command()(gemm.gemm)
 app.command(context_settings=run_tvm.SETTINGS)(run_tvm.run_tvm)
 app.command()(devices.devices)
 app.command()(cache.cache)

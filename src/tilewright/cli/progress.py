@@ -1,5 +1,6 @@
 """The search's progress on standard error: a live bar on a terminal, else a line for each new best."""
 
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -17,7 +18,8 @@ from tilewright.tuning.settings import Progress
 
 
 @contextmanager
-def showing_progress(title: str, budget: float) -> Iterator[Progress]:
+def showing_progress(title: str, budget: float, cases: int | None = None) -> Iterator[Progress]:
+    """With no limit of time, the bar counts the `cases`."""
     console = Console(stderr=True)
     start = time.monotonic()
     latest = Result(None, (), 0, 0.0)
@@ -29,7 +31,10 @@ def showing_progress(title: str, budget: float) -> Iterator[Progress]:
     def frame() -> Group:
         elapsed = time.monotonic() - start
         line = Table.grid(padding=(0, 2))
-        line.add_row(ProgressBar(budget, elapsed, 30), f"{elapsed:.1f} of {budget:g} s", standing())
+        if math.isinf(budget):
+            line.add_row(ProgressBar(cases, len(latest.trials), 30), f"{elapsed:.1f} s", standing())
+        else:
+            line.add_row(ProgressBar(budget, elapsed, 30), f"{elapsed:.1f} of {budget:g} s", standing())
         return Group(Text(title), line, Text(latest.best.design if latest.best else "", "dim"))
 
     def update(result: Result) -> None:

@@ -1,7 +1,6 @@
 """`tilewright spmv`."""
 
 import json
-import os
 import shutil
 from dataclasses import replace
 from enum import StrEnum
@@ -58,18 +57,14 @@ def spmv(
     from tilewright.cli.progress import showing_progress
     from tilewright.peers.spmv import summarise
     from tilewright.report.trials import write_csv
-    from tilewright.runtime.files import check_writable, user_path
+    from tilewright.runtime.files import check_outputs
     from tilewright.runtime.registry import open_device
     from tilewright.sparse.tuning import checked_options
     from tilewright.tuning.settings import Settings
 
     # Whatever can be refused is refused before the file is read.
     Settings(budget, trials, seed, strategy)
-    outputs = [path for path in (save, output) if path]
-    for path in outputs:
-        check_writable(path)
-    if len({os.path.realpath(user_path(path)) for path in (Path(matrix), *outputs)}) <= len(outputs):
-        raise InputError("the matrix, --save and --output must be different files")
+    check_outputs([Path(matrix)], [save, output], "the matrix, --save and --output")
     info = open_device(device, threads).info
     checked_options(info, design, deterministic, max_padding)
 

@@ -11,6 +11,7 @@ from tilewright.peers import mkl as intel
 from tilewright.peers.checking import POISON, Reference, as_scipy, random_values
 from tilewright.peers.turns import time_apart
 from tilewright.report.spmv import SpmvSummary
+from tilewright.report.trials import search_facts
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Work
@@ -112,7 +113,7 @@ def summarise(op: SparseOperator, name: str, comparison: Comparison | None = Non
         error=comparison.error,
         peer=peer,
         peer_time_us=peer_seconds and peer_seconds * 1e6,
-        **SpmvSummary.search_facts(op.tuning),
+        **search_facts(op.tuning),
     )
 
 

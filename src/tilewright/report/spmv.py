@@ -2,12 +2,11 @@
 
 import math
 import textwrap
-from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from tilewright.report.trials import search_line
 from tilewright.report.units import counted, duration, significant
-from tilewright.tuning.records import Result
 
 
 @dataclass(frozen=True)
@@ -35,16 +34,6 @@ class SpmvSummary:
     given: bool = False
     """Whether the user gave the design."""
 
-    @staticmethod
-    def search_facts(result: Result) -> dict[str, Any]:
-        return {
-            "tuning_seconds": result.seconds,
-            "trials": len(result.trials),
-            "new_trials": result.new_trials,
-            "statuses": dict(Counter(trial.status for trial in result.trials)),
-            "interrupted": result.interrupted,
-        }
-
     @property
     def gflops(self) -> float:
         return (8 if "complex" in self.dtype else 2) * self.nnz / self.time_us / 1e3
@@ -71,7 +60,9 @@ class SpmvSummary:
         lines = {
             "Matrix": f"{self.matrix}: {self.rows:,} x {self.columns:,}, {self.nnz:,} nonzeros, {self.dtype}",
             "Device": self.hardware,
-            "Search": self._search(),
+            "Search": search_line(
+                vars(self), "the design was given" if self.given else "chosen by heuristic"
+            ),
             "Design": self.design,
             "Time": f"{duration(self.time_us / 1e6)} a product, {significant(self.gflops)} GFLOP/s",
             "Bandwidth": f"{self.bandwidth_share:.0%} of the {significant(self.bandwidth_gbs)} GB/s measured"
@@ -95,18 +86,4 @@ class SpmvSummary:
                 break_on_hyphens=False,
             )
             for label, text in lines.items()
-        )
-
-    def _search(self) -> str:
-        spent = duration(self.tuning_seconds) + ", interrupted" * self.interrupted
-        if not self.trials:
-            return f"none, {'the design was given' if self.given else 'chosen by heuristic'}, in {spent}"
-        if not self.new_trials:
-            return f"none needed, {counted(self.trials, 'trial')} stored, in {spent}"
-        stored = self.trials - self.new_trials
-        statuses = ", ".join(f"{count} {status}" for status, count in self.statuses.items())
-        return (
-            f"{counted(self.new_trials, 'trial')} in {spent}"
-            + f", and {stored} stored" * bool(stored)
-            + f" ({statuses})"
         )

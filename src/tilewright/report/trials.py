@@ -1,28 +1,58 @@
-"""Trials as CSV."""
+"""A search's trials: in sum, and as CSV."""
 
 import csv
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
+from tilewright.report.units import counted, duration
 from tilewright.runtime.files import writing
 from tilewright.tuning.records import Result
+
+
+def search_facts(result: Result) -> dict[str, Any]:
+    return {
+        "tuning_seconds": result.seconds,
+        "trials": len(result.trials),
+        "new_trials": result.new_trials,
+        "statuses": dict(Counter(trial.status for trial in result.trials)),
+        "interrupted": result.interrupted,
+    }
+
+
+def search_line(facts: Mapping[str, Any], otherwise: str) -> str:
+    """`search_facts` in words. `otherwise` says what decided if there was no trial."""
+    spent = duration(facts["tuning_seconds"]) + ", interrupted" * bool(facts["interrupted"])
+    trials, new = facts["trials"], facts["new_trials"]
+    if not trials:
+        return f"none, {otherwise}, in {spent}"
+    if not new:
+        return f"none needed, {counted(trials, 'trial')} stored, in {spent}"
+    statuses = ", ".join(f"{count} {status}" for status, count in facts["statuses"].items())
+    return (
+        f"{counted(new, 'trial')} in {spent}{f', and {trials - new} stored' if trials > new else ''} "
+        f"({statuses})"
+    )
 
 
 def write_csv(path: Path, result: Result) -> None:
     """A training set: a row a trial, with its parameters, its design and the problem's features."""
     parameters = sorted({name for trial in result.trials for name in trial.config})
     features = [f"matrix_{name}" for name in result.features]
+    rows = []
+    for number, trial in enumerate(result.trials, 1):
+        times = [None if time is None else f"{time * 1e6:.3f}" for time in (trial.time, trial.score)]
+        error = None if trial.error is None else f"{trial.error:.3g}"
+        cells = [*(trial.config.get(name) for name in parameters), trial.detail, trial.design]
+        rows.append([number, trial.status, *times, error, *cells, *result.features.values()])
+    header = ["trial", "status", "time_us", "score_us", "error", *parameters, "detail", "design", *features]
+    write_table(path, header, rows)
+
+
+def write_table(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     with writing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(
-            ["trial", "status", "time_us", "score_us", "error", *parameters, "detail", "design", *features]
-        )
-        for number, trial in enumerate(result.trials, 1):
-            times = [None if time is None else f"{time * 1e6:.3f}" for time in (trial.time, trial.score)]
-            error = None if trial.error is None else f"{trial.error:.3g}"
-            cells = [*(trial.config.get(name) for name in parameters), trial.detail, trial.design]
-            writer.writerow(
-                [number, trial.status, *times, error, *map(_inert, cells), *result.features.values()]
-            )
+        csv.writer(file).writerows(map(_inert, row) for row in (header, *rows))
 
 
 def _inert(cell: object) -> object:

@@ -1,5 +1,6 @@
 """An NVIDIA GPU as a device, through the driver API, in the context that PyTorch and CuPy use."""
 
+import ctypes
 import struct
 import threading
 import weakref
@@ -52,7 +53,8 @@ class CudaDevice(Device):
             return int(check(cu.cuDeviceGetAttribute(code, self._device)))
 
         major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
-        self.architecture = f"sm_{major}{minor}"
+        # The suffix opens the instructions that Hopper alone has.
+        self.architecture = f"sm_{major}{minor}" + "a" * (major == 9)
         self.info = DeviceInfo(
             kind="cuda",
             name=f"cuda:{index}",
@@ -68,6 +70,9 @@ class CudaDevice(Device):
             peak_bandwidth=attribute("MEMORY_CLOCK_RATE") * 2e3 * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8,
         )
         self._modules: dict[bytes, Any] = {}
+        self.clock_stream: int | None = None
+        """Clocks' graphs are captured and replayed here, in turn, so they can share a program's scratch."""
+        self._clock_lock = threading.Lock()
 
     @cached_property
     def context(self) -> Any:
@@ -124,6 +129,11 @@ class CudaDevice(Device):
         self.release_with(buffer, cu.cuMemFree, buffer.handle)
         return buffer
 
+    def zeros(self, nbytes: int) -> Buffer:
+        buffer = self.allocate(nbytes)
+        self._copy(cu.cuMemsetD8Async, buffer.handle, 0, nbytes)
+        return buffer
+
     def write(self, buffer: Buffer, array: Array) -> None:
         self._copy(cu.cuMemcpyHtoDAsync, buffer.handle, array.ctypes.data, array.nbytes)
 
@@ -154,12 +164,12 @@ class CudaDevice(Device):
 
     def clock(self, work: Work, repeats: int) -> Clock:
         """Events around the replay of a graph, so that the host's launch rate stays out of the time."""
-        with self.current():
-            stream = check(cu.cuStreamCreate(_NON_BLOCKING))
+        with self._clock_lock, self.current():
+            stream = self.clock_stream = self.clock_stream or int(check(cu.cuStreamCreate(_NON_BLOCKING)))
             check(cu.cuStreamBeginCapture(stream, _RELAXED))
             try:
                 for _ in range(repeats):
-                    work(int(stream))
+                    work(stream)
             finally:
                 captured = cu.cuStreamEndCapture(stream)
             graph = check(cu.cuGraphInstantiate(check(captured), 0))
@@ -168,7 +178,7 @@ class CudaDevice(Device):
 
         # The default argument keeps alive the memory that the graph points into.
         def sample(work: Work = work) -> float:
-            with self.current():
+            with self._clock_lock, self.current():
                 # The GPU runs this first replay while the host queues the timed one behind it.
                 check(cu.cuGraphLaunch(graph, stream))
                 check(cu.cuEventRecord(start, stream))
@@ -180,7 +190,6 @@ class CudaDevice(Device):
         self.release_with(sample, cu.cuGraphExecDestroy, graph)
         self.release_with(sample, cu.cuEventDestroy, start)
         self.release_with(sample, cu.cuEventDestroy, stop)
-        self.release_with(sample, cu.cuStreamDestroy, stream)
         return sample
 
 
@@ -193,6 +202,7 @@ def _launcher() -> tuple[Callable[[bytes], int], list[int]]:
         b"cuCtxPopCurrent",
         b"cuStreamIsCapturing",
         b"cuLaunchKernelEx",
+        b"cuTensorMapEncodeTiled",
     )
     addresses = [int(check(cu.cuGetProcAddress(name, _API_VERSION, 0)[:2])) for name in names]
     return load_library(read_source(PRELUDES / "launch.c"), []).launch, addresses
@@ -211,7 +221,7 @@ class _Program:
             if launch.shared_bytes > device.info.shared_bytes:
                 device.allow_dynamic_shared(functions[launch.kernel])
             shape = *launch.grid, *launch.block, launch.shared_bytes, launch.overlap
-            self._shapes.append((launch.kernel.signature, functions[launch.kernel], shape))
+            self._shapes.append((launch.kernel.signature, functions[launch.kernel], shape, _mapping(launch)))
         self._launch, self._driver = _launcher()
         self._frames: dict[Hashable, list[partial[bytes]]] = {}
         self._scratch: list[Buffer] = []
@@ -258,15 +268,40 @@ class _Program:
         leading, scratch = self._bindings.frame()
         self._scratch += scratch
         self.captured |= capture is not None
-        unless_capturing = self._bindings.has_scratch and stream != 0 and capture is None
+        unless_capturing = (
+            self._bindings.has_scratch and stream not in (0, self._device.clock_stream) and capture is None
+        )
         frame: list[partial[bytes]] = []
-        for (signature, function, shape), args in zip(self._shapes, leading, strict=True):
-            handles = *self._driver, int(self._device.context), function, stream
-            head = struct.pack("8P10N", *handles, *shape, unless_capturing, struct.calcsize(signature))
+        for (signature, function, shape, mapping), args in zip(self._shapes, leading, strict=True):
+            handles = (
+                *self._driver,
+                int(self._device.context),
+                function,
+                stream,
+                ctypes.addressof(mapping) if mapping else 0,
+            )
+            head = struct.pack("10P10N", *handles, *shape, unless_capturing, struct.calcsize(signature))
             head += struct.pack(signature[: len(args)], *args)
             frame.append(partial(struct.Struct(f"{len(head)}s{signature[len(args) :]}").pack, head))
         self._frames[key] = frame
         return frame
+
+
+def _mapping(launch: Launch) -> Any:
+    """The `mapping_t` of `launch.c`, if the launch has tensor maps."""
+    if not launch.maps:
+        return None
+    codes = launch.kernel.signature
+    offsets = [struct.calcsize(f"{codes[:place]}0{code}") for place, code in enumerate(codes)]
+    packed = struct.pack("2N", len(launch.maps), len(offsets))
+    for each in launch.maps:
+        sizes = each.length, each.lines, each.length * each.itemsize, each.box_width, each.box_lines
+        kind, swizzle = (
+            (1, 2, 4).index(each.itemsize),
+            (16, 32, 64, 128).index(each.box_width * each.itemsize),
+        )
+        packed += struct.pack("4N4I", offsets[each.parameter], *sizes, kind, swizzle)
+    return ctypes.create_string_buffer(packed + struct.pack(f"{len(offsets)}N", *offsets))
 
 
 def _outline(launches: Sequence[Launch]) -> list[object]:

@@ -122,6 +122,9 @@ class Device(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Waits for the work that has been queued."""
 
+    def zeros(self, nbytes: int) -> Buffer:
+        return self.upload(host.aligned_bytes(nbytes, np.zeros))
+
     def upload(self, array: Array) -> Buffer:
         buffer = self.allocate(array.nbytes)
         self.write(buffer, np.ascontiguousarray(array))
@@ -151,10 +154,7 @@ class Bindings:
 
     def frame(self) -> tuple[list[tuple[Any, ...]], list[Buffer]]:
         """Each launch's arguments over new scratch, and that scratch, which the caller keeps alive."""
-        fresh = {
-            key: self._device.upload(host.aligned_bytes(s.nbytes, np.zeros))
-            for key, s in self._scratch.items()
-        }
+        fresh = {key: self._device.zeros(s.nbytes) for key, s in self._scratch.items()}
         buffers = [[fresh.get(id(arg), arg) for arg in args] for args in self._args]
         handles = [tuple(arg.handle if isinstance(arg, Buffer) else arg for arg in args) for args in buffers]
         return handles, list(fresh.values())

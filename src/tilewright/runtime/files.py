@@ -3,11 +3,13 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tilewright.errors import FileError, InputError
+
+_MOST_TEXT = 1 << 20
 
 
 def user_path(path: object) -> Path:
@@ -15,6 +17,20 @@ def user_path(path: object) -> Path:
         raise InputError(f"expected the path of a file, not {type(path).__name__}")
     # Path.expanduser would raise on a name such as ~draft.mtx.
     return Path(os.path.expanduser(path))
+
+
+def read_text(path: object) -> str:
+    """A small file that a user typed."""
+    try:
+        with user_path(path).open(encoding="utf-8-sig") as file:
+            text = file.read(_MOST_TEXT + 1)
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise FileError(f"cannot read {path}: it is not UTF-8 text; save it as that") from error
+    if len(text) > _MOST_TEXT:
+        raise FileError(f"cannot read {path}: it is longer than {_MOST_TEXT:,} characters")
+    return text
 
 
 @contextmanager
@@ -43,8 +59,17 @@ def writing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def check_writable(path: Path) -> None:
-    """Finds out before a long job that its output has nowhere to go."""
+def check_outputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None], names: str) -> None:
+    """Finds out before a long job that an output has nowhere to go, or would replace another of its files."""
+    taken = {os.path.realpath(user_path(path)) for path in inputs if path}
+    for path in filter(None, outputs):
+        _check_writable(path)
+        if (real := os.path.realpath(user_path(path))) in taken:
+            raise InputError(f"{names} must be different files")
+        taken.add(real)
+
+
+def _check_writable(path: Path) -> None:
     target = user_path(path)
     try:
         # Opening a pipe would wait for its reader.

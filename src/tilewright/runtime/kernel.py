@@ -45,6 +45,23 @@ class Scratch:
     nbytes: int
 
 
+@dataclass(frozen=True)
+class TensorMap:
+    """A contiguous matrix as Hopper's copy engine takes it, box by box.
+
+    Its lines and its address are multiples of 16 bytes. In shared memory a box has the swizzle of its
+    width, which is 32, 64 or 128 bytes.
+    """
+
+    parameter: int
+    """Which of the kernel's signature points to it."""
+    itemsize: int
+    length: int
+    lines: int
+    box_width: int
+    box_lines: int
+
+
 @dataclass(frozen=True, eq=False)
 class Launch:
     """A kernel with its leading arguments. The arguments of each call follow these.
@@ -53,7 +70,8 @@ class Launch:
     counts along x, y and z. The CPU ignores them.
 
     On CUDA a block gets `shared_bytes` of dynamic shared memory. With `overlap` the kernel may start
-    before the one ahead of it has ended, and must wait as `simt.h` says.
+    before the one ahead of it has ended, and must wait as `simt.h` says. Each of `maps` is encoded
+    at every call, and passed by value ahead of the signature's parameters.
     """
 
     kernel: Kernel
@@ -62,6 +80,7 @@ class Launch:
     threads: int | Extents = 1
     shared_bytes: int = 0
     overlap: bool = False
+    maps: tuple[TensorMap, ...] = ()
 
     @property
     def grid(self) -> Extents:

@@ -17,11 +17,10 @@ from tilewright.tuning.space import Config
 from tilewright.tuning.task import Pruned, Task
 from tilewright.tuning.verify import Verifier, WrongResult
 
-DUEL_SECONDS = 0.1
 _FIRST_WARM_UP = 0.05
 _WARM_UP = 0.004
-_ROUNDS = 3
-_HOPELESS = 1.3
+# A candidate is given up when it is this share behind the leader, divided by the turns it has had.
+_HOPELESS = 0.3
 _FAILURES: dict[type[Exception], Status] = {
     Pruned: "pruned",
     CompileError: "compile_error",
@@ -78,7 +77,9 @@ class Bench:
     def duel(self, champion: Config, challenger: Config) -> Config:
         """The faster of two finalists. Two at a time keeps the memory small."""
         rivals = [(champion, self._resident(champion)), (challenger, self._prepare(challenger))]
-        times = time_in_turn([self._verifier.timed(program) for _, program in rivals], DUEL_SECONDS, _WARM_UP)
+        times = time_in_turn(
+            [self._verifier.timed(program) for _, program in rivals], self._task.duel_seconds, _WARM_UP
+        )
         self._champion = rivals[times[1] < times[0]]
         return self._champion[0]
 
@@ -92,12 +93,12 @@ class Bench:
         return self._champion[1]
 
     def _time(self, program: Program, leader: Trial | None) -> tuple[float, float]:
-        """Time and score, from turns with the leader. A hopeless candidate gets one round."""
+        """Time and score, from turns with the leader."""
         programs = [program] if leader is None else [program, self._resident(leader.config)]
         rounds = turns([self._verifier.timed(rival) for rival in programs], self._warm_up)
         self._warm_up = _WARM_UP
         end = time.perf_counter() + self._task.sampling_seconds
-        for times in itertools.islice(rounds, _ROUNDS):
-            if times[0] > _HOPELESS * times[-1] or time.perf_counter() > end:
+        for count, times in enumerate(itertools.islice(rounds, self._task.rounds), 1):
+            if times[0] > (1 + _HOPELESS / count) * times[-1] or time.perf_counter() > end:
                 break
         return times[0], times[0] if leader is None else times[0] / times[1] * (leader.score or 0.0)

@@ -10,7 +10,6 @@ from dataclasses import replace
 from tilewright.errors import DeviceError, TuningError
 from tilewright.runtime import host
 from tilewright.runtime.device import Device
-from tilewright.tuning.bench import DUEL_SECONDS
 from tilewright.tuning.records import Result, Status, Trial, attempts, ranked
 from tilewright.tuning.settings import Settings
 from tilewright.tuning.space import Config, config_key
@@ -125,7 +124,7 @@ class _Search:
         # This process opens the device only once the worker is gone: a context takes much memory.
         reserve = self.task.handover + self.worker.opening_seconds + build
         if finals and len(finalists := self._finalists()) > 1:
-            reserve += min(len(finalists) * (build + DUEL_SECONDS), _FINALS_SHARE * settings.budget)
+            reserve += min(len(finalists) * (build + self.task.duel_seconds), _FINALS_SHARE * settings.budget)
         return settings.started + settings.budget - reserve
 
     def _explore(self) -> None:
@@ -209,7 +208,7 @@ class _Search:
                     "duel",
                     leaders[0].config if self.winner is None else self.winner,
                     challenger.config,
-                    timeout=2 * self.task.timeout + DUEL_SECONDS,
+                    timeout=2 * self.task.timeout + self.task.duel_seconds,
                     deadline=self._deadline(finals=False),
                 )
             except (OutOfTime, Crashed, Hung, DeviceError):

@@ -25,8 +25,12 @@ class Task(ABC):
     """Seconds to compile one candidate: what a search with no result yet must leave for the heuristic."""
     handover: float = 0.0
     """Seconds that the family needs after the search, besides building the winner once."""
+    rounds: int = 3
+    """The most turns that a candidate takes with the leader."""
     sampling_seconds: float = 0.1
-    """How long a candidate's turns with the leader may go on, once it has had one."""
+    """No turn starts after this long."""
+    duel_seconds: float = 0.1
+    """How long two finalists take turns."""
     copies: int = 1
     """Sets of arguments that timed calls go through, so that none finds its data in a cache."""
 

@@ -12,19 +12,52 @@ typedef struct {
     unsigned attribute_count;
 } config_t;
 
+// A tensor map but for its address, which is at `offset` in the arguments.
+typedef struct {
+    size_t offset, sizes[2], line_bytes;
+    unsigned box[2], type, swizzle;
+} map_recipe_t;
+
+// For a kernel that takes tensor maps: the offsets of its arguments follow the recipes.
+typedef struct {
+    size_t map_count, argument_count;
+    map_recipe_t recipes[];
+} mapping_t;
+
 typedef struct {
     int (*get_context)(void **);
     int (*push_context)(void *);
     int (*pop_context)(void **);
     int (*is_capturing)(void *, int *);
     int (*launch)(const config_t *, void *, void **, void **);
+    int (*encode_map)(void *, int, unsigned, void *, const size_t *, const size_t *, const unsigned *, const unsigned *,
+                      int, int, int, int);
     void *context, *function, *stream;
+    const mapping_t *mapping;
     size_t grid[3], block[3], shared_bytes, overlap, unless_capturing, argument_bytes;
     char arguments[];
 } request_t;
 
-enum { CAPTURING = -1, PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
+enum { CAPTURING = -1, PROGRAMMATIC_STREAM_SERIALIZATION = 6, L2_PROMOTION_256_BYTES = 3 };
 enum { PARAM_END, PARAM_BUFFER_POINTER, PARAM_BUFFER_SIZE };
+
+// The compiler aligns a map to a place that only the driver knows, so the parameters go one by one.
+static int launch_with_maps(request_t *request, const config_t *config) {
+    const mapping_t *mapping = request->mapping;
+    const size_t count = mapping->map_count, *offsets = (const size_t *)(mapping->recipes + count);
+    struct { _Alignas(128) char opaque[128]; } maps[count];
+    void *parameters[count + mapping->argument_count];
+    for (size_t i = 0; i < count; i++) {
+        const map_recipe_t *recipe = mapping->recipes + i;
+        const int status = request->encode_map(maps + i, recipe->type, 2, *(void **)(request->arguments + recipe->offset),
+                                               recipe->sizes, &recipe->line_bytes, recipe->box, (unsigned[]){1, 1}, 0,
+                                               recipe->swizzle, L2_PROMOTION_256_BYTES, 0);
+        if (status) return status;
+        parameters[i] = maps + i;
+    }
+    for (size_t i = 0; i < mapping->argument_count; i++) parameters[count + i] = request->arguments + offsets[i];
+    return request->launch(config, request->function, parameters, NULL);
+}
 
 static int launch_in_context(request_t *request) {
     int capturing = 0;
@@ -36,7 +69,7 @@ static int launch_in_context(request_t *request) {
     attribute_t overlap = {PROGRAMMATIC_STREAM_SERIALIZATION, .value = {1}};
     const config_t config = {{grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, request->shared_bytes,
                              request->stream, &overlap, request->overlap};
-    return request->launch(&config, request->function, NULL, extra);
+    return request->mapping ? launch_with_maps(request, &config) : request->launch(&config, request->function, NULL, extra);
 }
 
 // Returns the driver's status, or the reason that it did not try.

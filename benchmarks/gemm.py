@@ -1,0 +1,191 @@
+"""Tuned dense products beside the vendor library, held to their targets. Exits with 1 if one is missed.
+
+    half        float16 on CUDA beside cuBLAS, and beside Triton's autotuned product
+    single      float32 at 4096^3, through CUDA and through OpenCL, beside cuBLAS without TF32
+    cpu         float32 beside NumPy; unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE for it
+    exhaustive  the command on a space of 1701 cases, on the CPU
+
+Every run starts with an empty cache.
+"""
+
+import argparse
+import csv
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+from figures import AtLeast, report
+
+import tilewright as tw
+from tilewright.gemm import reference
+from tilewright.peers.gemm import compare
+from tilewright.runtime import host
+from tilewright.runtime.timing import time_in_turn
+from tilewright.tuning.verify import Verifier
+
+ALIGNED = [
+    (256, 512, 1024),
+    (1024, 1024, 1024),
+    (2048, 2048, 2048),
+    (4096, 4096, 4096),
+    (8192, 8192, 8192),
+    (1, 6144, 4096),
+    (16, 4096, 14336),
+    (64, 28672, 4096),
+    (128, 4096, 4096),
+    (512, 6144, 4096),
+    (2048, 14336, 4096),
+    (1760, 128, 1760),
+    (512, 16, 500000),
+]
+UNALIGNED = [(35, 8457, 2560), (1000, 1001, 1003), (4095, 4097, 4099)]
+CPU_SQUARES = [(1024, 1024, 1024), (2048, 2048, 2048)]
+CPU_SMALL = [(64, 64, 64), (16, 4096, 4096), (35, 700, 2048)]
+SPACE = Path(__file__).parents[1] / "examples" / "gemm_space.toml"
+
+
+def named(shape):
+    return "x".join(map(str, shape))
+
+
+def chosen(shapes, args):
+    return [shape for shape in shapes if not args.shapes or named(shape) in args.shapes]
+
+
+def show(op, seconds, peer, peer_seconds, *notes):
+    flops, nbytes = op._problem.flops, sum(op._problem.nbytes)
+    rate = f"{flops / seconds / 1e12:.3g} TFLOP/s, {nbytes / seconds / 1e9:.0f} GB/s"
+    search = f"{len(op.tuning.trials)} trials in {op.tuning.seconds:.1f} s"
+    times = f"{seconds * 1e6:.2f} us, {peer_seconds / seconds:.3f}x {peer} ({peer_seconds * 1e6:.2f} us)"
+    print(f"{named(op.shape)}: " + "; ".join([times, rate, search, *notes]), flush=True)
+    print(f"    {op.description.removeprefix('tilewright_gemm_')}", flush=True)
+
+
+def half(args):
+    from gemm_peers import through_torch, triton_product
+
+    ratios = {}
+    for shape in chosen(ALIGNED + UNALIGNED, args):
+        op = tw.gemm.tune(
+            *shape, a="fp16:row", b="fp16:column", c="fp16:row", device="cuda", budget=args.budget
+        )
+        others = {
+            "cuBLAS through PyTorch": through_torch(op._problem),
+            "serial": op._device.prepare([replace(launch, overlap=False) for launch in op._launches]),
+        }
+        if args.triton:
+            others["Triton"], triton_tuning = triton_product(op._problem)
+        result = compare(op, args.seconds, others)
+        peer = min((name for name in result.peers if name.startswith("cuBLAS")), key=result.peers.get)
+        best = result.peers[peer]
+        notes = [f"{best / result.peers['serial']:.3f}x without overlapped launches"]
+        if args.triton:
+            notes.append(f"Triton {best / result.peers['Triton']:.3f}x, tuned in {triton_tuning:.1f} s")
+        show(op, result.seconds, peer, best, *notes)
+        ratios[shape] = best / result.seconds
+    if all(shape in ratios for shape in ALIGNED):
+        yield "aligned shapes, geometric mean", geometric_mean(map(ratios.get, ALIGNED)), AtLeast(1.03), "x"
+        yield "aligned shapes, worst", min(map(ratios.get, ALIGNED)), AtLeast(0.92), "x"
+    for shape in chosen([(4096, 4096, 4096), *UNALIGNED], args):
+        yield named(shape), ratios[shape], AtLeast(2.5 if shape in UNALIGNED else 1.0), "x"
+
+
+def single(args):
+    from tilewright.peers.cublas import Gemm
+    from tilewright.runtime.registry import open_device
+
+    cuda = open_device("cuda")
+    for device, target in (("cuda", 0.85), ("opencl", 0.75)):
+        op = tw.gemm.tune(4096, 4096, 4096, a="fp32:row", b="fp32:column", device=device, budget=args.budget)
+        checks = [reference.check(op._problem, np.random.default_rng(1))]
+        sides = [
+            (Verifier(op._device, checks), op._program),
+            (Verifier(cuda, checks), Gemm(op._problem, cuda)),
+        ]
+        for verifier, program in sides:
+            verifier.run(program, checks)
+        ours, peer = time_in_turn([verifier.timed(program) for verifier, program in sides], args.seconds)
+        show(op, ours, "cuBLAS", peer)
+        yield f"float32 through {device}", peer / ours, AtLeast(target), "x"
+
+
+def cpu(args):
+    from threadpoolctl import threadpool_info
+
+    print(
+        *(
+            f"{pool['internal_api']} {pool['version']}, {pool.get('architecture')} kernels"
+            for pool in threadpool_info()
+        )
+    )
+    for layout in args.layouts:
+        ratios = {}
+        for shape in chosen(CPU_SQUARES + CPU_SMALL, args):
+            op = tw.gemm.tune(
+                *shape,
+                a="fp32:row",
+                b=f"fp32:{layout}",
+                device="cpu",
+                threads=args.threads,
+                budget=args.budget,
+            )
+            result = compare(op, args.seconds)
+            show(op, result.seconds, *result.best_peer)
+            ratios[shape] = result.best_peer[1] / result.seconds
+        for shape in chosen(CPU_SQUARES, args):
+            yield f"{named(shape)}, B by {layout}", ratios[shape], AtLeast(0.95), "x"
+        if all(shape in ratios for shape in CPU_SMALL):
+            yield (
+                f"small shapes, B by {layout}, geometric mean",
+                geometric_mean(map(ratios.get, CPU_SMALL)),
+                AtLeast(1.3),
+                "x",
+            )
+
+
+def exhaustive(args):
+    output = Path(os.environ["TILEWRIGHT_CACHE_DIR"]) / "cases.csv"
+    options = ["--device=cpu", "--threads=2", f"--space={SPACE}", "--exhaustive", f"--output={output}"]
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "tilewright", "gemm", *options], check=True, capture_output=True)
+    yield "the whole space on 2 threads", time.perf_counter() - start, 180, "s"
+    with output.open() as file:
+        yield (
+            "verified and timed",
+            sum(row["status"] == "ok" for row in csv.DictReader(file)),
+            AtLeast(1701),
+            "cases",
+        )
+
+
+def main():
+    parts = {part.__name__: part for part in (half, single, cpu, exhaustive)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="+", choices=list(parts))
+    parser.add_argument(
+        "--shapes", nargs="+", metavar="MxNxK", help="some of a part's shapes; by default all"
+    )
+    parser.add_argument(
+        "--layouts", nargs="+", choices=["row", "column"], default=["row", "column"], help="of B, on the CPU"
+    )
+    parser.add_argument("--budget", type=float, default=20.0)
+    parser.add_argument("--seconds", type=float, default=2.0, help="of turns with the peer")
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--triton", action=argparse.BooleanOptionalAction, default=True)
+    args = parser.parse_args()
+    print(f"host {host.processor()}, {host.cores()} cores")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TILEWRIGHT_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = folder
+        report(figure for part in args.parts for figure in parts[part](args))
+
+
+if __name__ == "__main__":
+    main()

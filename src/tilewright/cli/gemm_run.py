@@ -1,0 +1,88 @@
+"""The work of `tilewright gemm`, a problem at a time."""
+
+import math
+import sys
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tilewright.cli.progress import showing_progress
+from tilewright.errors import DeviceMissingError
+from tilewright.gemm.catalogue import Catalogue
+from tilewright.gemm.tuning import tune_among
+from tilewright.peers.gemm import compare
+from tilewright.report.gemm import Cases, GemmSummary
+from tilewright.runtime.device import Device
+from tilewright.runtime.registry import open_device, parse_name
+from tilewright.tuning.records import Result, Trial
+from tilewright.tuning.settings import Settings
+
+
+def numbered_device(name: str | None, threads: int | None) -> Device:
+    """A bare number is that device of the default kind."""
+    if name is None or not (number := name.strip()).isdecimal():
+        return open_device(name, threads)
+    default = open_device(None, threads)
+    if default.info.kind != "cpu":
+        return open_device(f"{default.info.kind}:{number}")
+    if number.strip("0"):
+        raise DeviceMissingError(
+            f"there is no device {number}: the default kind here is the CPU, which is device 0"
+        )
+    return default
+
+
+@dataclass
+class Run:
+    device: Device
+    trials: int | None
+    seed: int
+    exhaustive: bool
+    verbose: bool
+    save: Path | None
+    measured: list[Cases] = field(default_factory=list)
+    """Every problem so far, the last as it stands."""
+
+    def tune(self, catalogue: Catalogue, budget: float) -> GemmSummary:
+        problem, info = catalogue.problem, self.device.info
+        first_id = 1 + sum(len(cases.trials) for cases in self.measured)
+        operands = [*map(str, problem.operands)]
+        self.measured.append(
+            Cases((problem.m, problem.n, problem.k), operands, parse_name(info.name)[1], first_id)
+        )
+        budget, strategy = (math.inf, "exhaustive") if self.exhaustive else (budget, "local")
+        title = f"Warming up and tuning {problem} on {info}"
+        with showing_progress(title, budget, len(catalogue.cases)) as show:
+
+            def progress(result: Result) -> None:
+                self._note(result.trials)
+                show(result)
+
+            op = tune_among(
+                catalogue, self.device, Settings(budget, self.trials, self.seed, strategy, progress)
+            )
+        assert op.tuning is not None
+        self.measured[-1] = replace(self.measured[-1], trials=op.tuning.trials)
+        if self.save:
+            op.save(self.save)
+        comparison = compare(op)
+        if op.tuning.best is None:
+            self._note((*op.tuning.trials, Trial({}, "ok", comparison.seconds, design=op.description)))
+        peer, peer_seconds = comparison.best_peer or (None, None)
+        return GemmSummary(
+            self.measured[-1],
+            str(info),
+            catalogue.generated,
+            catalogue.pruned,
+            len(catalogue.cases),
+            op.tuning,
+            op.description,
+            comparison.seconds * 1e6,
+            peer,
+            peer_seconds and peer_seconds * 1e6,
+        )
+
+    def _note(self, trials: tuple[Trial, ...]) -> None:
+        """The last of them has just ended."""
+        cases = self.measured[-1] = replace(self.measured[-1], trials=trials)
+        if self.verbose:
+            print(cases.block(len(trials) - 1), file=sys.stderr, flush=True)

@@ -1,0 +1,49 @@
+"""The GEMM kernels, and which of them take a case."""
+
+from tilewright.gemm.case import MAX_TILE, Case
+from tilewright.gemm.engines.cpu import Cpu
+from tilewright.gemm.engines.engine import Engine
+from tilewright.gemm.engines.mma import Mma
+from tilewright.gemm.engines.simt import Simt
+from tilewright.gemm.engines.wgmma import Wgmma
+from tilewright.gemm.problem import Problem
+from tilewright.runtime.device import DeviceInfo
+
+# The fastest first.
+_ENGINES: tuple[type[Engine], ...] = (Wgmma, Mma, Simt, Cpu)
+
+
+class Engines:
+    """Those that serve one problem on one device."""
+
+    def __init__(self, problem: Problem, device: DeviceInfo) -> None:
+        every = (engine(problem, device) for engine in _ENGINES)
+        self.by_name = {engine.name: engine for engine in every if engine.serves()}
+
+    def of(self, case: Case) -> Engine:
+        return self.by_name[case.engine]
+
+    def complete(self, bare: Case) -> Case:
+        """A user's tiling on the fastest engine that can run it, or else on the least demanding."""
+        if _malformed(bare):
+            return bare
+        cases = [engine.complete(bare) for engine in self.by_name.values()]
+        return next((case for case in cases if not self.misfit(case)), cases[-1])
+
+    def misfit(self, case: Case) -> str | None:
+        if reason := _malformed(case):
+            return reason
+        if (engine := self.by_name.get(case.engine)) is None:
+            return "the device has no such kernel for these types"
+        if case != engine.changed(case):
+            return (
+                "the further parameters are, in order and where not the default: "
+                f"{', '.join(engine.defaults)}"
+            )
+        return engine.misfit(case)
+
+
+def _malformed(case: Case) -> str | None:
+    if not all(1 <= size <= MAX_TILE for size in (*case.l1, case.l0_k, case.swizzle[0])):
+        return f"a tile's sides and a swizzle's band must be from 1 to {MAX_TILE:,}"
+    return "L0's k is more than L1's" if case.l0_k > case.l1.k else None

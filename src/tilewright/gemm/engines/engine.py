@@ -1,0 +1,78 @@
+"""What each GEMM kernel tells the tuner about itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from tilewright.gemm.case import Case, Tile, Variant
+from tilewright.gemm.problem import Problem
+from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.kernel import Launch
+
+KERNELS = Path(__file__).parents[1] / "kernels"
+
+
+def parts(size: int, part: int) -> int:
+    """How many parts cover the size."""
+    return -(-size // part)
+
+
+def rounded_up(size: int, part: int) -> int:
+    return parts(size, part) * part
+
+
+class Engine(ABC):
+    """One kernel source, for one problem on one device."""
+
+    name: ClassVar[str]
+    """Its word in a description."""
+    defaults: ClassVar[Mapping[str, int]]
+    """Its further parameters in a description's order, each with the value at which it is left out."""
+
+    def __init__(self, problem: Problem, device: DeviceInfo) -> None:
+        self.problem, self.device = problem, device
+
+    def case(
+        self, variant: Variant, l1: Tile, l0_k: int, swizzle: tuple[int, int], /, **options: int
+    ) -> Case:
+        given = tuple(
+            (name, options[name])
+            for name, usual in self.defaults.items()
+            if options.get(name, usual) != usual
+        )
+        return Case(variant, l1, l0_k, swizzle, self.name, given)
+
+    def changed(self, case: Case, /, **options: int) -> Case:
+        return self.case(case.variant, case.l1, case.l0_k, case.swizzle, **self.options(case) | options)
+
+    def options(self, case: Case) -> dict[str, int]:
+        return {**self.defaults, **dict(case.options)}
+
+    @abstractmethod
+    def serves(self) -> bool:
+        """Whether the device can run it on these types."""
+
+    @abstractmethod
+    def cases(self, variant: Variant) -> Iterator[Case]:
+        """Its share of the default space, before pruning."""
+
+    def complete(self, bare: Case) -> Case:
+        """A user's tiling, with the further parameters that suit it."""
+        return self.case(bare.variant, bare.l1, bare.l0_k, bare.swizzle)
+
+    @abstractmethod
+    def misfit(self, case: Case) -> str | None:
+        """Why the case cannot run, or would not differ from another.
+
+        Its tile and swizzle are positive, and its options any whole numbers. Cases are counted by
+        reason, so the words hold no figure of the case's own.
+        """
+
+    @abstractmethod
+    def estimate(self, case: Case) -> float:
+        """Seconds, by a rough model. It orders the search, and picks the case when there is none."""
+
+    @abstractmethod
+    def launches(self, case: Case) -> list[Launch]:
+        """Each is called with A, B and C."""

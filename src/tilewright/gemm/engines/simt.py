@@ -1,0 +1,117 @@
+"""The SIMT kernel: true float32 on CUDA, and every type on OpenCL."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import ClassVar
+
+from tilewright.gemm.case import Case, Tile, Variant
+from tilewright.gemm.engines.engine import parts, rounded_up
+from tilewright.gemm.engines.gpu import BlockEngine, Macros, View
+from tilewright.runtime.kernel import Launch
+
+# The rows and columns of sums that a thread may own, the likeliest first.
+_SHARES = (16, 8), (8, 16), (8, 8), (8, 4), (4, 8), (4, 4)
+
+
+class Simt(BlockEngine):
+    name = "simt"
+    defaults: ClassVar[Mapping[str, int]] = {"stages": 0, "rows": 0, "columns": 0, "split": 1}
+
+    def serves(self) -> bool:
+        if self.device.kind == "cuda":
+            return self.problem.a.dtype == "fp32" or self.device.capability < 80
+        return self.device.kind == "opencl"
+
+    def cases(self, variant: Variant) -> Iterator[Case]:
+        heights, widths = (
+            sorted({min(side, rounded_up(size, 4 if size <= 8 else 16)) for side in (16, 32, 64, 128, 256)})
+            for size in (self.problem.m, self.problem.n)
+        )
+        tiles = [Tile(m, n, k) for m in heights for n in widths for k in (8, 16, 32)]
+        bare = [
+            self.case(variant, tile, tile.k, (8, 0), stages=2, rows=rows, columns=columns, split=split)
+            for tile in tiles
+            for rows, columns in _SHARES
+            if rows * columns == 16 or 64 <= tile.m * tile.n // (rows * columns) <= 256
+            for split in self._splits(tile, 4 * self.device.units)
+        ]
+        many = self._suits(variant) or not variant.padding
+        for case in self._best(bare, 32 if many else 2) or [
+            self.complete(Case(variant, Tile(4, 4, 4), 4, (8, 0)))
+        ]:
+            yield from self._swizzled(case)
+            for l0_k in (case.l1.k // 2, case.l1.k // 4) if many else ():
+                yield replace(case, l0_k=l0_k)
+
+    def complete(self, bare: Case) -> Case:
+        cases = [
+            self.case(
+                bare.variant, bare.l1, bare.l0_k, bare.swizzle, stages=stages, rows=rows, columns=columns
+            )
+            for stages, (rows, columns) in itertools.product((2, 1), _SHARES)
+        ]
+        return next(iter(self._best(cases, 1)), cases[len(_SHARES)])
+
+    def _share(self, case: Case) -> tuple[int, int]:
+        """In the kernel's terms."""
+        options = self.options(case)
+        return (
+            (options["columns"], options["rows"])
+            if self._swaps(case)
+            else (options["rows"], options["columns"])
+        )
+
+    def _threads(self, case: Case) -> int:
+        rows, columns = self._share(case)
+        return case.l1.m * case.l1.n // (rows * columns)
+
+    def _shared_bytes(self, view: View, case: Case) -> int:
+        m, n, k = case.l1
+        return 4 * self.options(case)["stages"] * k * (m + n + 4 * (view.x.along_k + view.y.along_k))
+
+    def _misfit(self, view: View, case: Case) -> str | None:
+        (rows, columns), stages = self._share(case), self.options(case)["stages"]
+        if stages not in (1, 2):
+            return "it has 1 or 2 stages"
+        if self._shared_bytes(view, case) > self.shared_limit:
+            return self.too_much_shared
+        if not rows or not columns or rows % 4 or columns % 4 or case.l1.m % rows or case.l1.n % columns:
+            return "threads must share the tile evenly, in multiples of 4"
+        if (threads := self._threads(case)) > self.device.block_threads:
+            return f"a block holds at most {self.device.block_threads} threads"
+        fetched = (stages - 1) * parts((case.l1.m + case.l1.n) * case.l1.k, threads)
+        if rows * columns + rows + columns + fetched + 16 > min(255, 65536 // rounded_up(threads, 128)):
+            return "its sums and the next tiles need more registers than there are"
+        if case.l0_k * rows * columns > 1 << 13:
+            return "its L0 tile is too deep to unroll"
+        return None
+
+    def _seconds(self, view: View, case: Case) -> float:
+        (rows, columns), (m, n, k), threads = self._share(case), case.l1, self._threads(case)
+        copying = sum(
+            size * (0.5 if side.pitch % 4 == 0 else 1.5) for size, side in ((m, view.x), (n, view.y))
+        )
+        instructions = (
+            max(rows * columns + (rows + columns) / 4, 4.2 * (rows + columns)) + 40 / k + 4 / case.l0_k
+        )
+        cycles = max(parts(threads, 32) * instructions / 4 + copying / 32, (m + n) / 10)
+        return self._rounds(
+            view, case, cycles * (1 if self.options(case)["stages"] == 2 else 1.3), threads, 256
+        )
+
+    def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:
+        rows, columns = self._share(case)
+        x_vector, y_vector = (
+            1 if side.pitch % 4 or (side.along_k and case.l1.k % 4) else 4 for side in (view.x, view.y)
+        )
+        macros = {
+            "STAGES": self.options(case)["stages"],
+            "ROWS": rows,
+            "COLUMNS": columns,
+            "X_VECTOR": x_vector,
+            "Y_VECTOR": y_vector,
+            "Z_VECTOR": int(view.problem.n % 4 == 0),
+            "WHOLE_K": int(view.problem.k % case.l1.k == 0),
+        }
+        return macros, self._launch(view, case, self._threads(case), self._shared_bytes(view, case))

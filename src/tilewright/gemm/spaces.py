@@ -1,0 +1,237 @@
+"""Search spaces that users define: ranges in a TOML file, or functions in a Python file."""
+
+import difflib
+import inspect
+import itertools
+import math
+import os
+import runpy
+import tomllib
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tilewright.errors import FileError, InputError
+from tilewright.gemm.case import KINDS, MAX_TILE, Case, Tile, Variant, kind_named
+from tilewright.gemm.problem import Operand, Operands, Problem, dtype_named, layout_named, whole_number
+from tilewright.runtime.files import read_text, user_path
+
+MAX_CASES = 100_000
+_TOO_MANY = f"it has more than {MAX_CASES:,} cases; narrow its ranges, or take a longer step"
+_REQUIRED = [
+    "kernel_type",
+    *(f"{what}_{operand}" for what in ("data_type", "layout") for operand in "abc"),
+    *(f"l1_tile_{side}_range" for side in "mnk"),
+]
+_OPTIONAL: dict[str, Any] = {"l0_tile_k_range": (32, 64), "step": 16, "block_swizzle": (3, 0)}
+_TILES_TAKE, _PRUNE_TAKES = (
+    ("m", "n", "k", "device"),
+    ("l1", "l0", "swizzle", "a", "b", "c", "m", "n", "k", "device"),
+)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class UserSpace:
+    path: Path
+    kind: str
+    operands: Sequence[Operands]
+    swizzles: Sequence[tuple[int, int]]
+    tiles: Callable[..., Iterable[Any]]
+    prune: Callable[..., object]
+
+    def cases(self, problem: Problem, device: str) -> list[tuple[Case, str | None]]:
+        """Each with no further parameters, and with the user's reason to prune it."""
+        facts = {"m": problem.m, "n": problem.n, "k": problem.k, "device": device}
+        operands = dict(zip("abc", map(str, problem.operands), strict=True))
+        most = MAX_CASES // (len(self.operands) * len(self.swizzles) * len(KINDS[self.kind]))
+        with _blaming(self.path):
+            tilings = list(map(_tiling, itertools.islice(self.tiles(**facts), most + 1)))
+            if len(tilings) > most:
+                raise InputError(_TOO_MANY)
+            cases = []
+            for (l1, l0), swizzle in itertools.product(tilings, self.swizzles):
+                verdict = self.prune(l1=l1, l0=l0, swizzle=swizzle, **operands, **facts)
+                reason = (
+                    (verdict if isinstance(verdict, str) else "by the space's own function")
+                    if verdict
+                    else None
+                )
+                for padding in KINDS[self.kind]:
+                    cases.append(
+                        (Case(Variant(self.kind, problem.operands, padding), l1, l0.k, swizzle), reason)
+                    )
+        return cases
+
+
+# The file that is being read, and what it has registered.
+_reading: ContextVar[tuple[Path, list[UserSpace]]] = ContextVar("reading")
+
+
+def register(
+    kind: str,
+    *,
+    layouts: Iterable[Sequence[str]] = (("row", "row", "row"),),
+    dtypes: Iterable[Sequence[str]] = (("fp16", "fp16", "fp16"),),
+    swizzles: Iterable[Sequence[int]] = ((3, 0),),
+    prune: Callable[..., object] | None = None,
+) -> Callable[[Function], Function]:
+    """In a space file, makes the function that it decorates the generator of a kind's tile shapes.
+
+    The function gives pairs of an L1 and an L0 tile, each (m, n, k), and may take `m`, `n`, `k` and `device`.
+
+    Args:
+        layouts, dtypes: Triples, for A, B and C. Every layout goes with every dtype.
+        swizzles: Pairs of a band's width and a direction.
+        prune: Takes any of `l1`, `l0`, `swizzle`, `a`, `b`, `c`, `m`, `n`, `k` and `device`, and returns a
+            reason, or True, to drop the case.
+    """
+    kind = kind_named(kind)
+    types = [[*map(dtype_named, _items(each, 3, "each of dtypes"))] for each in dtypes]
+    orders = [[*map(layout_named, _items(each, 3, "each of layouts"))] for each in layouts]
+    problems = [Problem(1, 1, 1, *map(Operand, *pair)) for pair in itertools.product(types, orders)]
+    operands = list(dict.fromkeys(problem.operands for problem in problems))
+    bands = list(dict.fromkeys(_swizzle(each, "each of swizzles") for each in swizzles))
+    if not operands or not bands:
+        raise InputError("layouts, dtypes and swizzles must each hold at least one")
+    pruning = _by_name(prune or (lambda: None), _PRUNE_TAKES)
+
+    def decorate(function: Function) -> Function:
+        path, spaces = _reading.get((Path(), []))
+        spaces.append(UserSpace(path, kind, operands, bands, _by_name(function, _TILES_TAKE), pruning))
+        return function
+
+    return decorate
+
+
+def tile_shapes(
+    m: Sequence[int], n: Sequence[int], k: Sequence[int], l0_k: Sequence[int] = (32, 64), step: int = 16
+) -> Iterator[tuple[Tile, Tile]]:
+    """The L1 and L0 tiles within inclusive ranges. L0's m and n are L1's, and its k is at most L1's."""
+    step = whole_number(step, "step", most=MAX_TILE)
+    *sides, depths = (
+        _range(bounds, f"the range of {name}", step)
+        for name, bounds in {"L1's m": m, "L1's n": n, "L1's k": k, "L0's k": l0_k}.items()
+    )
+    if depths[0] > sides[2][-1]:
+        raise InputError(f"L0's k starts at {depths[0]}, past every k of L1; lower its range")
+    if math.prod(map(len, sides)) > MAX_CASES:
+        raise InputError(_TOO_MANY)
+    return (
+        (l1, l1._replace(k=depth))
+        for l1 in itertools.starmap(Tile, itertools.product(*sides))
+        for depth in range(depths[0], min(depths[-1], l1.k) + 1, step)
+    )
+
+
+def read_spaces(path: str | os.PathLike[str]) -> list[UserSpace]:
+    file = user_path(path)
+    if (suffix := file.suffix.lower()) not in (".toml", ".py"):
+        raise FileError(f"cannot read the space {file}: its name must end in .toml or .py")
+    text = read_text(file)
+    spaces: list[UserSpace] = []
+    token = _reading.set((file, spaces))
+    try:
+        with _blaming(file):
+            if suffix == ".toml":
+                _register_ranges(tomllib.loads(text))
+            else:
+                runpy.run_path(str(file))
+            if not spaces:
+                raise InputError(
+                    "it registers nothing; decorate a function with tilewright.gemm.register(kind)"
+                )
+    finally:
+        _reading.reset(token)
+    return spaces
+
+
+def _register_ranges(table: dict[str, Any]) -> None:
+    given, known = {key.lower(): value for key, value in table.items()}, [*_REQUIRED, *_OPTIONAL]
+    if len(given) < len(table):
+        raise InputError("two of its keys differ only in case")
+    for key in given:
+        if key not in known:
+            close = difflib.get_close_matches(key, known, 1)
+            hint = f"did you mean {close[0]}?" if close else f"its top-level keys are {', '.join(known)}"
+            raise InputError(f"unknown key {key!r}; {hint}")
+    if missing := [key for key in _REQUIRED if key not in given]:
+        raise InputError(f"it lacks {', '.join(missing)}")
+    given = _OPTIONAL | given
+    m, n, k, l0_k = (given[f"{tile}_range"] for tile in ("l1_tile_m", "l1_tile_n", "l1_tile_k", "l0_tile_k"))
+    register(
+        given["kernel_type"],
+        layouts=[[given[f"layout_{operand}"] for operand in "abc"]],
+        dtypes=[[given[f"data_type_{operand}"] for operand in "abc"]],
+        swizzles=[_swizzle(given["block_swizzle"], "block_swizzle")],
+    )(lambda: tile_shapes(m, n, k, l0_k, given["step"]))
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Whatever a user's file raises is bad input, at its line."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        named = isinstance(error, InputError | tomllib.TOMLDecodeError)
+        cause = str(error) if named else f"{type(error).__name__}: {error}"
+        raise FileError(
+            f"cannot use the space {path}{f', line {lines[-1]}' if lines else ''}: {cause}"
+        ) from error
+
+
+def _by_name(function: Callable[..., Any], offered: Sequence[str]) -> Callable[..., Any]:
+    """Called with all that is offered, it passes on what the function names."""
+    parameters = inspect.signature(function).parameters.values()
+    if any(each.kind == each.VAR_KEYWORD for each in parameters):
+        return function
+    if unknown := [
+        each.name for each in parameters if each.name not in offered and each.default is each.empty
+    ]:
+        raise InputError(f"a function takes {unknown[0]}, which is not among {', '.join(offered)}")
+    names = [each.name for each in parameters if each.name in offered]
+    return lambda **facts: function(**{name: facts[name] for name in names})
+
+
+def _items(value: object, count: int, name: str) -> tuple[Any, ...]:
+    if (
+        isinstance(value, str | dict)
+        or not isinstance(value, Iterable)
+        or len(items := tuple(value)) != count
+    ):
+        raise InputError(f"{name} must be a list of {count}, not {value!r}")
+    return items
+
+
+def _range(bounds: object, name: str, step: int) -> range:
+    first, last = (
+        whole_number(each, f"each end of {name}", most=MAX_TILE) for each in _items(bounds, 2, name)
+    )
+    if first > last:
+        raise InputError(f"{name} runs backwards, from {first} to {last}")
+    return range(first, last + 1, step)
+
+
+def _swizzle(pair: object, name: str) -> tuple[int, int]:
+    band, direction = _items(pair, 2, name)
+    return whole_number(band, "a swizzle's band", most=MAX_TILE), whole_number(
+        direction, "its direction", 0, 1
+    )
+
+
+def _tiling(pair: object) -> tuple[Tile, Tile]:
+    l1, l0 = (
+        Tile(*(whole_number(side, "a tile's side", most=MAX_TILE) for side in _items(tile, 3, "a tile")))
+        for tile in _items(pair, 2, "a tile shape, which is an L1 and an L0 tile,")
+    )
+    if l0[:2] != l1[:2]:
+        raise InputError(f"L0's m and n must be L1's, and they are {l0} and {l1}")
+    return l1, l0

@@ -1,0 +1,115 @@
+"""A dense product as a task for the tuner."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache, cached_property
+
+from tilewright.errors import InputError
+from tilewright.gemm import reference
+from tilewright.gemm.case import Case
+from tilewright.gemm.engines import Engines
+from tilewright.gemm.engines.engine import KERNELS, parts
+from tilewright.gemm.problem import Problem
+from tilewright.runtime import host
+from tilewright.runtime.cache import digest
+from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.kernel import Kernel, Launch, read_source
+from tilewright.tuning.space import Config, Listed, Union, config_key
+from tilewright.tuning.task import Task
+from tilewright.tuning.verify import Check
+
+_PRIORS = 40
+_MOST_COPIES = 128
+_THROTTLING_FLOPS = 1e10
+# Operations a second that even a poor tiling reaches, on one core or multiprocessor.
+_SLOWEST = {"cpu": 5e8, "opencl": 2e8, "cuda": 1e10}
+
+
+def copies_to_rotate(problem: Problem, device: DeviceInfo) -> int:
+    """So many sets of operands that the inputs have left a GPU's cache when their turn comes again."""
+    return min(1 + parts(2 * device.cache_bytes, sum(problem.nbytes[:2])), _MOST_COPIES)
+
+
+def require_room(problem: Problem, device: DeviceInfo) -> None:
+    """For the two checks, and for repacked operands in float32."""
+    needed = 4 * sum(problem.nbytes)
+    host.require_memory(needed, f"tuning {problem}")
+    if needed > device.memory:
+        raise InputError(
+            f"tuning {problem} needs about {needed / 1e9:.1f} GB, and {device} has "
+            f"{device.memory / 1e9:.1f} GB"
+        )
+
+
+class GemmTask(Task):
+    def __init__(self, problem: Problem, cases: Sequence[Case], device: DeviceInfo, seed: int = 0) -> None:
+        self.problem, self.device, self.seed = problem, device, seed
+        self.engines = Engines(problem, device)
+        self.cases = {config_key(case.config): case for case in cases}
+        self.title = f"gemm {problem}"
+        self.timeout = 30.0 + 20 * problem.flops / (device.units * _SLOWEST[device.kind])
+        self.cold_build = 1.0
+        self.handover = 0.15 + 2e-9 * sum(problem.nbytes)
+        self.copies = copies_to_rotate(problem, device)
+        if device.kind == "cpu":
+            self.sampling_seconds = 0.02
+        elif problem.flops > _THROTTLING_FLOPS:
+            # The clock swings by a tenth within tens of milliseconds, and good cases differ by less.
+            self.rounds, self.sampling_seconds, self.duel_seconds = 16, 0.3, 0.5
+
+    def case(self, config: Config) -> Case:
+        return self.cases[config_key(config)]
+
+    @cached_property
+    def by_promise(self) -> list[Case]:
+        """Best first, by the engines' models."""
+        return sorted(self.cases.values(), key=lambda case: self.engines.of(case).estimate(case))
+
+    def identity(self) -> tuple[str, str]:
+        return self.title, _source_digest(self.device.kind == "cpu")
+
+    def scope(self) -> str:
+        return digest(*sorted(self.cases))
+
+    def features(self) -> dict[str, float]:
+        return {"m": self.problem.m, "n": self.problem.n, "k": self.problem.k}
+
+    def space(self) -> Union:
+        groups = defaultdict(list)
+        for case in self.cases.values():
+            groups[case.variant, case.engine].append(case.config)
+        return Union(tuple(map(Listed, groups.values())))
+
+    def priors(self) -> Sequence[Config]:
+        """The models are rough, so the best few of many tile shapes go before many of the best shape."""
+        seen: dict[object, int] = defaultdict(int)
+        chosen = []
+        for case in self.by_promise:
+            shape = case.variant.repacks, case.engine, case.l1[:2]
+            seen[shape] += 1
+            if seen[shape] <= 2:
+                chosen.append(case.config)
+            if len(chosen) == _PRIORS:
+                break
+        return chosen
+
+    def describe(self, config: Config) -> str:
+        return self.case(config).description
+
+    def admits(self, config: Config) -> bool:
+        return config_key(config) in self.cases
+
+    def kernels(self, config: Config) -> Sequence[Kernel]:
+        return [launch.kernel for launch in self.build(config)]
+
+    def build(self, config: Config) -> Sequence[Launch]:
+        case = self.case(config)
+        return self.engines.of(case).launches(case)
+
+    def checks(self) -> Sequence[Check]:
+        return reference.checks(self.problem, self.seed)
+
+
+@cache
+def _source_digest(on_cpu: bool) -> str:
+    return digest(*map(read_source, sorted(KERNELS.glob("*.c" if on_cpu else "*.[cj][u2]"))))

@@ -1,0 +1,100 @@
+import csv
+import json
+import re
+
+import pytest
+from support import ROOT, need_device, tilewright
+
+import tilewright as tw
+from tilewright.report.gemm import Cases, write_csv
+from tilewright.tuning import store
+from tilewright.tuning.records import Trial
+
+HEADER = "case_id,task_duration(us),device_id,operation,description,m,n,k,A,B,C"
+SMALL = "--m=40", "--n=33", "--k=70"
+
+
+def rows_of(path):
+    assert path.read_text().startswith(HEADER)
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_an_exhaustive_run_times_every_listed_case_and_resumes(tmp_path):
+    options = *SMALL, "--device=cpu", f"--space={ROOT / 'examples' / 'gemm_space.toml'}", "--kernels=_48x128x"
+    listed = tilewright("gemm", *options, "--list")
+    assert "1,701 generated, 1,674 filtered out, 0 pruned, 27 can run" in listed.stderr
+    with store.open_store() as trials:
+        assert not trials.problems()
+    tilewright("gemm", *options, "--trials=5", "--budget=100")
+    done = tilewright(
+        "gemm", *options, "--exhaustive", "--budget=0", "--verbose", f"--output={tmp_path / 'all.csv'}"
+    )
+    assert "22 trials" in done.stdout
+    assert "and 5 stored" in done.stdout
+    assert len(re.findall(r"case_id : \d+\n", done.stderr)) == 22
+    rows = rows_of(tmp_path / "all.csv")
+    assert sorted(row["description"] for row in rows) == sorted(listed.stdout.splitlines())
+    assert [row["case_id"] for row in rows] == [str(number) for number in range(1, 28)]
+    assert {tuple(row.values())[5:12] for row in rows} == {("40", "33", "70", *["fp16:row"] * 3, "ok")}
+    rows.sort(key=lambda row: float(row["task_duration(us)"]))
+    assert float(rows[0]["task_duration(us)"]) > 0
+    top = re.findall(r"^ +(\d+) +[\d.]+ .*x  (tilewright\S+)$", done.stdout, re.MULTILINE)
+    assert top == [(row["case_id"], row["description"]) for row in rows[:10]]
+    assert re.search(r"vendor +[\d.]+ .*NumPy", done.stdout)
+
+
+@pytest.mark.parametrize("name", ["cpu", "cuda"])
+def test_each_shape_of_a_list_is_tuned_beside_the_vendor(name, tmp_path):
+    (tmp_path / "model.csv").write_text("m,n,k\n1,64,40\n24,8,16\n")
+    options = f"--device={need_device(name)}", "--A=fp32:column", "--C=fp32:column", "--trials=2", "--json"
+    done = tilewright("gemm", "--shapes", tmp_path / "model.csv", "--output", tmp_path / "out.csv", *options)
+    results = json.loads(done.stdout)["results"]
+    assert [(each["m"], each["B"], len(each["top"])) for each in results] == [
+        (1, "fp32:row", 2),
+        (24, "fp32:row", 2),
+    ]
+    assert all(each["speedup"] == each["peer_time_us"] / each["time_us"] for each in results)
+    assert [(row["case_id"], row["k"]) for row in rows_of(tmp_path / "out.csv")] == list(
+        zip("1234", ["40", "40", "16", "16"], strict=True)
+    )
+
+
+def test_the_default_sizes_with_no_search_write_only_what_is_asked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = tilewright("gemm", "--device=0", "--budget=0", "--save=mm.twk")
+    assert [path.name for path in tmp_path.iterdir()] == ["mm.twk"]
+    mm = tw.load("mm.twk")
+    assert mm.shape == (256, 512, 1024)
+    assert f"Device     {mm.device} " in done.stdout
+    assert mm.description in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--kernels=nothing"], "no case's description contains 'nothing'"),
+        (["--m=0"], "m must be a whole number"),
+        (["--k=-4", "--list"], "k must be a whole number"),
+        (["--device=99"], "there is no"),
+        (["--shapes=absent.csv"], "cannot read absent.csv"),
+        (["--shapes=absent.csv", "--m=3"], "leave out --m"),
+        (["--shapes=same.csv", "--output=same.csv"], "different files"),
+        (["--output=absent/results.csv"], "cannot write"),
+        ([f"--space={ROOT / 'examples' / 'gemm_space.py'}", "--save=mm.twk"], "one operator"),
+    ],
+)
+def test_bad_usage_is_one_message(options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = tilewright("gemm", *options, status=2)
+    assert message in done.stderr
+    assert (done.stdout, done.stderr.count("\n"), list(tmp_path.iterdir())) == ("", 1, [])
+
+
+def test_a_failed_case_has_a_status_and_no_time(tmp_path):
+    trials = [Trial({}, "ok", 2e-6, design="good"), Trial({}, "wrong", detail="=1+1", design="bad")]
+    write_csv(tmp_path / "out.csv", [Cases((1, 2, 3), ["fp16:row"] * 3, 0, 1, trials)])
+    cells = [
+        (row["task_duration(us)"], row["status"], row["detail"]) for row in rows_of(tmp_path / "out.csv")
+    ]
+    assert cells == [("2.0", "ok", ""), ("", "wrong", "'=1+1")]

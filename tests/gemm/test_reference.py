@@ -1,0 +1,80 @@
+import ctypes
+
+import numpy as np
+import pytest
+
+from tilewright.gemm import reference
+from tilewright.gemm.engines.engine import KERNELS
+from tilewright.gemm.problem import Operand, Problem
+from tilewright.runtime.cpu import load_library
+from tilewright.runtime.kernel import read_source
+from tilewright.tuning.verify import WrongResult
+
+
+def judged(problem, multiply):
+    """The largest share of a bound in both checks."""
+    worst = 0
+    for *inputs, output in reference.checks(problem, 0):
+        a, b = (x if operand.by_row else x.T for x, operand in zip(inputs, problem.operands, strict=False))
+        c = multiply(a.astype(np.float32), b.astype(np.float32)).astype(problem.c.numpy)
+        worst = max(worst, output.compare(c.ravel("C" if problem.c.by_row else "F")))
+    return worst
+
+
+def problem_of(m, n, k, dtype, layout="row"):
+    return Problem(m, n, k, *(Operand(dtype, each) for each in (layout, "column", layout)))
+
+
+def spoiled(value):
+    def multiply(a, b):
+        c = a @ b
+        c[-1, -2] = value(c[-1, -2])
+        return c
+
+    return multiply
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "bf16", "fp32"])
+@pytest.mark.parametrize("layout", ["row", "column"])
+def test_the_checks_pass_numpy_and_catch_each_kind_of_fault(dtype, layout):
+    problem = problem_of(300, 270, 90, dtype, layout)
+    assert 0 < judged(problem, np.matmul) <= 1
+    for fault in (
+        spoiled(lambda right: np.nan),
+        spoiled(lambda right: np.inf),
+        spoiled(lambda right: right * 1.02 + 0.01),
+        lambda a, b: np.roll(a @ b, 251, 0),
+        lambda a, b: a[:, :-1] @ b[:-1],
+    ):
+        with pytest.raises(WrongResult, match="should be"):
+            judged(problem, fault)
+
+
+def test_one_lost_term_in_half_a_million_is_caught():
+    with pytest.raises(WrongResult):
+        judged(problem_of(9, 9, 500_000, "fp16"), lambda a, b: a[:, 1:] @ b[1:])
+
+
+def test_inputs_rounded_to_ten_bits_are_not_float32():
+    with pytest.raises(WrongResult):
+        judged(problem_of(30, 30, 4096, "fp32"), lambda a, b: a.astype(np.float16).astype(np.float32) @ b)
+
+
+@pytest.mark.parametrize(("rows", "columns", "band"), [(7, 4, 3), (1, 5, 2), (6, 1, 4), (3, 3, 9), (4, 2, 1)])
+def test_a_swizzle_goes_down_each_column_of_a_band_and_back_in_odd_bands(rows, columns, band):
+    swizzled = load_library(read_source(KERNELS / "swizzle.h"), ["-DINLINE="]).swizzled
+
+    def order(*arguments):
+        row, column = ctypes.c_int(), ctypes.c_int()
+        for index in range(rows * columns):
+            swizzled(index, *arguments, ctypes.byref(row), ctypes.byref(column))
+            yield row.value, column.value
+
+    expected = [
+        (row, column)
+        for first in range(0, rows, band)
+        for column in range(columns)[:: -1 if first // band % 2 else 1]
+        for row in range(first, min(first + band, rows))
+    ]
+    assert list(order(rows, columns, band, 0)) == expected
+    assert [pair[::-1] for pair in order(columns, rows, band, 1)] == expected
