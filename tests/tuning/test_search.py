@@ -1,6 +1,8 @@
+import random
 import signal
 import time
 
+import numpy as np
 import psutil
 import pytest
 from support import need_device, output_of, python
@@ -8,6 +10,8 @@ from toy import CUDA_SOURCE, FAULTS, Toy, run
 
 import tilewright as tw
 from tilewright.tuning import store
+from tilewright.tuning.records import Trial
+from tilewright.tuning.worker import Worker
 
 SLOW_SPACE = "import toy; task = toy.Toy(range(3000, 3400));"
 REPORTING = "progress=lambda r: print(len(r.trials), flush=True)"
@@ -52,6 +56,22 @@ def test_every_strategy_finds_the_fastest_and_tries_nothing_twice(strategy):
     result = run(Toy([3000, 2000, 1000, 10, 1500]), strategy=strategy)
     assert result.best.config["delay"] == 10
     assert sorted(trial.config["delay"] for trial in result.trials) == [10, 1000, 1500, 2000, 3000]
+
+
+def test_luck_does_not_compound_and_bury_an_early_winner(monkeypatch):
+    rng = random.Random(0)
+
+    def noisy_worker(self, method, *arguments, **limits):
+        if method == "measure":
+            config, anchor, _ = arguments
+            ratio = config["delay"] / anchor.config["delay"] * rng.uniform(0.8, 1.2) if anchor else 1
+            return Trial(config, "ok", config["delay"], score=ratio * (anchor.score if anchor else 100))
+        return min(arguments, key=lambda config: config["delay"]) if method == "duel" else None
+
+    monkeypatch.setattr(Worker, "call", noisy_worker)
+    result = run(Toy(delays=[100, *np.linspace(101, 110, 200).tolist()]))
+    assert all(0.8 <= trial.score / trial.time <= 1.2 for trial in result.trials)
+    assert result.best.config["delay"] == 100
 
 
 def test_what_cannot_beat_the_leader_is_pruned_unrun(monkeypatch):

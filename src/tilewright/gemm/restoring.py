@@ -23,5 +23,5 @@ def restore(saved: Saved, device: Any, threads: int | None) -> GemmOperator:
     require_room(problem, target.info)
     if Engines(problem, target.info).misfit(case):
         [catalogue] = Selection(None, [*map(str, problem.operands)]).catalogues(m, n, k, target.info)
-        case = GemmTask(problem, catalogue.distinct, target.info).by_promise[0]
+        case = GemmTask(problem, catalogue.distinct, target.info).heuristic()
     return GemmOperator(problem, case, target)

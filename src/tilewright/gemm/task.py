@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 
 from tilewright.errors import InputError
 from tilewright.gemm import reference
@@ -18,7 +18,7 @@ from tilewright.tuning.space import Config, Listed, Union, config_key
 from tilewright.tuning.task import Task
 from tilewright.tuning.verify import Check
 
-_PRIORS = 40
+_PRIORS_A_SHAPE = 4
 _MOST_COPIES = 128
 _THROTTLING_FLOPS = 1e10
 # Operations a second that even a poor tiling reaches, on one core or multiprocessor.
@@ -51,19 +51,21 @@ class GemmTask(Task):
         self.cold_build = 1.0
         self.handover = 0.15 + 2e-9 * sum(problem.nbytes)
         self.copies = copies_to_rotate(problem, device)
+        self._priors = 40 if device.kind == "cpu" or problem.flops < _THROTTLING_FLOPS else 16
         if device.kind == "cpu":
-            self.sampling_seconds = 0.02
-        elif problem.flops > _THROTTLING_FLOPS:
+            self.sampling_seconds, self.duel_seconds = 0.02, 0.4
+        elif problem.flops >= _THROTTLING_FLOPS:
             # The clock swings by a tenth within tens of milliseconds, and good cases differ by less.
-            self.rounds, self.sampling_seconds, self.duel_seconds = 16, 0.3, 0.5
+            self.rounds, self.sampling_seconds, self.duel_seconds = 12, 0.2, 0.6
 
     def case(self, config: Config) -> Case:
         return self.cases[config_key(config)]
 
-    @cached_property
-    def by_promise(self) -> list[Case]:
-        """Best first, by the engines' models."""
-        return sorted(self.cases.values(), key=lambda case: self.engines.of(case).estimate(case))
+    def estimate(self, case: Case) -> float:
+        return self.engines.of(case).estimate(case)
+
+    def heuristic(self) -> Case:
+        return min(self.cases.values(), key=self.estimate)
 
     def identity(self) -> tuple[str, str]:
         return self.title, _source_digest(self.device.kind == "cpu")
@@ -82,16 +84,16 @@ class GemmTask(Task):
 
     def priors(self) -> Sequence[Config]:
         """The models are rough, so the best few of many tile shapes go before many of the best shape."""
-        seen: dict[object, int] = defaultdict(int)
+        estimates = {case: self.estimate(case) for case in self.cases.values()}
+        seen: dict[object, set[float]] = defaultdict(set)
         chosen = []
-        for case in self.by_promise:
-            shape = case.variant.repacks, case.engine, case.l1[:2]
-            seen[shape] += 1
-            if seen[shape] <= 2:
+        for case in sorted(estimates, key=estimates.__getitem__):
+            # Of cases that the model cannot tell apart, one will do.
+            taken = seen[case.variant.repacks, case.engine, case.l1[:2]]
+            if len(taken) < _PRIORS_A_SHAPE and estimates[case] not in taken:
+                taken.add(estimates[case])
                 chosen.append(case.config)
-            if len(chosen) == _PRIORS:
-                break
-        return chosen
+        return chosen[: self._priors]
 
     def describe(self, config: Config) -> str:
         return self.case(config).description

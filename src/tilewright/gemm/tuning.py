@@ -67,7 +67,7 @@ def tune_among(catalogue: Catalogue, device: Device, settings: Settings) -> Gemm
     cases = catalogue.cases if settings.strategy == "exhaustive" else catalogue.distinct
     task = GemmTask(catalogue.problem, cases, device.info, settings.seed)
     result = search(task, device, settings)
-    case = task.case(result.best.config) if result.best else task.by_promise[0]
+    case = task.case(result.best.config) if result.best else task.heuristic()
     operator = GemmOperator(catalogue.problem, case, device)
     operator.tuning = replace(result, seconds=settings.elapsed)
     return operator

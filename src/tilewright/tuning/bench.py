@@ -1,6 +1,5 @@
 """What the worker does with candidates: compile, verify, time."""
 
-import itertools
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,7 +11,7 @@ from tilewright.runtime.device import Program
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.registry import open_device
 from tilewright.runtime.timing import time_in_turn, turns
-from tilewright.tuning.records import Status, Trial
+from tilewright.tuning.records import Status, Trial, displaces
 from tilewright.tuning.space import Config
 from tilewright.tuning.task import Pruned, Task
 from tilewright.tuning.verify import Verifier, WrongResult
@@ -21,6 +20,8 @@ _FIRST_WARM_UP = 0.05
 _WARM_UP = 0.004
 # A candidate is given up when it is this share behind the leader, divided by the turns it has had.
 _HOPELESS = 0.3
+# One that is about to take the lead gets this many times the turns, in case it was luck.
+_LEADING_PATIENCE = 3
 _FAILURES: dict[type[Exception], Status] = {
     Pruned: "pruned",
     CompileError: "compile_error",
@@ -58,19 +59,20 @@ class Bench:
             for future in started.values():
                 future.result()
 
-    def measure(self, config: Config, leader: Trial | None) -> Trial:
+    def measure(self, config: Config, anchor: Trial | None, best: float) -> Trial:
+        """`best` is the leader's score."""
         start = time.perf_counter()
         checks = self._verifier.checks
         try:
             program = self._prepare(config)
             error = self._verifier.run(program, checks[:1])
-            seconds, score = self._time(program, leader)
+            seconds, score = self._time(program, anchor, best)
             # After many runs, so that state which one call leaves for the next is checked too.
             error = max(error, self._verifier.run(program, checks[1:] or checks))
         except tuple(_FAILURES) as failure:
             status = next(status for kind, status in _FAILURES.items() if isinstance(failure, kind))
             return Trial(config, status, detail=str(failure), cost=time.perf_counter() - start)
-        if leader is None or score < (leader.score or 0.0):
+        if displaces(score, anchor):
             self._champion = config, program
         return Trial(config, "ok", seconds, error, "", time.perf_counter() - start, score)
 
@@ -92,13 +94,19 @@ class Bench:
             self._champion = config, self._prepare(config)
         return self._champion[1]
 
-    def _time(self, program: Program, leader: Trial | None) -> tuple[float, float]:
-        """Time and score, from turns with the leader."""
-        programs = [program] if leader is None else [program, self._resident(leader.config)]
+    def _time(self, program: Program, anchor: Trial | None, best: float) -> tuple[float, float]:
+        """Time and score, from turns with the anchor."""
+        programs = [program] if anchor is None else [program, self._resident(anchor.config)]
         rounds = turns([self._verifier.timed(rival) for rival in programs], self._warm_up)
         self._warm_up = _WARM_UP
-        end = time.perf_counter() + self._task.sampling_seconds
-        for count, times in enumerate(itertools.islice(rounds, self._task.rounds), 1):
-            if times[0] > (1 + _HOPELESS / count) * times[-1] or time.perf_counter() > end:
+        start = time.perf_counter()
+        for count, times in enumerate(rounds, 1):
+            score = times[0] if anchor is None else times[0] / times[1] * (anchor.score or 0.0)
+            patience = _LEADING_PATIENCE if anchor is not None and score < best else 1
+            if (
+                score > (1 + _HOPELESS / count) * best
+                or count >= patience * self._task.rounds
+                or time.perf_counter() - start > patience * self._task.sampling_seconds
+            ):
                 break
-        return times[0], times[0] if leader is None else times[0] / times[1] * (leader.score or 0.0)
+        return times[0], score

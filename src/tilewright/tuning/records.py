@@ -8,6 +8,8 @@ from tilewright.tuning.space import Config
 
 Status = Literal["ok", "pruned", "compile_error", "crash", "timeout", "wrong"]
 
+_ANCHOR_FACTOR = 1.5
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -23,7 +25,7 @@ class Trial:
     cost: float = 0.0
     """Wall seconds spent to build, verify and time it."""
     score: float | None = None
-    """What trials are ranked by: the leader's score, times this time over the leader's in the same turns.
+    """What trials are ranked by: the anchor's score, times this time over the anchor's in the same turns.
 
     A machine's speed drifts by more than good candidates differ, so times taken apart mislead.
     """
@@ -44,6 +46,23 @@ class Result:
     interrupted: bool = False
     features: Mapping[str, float] = field(default_factory=dict)
     """Facts about the problem, which with the trials make a training set."""
+
+
+def displaces(score: float, anchor: Trial | None) -> bool:
+    """Whether a trial becomes the one that later trials are timed beside.
+
+    Were that always the leader, each lucky score would lower all that follow, and bury the earlier trials.
+    """
+    return anchor is None or _ANCHOR_FACTOR * score < (anchor.score or 0.0)
+
+
+def anchor_of(trials: Iterable[Trial]) -> Trial | None:
+    """Of trials in the order in which they ran."""
+    anchor = None
+    for trial in trials:
+        if trial.status == "ok" and displaces(trial.score or 0.0, anchor):
+            anchor = trial
+    return anchor
 
 
 def attempts(trials: Iterable[Trial]) -> int:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from tilewright.errors import DeviceError, TuningError
 from tilewright.runtime import host
 from tilewright.runtime.device import Device
-from tilewright.tuning.records import Result, Status, Trial, attempts, ranked
+from tilewright.tuning.records import Result, Status, Trial, anchor_of, attempts, ranked
 from tilewright.tuning.settings import Settings
 from tilewright.tuning.space import Config, config_key
 from tilewright.tuning.store import Finished, Problem, Store, open_store
@@ -22,6 +22,7 @@ _FINALISTS = 5
 _FINALIST_FACTOR = 1.15
 _FINALS_SHARE = 0.2
 _COMPILE_SECONDS = 60.0
+_MOST_IN_A_BATCH = 16
 
 
 def search(task: Task, device: Device, settings: Settings) -> Result:
@@ -101,10 +102,15 @@ class _Search:
         return ranked(self.trials.values())
 
     def _finalists(self) -> list[Trial]:
-        leaders = self._ranked()[:_FINALISTS]
-        return [
-            each for each in leaders if (each.score or 0.0) <= _FINALIST_FACTOR * (leaders[0].score or 0.0)
-        ]
+        """The leaders, and the anchor unless it is far behind: its score alone owes nothing to luck."""
+        leaders, anchor = self._ranked()[:_FINALISTS], anchor_of(self.trials.values())
+        if anchor is None:
+            return []
+        best = leaders[0].score or 0.0
+        close = [each for each in leaders if (each.score or 0.0) <= _FINALIST_FACTOR * best]
+        return close + [anchor] * (
+            anchor not in close and (anchor.score or 0.0) <= _FINALIST_FACTOR**2 * best
+        )
 
     def _result(self, interrupted: bool = False) -> Result:
         chosen = self.trials.get(config_key(self.winner)) if self.winner is not None else None
@@ -145,7 +151,7 @@ class _Search:
 
     def _next_batch(self, proposals: Proposals) -> list[Config]:
         """As many as compile at once; the first is alone if there is nothing yet to fall back on."""
-        size = min(max(host.cores(), 2), 8) if self.trials else 1
+        size = min(max(host.cores(), 2), _MOST_IN_A_BATCH) if self.trials else 1
         if cost := next((trial.cost for trial in self._ranked()), 0.0):
             # No more than there is time to measure, with as long again to get them ready.
             size = max(1, int(min(size, (self._deadline(finals=True) - time.monotonic()) / (2 * cost))))
@@ -174,14 +180,20 @@ class _Search:
         return None
 
     def _measure(self, config: Config) -> None:
-        leader = next(iter(self._ranked()), None)
+        anchor = anchor_of(self.trials.values())
+        best = next((trial.score for trial in self._ranked()), math.inf)
         start = self.settings.elapsed
         # A trial that is cut short takes the worker with it, and the finals would have to start another.
         if time.monotonic() >= self._deadline(finals=True):
             raise OutOfTime
         try:
             trial: Trial = self.worker.call(
-                "measure", config, leader, timeout=self.task.timeout, deadline=self._deadline(finals=False)
+                "measure",
+                config,
+                anchor,
+                best,
+                timeout=self.task.timeout,
+                deadline=self._deadline(finals=False),
             )
         except (Crashed, Hung) as loss:
             status: Status = "crash" if isinstance(loss, Crashed) else "timeout"

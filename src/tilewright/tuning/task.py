@@ -26,7 +26,7 @@ class Task(ABC):
     handover: float = 0.0
     """Seconds that the family needs after the search, besides building the winner once."""
     rounds: int = 3
-    """The most turns that a candidate takes with the leader."""
+    """The most turns that a candidate takes with the anchor, unless it leads."""
     sampling_seconds: float = 0.1
     """No turn starts after this long."""
     duel_seconds: float = 0.1

@@ -37,7 +37,7 @@ class Simt(BlockEngine):
             for split in self._splits(tile, 4 * self.device.units)
         ]
         many = self._suits(variant) or not variant.padding
-        for case in self._best(bare, 32 if many else 2) or [
+        for case in self._best(bare, 64 if many else 2) or [
             self.complete(Case(variant, Tile(4, 4, 4), 4, (8, 0)))
         ]:
             yield from self._swizzled(case)

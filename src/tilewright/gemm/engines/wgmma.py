@@ -122,6 +122,7 @@ class Wgmma(GpuEngine):
         "split": 1,
         "swap": 0,
         "prefetch": 0,
+        "eager": 0,
     }
 
     def serves(self) -> bool:
@@ -202,16 +203,16 @@ class Wgmma(GpuEngine):
         )
 
     def _misfit(self, view: View, case: Case) -> str | None:
-        plan, (m, n, k) = self._plan(view, case), case.l1
+        plan, (m, n, k), options = self._plan(view, case), case.l1, self.options(case)
         if not _aligned(view):
             return "the copy engine needs lines of A and B that are multiples of 16 bytes"
         if (
             plan.groups not in _REGISTERS
-            or self.options(case)["swap"] > 1
+            or max(options["swap"], options["eager"]) > 1
             or not 2 <= plan.stages <= _MOST_STAGES
         ):
-            return f"it has 1 to 3 groups, 2 to {_MOST_STAGES} stages, and a swap of 0 or 1"
-        if self.options(case)["prefetch"] > min(plan.stages, plan.steps):
+            return f"it has 1 to 3 groups, 2 to {_MOST_STAGES} stages, and swap and eager of 0 or 1"
+        if options["prefetch"] > min(plan.stages, plan.steps):
             return "it would prefetch more L1 tiles than it has stages or steps"
         if not 1 <= math.prod(plan.cluster) <= _MOST_CLUSTER:
             return f"a cluster has 1 to {_MOST_CLUSTER} blocks"
@@ -241,17 +242,17 @@ class Wgmma(GpuEngine):
         problem = view.problem
         ragged = m * bool(problem.m % (m * cluster.m)) + n * bool(problem.n % (n * cluster.n))
         # Cycles for a step, fitted to an H100. Idle multiprocessors leave their power to the others.
-        tensor_cores = k * m * n / 1800 * (blocks / self.device.units) ** 0.11
-        copying = k * (0.5 * (m + n) + 0.5 * ragged) / 32
-        cache = k * blocks * (min(m, problem.m) / cluster.n + min(n, problem.n) / cluster.m) / 4500
-        step = slowest(tensor_cores, copying, cache, 1600 / (plan.stages - 1), 165 + 0.7 * k)
-        ending = m * n * (0.02 * (not problem.c.by_row) + 0.28 * (1 - 1 / cluster.k))
-        return (waves * plan.steps * step + ending + 100 * (cluster.m * cluster.n - 1)) / 1.6e9
+        tensor_cores = k * m * n / 1900 * (blocks / self.device.units) ** 0.2
+        copying = k * (0.69 * (m + n) + 0.13 * ragged) / 32
+        cache = k * blocks * (min(m, problem.m) / cluster.n + min(n, problem.n) / cluster.m) / 5100
+        step = slowest(tensor_cores, copying, cache, 1600 / (plan.stages - 1), 100 + 1.6 * k)
+        ending = m * n * (0.02 * (not problem.c.by_row) + 0.36 * (1 - 1 / cluster.k))
+        return (waves * plan.steps * step + ending + 310 * (cluster.m * cluster.n > 1)) / 1.6e9
 
     def _starting_seconds(self, view: View, case: Case) -> float:
         plan = self._plan(view, case)
         # With half the multiprocessors idle, the next launch gets ready there.
-        return 8e-7 * (2 * plan.jobs * math.prod(plan.cluster) > self.device.units)
+        return 1.5e-6 + 4.5e-7 * (2 * plan.jobs * math.prod(plan.cluster) > self.device.units)
 
     def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:
         plan, z = self._plan(view, case), view.problem.c
@@ -283,7 +284,7 @@ class Wgmma(GpuEngine):
             "DEFER": int(defer),
             "REGISTERS": at_most * rebalanced,
             "PREFETCH": self.options(case)["prefetch"],
-            "TWO": 0,
+            "EAGER": self.options(case)["eager"],
             "PERSISTENT": int(plan.persistent),
             "Z_STAGED": int(plan.z_staged),
         }
@@ -292,7 +293,7 @@ class Wgmma(GpuEngine):
             Kernel(_source(plan.tile.n), "gemm", SIGNATURE),
             (),
             clusters * math.prod(plan.cluster),
-            128 * plan.groups + (128 if rebalanced else 64),
+            128 * plan.groups + (128 if rebalanced else 32),
             plan.shared_bytes(buffers),
             maps=tuple(maps),
         )

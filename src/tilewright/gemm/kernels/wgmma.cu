@@ -6,7 +6,8 @@
 //
 // A PERSISTENT block takes every so-many-th job. One thread of its last warp is the producer: it has the copy
 // engine fill the stages. GROUPS warpgroups are the consumers: each multiplies its rows of the tile, committing
-// every STEP_K of k, and each warp stores its own 16 rows.
+// every STEP_K of k, and each warp stores its own 16 rows. A stage is given back once the next one's first
+// products are under way, or with EAGER as soon as its own have ended.
 //
 // A cluster is CLUSTER_M x CLUSTER_N tiles, by CLUSTER_K pieces of k. Blocks that need the same tile of an input
 // each load some of its lines for all. Pieces of k are summed in the block that owns the warp's rows; such a
@@ -99,7 +100,7 @@ struct Schedule {
     }
 };
 
-INLINE void produce(const map_t &x, const map_t &y, const Schedule &own, uint shared, int role) {
+INLINE void produce(const map_t &x, const map_t &y, const Schedule &own, uint shared) {
     ushort x_ranks = 0;
     UNROLLED for (int i = 0; i < CLUSTER_N; i++) x_ranks |= 1 << (own.cut * SHARERS + i * CLUSTER_M + own.down);
     const ushort y_ranks = ((1 << CLUSTER_M) - 1) << (own.rank - own.down);
@@ -109,8 +110,8 @@ INLINE void produce(const map_t &x, const map_t &y, const Schedule &own, uint sh
         if (!waited) {
             // The kernel ahead may yet write the inputs. It writes through the L2 cache, so they can be fetched there.
             for (int step = job.first; step < job.first + min(job.steps, PREFETCH); step++) {
-                if (role & 1) x_tile::prefetch(x, job.row, step * TILE_K, own.across);
-                if (role & 2) y_tile::prefetch(y, job.column, step * TILE_K, own.down);
+                x_tile::prefetch(x, job.row, step * TILE_K, own.across);
+                y_tile::prefetch(y, job.column, step * TILE_K, own.down);
             }
             AWAIT_PREVIOUS();
             waited = true;
@@ -118,9 +119,9 @@ INLINE void produce(const map_t &x, const map_t &y, const Schedule &own, uint sh
         _Pragma("unroll 1") for (int step = job.first; step < job.first + job.steps; step++, turn.advance()) {
             const uint to = shared + turn.stage * STAGE_BYTES, full = shared + FULL + 8 * turn.stage;
             AWAIT(shared + EMPTY + 8 * turn.stage, turn.phase ^ 1, "cta");
-            if (role & 1) arrive_expecting(full, X_BYTES + Y_BYTES);
-            if (role & 1) x_tile::load(x, job.row, step * TILE_K, own.across, x_ranks, to, full);
-            if (role & 2) y_tile::load(y, job.column, step * TILE_K, own.down, y_ranks, to + X_BYTES, full);
+            arrive_expecting(full, X_BYTES + Y_BYTES);
+            x_tile::load(x, job.row, step * TILE_K, own.across, x_ranks, to, full);
+            y_tile::load(y, job.column, step * TILE_K, own.down, y_ranks, to + X_BYTES, full);
         }
     });
     // Other blocks arrive at these barriers, so this one must outlast them.
@@ -236,20 +237,24 @@ INLINE void consume(const map_t &z_map, output_t *z, int m, int n, const Schedul
                         MULTIPLY(sums[strip], x_tile::descriptor(x + x_tile::offset(64 * strip, depth) / 16),
                                  y_tile::descriptor(y + y_tile::offset(0, depth) / 16), int(step || depth));
                 asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-                if (first) continue;
+                if (EAGER || first) continue;
                 asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
                 if (step) release(previous);
             }
             previous = turn.stage;
             if (DEFER && holding && step < BOXES) UNROLLED for (int box = 0; box < BOXES; box++)
                 if (box == step) out.store(box);
+            if (EAGER) {
+                asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+                release(previous);
+            }
         }
         if (DEFER && holding) UNROLLED for (int box = 0; box < BOXES; box++)
             if (box >= job.steps) out.store(box);
         asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
         // The compiler does not know that the wait is what wrote the sums.
         UNROLLED for (int i = 0; i < STRIPS * SUMS; i++) asm volatile("" : "+f"(sums[i / SUMS][i % SUMS])::"memory");
-        release(previous);
+        if (!EAGER) release(previous);
         // Until every consumer has done with the stages.
         if (Z_STAGED && last) asm volatile("bar.sync 1, %0;" ::"n"(32 * WARPS) : "memory");
 
@@ -271,7 +276,7 @@ INLINE void consume(const map_t &z_map, output_t *z, int m, int n, const Schedul
     if (Z_MAPPED) await_stores<0>();
 }
 
-extern "C" __global__ __launch_bounds__(32 * WARPS + (REGISTERS ? 128 : 64), 1)
+extern "C" __global__ __launch_bounds__(32 * WARPS + (REGISTERS ? 128 : 32), 1)
 #if CLUSTER_M * CLUSTER_N * CLUSTER_K > 1
 __cluster_dims__(CLUSTER, 1, 1)
 #endif
@@ -307,8 +312,7 @@ void gemm(const __grid_constant__ map_t x, const __grid_constant__ map_t y,
     const Schedule own = {PARTS(m, TILE_M * CLUSTER_M), PARTS(n, TILE_N * CLUSTER_N), band, direction, PARTS(k, TILE_K), splits};
     if (warp >= WARPS) {
         if (REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(GROUPS == 2 ? 40 : 32));
-        if (warp == WARPS && elected()) produce(x, y, own, shared, TWO ? 1 : 3);
-        if (TWO && warp == WARPS + 1 && elected()) produce(x, y, own, shared, 2);
+        if (warp == WARPS && elected()) produce(x, y, own, shared);
     } else {
         if (REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS ? REGISTERS : 24));
         consume(z, (output_t *)Z, m, n, own, warp, memory);
