@@ -28,7 +28,6 @@ CHOICES = {
         "clusterk": (1, 1, 1, 2, 3, 4),
         "split": (1, 1, 1, 3),
         "swap": (0, 1),
-        "eager": (0, 1),
         "prefetch": (0, 0, 1, 2),
     },
     "mma": {

@@ -58,7 +58,7 @@ def test_a_random_case_is_right_on_ragged_sizes_in_every_layout(name, engine, se
     "tail",
     [
         "128x256x64_128x256x64_swizzle3x0_wgmma_stages4_groups2_clusterm2",
-        "256x192x64_256x192x48_swizzle2x1_wgmma_stages3_groups2_clustern2_eager1",
+        "256x192x64_256x192x48_swizzle2x1_wgmma_stages3_groups2_clustern2",
         "48x192x32_48x192x16_swizzle5x0_wgmma_stages5_groups3_clusterm2_clustern2_swap1_prefetch2",
         "64x80x32_64x80x32_swizzle1x0_wgmma_stages2_split2",
     ],

@@ -104,5 +104,7 @@ def _pool(count: int, problem: Problem, rng: np.random.Generator, exact: bool) -
 
 def _spread(pool: Array, which: Array, operand: Operand) -> Array:
     bits = pool.view(f"u{pool.itemsize}")
-    spread = bits.take(which, 0) if operand.by_row else np.ascontiguousarray(bits.T).take(which, 1)
-    return spread.view(pool.dtype)
+    source, axis = (bits, 0) if operand.by_row else (np.ascontiguousarray(bits.T), 1)
+    spread = host.off_line_array((which.size, pool.shape[1])[:: -1 if axis else 1], bits.dtype)
+    # With the default mode, NumPy would fill a copy first.
+    return source.take(which, axis, spread, "clip").view(pool.dtype)

@@ -16,6 +16,7 @@ from tilewright.gemm.task import copies_to_rotate
 from tilewright.peers.turns import time_apart
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Program
+from tilewright.runtime.host import off_line_array
 from tilewright.runtime.kernel import Array
 from tilewright.runtime.timing import time_in_turn
 from tilewright.tuning.verify import Verifier, WrongResult
@@ -52,7 +53,8 @@ def compare(
         )
         return Comparison(ours, dict(zip(programs, times, strict=True)))
 
-    stored = np.full(problem.stored_shapes[2], np.nan, problem.c.numpy)
+    stored = off_line_array(problem.stored_shapes[2], problem.c.numpy)
+    stored.fill(np.nan)
     left, right, c = (
         array if operand.by_row else array.T
         for array, operand in zip((a, b, stored), problem.operands, strict=True)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -51,6 +52,12 @@ def require_memory(nbytes: int, job: str) -> None:
         raise InputError(
             f"{job} needs about {nbytes / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB is available"
         )
+
+
+def off_line_array(shape: int | tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An empty array that starts 16 bytes into a cache line, as large ones of NumPy's do."""
+    nbytes = int(np.prod(shape)) * dtype.itemsize
+    return aligned_bytes(16 + nbytes)[16:].view(dtype).reshape(shape)
 
 
 def aligned_bytes(nbytes: int, make: Callable[..., Array] = np.empty) -> Array:

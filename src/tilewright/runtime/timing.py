@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -41,8 +42,11 @@ def turns(rivals: Sequence[Timed], warm_up: float) -> Iterator[list[float]]:
     """Each rival's median time so far, after every round of turns, so that drift hits all alike."""
     clocks = [warm_clock(rival, warm_up) for rival in rivals]
     samples: list[list[float]] = [[] for _ in clocks]
+    order, rng = list(zip(clocks, samples, strict=True)), random.Random(0)
     while True:
-        for clock, taken in zip(clocks, samples, strict=True):
+        # A GPU that throttles runs faster after a rival that draws less power.
+        rng.shuffle(order)
+        for clock, taken in order:
             # Not counted: the last rival's data is in the caches, and our threads may have gone to sleep.
             clock()
             taken += [clock(), clock(), clock()]

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewright.errors import TuningError
 from tilewright.runtime.device import Buffer, Device, Program
+from tilewright.runtime.host import off_line_array
 from tilewright.runtime.kernel import Array
 from tilewright.runtime.timing import Timed, rotating
 
@@ -77,7 +78,7 @@ class Verifier:
                 self._buffers[id(arg)] = device.upload(arg)
             elif isinstance(arg, Output) and id(arg.expected) not in self._buffers:
                 # On the CPU the buffer is this array itself.
-                self._mirrors[id(arg.expected)] = np.empty(arg.size, arg.dtype)
+                self._mirrors[id(arg.expected)] = off_line_array(arg.size, arg.dtype)
                 self._buffers[id(arg.expected)] = device.upload(self._mirrors[id(arg.expected)])
 
     def _arguments(self, check: Check) -> list[Any]:

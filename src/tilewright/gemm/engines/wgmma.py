@@ -122,7 +122,6 @@ class Wgmma(GpuEngine):
         "split": 1,
         "swap": 0,
         "prefetch": 0,
-        "eager": 0,
     }
 
     def serves(self) -> bool:
@@ -206,12 +205,8 @@ class Wgmma(GpuEngine):
         plan, (m, n, k), options = self._plan(view, case), case.l1, self.options(case)
         if not _aligned(view):
             return "the copy engine needs lines of A and B that are multiples of 16 bytes"
-        if (
-            plan.groups not in _REGISTERS
-            or max(options["swap"], options["eager"]) > 1
-            or not 2 <= plan.stages <= _MOST_STAGES
-        ):
-            return f"it has 1 to 3 groups, 2 to {_MOST_STAGES} stages, and swap and eager of 0 or 1"
+        if plan.groups not in _REGISTERS or options["swap"] > 1 or not 2 <= plan.stages <= _MOST_STAGES:
+            return f"it has 1 to 3 groups, 2 to {_MOST_STAGES} stages, and a swap of 0 or 1"
         if options["prefetch"] > min(plan.stages, plan.steps):
             return "it would prefetch more L1 tiles than it has stages or steps"
         if not 1 <= math.prod(plan.cluster) <= _MOST_CLUSTER:
@@ -284,7 +279,6 @@ class Wgmma(GpuEngine):
             "DEFER": int(defer),
             "REGISTERS": at_most * rebalanced,
             "PREFETCH": self.options(case)["prefetch"],
-            "EAGER": self.options(case)["eager"],
             "PERSISTENT": int(plan.persistent),
             "Z_STAGED": int(plan.z_staged),
         }

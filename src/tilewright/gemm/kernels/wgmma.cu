@@ -7,7 +7,7 @@
 // A PERSISTENT block takes every so-many-th job. One thread of its last warp is the producer: it has the copy
 // engine fill the stages. GROUPS warpgroups are the consumers: each multiplies its rows of the tile, committing
 // every STEP_K of k, and each warp stores its own 16 rows. A stage is given back once the next one's first
-// products are under way, or with EAGER as soon as its own have ended.
+// products are under way.
 //
 // A cluster is CLUSTER_M x CLUSTER_N tiles, by CLUSTER_K pieces of k. Blocks that need the same tile of an input
 // each load some of its lines for all. Pieces of k are summed in the block that owns the warp's rows; such a
@@ -237,24 +237,20 @@ INLINE void consume(const map_t &z_map, output_t *z, int m, int n, const Schedul
                         MULTIPLY(sums[strip], x_tile::descriptor(x + x_tile::offset(64 * strip, depth) / 16),
                                  y_tile::descriptor(y + y_tile::offset(0, depth) / 16), int(step || depth));
                 asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-                if (EAGER || first) continue;
+                if (first) continue;
                 asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
                 if (step) release(previous);
             }
             previous = turn.stage;
             if (DEFER && holding && step < BOXES) UNROLLED for (int box = 0; box < BOXES; box++)
                 if (box == step) out.store(box);
-            if (EAGER) {
-                asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-                release(previous);
-            }
         }
         if (DEFER && holding) UNROLLED for (int box = 0; box < BOXES; box++)
             if (box >= job.steps) out.store(box);
         asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
         // The compiler does not know that the wait is what wrote the sums.
         UNROLLED for (int i = 0; i < STRIPS * SUMS; i++) asm volatile("" : "+f"(sums[i / SUMS][i % SUMS])::"memory");
-        if (!EAGER) release(previous);
+        release(previous);
         // Until every consumer has done with the stages.
         if (Z_STAGED && last) asm volatile("bar.sync 1, %0;" ::"n"(32 * WARPS) : "memory");
 
