@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# cuSPARSE is a large download, and of use only with a GPU.
+# cuSPARSE and cuBLAS are large downloads, and of use only with a GPU.
 GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda,peers)
 # NVRTC compiles the CUDA kernels in the tests with no GPU, where NVIDIA has wheels for it.
 NVRTC := $(if $(filter Linux,$(shell uname)),cuda)

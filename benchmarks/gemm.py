@@ -26,6 +26,7 @@ import tilewright as tw
 from tilewright.gemm import reference
 from tilewright.peers.gemm import compare
 from tilewright.runtime import host
+from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.timing import time_in_turn
 from tilewright.tuning.verify import Verifier
 
@@ -70,14 +71,14 @@ def show(op, seconds, peer, peer_seconds, *notes):
 def half(args):
     from gemm_peers import through_torch, triton_product
 
-    ratios = {}
+    ratios, measured = {}, {}
+    operands = {"a": "fp16:row", "b": "fp16:column", "c": "fp16:row", "device": "cuda"}
     for shape in chosen(ALIGNED + UNALIGNED, args):
-        op = tw.gemm.tune(
-            *shape, a="fp16:row", b="fp16:column", c="fp16:row", device="cuda", budget=args.budget
-        )
+        op = tw.gemm.tune(*shape, **operands, budget=args.budget)
         others = {
             "cuBLAS through PyTorch": through_torch(op._problem),
             "serial": op._device.prepare([replace(launch, overlap=False) for launch in op._launches]),
+            "heuristic": tw.gemm.tune(*shape, **operands, budget=0)._program,
         }
         if args.triton:
             others["Triton"], triton_tuning = triton_product(op._problem)
@@ -85,10 +86,21 @@ def half(args):
         peer = min((name for name in result.peers if name.startswith("cuBLAS")), key=result.peers.get)
         best = result.peers[peer]
         notes = [f"{best / result.peers['serial']:.3f}x without overlapped launches"]
+        notes.append(f"{best / result.peers['heuristic']:.3f}x with budget=0")
         if args.triton:
             notes.append(f"Triton {best / result.peers['Triton']:.3f}x, tuned in {triton_tuning:.1f} s")
         show(op, result.seconds, peer, best, *notes)
-        ratios[shape] = best / result.seconds
+        ratios[shape], measured[op._problem] = best / result.seconds, (result.seconds, best)
+    bandwidth = read_bandwidth(op._device)
+    rate = max(problem.flops / min(times) for problem, times in measured.items())
+    print(
+        f"roofline: {bandwidth / 1e9:.0f} GB/s read, and {rate / 1e12:.0f} TFLOP/s, the most that "
+        "either side reached"
+    )
+    for shape, (problem, (seconds, _)) in zip(ratios, measured.items(), strict=True):
+        print(
+            f"    {named(shape)}: {max(problem.flops / rate, sum(problem.nbytes) / bandwidth) / seconds:.0%}"
+        )
     if all(shape in ratios for shape in ALIGNED):
         yield "aligned shapes, geometric mean", geometric_mean(map(ratios.get, ALIGNED)), AtLeast(1.03), "x"
         yield "aligned shapes, worst", min(map(ratios.get, ALIGNED)), AtLeast(0.92), "x"

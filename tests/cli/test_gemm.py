@@ -3,7 +3,7 @@ import json
 import re
 
 import pytest
-from support import ROOT, need_device, tilewright
+from support import ROOT, need_device, python, tilewright
 
 import tilewright as tw
 from tilewright.report.gemm import Cases, write_csv
@@ -89,6 +89,29 @@ def test_bad_usage_is_one_message(options, message, tmp_path, monkeypatch):
     done = tilewright("gemm", *options, status=2)
     assert message in done.stderr
     assert (done.stdout, done.stderr.count("\n"), list(tmp_path.iterdir())) == ("", 1, [])
+
+
+def test_a_failing_peer_and_ctrl_c_lose_nothing_that_was_measured(tmp_path):
+    (tmp_path / "model.csv").write_text("8,8,8\n9,9,9\n10,10,10\n")
+    code = """
+from tilewright import cli
+from tilewright.peers import gemm
+from tilewright.tuning.search import _Search
+
+def fail(*arguments): raise MemoryError
+def finals(search):
+    if search.task.problem.m == 9: raise KeyboardInterrupt
+gemm._widened, _Search._finals = fail, finals
+cli.main()
+"""
+    files = f"--shapes={tmp_path / 'model.csv'}", f"--output={tmp_path / 'out.csv'}"
+    process = python(code, "gemm", "--device=cpu", "--trials=1", "--json", *files)
+    out, err = process.communicate(timeout=120)
+    assert process.returncode == 1
+    assert "the vendor library was not timed: out of memory" in err
+    assert "1 of 3 problems untuned" in err
+    assert [(each["m"], each["peer"]) for each in json.loads(out)["results"]] == [(8, None), (9, None)]
+    assert [row["m"] for row in rows_of(tmp_path / "out.csv")] == ["8", "9"]
 
 
 def test_a_failed_case_has_a_status_and_no_time(tmp_path):

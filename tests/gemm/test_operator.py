@@ -1,3 +1,4 @@
+import copy
 import json
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,12 @@ MIXED = {"a": "fp16:row", "b": "fp16:column", "c": "fp32:column"}
 def operator(device, **options):
     mm = tw.gemm.tune(*SIZES, device=device, **{"budget": 0, **MIXED, **options})
     return mm, *matrices(mm._problem)
+
+
+def altered(folder, changes):
+    with zipfile.ZipFile(FIXTURES / "gemm-v1.twk") as old, zipfile.ZipFile(folder / "new.twk", "w") as new:
+        new.writestr("operator.json", json.dumps(json.loads(old.read("operator.json")) | changes))
+    return folder / "new.twk"
 
 
 def test_a_search_returns_a_right_product_and_is_not_repeated(device):
@@ -73,7 +80,9 @@ def test_tensors_give_a_tensor_wherever_they_start(name, dtype):
         assert mm(a, weights.T, out=out) is out
         assert torch.equal(mm(a, weights.T), out)
         assert_gemm(out.cpu().numpy(), a.float().cpu(), weights.T.float().cpu())
-    with pytest.raises(tw.InputError, match="requires grad"):
+    with pytest.raises(tw.InputError, match="b must be a dense tensor"):
+        mm(a, weights.T.to_sparse())
+    with pytest.raises(tw.InputError, match=r"requires grad.*pass b\.detach"):
         mm(a, weights.requires_grad_().T)
     with pytest.raises(tw.InputError, match="use one kind for all"):
         mm(a, np.zeros((32, 48), np.float16))
@@ -168,10 +177,13 @@ def test_format_1_still_opens():
     "damage", [{"description": "tilewright_gemm"}, {"description": 3}, {"shape": [1, 0, 1]}, {"shape": None}]
 )
 def test_a_damaged_file_is_refused(damage, tmp_path):
-    with (
-        zipfile.ZipFile(FIXTURES / "gemm-v1.twk") as good,
-        zipfile.ZipFile(tmp_path / "bad.twk", "w") as bad,
-    ):
-        bad.writestr("operator.json", json.dumps(json.loads(good.read("operator.json")) | damage))
     with pytest.raises(tw.FileError, match="damaged"):
-        tw.load(tmp_path / "bad.twk")
+        tw.load(altered(tmp_path, damage))
+
+
+def test_a_case_that_this_processor_cannot_run_gives_way_with_a_warning(tmp_path):
+    description = tw.load(FIXTURES / "gemm-v1.twk").description + "_rows16_vectors8"
+    with pytest.warns(UserWarning, match="too many registers"):
+        mm = tw.load(altered(tmp_path, {"description": description}))
+    a, b = matrices(mm._problem)
+    assert_gemm(copy.deepcopy(mm)(a, b), a, b)

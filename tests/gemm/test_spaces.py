@@ -49,6 +49,18 @@ def test_a_gpu_prunes_what_it_cannot_hold_and_says_why(catalogues):
         assert 2 * (case.l1.m + case.l1.n) * case.l1.k * dict(case.options)["stages"] <= 227 << 10
 
 
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ((None, None, "fp32:column"), "fp16:row fp16:row fp32:column"),
+        ((None, None, "bf16:row"), "bf16:row bf16:row bf16:row"),
+        ((None, "fp32:column", None), "fp32:row fp32:column fp32:row"),
+    ],
+)
+def test_operands_that_are_left_out_follow_the_inputs(catalogues, given, meant):
+    assert " ".join(map(str, catalogues(operands=given)[0].problem.operands)) == meant
+
+
 def test_l0_is_no_deeper_than_l1():
     shapes = tw.gemm.tile_shapes((16, 16), (16, 31), (16, 48), (32, 64))
     assert [(l1.k, l0.k) for l1, l0 in shapes] == [(32, 32), (48, 32), (48, 48)]
@@ -59,8 +71,10 @@ def test_a_space_replaces_the_default_of_its_own_kind_alone(catalogues):
         catalogues(kind="optimized_matmul")
     )
     assert len(descriptions(catalogues(RANGES, kernels="_64x128x128_"))) == 3
-    with pytest.raises(tw.InputError, match="no case's description"):
-        catalogues(RANGES, kernels=EXAMPLE)
+    assert descriptions(catalogues(RANGES, kernels="padding_ab"))
+    for text in (EXAMPLE, "swizzle1x1"):
+        with pytest.raises(tw.InputError, match="no case's description"):
+            catalogues(RANGES, kernels=text)
     with pytest.raises(tw.InputError, match="no case of the kind, dtypes and layouts"):
         catalogues(RANGES, operands=("fp32:row", None, None))
 
@@ -136,6 +150,7 @@ def test_a_whole_description_selects_that_case_and_no_longer_one(catalogues):
         "wgmma_stages2_groups0",
         "wgmma_stages2_clusterm0",
         "wgmma_stages2_split0",
+        "wgmma_stages2_clusterk0",
         "wgmma_groups1_stages2",
         "wgmma_stages2_swap2",
         "wgmma_stages2_stages2",
@@ -158,6 +173,10 @@ def test_a_typed_description_that_cannot_run_is_refused(catalogues, tail):
         '\ufeffK;Name;M;N\r\n\r\n3;"up; left";1;2\r\n60;down;40;50\r\n;;;\r\n',
         "# a model\n m , n , k ,\n1, 2, 3,\n\n# more\n40, 50, 60,\n",
         "m\tn\tk\tnote\n1\t2\t3\n40\t50\t60\tlast\n",
+        "# m,k,n\n1,3,2\n40,60,50\n",
+        "# m k n\n1 3 2.0\n40 60 50\n",
+        "# m n k of a model\n1 2 3\n40 50 60\n",
+        "#,m,n,k\n#1,1,2,3\n# a note\n2,40,50,60\n",
         "1 2 3\n 40   50 60 \n",
     ],
 )
@@ -170,6 +189,7 @@ def test_a_list_of_shapes_reads_as_people_save_it(text, tmp_path):
     ("content", "message"),
     [
         (b"", "no shapes"),
+        (b"m,n,k,dtype\n1,2,3,bf16\n", "'dtype' would be ignored"),
         (b"m,n,k\n", "no shapes"),
         (b"m,n\n1,2\n", "line 1.*header"),
         (b"1,2,3,4\n", "line 1.*header"),
@@ -181,7 +201,7 @@ def test_a_list_of_shapes_reads_as_people_save_it(text, tmp_path):
         ("m,n,k\n1,2,3\n".encode("utf-16"), "UTF-8"),
         (b"1,2,3\n" * 200_000, "longer than"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_list_of_shapes_is_refused_with_the_line(content, message, tmp_path):
     (tmp_path / "shapes.csv").write_bytes(content)

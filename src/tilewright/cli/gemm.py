@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from tilewright.errors import InputError
+from tilewright.errors import InputError, TuningError
 
 _DEFAULT_SIZES = 256, 512, 1024
-_OPERAND = "as dtype:layout, such as bf16:column. Default: fp16:row."
+_OPERAND = "as dtype:layout, such as bf16:column. Default: by rows, in the inputs' dtype or fp16."
 
 
 def gemm(
@@ -53,11 +53,12 @@ def gemm(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Tune a dense matrix product, and show the ten best tilings beside the vendor library."""
-    from tilewright.cli.gemm_run import Run, numbered_device
+    from tilewright.cli.gemm_run import Run
     from tilewright.gemm.catalogue import Selection
     from tilewright.gemm.shapes import read_shapes
     from tilewright.gemm.spaces import read_spaces
     from tilewright.gemm.task import require_room
+    from tilewright.gemm.tuning import numbered_device
     from tilewright.report.gemm import census, write_csv
     from tilewright.runtime.files import check_outputs
     from tilewright.tuning.settings import Settings
@@ -102,12 +103,14 @@ def gemm(
             summaries.append(run.tune(catalogue, budget / share))
             if not as_json:
                 print("\n" * (len(summaries) > 1) + summaries[-1].to_text(), flush=True)
-            if summaries[-1].search.interrupted:
-                break
+            if summaries[-1].search.interrupted and (left := len(catalogues) - len(summaries)):
+                raise TuningError(
+                    f"interrupted with {left} of {len(catalogues)} problems untuned; run again to resume"
+                )
     finally:
         # What was measured is kept, even if a later shape fails.
         if output and any(cases.trials for cases in run.measured):
             write_csv(output, run.measured)
-    if as_json:
-        results = [summary.to_json() for summary in summaries]
-        print(json.dumps({"device": target.info.name, "hardware": str(target.info), "results": results}))
+        if as_json and summaries:
+            results = [summary.to_json() for summary in summaries]
+            print(json.dumps({"device": target.info.name, "hardware": str(target.info), "results": results}))

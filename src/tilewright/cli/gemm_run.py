@@ -6,29 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tilewright.cli.progress import showing_progress
-from tilewright.errors import DeviceMissingError
+from tilewright.errors import Error
 from tilewright.gemm.catalogue import Catalogue
 from tilewright.gemm.tuning import tune_among
 from tilewright.peers.gemm import compare
 from tilewright.report.gemm import Cases, GemmSummary
 from tilewright.runtime.device import Device
-from tilewright.runtime.registry import open_device, parse_name
+from tilewright.runtime.registry import parse_name
 from tilewright.tuning.records import Result, Trial
 from tilewright.tuning.settings import Settings
-
-
-def numbered_device(name: str | None, threads: int | None) -> Device:
-    """A bare number is that device of the default kind."""
-    if name is None or not (number := name.strip()).isdecimal():
-        return open_device(name, threads)
-    default = open_device(None, threads)
-    if default.info.kind != "cpu":
-        return open_device(f"{default.info.kind}:{number}")
-    if number.strip("0"):
-        raise DeviceMissingError(
-            f"there is no device {number}: the default kind here is the CPU, which is device 0"
-        )
-    return default
 
 
 @dataclass
@@ -64,7 +50,12 @@ class Run:
         self.measured[-1] = replace(self.measured[-1], trials=op.tuning.trials)
         if self.save:
             op.save(self.save)
-        comparison = compare(op)
+        try:
+            comparison = compare(op)
+        except (Error, MemoryError) as error:
+            # Were the fault the operator's, it would show again here.
+            comparison = compare(op, with_peers=False)
+            print(f"the vendor library was not timed: {str(error) or 'out of memory'}", file=sys.stderr)
         if op.tuning.best is None:
             self._note((*op.tuning.trials, Trial({}, "ok", comparison.seconds, design=op.description)))
         peer, peer_seconds = comparison.best_peer or (None, None)

@@ -58,19 +58,32 @@ class Selection:
     def catalogues(self, m: int, n: int, k: int, device: DeviceInfo) -> list[Catalogue]:
         """One for each combination of operands that has a case to run. There is at least one."""
         found = [self._filtered(*each) for each in self._own(m, n, k, device)]
-        # The kinds that a space file leaves alone keep their defaults, for those who ask for them.
-        if not any(each.cases or each.pruned for each in found) and (
-            not self._spaces or self._text or len(self._kinds) == 1
-        ):
+        if not any(each.cases or each.pruned for each in found):
             found += [self._filtered(*each) for each in self._defaults(m, n, k, device)]
         if runnable := [each for each in found if each.cases]:
             return runnable
         if pruned := sum((Counter(each.pruned) for each in found), Counter[str]()):
             reasons = "; ".join(f"{reason} ({count:,})" for reason, count in pruned.most_common())
             raise InputError(f"no case can run at {m} x {n} x {k} on {device.name}: {reasons}")
-        if self._text and any(each.generated for each in found):
-            raise InputError(f"no case's description contains {self._text!r}; --list prints them")
-        raise InputError("the space has no case of the kind, dtypes and layouts that were asked for")
+        if self._text and (searched := [each.problem for each in found if each.generated]):
+            operands = " or ".join(dict.fromkeys(", ".join(map(str, each.operands)) for each in searched))
+            raise InputError(
+                f"no case's description contains {self._text!r} where A, B and C are {operands}; "
+                "--list prints them, and --A, --B and --C choose others"
+            )
+        raise InputError(
+            f"the space has no case of the kind, dtypes and layouts asked for, at {m} x {n} x {k}"
+        )
+
+    def _has_default(self, kind: str) -> bool:
+        """A kind that a space file leaves alone keeps its default, for those who ask for it by name."""
+        if any(space.kind == kind for space in self._spaces):
+            return False
+        names = filter(None, (kind[3:], *KINDS[kind]))
+        named = self._text and (
+            self._text in kind or any(self._text in name or name in self._text for name in names)
+        )
+        return not self._spaces or len(self._kinds) == 1 or bool(named)
 
     def _allows(self, kind: str, operands: Operands) -> bool:
         return kind in self._kinds and all(
@@ -92,7 +105,7 @@ class Selection:
         return iter(found.items())
 
     def _defaults(self, m: int, n: int, k: int, device: DeviceInfo) -> Iterator[tuple[Problem, Verdicts]]:
-        kinds = [kind for kind in self._kinds if all(space.kind != kind for space in self._spaces)]
+        kinds = [kind for kind in self._kinds if self._has_default(kind)]
         whole = self._whole
         if whole and whole.variant.kind in kinds and self._allows(whole.variant.kind, whole.variant.operands):
             # A whole description names its case, whether or not the default space has it at these sizes.
@@ -101,7 +114,10 @@ class Selection:
             case = whole if whole.engine or whole.options else engines.complete(whole)
             yield problem, {case: engines.misfit(case)}
             return
-        usual = Operand(next((each.dtype for each in self._operands if each), "fp16"), "row")
+        a, b, c = self._operands
+        # A float32 result says nothing of the inputs.
+        telling = a or b or (c if c and c.dtype != "fp32" else None)
+        usual = Operand(telling.dtype if telling else "fp16", "row")
         problem = Problem(m, n, k, *(each or usual for each in self._operands))
         yield problem, _default_space(problem, device, kinds)
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from numpy import empty, ndarray
@@ -73,6 +74,10 @@ class GemmOperator:
     def __repr__(self) -> str:
         return f"<GEMM {self._problem} on {self.device}: {self.description}>"
 
+    def __deepcopy__(self, memo: object) -> "GemmOperator":
+        """Nothing in it changes, so the copies of a model can share it."""
+        return self
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the problem and the chosen case, for `tilewright.load`."""
         info = self._device.info
@@ -88,7 +93,7 @@ class GemmOperator:
     def __call__(self, a: Any, b: Any, out: Any = None) -> Any:
         """Returns `a @ b`: in `out` if given, else in a new array of a's kind, in C's layout.
 
-        An array that is not contiguous in the layout that was tuned for is copied first.
+        An array that is not contiguous in the layout that was tuned for is copied, or if PyOpenCL's refused.
         """
         if (direct := self._direct) is not None and type(a) is type(b) is ndarray:
             c = empty(*self._new) if out is None else out
@@ -175,7 +180,9 @@ def _locate(library: Library, array: Any, form: _Form, written: bool = False) ->
     if not by_row:
         if array.shape != shape:
             raise library.refuse(array, name, shape)
-        array, name = array.T, f"{name}.T"
+        # A sparse tensor has no transpose, and `locate` says what is wrong with it.
+        with suppress(NotImplementedError, RuntimeError):
+            array = array.T
     return array, library.locate(array, name, stored, written)
 
 

@@ -1,5 +1,6 @@
 """From a saved file to the operator."""
 
+import warnings
 from typing import Any
 
 from tilewright.errors import InputError
@@ -21,7 +22,11 @@ def restore(saved: Saved, device: Any, threads: int | None) -> GemmOperator:
         problem = Problem(m, n, k, *case.variant.operands)
     target = saved.open_device(device, threads)
     require_room(problem, target.info)
-    if Engines(problem, target.info).misfit(case):
+    if reason := Engines(problem, target.info).misfit(case):
+        if device is None:
+            warnings.warn(
+                f"the case in {saved.path} cannot run on {target.info}: {reason}; tune again", stacklevel=3
+            )
         [catalogue] = Selection(None, [*map(str, problem.operands)]).catalogues(m, n, k, target.info)
         case = GemmTask(problem, catalogue.distinct, target.info).heuristic()
     return GemmOperator(problem, case, target)

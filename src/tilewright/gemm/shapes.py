@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 
 from tilewright.errors import FileError, InputError
 from tilewright.gemm.problem import whole_number
@@ -10,28 +11,35 @@ from tilewright.runtime.files import read_text
 
 Sizes = tuple[int, int, int]
 
+_SIZE = re.compile(r"([0-9]{1,20})(\.0)?")
+
 
 def read_shapes(path: str | os.PathLike[str]) -> list[Sizes]:
     """Each distinct m, n and k, in order: from the columns that a header names so, or else from all three."""
     text = read_text(path)
-    first = next(
-        (line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")), ""
-    )
-    delimiter = max(",;\t", key=first.count) if set(first.strip()) & set(",;\t") else " "
+    lines = (line.strip() for line in text.splitlines())
+    first = next((line for line in lines if line and not line.startswith("#")), "")
+    delimiter = max(",;\t", key=first.count) if set(first) & set(",;\t") else " "
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     places: list[int] = []
+    width = 0
     shapes: dict[Sizes, None] = {}
     try:
         for row in reader:
             cells = [cell.strip().lower() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if not cells or cells[0].startswith("#"):
+            if not cells:
+                continue
+            if not shapes and (header := _header(cells, delimiter)):
+                places, width = [header.index(name) for name in "mnk"], len(header)
+                continue
+            if _is_comment(cells, places):
                 continue
             if not places:
-                places, width = _columns(cells), len(cells)
-                if "m" in cells:
-                    continue
+                if len(cells) != 3 or cells[0][:1].isalpha():
+                    raise InputError("it must be a header that names m, n and k once each, or three sizes")
+                places, width = [0, 1, 2], 3
             if not max(places) < len(cells) <= width:
                 raise InputError(f"it has {len(cells)} values, and the first line has {width}")
             m, n, k = (_size(cells[place], name) for name, place in zip("mnk", places, strict=True))
@@ -43,13 +51,23 @@ def read_shapes(path: str | os.PathLike[str]) -> list[Sizes]:
     return list(shapes)
 
 
-def _columns(cells: list[str]) -> list[int]:
-    if all(cells.count(name) == 1 for name in "mnk"):
-        return [cells.index(name) for name in "mnk"]
-    if len(cells) == 3 and not any(cell[:1].isalpha() for cell in cells):
-        return [0, 1, 2]
-    raise InputError("it must be a header that names m, n and k once each, or three sizes")
+def _header(cells: list[str], delimiter: str) -> list[str] | None:
+    """The columns' names, if that is what these are. NumPy writes them behind a #."""
+    names = cells[1:] if cells[0] == "#" and delimiter == " " else [cells[0].lstrip("# "), *cells[1:]]
+    if not all(names.count(name) == 1 for name in "mnk") or (
+        cells[0][:1] == "#" and delimiter == " " and len(names) > 3
+    ):
+        return None
+    if typed := [name for name in names if name in ("a", "b", "c") or "dtype" in name or "layout" in name]:
+        raise InputError(f"its column {typed[0]!r} would be ignored; remove it, and use --A, --B and --C")
+    return names
+
+
+def _is_comment(cells: list[str], places: list[int]) -> bool:
+    """Not a row whose name starts with a #."""
+    has_sizes = places and all(place < len(cells) and _SIZE.fullmatch(cells[place]) for place in places)
+    return cells[0].startswith("#") and not has_sizes
 
 
 def _size(cell: str, name: str) -> int:
-    return whole_number(int(cell) if cell.isdecimal() and len(cell) < 20 else cell, name)
+    return whole_number(int(match[1]) if (match := _SIZE.fullmatch(cell)) else cell, name)

@@ -6,10 +6,11 @@ import itertools
 import math
 import os
 import runpy
+import sys
 import tomllib
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,6 +92,8 @@ def register(
         prune: Takes any of `l1`, `l0`, `swizzle`, `a`, `b`, `c`, `m`, `n`, `k` and `device`, and returns a
             reason, or True, to drop the case.
     """
+    if callable(kind):
+        raise InputError('register needs a kind, as in @register("basic_matmul")')
     kind = kind_named(kind)
     types = [[*map(dtype_named, _items(each, 3, "each of dtypes"))] for each in dtypes]
     orders = [[*map(layout_named, _items(each, 3, "each of layouts"))] for each in layouts]
@@ -176,7 +179,9 @@ def _register_ranges(table: dict[str, Any]) -> None:
 def _blaming(path: Path) -> Iterator[None]:
     """Whatever a user's file raises is bad input, at its line."""
     try:
-        yield
+        # Standard output is for results.
+        with redirect_stdout(sys.stderr):
+            yield
     except (Exception, SystemExit) as error:
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)

@@ -48,7 +48,7 @@ class GemmTask(Task):
         self.cases = {config_key(case.config): case for case in cases}
         self.title = f"gemm {problem}"
         self.timeout = 30.0 + 20 * problem.flops / (device.units * _SLOWEST[device.kind])
-        self.cold_build = 1.0
+        self.cold_build = 1.5 if device.kind == "opencl" else 0.6
         self.handover = 0.15 + 2e-9 * sum(problem.nbytes)
         self.copies = copies_to_rotate(problem, device)
         self._priors = 40 if device.kind == "cpu" or problem.flops < _THROTTLING_FLOPS else 16

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from tilewright.errors import InputError
+from tilewright.errors import DeviceMissingError, InputError
 from tilewright.gemm.catalogue import Catalogue, Selection
 from tilewright.gemm.operator import GemmOperator
 from tilewright.gemm.spaces import read_spaces
@@ -38,8 +38,8 @@ def tune(
 
     Args:
         kind: `basic_matmul` or `optimized_matmul`, with or without its number. By default both compete.
-        a, b, c: `dtype:layout`, such as `bf16:column`. One left out is by rows, and fp16 if all are.
-        device: `cpu`, `cuda[:N]` or `opencl[:N]`. By default CUDA where present, else the CPU.
+        a, b, c: `dtype:layout`, such as `bf16:column`. By default by rows, in the inputs' dtype or fp16.
+        device: `cpu`, `cuda[:N]`, `opencl[:N]`, or N of the default kind: CUDA where present, else the CPU.
         budget: Wall seconds for the whole call. 0 picks by heuristic, with no search.
         trials: The most candidates to run, counting those already stored for this problem.
         seed: For the order of the search and the test matrices.
@@ -52,7 +52,7 @@ def tune(
     Ctrl-C ends the search and returns the best so far.
     """
     settings = Settings(budget, trials, seed, strategy, progress)
-    target = open_device(device, threads)
+    target = numbered_device(device, threads)
     selection = Selection(kind, (a, b, c), () if space is None else read_spaces(space), kernels)
     catalogue, *others = selection.catalogues(m, n, k, target.info)
     if others:
@@ -60,6 +60,18 @@ def tune(
             f"the space has {1 + len(others)} combinations of operands; choose one with a, b and c"
         )
     return tune_among(catalogue, target, settings)
+
+
+def numbered_device(name: object, threads: int | None) -> Device:
+    """A bare number is that device of the default kind."""
+    if not (number := str(name).strip()).isdecimal():
+        return open_device(name, threads)
+    default = open_device(None, threads)
+    if default.info.kind != "cpu":
+        return open_device(f"{default.info.kind}:{number}")
+    if number.strip("0"):
+        raise DeviceMissingError(f"there is no device {number}: the default kind here is the CPU, device 0")
+    return default
 
 
 def tune_among(catalogue: Catalogue, device: Device, settings: Settings) -> GemmOperator:

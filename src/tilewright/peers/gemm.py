@@ -34,7 +34,10 @@ class Comparison:
 
 
 def compare(
-    op: GemmOperator, seconds: float = 0.5, others: Mapping[str, Program] | None = None
+    op: GemmOperator,
+    seconds: float = 0.5,
+    others: Mapping[str, Program] | None = None,
+    with_peers: bool = True,
 ) -> Comparison:
     """On CUDA beside cuBLAS and any `others`, which are programs that take A, B and C; else beside NumPy."""
     problem, device = op._problem, op._device
@@ -43,8 +46,8 @@ def compare(
     lenient = replace(output, bound=output.bound + 2.0**-6 * np.abs(output.expected).max())
     verifier = Verifier(device, [(a, b, output)], copies_to_rotate(problem, device.info))
     verifier.run(op._program, verifier.checks)
-    if device.info.kind == "cuda":
-        programs = _cublas(op) | dict(others or {})
+    if device.info.kind == "cuda" or not with_peers:
+        programs = _cublas(op) | dict(others or {}) if with_peers else {}
         for name, program in programs.items():
             with _checking(name):
                 verifier.run(program, [(a, b, lenient)])

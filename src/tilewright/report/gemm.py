@@ -103,19 +103,21 @@ class GemmSummary:
                 f"{label:>7}  {time_us:17.3f}  {significant(self._gflops(time_us)):>8}  {speedup:>7}  {name}"
             )
 
-        peer = "Vendor     none was run: cuBLAS comes with the extra [peers]"
+        chosen = next(row["case_id"] for row in self.cases.rows if row["description"] == self.description)
+        peer = "Vendor     none was timed (cuBLAS comes with the extra [peers])"
         return "\n".join(
             [
                 f"Problem    {self.cases}",
                 f"Device     {self.hardware}",
                 census(self.generated, self.pruned, self.runnable),
-                f"Search     {search_line(search_facts(self.search), 'chosen by heuristic')}",
+                "Search     "
+                f"{search_line(search_facts(self.search), 'by heuristic, with no budget for a trial')}",
                 "",
                 f"Top {len(self.top)}:",
                 f"case_id  {COLUMNS[1]}   GFLOP/s  vs peer  description",
                 *(line(row["case_id"], row[COLUMNS[1]], row["description"]) for row in self.top),
                 "",
-                "Timed again, in turn:",
+                f"Case {chosen} was chosen. Timed again, in turn:",
                 line("chosen", self.time_us, self.description),
                 line("vendor", self.peer_time_us, self.peer) if self.peer_time_us else peer,
             ]

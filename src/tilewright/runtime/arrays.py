@@ -245,7 +245,9 @@ class OpenclArrays(Library):
         if array.shape != shape or array.dtype != self.dtype:
             raise self.refuse(array, name, shape)
         if array.queue is None or not array.flags.c_contiguous:
-            raise InputError(f"{name} must be a contiguous PyOpenCL array that has a queue")
+            raise InputError(
+                f"{name} must be a contiguous PyOpenCL array that has a queue, in the {self.owner}'s layout"
+            )
         if not array.size:
             return self.cl.Buffer(array.context, self.cl.mem_flags.READ_WRITE, 1)
         return None if array.offset else array.base_data

@@ -42,6 +42,11 @@ class View:
     x: Side
     y: Side
 
+    @property
+    def repacked_bytes(self) -> int:
+        repacked = (side for side in (self.x, self.y) if side.argument.startswith("packed"))
+        return sum(side.lines * side.pitch for side in repacked) * self.problem.a.itemsize
+
 
 def slowest(*limits: float) -> float:
     """About the largest: limits that overlap in time are never quite hidden."""
@@ -87,6 +92,11 @@ class GpuEngine(Engine):
         """Unless the kernel has a choice, so that Z lies by rows."""
         return not self.problem.c.by_row
 
+    def _along_sides(self, case: Case, of_m: str, of_n: str) -> tuple[int, int]:
+        """Two parameters in the kernel's terms."""
+        options = self.options(case)
+        return (options[of_n], options[of_m]) if self._swaps(case) else (options[of_m], options[of_n])
+
     def _seen(self, case: Case) -> tuple[View, Case]:
         """In the kernel's terms, as the abstract methods take them."""
         swapped = self._swaps(case)
@@ -108,7 +118,10 @@ class GpuEngine(Engine):
             return f"the partial sums of its split would pass {_MOST_PARTIAL_BYTES >> 20} MB"
         if parts(self.problem.m, case.l1.m) * parts(self.problem.n, case.l1.n) * splits >= 1 << 30:
             return "it has too many tiles for one launch"
-        return self._misfit(*self._seen(case))
+        view, seen = self._seen(case)
+        if 2 * view.repacked_bytes > self.device.memory:
+            return "its repacked operands would fill half the device's memory"
+        return self._misfit(view, seen)
 
     def estimate(self, case: Case) -> float:
         problem, splits = self.problem, self.options(case)["split"]
@@ -118,10 +131,7 @@ class GpuEngine(Engine):
             *seen
         )
         if any(case.variant.repacks):
-            repacked = sum(
-                size for size, does in zip(problem.nbytes, case.variant.repacks, strict=False) if does
-            )
-            seconds += _LAUNCH_SECONDS + 2 * repacked / bandwidth
+            seconds += _LAUNCH_SECONDS + 2 * seen[0].repacked_bytes / bandwidth
         if splits > 1:
             seconds += _LAUNCH_SECONDS + 8 * splits * problem.m * problem.n / bandwidth
         return seconds

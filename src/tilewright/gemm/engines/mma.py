@@ -68,13 +68,7 @@ class Mma(BlockEngine):
         return self.case(variant, l1, l0_k, swizzle, stages=stages, warpsm=down, warpsn=across, split=split)
 
     def _warps(self, case: Case) -> tuple[int, int]:
-        """In the kernel's terms."""
-        options = self.options(case)
-        return (
-            (options["warpsn"], options["warpsm"])
-            if self._swaps(case)
-            else (options["warpsm"], options["warpsn"])
-        )
+        return self._along_sides(case, "warpsm", "warpsn")
 
     def _misfit(self, view: View, case: Case) -> str | None:
         (down, across), stages = self._warps(case), self.options(case)["stages"]

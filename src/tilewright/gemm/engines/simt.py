@@ -54,13 +54,7 @@ class Simt(BlockEngine):
         return next(iter(self._best(cases, 1)), cases[len(_SHARES)])
 
     def _share(self, case: Case) -> tuple[int, int]:
-        """In the kernel's terms."""
-        options = self.options(case)
-        return (
-            (options["columns"], options["rows"])
-            if self._swaps(case)
-            else (options["rows"], options["columns"])
-        )
+        return self._along_sides(case, "rows", "columns")
 
     def _threads(self, case: Case) -> int:
         rows, columns = self._share(case)

@@ -195,8 +195,7 @@ class Wgmma(GpuEngine):
 
     def _plan(self, view: View, case: Case) -> _Plan:
         options = self.options(case)
-        down, across = (options[name] for name in ("clusterm", "clustern")[:: -1 if options["swap"] else 1])
-        cluster = Tile(down, across, options["clusterk"])
+        cluster = Tile(*self._along_sides(case, "clusterm", "clustern"), options["clusterk"])
         return _Plan(
             view, case.l1, options["groups"], options["stages"], cluster, options["split"], self.device.units
         )
@@ -207,10 +206,10 @@ class Wgmma(GpuEngine):
             return "the copy engine needs lines of A and B that are multiples of 16 bytes"
         if plan.groups not in _REGISTERS or options["swap"] > 1 or not 2 <= plan.stages <= _MOST_STAGES:
             return f"it has 1 to 3 groups, 2 to {_MOST_STAGES} stages, and a swap of 0 or 1"
-        if options["prefetch"] > min(plan.stages, plan.steps):
-            return "it would prefetch more L1 tiles than it has stages or steps"
         if not 1 <= math.prod(plan.cluster) <= _MOST_CLUSTER:
             return f"a cluster has 1 to {_MOST_CLUSTER} blocks"
+        if options["prefetch"] > min(plan.stages, plan.steps):
+            return "it would prefetch more L1 tiles than it has stages or steps"
         if plan.shared_bytes() > self.shared_limit:
             return self.too_much_shared
         if m % (64 * plan.groups) or n % (8 if view.y.along_k else 16) or n > 256 or k % 16 or case.l0_k % 16:

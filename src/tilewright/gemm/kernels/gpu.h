@@ -78,7 +78,8 @@ INLINE output_t narrow(float sum) {
 typedef struct { int row, column, split, first, steps; } job_t;
 
 // Job `index` among `rows` x `columns` tiles. A split may be cut further, and `cut` of `cuts` says which piece.
-INLINE job_t job_at(int index, int rows, int columns, int band, int direction, int steps, int splits, int cut, int cuts) {
+INLINE job_t job_at(int index, int rows, int columns, int band, int direction, int steps, int splits,
+                    int cut, int cuts) {
     job_t job;
     job.split = index / (rows * columns);
     swizzled(index - job.split * rows * columns, rows, columns, band, direction, &job.row, &job.column);
@@ -86,3 +87,6 @@ INLINE job_t job_at(int index, int rows, int columns, int band, int direction, i
     job.first = part * each + min(part, spare), job.steps = each + (part < spare);
     return job;
 }
+
+// In a kernel with a block for each job.
+#define BLOCK_JOB job_at(BLOCK_ID, PARTS(m, TILE_M), PARTS(n, TILE_N), band, direction, PARTS(k, TILE_K), splits, 0, 1)

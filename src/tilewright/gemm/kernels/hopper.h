@@ -44,18 +44,19 @@ INLINE void prefetch_map(const map_t &map) { asm volatile("prefetch.tensormap [%
 
 // A box starts at element `along` of line `line`. Outside the matrix it loads zeros and stores nothing.
 INLINE void load_box(const map_t &map, int along, int line, uint to, uint barrier) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
-                 ::"r"(to), "l"(&map), "r"(along), "r"(line), "r"(barrier) : "memory");
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(along), "r"(line), "r"(barrier) : "memory");
 }
 
 INLINE void multicast_box(const map_t &map, int along, int line, uint to, uint barrier, ushort ranks) {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-                 " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to), "l"(&map), "r"(along), "r"(line), "r"(barrier), "h"(ranks)
-                 : "memory");
+                 " [%0], [%1, {%2, %3}], [%4], %5;"
+                 ::"r"(to), "l"(&map), "r"(along), "r"(line), "r"(barrier), "h"(ranks) : "memory");
 }
 
 INLINE void prefetch_box(const map_t &map, int along, int line) {
-    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(along), "r"(line) : "memory");
+    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];"
+                 ::"l"(&map), "r"(along), "r"(line) : "memory");
 }
 
 INLINE void store_box(const map_t &map, int along, int line, uint from) {
@@ -64,7 +65,9 @@ INLINE void store_box(const map_t &map, int along, int line, uint from) {
 }
 
 // Until all but this thread's latest few boxes have left shared memory.
-template <int latest> INLINE void await_stores() { asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(latest) : "memory"); }
+template <int latest> INLINE void await_stores() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(latest) : "memory");
+}
 
 INLINE void send(const float *four, uint to, uint barrier) {
     asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"

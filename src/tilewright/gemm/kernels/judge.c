@@ -20,10 +20,12 @@ typedef struct {
 static void judge_lines(void *argument, int member) {
     const job_t job = *(job_t *)argument;
     for (long i = (long)job.lines * member / job.members; i < (long)job.lines * (member + 1) / job.members; i++) {
-        const double *expected = job.expected + job.line_of[i] * job.pool, *bound = job.bound + job.line_of[i] * job.pool;
+        const double *expected = job.expected + job.line_of[i] * job.pool;
+        const double *bound = job.bound + job.line_of[i] * job.pool;
         double worst = 0;
         for (long j = 0, at = i * job.length; j < job.length; j++, at++) {
-            double got = NARROW ? job.values[((const unsigned short *)job.product)[at]] : ((const float *)job.product)[at];
+            double got = NARROW ? job.values[((const unsigned short *)job.product)[at]]
+                                : ((const float *)job.product)[at];
             // A sum too large for the type is rightly infinite.
             if (isinf(got)) got = copysign(job.largest, got);
             const double error = fabs(got - expected[job.place_of[j]]), allowed = bound[job.place_of[j]];

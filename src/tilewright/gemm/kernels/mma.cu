@@ -28,10 +28,11 @@ template <int extent, bool along_k, int vector> struct Staged {
             ushort *to = tile + line * stride + along;
             if constexpr (vector == 1) *to = inside ? __ldcg(from) : 0;
             else if constexpr (vector == 8)
-                asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(inside * 16) : "memory");
+                asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                             ::"r"(shared_address(to)), "l"(from), "r"(inside * 16) : "memory");
             else
-                asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)), "l"(from), "n"(2 * vector),
-                             "r"(inside * 2 * vector) : "memory");
+                asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                             ::"r"(shared_address(to)), "l"(from), "n"(2 * vector), "r"(inside * 2 * vector) : "memory");
         }
     }
 
@@ -39,7 +40,8 @@ template <int extent, bool along_k, int vector> struct Staged {
     INLINE void fragments(uint (&four)[4], const ushort *tile, int start, int depth) {
         const int lane = THREAD_ID % 32;
         start += lane & 8, depth += lane / 16 * 8;
-        const uint from = shared_address(tile + (along_k ? (start + lane % 8) * stride + depth : (depth + lane % 8) * stride + start));
+        const int line = (along_k ? start : depth) + lane % 8;
+        const uint from = shared_address(tile + line * stride + (along_k ? depth : start));
 #define LOAD_MATRICES(how)                                                               \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                  : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3]) : "r"(from) : "memory")
@@ -60,7 +62,7 @@ INLINE void multiply(float (&sums)[4], const uint (&x)[4], uint y_low, uint y_hi
 
 KERNEL(THREADS) gemm(ARGUMENTS) {
     extern __shared__ __align__(16) ushort stages[];
-    const job_t job = job_at(BLOCK_ID, PARTS(m, TILE_M), PARTS(n, TILE_N), band, direction, PARTS(k, TILE_K), splits, 0, 1);
+    const job_t job = BLOCK_JOB;
     const int row = THREAD_ID / 32 / WARPS_N * DOWN * 16, column = THREAD_ID / 32 % WARPS_N * ACROSS * 16;
     const auto load = [&](int step) {
         if (step < job.steps) {

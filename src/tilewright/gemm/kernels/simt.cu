@@ -51,7 +51,8 @@ INLINE void fetch(input_t *elements, side_t side, int round, int first) {
     int outer, depth;
     const int mine = place(side, round, &outer, &depth);
     outer = min(side.start + outer, side.along_k ? side.size - 1 : side.pitch - side.vector);
-    GLOBAL const input_t *from = side.matrix + (side.along_k ? (ulong)outer * side.pitch + depth : (ulong)depth * side.pitch + outer);
+    GLOBAL const input_t *from = side.matrix;
+    from += side.along_k ? (ulong)outer * side.pitch + depth : (ulong)depth * side.pitch + outer;
     from += side.along_k ? (ulong)first : (ulong)first * side.pitch;
     UNROLLED for (int i = 0; i < side.vector; i++) elements[i] = 0;
     if (!mine || (!WHOLE_K && first + depth >= side.k)) return;
@@ -71,7 +72,8 @@ INLINE void put(LOCAL float *tile, const input_t *elements, side_t side, int rou
         UNROLLED for (int i = 0; i < side.vector; i++) to[i * stride] = widen(elements[i]);
     } else {
         float4 four;
-        four.x = widen(elements[0]), four.y = widen(elements[1]), four.z = widen(elements[2]), four.w = widen(elements[3]);
+        four.x = widen(elements[0]), four.y = widen(elements[1]);
+        four.z = widen(elements[2]), four.w = widen(elements[3]);
         *(LOCAL float4 *)to = four;
     }
 }
@@ -108,7 +110,7 @@ INLINE void multiply(float sums[ROWS][COLUMNS], LOCAL const float *x_line, LOCAL
 KERNEL(THREADS) gemm(ARGUMENTS) {
     DECLARE_SHARED(memory, 4 * STAGES * STAGE);
     LOCAL float *stages = (LOCAL float *)memory;
-    const job_t job = job_at(BLOCK_ID, PARTS(m, TILE_M), PARTS(n, TILE_N), band, direction, PARTS(k, TILE_K), splits, 0, 1);
+    const job_t job = BLOCK_JOB;
     const side_t x = {(GLOBAL const input_t *)X, m, k, x_pitch, job.row * TILE_M, TILE_M, X_ALONG_K, X_VECTOR};
     const side_t y = {(GLOBAL const input_t *)Y, n, k, y_pitch, job.column * TILE_N, TILE_N, Y_ALONG_K, Y_VECTOR};
 #if DOWN % 4 == 0 && ACROSS % 8 == 0

@@ -31,7 +31,8 @@ constexpr int OWNED = PARTS(WARPS, CLUSTER_K), SENT_BYTES = 4 * 32 * STRIPS * SU
 constexpr int LAST_BYTES = Z_STAGED * WARPS * BOXES * BOX_BYTES;
 constexpr int OUTBOX = STAGES * STAGE_BYTES > LAST_BYTES ? STAGES * STAGE_BYTES : LAST_BYTES;
 constexpr int INBOX = OUTBOX + WARPS * BUFFERS * BOX_BYTES;
-constexpr int FULL = INBOX + OWNED * (CLUSTER_K - 1) * SENT_BYTES, EMPTY = FULL + 8 * STAGES, ARRIVED = EMPTY + 8 * STAGES;
+constexpr int FULL = INBOX + OWNED * (CLUSTER_K - 1) * SENT_BYTES;
+constexpr int EMPTY = FULL + 8 * STAGES, ARRIVED = EMPTY + 8 * STAGES;
 
 // An input's tile of `extent` rows or columns, loaded in boxes of `box_lines` lines by `sharers` blocks.
 template <int extent, bool along_k, int width, int box_lines, int sharers> struct Staged {
@@ -68,7 +69,8 @@ template <int extent, bool along_k, int width, int box_lines, int sharers> struc
     // of 16 bytes; and the swizzle.
     INLINE ulong descriptor(uint sixteens) {
         constexpr uint swizzle = width == 64 ? 1 : width == 32 ? 2 : 3;
-        return (ulong)(swizzle << 30 | 8 * line_bytes / 16) << 32 | (sixteens + ((along_k ? 1 : slab_bytes / 16) << 16));
+        constexpr uint slabs_apart = along_k ? 1 : slab_bytes / 16, eights_apart = 8 * line_bytes / 16;
+        return (ulong)(swizzle << 30 | eights_apart) << 32 | (sixteens + (slabs_apart << 16));
     }
 };
 typedef Staged<TILE_M, X_ALONG_K, X_WIDTH, X_BOX_LINES, CLUSTER_N> x_tile;
@@ -159,7 +161,8 @@ struct Outgoing {
     }
 
     __device__ __forceinline__ void store_through(int box, const char *from) {
-        const int lane = THREAD_ID % 32, box_row = row + box * Z_WIDTH / TILE_N * 64, box_column = column + box * Z_WIDTH % TILE_N;
+        const int lane = THREAD_ID % 32;
+        const int box_row = row + box * Z_WIDTH / TILE_N * 64, box_column = column + box * Z_WIDTH % TILE_N;
         const int line = Z_BY_ROW ? box_row : box_column, along = Z_BY_ROW ? box_column : box_row;
         UNROLLED for (int i = 0; i < Z_WIDTH / 16; i++) {
             const uint *four = pairs[box] + 4 * i;
@@ -182,7 +185,8 @@ struct Outgoing {
         const int lines = Z_BY_ROW ? m : n, length = Z_BY_ROW ? n : m;
         _Pragma("unroll 8") for (int i = lane; i < 16 * Z_WIDTH; i += 32)
             if (line + i / width < lines && along + i % width < length)
-                z[(long long)(line + i / width) * length + along + i % width] = *(const output_t *)(from + offset(i / width, i % width));
+                z[(long long)(line + i / width) * length + along + i % width] =
+                    *(const output_t *)(from + offset(i / width, i % width));
     }
 };
 
@@ -212,10 +216,11 @@ INLINE void consume(const map_t &z_map, output_t *z, int m, int n, const Schedul
     const uint shared = shared_address(memory);
     const int lane = THREAD_ID % 32, first_row = warp / 4 * STRIPS * 64;
     // A descriptor has room for an address within the block, not for the block's place in its cluster.
-    const uint y_first = ((shared & 0x3ffff) + X_BYTES) / 16, x_first = ((shared & 0x3ffff) + x_tile::offset(first_row, 0)) / 16;
+    const uint within = shared & 0x3ffff;
+    const uint x_first = (within + x_tile::offset(first_row, 0)) / 16, y_first = (within + X_BYTES) / 16;
     // The first lanes each tell one of the blocks that fill this one's stages.
-    const int filler = lane < CLUSTER_M ? own.rank - own.down + lane
-                                        : own.cut * SHARERS + (own.across + lane - CLUSTER_M + 1) % CLUSTER_N * CLUSTER_M + own.down;
+    const int across = (own.across + lane - CLUSTER_M + 1) % CLUSTER_N;
+    const int filler = lane < CLUSTER_M ? own.rank - own.down + lane : own.cut * SHARERS + across * CLUSTER_M + own.down;
     const auto release = [&](int stage) {
         if (SHARERS == 1 && lane == 0) arrive(shared + EMPTY + 8 * stage);
         if (SHARERS > 1 && lane < CLUSTER_M + CLUSTER_N - 1) arrive_in(shared + EMPTY + 8 * stage, filler);
@@ -305,7 +310,8 @@ void gemm(const __grid_constant__ map_t x, const __grid_constant__ map_t y,
     __syncthreads();
     if (CLUSTER > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 
-    const Schedule own = {PARTS(m, TILE_M * CLUSTER_M), PARTS(n, TILE_N * CLUSTER_N), band, direction, PARTS(k, TILE_K), splits};
+    const Schedule own = {PARTS(m, TILE_M * CLUSTER_M), PARTS(n, TILE_N * CLUSTER_N), band, direction,
+                          PARTS(k, TILE_K), splits};
     if (warp >= WARPS) {
         if (REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(GROUPS == 2 ? 40 : 32));
         if (warp == WARPS && elected()) produce(x, y, own, shared);

@@ -49,9 +49,9 @@ static int launch_with_maps(request_t *request, const config_t *config) {
     void *parameters[count + mapping->argument_count];
     for (size_t i = 0; i < count; i++) {
         const map_recipe_t *recipe = mapping->recipes + i;
-        const int status = request->encode_map(maps + i, recipe->type, 2, *(void **)(request->arguments + recipe->offset),
-                                               recipe->sizes, &recipe->line_bytes, recipe->box, (unsigned[]){1, 1}, 0,
-                                               recipe->swizzle, L2_PROMOTION_256_BYTES, 0);
+        void *address = *(void **)(request->arguments + recipe->offset);
+        const int status = request->encode_map(maps + i, recipe->type, 2, address, recipe->sizes, &recipe->line_bytes,
+                                               recipe->box, (unsigned[]){1, 1}, 0, recipe->swizzle, L2_PROMOTION_256_BYTES, 0);
         if (status) return status;
         parameters[i] = maps + i;
     }
@@ -69,7 +69,8 @@ static int launch_in_context(request_t *request) {
     attribute_t overlap = {PROGRAMMATIC_STREAM_SERIALIZATION, .value = {1}};
     const config_t config = {{grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, request->shared_bytes,
                              request->stream, &overlap, request->overlap};
-    return request->mapping ? launch_with_maps(request, &config) : request->launch(&config, request->function, NULL, extra);
+    if (request->mapping) return launch_with_maps(request, &config);
+    return request->launch(&config, request->function, NULL, extra);
 }
 
 // Returns the driver's status, or the reason that it did not try.
