@@ -69,7 +69,7 @@ def show(op, seconds, peer, peer_seconds, *notes):
 
 
 def half(args):
-    from gemm_peers import through_torch, triton_product
+    from gemm_peers import through_torch, triton_products
 
     ratios, measured = {}, {}
     operands = {"a": "fp16:row", "b": "fp16:column", "c": "fp16:row", "device": "cuda"}
@@ -81,14 +81,16 @@ def half(args):
             "heuristic": tw.gemm.tune(*shape, **operands, budget=0)._program,
         }
         if args.triton:
-            others["Triton"], triton_tuning = triton_product(op._problem)
+            tritons, triton_tuning = triton_products(op._problem)
+            others |= tritons
         result = compare(op, args.seconds, others)
         peer = min((name for name in result.peers if name.startswith("cuBLAS")), key=result.peers.get)
         best = result.peers[peer]
         notes = [f"{best / result.peers['serial']:.3f}x without overlapped launches"]
         notes.append(f"{best / result.peers['heuristic']:.3f}x with budget=0")
         if args.triton:
-            notes.append(f"Triton {best / result.peers['Triton']:.3f}x, tuned in {triton_tuning:.1f} s")
+            way = min(tritons, key=result.peers.get)
+            notes.append(f"{way} {best / result.peers[way]:.3f}x, tuned in {triton_tuning:.1f} s")
         show(op, result.seconds, peer, best, *notes)
         ratios[shape], measured[op._problem] = best / result.seconds, (result.seconds, best)
     bandwidth = read_bandwidth(op._device)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 # Rows, columns and depth of a tile; stages; warps.
 TILINGS = [
@@ -25,16 +26,20 @@ TILINGS = [
 ]
 
 
-@triton.autotune(
-    [
-        triton.Config({"ROWS": m, "COLUMNS": n, "DEPTH": k}, num_stages=stages, num_warps=warps)
-        for m, n, k, stages, warps in TILINGS
-    ],
-    key=["m", "n", "k"],
-)
+def autotuned(tilings, pre_hook=None):
+    configs = [
+        triton.Config(
+            {"ROWS": m, "COLUMNS": n, "DEPTH": k}, num_stages=stages, num_warps=warps, pre_hook=pre_hook
+        )
+        for m, n, k, stages, warps in tilings
+    ]
+    return triton.autotune(configs, key=["m", "n", "k"])
+
+
+@autotuned(TILINGS)
 @triton.heuristics({"WHOLE": lambda given: given["k"] % given["DEPTH"] == 0})
 @triton.jit
-def product(
+def by_pointers(
     a, b, c, m, n, k, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, WHOLE: tl.constexpr
 ):
     """A by rows, B by columns, C by rows; the tiles in bands of eight rows."""
@@ -66,6 +71,26 @@ def product(
     )
 
 
+def size_boxes(given):
+    rows, columns, depth = given["ROWS"], given["COLUMNS"], given["DEPTH"]
+    given["a"].block_shape, given["b"].block_shape = [rows, depth], [columns, depth]
+    given["c"].block_shape = [rows, columns]
+
+
+@autotuned(TILINGS, size_boxes)
+@triton.jit
+def by_copy_engine(a, b, c, m, n, k, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr):
+    """The same by persistent blocks and TMA, for aligned shapes."""
+    down, across = tl.cdiv(m, ROWS), tl.cdiv(n, COLUMNS)
+    for tile in tl.range(tl.program_id(0), down * across, tl.num_programs(0), flatten=True):
+        tile_row, tile_column = tl.swizzle2d(tile // across, tile % across, down, across, 8)
+        sums = tl.zeros((ROWS, COLUMNS), tl.float32)
+        for step in range(tl.cdiv(k, DEPTH)):
+            x, y = a.load([tile_row * ROWS, step * DEPTH]), b.load([tile_column * COLUMNS, step * DEPTH])
+            sums = tl.dot(x, y.T, sums)
+        c.store([tile_row * ROWS, tile_column * COLUMNS], sums.to(tl.float16))
+
+
 def on_tensors(problem, function):
     @cache
     def tensor(address, shape):
@@ -83,17 +108,25 @@ def through_torch(problem):
     return on_tensors(problem, lambda a, b, c: torch.mm(a, b.T, out=c))
 
 
-def triton_product(problem):
-    """The program, and the seconds that compiling and tuning it took."""
+def triton_products(problem):
+    """The programs by name, and the seconds that compiling and tuning them took."""
     m, n, k = problem.m, problem.n, problem.k
+    units = torch.cuda.get_device_properties().multi_processor_count
 
-    def multiply(a, b, c):
-        product[lambda tile: (triton.cdiv(m, tile["ROWS"]) * triton.cdiv(n, tile["COLUMNS"]),)](
-            a, b, c, m, n, k
-        )
+    def tiles(tile):
+        return triton.cdiv(m, tile["ROWS"]) * triton.cdiv(n, tile["COLUMNS"])
 
+    def plain(*matrices):
+        by_pointers[lambda tile: (tiles(tile),)](*matrices, m, n, k)
+
+    def persistent(*matrices):
+        maps = (TensorDescriptor.from_tensor(matrix, [16, 16]) for matrix in matrices)
+        by_copy_engine[lambda tile: (min(tiles(tile), units),)](*maps, m, n, k)
+
+    ways = {"Triton by pointers": plain} | ({} if n % 8 or k % 8 else {"Triton by TMA": persistent})
     operands = [torch.randn(shape, dtype=torch.float16, device="cuda") for shape in problem.stored_shapes]
     start = time.perf_counter()
-    multiply(*operands)
+    for way in ways.values():
+        way(*operands)
     torch.cuda.synchronize()
-    return on_tensors(problem, multiply), time.perf_counter() - start
+    return {name: on_tensors(problem, way) for name, way in ways.items()}, time.perf_counter() - start

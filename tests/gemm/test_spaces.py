@@ -174,6 +174,7 @@ def test_a_typed_description_that_cannot_run_is_refused(catalogues, tail):
         "# a model\n m , n , k ,\n1, 2, 3,\n\n# more\n40, 50, 60,\n",
         "m\tn\tk\tnote\n1\t2\t3\n40\t50\t60\tlast\n",
         "# m,k,n\n1,3,2\n40,60,50\n",
+        "1.000e+00 2.000e+00 3.000e+00\n4.000e+01 5.000e+01 6.000e+01\n",
         "# m k n\n1 3 2.0\n40 60 50\n",
         "# m n k of a model\n1 2 3\n40 50 60\n",
         "#,m,n,k\n#1,1,2,3\n# a note\n2,40,50,60\n",
@@ -189,6 +190,9 @@ def test_a_list_of_shapes_reads_as_people_save_it(text, tmp_path):
     ("content", "message"),
     [
         (b"", "no shapes"),
+        (b"m,n,k\n#DIV/0!,2,3\n4,5,6\n", "line 2: m must be"),
+        (b"name;m;n;k\nup;1;3.200;3\n", "line 2: n must be"),
+        (b"name,m,n,k\nup,1,2,3\nTotal,1,2,3\n", "line 3: it is a total"),
         (b"m,n,k,dtype\n1,2,3,bf16\n", "'dtype' would be ignored"),
         (b"m,n,k\n", "no shapes"),
         (b"m,n\n1,2\n", "line 1.*header"),
@@ -201,7 +205,7 @@ def test_a_list_of_shapes_reads_as_people_save_it(text, tmp_path):
         ("m,n,k\n1,2,3\n".encode("utf-16"), "UTF-8"),
         (b"1,2,3\n" * 200_000, "longer than"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_a_bad_list_of_shapes_is_refused_with_the_line(content, message, tmp_path):
     (tmp_path / "shapes.csv").write_bytes(content)

@@ -11,7 +11,9 @@ from tilewright.runtime.files import read_text
 
 Sizes = tuple[int, int, int]
 
-_SIZE = re.compile(r"([0-9]{1,20})(\.0)?")
+# As typed, and as pandas and NumPy write one. Not 3.200, whose point may mark thousands.
+_SIZE = re.compile(r"[0-9]{1,20}(\.0)?|[0-9](\.[0-9]+)?e\+?[0-9]{1,2}")
+_SPREADSHEET_ERROR = re.compile(r"#([a-z/0]+[!?]|n/a)")
 
 
 def read_shapes(path: str | os.PathLike[str]) -> list[Sizes]:
@@ -42,6 +44,8 @@ def read_shapes(path: str | os.PathLike[str]) -> list[Sizes]:
                 places, width = [0, 1, 2], 3
             if not max(places) < len(cells) <= width:
                 raise InputError(f"it has {len(cells)} values, and the first line has {width}")
+            if "total" in cells:
+                raise InputError("it is a total, not a shape; remove it")
             m, n, k = (_size(cells[place], name) for name, place in zip("mnk", places, strict=True))
             shapes[m, n, k] = None
     except (InputError, csv.Error) as error:
@@ -64,10 +68,12 @@ def _header(cells: list[str], delimiter: str) -> list[str] | None:
 
 
 def _is_comment(cells: list[str], places: list[int]) -> bool:
-    """Not a row whose name starts with a #."""
+    """Not a row whose name, or failed formula, starts with a #."""
     has_sizes = places and all(place < len(cells) and _SIZE.fullmatch(cells[place]) for place in places)
-    return cells[0].startswith("#") and not has_sizes
+    return cells[0].startswith("#") and not has_sizes and not _SPREADSHEET_ERROR.fullmatch(cells[0])
 
 
 def _size(cell: str, name: str) -> int:
-    return whole_number(int(match[1]) if (match := _SIZE.fullmatch(cell)) else cell, name)
+    return whole_number(
+        int(float(cell)) if _SIZE.fullmatch(cell) and float(cell).is_integer() else cell, name
+    )
