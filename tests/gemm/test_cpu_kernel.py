@@ -12,7 +12,7 @@ from support import absent
 
 from tilewright.errors import DeviceMissingError
 from tilewright.gemm.case import BASIC, KINDS, OPTIMIZED, Case, Tile, Variant
-from tilewright.gemm.engines.cpu import Cpu
+from tilewright.gemm.engines.cpu.engine import Cpu
 from tilewright.gemm.problem import DTYPES, Operand, Problem
 from tilewright.runtime.cpu import CpuDevice
 

@@ -2,10 +2,12 @@ import ctypes
 
 import numpy as np
 import pytest
+from support import H100
 
 from tilewright.gemm import reference
 from tilewright.gemm.engines.engine import KERNELS
 from tilewright.gemm.problem import Operand, Problem
+from tilewright.gemm.task import copies_to_rotate
 from tilewright.runtime.cpu import load_library
 from tilewright.runtime.kernel import read_source
 from tilewright.tuning.verify import WrongResult
@@ -48,6 +50,13 @@ def test_the_checks_pass_numpy_and_catch_each_kind_of_fault(dtype, layout):
     ):
         with pytest.raises(WrongResult, match="should be"):
             judged(problem, fault)
+
+
+def test_timed_calls_go_round_enough_copies_to_leave_the_cache_and_no_more():
+    for sizes in [(256, 512, 1024), (1, 6144, 4096), (8192, 8192, 8192)]:
+        problem = problem_of(*sizes, "fp16")
+        assert (copies_to_rotate(problem, H100) - 1) * sum(problem.nbytes[:2]) >= 2 * H100.cache_bytes
+    assert copies_to_rotate(problem_of(40_000, 40_000, 8, "fp16"), H100) == 2
 
 
 def test_one_lost_term_in_half_a_million_is_caught():

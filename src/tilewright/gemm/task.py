@@ -20,6 +20,7 @@ from tilewright.tuning.verify import Check
 
 _PRIORS_A_SHAPE = 4
 _MOST_COPIES = 128
+_MOST_COPIED_BYTES = 1 << 30
 _THROTTLING_FLOPS = 1e10
 # Operations a second that even a poor tiling reaches, on one core or multiprocessor.
 _SLOWEST = {"cpu": 5e8, "opencl": 2e8, "cuda": 1e10}
@@ -27,7 +28,9 @@ _SLOWEST = {"cpu": 5e8, "opencl": 2e8, "cuda": 1e10}
 
 def copies_to_rotate(problem: Problem, device: DeviceInfo) -> int:
     """So many sets of operands that the inputs have left a GPU's cache when their turn comes again."""
-    return min(1 + parts(2 * device.cache_bytes, sum(problem.nbytes[:2])), _MOST_COPIES)
+    wanted = 1 + parts(2 * device.cache_bytes, sum(problem.nbytes[:2]))
+    # A large output pushes the inputs out by itself.
+    return min(wanted, _MOST_COPIES, max(_MOST_COPIED_BYTES // sum(problem.nbytes), 2))
 
 
 def require_room(problem: Problem, device: DeviceInfo) -> None:
@@ -47,7 +50,9 @@ class GemmTask(Task):
         self.engines = Engines(problem, device)
         self.cases = {config_key(case.config): case for case in cases}
         self.title = f"gemm {problem}"
-        self.timeout = 30.0 + 20 * problem.flops / (device.units * _SLOWEST[device.kind])
+        self.timeout = (
+            30.0 + 2e-8 * sum(problem.nbytes) + 20 * problem.flops / (device.units * _SLOWEST[device.kind])
+        )
         self.cold_build = 1.5 if device.kind == "opencl" else 0.6
         self.handover = 0.15 + 2e-9 * sum(problem.nbytes)
         self.copies = copies_to_rotate(problem, device)
@@ -114,4 +119,5 @@ class GemmTask(Task):
 
 @cache
 def _source_digest(on_cpu: bool) -> str:
-    return digest(*map(read_source, sorted(KERNELS.glob("*.c" if on_cpu else "*.[cj][u2]"))))
+    suffixes = (".c",) if on_cpu else (".cu", ".j2")
+    return digest(*(read_source(path) for path in sorted(KERNELS.iterdir()) if path.suffix in suffixes))

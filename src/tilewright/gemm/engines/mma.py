@@ -34,9 +34,7 @@ class Mma(BlockEngine):
             for split in self._splits(tile, 2 * self.device.units)
         ]
         # On Hopper the other kernel is faster wherever it can run.
-        few = (self.device.capability == 90 and self._suits(variant)) or (
-            variant.padding and not self._suits(variant)
-        )
+        few = self.device.capability == 90 if self._suits(variant) else bool(variant.padding)
         for case in self._best(bare, 2 if few else 16):
             yield from self._swizzled(case)
             for l0_k, stages in itertools.product({16, min(32, case.l1.k)}, () if few else (2, 3, 4)):

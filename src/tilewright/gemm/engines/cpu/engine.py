@@ -1,0 +1,128 @@
+"""The CPU kernel."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from tilewright.gemm.case import MAX_TILE, Case, Tile, Variant
+from tilewright.gemm.engines.cpu.model import seconds
+from tilewright.gemm.engines.cpu.plan import (
+    IN_PLACE,
+    Method,
+    Plan,
+    Planner,
+)
+from tilewright.gemm.engines.cpu.space import Candidates
+from tilewright.gemm.engines.engine import KERNELS, Engine
+from tilewright.runtime.kernel import Kernel, Launch, Scratch
+
+_MOST_CASES = 160
+_MOST_TASKS = 1 << 30
+_RANGES = {
+    "swap": (0, 1),
+    "dot": (0, 1),
+    "rows": (1, 16),
+    "vectors": (1, 8),
+    "unpacked": (0, 3),
+    "prefetch": (0, 2),
+    "lookahead": (0, 64),
+    "split": (1, MAX_TILE),
+}
+
+
+class Cpu(Engine):
+    """The kernel broadcasts its A and loads vectors of its B. With `swap` those are the user's B and A."""
+
+    name = ""
+    defaults: ClassVar[Mapping[str, int]] = {
+        "swap": 0,
+        "dot": 0,
+        "rows": 6,
+        "vectors": 2,
+        "unpacked": 0,
+        "prefetch": 0,
+        "lookahead": 0,
+        "split": 1,
+    }
+
+    def serves(self) -> bool:
+        return self.device.kind == "cpu"
+
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner(self.problem, self.device)
+
+    def _plan(self, case: Case) -> tuple[Method, Plan]:
+        return self._planner.plan(case, self.options(case))
+
+    def estimate(self, case: Case) -> float:
+        return seconds(self._planner, *self._plan(case))
+
+    def launches(self, case: Case) -> list[Launch]:
+        method, plan = self._plan(case)
+        view = self._planner.views[method.swap, method.dot]
+        macros: dict[str, int | str] = {
+            "IN": view.a.dtype.upper(),
+            "OUT": view.c.dtype.upper(),
+            **{f"{name}_BY_ROW": int(each.by_row) for name, each in zip("ABC", view.operands, strict=True)},
+            "LANES": self._planner.lanes,
+            "ROWS": method.rows,
+            "VECTORS": method.vectors,
+            "SWAP": method.swap,
+            "DOT": method.dot,
+            "B_IN_PLACE": int(method.b_source == IN_PLACE),
+            "LOOKAHEAD": method.lookahead,
+        }
+        kernel = Kernel.from_file(KERNELS / "cpu.c", "gemm", "P" * 8, macros)
+        # Vectorizing the copies of small structs only stalls the loads that follow their fields' stores.
+        kernel = replace(kernel, options=("-fno-tree-slp-vectorize",))
+        return [Launch(kernel, (np.array(plan, np.int64), *map(Scratch, plan.scratch_bytes)))]
+
+    def misfit(self, case: Case) -> str | None:
+        options = self.options(case)
+        for name, (least, most) in _RANGES.items():
+            if not least <= options[name] <= most:
+                return f"{name} must be from {least} to {most}"
+        method, plan = self._plan(case)
+        repacks_a, repacks_b = case.variant.repacks
+        if options["unpacked"] & (repacks_a + 2 * repacks_b):
+            return "an operand cannot be both unpacked and repacked"
+        if method.dot and (repacks_a or repacks_b or options["unpacked"]):
+            return "dot products read both operands in place, so take neither repacking nor unpacked"
+        if reason := self._planner.unfit(method):
+            return reason
+        if method.dot and plan.step < self._planner.lanes:
+            return "dot products need a step of at least a vector"
+        if method.a_source == method.b_source == IN_PLACE and case.l0_k != case.l1.k:
+            return "with nothing packed, L0's k must equal L1's"
+        if plan.split > plan.blocks:
+            return "k is split into more parts than it has L1 tiles"
+        if plan.tasks > _MOST_TASKS:
+            return "there are too many tiles to count"
+        return "its scratch needs too much memory" if sum(plan.scratch_bytes) > self.device.memory else None
+
+    def cases(self, variant: Variant) -> Iterator[Case]:
+        """The most promising of each method's tilings, and then the most promising of the rest."""
+        leaders, others = [], []
+        candidates = Candidates(self, self._planner)
+        for method in candidates.methods(variant):
+            tilings = dict.fromkeys(candidates.tilings(variant, method))
+            ranked = sorted(
+                ((self.estimate(case), case) for case in tilings if not self.misfit(case)), key=_seconds
+            )
+            leaders += ranked[:3]
+            others += ranked[3:]
+        if not leaders:
+            # Scratch for the usual tiles does not fit in memory.
+            yield self.case(variant, Tile(48, 64, 64), 64, (1, 0))
+            return
+        limit = 2 * min(map(_seconds, leaders))
+        hopeful = [case for time, case in leaders + sorted(others, key=_seconds) if time <= limit]
+        yield from hopeful[: _MOST_CASES // (1 + any(variant.repacks))]
+
+
+def _seconds(ranked: tuple[float, Case]) -> float:
+    return ranked[0]
