@@ -151,7 +151,8 @@ class _Search:
 
     def _next_batch(self, proposals: Proposals) -> list[Config]:
         """As many as compile at once; the first is alone if there is nothing yet to fall back on."""
-        size = min(max(host.cores(), 2), _MOST_IN_A_BATCH) if self.trials else 1
+        most = 2 * self.task.compilers if self.task.compilers else _MOST_IN_A_BATCH
+        size = min(max(host.cores(), 2), most) if self.trials else 1
         if cost := next((trial.cost for trial in self._ranked()), 0.0):
             # No more than there is time to measure, with as long again to get them ready.
             size = max(1, int(min(size, (self._deadline(finals=True) - time.monotonic()) / (2 * cost))))

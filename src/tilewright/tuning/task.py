@@ -20,7 +20,7 @@ class Task(ABC):
     timeout: float = 10.0
     """Seconds that one trial may take."""
     compilers: int | None = None
-    """The most kernels to compile at once, if memory matters; else one a core."""
+    """The most kernels to compile at once, if memory matters; else one a core. A batch has twice as many."""
     cold_build: float = 0.0
     """Seconds to compile one candidate: what a search with no result yet must leave for the heuristic."""
     handover: float = 0.0
