@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -13,7 +13,8 @@ from tilewright.errors import TuningError
 from tilewright.gemm import reference
 from tilewright.gemm.operator import GemmOperator
 from tilewright.gemm.task import copies_to_rotate
-from tilewright.peers.turns import time_apart
+from tilewright.peers.turns import Times, time_apart
+from tilewright.report.units import counted
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Program
 from tilewright.runtime.host import off_line_array
@@ -22,23 +23,12 @@ from tilewright.runtime.timing import time_in_turn
 from tilewright.tuning.verify import Verifier, WrongResult
 
 
-@dataclass(frozen=True)
-class Comparison:
-    seconds: float
-    peers: dict[str, float]
-    """Seconds by name; empty if none is installed."""
-
-    @property
-    def best_peer(self) -> tuple[str, float] | None:
-        return min(self.peers.items(), key=lambda peer: peer[1], default=None)
-
-
 def compare(
     op: GemmOperator,
     seconds: float = 0.5,
     others: Mapping[str, Program] | None = None,
     with_peers: bool = True,
-) -> Comparison:
+) -> Times:
     """On CUDA beside cuBLAS and any `others`, which are programs that take A, B and C; else beside NumPy."""
     problem, device = op._problem, op._device
     a, b, output = reference.check(problem, np.random.default_rng(1))
@@ -54,7 +44,7 @@ def compare(
         ours, *times = time_in_turn(
             [verifier.timed(each) for each in (op._program, *programs.values())], seconds
         )
-        return Comparison(ours, dict(zip(programs, times, strict=True)))
+        return Times(ours, dict(zip(programs, times, strict=True)))
 
     stored = off_line_array(problem.stored_shapes[2], problem.c.numpy)
     stored.fill(np.nan)
@@ -75,7 +65,7 @@ def compare(
             lenient.compare(stored)
         timed = partial(host_clock, partial(op, left, right, c)) if on_cpu else verifier.timed(op._program)
         ours, time = time_apart([[timed], [partial(host_clock, peer)]], seconds)
-    return Comparison(ours, {name: time})
+    return Times(ours, {name: time})
 
 
 def _cublas(op: GemmOperator) -> dict[str, Program]:
@@ -86,7 +76,7 @@ def _cublas(op: GemmOperator) -> dict[str, Program]:
 
 
 def _widened(a: Array, b: Array, c: Array) -> None:
-    """NumPy's own 16-bit product does not use BLAS, and takes a hundred times as long."""
+    """NumPy's own 16-bit product does not use BLAS, so this is NumPy at its best."""
     c[...] = a.astype(np.float32) @ b.astype(np.float32)
 
 
@@ -99,7 +89,7 @@ def _blas_threads(count: int | None) -> Iterator[str]:
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(count, "blas"):
-        yield f"{count} CPU thread{'s' * (count > 1)}"
+        yield counted(count, "CPU thread")
 
 
 @contextmanager

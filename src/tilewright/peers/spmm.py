@@ -31,7 +31,7 @@ def compare_block(op: SparseOperator, k: int, seconds: float = 0.3) -> Compariso
     error, ours, peers = rivals(op, x, _Sample(op._matrix))
     time, *peer_times = time_in_turn([ours, *peers.values()], seconds)
     moved = op._bytes + (k - 1) * (rows + columns) * op.dtype.itemsize
-    return Comparison(time, moved, error, dict(zip(peers, peer_times, strict=True)))
+    return Comparison(time, dict(zip(peers, peer_times, strict=True)), moved, error)
 
 
 class _Sample:

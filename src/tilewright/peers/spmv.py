@@ -9,7 +9,7 @@ import scipy
 
 from tilewright.peers import mkl as intel
 from tilewright.peers.checking import POISON, Reference, as_scipy, random_values
-from tilewright.peers.turns import time_apart
+from tilewright.peers.turns import Times, time_apart
 from tilewright.report.spmv import SpmvSummary
 from tilewright.report.trials import search_facts
 from tilewright.runtime.bandwidth import read_bandwidth
@@ -23,20 +23,13 @@ SCIPY = f"SciPy {scipy.__version__} CSR, 1 CPU thread"
 
 
 @dataclass(frozen=True)
-class Comparison:
-    seconds: float
+class Comparison(Times):
     bytes: int
     """What one product must move: the packed matrix, x and y, once each."""
     error: float
     """The largest |y - float64 result| of any row, over that row of |A||x|."""
-    peers: dict[str, float]
-    """Seconds by name, of the peers that `seconds` compares with; empty if none is installed."""
     mkl: "Comparison | None" = None
     """MKL's ways beside `op(x, out=y)`, from turns of their own; None unless MKL ran."""
-
-    @property
-    def best_peer(self) -> tuple[str, float] | None:
-        return min(self.peers.items(), key=lambda peer: peer[1], default=None)
 
 
 def compare(op: SparseOperator, seconds: float = 0.5, *, mkl: bool = False) -> Comparison:
@@ -72,7 +65,7 @@ def compare(op: SparseOperator, seconds: float = 0.5, *, mkl: bool = False) -> C
     beside_mkl = None
     if mkl and device.info.kind == "cpu" and matrix.nnz and intel.library():
         beside_mkl = _compare_with_mkl(op, x, y, reference, seconds)
-    return Comparison(time, op._bytes, error, dict(zip(peers, peer_times, strict=True)), beside_mkl)
+    return Comparison(time, dict(zip(peers, peer_times, strict=True)), op._bytes, error, beside_mkl)
 
 
 def _compare_with_mkl(
@@ -89,7 +82,7 @@ def _compare_with_mkl(
             peers[name] = partial(host_clock, product)
         ours = partial(host_clock, lambda: op(x, out=y))
         time, *peer_times = time_apart([[ours], list(peers.values())], seconds)
-    return Comparison(time, op._bytes, error, dict(zip(peers, peer_times, strict=True)))
+    return Comparison(time, dict(zip(peers, peer_times, strict=True)), op._bytes, error)
 
 
 def summarise(op: SparseOperator, name: str, comparison: Comparison | None = None) -> SpmvSummary:

@@ -8,6 +8,7 @@ calls. So a side starts once the other's threads are asleep, and warms up until 
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tilewright.runtime.timing import Timed, time_in_turn
 
@@ -17,6 +18,19 @@ _MIN_ROUNDS = 5
 _WATCH_SECONDS = 0.012
 # Threads can be told to spin for ever, and the caller may have busy ones of its own.
 _PATIENCE_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Times:
+    """Ours and the peers', from the same turns."""
+
+    seconds: float
+    peers: dict[str, float]
+    """Seconds by name; empty if none is installed."""
+
+    @property
+    def best_peer(self) -> tuple[str, float] | None:
+        return min(self.peers.items(), key=lambda peer: peer[1], default=None)
 
 
 def time_apart(sides: Sequence[Sequence[Timed]], seconds: float) -> list[float]:

@@ -53,6 +53,10 @@ def slowest(*limits: float) -> float:
     return float(sum(limit**4 for limit in limits) ** 0.25)
 
 
+def tile_count(problem: Problem, tile: Tile) -> int:
+    return parts(problem.m, tile.m) * parts(problem.n, tile.n)
+
+
 def padded_pitch(length: int, itemsize: int) -> int:
     """Lines start on cache lines, unless that would make them much longer."""
     return rounded_up(length, (128 if length * itemsize >= 512 else 16) // itemsize)
@@ -116,7 +120,7 @@ class GpuEngine(Engine):
             return "k has fewer L1 tiles than the parts it is split into"
         if splits > 1 and 4 * splits * self.problem.m * self.problem.n > _MOST_PARTIAL_BYTES:
             return f"the partial sums of its split would pass {_MOST_PARTIAL_BYTES >> 20} MB"
-        if parts(self.problem.m, case.l1.m) * parts(self.problem.n, case.l1.n) * splits >= 1 << 30:
+        if tile_count(self.problem, case.l1) * splits >= 1 << 30:
             return "it has too many tiles for one launch"
         view, seen = self._seen(case)
         if 2 * view.repacked_bytes > self.device.memory:
@@ -126,12 +130,11 @@ class GpuEngine(Engine):
     def estimate(self, case: Case) -> float:
         problem, splits = self.problem, self.options(case)["split"]
         bandwidth = 0.9 * self.device.peak_bandwidth or _UNIT_BANDWIDTH * self.device.units
-        seen = self._seen(case)
-        seconds = slowest(self._seconds(*seen), sum(problem.nbytes) / bandwidth) + self._starting_seconds(
-            *seen
-        )
+        view, seen = self._seen(case)
+        seconds = slowest(self._seconds(view, seen), sum(problem.nbytes) / bandwidth)
+        seconds += self._starting_seconds(view, seen)
         if any(case.variant.repacks):
-            seconds += _LAUNCH_SECONDS + 2 * seen[0].repacked_bytes / bandwidth
+            seconds += _LAUNCH_SECONDS + 2 * view.repacked_bytes / bandwidth
         if splits > 1:
             seconds += _LAUNCH_SECONDS + 8 * splits * problem.m * problem.n / bandwidth
         return seconds
@@ -213,7 +216,7 @@ class GpuEngine(Engine):
     def _splits(self, tile: Tile, blocks: int) -> set[int]:
         """1, and the splits that make about this many blocks."""
         most = min(
-            blocks // (parts(self.problem.m, tile.m) * parts(self.problem.n, tile.n)),
+            blocks // tile_count(self.problem, tile),
             self.problem.k // (2 * tile.k),
         )
         return {1, max(most, 1), max(most // 2, 1)}
@@ -232,9 +235,7 @@ class BlockEngine(GpuEngine):
     """A kernel with a block for each job, and several blocks on a multiprocessor."""
 
     def _blocks(self, view: View, case: Case) -> int:
-        return (
-            parts(view.problem.m, case.l1.m) * parts(view.problem.n, case.l1.n) * self.options(case)["split"]
-        )
+        return tile_count(view.problem, case.l1) * self.options(case)["split"]
 
     def _launch(self, view: View, case: Case, threads: int, shared_bytes: int) -> Launch:
         kernel = Kernel.from_file(KERNELS / f"{self.name}.cu", "gemm", SIGNATURE, {})

@@ -11,7 +11,17 @@ from jinja2 import Template
 
 from tilewright.gemm.case import Case, Tile, Variant
 from tilewright.gemm.engines.engine import KERNELS, parts, rounded_up
-from tilewright.gemm.engines.gpu import PARAMETERS, SIGNATURE, GpuEngine, Macros, Side, View, slowest, view_of
+from tilewright.gemm.engines.gpu import (
+    PARAMETERS,
+    SIGNATURE,
+    GpuEngine,
+    Macros,
+    Side,
+    View,
+    slowest,
+    tile_count,
+    view_of,
+)
 from tilewright.runtime.kernel import Kernel, Launch, TensorMap, read_source
 
 _MOST_STAGES = 32
@@ -153,7 +163,7 @@ class Wgmma(GpuEngine):
             if height >= m + 64 or width >= n + 16 or height * width > 256 * 192:
                 continue
             tile = Tile(width, height, depth) if swap else Tile(height, width, depth)
-            tiles = parts(m, height) * parts(n, width)
+            tiles = tile_count(self.problem, tile)
             if tiles > 3 * units and height * width < min(128, m) * min(128, n):
                 continue
             for cluster in _CLUSTERS if many else _CLUSTERS[:1]:
