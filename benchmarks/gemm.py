@@ -25,6 +25,7 @@ from figures import AtLeast, report
 import tilewright as tw
 from tilewright.gemm import reference
 from tilewright.peers.gemm import compare
+from tilewright.peers.gemm_pieces import pieces_of
 from tilewright.runtime import host
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.timing import time_in_turn
@@ -77,8 +78,10 @@ def half(args):
         op = tw.gemm.tune(*shape, **operands, budget=args.budget)
         others = {
             "cuBLAS through PyTorch": through_torch(op._problem),
-            "serial": op._device.prepare([replace(launch, overlap=False) for launch in op._launches]),
-            "heuristic": tw.gemm.tune(*shape, **operands, budget=0)._program,
+            "serial": op._device.prepare(
+                [replace(launch, overlap=False) for launch in op._buckets[0].launches]
+            ),
+            "heuristic": tw.gemm.tune(*shape, **operands, budget=0)._buckets[0].program,
         }
         if args.triton:
             tritons, triton_tuning = triton_products(op._problem)
@@ -119,8 +122,8 @@ def single(args):
         op = tw.gemm.tune(4096, 4096, 4096, a="fp32:row", b="fp32:column", device=device, budget=args.budget)
         checks = [reference.check(op._problem, np.random.default_rng(1))]
         sides = [
-            (Verifier(op._device, checks), op._program),
-            (Verifier(cuda, checks), Gemm(op._problem, cuda)),
+            (Verifier(op._device, checks), op._buckets[0].program),
+            (Verifier(cuda, checks), Gemm(op._problem, pieces_of(op._problem, checks[0]), cuda)),
         ]
         for verifier, program in sides:
             verifier.run(program, checks)

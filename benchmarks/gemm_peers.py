@@ -97,9 +97,11 @@ def on_tensors(problem, function):
         layout = {"data": (address, False), "shape": shape, "typestr": "<f2", "version": 2}
         return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=layout), device="cuda")
 
+    shapes = [storage.shape for storage in problem.storages]
+
     def program(stream, *addresses):
         with torch.cuda.stream(torch.cuda.ExternalStream(stream)):
-            function(*map(tensor, addresses, problem.stored_shapes))
+            function(*map(tensor, addresses, shapes))
 
     return program
 
@@ -124,7 +126,7 @@ def triton_products(problem):
         by_copy_engine[lambda tile: (min(tiles(tile), units),)](*maps, m, n, k)
 
     ways = {"Triton by pointers": plain} | ({} if n % 8 or k % 8 else {"Triton by TMA": persistent})
-    operands = [torch.randn(shape, dtype=torch.float16, device="cuda") for shape in problem.stored_shapes]
+    operands = [torch.randn(each.shape, dtype=torch.float16, device="cuda") for each in problem.storages]
     start = time.perf_counter()
     for way in ways.values():
         way(*operands)

@@ -5,13 +5,17 @@ PYTHONPATH=tests python -m gemm_fuzz DEVICE ENGINE FIRST_SEED COUNT
 
 import random
 import sys
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
 
-from tilewright.gemm.case import KINDS, Tile, Variant
+from tilewright.gemm import pack, unpack
+from tilewright.gemm.case import FORMS, KINDS, Tile, Variant
 from tilewright.gemm.engines import Engines
-from tilewright.gemm.problem import Operand, Problem
+from tilewright.gemm.operand import DTYPES, FLOATS, Operand
+from tilewright.gemm.problem import TYPE_CODES, Form, Problem
+from tilewright.gemm.table import Table
 from tilewright.runtime.registry import open_device
 
 GUARD = 256
@@ -29,6 +33,7 @@ CHOICES = {
         "split": (1, 1, 1, 3),
         "swap": (0, 1),
         "prefetch": (0, 0, 1, 2),
+        "grain": (0, 0, 16, 32),
     },
     "mma": {
         "m": (16, 32, 48, 128),
@@ -43,82 +48,217 @@ CHOICES = {
     "simt": {
         "m": (4, 16, 24, 32, 64),
         "n": (8, 16, 40, 64),
-        "k": (3, 4, 8, 12, 16),
+        "k": (3, 4, 8, 12, 16, 32),
         "l0_k": (1, 2, 3, 4, 8),
         "stages": (1, 2),
         "rows": (4, 8),
         "columns": (4, 8),
+        "slices": (1, 1, 2, 3, 4),
         "split": (1, 1, 3),
     },
 }
 
 
+BLOCKED = "zN", "nZ", "zZ", "nN", "padding_row_major", "padding_column_major"
+
+
+def random_operands(rng, form, seed, floats, integers):
+    if form == Form.SCALED or (integers and form != Form.GELU and rng.random() < 0.25):
+        dtypes = *rng.choices(["int8", "u8"], k=2), rng.choice(FLOATS) if form == Form.SCALED else "int32"
+    else:
+        dtypes = (dtype := rng.choice(floats)), dtype, rng.choice([dtype, dtype, "fp32"])
+    # Counted, so that every eight seeds in a row have every order.
+    layouts = [("row", "column")[seed >> i & 1] for i in range(3)]
+    layouts = [
+        rng.choice(BLOCKED) if form != Form.LISTED and rng.random() < 0.2 else each for each in layouts
+    ]
+    block = rng.choice([(3, 5), (32, 64), (64, 32), (8, 16), (32, 96)])
+    return tuple(Operand.of(dtype, layout, block) for dtype, layout in zip(dtypes, layouts, strict=True))
+
+
+def random_problem(rng, form, operands, largest):
+    def size(unit):
+        few = [1, rng.randint(2, 40), rng.randint(40, largest)] if unit == 1 else []
+        return rng.choice([*few, max(unit, 8) * rng.randint(1, max(1, largest // max(unit, 8)))])
+
+    unit, groups = rng.choice([1, 1, 16, 96]), rng.choice([1, 2, 5, 33, 70] if largest > 50 else [1, 3])
+    if form != Form.LISTED:
+        return Problem(size(1), size(unit), size(unit), *operands, form, groups if form == Form.SLICED else 1)
+    listed = [tuple(size(unit) * (not i or rng.random() < 0.9) for _ in "mnk") for i in range(groups)]
+    return Problem(*map(max, zip(*listed, strict=True)), *operands, form, groups, tuple(listed))
+
+
 def random_case(engine, seed, device, largest):
     rng = random.Random(f"{engine} {seed}")
-    dtype = rng.choice(["fp16", "bf16"])
-    if engine == "simt":
-        dtype = "fp32" if device.kind == "cuda" else rng.choice(["fp32", dtype])
-    dtypes = dtype, dtype, rng.choice([dtype, dtype, "fp32"])
-    # Counted, so that every eight seeds in a row have every layout.
-    operands = tuple(Operand(name, ("row", "column")[seed >> i & 1]) for i, name in enumerate(dtypes))
+    only_fp32 = engine == "simt" and device.kind == "cuda" and device.capability >= 80
+    floats = ["fp32"] if only_fp32 else FLOATS if engine == "simt" else ["fp16", "bf16"]
+    kinds = [kind for kind, form in FORMS.items() if not (only_fp32 and form == Form.SCALED)]
+    kind = kinds[seed % len(kinds)]
     while True:
-        sizes = [
-            rng.choice([1, rng.randint(2, 40), rng.randint(40, largest), 8 * rng.randint(1, largest // 8)])
-            for _ in "mnk"
-        ]
-        problem = Problem(*sizes, *operands)
+        operands = random_operands(rng, FORMS[kind], seed // len(kinds) + seed, floats, not only_fp32)
+        problem = random_problem(rng, FORMS[kind], operands, largest)
         engines = Engines(problem, device)
-        for _ in range(30):
+        for _ in range(60):
             picked = {name: rng.choice(values) for name, values in CHOICES[engine].items()}
-            kind = rng.choice(list(KINDS))
-            variant = Variant(kind, operands, rng.choice(KINDS[kind]))
-            tile, swizzle = Tile(*map(picked.pop, "mnk")), (rng.randint(1, 5), rng.randint(0, 1))
-            case = engines.by_name[engine].case(variant, tile, picked.pop("l0_k"), swizzle, **picked)
+            if problem.grouped:
+                picked = {
+                    name: value
+                    for name, value in picked.items()
+                    if name not in ("split", "clusterk", "prefetch")
+                }
+            variant, deep = Variant(kind, operands, rng.choice(KINDS[kind])), 1 + problem.integer
+            tile = Tile(picked.pop("m"), picked.pop("n"), deep * picked.pop("k"))
+            swizzle = rng.randint(1, 5), rng.randint(0, 1)
+            case = engines.by_name[engine].case(variant, tile, deep * picked.pop("l0_k"), swizzle, **picked)
             if not engines.misfit(case):
                 return problem, case
+        seed += rng.random() < 0.2
+
+
+def random_matrix(rng, shape, operand):
+    if operand.itemsize == 1:
+        return rng.integers(0, 256, shape, np.uint8).view(operand.numpy)
+    return rng.standard_normal(shape, np.float32).astype(operand.numpy)
 
 
 def matrices(problem, seed=0):
     """A and B, each in its layout."""
     rng = np.random.default_rng(seed)
     return [
-        np.asarray(
-            rng.standard_normal(shape, np.float32).astype(operand.numpy), order="C" if operand.by_row else "F"
-        )
+        np.asarray(random_matrix(rng, shape, operand), order="C" if operand.by_row else "F")
         for operand, shape in zip((problem.a, problem.b), problem.shapes, strict=False)
     ]
 
 
-def assert_gemm(c, a, b):
-    """c is NumPy's float64 product to rounding, with its NaNs and infinities in the same places."""
-    a, b, got = (np.asarray(each).astype(np.float64) for each in (a, b, c))
+def assert_gemm(c, a, b, gelu=False, bias=0.0, scale=1.0):
+    """c is NumPy's float64 result to rounding, with its NaNs and infinities in the same places."""
+    integer = np.asarray(a).dtype.kind in "iu"
+    a, b, got, bias, scale = (np.asarray(each).astype(np.float64) for each in (a, b, c, bias, scale))
+    assert got.shape == (len(a), b.shape[1])
     with np.errstate(invalid="ignore"):
-        exact, scale = a @ b, np.abs(a) @ np.abs(b)
+        exact = a @ b + bias
+        error = 2e-6 * (np.abs(a) @ np.abs(b) + np.abs(bias))
+        if integer:
+            exact = exact.astype(np.int64).astype(np.int32) * scale
+            error = 3e-7 * np.abs(exact)
+        if gelu:
+            exact = 0.5 * exact * (1 + np.tanh((2 / np.pi) ** 0.5 * (exact + 0.044715 * exact**3)))
+    if c.dtype == np.int32:
+        return np.testing.assert_array_equal(got, exact)
+    with np.errstate(over="ignore"):
+        exact = np.where(np.isinf(rounded := exact.astype(c.dtype)) & np.isinf(got), rounded, exact)
     finite = np.isfinite(exact)
-    assert got.shape == exact.shape
-    np.testing.assert_array_equal(got[~finite], exact[~finite])
-    got, exact, scale = got[finite], exact[finite], scale[finite]
+    # At minus infinity GELU's formula gives a NaN, and its limit is 0.
+    same = ~finite & ~(gelu & np.isnan(exact) & (np.abs(got) < 1e-12))
+    np.testing.assert_array_equal(got[same], exact[same])
+    got, exact, error = got[finite], exact[finite], error[finite]
     assert np.all(
-        np.abs(got - exact) <= 2e-6 * scale + np.abs(exact) * float(ml_dtypes.finfo(c.dtype).eps) / 2 + 6e-8
+        np.abs(got - exact) <= error + np.abs(exact) * float(ml_dtypes.finfo(c.dtype).eps) / 2 + 6e-8
     )
+    return None
+
+
+def stored(matrix, operand):
+    """Flat, with all bits set in any padding."""
+    flat, used = (
+        pack(each, operand.layout, operand.block) for each in (matrix, np.ones(matrix.shape, matrix.dtype))
+    )
+    flat, used = (
+        each.ravel() if operand.blocked or operand.by_row else each.swapaxes(-1, -2).ravel()
+        for each in (flat, used)
+    )
+    flat.view(f"i{flat.itemsize}")[used == 0] = -1
+    return flat
+
+
+def run(program, device, a, b, size, dtype, first=None, second=None, codes=0, count=0):
+    """C, flat. All bits are set in it beforehand, and in a guard after every array."""
+    c = np.full(size * dtype.itemsize, -1, np.int8)
+    arrays = [
+        np.append(np.array([] if each is None else each).ravel().view(np.int8), np.full(GUARD, -1, np.int8))
+        for each in (a, b, c, first, second)
+    ]
+    buffers = [device.upload(each) for each in arrays]
+    program(device.stream, *(buffer.handle for buffer in buffers), codes, count)
+    device.read(buffers[2], arrays[2])
+    assert (arrays[2][-GUARD:] == -1).all()
+    return arrays[2][:-GUARD].view(dtype)
+
+
+def check_list(program, device, problem, rng):
+    table = Table.end_to_end(problem, problem.products)
+    pairs = [
+        (random_matrix(rng, (m, k), problem.a), random_matrix(rng, (k, n), problem.b))
+        for m, n, k in problem.products
+    ]
+    inputs = [
+        np.full(table.elements[i] * problem.a.itemsize, -1, np.int8).view(problem.operands[i].numpy)
+        for i in (0, 1)
+    ]
+    for pair, starts in zip(pairs, table.starts, strict=True):
+        for whole, matrix, start, operand in zip(inputs, pair, starts, problem.operands, strict=False):
+            whole[start : start + matrix.size] = stored(matrix, operand)
+    c = run(program, device, *inputs, table.elements[2], problem.c.numpy, table.entries, count=problem.groups)
+    for (a, b), start in zip(pairs, table.starts[:, 2], strict=True):
+        shape = len(a), b.shape[1]
+        assert_gemm(unpack(c[start : start + shape[0] * shape[1]], problem.c.layout, shape), a, b)
+
+
+def check_once(program, device, problem, rng, hard):
+    """If `hard`, with an infinity in each input, and ends that are in no order and out of range."""
+    (m, n, k), sliced = (problem.m, problem.n, problem.k), problem.form == Form.SLICED
+    a, b = random_matrix(rng, (m, k), problem.a), random_matrix(rng, (problem.groups, k, n), problem.b)
+    if hard and min(m, n) > 1 and not problem.integer:
+        a[-1, -1], b[-1, 0, 0] = np.inf, np.inf
+    first, second = (
+        (rng.uniform(-2, 2, size) * (0.01 if problem.integer else 1)).astype(DTYPES[rng.choice(FLOATS)])
+        if wanted and rng.random() < 0.8
+        else None
+        for size, wanted in ((n, problem.form in (Form.GELU, Form.SCALED)), (m, problem.form == Form.SCALED))
+    )
+    if sliced:
+        first = np.sort(rng.integers(0, m, problem.groups, endpoint=True)).astype(
+            rng.choice([np.int32, np.int64])
+        )
+        if hard:
+            limits = np.iinfo(first.dtype)
+            first[rng.integers(0, problem.groups, 2)] = rng.choice([limits.min, -1, 0, m + 1, limits.max], 2)
+    codes = sum(
+        TYPE_CODES[each.dtype.name] << 4 * i for i, each in enumerate((first, second)) if each is not None
+    )
+    size, c = problem.storages[2].size, problem.c
+    flat = run(
+        program, device, stored(a, problem.a), stored(b, problem.b), size, c.numpy, first, second, codes, m
+    )
+    got = unpack(flat, c.layout, (m, n), c.block)
+    assert np.count_nonzero(flat.view(np.uint8)) == np.count_nonzero(got.view(np.uint8))
+    if sliced:
+        ends = np.maximum.accumulate(first.clip(0, m))
+        for matrix, start, end in zip(b, [0, *ends], ends, strict=False):
+            assert_gemm(got[start:end], a[start:end], matrix)
+        assert not got[ends[-1] :].any()
+    elif problem.form == Form.SCALED:
+        by_column, by_row = (
+            np.ones(1) if each is None else each.astype(np.float64) for each in (first, second)
+        )
+        assert_gemm(got, a, b[0], scale=by_column * by_row[:, None])
+    else:
+        assert_gemm(got, a, b[0], problem.form == Form.GELU, 0.0 if first is None else first)
 
 
 def check_case(problem, case, device):
-    """Twice, on other values, with NaNs after every matrix and an infinity in each input."""
+    """Twice, on other values, and then with fewer rows if it must serve those."""
     program = device.prepare(Engines(problem, device.info).of(case).launches(case))
-    for seed in (0, 1):
-        a, b = matrices(problem, seed)
-        if seed and min(problem.m, problem.n) > 1:
-            a[-1, -1], b[0, 0] = np.inf, np.inf
-        c = np.full(problem.m * problem.n, np.nan, problem.c.numpy)
-        stored = [np.concatenate([each.ravel("K"), np.full(GUARD, np.nan, each.dtype)]) for each in (a, b, c)]
-        buffers = [device.upload(each) for each in stored]
-        program(device.stream, *(buffer.handle for buffer in buffers))
-        device.read(buffers[2], stored[2])
-        assert np.isnan(stored[2][-GUARD:].astype(np.float32)).all()
-        assert_gemm(
-            stored[2][:-GUARD].reshape(problem.shapes[2], order="C" if problem.c.by_row else "F"), a, b
-        )
+    rng = np.random.default_rng(0)
+    if problem.form == Form.LISTED:
+        check_list(program, device, problem, rng)
+        fewer = problem.products[::-2]
+        return check_list(program, device, replace(problem, groups=len(fewer), listed=fewer), rng)
+    for hard in (False, True):
+        check_once(program, device, problem, rng, hard)
+    if problem.m_may_shrink:
+        check_once(program, device, replace(problem, m=int(rng.integers(problem.m)) + 1), rng, False)
+    return None
 
 
 def main(name, engine, first, count, largest=700):

@@ -60,6 +60,34 @@ def test_each_shape_of_a_list_is_tuned_beside_the_vendor(name, tmp_path):
     )
 
 
+@pytest.mark.parametrize("name", ["cpu", "cuda"])
+def test_the_grouped_kinds_add_a_column_and_are_timed_beside_the_vendor(name, tmp_path):
+    options = "--kernels=grouped", "--group_count=5", "--A=bf16:column", "--budget=0", "--json"
+    done = tilewright(
+        "gemm", *SMALL, f"--device={need_device(name)}", *options, "--output", tmp_path / "out.csv"
+    )
+    for result in json.loads(done.stdout)["results"]:
+        assert result["peer_time_us"] > 0
+        assert result["gflops"] == pytest.approx(2 * 40 * 33 * 70 / result["time_us"] / 1e3)
+    rows = rows_of(tmp_path / "out.csv")
+    assert list(rows[0])[10:] == ["C", "group_count", "status", "detail"]
+    assert [(row["description"][16:18], row["group_count"]) for row in rows] == [("02", "5"), ("08", "5")]
+
+
+@pytest.mark.parametrize("name", ["cpu", "cuda"])
+def test_a_range_of_m_is_tuned_by_buckets_and_saved_as_one(name, tmp_path):
+    options = "--m=3:9", "--n=32", "--k=64", "--kernels=quant", "--A=u8:row", "--B=int8:nZ", "--budget=0"
+    done = tilewright(
+        "gemm", f"--device={need_device(name)}", *options, "--json", "--save", tmp_path / "mm.twk"
+    )
+    results = json.loads(done.stdout)["results"]
+    assert [(each["m"], each["peer_time_us"] > 0) for each in results] == [(4, True), (9, True)]
+    descriptions = [each["description"] for each in results]
+    assert tw.load(tmp_path / "mm.twk").buckets == dict(
+        zip((range(3, 5), range(5, 10)), descriptions, strict=True)
+    )
+
+
 def test_the_default_sizes_with_no_search_write_only_what_is_asked(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     done = tilewright("gemm", "--device=0", "--budget=0", "--save=mm.twk")
@@ -75,6 +103,9 @@ def test_the_default_sizes_with_no_search_write_only_what_is_asked(tmp_path, mon
     [
         (["--kernels=nothing"], "no case's description contains 'nothing'"),
         (["--m=0"], "m must be a whole number"),
+        (["--m=1-8"], "a range such as 1:512"),
+        (["--m=1:8", "--A=fp16:column"], "in the layout row"),
+        (["--kernels=slice_m", "--group_count=65536"], "from 1 to 65,535"),
         (["--k=-4", "--list"], "k must be a whole number"),
         (["--device=99"], "there is no"),
         (["--shapes=absent.csv"], "cannot read absent.csv"),

@@ -13,11 +13,12 @@ from support import absent
 from tilewright.errors import DeviceMissingError
 from tilewright.gemm.case import BASIC, KINDS, OPTIMIZED, Case, Tile, Variant
 from tilewright.gemm.engines.cpu.engine import Cpu
-from tilewright.gemm.problem import DTYPES, Operand, Problem
+from tilewright.gemm.operand import DTYPES, FLOATS, Operand
+from tilewright.gemm.problem import Problem
 from tilewright.runtime.cpu import CpuDevice
 
 GUARD = 64
-PADDINGS = [(kind, padding) for kind in KINDS for padding in KINDS[kind]]
+PADDINGS = [(kind, padding) for kind in (BASIC, OPTIMIZED) for padding in KINDS[kind]]
 
 
 def problem_of(sizes, layouts="rrr", dtype="fp32", out=None):
@@ -35,8 +36,8 @@ def case_of(engine, tile=(32, 64, 32), step=None, swizzle=(1, 0), padding="", **
     return engine.case(variant, Tile(*tile), step or tile[2], swizzle, **options)
 
 
-def fenced(matrix, operand, at_end):
-    """A copy in the operand's layout that touches a page which cannot be read."""
+def fenced(matrix, at_end, by_row=True):
+    """A flat copy that touches a page which cannot be read."""
     page, inner = mmap.PAGESIZE, -(-matrix.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     memory[:] = 0xFF  # A NaN in every type.
@@ -44,7 +45,7 @@ def fenced(matrix, operand, at_end):
         assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
     start = page + (inner - matrix.nbytes) * at_end
     copy = memory[start : start + matrix.nbytes].view(matrix.dtype)
-    copy[:] = matrix.ravel("C" if operand.by_row else "F")
+    copy[:] = matrix.ravel("C" if by_row else "F")
     return copy
 
 
@@ -53,10 +54,12 @@ def multiply(engine, case, a, b, at_end=True):
     problem = engine.problem
     assert engine.misfit(case) is None
     program = CpuDevice().prepare(engine.launches(case))
-    left, right = fenced(a, problem.a, at_end), fenced(b, problem.b, at_end)
+    left, right = fenced(a, at_end, problem.a.by_row), fenced(b, at_end, problem.b.by_row)
     results = np.full((2, problem.m * problem.n + 2 * GUARD + 1), -77, problem.c.numpy)
     for result in results:
-        program(None, left.ctypes.data, right.ctypes.data, result[GUARD + 1 :].ctypes.data)
+        program(
+            None, left.ctypes.data, right.ctypes.data, result[GUARD + 1 :].ctypes.data, 0, 0, 0, problem.m
+        )
     assert results[0].tobytes() == results[1].tobytes()
     before, c, after = np.split(results[0], [GUARD + 1, -GUARD])
     assert (before == -77).all()
@@ -185,7 +188,7 @@ def test_the_most_promising_case_multiplies_vectors_and_long_sums(sizes, layouts
 @given(
     st.tuples(*[st.sampled_from([1, 2, 7, 35, 129, 1000, 4096, 100_003])] * 3),
     st.text("rc", min_size=3, max_size=3),
-    st.sampled_from(list(DTYPES)),
+    st.sampled_from(FLOATS),
     st.sampled_from([1, 2, 6, 64]),
     st.sampled_from([16, 32, 64]),
 )

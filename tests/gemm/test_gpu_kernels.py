@@ -80,7 +80,7 @@ def test_the_cuda_kernels_stay_in_bounds(engine):
 
 
 @pytest.mark.parametrize(
-    ("device", "engine", "seeds"), [(H100, "wgmma", 8), (A100, "mma", 3), (TURING, "simt", 2)]
+    ("device", "engine", "seeds"), [(H100, "wgmma", 12), (A100, "mma", 6), (TURING, "simt", 6)]
 )
 def test_the_cuda_kernels_compile(device, engine, seeds):
     for seed in range(seeds):
@@ -94,7 +94,7 @@ def test_the_cuda_kernels_compile(device, engine, seeds):
     [
         HALF + "128x128x64_128x128x64_swizzle2x0_wgmma_stages2",
         HALF + "32x64x32_32x64x32_swizzle2x0_mma_stages2",
-        SINGLE + "32x32x8_32x32x8_swizzle2x0_simt_stages1_rows4_columns4",
+        SINGLE + "32x32x16_32x32x4_swizzle2x0_simt_stages1_rows4_columns4",
     ],
     ids=["wgmma", "mma", "simt"],
 )
@@ -103,8 +103,13 @@ def test_every_parameter_changes_the_machine_code_or_its_arguments(description):
     engines = Engines(Problem(1024, 1024, 1024, *case.variant.operands), H100)
     engine, (m, n, k) = engines.of(case), case.l1
     others = [replace(case, l1=tile) for tile in (Tile(m // 2, n, k), Tile(m, n // 2, k), Tile(m, n, 2 * k))]
-    others += [replace(case, l0_k=k // 2), replace(case, swizzle=(3, 0)), replace(case, swizzle=(2, 1))]
-    others += [engine.changed(case, **{name: 2 * value or 1}) for name, value in engine.options(case).items()]
+    others += [
+        replace(case, l0_k=case.l0_k // 2),
+        replace(case, swizzle=(3, 0)),
+        replace(case, swizzle=(2, 1)),
+    ]
+    doubled = {name: 2 * value or 1 for name, value in engine.options(case).items() if name != "grain"}
+    others += [engine.changed(case, **{name: value}) for name, value in doubled.items()]
     built = set()
     for each in (case, *others):
         assert engines.misfit(each) is None

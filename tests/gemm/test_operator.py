@@ -83,7 +83,7 @@ def test_tensors_give_a_tensor_wherever_they_start(name, dtype):
     with pytest.raises(tw.InputError, match="b must be a dense tensor"):
         mm(a, weights.T.to_sparse())
     with pytest.raises(tw.InputError, match=r"requires grad.*pass b\.detach"):
-        mm(a, weights.requires_grad_().T)
+        mm(a, weights.requires_grad_().T, out=out)
     with pytest.raises(tw.InputError, match="use one kind for all"):
         mm(a, np.zeros((32, 48), np.float16))
 
@@ -105,6 +105,8 @@ def test_pyopencl_arrays_are_multiplied_on_their_queue():
     c = mm(left, right)
     assert_gemm(c.get(), a, b)
     assert_gemm(mm(left, right, out=c.fill(0)).get(), a, b)
+    inside = cl.array.zeros(queue, 3 + c.size, c.dtype)[3:].reshape(c.shape, order="F")
+    assert_gemm(mm(left, right, out=inside).get(), a, b)
 
 
 def test_threads_can_share_an_operator_that_has_scratch():

@@ -6,7 +6,8 @@ from support import H100
 
 from tilewright.gemm import reference
 from tilewright.gemm.engines.engine import KERNELS
-from tilewright.gemm.problem import Operand, Problem
+from tilewright.gemm.operand import Operand
+from tilewright.gemm.problem import Form, Problem
 from tilewright.gemm.task import copies_to_rotate
 from tilewright.runtime.cpu import load_library
 from tilewright.runtime.kernel import read_source
@@ -16,10 +17,10 @@ from tilewright.tuning.verify import WrongResult
 def judged(problem, multiply):
     """The largest share of a bound in both checks."""
     worst = 0
-    for *inputs, output in reference.checks(problem, 0):
-        a, b = (x if operand.by_row else x.T for x, operand in zip(inputs, problem.operands, strict=False))
+    for call in reference.checks(problem, 0):
+        a, b = (x if operand.by_row else x.T for x, operand in zip(call[:2], problem.operands, strict=False))
         c = multiply(a.astype(np.float32), b.astype(np.float32)).astype(problem.c.numpy)
-        worst = max(worst, output.compare(c.ravel("C" if problem.c.by_row else "F")))
+        worst = max(worst, call.c.compare(c.ravel("C" if problem.c.by_row else "F")))
     return worst
 
 
@@ -50,6 +51,48 @@ def test_the_checks_pass_numpy_and_catch_each_kind_of_fault(dtype, layout):
     ):
         with pytest.raises(WrongResult, match="should be"):
             judged(problem, fault)
+
+
+def finished(problem, call):
+    """C by NumPy, from a call's arguments."""
+    a, b = call.a.astype(np.float64), call.b.astype(np.float64)
+    if problem.form == Form.LISTED:
+        c = np.zeros(call.c.size)
+        for *offsets, m, n, k in call.first.tolist():
+            left, right, result = (each[at // 2 :] for each, at in zip((a, b, c), offsets, strict=True))
+            result[: m * n] = (left[: m * k].reshape(m, k) @ right[: k * n].reshape(k, n)).ravel()
+    elif problem.form == Form.SLICED:
+        c = np.zeros(problem.shapes[2])
+        for matrix, start, end in zip(b, [0, *call.first], call.first, strict=False):
+            c[start:end] = a[start:end] @ matrix
+    elif problem.form == Form.SCALED:
+        c = a @ b * call.first * call.second[:, None]
+    else:
+        x = a @ b + call.first
+        c = x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
+    return c.astype(np.float16).ravel()
+
+
+@pytest.mark.parametrize(
+    ("form", "faults"),
+    [
+        (Form.GELU, {"first": lambda bias: np.roll(bias, 1)}),
+        (Form.SCALED, {"first": lambda scale: np.roll(scale, 1), "second": lambda scale: scale * 1.01}),
+        (Form.SLICED, {"first": lambda ends: ends - [0, 1, 0, 0], "b": lambda b: b[[1, 0, 2, 3]]}),
+        (Form.LISTED, {"first": lambda table: np.c_[table[:, :1], table[::-1, 1], table[:, 2:]]}),
+    ],
+)
+def test_the_checks_catch_a_wrong_bias_scale_or_group(form, faults):
+    inputs, groups = (
+        Operand("int8" if form == Form.SCALED else "fp16", "row"),
+        4 if form >= Form.SLICED else 1,
+    )
+    problem = Problem(60, 50, 96, inputs, inputs, Operand("fp16", "row"), form, groups)
+    call = reference.checks(problem, 0)[0]
+    assert 0 < call.c.compare(finished(problem, call)) <= 1
+    for name, fault in faults.items():
+        with pytest.raises(WrongResult):
+            call.c.compare(finished(problem, call._replace(**{name: fault(getattr(call, name))})))
 
 
 def test_timed_calls_go_round_enough_copies_to_leave_the_cache_and_no_more():

@@ -119,7 +119,7 @@ def test_pytorch_tensors(place):
         (lambda: op @ x.float(), "torch.float32"),
         (lambda: op @ x.to(elsewhere), f"x is on {elsewhere}"),
         (lambda: op @ x.to_sparse(), "dense"),
-        (lambda: op @ x.clone().requires_grad_(), "detach"),
+        (lambda: op(x.clone().requires_grad_(), out=y), "detach"),
         (lambda: op(x, out=x), "overlaps"),
         (lambda: op(x, out=X.copy()), "one kind"),
     ]:

@@ -14,12 +14,18 @@ _OPERAND = "as dtype:layout, such as bf16:column. Default: by rows, in the input
 
 
 def gemm(
-    m: Annotated[int | None, typer.Option(help="Rows of A and C. Default: 256.")] = None,
+    m: Annotated[
+        str | None, typer.Option(help="Rows of A and C, or a range of them as FIRST:LAST. Default: 256.")
+    ] = None,
     n: Annotated[int | None, typer.Option(help="Columns of B and C. Default: 512.")] = None,
     k: Annotated[int | None, typer.Option(help="Columns of A and rows of B. Default: 1024.")] = None,
     a: Annotated[str | None, typer.Option("--A", help=f"A {_OPERAND}")] = None,
     b: Annotated[str | None, typer.Option("--B", help=f"B {_OPERAND}")] = None,
     c: Annotated[str | None, typer.Option("--C", help=f"C {_OPERAND}")] = None,
+    group_count: Annotated[
+        int | None,
+        typer.Option("--group_count", "--group-count", help="Groups, in the grouped kinds. Default: 128."),
+    ] = None,
     shapes: Annotated[Path | None, typer.Option(help="A CSV file of m, n and k; each is tuned.")] = None,
     device: Annotated[
         str | None,
@@ -28,7 +34,7 @@ def gemm(
         ),
     ] = None,
     kernels: Annotated[
-        str | None, typer.Option(help="Keep the cases whose description contains this.")
+        str | None, typer.Option(help="Keep the cases whose description contains this: a kind, for one.")
     ] = None,
     space: Annotated[
         Path | None, typer.Option(help="A search space of your own: FILE.toml or FILE.py.")
@@ -56,6 +62,7 @@ def gemm(
     from tilewright.cli.gemm_run import Run
     from tilewright.gemm.catalogue import Selection
     from tilewright.gemm.shapes import read_shapes
+    from tilewright.gemm.sizes import Asked, ranged_sizes
     from tilewright.gemm.spaces import read_spaces
     from tilewright.gemm.task import require_room
     from tilewright.gemm.tuning import numbered_device
@@ -68,15 +75,19 @@ def gemm(
     if shapes and (m, n, k) != (None, None, None):
         raise InputError("--shapes gives the sizes; leave out --m, --n and --k")
     check_outputs([shapes, space], [output, save], "--shapes, --space, --output and --save")
-    sizes = tuple(
-        usual if size is None else size for size, usual in zip((m, n, k), _DEFAULT_SIZES, strict=True)
-    )
-    selection = Selection(None, (a, b, c), read_spaces(space) if space else (), kernels)
+    given = zip((None if m is None else _rows(m), n, k), _DEFAULT_SIZES, strict=True)
+    sizes = (usual if size is None else size for size, usual in given)
+    selection = Selection(None, (a, b, c), read_spaces(space) if space else (), kernels, group_count)
     target = numbered_device(device, threads)
-    by_shape = [
-        selection.catalogues(m, n, k, target.info) for m, n, k in (read_shapes(shapes) if shapes else [sizes])
-    ]
+    asked = Asked(read_shapes(shapes)) if shapes else ranged_sizes(*sizes)
+    by_shape = [selection.catalogues(*each, target.info) for each in asked.buckets]
     catalogues = [catalogue for each in by_shape for catalogue in each]
+    for each in catalogues:
+        asked.require_served(each.problem)
+    if group_count is not None and not any(each.problem.grouped for each in catalogues):
+        print("--group_count is for the grouped kinds; --kernels=grouped selects them", file=sys.stderr)
+    # The buckets of a range are one job: they share a budget and a saved operator.
+    jobs = by_shape if asked.least is None else [catalogues]
 
     if list_only:
         for each in catalogues:
@@ -89,18 +100,18 @@ def gemm(
         descriptions = list(dict.fromkeys(case.description for each in catalogues for case in each.cases))
         print(json.dumps({"descriptions": descriptions}) if as_json else "\n".join(descriptions))
         return
-    if save and len(catalogues) > 1:
+    if save and (count := len(catalogues if asked.least is None else max(by_shape, key=len))) > 1:
         raise InputError(
-            f"--save takes one operator, and this run has {len(catalogues)} shapes or sets of operands"
+            f"--save takes one operator, and this run has {count} shapes, kinds or sets of operands"
         )
     for each in catalogues:
         require_room(each.problem, target.info)
 
-    run = Run(target, trials, seed, exhaustive, verbose, save)
+    run = Run(target, trials, seed, exhaustive, verbose, save, asked.least)
     summaries = []
     try:
-        for catalogue, share in ((catalogue, len(each)) for each in by_shape for catalogue in each):
-            summaries.append(run.tune(catalogue, budget / share))
+        for catalogue, share in ((catalogue, len(each)) for each in jobs for catalogue in each):
+            summaries.append(run.tune(catalogue, budget / share, catalogue is catalogues[-1]))
             if not as_json:
                 print("\n" * (len(summaries) > 1) + summaries[-1].to_text(), flush=True)
             if summaries[-1].search.interrupted and (left := len(catalogues) - len(summaries)):
@@ -114,3 +125,11 @@ def gemm(
         if as_json and summaries:
             results = [summary.to_json() for summary in summaries]
             print(json.dumps({"device": target.info.name, "hardware": str(target.info), "results": results}))
+
+
+def _rows(text: str) -> int | list[int]:
+    try:
+        first, *others = map(int, text.split(":", 1))
+    except ValueError:
+        raise InputError(f"--m must be a whole number, or a range such as 1:512, not {text!r}") from None
+    return [first, *others] if others else first

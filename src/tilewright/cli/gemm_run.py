@@ -7,7 +7,9 @@ from pathlib import Path
 
 from tilewright.cli.progress import showing_progress
 from tilewright.errors import Error
+from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.catalogue import Catalogue
+from tilewright.gemm.kinds import operator_of
 from tilewright.gemm.tuning import tune_among
 from tilewright.peers.gemm import compare
 from tilewright.report.gemm import Cases, GemmSummary
@@ -25,16 +27,18 @@ class Run:
     exhaustive: bool
     verbose: bool
     save: Path | None
+    least: int | None
+    """The smallest m, if the problems are the buckets of a range."""
+    buckets: list[Bucket] = field(default_factory=list)
     measured: list[Cases] = field(default_factory=list)
     """Every problem so far, the last as it stands."""
 
-    def tune(self, catalogue: Catalogue, budget: float) -> GemmSummary:
+    def tune(self, catalogue: Catalogue, budget: float, last: bool) -> GemmSummary:
         problem, info = catalogue.problem, self.device.info
         first_id = 1 + sum(len(cases.trials) for cases in self.measured)
         operands = [*map(str, problem.operands)]
-        self.measured.append(
-            Cases((problem.m, problem.n, problem.k), operands, parse_name(info.name)[1], first_id)
-        )
+        sizes, groups = (problem.m, problem.n, problem.k), problem.groups if problem.grouped else None
+        self.measured.append(Cases(sizes, operands, parse_name(info.name)[1], first_id, (), groups))
         budget, strategy = (math.inf, "exhaustive") if self.exhaustive else (budget, "local")
         title = f"Warming up and tuning {problem} on {info}"
         with showing_progress(title, budget, len(catalogue.cases)) as show:
@@ -44,12 +48,14 @@ class Run:
                 show(result)
 
             op = tune_among(
-                catalogue, self.device, Settings(budget, self.trials, self.seed, strategy, progress)
+                [catalogue], self.device, Settings(budget, self.trials, self.seed, strategy, progress)
             )
         assert op.tuning is not None
         self.measured[-1] = replace(self.measured[-1], trials=op.tuning.trials)
         if self.save:
-            op.save(self.save)
+            self.buckets += op._buckets
+            if last:
+                operator_of(self.buckets, self.least).save(self.save)
         try:
             comparison = compare(op)
         except (Error, MemoryError) as error:
@@ -61,6 +67,7 @@ class Run:
         peer, peer_seconds = comparison.best_peer or (None, None)
         return GemmSummary(
             self.measured[-1],
+            problem.flops,
             str(info),
             catalogue.generated,
             catalogue.pruned,

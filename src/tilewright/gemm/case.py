@@ -5,17 +5,31 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tilewright.errors import InputError
-from tilewright.gemm.problem import DTYPES, LAYOUTS, Operand, Operands, layout_named
+from tilewright.gemm.operand import DTYPES, Operand, Operands
+from tilewright.gemm.problem import Form
 from tilewright.tuning.space import Config
 
 BASIC, OPTIMIZED = "00_basic_matmul", "06_optimized_matmul"
-KINDS = {BASIC: ("",), OPTIMIZED: ("padding_ab", "padding_a_only", "padding_b_only", "without_padding")}
+FORMS = {
+    BASIC: Form.PLAIN,
+    OPTIMIZED: Form.PLAIN,
+    "02_grouped_matmul_slice_m": Form.SLICED,
+    "08_grouped_matmul": Form.LISTED,
+    "12_quant_matmul": Form.SCALED,
+    "27_matmul_gelu": Form.GELU,
+}
+_PADDINGS = "padding_ab", "padding_a_only", "padding_b_only"
+KINDS: dict[str, tuple[str, ...]] = {
+    **{kind: ("",) if form == Form.LISTED else ("", *_PADDINGS) for kind, form in FORMS.items()},
+    BASIC: ("",),
+    OPTIMIZED: (*_PADDINGS, "without_padding"),
+}
 """Each with its choices of what to repack."""
 MAX_TILE = 1 << 16
 """The longest side of a tile, and the widest band of a swizzle."""
 
 _NUMBER = "([0-9]{1,9})"
-_OPERAND = f"_({'|'.join(DTYPES)})x({'|'.join(LAYOUTS.values())})"
+_OPERAND = f"_({'|'.join(DTYPES)})x([A-Za-z]+(?:[0-9]+x[0-9]+)?)"
 _DESCRIPTION = re.compile(
     rf"tilewright_gemm_({'|'.join(KINDS)}){_OPERAND * 3}_{_NUMBER}x{_NUMBER}x{_NUMBER}_\8x\9x{_NUMBER}"
     rf"_swizzle{_NUMBER}x([01])(?:_({'|'.join(KINDS[OPTIMIZED])}))?(?:_([a-z]+))?((?:_[a-z]+[0-9]{{1,9}})*)"
@@ -28,7 +42,7 @@ def kind_named(text: object) -> str:
     for kind in KINDS:
         if name in (kind, kind[3:]):
             return kind
-    raise InputError(f"unknown kind {text!r}; use one of {', '.join(KINDS)}")
+    raise InputError(f"unknown kind {text!r}; use one of {', '.join(sorted(KINDS))}")
 
 
 class Tile(NamedTuple):
@@ -77,7 +91,7 @@ class Case:
         kind, operands, padding = self.variant
         words = [
             f"tilewright_gemm_{kind}",
-            *(f"{operand.dtype}x{LAYOUTS[operand.layout]}" for operand in operands),
+            *(operand.spelling for operand in operands),
             f"{self.l1}_{self.l0}_swizzle{self.swizzle[0]}x{self.swizzle[1]}",
             padding,
             self.engine,
@@ -91,7 +105,10 @@ class Case:
         if not (match := _DESCRIPTION.fullmatch(description)):
             return None
         kind, *fields, padding, engine, rest = match.groups("")
-        a, b, c = (Operand(fields[i], layout_named(fields[i + 1])) for i in (0, 2, 4))
+        try:
+            a, b, c = (Operand.of(fields[i], fields[i + 1]) for i in (0, 2, 4))
+        except InputError:
+            return None
         m, n, k, l0_k, band, direction = map(int, fields[6:])
         options = tuple((name, int(value)) for name, value in re.findall("([a-z]+)([0-9]+)", rest))
         case = cls(Variant(kind, (a, b, c), padding), Tile(m, n, k), l0_k, (band, direction), engine, options)

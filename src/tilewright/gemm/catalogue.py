@@ -1,18 +1,22 @@
 """The cases of a run: generated, filtered and pruned."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.errors import InputError
-from tilewright.gemm.case import BASIC, KINDS, OPTIMIZED, Case, Variant, kind_named
+from tilewright.gemm.case import BASIC, FORMS, KINDS, OPTIMIZED, Case, Variant, kind_named
 from tilewright.gemm.engines import Engines
-from tilewright.gemm.problem import Operand, Operands, Problem
+from tilewright.gemm.operand import BYTES, FLOATS, Operand, Operands, whole_number
+from tilewright.gemm.problem import DEFAULT_GROUPS, MAX_GROUPS, Form, Problem, Sizes
 from tilewright.gemm.spaces import UserSpace
 from tilewright.runtime.device import DeviceInfo
 
 Verdicts = dict[Case, str | None]
 """Cases, each with the reason to prune it."""
+# No description of a plain product has one of these, though it may have `groups2` or `slices4`.
+_TELLING_WORDS = "grouped|slice_m|quant|gelu"
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,11 @@ class Catalogue:
     """All that the spaces hold, before the filter."""
     pruned: Mapping[str, int]
     """How many that passed the filter, for each reason."""
+
+    @classmethod
+    def default(cls, problem: Problem, device: DeviceInfo) -> "Catalogue":
+        verdicts = _default_space(problem, device, [kind for kind in KINDS if FORMS[kind] == problem.form])
+        return cls(problem, tuple(case for case in verdicts if not verdicts[case]), len(verdicts), {})
 
     @property
     def distinct(self) -> Sequence[Case]:
@@ -44,22 +53,37 @@ class Selection:
         operands: Sequence[str | None] = (None, None, None),
         spaces: Sequence[UserSpace] = (),
         kernels: str | None = None,
+        group_count: int | None = None,
+        block: object = None,
+        listed: tuple[Sizes, ...] = (),
     ) -> None:
         if not isinstance(kernels, str | None):
             raise InputError(f"kernels must be a part of a description, not {kernels!r}")
-        self._kinds = list(KINDS) if kind is None else [kind_named(kind)]
+        self._kind = None if kind is None else kind_named(kind)
         self._operands = [
-            None if text is None else Operand.parse(text, name)
+            None if text is None else Operand.parse(text, name, block)
             for name, text in zip("ABC", operands, strict=True)
         ]
         self._spaces, self._text = spaces, (kernels or "").strip()
-        self._whole = Case.parse(self._text)
+        self._whole, self._listed = Case.parse(self._text), listed
+        count = len(listed) or DEFAULT_GROUPS if group_count is None else group_count
+        self._groups = whole_number(count, "group_count", most=MAX_GROUPS)
+        if listed and self._groups != len(listed):
+            raise InputError(f"group_count is {self._groups}, and there are sizes for {len(listed)} products")
 
     def catalogues(self, m: int, n: int, k: int, device: DeviceInfo) -> list[Catalogue]:
         """One for each combination of operands that has a case to run. There is at least one."""
         found = [self._filtered(*each) for each in self._own(m, n, k, device)]
         if not any(each.cases or each.pruned for each in found):
-            found += [self._filtered(*each) for each in self._defaults(m, n, k, device)]
+            found += [
+                self._filtered(*each) for each in self._defaults(m, n, k, device, self._default_kinds())
+            ]
+        if self._text and not self._kind and not any(each.cases or each.pruned for each in found):
+            # Such as a kind's number, which a tile's size could hold too.
+            kinds = [kind for kind in KINDS if self._text in f"gemm_{kind}" and FORMS[kind] != Form.PLAIN]
+            found += [
+                self._filtered(*each) for each in self._defaults(m, n, k, device, self._undefined(kinds))
+            ]
         if runnable := [each for each in found if each.cases]:
             return runnable
         if pruned := sum((Counter(each.pruned) for each in found), Counter[str]()):
@@ -75,27 +99,58 @@ class Selection:
             f"the space has no case of the kind, dtypes and layouts asked for, at {m} x {n} x {k}"
         )
 
-    def _has_default(self, kind: str) -> bool:
+    def _default_kinds(self) -> list[str]:
         """A kind that a space file leaves alone keeps its default, for those who ask for it by name."""
-        if any(space.kind == kind for space in self._spaces):
-            return False
-        names = filter(None, (kind[3:], *KINDS[kind]))
-        named = self._text and (
-            self._text in kind or any(self._text in name or name in self._text for name in names)
-        )
-        return not self._spaces or len(self._kinds) == 1 or bool(named)
+        text, (a, b, c) = self._text, self._operands
+        if self._kind:
+            kinds = [self._kind]
+        elif words := re.findall(_TELLING_WORDS, text):
+            kinds = [kind for kind in KINDS if all(word in kind for word in words)]
+            kinds = [kind for kind in kinds if kind in text] or kinds
+        else:
+            scaled = c and c.dtype in FLOATS and any(each and each.dtype in BYTES for each in (a, b))
+            kinds = [
+                kind
+                for kind, form in FORMS.items()
+                if form == (Form.SCALED if scaled else Form.PLAIN)
+                and (not self._spaces or (text and _names(text, kind)))
+            ]
+        return self._undefined(kinds)
+
+    def _undefined(self, kinds: list[str]) -> list[str]:
+        return [kind for kind in kinds if all(space.kind != kind for space in self._spaces)]
 
     def _allows(self, kind: str, operands: Operands) -> bool:
-        return kind in self._kinds and all(
+        return self._kind in (None, kind) and all(
             asked in (None, own) for asked, own in zip(self._operands, operands, strict=True)
         )
+
+    def _problem(self, sizes: Sizes, form: Form, operands: Operands) -> Problem:
+        if self._listed and form != Form.LISTED:
+            raise InputError("only grouped_matmul takes sizes for each product")
+        groups = self._groups if form in (Form.SLICED, Form.LISTED) else 1
+        return Problem(*sizes, *operands, form, groups, self._listed)
+
+    def _usual_operands(self, form: Form) -> Operands:
+        """Those asked for, and the others by rows in the types that go with them."""
+        a, b, c = (each and each.dtype for each in self._operands)
+        if form == Form.SCALED or c == "int32" or (a or b) in BYTES:
+            inputs, output = a or b or "int8", "fp16" if form == Form.SCALED else "int32"
+        else:
+            # A float32 result says nothing of the inputs.
+            inputs = output = a or b or (c if c != "fp32" else None) or "fp16"
+        left, right, result = (
+            each or Operand(dtype, "row")
+            for each, dtype in zip(self._operands, (inputs, inputs, output), strict=True)
+        )
+        return left, right, result
 
     def _own(self, m: int, n: int, k: int, device: DeviceInfo) -> Iterator[tuple[Problem, Verdicts]]:
         found: dict[Problem, Verdicts] = {}
         for space in self._spaces:
             for operands in space.operands:
                 if self._allows(space.kind, operands):
-                    problem = Problem(m, n, k, *operands)
+                    problem = self._problem((m, n, k), FORMS[space.kind], operands)
                     engines, verdicts = Engines(problem, device), found.setdefault(problem, {})
                     for bare, reason in space.cases(problem, device.name):
                         case = engines.complete(bare)
@@ -104,22 +159,20 @@ class Selection:
                             verdicts[case] = reason or engines.misfit(case)
         return iter(found.items())
 
-    def _defaults(self, m: int, n: int, k: int, device: DeviceInfo) -> Iterator[tuple[Problem, Verdicts]]:
-        kinds = [kind for kind in self._kinds if self._has_default(kind)]
+    def _defaults(
+        self, m: int, n: int, k: int, device: DeviceInfo, kinds: list[str]
+    ) -> Iterator[tuple[Problem, Verdicts]]:
         whole = self._whole
         if whole and whole.variant.kind in kinds and self._allows(whole.variant.kind, whole.variant.operands):
             # A whole description names its case, whether or not the default space has it at these sizes.
-            problem = Problem(m, n, k, *whole.variant.operands)
+            problem = self._problem((m, n, k), FORMS[whole.variant.kind], whole.variant.operands)
             engines = Engines(problem, device)
             case = whole if whole.engine or whole.options else engines.complete(whole)
             yield problem, {case: engines.misfit(case)}
             return
-        a, b, c = self._operands
-        # A float32 result says nothing of the inputs.
-        telling = a or b or (c if c and c.dtype != "fp32" else None)
-        usual = Operand(telling.dtype if telling else "fp16", "row")
-        problem = Problem(m, n, k, *(each or usual for each in self._operands))
-        yield problem, _default_space(problem, device, kinds)
+        for form in dict.fromkeys(map(FORMS.__getitem__, kinds)):
+            problem = self._problem((m, n, k), form, self._usual_operands(form))
+            yield problem, _default_space(problem, device, [kind for kind in kinds if FORMS[kind] == form])
 
     def _filtered(self, problem: Problem, verdicts: Verdicts) -> Catalogue:
         if self._whole is None:
@@ -133,9 +186,22 @@ class Selection:
         return Catalogue(problem, tuple(case for case in kept if not verdicts[case]), len(verdicts), pruned)
 
 
+def _names(text: str, kind: str) -> bool:
+    names = filter(None, (kind[3:], *KINDS[kind]))
+    return text in kind or any(text in name or name in text for name in names)
+
+
 def _default_space(problem: Problem, device: DeviceInfo, kinds: Iterable[str]) -> Verdicts:
     engines = Engines(problem, device)
     variants = [Variant(kind, problem.operands, padding) for kind in kinds for padding in KINDS[kind]]
+    # The user has packed a matrix in blocks so that no call need do it.
+    variants = [
+        variant
+        for variant in variants
+        if not any(
+            does and each.blocked for does, each in zip(variant.repacks, problem.operands, strict=False)
+        )
+    ]
     cases = (
         case for variant in variants for engine in engines.by_name.values() for case in engine.cases(variant)
     )

@@ -1,70 +1,97 @@
-"""The tuned product that users call."""
+"""What the tuned products of every kind share."""
 
 import os
-import threading
-from contextlib import suppress
-from typing import Any, NamedTuple
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from numpy import empty, ndarray
 
 from tilewright.errors import InputError
-from tilewright.gemm import reference
-from tilewright.gemm.case import Case
+from tilewright.gemm.arguments import Libraries, matrices, reach, target_for
+from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.direct import Direct
-from tilewright.gemm.engines import Engines
-from tilewright.gemm.problem import Problem
+from tilewright.gemm.problem import TYPE_CODES, Form
 from tilewright.operators import saving
-from tilewright.operators.routes import queue_program, staged_program
-from tilewright.runtime.arrays import Library, NumpyArrays, OpenclArrays, adopt, kind_of, library_of
+from tilewright.operators.routes import Staging, queue_program
+from tilewright.operators.tracing import enrol, is_tracing
+from tilewright.runtime.arrays import GradientNeeded, NumpyArrays, OpenclArrays, adopt, kind_of
 from tilewright.runtime.cpu import CpuProgram
-from tilewright.runtime.device import Device, Program
+from tilewright.runtime.device import Program
 from tilewright.tuning.records import Result
-from tilewright.tuning.verify import Verifier
 
 FAMILY = "gemm"
-# What the GPU kernels' widest loads and stores ask of an address.
-_ALIGNED = 16
+FORMAT_VERSION = 3
+_NUMPY_OR_NONE = ndarray, type(None)
+_ITEMSIZES = {0: 0} | {code: np.dtype(name).itemsize for name, code in TYPE_CODES.items()}
 
 
-class _Route(NamedTuple):
-    inputs: Library
-    output: Library
-    program: Program
-    alignment: int
+class Route(NamedTuple):
+    libraries: Libraries
+    staged: bool
+    """Whether the arrays are on the host, and the device is not."""
+    programs: dict[Bucket, Program]
 
 
 class GemmOperator:
-    """`mm(a, b)` is `a @ b` for one shape, one set of types and one device."""
+    """A product for one n and k, one m or a range of them, one set of types and one device."""
 
     tuning: Result | None = None
-    """The search that chose it; None once saved and loaded."""
+    """The search that chose it, or its last bucket; None once saved and loaded."""
+    _vector_names: ClassVar[tuple[str, ...]] = ()
+    """Of the programs' `first` and `second`."""
+    _differentiable: tuple[str, ...] = ()
+    """The arguments that have a gradient."""
 
-    def __init__(self, problem: Problem, case: Case, device: Device) -> None:
-        self._problem, self._case, self._device = problem, case, device
-        self._launches = Engines(problem, device.info).of(case).launches(case)
-        self._program = program = self._prepare(device, None)
-        checks = reference.checks(problem, 0)
-        Verifier(device, checks).run(program, checks)
-        self._direct = Direct(program, problem) if isinstance(program, CpuProgram) else None
-        self._forms = [
-            (name, shape, stored, operand.by_row)
-            for name, shape, stored, operand in zip(
-                ("a", "b", "out"), problem.shapes, problem.stored_shapes, problem.operands, strict=True
-            )
+    def __init__(self, buckets: Sequence[Bucket], least: int | None = None) -> None:
+        """With `least`, each bucket serves the m up to its own that no earlier one does."""
+        self._buckets, self._least = buckets, least
+        self._ends = [bucket.problem.m for bucket in buckets]
+        self._problem, self._device = problem, _ = buckets[-1].problem, buckets[-1].device
+        if least is not None:
+            for bucket, before in zip(buckets, [max(least, 1) - 1, *self._ends], strict=False):
+                bucket.verify_at(before + 1)
+        self._matrices = lru_cache(1024)(partial(matrices, problem))
+        self._m, self._first_length = problem.m, problem.groups if problem.grouped else problem.n
+        self._routes: dict[type, Route] = {}
+        self._staging = Staging(self._device)
+        self._key = enrol(self)
+        # Plain values, which torch.compile can read.
+        c = self._matrices(problem.m)[2]
+        self._result = c.shape, problem.c.numpy.name, c.turned
+        self._new: tuple[Any, Any] = problem.c.numpy, "F" if c.turned else "C"
+        self._stack_turned = problem.form == Form.SLICED and self._matrices(problem.m)[1].turned
+        self._directs = [
+            Direct(each.program, each.problem, least is not None)
+            for each in buckets
+            if isinstance(each.program, CpuProgram) and problem.form != Form.LISTED
         ]
-        self._nbytes = problem.nbytes
-        self._new: tuple[Any, Any, Any] = problem.shapes[2], problem.c.numpy, "C" if problem.c.by_row else "F"
-        self._routes: dict[type, _Route] = {}
-        self._lock = threading.Lock()
+        if any(operand.blocked for operand in problem.operands):
+            self._differentiable = ()
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """m, n and k."""
+        """m, n and k, or the largest of them."""
         return self._problem.m, self._problem.n, self._problem.k
 
     @property
     def description(self) -> str:
-        return self._case.description
+        return self._buckets[-1].case.description
+
+    @property
+    def buckets(self) -> dict[range, str]:
+        """The description that serves each range of m."""
+        starts = [self._m if self._least is None else self._least, *(end + 1 for end in self._ends)]
+        return {
+            range(start, bucket.problem.m + 1): bucket.case.description
+            for start, bucket in zip(starts, self._buckets, strict=False)
+        }
+
+    @property
+    def group_count(self) -> int | None:
+        return self._problem.groups if self._problem.grouped else None
 
     @property
     def device(self) -> str:
@@ -72,124 +99,147 @@ class GemmOperator:
         return self._device.info.name
 
     def __repr__(self) -> str:
-        return f"<GEMM {self._problem} on {self.device}: {self.description}>"
+        rows = "" if self._least is None else f"{self._least} to "
+        return f"<GEMM {rows}{self._problem} on {self.device}: {self.description}>"
 
     def __deepcopy__(self, memo: object) -> "GemmOperator":
         """Nothing in it changes, so the copies of a model can share it."""
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the problem and the chosen case, for `tilewright.load`."""
+        """Writes the problem and the chosen cases, for `tilewright.load`."""
         info = self._device.info
-        threads = info.units if info.kind == "cpu" else None
         facts = {
             "shape": self.shape,
             "description": self.description,
+            "group_count": self._problem.groups,
+            "least_m": self._least,
+            "smaller_buckets": [(bucket.problem.m, bucket.case.description) for bucket in self._buckets[:-1]],
             "device": info.name,
-            "threads": threads,
+            "threads": info.units if info.kind == "cpu" else None,
         }
-        saving.write(path, saving.Saved(FAMILY, facts, {}))
+        arrays = {"listed": np.array(self._problem.listed, np.int64)} if self._problem.listed else {}
+        saving.write(path, saving.Saved(FAMILY, facts, arrays, version=FORMAT_VERSION))
 
-    def __call__(self, a: Any, b: Any, out: Any = None) -> Any:
-        """Returns `a @ b`: in `out` if given, else in a new array of a's kind, in C's layout.
+    def _product(self, a: Any, b: Any, out: Any, first: Any = None, second: Any = None) -> Any:
+        """In `out` if given, else in a new array of a's kind, in C's layout.
 
         An array that is not contiguous in the layout that was tuned for is copied, or if PyOpenCL's refused.
         """
-        if (direct := self._direct) is not None and type(a) is type(b) is ndarray:
-            c = empty(*self._new) if out is None else out
-            if type(c) is ndarray and direct.product(a, b, c):
+        if type(a) is type(b) is ndarray and self._directs:
+            if self._least is None:
+                m, direct, shape = self._m, self._directs[0], self._result[0]
+            else:
+                m = self._bucket_for(a)[0]
+                direct, shape = self._directs[bisect_left(self._ends, m)], (m, self._problem.n)
+            c = empty(shape, *self._new) if out is None else out
+            if (
+                m
+                and type(c) is ndarray
+                and type(first) in _NUMPY_OR_NONE
+                and type(second) in _NUMPY_OR_NONE
+                and direct.product(a, b.mT if self._stack_turned and b.ndim == 3 else b, c, first, second, m)
+            ):
                 return c
+        if type(a) is ndarray or not is_tracing():
+            try:
+                return self._launch(a, b, out, first, second)
+            except GradientNeeded:
+                if out is not None:
+                    raise
+        from tilewright.gemm.pytorch import call
 
+        return call(self, a, b, out, first, second)
+
+    def _launch(self, a: Any, b: Any, out: Any, first: Any, second: Any) -> Any:
         route = self._routes.get(type(a)) or self._route(a)
         if route is None:
             view, restore = adopt(a, "a")
-            result = self(view, b, out)
+            result = self._launch(view, b, out, first, second)
             return restore(result) if out is None else out
-        inputs, output, program, alignment = route
-        if type(b) is not type(a):
-            b = self._like(route, a, b, "b")
-        a_form, b_form, c_form = self._forms
-        left, a_at = _reach(inputs, a, a_form, alignment)
-        right, b_at = _reach(inputs, b, b_form, alignment)
-        if out is None:
-            target, c_at = output.empty(a, c_form[2])
-            program(self._stream(inputs, left, right, target), a_at, b_at, c_at)
-            return target if c_form[3] else target.T
-
-        given = out if type(out) is type(a) else self._like(route, a, out, "out")
-        view, c_at = _locate(output, given, c_form, True)
-        target = view
-        if c_at is None or (alignment and c_at % alignment):
-            output.refuse_broadcast(view, "out")
-            target, c_at = output.empty(a, c_form[2])
-        a_bytes, b_bytes, c_bytes = self._nbytes
-        apart = type(c_at) is int and not (
-            -c_bytes < c_at - a_at < a_bytes or -c_bytes < c_at - b_at < b_bytes
+        libraries, staged, programs = route
+        of_a, of_b, of_c, _, alignment = libraries
+        m, bucket = (self._m, self._buckets[0]) if self._least is None else self._bucket_for(a)
+        a_form, b_form, c_form = self._matrices(m)
+        left, a_at = reach(of_a, a, a_form, alignment)
+        right, b_at = reach(
+            of_b, b if type(b) is type(a) else self._like(route, a, b, "b"), b_form, alignment
         )
-        if not apart and (output.overlap(left, target) or output.overlap(right, target)):
-            raise InputError(
-                "out overlaps a or b, which would be overwritten while it is read; use another array"
+        inputs, pointers, codes = [left, right], [0, 0], 0
+        if first is not None or second is not None:
+            for place, (given, length) in enumerate(((first, self._first_length), (second, m))):
+                if given is not None:
+                    name = self._vector_names[place]
+                    vector, pointers[place], code = libraries.vector(
+                        self._like(route, a, given, name), name, length
+                    )
+                    inputs.append(vector)
+                    codes |= code << 4 * place
+
+        if out is None:
+            target, c_at = of_c.empty(a, c_form.stored)
+            view, out = target, target.T if c_form.turned else target
+        else:
+            given = out if type(out) is type(a) else self._like(route, a, out, "out")
+            view, target, c_at = target_for(of_c, given, c_form, alignment)
+            apart = type(c_at) is int and not (
+                -c_form.nbytes < c_at - a_at < a_form.nbytes or -c_form.nbytes < c_at - b_at < b_form.nbytes
             )
-        program(self._stream(inputs, left, right, target), a_at, b_at, c_at)
+            if codes:
+                apart = apart and not any(
+                    -c_form.nbytes < c_at - at < each.nbytes
+                    for at, each in zip(filter(None, pointers), inputs[2:], strict=False)
+                )
+            if not apart and m and any(of_c.overlap(each, target) for each in inputs):
+                raise InputError(
+                    f"out overlaps {' or '.join(('a', 'b', *self._vector_names))}, which would be "
+                    "overwritten while it is read; use another array"
+                )
+        if not m:
+            return out
+        program = programs.get(bucket) or self._program_for(route, bucket)
+        if staged:
+            vectors = _ITEMSIZES[codes & 15] * self._first_length, _ITEMSIZES[codes >> 4] * m
+            sizes = a_form.nbytes, b_form.nbytes, c_form.nbytes, *vectors
+            self._staging.run(program, (a_at, b_at, c_at, *pointers, codes, m), sizes, 2)
+        else:
+            program(libraries.stream(inputs, target), a_at, b_at, c_at, *pointers, codes, m)
         if target is not view:
-            output.assign(view, target)
+            of_c.assign(view, target)
         return out
 
-    def _stream(self, library: Library, a: Any, b: Any, c: Any) -> Any:
-        if type(library) is OpenclArrays:
-            library.stream(b, c)
-        return library.stream(a, c)
+    def _bucket_for(self, a: Any) -> tuple[int, Bucket]:
+        if a.ndim != 2 or not (self._least or 0) <= (m := a.shape[0]) <= self._m:
+            raise InputError(
+                f"a has shape {tuple(a.shape)}, and the operator needs (m, {self._problem.k}) "
+                f"with m from {self._least} to {self._m}"
+            )
+        return m, self._bucket_of(m)
 
-    def _like(self, route: _Route, a: Any, other: Any, name: str) -> Any:
+    def _bucket_of(self, m: int) -> Bucket:
+        return self._buckets[bisect_left(self._ends, m)]
+
+    def _like(self, route: Route, a: Any, other: Any, name: str) -> Any:
         """The other argument as an array of a's library."""
         found = self._routes.get(type(other)) or self._route(other)
-        if found is None:
-            return self._like(route, a, adopt(other, name, written=name == "out")[0], name)
-        if found is not route:
+        if found is route:
+            return other
+        view = other if found else adopt(other, name, written=name.startswith("out"))[0]
+        if found or self._route(view) is not route:
             raise InputError(f"a is a {kind_of(a)} and {name} is a {kind_of(other)}; use one kind for all")
-        return other
+        return view
 
-    def _route(self, array: Any) -> _Route | None:
-        info, problem = self._device.info, self._problem
-        inputs, output = (library_of(array, info, operand.numpy) for operand in (problem.a, problem.c))
-        if inputs is None or output is None:
+    def _route(self, array: Any) -> Route | None:
+        if (libraries := Libraries.of(array, self._problem, self._device.info)) is None:
             return None
-        with self._lock:
-            # Subclasses share their library's route, and with it its buffers.
-            if (route := self._routes.get(inputs.kind)) is None:
-                program, alignment = self._program, _ALIGNED * (info.kind == "cuda")
-                if isinstance(inputs, OpenclArrays):
-                    program, alignment = queue_program(self._device, self._prepare, None), 0
-                elif isinstance(inputs, NumpyArrays) and info.kind != "cpu":
-                    program, alignment = staged_program(self._device, program, *self._nbytes), 0
-                route = _Route(inputs, output, program, alignment)
-            self._routes[inputs.kind] = self._routes[type(array)] = route
+        staged = isinstance(libraries.a, NumpyArrays) and self._device.info.kind != "cpu"
+        # Subclasses share their library's route.
+        route = self._routes[type(array)] = self._routes.setdefault(
+            libraries.a.kind, Route(libraries, staged, {})
+        )
         return route
 
-    def _prepare(self, device: Device, holding: None) -> Program:
-        return device.prepare(self._launches)
-
-
-_Form = tuple[str, tuple[int, int], tuple[int, int], bool]
-"""An argument's name, its shape, its shape in memory, and whether those are the same way round."""
-
-
-def _locate(library: Library, array: Any, form: _Form, written: bool = False) -> tuple[Any, Any]:
-    """The array as it should lie in memory, and its address if it does."""
-    name, shape, stored, by_row = form
-    if not by_row:
-        if array.shape != shape:
-            raise library.refuse(array, name, shape)
-        # A sparse tensor has no transpose, and `locate` says what is wrong with it.
-        with suppress(NotImplementedError, RuntimeError):
-            array = array.T
-    return array, library.locate(array, name, stored, written)
-
-
-def _reach(library: Library, array: Any, form: _Form, alignment: int) -> tuple[Any, Any]:
-    """An input or a copy of it that the kernel can read, and its address."""
-    array, at = _locate(library, array, form)
-    if at is None or (alignment and at % alignment):
-        array = library.dense(array)
-        at = library.locate(array, form[0], form[2])
-    return array, at
+    def _program_for(self, route: Route, bucket: Bucket) -> Program:
+        on_queue = isinstance(route.libraries.a, OpenclArrays)
+        program = queue_program(self._device, bucket.prepare, None) if on_queue else bucket.program
+        return route.programs.setdefault(bucket, program)

@@ -1,84 +1,55 @@
-"""What is to be multiplied: three sizes, and each operand's type and layout."""
+"""What is to be computed: a form of product, its sizes, and its operands."""
 
-from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
-
-import ml_dtypes
-import numpy as np
+import math
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from tilewright.errors import InputError
+from tilewright.gemm.operand import BYTES, FLOATS, Operand, Operands, Shape, Storage, whole_number
+from tilewright.runtime.cache import digest
 
-MAX_SIZE = 1 << 30
-DTYPES: dict[str, np.dtype[Any]] = {
-    "fp16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "fp32": np.dtype(np.float32),
-}
-LAYOUTS = {"row": "RowMajor", "column": "ColumnMajor"}
-"""Each with its spelling in a description."""
-_DTYPE_NAMES = {"half": "fp16", "float": "fp32", **{dtype.name: name for name, dtype in DTYPES.items()}}
-_LAYOUT_NAMES = {"col": "column", **{long.lower(): name for name, long in LAYOUTS.items()}}
+MAX_GROUPS = 65535
+DEFAULT_GROUPS = 128
+TYPE_CODES = {"float16": 1, "bfloat16": 2, "float32": 3, "int8": 4, "uint8": 5, "int32": 6, "int64": 7}
+"""As in `kernels/forms.h`."""
+CALL_SIGNATURE = "PPPPPii"
 
-
-def dtype_named(text: object) -> str:
-    name = str(text).strip().lower()
-    if (name := _DTYPE_NAMES.get(name, name)) not in DTYPES:
-        raise InputError(f"unknown dtype {text!r}; use one of {', '.join(DTYPES)}")
-    return name
+Sizes = tuple[int, int, int]
 
 
-def layout_named(text: object) -> str:
-    name = str(text).strip().lower().replace("_", "")
-    if (name := _LAYOUT_NAMES.get(name, name)) not in LAYOUTS:
-        raise InputError(f"unknown layout {text!r}; use one of {', '.join(LAYOUTS)}")
-    return name
+class Form(IntEnum):
+    """As in `kernels/forms.h`, which says what each computes."""
+
+    PLAIN = 0
+    GELU = 1
+    SCALED = 2
+    SLICED = 3
+    LISTED = 4
 
 
-def whole_number(value: object, name: str, least: int = 1, most: int = MAX_SIZE) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
-    return int(value)
+class Call(NamedTuple):
+    """The arguments of every program. `kernels/forms.h` says what they are."""
+
+    a: Any
+    b: Any
+    c: Any
+    first: Any
+    second: Any
+    codes: int
+    count: int  # type: ignore[assignment]
 
 
-@dataclass(frozen=True)
-class Operand:
-    dtype: str
-    layout: str
-
-    @classmethod
-    def parse(cls, text: object, name: str) -> "Operand":
-        if not isinstance(text, str) or text.count(":") != 1:
-            raise InputError(f"{name} must be dtype:layout, such as fp16:row, not {text!r}")
-        dtype, layout = text.split(":")
-        return cls(dtype_named(dtype), layout_named(layout))
-
-    def __str__(self) -> str:
-        return f"{self.dtype}:{self.layout}"
-
-    @property
-    def numpy(self) -> np.dtype[Any]:
-        return DTYPES[self.dtype]
-
-    @property
-    def itemsize(self) -> int:
-        return self.numpy.itemsize
-
-    @property
-    def by_row(self) -> bool:
-        return self.layout == "row"
-
-    @property
-    def transposed(self) -> "Operand":
-        return Operand(self.dtype, "column" if self.by_row else "row")
-
-
-Operands = tuple[Operand, Operand, Operand]
+def _makes_sense(form: Form, a: str, b: str, c: str) -> bool:
+    if a in BYTES and b in BYTES:
+        return c in FLOATS if form == Form.SCALED else c == "int32" and form != Form.GELU
+    return form != Form.SCALED and a == b and a in FLOATS and c in (a, "fp32")
 
 
 @dataclass(frozen=True)
 class Problem:
-    """C (m x n) = A (m x k) B (k x n), summed in float32. Each matrix is contiguous in its layout."""
+    """C (m x n) from A (m x k) and B (k x n), summed in float32 or int32. Each lies in one piece."""
 
     m: int
     n: int
@@ -86,43 +57,108 @@ class Problem:
     a: Operand
     b: Operand
     c: Operand
+    form: Form = Form.PLAIN
+    groups: int = 1
+    """The matrices in a sliced product's B, or the products in a list."""
+    listed: tuple[Sizes, ...] = ()
+    """The sizes of a list's products, if they are not even slices of k. Then m, n and k are their largest."""
 
     def __post_init__(self) -> None:
         for name in "mnk":
             object.__setattr__(self, name, whole_number(getattr(self, name), name))
-        if self.a.dtype != self.b.dtype or self.c.dtype not in (self.a.dtype, "fp32"):
+        a, b, c = (operand.dtype for operand in self.operands)
+        if not _makes_sense(self.form, a, b, c):
             raise InputError(
-                f"cannot multiply {self.a.dtype} by {self.b.dtype} into {self.c.dtype}; "
-                "A and B must have one dtype, and C that or fp32"
+                f"cannot multiply {a} by {b} into {c}{' in this kind' * bool(self.form)}; A and B must have "
+                "one dtype of fp16, bf16 and fp32, and C that or fp32, in any kind but quant_matmul; or each "
+                "be int8 or u8, with C int32 in the basic, optimized and grouped kinds, and fp16, bf16 or "
+                "fp32 in quant_matmul"
+            )
+        if self.form == Form.LISTED and any(operand.blocked for operand in self.operands):
+            raise InputError(
+                "grouped_matmul takes each product's sizes from its matrices, which blocks would hide; "
+                "use the layouts row and column"
             )
 
     def __str__(self) -> str:
-        return f"{self.m} x {self.n} x {self.k}, {self.a} by {self.b} into {self.c}"
+        sizes = f" (sizes {digest(self.listed)[:12]})" if self.listed else ""
+        form = {
+            Form.GELU: ", GELU",
+            Form.SCALED: ", scaled",
+            Form.SLICED: f", rows in {self.groups} groups",
+            Form.LISTED: f", a list of {self.groups}{sizes}",
+        }.get(self.form, "")
+        return f"{self.m} x {self.n} x {self.k}, {self.a} by {self.b} into {self.c}{form}"
+
+    def __hash__(self) -> int:
+        """Without a list's sizes, which may be many."""
+        return hash((self.m, self.n, self.k, self.a, self.b, self.c, self.form, self.groups))
 
     @property
     def operands(self) -> Operands:
         return self.a, self.b, self.c
 
     @property
-    def shapes(self) -> tuple[tuple[int, int], ...]:
-        return (self.m, self.k), (self.k, self.n), (self.m, self.n)
+    def grouped(self) -> bool:
+        return self.form in (Form.SLICED, Form.LISTED)
 
     @property
-    def stored_shapes(self) -> tuple[tuple[int, int], ...]:
-        """Of A, B and C as they lie in memory: the count of lines, and the length of one."""
-        pairs = zip(self.operands, self.shapes, strict=True)
-        return tuple(shape if operand.by_row else (shape[1], shape[0]) for operand, shape in pairs)
+    def integer(self) -> bool:
+        return self.a.dtype in BYTES
 
     @property
+    def m_may_shrink(self) -> bool:
+        """Whether its programs serve any smaller m too."""
+        return self.form != Form.LISTED and self.a.layout == self.c.layout == "row"
+
+    @property
+    def shapes(self) -> tuple[Shape, Shape, Shape]:
+        return shapes_of((self.m, self.n, self.k))
+
+    @cached_property
+    def storages(self) -> tuple[Storage, ...]:
+        """Of A, one matrix of B, and C."""
+        return tuple(map(Operand.storage, self.operands, self.shapes))
+
+    @cached_property
+    def products(self) -> tuple[Sizes, ...]:
+        """The sizes of each in a list, and otherwise of the one. Any may be 0."""
+        count = self.groups if self.form == Form.LISTED else 1
+        return self.listed or tuple(
+            (self.m, self.n, self.k * (i + 1) // count - self.k * i // count) for i in range(count)
+        )
+
+    @cached_property
+    def line_multiples(self) -> tuple[int, ...]:
+        """For A, B and C, a number that divides the length of every line, or every piece of one."""
+        if self.form != Form.LISTED:
+            return tuple(storage.piece for storage in self.storages)
+        by_operand = zip(self.operands, zip(*map(shapes_of, set(self.products)), strict=True), strict=True)
+        return tuple(math.gcd(*(shape[operand.by_row] for shape in shapes)) for operand, shapes in by_operand)
+
+    @cached_property
     def nbytes(self) -> tuple[int, ...]:
-        pairs = zip(self.operands, self.shapes, strict=True)
-        return tuple(operand.itemsize * rows * columns for operand, (rows, columns) in pairs)
+        if self.form == Form.LISTED:
+            sizes = [
+                sum(map(math.prod, shapes)) for shapes in zip(*map(shapes_of, self.products), strict=True)
+            ]
+        else:
+            sizes = [self.storages[0].size, self.storages[1].size * self.groups, self.storages[2].size]
+        return tuple(size * operand.itemsize for size, operand in zip(sizes, self.operands, strict=True))
 
-    @property
+    @cached_property
     def flops(self) -> int:
-        return 2 * self.m * self.n * self.k
+        return 2 * sum(map(math.prod, self.products))
 
-    @property
+    @cached_property
     def transposed(self) -> "Problem":
-        """The same product on the same memory, as C' = B' A'."""
-        return Problem(self.n, self.m, self.k, self.b.transposed, self.a.transposed, self.c.transposed)
+        """The same product on the same memory, as C' = B' A'. The form's rows are now its columns."""
+        a, b, c = (operand.transposed for operand in self.operands)
+        listed = tuple((n, m, k) for m, n, k in self.listed)
+        return replace(self, m=self.n, n=self.m, a=b, b=a, c=c, listed=listed)
+
+
+def shapes_of(sizes: Sizes) -> tuple[Shape, Shape, Shape]:
+    """Of A, B and C."""
+    m, n, k = sizes
+    return (m, k), (k, n), (m, n)

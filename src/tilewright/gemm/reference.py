@@ -1,110 +1,224 @@
 """Inputs whose product is known in float64, for a small part of what the product costs.
 
 Each row of A is drawn from a pool of random rows, and each column of B from a pool of random columns.
-So every element of C is an element of the pools' product, and every one is checked.
+So every element of C is an element of the pools' product, and every one is checked. A bias or a scale goes
+with the row or column of the pool. Groups differ by a turn of the pool of columns.
 """
 
 import math
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from tilewright.gemm.engines.engine import KERNELS
-from tilewright.gemm.problem import Operand, Problem
+from tilewright.gemm.judging import Lines, PooledOutput, limits
+from tilewright.gemm.operand import Operand
+from tilewright.gemm.packing import pack
+from tilewright.gemm.problem import TYPE_CODES, Call, Form, Problem
+from tilewright.gemm.table import Table
 from tilewright.runtime import host
-from tilewright.runtime.cpu import CpuDevice
-from tilewright.runtime.device import Program
-from tilewright.runtime.kernel import Array, Kernel, Launch
-from tilewright.tuning.verify import Check, Output, WrongResult
+from tilewright.runtime.kernel import Array
 
 _POOL_ELEMENTS = 1 << 20
 _LEAST_POOL, _MOST_POOL = 7, 251
-_ELEMENTS_A_THREAD = 1 << 18
+_INTEGER_POISON = -0x5A5A5A5B
 
 
-@dataclass(frozen=True, eq=False)
-class PooledOutput(Output):
-    """Element j of line i must be within `bound` of `expected`, both at `[line_of[i], place_of[j]]`."""
-
-    line_of: Array = field(kw_only=True)
-    place_of: Array = field(kw_only=True)
-
-    @property
-    def size(self) -> int:
-        return self.line_of.size * self.place_of.size
-
-    @cached_property
-    def _judge(self) -> Program:
-        narrow = self.dtype.itemsize == 2
-        with np.errstate(invalid="ignore"):
-            values = np.arange(narrow << 16, dtype=np.uint16).view(self.dtype).astype(np.float32)
-        members = min(host.default_threads(), 1 + self.size // _ELEMENTS_A_THREAD)
-        sizes = members, self.line_of.size, self.place_of.size, self.expected.shape[1]
-        tables = values, self.line_of, self.place_of, self.expected, self.bound
-        kernel = Kernel.from_file(KERNELS / "judge.c", "judge", "iiiidPPPPPPP", {"NARROW": int(narrow)})
-        return CpuDevice().prepare([Launch(kernel, (*sizes, float(_limits(self.dtype).max), *tables))])
-
-    def compare(self, actual: Array) -> float:
-        worst = np.empty(self.line_of.size)
-        self._judge(None, actual.ctypes.data, worst.ctypes.data)
-        if worst[line := int(worst.argmax())] <= 1:
-            return float(worst[line])
-        got = actual.reshape(self.line_of.size, -1)[line].astype(np.float64)
-        want, bound = (table[self.line_of[line], self.place_of] for table in (self.expected, self.bound))
-        place = int(np.argmax(~(np.abs(got - want) <= bound)))
-        raise WrongResult.at(line * got.size + place, got[place], want[place], bound[place])
+class _Pool(NamedTuple):
+    vectors: Array
+    which: Array
+    """For each row of A or column of B."""
 
 
-def checks(problem: Problem, seed: int) -> list[Check]:
+def checks(problem: Problem, seed: int) -> list[Call]:
     """Normal numbers, which are timed; then signs, whose sums are exact, so that one lost term shows."""
     rng = np.random.default_rng(seed)
     return [check(problem, rng, exact) for exact in (False, True)]
 
 
-def check(
-    problem: Problem, rng: np.random.Generator, exact: bool = False
-) -> tuple[Array, Array, PooledOutput]:
-    """A and B as they lie in memory, and what C must be."""
-    rows, row_of = _pool(problem.m, problem, rng, exact)
-    columns, column_of = _pool(problem.n, problem, rng, exact)
-    expected, scale = np.zeros((2, len(rows), len(columns)))
-    depth = _POOL_ELEMENTS // _LEAST_POOL
-    for start in range(0, problem.k, depth):
-        left, right = (pool[:, start : start + depth].astype(np.float64) for pool in (rows, columns))
-        expected += left @ right.T
-        scale += np.abs(left) @ np.abs(right).T
-    limits = _limits(problem.c.numpy)
-    expected = expected.clip(-float(limits.max), float(limits.max))
-    # Tensor cores cut their sums off where others round them, so the error grows faster than Sum|a||b| does.
-    summing = 0.0 if exact else 2.0**-23 * (4 + math.sqrt(problem.k) / 4) * scale
-    bound = summing + (np.abs(expected) + summing) * float(limits.eps) / 2 + float(limits.smallest_subnormal)
-    if not problem.c.by_row:
-        expected, bound = expected.T.copy(), bound.T.copy()
-    line_of, place_of = (row_of, column_of) if problem.c.by_row else (column_of, row_of)
-    output = PooledOutput(problem.c.numpy, np.nan, expected, bound, line_of=line_of, place_of=place_of)
-    return _spread(rows, row_of, problem.a), _spread(columns, column_of, problem.b.transposed), output
+def check(problem: Problem, rng: np.random.Generator, exact: bool = False, ends: Array | None = None) -> Call:
+    """A program's arguments as they lie in memory, with what C must be in its place."""
+    if problem.form == Form.LISTED:
+        return _listed(problem, rng, exact)
+    rows = _pool(problem.m, problem.a, problem, rng, exact)
+    columns = _pool(problem.n, problem.b, problem, rng, exact)
+    [sums], [error] = _products(problem, rows, columns, [problem.k], exact)
+    sums, error, by_column, by_row = _finished(problem, sums, error, rng, exact)
+    first = None if by_column is None else by_column[columns.which]
+    second = None if by_row is None else by_row[rows.which]
 
-
-def _limits(dtype: np.dtype[Any]) -> Any:
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-
-
-def _pool(count: int, problem: Problem, rng: np.random.Generator, exact: bool) -> tuple[Array, Array]:
-    """Vectors of length k, and which of them each of `count` is."""
-    size = min(count, max(_LEAST_POOL, min(_POOL_ELEMENTS // problem.k, _MOST_POOL)))
-    if exact:
-        pool = np.array([-1, 1], problem.a.numpy)[rng.integers(0, 2, (size, problem.k), np.uint8)]
+    turns, width = rng.integers(0, len(columns.vectors), problem.groups), len(columns.vectors)
+    if problem.form == Form.SLICED:
+        first = _ends(problem, rng, exact) if ends is None else ends
+        group = np.searchsorted(np.maximum.accumulate(first), np.arange(problem.m), "right")
+        # The rows of no group have a row of zeros.
+        sums, error = (np.pad(np.tile(table, 2), ((0, 1), (0, 0))) for table in (sums, error))
+        row = np.where(group < problem.groups, rows.which, len(rows.vectors))
+        pooled = row * 2 * width + np.append(turns, 0)[group]
     else:
-        pool = rng.standard_normal((size, problem.k), np.float32).astype(problem.a.numpy)
-    return pool, rng.permutation(count).astype(np.int32) % size
+        turns[:], pooled = 0, rows.which * width
+    a = _stored(rows.vectors, rows.which[None], problem.a)
+    b = _stored(columns.vectors, (columns.which + turns[:, None]) % width, problem.b.transposed)
+
+    c = problem.c
+    pooled, places = (pooled, columns.which) if c.by_row or c.blocked else (columns.which, pooled)
+    lines = Lines(np.arange(pooled.size) * places.size, np.full(pooled.size, places.size), pooled)
+    output = _output(problem, sums, error, lines, places, problem.storages[2].size)
+    codes = sum(
+        TYPE_CODES[each.dtype.name] << 4 * i for i, each in enumerate((first, second)) if each is not None
+    )
+    return Call(
+        a, b, output, 0 if first is None else first, 0 if second is None else second, codes, problem.m
+    )
 
 
-def _spread(pool: Array, which: Array, operand: Operand) -> Array:
-    bits = pool.view(f"u{pool.itemsize}")
-    source, axis = (bits, 0) if operand.by_row else (np.ascontiguousarray(bits.T), 1)
-    spread = host.off_line_array((which.size, pool.shape[1])[:: -1 if axis else 1], bits.dtype)
-    # With the default mode, NumPy would fill a copy first.
-    return source.take(which, axis, spread, "clip").view(pool.dtype)
+def gelu(x: Array) -> Array:
+    result: Array = 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return result
+
+
+def _listed(problem: Problem, rng: np.random.Generator, exact: bool) -> Call:
+    """A product has the pools' first elements, as many as its k."""
+    table = Table.end_to_end(problem, problem.products)
+    depths = sorted({k for *_, k in problem.products})
+    most = math.isqrt(_POOL_ELEMENTS // len(depths))
+    rows = _pool(problem.m, problem.a, problem, rng, exact, most)
+    columns = _pool(problem.n, problem.b, problem, rng, exact, most)
+    sums, error = (np.tile(each, 2) for each in _products(problem, rows, columns, depths, exact))
+    _, height, width = sums.shape
+
+    a, b = (host.off_line_array(table.elements[i], problem.operands[i].numpy) for i in (0, 1))
+    turns = rng.integers(0, width // 2, problem.groups)
+    firsts = np.searchsorted(depths, table.sizes[:, 2]) * height * width + turns
+    for (m, n, k), (a_at, b_at, _), turn in zip(problem.products, table.starts.tolist(), turns, strict=True):
+        left = rows.vectors[rows.which[:m], :k]
+        right = columns.vectors[(columns.which[:n] + turn) % (width // 2), :k]
+        a[a_at : a_at + m * k] = (left if problem.a.by_row else left.T).ravel()
+        b[b_at : b_at + k * n] = (right.T if problem.b.by_row else right).ravel()
+
+    step = 1 if problem.c.by_row else -1
+    (counts, lengths), (pooled, places) = (
+        table.sizes.T[:2][::step],
+        (rows.which * width, columns.which)[::step],
+    )
+    product = np.repeat(np.arange(problem.groups), counts)
+    line = np.arange(product.size) - (np.cumsum(counts) - counts)[product]
+    lines = Lines(
+        table.starts[product, 2] + line * lengths[product], lengths[product], firsts[product] + pooled[line]
+    )
+    output = _output(problem, sums, error, lines, places, table.elements[2])
+    return Call(a, b, output, table.entries, 0, 0, problem.groups)
+
+
+def _pool(
+    count: int,
+    operand: Operand,
+    problem: Problem,
+    rng: np.random.Generator,
+    exact: bool,
+    most: int = _MOST_POOL,
+) -> _Pool:
+    depth = max(k for *_, k in problem.products)
+    size = max(_LEAST_POOL, min(_POOL_ELEMENTS // depth, most, _MOST_POOL))
+    # Even with one column, groups must differ.
+    size = min(size, max(count, problem.groups))
+    if problem.integer:
+        vectors = rng.integers(0, 256, (size, depth), np.uint8).view(operand.numpy)
+    else:
+        # So that GELU meets sums near its bend. A power of two keeps signs exact.
+        unit = 2.0 ** -(depth.bit_length() // 4) if problem.form == Form.GELU else 1.0
+        if exact:
+            vectors = np.array([-unit, unit], operand.numpy)[rng.integers(0, 2, (size, depth), np.uint8)]
+        else:
+            vectors = (rng.standard_normal((size, depth), np.float32) * unit).astype(operand.numpy)
+    return _Pool(vectors, rng.permutation(count).astype(np.int32) % size)
+
+
+def _products(
+    problem: Problem, rows: _Pool, columns: _Pool, depths: list[int], exact: bool
+) -> tuple[Array, Array]:
+    """Of the pools' first elements, for each of some rising depths; and how far off each sum may be."""
+    sums, sizes = np.zeros((2, len(depths), len(rows.vectors), len(columns.vectors)))
+    exact, most = exact or problem.integer, _POOL_ELEMENTS // _LEAST_POOL
+    for i, (done, depth) in enumerate(zip([0, *depths], depths, strict=False)):
+        for start in range(done, depth, most):
+            part = slice(start, min(start + most, depth))
+            left, right = (pool.vectors[:, part].astype(np.float64) for pool in (rows, columns))
+            sums[i] += left @ right.T
+            sizes[i] += 0 if exact else np.abs(left) @ np.abs(right).T
+    sums = sums.cumsum(0)
+    if problem.integer:
+        sums = sums.astype(np.int64).astype(np.int32).astype(np.float64)
+    # Tensor cores cut their sums off where others round them, so the error grows faster than Sum|a||b| does.
+    return sums, 2.0**-23 * (4 + np.sqrt(depths) / 4)[:, None, None] * sizes.cumsum(0)
+
+
+def _finished(
+    problem: Problem, sums: Array, error: Array, rng: np.random.Generator, exact: bool
+) -> tuple[Array, Array, Array | None, Array | None]:
+    """The sums and their error after the epilogue, and its vectors along the pools' columns and rows."""
+    height, width = sums.shape
+    if problem.form == Form.GELU:
+        bias = None if exact else np.array(rng.standard_normal(width), problem.c.numpy)
+        x = sums if bias is None else sums + bias.astype(np.float64)
+        # Its slope is at most 1.13. Then some roundings in float32, and a floor on how small it gets.
+        return gelu(x), 1.13 * error + 2.0**-20 * np.abs(x) + 1e-12, bias, None
+    if problem.form == Form.SCALED:
+        # About 1 comes out. Scales of C's type are checked beside those of float32.
+        unit, dtype = (74**2 * math.sqrt(problem.k)) ** -0.5, problem.c.numpy if exact else np.float32
+        by_column, by_row = (np.array(rng.uniform(0.5, 2, size) * unit, dtype) for size in (width, height))
+        scaled = sums * by_column.astype(np.float64) * by_row.astype(np.float64)[:, None]
+        return scaled, 2.0**-22 * np.abs(scaled), by_column, by_row
+    return sums, error, None, None
+
+
+def _ends(problem: Problem, rng: np.random.Generator, exact: bool) -> Array:
+    """Routers give equal groups or uneven ones, so the check that is timed has half of each.
+
+    The other has empty groups, and leaves some rows to none.
+    """
+    if not exact:
+        equal = np.full(problem.groups // 2, problem.m // problem.groups)
+        shares = rng.dirichlet(np.full(problem.groups - equal.size, 4.0))
+        return np.cumsum([*equal, *rng.multinomial(problem.m - equal.sum(), shares)], dtype=np.int32)
+    ends = np.sort(rng.integers(0, problem.m - problem.m // 8, problem.groups, endpoint=True))
+    ends[1::3] = ends[:-1:3]
+    ends[-1] = problem.m - problem.m // 8
+    return ends
+
+
+def _output(
+    problem: Problem, sums: Array, error: Array, lines: Lines, places: Array, size: int
+) -> PooledOutput:
+    c, poison = problem.c, float(_INTEGER_POISON)
+    if c.dtype != "int32":
+        most, poison = limits(c.numpy), np.nan
+        sums = sums.clip(-float(most.max), float(most.max))
+        error = error + (np.abs(sums) + error) * float(most.eps) / 2 + float(most.smallest_subnormal)
+    blocks = (c, problem.shapes[2]) if c.blocked else None
+    return PooledOutput(
+        c.numpy, poison, sums.ravel(), error.ravel(), lines=lines, places=places, elements=size, blocks=blocks
+    )
+
+
+def _stored(vectors: Array, which: Array, operand: Operand) -> Array:
+    """One matrix after another, each with the rows that a row of `which` names."""
+    storage = operand.storage((which.shape[1], vectors.shape[1]))
+    stored = host.off_line_array((len(which), *storage.shape), operand.numpy)
+    bits, target = (each.view(f"u{vectors.itemsize}") for each in (vectors, stored))
+    if operand.blocked:
+        # A kernel must not count on what the padding holds.
+        padding = (
+            pack(np.ones((which.shape[1], vectors.shape[1]), operand.numpy), operand.layout, operand.block)
+            == 0
+        )
+        for matrix, rows in zip(stored, which, strict=True):
+            matrix[...] = pack(vectors[rows], operand.layout, operand.block)
+        target[:, padding] = np.iinfo(target.dtype).max
+    elif operand.by_row:
+        # With the default mode, NumPy would fill a copy first.
+        bits.take(which, 0, target, "clip")
+    else:
+        turned = np.ascontiguousarray(bits.T)
+        for matrix, rows in zip(target, which, strict=True):
+            turned.take(rows, 1, matrix, "clip")
+    return stored[0] if len(which) == 1 else stored

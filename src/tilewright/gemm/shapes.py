@@ -6,10 +6,9 @@ import os
 import re
 
 from tilewright.errors import FileError, InputError
-from tilewright.gemm.problem import whole_number
+from tilewright.gemm.operand import whole_number
+from tilewright.gemm.problem import Sizes
 from tilewright.runtime.files import read_text
-
-Sizes = tuple[int, int, int]
 
 # As typed, and as pandas and NumPy write one. Not 3.200, whose point may mark thousands.
 _SIZE = re.compile(r"[0-9]{1,20}(\.0)?|[0-9](\.[0-9]+)?e\+?[0-9]{1,2}")

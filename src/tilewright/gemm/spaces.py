@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tilewright.errors import FileError, InputError
-from tilewright.gemm.case import KINDS, MAX_TILE, Case, Tile, Variant, kind_named
-from tilewright.gemm.problem import Operand, Operands, Problem, dtype_named, layout_named, whole_number
+from tilewright.gemm.case import FORMS, KINDS, MAX_TILE, OPTIMIZED, Case, Tile, Variant, kind_named
+from tilewright.gemm.operand import Operand, Operands, dtype_named, whole_number
+from tilewright.gemm.problem import Problem
 from tilewright.runtime.files import read_text, user_path
 
 MAX_CASES = 100_000
@@ -50,7 +51,8 @@ class UserSpace:
         """Each with no further parameters, and with the user's reason to prune it."""
         facts = {"m": problem.m, "n": problem.n, "k": problem.k, "device": device}
         operands = dict(zip("abc", map(str, problem.operands), strict=True))
-        most = MAX_CASES // (len(self.operands) * len(self.swizzles) * len(KINDS[self.kind]))
+        paddings = KINDS[OPTIMIZED] if self.kind == OPTIMIZED else ("",)
+        most = MAX_CASES // (len(self.operands) * len(self.swizzles) * len(paddings))
         with _blaming(self.path):
             tilings = list(map(_tiling, itertools.islice(self.tiles(**facts), most + 1)))
             if len(tilings) > most:
@@ -63,7 +65,7 @@ class UserSpace:
                     if verdict
                     else None
                 )
-                for padding in KINDS[self.kind]:
+                for padding in paddings:
                     cases.append(
                         (Case(Variant(self.kind, problem.operands, padding), l1, l0.k, swizzle), reason)
                     )
@@ -96,8 +98,9 @@ def register(
         raise InputError('register needs a kind, as in @register("basic_matmul")')
     kind = kind_named(kind)
     types = [[*map(dtype_named, _items(each, 3, "each of dtypes"))] for each in dtypes]
-    orders = [[*map(layout_named, _items(each, 3, "each of layouts"))] for each in layouts]
-    problems = [Problem(1, 1, 1, *map(Operand, *pair)) for pair in itertools.product(types, orders)]
+    orders = [_items(each, 3, "each of layouts") for each in layouts]
+    triples = (map(Operand.of, *pair) for pair in itertools.product(types, orders))
+    problems = [Problem(1, 1, 1, a, b, c, FORMS[kind]) for a, b, c in triples]
     operands = list(dict.fromkeys(problem.operands for problem in problems))
     bands = list(dict.fromkeys(_swizzle(each, "each of swizzles") for each in swizzles))
     if not operands or not bands:

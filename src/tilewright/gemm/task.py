@@ -7,6 +7,7 @@ from functools import cache
 from tilewright.errors import InputError
 from tilewright.gemm import reference
 from tilewright.gemm.case import Case
+from tilewright.gemm.catalogue import Catalogue
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.engines.engine import KERNELS, parts
 from tilewright.gemm.problem import Problem
@@ -28,9 +29,14 @@ _SLOWEST = {"cpu": 5e8, "opencl": 2e8, "cuda": 1e10}
 
 def copies_to_rotate(problem: Problem, device: DeviceInfo) -> int:
     """So many sets of operands that the inputs have left a GPU's cache when their turn comes again."""
-    wanted = 1 + parts(2 * device.cache_bytes, sum(problem.nbytes[:2]))
+    wanted = 1 + parts(2 * device.cache_bytes, 1 + sum(problem.nbytes[:2]))
     # A large output pushes the inputs out by itself.
-    return min(wanted, _MOST_COPIES, max(_MOST_COPIED_BYTES // sum(problem.nbytes), 2))
+    return min(wanted, _MOST_COPIES, max(_MOST_COPIED_BYTES // (1 + sum(problem.nbytes)), 2))
+
+
+def heuristic(problem: Problem, device: DeviceInfo) -> Case:
+    """The default space's likeliest case."""
+    return GemmTask(problem, Catalogue.default(problem, device).distinct, device).heuristic()
 
 
 def require_room(problem: Problem, device: DeviceInfo) -> None:

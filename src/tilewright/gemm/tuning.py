@@ -1,12 +1,19 @@
 """`tilewright.gemm.tune`."""
 
 import os
+import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from tilewright.errors import DeviceMissingError, InputError
+from tilewright.gemm.bucket import Bucket
+from tilewright.gemm.case import FORMS, kind_named
 from tilewright.gemm.catalogue import Catalogue, Selection
+from tilewright.gemm.kinds import operator_of
 from tilewright.gemm.operator import GemmOperator
+from tilewright.gemm.problem import Form
+from tilewright.gemm.sizes import listed_sizes, ranged_sizes
 from tilewright.gemm.spaces import read_spaces
 from tilewright.gemm.task import GemmTask, require_room
 from tilewright.runtime.device import Device
@@ -16,9 +23,9 @@ from tilewright.tuning.settings import Progress, Settings
 
 
 def tune(
-    m: int,
-    n: int,
-    k: int,
+    m: int | range | Sequence[int],
+    n: int | Sequence[int],
+    k: int | Sequence[int],
     kind: str | None = None,
     a: str | None = None,
     b: str | None = None,
@@ -33,11 +40,15 @@ def tune(
     progress: Progress | None = None,
     space: str | os.PathLike[str] | None = None,
     kernels: str | None = None,
+    group_count: int | None = None,
+    block: tuple[int, int] | None = None,
 ) -> GemmOperator:
     """Finds the fastest verified kernel for an m x k matrix times a k x n one, and returns it as an operator.
 
     Args:
-        kind: `basic_matmul` or `optimized_matmul`, with or without its number. By default both compete.
+        m, n, k: m may be a `range`, or its first and last. For `grouped_matmul` any may be a list, with a
+            size for each product; if none is, k is cut evenly among the groups.
+        kind: With or without its number. By default `basic_matmul` and `optimized_matmul` compete.
         a, b, c: `dtype:layout`, such as `bf16:column`. By default by rows, in the inputs' dtype or fp16.
         device: `cpu`, `cuda[:N]`, `opencl[:N]`, or N of the default kind: CUDA where present, else the CPU.
         budget: Wall seconds for the whole call. 0 picks by heuristic, with no search.
@@ -48,18 +59,30 @@ def tune(
         progress: Called with the search so far after every trial.
         space: A TOML or Python file that defines the search space.
         kernels: Keeps the cases whose description contains it. A whole description is that case.
+        group_count: For the grouped kinds; by default 128.
+        block: Rows and columns, for an operand in a padding layout that names none; by default 64 x 64.
 
     Ctrl-C ends the search and returns the best so far.
     """
     settings = Settings(budget, trials, seed, strategy, progress)
     target = numbered_device(device, threads)
-    selection = Selection(kind, (a, b, c), () if space is None else read_spaces(space), kernels)
-    catalogue, *others = selection.catalogues(m, n, k, target.info)
-    if others:
-        raise InputError(
-            f"the space has {1 + len(others)} combinations of operands; choose one with a, b and c"
-        )
-    return tune_among(catalogue, target, settings)
+    by_list = "08_grouped_matmul" in (kernels if isinstance(kernels, str) else "") or (
+        kind is not None and FORMS[kind_named(kind)] == Form.LISTED
+    )
+    asked = listed_sizes(m, n, k) if by_list else ranged_sizes(m, n, k)
+    spaces = () if space is None else read_spaces(space)
+    selection = Selection(kind, (a, b, c), spaces, kernels, group_count, block, asked.listed)
+    catalogues = []
+    for sizes in asked.buckets:
+        catalogue, *others = selection.catalogues(*sizes, target.info)
+        if others:
+            raise InputError(
+                f"the space has {1 + len(others)} combinations of kind and operands; "
+                "choose one with kind, a, b and c"
+            )
+        asked.require_served(catalogue.problem)
+        catalogues.append(catalogue)
+    return tune_among(catalogues, target, settings, asked.least)
 
 
 def numbered_device(name: object, threads: int | None) -> Device:
@@ -74,12 +97,22 @@ def numbered_device(name: object, threads: int | None) -> Device:
     return default
 
 
-def tune_among(catalogue: Catalogue, device: Device, settings: Settings) -> GemmOperator:
-    require_room(catalogue.problem, device.info)
-    cases = catalogue.cases if settings.strategy == "exhaustive" else catalogue.distinct
-    task = GemmTask(catalogue.problem, cases, device.info, settings.seed)
-    result = search(task, device, settings)
-    case = task.case(result.best.config) if result.best else task.heuristic()
-    operator = GemmOperator(catalogue.problem, case, device)
+def tune_among(
+    catalogues: Sequence[Catalogue], device: Device, settings: Settings, least: int | None = None
+) -> GemmOperator:
+    """A catalogue for each bucket. They share the budget, and after Ctrl-C the rest go by heuristic."""
+    require_room(catalogues[-1].problem, device.info)
+    buckets, share = [], settings.budget / len(catalogues)
+    for place, catalogue in enumerate(catalogues):
+        cases = catalogue.cases if settings.strategy == "exhaustive" else catalogue.distinct
+        task = GemmTask(catalogue.problem, cases, device.info, settings.seed)
+        # On a timetable, so that a late bucket takes from the next and the whole ends in time.
+        started = min(settings.started + (place and place * share), time.monotonic())
+        result = search(task, device, replace(settings, budget=share, started=started))
+        if result.interrupted:
+            share = 0.0
+        case = task.case(result.best.config) if result.best else task.heuristic()
+        buckets.append(Bucket(catalogue.problem, case, device))
+    operator = operator_of(buckets, least)
     operator.tuning = replace(result, seconds=settings.elapsed)
     return operator

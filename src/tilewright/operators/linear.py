@@ -1,6 +1,7 @@
 """Calling a program as y = alpha A x + beta y, on the arrays of any library."""
 
 import math
+import sys
 import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -12,7 +13,18 @@ from numpy import empty, ndarray
 from tilewright.errors import InputError
 from tilewright.operators.direct import Direct
 from tilewright.operators.routes import adapted_program, queue_program, staged_program
-from tilewright.runtime.arrays import Library, NumpyArrays, OpenclArrays, Shape, adopt, kind_of, library_of
+from tilewright.operators.tracing import is_tracing
+from tilewright.runtime.arrays import (
+    GradientNeeded,
+    Library,
+    NumpyArrays,
+    OpenclArrays,
+    Shape,
+    adopt,
+    kind_of,
+    library_of,
+    require_untracked,
+)
 from tilewright.runtime.cpu import CpuProgram
 from tilewright.runtime.device import Device, Program
 
@@ -45,6 +57,10 @@ class LinearOperator(ABC):
     def _prepare(self, device: Device, holding: Any) -> Program:
         """That kernel's program, on the operator's device or in another context of it."""
 
+    @abstractmethod
+    def _in_pytorch(self, x: Any, out: Any, alpha: Any, beta: Any) -> Any:
+        """The call as PyTorch can follow it, for a tensor that is traced or wants a gradient."""
+
     def _install(self, programs: dict[Any, Program]) -> None:
         """Replaces every program. They are keyed by `_holding`, and include the one for one vector."""
         with self._lock:
@@ -75,6 +91,8 @@ class LinearOperator(ABC):
         x is a vector, or a 2-D block with a vector in each column. With `beta=0`, what `out` held is
         ignored, NaNs included.
         """
+        if type(x) is not ndarray and is_tracing():
+            return self._in_pytorch(x, out, alpha, beta)
         if type(alpha) is not float or type(beta) is not float:
             alpha, beta = self._factor(alpha, "alpha"), self._factor(beta, "beta")
         if out is None and beta != 0:
@@ -93,7 +111,12 @@ class LinearOperator(ABC):
         x_shape, y_shape = self._x_shape, self._y_shape
         if is_block := x.ndim == 2:
             x_shape, y_shape = (*x_shape, x.shape[1]), (*y_shape, x.shape[1])
-        source, x_at = x, library.locate(x, "x", x_shape)
+        try:
+            source, x_at = x, library.locate(x, "x", x_shape)
+        except GradientNeeded:
+            if out is not None:
+                raise
+            return self._in_pytorch(x, out, alpha, beta)
         if out is None:
             target, y_at = library.empty(x, y_shape)
             out = target
@@ -133,6 +156,15 @@ class LinearOperator(ABC):
 
     __matmul__ = __call__
 
+    @property
+    def __torch_function__(self) -> Any:
+        """Where torch.compile looks for the meaning of `op @ x`. Asking must not import PyTorch."""
+        if "torch._dynamo" not in sys.modules:
+            raise AttributeError("__torch_function__")
+        from tilewright.operators.pytorch import reflected_matmul
+
+        return reflected_matmul
+
     def matvec(self, x: Any) -> Any:
         """`A @ x`, as SciPy's solvers call it."""
         return self(np.asarray(x) if isinstance(x, np.matrix) else x)
@@ -140,6 +172,8 @@ class LinearOperator(ABC):
     matmat = matvec
 
     def _factor(self, number: Any, name: str) -> complex:
+        if type(number) is not float and type(number) is not int:
+            require_untracked(number, name)
         with suppress(TypeError, ValueError, OverflowError, RuntimeError):
             if self._dtype.kind == "c" and not isinstance(number, str):
                 return complex(number)

@@ -3,13 +3,13 @@
 import ctypes
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tilewright.errors import InputError
-from tilewright.runtime.device import Device, Program, Stream
+from tilewright.runtime.device import Buffer, Device, Program, Stream
 from tilewright.runtime.kernel import Array
 
 
@@ -17,23 +17,38 @@ def _host_bytes(address: int, count: int) -> Array:
     return np.frombuffer(memoryview((ctypes.c_char * count).from_address(address)), np.uint8)
 
 
+class Staging:
+    """Device memory through which arrays on the host reach a program. It grows to the largest call."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._lock = device, threading.Lock()
+        self._buffers: dict[int, Buffer] = {}
+
+    def run(
+        self,
+        program: Program,
+        arguments: Sequence[Any],
+        sizes: Sequence[int],
+        output: int,
+        read: bool = False,
+    ) -> None:
+        """The first arguments are addresses of so many bytes. `output` is copied back; in too if `read`."""
+        device, arrays = self._device, list(map(_host_bytes, arguments, sizes))
+        with self._lock:
+            for place, array in enumerate(arrays):
+                if place not in self._buffers or self._buffers[place].nbytes < array.nbytes:
+                    self._buffers[place] = device.allocate(array.nbytes)
+                if place != output or read:
+                    device.write(self._buffers[place], array)
+            handles = (self._buffers[place].handle for place in range(len(arrays)))
+            program(device.stream, *handles, *arguments[len(arrays) :])
+            device.read(self._buffers[output], arrays[output])
+
+
 def staged_program(device: Device, program: Program, *sizes: int) -> Program:
-    """Takes host addresses of arrays of these bytes, and copies them to the device and the last one back.
-
-    Any alpha and beta follow the addresses. The last array is read only if beta is not 0.
-    """
-    buffers = [device.allocate(size) for size in sizes]
-    lock = threading.Lock()
-
-    def staged(stream: None, *arguments: Any) -> None:
-        arrays, factors = list(map(_host_bytes, arguments, sizes)), arguments[len(sizes) :]
-        with lock:
-            for buffer, array in zip(buffers, arrays if any(factors[1:]) else arrays[:-1], strict=False):
-                device.write(buffer, array)
-            program(device.stream, *(buffer.handle for buffer in buffers), *factors)
-            device.read(buffers[-1], arrays[-1])
-
-    return staged
+    """Takes the host addresses of x and y, alpha and beta. y is read only if beta is not 0."""
+    staging = Staging(device)
+    return lambda stream, *arguments: staging.run(program, arguments, sizes, 1, bool(arguments[3]))
 
 
 def adapted_program(program: Program, is_complex: bool, count: int, most: int) -> Program:

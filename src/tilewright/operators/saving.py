@@ -19,7 +19,7 @@ from tilewright.runtime.files import user_path, writing
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """The newest of any family. Each writes the version in which its own contents last changed."""
 LIBRARY = "library"
 """The family of what `export_library` writes, which alone holds source code. `load` refuses it."""

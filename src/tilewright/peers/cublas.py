@@ -1,7 +1,8 @@
-"""cuBLAS's GEMM, with float32 sums and, for float32 inputs, no TF32."""
+"""cuBLAS's GEMM, with float32 or int32 sums and, for float32 inputs, no TF32."""
 
 import ctypes
-from ctypes import byref, c_float, c_size_t, c_void_p
+from collections.abc import Iterable
+from ctypes import byref, c_float, c_int, c_size_t, c_void_p
 from functools import cache
 from typing import Any
 
@@ -9,11 +10,12 @@ from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
 from tilewright.errors import DeviceError
 from tilewright.gemm.problem import Problem
+from tilewright.peers.gemm_pieces import Piece
 from tilewright.runtime.cuda import CudaDevice
 
 # From cublas_api.h and library_types.h.
-_TYPES = {"fp32": 0, "fp16": 2, "bf16": 14}
-_COMPUTE_32F, _DEFAULT_ALGORITHM = 68, -1
+_TYPES = {"fp32": 0, "fp16": 2, "bf16": 14, "int8": 3, "int32": 10}
+_COMPUTE_32F, _COMPUTE_32I, _DEFAULT_ALGORITHM = 68, 72, -1
 # What its manual recommends for Hopper.
 _WORKSPACE_BYTES = 32 << 20
 
@@ -32,33 +34,38 @@ def _call(name: str, *arguments: Any) -> None:
 
 
 class Gemm:
-    """A program that takes A, B and C, as a tuned one does."""
+    """A program that is called as a tuned one is. It makes one call for each of the pieces."""
 
-    def __init__(self, problem: Problem, device: CudaDevice) -> None:
+    def __init__(self, problem: Problem, pieces: Iterable[Piece], device: CudaDevice) -> None:
         self._problem, self._device = problem, device
+        self._pieces = [piece for piece in pieces if all(piece.sizes[:2])]
         self._handle = c_void_p()
         self._workspace = device.allocate(_WORKSPACE_BYTES)
         with device.current():
             _call("Create_v2", byref(self._handle))
         device.release_with(self, lambda handle: _call("Destroy_v2", handle), self._handle)
 
-    def __call__(self, stream: int, a: int, b: int, c: int) -> None:
-        # It writes C by columns.
-        problem, pointers = (
-            (self._problem.transposed, (b, a, c)) if self._problem.c.by_row else (self._problem, (a, b, c))
-        )
-        left, right, result = (
-            (c_void_p(pointer), _TYPES[operand.dtype], length)
-            for pointer, operand, (_, length) in zip(
-                pointers, problem.operands, problem.stored_shapes, strict=True
-            )
-        )
-        shape = problem.a.by_row, problem.b.by_row, problem.m, problem.n, problem.k
-        one, zero, how = byref(c_float(1)), byref(c_float(0)), (_COMPUTE_32F, _DEFAULT_ALGORITHM)
+    def __call__(self, stream: int, a: int, b: int, c: int, *unused: int) -> None:
         with self._device.current():
             _call("SetStream_v2", self._handle, c_void_p(stream))
             # Setting the stream forgets the workspace.
             _call(
                 "SetWorkspace_v2", self._handle, c_void_p(self._workspace.handle), c_size_t(_WORKSPACE_BYTES)
             )
-            _call("GemmEx", self._handle, *shape, one, *left, *right, zero, *result, *how)
+            for piece in self._pieces:
+                self._multiply(piece, (a, b, c))
+
+    def _multiply(self, piece: Piece, pointers: tuple[int, int, int]) -> None:
+        problem, (m, n, k) = self._problem, piece.sizes
+        left, right, result = (
+            (c_void_p(pointer + start * operand.itemsize), _TYPES[operand.dtype], max(pitch, 1))
+            for pointer, operand, start, pitch in zip(
+                pointers, problem.operands, piece.starts, piece.pitches, strict=True
+            )
+        )
+        # It writes C by columns.
+        if problem.c.by_row:
+            problem, left, right, m, n = problem.transposed, right, left, n, m
+        number, compute = (c_int, _COMPUTE_32I) if problem.integer else (c_float, _COMPUTE_32F)
+        shape, one, zero = (problem.a.by_row, problem.b.by_row, m, n, k), byref(number(1)), byref(number(0))
+        _call("GemmEx", self._handle, *shape, one, *left, *right, zero, *result, compute, _DEFAULT_ALGORITHM)

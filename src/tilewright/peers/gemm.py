@@ -1,6 +1,6 @@
 """Measures a GEMM operator afresh, beside the vendor library: same process, same inputs, in turn."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,15 +11,18 @@ import numpy as np
 
 from tilewright.errors import TuningError
 from tilewright.gemm import reference
+from tilewright.gemm.operand import Operand
 from tilewright.gemm.operator import GemmOperator
+from tilewright.gemm.problem import Call, Form, Problem
 from tilewright.gemm.task import copies_to_rotate
+from tilewright.peers.gemm_pieces import pieces_of, unblocked
 from tilewright.peers.turns import Times, time_apart
 from tilewright.report.units import counted
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Program
 from tilewright.runtime.host import off_line_array
 from tilewright.runtime.kernel import Array
-from tilewright.runtime.timing import time_in_turn
+from tilewright.runtime.timing import Timed, time_in_turn
 from tilewright.tuning.verify import Verifier, WrongResult
 
 
@@ -29,55 +32,116 @@ def compare(
     others: Mapping[str, Program] | None = None,
     with_peers: bool = True,
 ) -> Times:
-    """On CUDA beside cuBLAS and any `others`, which are programs that take A, B and C; else beside NumPy."""
-    problem, device = op._problem, op._device
-    a, b, output = reference.check(problem, np.random.default_rng(1))
-    # A peer may round partial sums to the output's type.
-    lenient = replace(output, bound=output.bound + 2.0**-6 * np.abs(output.expected).max())
-    verifier = Verifier(device, [(a, b, output)], copies_to_rotate(problem, device.info))
-    verifier.run(op._program, verifier.checks)
+    """On CUDA beside cuBLAS and any `others`, which are called as our programs are; else beside NumPy."""
+    problem, device, program = op._problem, op._device, op._buckets[-1].program
+    verifier = _verifier(op, problem)
+    verifier.run(program, verifier.checks)
     if device.info.kind == "cuda" or not with_peers:
-        programs = _cublas(op) | dict(others or {}) if with_peers else {}
-        for name, program in programs.items():
-            with _checking(name):
-                verifier.run(program, [(a, b, lenient)])
-        ours, *times = time_in_turn(
-            [verifier.timed(each) for each in (op._program, *programs.values())], seconds
-        )
-        return Times(ours, dict(zip(programs, times, strict=True)))
+        peers = _cublas(op, verifier) if with_peers else {}
+        peers |= {name: _checked(name, other, verifier) for name, other in (others or {}).items()}
+        ours, *times = time_in_turn([verifier.timed(program), *peers.values()], seconds)
+        return Times(ours, dict(zip(peers, times, strict=True)))
 
-    stored = off_line_array(problem.stored_shapes[2], problem.c.numpy)
-    stored.fill(np.nan)
-    left, right, c = (
-        array if operand.by_row else array.T
-        for array, operand in zip((a, b, stored), problem.operands, strict=True)
-    )
-    on_cpu = device.info.kind == "cpu"
+    call, plain, on_cpu = Call._make(verifier.checks[0]), unblocked(problem), device.info.kind == "cpu"
+    given = call if plain == problem else _check(plain)
+    c = off_line_array(given.c.size, plain.c.numpy)
+    c.fill(given.c.initial)
+    peer, wide = _numpy(plain, given, c), _wide(plain)
     with _blas_threads(device.info.units if on_cpu else None) as threads:
-        name = f"NumPy {np.__version__}{' through float32' * (problem.a.itemsize == 2)}, {threads}"
-        peer = (
-            partial(np.matmul, left, right, out=c)
-            if problem.a.itemsize == 4
-            else partial(_widened, left, right, c)
-        )
+        name = f"NumPy {np.__version__}{f' through {wide}' * (wide != plain.a.numpy)}, {threads}"
         peer()
         with _checking(name):
-            lenient.compare(stored)
-        timed = partial(host_clock, partial(op, left, right, c)) if on_cpu else verifier.timed(op._program)
+            _lenient(given).c.compare(c)
+        timed = partial(host_clock, _as_called(op, call)) if on_cpu else verifier.timed(program)
         ours, time = time_apart([[timed], [partial(host_clock, peer)]], seconds)
     return Times(ours, {name: time})
 
 
-def _cublas(op: GemmOperator) -> dict[str, Program]:
+def _check(problem: Problem) -> Call:
+    """Problems that differ only in their layouts get the same numbers."""
+    return reference.check(problem, np.random.default_rng(1))
+
+
+def _verifier(op: GemmOperator, problem: Problem) -> Verifier:
+    return Verifier(op._device, [_check(problem)], copies_to_rotate(problem, op._device.info))
+
+
+def _lenient(call: Call) -> Call:
+    """A peer may round partial sums to the output's type."""
+    slack = 2.0**-6 * np.abs(call.c.expected).max() * (call.c.dtype.kind != "i")
+    return call._replace(c=replace(call.c, bound=call.c.bound + slack))
+
+
+def _checked(name: str, program: Program, verifier: Verifier) -> Timed:
+    with _checking(name):
+        verifier.run(program, [_lenient(Call._make(verifier.checks[0]))])
+    return verifier.timed(program)
+
+
+def _cublas(op: GemmOperator, verifier: Verifier) -> dict[str, Timed]:
+    """It has no epilogue, blocks or u8, so it gets the nearest problem that it can do."""
     from tilewright.peers import cublas
 
+    if not cublas.library():
+        return {}
+    problem = op._problem
+    a, b, c = unblocked(problem).operands
+    if problem.integer:
+        a, b, c = Operand("int8", a.layout), Operand("int8", b.layout), Operand("int32", c.layout)
+    nearest = replace(problem, a=a, b=b, c=c, form=problem.form if problem.grouped else Form.PLAIN)
+    verifier = verifier if nearest == problem else _verifier(op, nearest)
+    name = (
+        "cuBLAS"
+        + ", a call a group" * problem.grouped
+        + ", the product alone" * (nearest.form != problem.form)
+    )
     device: Any = op._device
-    return {"cuBLAS": cublas.Gemm(op._problem, device)} if cublas.library() else {}
+    gemm = cublas.Gemm(nearest, pieces_of(nearest, Call._make(verifier.checks[0])), device)
+    return {name: _checked(name, gemm, verifier)}
 
 
-def _widened(a: Array, b: Array, c: Array) -> None:
-    """NumPy's own 16-bit product does not use BLAS, so this is NumPy at its best."""
-    c[...] = a.astype(np.float32) @ b.astype(np.float32)
+def _wide(problem: Problem) -> np.dtype[Any]:
+    """NumPy uses BLAS for neither 16-bit floats nor integers, so it is at its best in this type."""
+    exact_in_float32 = not problem.integer or problem.k * 255 * 255 <= 1 << 24
+    return np.dtype(np.float32 if exact_in_float32 else np.float64)
+
+
+def _numpy(problem: Problem, call: Call, c: Array) -> Callable[[], None]:
+    """What a user would write."""
+    products = [
+        tuple(piece.matrices(problem.operands, (call.a, call.b, c))) for piece in pieces_of(problem, call)
+    ]
+    direct = problem.a.dtype == "fp32" and problem.form != Form.GELU
+    product = np.matmul if direct else partial(_widened, problem, call)
+
+    def run() -> None:
+        for matrices in products:
+            product(*matrices)
+
+    return partial(product, *products[0]) if len(products) == 1 else run
+
+
+def _widened(problem: Problem, call: Call, a: Array, b: Array, c: Array) -> None:
+    sums = a.astype(wide := _wide(problem), copy=False) @ b.astype(wide, copy=False)
+    if problem.integer:
+        sums = sums.astype(np.int64).astype(np.int32)
+    if problem.form == Form.SCALED:
+        sums = sums.astype(np.float32) * call.first * call.second[:, None]
+    c[...] = reference.gelu(sums + call.first) if problem.form == Form.GELU else sums
+
+
+def _as_called(op: Any, call: Call) -> Callable[[], object]:
+    """The operator with the arrays that a user would give it."""
+    problem = op._problem
+    stored = call.a, call.b, off_line_array(call.c.size, problem.c.numpy)
+    if problem.form == Form.LISTED:
+        products = (piece.matrices(problem.operands, stored) for piece in pieces_of(problem, call))
+        return partial(op, *zip(*products, strict=True))
+    a, b, c = (
+        array.reshape(form.stored).mT if form.turned else array.reshape(form.stored)
+        for array, form in zip(stored, op._matrices(problem.m), strict=True)
+    )
+    return partial(op, a, b, *(call.first, call.second)[: len(op._vector_names)], c)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The results of GEMM tuning, as text, JSON and CSV."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from tilewright.report.trials import search_facts, search_line, write_table
 from tilewright.report.units import significant
 from tilewright.tuning.records import Result, Trial
 
-COLUMNS = "case_id,task_duration(us),device_id,operation,description,m,n,k,A,B,C,status,detail".split(",")  # noqa: SIM905
+_LEADING = "case_id,task_duration(us),device_id,operation,description,m,n,k,A,B,C".split(",")  # noqa: SIM905
+_DURATION = _LEADING[1]
 TOP = 10
 
 
@@ -23,12 +24,18 @@ class Cases:
     device_id: int
     first_id: int
     trials: Sequence[Trial] = ()
+    group_count: int | None = None
+
+    @property
+    def groups(self) -> dict[str, int]:
+        return {} if self.group_count is None else {"group_count": self.group_count}
 
     def row(self, place: int) -> dict[str, Any]:
         trial = self.trials[place]
         time = trial.time and round(trial.time * 1e6, 3)
         cells = self.first_id + place, time, self.device_id, "Gemm", trial.design, *self.sizes, *self.operands
-        return dict(zip(COLUMNS, (*cells, trial.status, trial.detail), strict=True))
+        ending = {**self.groups, "status": trial.status, "detail": trial.detail}
+        return dict(zip(_LEADING, cells, strict=True)) | ending
 
     @property
     def rows(self) -> list[dict[str, Any]]:
@@ -40,11 +47,14 @@ class Cases:
 
     def __str__(self) -> str:
         (m, n, k), (a, b, c) = self.sizes, self.operands
-        return f"m={m} n={n} k={k}, A {a}, B {b}, C {c}"
+        return f"m={m} n={n} k={k}, A {a}, B {b}, C {c}" + f", group_count={self.group_count}" * bool(
+            self.groups
+        )
 
 
-def write_csv(path: Path, problems: Iterable[Cases]) -> None:
-    write_table(path, COLUMNS, (row.values() for cases in problems for row in cases.rows))
+def write_csv(path: Path, problems: Sequence[Cases]) -> None:
+    columns = [*_LEADING, *["group_count"] * any(cases.groups for cases in problems), "status", "detail"]
+    write_table(path, columns, (map(row.get, columns) for cases in problems for row in cases.rows))
 
 
 def census(generated: int, pruned: Mapping[str, int], runnable: int) -> str:
@@ -59,6 +69,7 @@ def census(generated: int, pruned: Mapping[str, int], runnable: int) -> str:
 @dataclass(frozen=True)
 class GemmSummary:
     cases: Cases
+    operations: int
     hardware: str
     generated: int
     pruned: Mapping[str, int]
@@ -73,16 +84,16 @@ class GemmSummary:
     @property
     def top(self) -> list[dict[str, Any]]:
         return sorted(
-            (row for row in self.cases.rows if row["status"] == "ok"), key=lambda row: row[COLUMNS[1]]
+            (row for row in self.cases.rows if row["status"] == "ok"), key=lambda row: row[_DURATION]
         )[:TOP]
 
     def _gflops(self, time_us: float) -> float:
-        m, n, k = self.cases.sizes
-        return 2 * m * n * k / time_us / 1e3
+        return self.operations / time_us / 1e3
 
     def to_json(self) -> dict[str, Any]:
         return {
             **dict(zip("mnkABC", (*self.cases.sizes, *self.cases.operands), strict=True)),
+            **self.cases.groups,
             "generated": self.generated,
             "pruned": dict(self.pruned),
             "runnable": self.runnable,
@@ -114,8 +125,8 @@ class GemmSummary:
                 f"{search_line(search_facts(self.search), 'by heuristic, with no budget for a trial')}",
                 "",
                 f"Top {len(self.top)}:",
-                f"case_id  {COLUMNS[1]}   GFLOP/s  vs peer  description",
-                *(line(row["case_id"], row[COLUMNS[1]], row["description"]) for row in self.top),
+                f"case_id  {_DURATION}   GFLOP/s  vs peer  description",
+                *(line(row["case_id"], row[_DURATION], row["description"]) for row in self.top),
                 "",
                 f"Case {chosen} was chosen. Timed again, in turn:",
                 line("chosen", self.time_us, self.description),

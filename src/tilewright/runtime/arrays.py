@@ -6,19 +6,35 @@ None of those libraries is imported here; one that made an array has been import
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tilewright.errors import InputError
+from tilewright.runtime.builtin import builtin
 from tilewright.runtime.device import DeviceInfo, Stream
+from tilewright.runtime.kernel import PRELUDES, Array
 
 Shape = tuple[int, ...]
 
 _DLPACK_CUDA = 2
+# As in builtin.h.
+_WRITABLE, _C_CONTIGUOUS, _F_CONTIGUOUS = 0x1, 0x38, 0x58
+
+
+class GradientNeeded(InputError):
+    """Autograd is following an argument. An operator that has a gradient for it catches this."""
+
+    @classmethod
+    def of(cls, name: str, owner: str = "operator") -> "GradientNeeded":
+        return cls(
+            f"{name} requires grad, and the {owner} has no gradient for it in this call; pass {name}.detach()"
+        )
 
 
 class Library(ABC):
@@ -64,6 +80,13 @@ class Library(ABC):
         """The addresses of arrays that need no check, or the arrays themselves if C can read those."""
         return arrays
 
+    def survey(self, arrays: Sequence[Any], turned: bool, written: bool) -> Array | None:
+        """The address, rows and columns of many matrices, of which the first has passed `locate`.
+
+        None unless all would, and are contiguous: by rows, or if `turned` by columns.
+        """
+        return None
+
     def address(self, handle: Any) -> int:
         """Where what `locate` returned starts, in a space in which no two allocations meet."""
         return int(handle)
@@ -104,6 +127,23 @@ class Library(ABC):
         )
 
 
+def _alike(arrays: Sequence[Any], *attributes: str) -> bool:
+    return len(set(map(attrgetter(*attributes), arrays))) == 1
+
+
+def _if_contiguous(outlines: list[tuple[int, ...]], turned: bool, unit: int) -> Array | None:
+    """From each matrix's address, shape and strides, where one element's stride is `unit`."""
+    table = np.array(outlines, np.int64)
+    address, lines, length, pitch, step = table.T[[0, 2, 1, 4, 3]] if turned else table.T
+    fit = ((step == unit) | (length == 1)) & ((pitch == length * unit) | (lines == 1)) & (address != 0)
+    return table[:, :3] if (fit | (lines * length == 0)).all() else None
+
+
+@cache
+def _survey_buffers() -> Callable[..., bool]:
+    return builtin(PRELUDES / "survey.c", b"")
+
+
 class NumpyArrays(Library):
     kind = np.ndarray
 
@@ -114,6 +154,11 @@ class NumpyArrays(Library):
         if written and not flags.writeable:
             raise InputError(f"{name} is read-only; pass an array that can be written")
         return array.ctypes.data if flags.c_contiguous and flags.aligned else None
+
+    def survey(self, arrays: Sequence[Any], turned: bool, written: bool) -> Array | None:
+        table = np.empty((len(arrays), 3), np.int64)
+        flags = (_F_CONTIGUOUS if turned else _C_CONTIGUOUS) | written * _WRITABLE
+        return table if _alike(arrays, "dtype") and _survey_buffers()(table, flags, *arrays) else None
 
     def dense(self, array: Any) -> Any:
         return np.array(array, order="C")
@@ -131,9 +176,9 @@ class TorchArrays(Library):
         super().__init__(device, dtype)
         torch = sys.modules["torch"]
         self.kind, self.dtype = torch.Tensor, getattr(torch, dtype.name)
-        self.complex = dtype.kind == "c"
+        self.complex, self.on_host = dtype.kind == "c", device.kind == "cpu"
         self.strided, self.grad_enabled = torch.strided, torch.is_grad_enabled
-        self.mark_changed = torch.autograd.graph.increment_version
+        self.forward_ad, self.mark_changed = torch.autograd.forward_ad, torch.autograd.graph.increment_version
         # The public current_stream() builds an object and takes longer than the launch.
         self.raw_stream = (
             torch._C._cuda_getCurrentRawStream if device.kind == "cuda" and torch.version.cuda else None
@@ -141,24 +186,35 @@ class TorchArrays(Library):
 
     def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> int | None:
         if not (
-            array.is_cuda and array.get_device() == self.index if self.raw_stream else self._on_host(array)
+            array.is_cuda and array.get_device() == self.index
+            if self.raw_stream
+            else array.is_cpu and self.on_host
         ):
             raise self.elsewhere(name, array.device)
         if array.shape != shape or array.dtype is not self.dtype:
             raise self.refuse(array, name, shape)
-        if array.requires_grad and self.grad_enabled():
-            raise InputError(
-                f"{name} requires grad, and the {self.owner} has no gradient; pass {name}.detach()"
-            )
+        if (array.requires_grad and self.grad_enabled()) or self.forward_ad._current_level >= 0:
+            require_untracked(array, name, self.owner)
         if array.layout is not self.strided:
             raise InputError(f"{name} must be a dense tensor, and is {array.layout}")
+        try:
+            address: int = array.data_ptr()
+        except RuntimeError:
+            address = 0
+        if not address and array.numel():
+            raise InputError(
+                f"{name} has no memory of its own, as under torch.vmap or torch.export; pass a plain tensor"
+            )
         if written:
             # Autograd may have saved this tensor, and must learn that it changes.
             self.mark_changed(array)
         plain = array.is_contiguous() and not array.is_neg() and not (self.complex and array.is_conj())
-        return array.data_ptr() if plain else None
+        return address if plain else None
 
     def facts(self, arrays: Sequence[Any]) -> object:
+        if self.forward_ad._current_level >= 0:
+            # Any of them may have a tangent, and this equals no other facts.
+            return object()
         if not self.raw_stream:
             each = [
                 (a.shape, a.dtype, a.is_cpu, a.requires_grad, a.is_contiguous(), a.is_neg()) for a in arrays
@@ -172,8 +228,17 @@ class TorchArrays(Library):
             self.mark_changed(arrays[place])
         return [array.data_ptr() for array in arrays]
 
-    def _on_host(self, array: Any) -> bool:
-        return bool(array.is_cpu) and self.device.kind == "cpu"
+    def survey(self, arrays: Sequence[Any], turned: bool, written: bool) -> Array | None:
+        alike = _alike(arrays, "dtype", "device", "layout", "requires_grad", "ndim")
+        if not alike or self.forward_ad._current_level >= 0 or any(map(self.kind.is_neg, arrays)):
+            return None
+        try:
+            outlines = [(array.data_ptr(), *array.shape, *array.stride()) for array in arrays]
+        except RuntimeError:
+            return None
+        for array in arrays if written else ():
+            self.mark_changed(array)
+        return _if_contiguous(outlines, turned, 1)
 
     def dense(self, array: Any) -> Any:
         return array.new_empty(array.shape).copy_(array)
@@ -187,6 +252,17 @@ class TorchArrays(Library):
 
     def stream(self, source: Any, target: Any) -> Stream:
         return self.raw_stream(self.index) if self.raw_stream else None
+
+
+def require_untracked(value: Any, name: str, owner: str = "operator") -> None:
+    """Refuses a tensor that autograd is following, in either mode."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return
+    if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
+        raise InputError(f"{name} has a tangent, and the {owner} has no forward mode; pass {name}.detach()")
+    if value.requires_grad and torch.is_grad_enabled():
+        raise GradientNeeded.of(name, owner)
 
 
 class CupyArrays(Library):
@@ -210,6 +286,13 @@ class CupyArrays(Library):
 
     def handles(self, arrays: Sequence[Any], outputs: Sequence[int]) -> Sequence[Any]:
         return [array.data.ptr for array in arrays]
+
+    def survey(self, arrays: Sequence[Any], turned: bool, written: bool) -> Array | None:
+        if not _alike(arrays, "dtype", "data.device_id", "ndim"):
+            return None
+        return _if_contiguous(
+            [(each.data.ptr, *each.shape, *each.strides) for each in arrays], turned, self.dtype.itemsize
+        )
 
     def dense(self, array: Any) -> Any:
         with array.device:
@@ -286,7 +369,11 @@ class OpenclArrays(Library):
         return queue
 
     def assign(self, target: Any, source: Any) -> None:
-        target[:] = source
+        """Both are contiguous. PyOpenCL's own assignment takes neither matrices nor 16-bit floats."""
+        if target.size:
+            where = {"byte_count": target.nbytes, "src_offset": source.offset, "dst_offset": target.offset}
+            queue = self.stream(source, target)
+            target.add_event(self.cl.enqueue_copy(queue, target.base_data, source.base_data, **where))
 
 
 _LIBRARIES = [
@@ -306,6 +393,13 @@ def library_of(array: Any, device: DeviceInfo, dtype: np.dtype[Any]) -> Library 
         if isinstance(array, getattr(sys.modules.get(module), name, ())):
             return library(device, dtype)
     return None
+
+
+def is_array(array: Any) -> bool:
+    """Whether it is of one of these libraries."""
+    return any(
+        isinstance(array, getattr(sys.modules.get(module), name, ())) for module, name, _ in _LIBRARIES
+    )
 
 
 def kind_of(array: Any) -> str:

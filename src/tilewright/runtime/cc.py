@@ -51,6 +51,12 @@ def vector_bytes() -> int:
     return 64 if "#define __AVX512F__ " in macros else 32 if "#define __AVX2__ " in macros else 16
 
 
+def has_vnni() -> bool:
+    """For the widest vectors."""
+    name = "__AVX512VNNI__" if vector_bytes() == 64 else "__AVXVNNI__"
+    return f"#define {name} " in _predefined(_command())
+
+
 def shared_library(source: str, flags: Sequence[str]) -> Path:
     command = _command()
 

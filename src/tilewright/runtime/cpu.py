@@ -28,6 +28,7 @@ class CpuDevice(Device):
             units=threads or host.default_threads(),
             memory=host.total_memory(),
             vector_bytes=cc.vector_bytes(),
+            vnni=cc.has_vnni(),
         )
 
     @property

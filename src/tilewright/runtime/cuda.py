@@ -295,12 +295,16 @@ def _mapping(launch: Launch) -> Any:
     offsets = [struct.calcsize(f"{codes[:place]}0{code}") for place, code in enumerate(codes)]
     packed = struct.pack("2N", len(launch.maps), len(offsets))
     for each in launch.maps:
-        sizes = each.length, each.lines, each.length * each.itemsize, each.box_width, each.box_lines
+        sizes, box = ((*some, *[1] * 5)[:5] for some in (each.sizes, each.box))
+        strides = (*(stride * each.itemsize for stride in each.strides), *[0] * 4)[:4]
+        lines = -1 if each.lines_parameter is None else offsets[each.lines_parameter]
         kind, swizzle = (
             (1, 2, 4).index(each.itemsize),
-            (16, 32, 64, 128).index(each.box_width * each.itemsize),
+            (16, 32, 64, 128).index(each.box[0] * each.itemsize),
         )
-        packed += struct.pack("4N4I", offsets[each.parameter], *sizes, kind, swizzle)
+        packed += struct.pack(
+            "Nn9N8I", offsets[each.parameter], lines, *sizes, *strides, *box, len(each.sizes), kind, swizzle
+        )
     return ctypes.create_string_buffer(packed + struct.pack(f"{len(offsets)}N", *offsets))
 
 

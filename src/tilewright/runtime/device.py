@@ -42,6 +42,8 @@ class DeviceInfo:
     cache_bytes: int = 0
     peak_bandwidth: float = 0.0
     """Bytes a second that the memory cannot exceed, where the driver tells."""
+    vnni: bool = False
+    """Whether one of a CPU's instructions adds four products of bytes to each 32-bit lane of a vector."""
 
     @property
     def identity(self) -> str:

@@ -20,6 +20,7 @@ class Kernel:
     """One entry point of a source text, with its compile-time parameters.
 
     `signature` has one `struct` code a parameter: P for a pointer, and i, q, f or d for a number.
+    On CUDA the last may be a structure, such as `48s`.
     """
 
     source: str
@@ -47,19 +48,21 @@ class Scratch:
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A contiguous matrix as Hopper's copy engine takes it, box by box.
+    """A tensor of two to five axes as Hopper's copy engine takes it, box by box. The first is contiguous.
 
-    Its lines and its address are multiples of 16 bytes. In shared memory a box has the swizzle of its
+    Its strides and its address are multiples of 16 bytes. In shared memory a box has the swizzle of its
     width, which is 32, 64 or 128 bytes.
     """
 
     parameter: int
     """Which of the kernel's signature points to it."""
     itemsize: int
-    length: int
-    lines: int
-    box_width: int
-    box_lines: int
+    sizes: Extents
+    strides: Extents
+    """In elements, for all the axes but the first."""
+    box: Extents
+    lines_parameter: int | None = None
+    """An int of the signature that gives the second axis its size, call by call."""
 
 
 @dataclass(frozen=True, eq=False)

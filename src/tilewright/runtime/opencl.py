@@ -97,7 +97,7 @@ class _Bound:
             if code == "P" and isinstance(argument, cl.SVMPointer):
                 self._kernel.set_arg(place, argument)
                 continue
-            packed = struct.pack(code, argument.int_ptr if code == "P" else argument)
+            packed = struct.pack(code, getattr(argument, "int_ptr", argument))
             _check(self._set_argument(self._handle, place, len(packed), packed))
 
     def enqueue(self, queue: Any, arguments: Sequence[Any]) -> None:

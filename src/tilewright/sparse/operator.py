@@ -6,12 +6,14 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
-from typing import Any
+from operator import index
+from typing import Any, cast
 
 import numpy as np
 
 from tilewright.operators.linear import LinearOperator
 from tilewright.operators.saving import Saved, write
+from tilewright.operators.tracing import enrol, is_tracing
 from tilewright.runtime.arrays import adopt
 from tilewright.runtime.device import Device, Program
 from tilewright.runtime.kernel import Array, Launch
@@ -52,6 +54,9 @@ class SparseOperator(LinearOperator):
         self._transpose: Callable[[], SparseOperator | None] = lambda: None
         self._changing = threading.RLock()
         self._retired: list[Program] = []
+        self._key = enrol(self)
+        # It counts updates. An array is an input of compiled code, where a number would be compiled in.
+        self._edition = np.zeros(1, np.int64)
         self._adopt(task, *(_guess(task) if design is None else (design, _launches(task, design))))
 
     def _adopt(self, task: SpmvTask, design: Design, launches: list[Launch]) -> None:
@@ -84,6 +89,11 @@ class SparseOperator(LinearOperator):
         task = self._task(self._matrix)
         return self._verified(task, _launches(task, self._design, vectors), vectors, device)
 
+    def _in_pytorch(self, x: Any, out: Any, alpha: Any, beta: Any) -> Any:
+        from tilewright.sparse.pytorch import call
+
+        return call(self, x, out, alpha, beta)
+
     @property
     def nnz(self) -> int:
         """Stored entries, after duplicates are added."""
@@ -97,6 +107,11 @@ class SparseOperator(LinearOperator):
     @property
     def T(self) -> "SparseOperator":
         """The transpose, made at first use with no search. New values for either reach both."""
+        if is_tracing():
+            from tilewright.sparse.pytorch import make_transpose
+
+            make_transpose(index(self._key))
+            return cast(SparseOperator, self._transpose())
         with self._changing:
             if (other := self._transpose()) is None:
                 task = self._task(transposed(self._matrix))
@@ -138,6 +153,8 @@ class SparseOperator(LinearOperator):
                 for each, old in before:
                     each._revalue(old)
                 raise
+            for each, _ in changes:
+                each._edition = each._edition + 1
 
     def _revalue(self, matrix: Matrix) -> None:
         task = self._task(matrix)
@@ -156,6 +173,8 @@ class SparseOperator(LinearOperator):
                 dictionary.fill(np.nan)
             self._device.reload(old, launches)
             self._retired.append(old)
+        # So that torch.compile captures its graphs again.
+        self._key = enrol(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the matrix and the design, for `tilewright.load`."""

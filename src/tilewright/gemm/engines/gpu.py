@@ -1,51 +1,30 @@
-"""What the GPU kernels share: their view of the operands, the repacking before them and the sum after."""
+"""What the GPU kernels share: the repacking before them, the finishing after, and a model of both."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import NamedTuple
+from dataclasses import replace
 
-from tilewright.gemm.case import BASIC, Case, Tile, Variant
-from tilewright.gemm.engines.engine import KERNELS, Engine, parts, rounded_up
-from tilewright.gemm.problem import Problem
+from tilewright.gemm.case import OPTIMIZED, Case, Tile, Variant
+from tilewright.gemm.engines.engine import KERNELS, Engine, parts
+from tilewright.gemm.engines.view import View, view_of
+from tilewright.gemm.problem import CALL_SIGNATURE, Call, Form
 from tilewright.runtime.kernel import Kernel, Launch, Scratch
 
 Macros = Mapping[str, int | str]
 
-PARAMETERS = "packed_a packed_b partial m n k x_pitch y_pitch band direction splits a b c".split()  # noqa: SIM905
+PARAMETERS = [
+    *["packed_a", "packed_b", "partial", "workspace", "width", "k", "groups", "band", "direction", "splits"],
+    *Call._fields,
+]
 """Of a main kernel, as in `gpu.h`."""
-SIGNATURE = "PPPiiiiiiiiPPP"
+SIGNATURE = f"PPPPiiiiii{CALL_SIGNATURE}"
 _COPYING_THREADS = 256
 _MOST_PARTIAL_BYTES = 1 << 28
+_MOST_BLOCKS_A_UNIT = 8
 _LAUNCH_SECONDS = 1.5e-6
 # For a device that does not tell: bytes a second to one multiprocessor.
 _UNIT_BANDWIDTH = 2e10
-
-
-class Side(NamedTuple):
-    """An input as a main kernel reads it."""
-
-    argument: str
-    along_k: bool
-    lines: int
-    pitch: int
-    """Elements in a line, with any padding."""
-
-
-@dataclass(frozen=True)
-class View:
-    """Z = X Y: the problem, or its transpose, after any repacking."""
-
-    problem: Problem
-    x: Side
-    y: Side
-
-    @property
-    def repacked_bytes(self) -> int:
-        repacked = (side for side in (self.x, self.y) if side.argument.startswith("packed"))
-        return sum(side.lines * side.pitch for side in repacked) * self.problem.a.itemsize
 
 
 def slowest(*limits: float) -> float:
@@ -53,30 +32,11 @@ def slowest(*limits: float) -> float:
     return float(sum(limit**4 for limit in limits) ** 0.25)
 
 
-def tile_count(problem: Problem, tile: Tile) -> int:
-    return parts(problem.m, tile.m) * parts(problem.n, tile.n)
-
-
-def padded_pitch(length: int, itemsize: int) -> int:
-    """Lines start on cache lines, unless that would make them much longer."""
-    return rounded_up(length, (128 if length * itemsize >= 512 else 16) // itemsize)
-
-
-@cache
-def view_of(problem: Problem, repacks: tuple[bool, bool], swapped: bool) -> View:
-    a, b = (
-        Side(f"packed_{name}", along_k, lines, padded_pitch(length, problem.a.itemsize))
-        if repacked
-        else Side(name, along_k, lines, length)
-        for name, along_k, (lines, length), repacked in zip(
-            "ab", (problem.a.by_row, not problem.b.by_row), problem.stored_shapes, repacks, strict=False
-        )
-    )
-    return View(problem.transposed, b, a) if swapped else View(problem, a, b)
-
-
 class GpuEngine(Engine):
-    """Its parameter `split` cuts k into parts that are multiplied apart, and summed by a second kernel."""
+    """Its parameter `split` cuts k into parts that are multiplied apart, and summed by a last kernel.
+
+    That kernel also writes any C that is in blocks.
+    """
 
     @abstractmethod
     def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:
@@ -88,6 +48,10 @@ class GpuEngine(Engine):
     @abstractmethod
     def _seconds(self, view: View, case: Case) -> float:
         """Of the main kernel, were memory no limit."""
+
+    def _preparing(self, view: View, main: Launch) -> tuple[Scratch, list[Launch]]:
+        """The main kernel's `workspace`, and what fills it."""
+        return Scratch(0), []
 
     def _starting_seconds(self, view: View, case: Case) -> float:
         return _LAUNCH_SECONDS
@@ -106,6 +70,14 @@ class GpuEngine(Engine):
         swapped = self._swaps(case)
         return view_of(self.problem, case.variant.repacks, swapped), case.transposed if swapped else case
 
+    def _finishes(self, case: Case) -> bool:
+        """Whether the main kernel writes C."""
+        return self.options(case)["split"] == 1 and not self.problem.c.blocked
+
+    @property
+    def _whole(self) -> View:
+        return view_of(self.problem, (False, False), False)
+
     @property
     def shared_limit(self) -> int:
         return self.device.dynamic_shared_bytes or self.device.shared_bytes
@@ -116,11 +88,13 @@ class GpuEngine(Engine):
 
     def misfit(self, case: Case) -> str | None:
         splits = self.options(case)["split"]
+        if splits > 1 and self.problem.grouped:
+            return "a grouped product cannot split k"
         if not 1 <= splits <= parts(self.problem.k, case.l1.k):
             return "k has fewer L1 tiles than the parts it is split into"
         if splits > 1 and 4 * splits * self.problem.m * self.problem.n > _MOST_PARTIAL_BYTES:
             return f"the partial sums of its split would pass {_MOST_PARTIAL_BYTES >> 20} MB"
-        if tile_count(self.problem, case.l1) * splits >= 1 << 30:
+        if self._whole.tiles(*case.l1[:2]) * (2 if self.problem.grouped else splits) >= 1 << 30:
             return "it has too many tiles for one launch"
         view, seen = self._seen(case)
         if 2 * view.repacked_bytes > self.device.memory:
@@ -135,7 +109,7 @@ class GpuEngine(Engine):
         seconds += self._starting_seconds(view, seen)
         if any(case.variant.repacks):
             seconds += _LAUNCH_SECONDS + 2 * view.repacked_bytes / bandwidth
-        if splits > 1:
+        if not self._finishes(case):
             seconds += _LAUNCH_SECONDS + 8 * splits * problem.m * problem.n / bandwidth
         return seconds
 
@@ -143,70 +117,97 @@ class GpuEngine(Engine):
         problem, splits = self.problem, self.options(case)["split"]
         view, seen = self._seen(case)
         overlap = self.device.kind == "cuda" and self.device.capability >= 90
-        types: Macros = {
+        shared: Macros = {
             "CAPABILITY": self.device.capability,
             "OVERLAP": int(overlap),
-            "INPUT": problem.a.dtype.upper(),
+            "FORM": int(problem.form),
+            "EPILOGUE": int(problem.form),
+            "X_TYPE": view.problem.a.dtype.upper(),
+            "Y_TYPE": view.problem.b.dtype.upper(),
             "OUTPUT": problem.c.dtype.upper(),
+        }
+        finishes = self._finishes(case)
+        unfinished = {
+            "Z": "partial",
+            "OUTPUT": "INT32" if problem.integer else "FP32",
+            "EPILOGUE": int(Form.PLAIN),
         }
         own, main = self._main(view, seen)
         macros = {
-            **types,
+            **shared,
             **dict(zip(("TILE_M", "TILE_N", "TILE_K"), seen.l1, strict=True)),
             "STEP_K": case.l0_k,
+            "SWAP": int(view.swapped),
             "X": view.x.argument,
             "Y": view.y.argument,
-            "X_ALONG_K": int(view.x.along_k),
-            "Y_ALONG_K": int(view.y.along_k),
-            **({"Z": "partial", "OUTPUT": "FP32"} if splits > 1 else {"Z": "c"}),
+            **view.x.layout("X"),
+            **view.y.layout("Y"),
+            **({"Z": "c"} if finishes else unfinished),
             **own,
         }
-        packed, before = self._repacking(case.variant, types)
-        partial = Scratch(4 * splits * problem.m * problem.n * (splits > 1))
-        sizes = view.problem.m, view.problem.n, problem.k, view.x.pitch, view.y.pitch
-        main = replace(
-            main,
-            kernel=replace(main.kernel, macros=tuple(sorted(macros.items()))),
-            args=(*packed, partial, *sizes, *seen.swizzle, splits),
-        )
-        after = []
-        if splits > 1:
-            size = problem.m * problem.n
-            after = [self._copying("sum_splits", "Pqi", types, (partial, size, splits), size)]
-        return [replace(launch, overlap=overlap) for launch in (*before, main, *after)]
+        main = replace(main, kernel=replace(main.kernel, macros=tuple(sorted(macros.items()))))
+        packed, repacking = self._repacking(case.variant, shared)
+        workspace, preparing = self._preparing(view, main)
+        partial = Scratch(0 if finishes else 4 * splits * problem.m * problem.n)
+        sizes = problem.n, problem.k, problem.groups
+        main = replace(main, args=(*packed, partial, workspace, *sizes, *seen.swizzle, splits))
+        after = [] if finishes else [self._finishing(partial, splits, shared)]
+        return [replace(launch, overlap=overlap) for launch in (*repacking, *preparing, main, *after)]
 
-    def _repacking(self, variant: Variant, types: Macros) -> tuple[list[Scratch], list[Launch]]:
-        view, itemsize = view_of(self.problem, variant.repacks, False), self.problem.a.itemsize
-        a, b = (
-            (side.lines * does, shape[1], side.pitch)
-            for side, shape, does in zip(
-                (view.x, view.y), self.problem.stored_shapes, variant.repacks, strict=False
-            )
-        )
-        packed = [Scratch(lines * pitch * itemsize) for lines, _, pitch in (a, b)]
+    def _repacking(self, variant: Variant, shared: Macros) -> tuple[list[Scratch], list[Launch]]:
+        problem, before, after = self.problem, self._whole, view_of(self.problem, variant.repacks, False)
+        packed = [Scratch(side.repacked_bytes) for side in (after.x, after.y)]
         if not any(variant.repacks):
             return packed, []
-        a_blocks = parts(packed[0].nbytes // 16, self._copying_threads)
-        threads = a_blocks * self._copying_threads + packed[1].nbytes // 16
-        return packed, [self._copying("repack", "PPiiiiiii", types, (*packed, a_blocks, *a, *b), threads)]
+        # A side that is turned has threads for a multiple of 32 lines.
+        a_threads, b_threads = (
+            side.repacked_bytes
+            and (side.repacked_bytes + 31 * side.storage.length * problem.a.itemsize) // 16
+            for side in (after.x, after.y)
+        )
+        a_blocks = parts(a_threads, self._copying_threads)
+        layouts = (
+            before.x.layout("A")
+            | before.y.layout("B")
+            | after.x.layout("PACKED_A")
+            | after.y.layout("PACKED_B")
+        )
+        args: tuple[Scratch | int, ...] = (*packed, a_blocks, problem.n, problem.k, problem.groups)
+        threads = a_blocks * self._copying_threads + b_threads
+        return packed, [self._copying("repack", "PPiiii", {**shared, **layouts}, args, threads)]
+
+    def _finishing(self, partial: Scratch, splits: int, shared: Macros) -> Launch:
+        c, storage = self.problem.c, self.problem.storages[2]
+        macros = {**shared, "SWAP": int(not c.by_row), "C_GROUP": 0}
+        if c.blocked:
+            macros |= {
+                "C_GROUP": storage.group,
+                "C_UNIT": storage.piece,
+                "C_PIECES_FIRST": int(c.pieces_first),
+            }
+        return self._copying("finish_planes", "Pii", macros, (partial, self.problem.n, splits), storage.size)
 
     @property
     def _copying_threads(self) -> int:
         return min(_COPYING_THREADS, self.device.block_threads)
 
     def _copying(
-        self, name: str, leading: str, types: Macros, args: tuple[Scratch | int, ...], threads: int
+        self, name: str, leading: str, macros: Macros, args: tuple[Scratch | int, ...], threads: int
     ) -> Launch:
         block = self._copying_threads
-        kernel = Kernel.from_file(KERNELS / f"{name}.cu", name, f"{leading}PPP", {**types, "THREADS": block})
+        kernel = Kernel.from_file(
+            KERNELS / f"{name}.cu", name, leading + CALL_SIGNATURE, {**macros, "THREADS": block}
+        )
         return Launch(kernel, args, parts(threads, block), block)
 
     def _suits(self, variant: Variant) -> bool:
-        """Whether it repacks just the operands whose lines are not aligned; else a few cases will do."""
-        unaligned = tuple(
-            bool(length * self.problem.a.itemsize % 16) for _, length in self.problem.stored_shapes[:2]
+        """Whether it repacks just the operands that are awkward to read; else a few cases will do."""
+        awkward = tuple(
+            not side.operand.blocked
+            and (side.vector(16) * side.operand.itemsize < 16 or (self.problem.integer and not side.along_k))
+            for side in (self._whole.x, self._whole.y)
         )
-        return variant.repacks == unaligned if any(unaligned) else variant.kind == BASIC
+        return variant.repacks == awkward and (any(awkward) or variant.kind != OPTIMIZED)
 
     def _best(self, cases: Iterable[Case], count: int) -> list[Case]:
         return sorted((case for case in dict.fromkeys(cases) if not self.misfit(case)), key=self.estimate)[
@@ -215,15 +216,14 @@ class GpuEngine(Engine):
 
     def _splits(self, tile: Tile, blocks: int) -> set[int]:
         """1, and the splits that make about this many blocks."""
-        most = min(
-            blocks // tile_count(self.problem, tile),
-            self.problem.k // (2 * tile.k),
-        )
+        if self.problem.grouped:
+            return {1}
+        most = min(blocks // self._whole.tiles(tile.m, tile.n), self.problem.k // (2 * tile.k))
         return {1, max(most, 1), max(most // 2, 1)}
 
     def _swizzled(self, case: Case) -> Iterator[Case]:
         """The order matters once the tiles do not all run together."""
-        rows, columns = parts(self.problem.m, case.l1.m), parts(self.problem.n, case.l1.n)
+        rows, columns = map(parts, self._whole.typical[:2], case.l1)
         yield case
         if rows * columns > self.device.units and min(rows, columns) > 1:
             for direction, count in enumerate((rows, columns)):
@@ -232,19 +232,23 @@ class GpuEngine(Engine):
 
 
 class BlockEngine(GpuEngine):
-    """A kernel with a block for each job, and several blocks on a multiprocessor."""
+    """A kernel with several blocks on a multiprocessor. Unless the form is grouped, a block has one job."""
 
     def _blocks(self, view: View, case: Case) -> int:
-        return tile_count(view.problem, case.l1) * self.options(case)["split"]
+        return view.tiles(*case.l1[:2]) * self.options(case)["split"]
 
     def _launch(self, view: View, case: Case, threads: int, shared_bytes: int) -> Launch:
         kernel = Kernel.from_file(KERNELS / f"{self.name}.cu", "gemm", SIGNATURE, {})
-        return Launch(kernel, (), self._blocks(view, case), threads, shared_bytes)
+        blocks, units = self._blocks(view, case), self.device.units
+        if self.problem.grouped:
+            # A call's groups may have many more tiles than those that were tuned for.
+            blocks = min(max(blocks, units), _MOST_BLOCKS_A_UNIT * units)
+        return Launch(kernel, (), blocks, threads, shared_bytes)
 
     def _rounds(self, view: View, case: Case, cycles_a_k: float, threads: int, busy_threads: int) -> float:
         """Seconds, where a multiprocessor needs `busy_threads` to hide its waits."""
         each = parts(self._blocks(view, case), self.device.units)
-        steps = parts(parts(view.problem.k, case.l1.k), self.options(case)["split"])
+        steps = parts(view.steps(*case.l1), self.options(case)["split"])
         starved = max(1.0, busy_threads / (each * threads))
         step = max(each * case.l1.k * cycles_a_k * math.sqrt(starved), 500)
         return (steps * step + each * case.l1.m * case.l1.n / 8) / 1.6e9

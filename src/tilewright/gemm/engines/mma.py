@@ -8,7 +8,8 @@ from typing import ClassVar
 
 from tilewright.gemm.case import Case, Tile, Variant
 from tilewright.gemm.engines.engine import rounded_up
-from tilewright.gemm.engines.gpu import BlockEngine, Macros, View
+from tilewright.gemm.engines.gpu import BlockEngine, Macros
+from tilewright.gemm.engines.view import Side, View, view_of
 from tilewright.runtime.kernel import Launch
 
 _MOST_STAGES = 8
@@ -19,25 +20,37 @@ class Mma(BlockEngine):
     defaults: ClassVar[Mapping[str, int]] = {"stages": 0, "warpsm": 1, "warpsn": 1, "split": 1}
 
     def serves(self) -> bool:
-        return self.device.kind == "cuda" and self.device.capability >= 80 and self.problem.a.itemsize == 2
+        return self.device.kind == "cuda" and self.device.capability >= 80 and self.problem.a.itemsize <= 2
+
+    @property
+    def _depth(self) -> int:
+        """The k of one instruction."""
+        return 32 // self.problem.a.itemsize
 
     def cases(self, variant: Variant) -> Iterator[Case]:
-        sizes = self.problem.m, self.problem.n, self.problem.k
-        choices = (16, 32, 64, 128, 256), (16, 32, 64, 128, 256), (32, 64)
+        depth, outer = self._depth, (16, 32, 64, 128, 256)
         sides = [
-            sorted({min(side, rounded_up(size, 16)) for side in some})
-            for size, some in zip(sizes, choices, strict=True)
+            sorted({min(side, rounded_up(size, some[0])) for side in some})
+            for size, some in zip(
+                self._whole.typical, (outer, outer, (depth, 2 * depth, 4 * depth)), strict=True
+            )
         ]
         bare = [
-            self._fitted(variant, tile, 16, (8, 0), split)
+            self._fitted(variant, tile, depth, (8, 0), split)
             for tile in itertools.starmap(Tile, itertools.product(*sides))
+            if tile.k > depth or len(sides[2]) == 1
             for split in self._splits(tile, 2 * self.device.units)
         ]
         # On Hopper the other kernel is faster wherever it can run.
-        few = self.device.capability == 90 if self._suits(variant) else bool(variant.padding)
+        outdone = (
+            self.device.capability == 90 and not view_of(self.problem, variant.repacks, False).unreadable
+        )
+        few = outdone if self._suits(variant) else bool(variant.padding)
         for case in self._best(bare, 2 if few else 16):
             yield from self._swizzled(case)
-            for l0_k, stages in itertools.product({16, min(32, case.l1.k)}, () if few else (2, 3, 4)):
+            for l0_k, stages in itertools.product(
+                {depth, min(2 * depth, case.l1.k)}, () if few else (2, 3, 4)
+            ):
                 yield self.changed(replace(case, l0_k=l0_k), stages=stages)
 
     def complete(self, bare: Case) -> Case:
@@ -54,7 +67,7 @@ class Mma(BlockEngine):
 
         def cost(grid: tuple[int, int]) -> tuple[bool, int, int]:
             return (
-                _too_many_registers(l1, l0_k, *grid),
+                _too_many_registers(l1, l0_k // self._depth, *grid),
                 max(4 - math.prod(grid), 0),
                 l1.m * grid[1] + l1.n * grid[0],
             )
@@ -70,24 +83,27 @@ class Mma(BlockEngine):
 
     def _misfit(self, view: View, case: Case) -> str | None:
         (down, across), stages = self._warps(case), self.options(case)["stages"]
-        if any(side % 16 for side in (*case.l1, case.l0_k)):
-            return "tensor cores need a tile whose sides are multiples of 16"
+        if case.l1.m % 16 or case.l1.n % 16 or case.l1.k % self._depth or case.l0_k % self._depth:
+            return (
+                "tensor cores need a tile whose sides are multiples of 16"
+                + ", and k of 32" * self.problem.integer
+            )
         if not 1 <= down * across <= 32 or case.l1.m % (16 * down) or case.l1.n % (16 * across):
             return "up to 32 warps must share the tile evenly, in multiples of 16"
         if not 1 <= stages <= _MOST_STAGES:
             return f"it has from 1 to {_MOST_STAGES} stages"
         if stages * _stage_bytes(view, case) > self.shared_limit:
             return self.too_much_shared
-        if _too_many_registers(case.l1, case.l0_k, down, across):
+        if _too_many_registers(case.l1, case.l0_k // self._depth, down, across):
             return "its sums and its L0 tiles need more registers than there are"
         return None
 
     def _seconds(self, view: View, case: Case) -> float:
         (down, across), (m, n, _) = self._warps(case), case.l1
         copying = sum(
-            size * (0.05 + 0.25 / math.gcd(side.pitch, 8)) for size, side in ((m, view.x), (n, view.y))
+            size * (0.8 / self._depth + 0.25 / _vector(side)) for size, side in ((m, view.x), (n, view.y))
         )
-        cycles = max(m * n / 1100, (m * across + n * down) / 64) + copying / 2
+        cycles = max(m * n / 1100, (m * across + n * down) / 64) * 16 / self._depth + copying / 2
         return self._rounds(view, case, cycles, 32 * down * across, 256)
 
     def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:
@@ -96,21 +112,28 @@ class Mma(BlockEngine):
             "STAGES": stages,
             "WARPS_M": down,
             "WARPS_N": across,
-            "X_VECTOR": math.gcd(view.x.pitch, 8),
-            "Y_VECTOR": math.gcd(view.y.pitch, 8),
+            "X_VECTOR": _vector(view.x),
+            "Y_VECTOR": _vector(view.y),
             "Z_BY_ROW": 1,
-            "Z_PAIRED": int(view.problem.n % 2 == 0),
+            "Z_VECTOR": math.gcd(view.z_multiple, 2),
         }
         return macros, self._launch(view, case, 32 * down * across, stages * _stage_bytes(view, case))
 
 
+def _vector(side: Side) -> int:
+    """An asynchronous copy takes at least 4 bytes."""
+    return side.vector(16) if side.vector(16) * side.operand.itemsize >= 4 else 1
+
+
 def _stage_bytes(view: View, case: Case) -> int:
-    m, n, k = case.l1
-    return 2 * sum(size * k + 8 * (size if side.along_k else k) for size, side in ((m, view.x), (n, view.y)))
+    (m, n, k), itemsize = case.l1, view.problem.a.itemsize
+    return sum(
+        itemsize * size * k + 16 * (size if side.along_k else k) for size, side in ((m, view.x), (n, view.y))
+    )
 
 
-def _too_many_registers(l1: Tile, l0_k: int, down: int, across: int) -> bool:
+def _too_many_registers(l1: Tile, instructions_deep: int, down: int, across: int) -> bool:
     rows, columns = l1.m // down, l1.n // across
-    return rows * columns // 32 + (rows + columns) * l0_k // 64 + 40 > min(
+    return rows * columns // 32 + (rows + columns) * instructions_deep // 4 + 40 > min(
         255, 2048 // rounded_up(down * across, 4)
     )

@@ -7,7 +7,9 @@ from typing import ClassVar
 
 from tilewright.gemm.case import Case, Tile, Variant
 from tilewright.gemm.engines.engine import parts, rounded_up
-from tilewright.gemm.engines.gpu import BlockEngine, Macros, View
+from tilewright.gemm.engines.gpu import BlockEngine, Macros
+from tilewright.gemm.engines.view import View
+from tilewright.gemm.problem import Form
 from tilewright.runtime.kernel import Launch
 
 # The rows and columns of sums that a thread may own, the likeliest first.
@@ -16,7 +18,7 @@ _SHARES = (16, 8), (8, 16), (8, 8), (8, 4), (4, 8), (4, 4)
 
 class Simt(BlockEngine):
     name = "simt"
-    defaults: ClassVar[Mapping[str, int]] = {"stages": 0, "rows": 0, "columns": 0, "split": 1}
+    defaults: ClassVar[Mapping[str, int]] = {"stages": 0, "rows": 0, "columns": 0, "split": 1, "slices": 1}
 
     def serves(self) -> bool:
         if self.device.kind == "cuda":
@@ -26,14 +28,15 @@ class Simt(BlockEngine):
     def cases(self, variant: Variant) -> Iterator[Case]:
         heights, widths = (
             sorted({min(side, rounded_up(size, 4 if size <= 8 else 16)) for side in (16, 32, 64, 128, 256)})
-            for size in (self.problem.m, self.problem.n)
+            for size in self._whole.typical[:2]
         )
-        tiles = [Tile(m, n, k) for m in heights for n in widths for k in (8, 16, 32)]
+        tiles = [Tile(m, n, k) for m in heights for n in widths for k in (8, 16, 32, 64)]
         bare = [
-            self.case(variant, tile, tile.k, (8, 0), stages=2, rows=rows, columns=columns, split=split)
+            self.case(variant, tile, tile.k // slices, (8, 0), **options, slices=slices, split=split)
             for tile in tiles
             for rows, columns in _SHARES
-            if rows * columns == 16 or 64 <= tile.m * tile.n // (rows * columns) <= 256
+            for options in [{"stages": 2, "rows": rows, "columns": columns}]
+            for slices in self._slices(tile, rows * columns)
             for split in self._splits(tile, 4 * self.device.units)
         ]
         many = self._suits(variant) or not variant.padding
@@ -41,8 +44,21 @@ class Simt(BlockEngine):
             self.complete(Case(variant, Tile(4, 4, 4), 4, (8, 0)))
         ]:
             yield from self._swizzled(case)
-            for l0_k in (case.l1.k // 2, case.l1.k // 4) if many else ():
+            for l0_k in (case.l0_k // 2, case.l0_k // 4) if many and case.l0_k >= 8 else ():
                 yield replace(case, l0_k=l0_k)
+
+    def _slices(self, tile: Tile, sums: int) -> Iterator[int]:
+        """Where tiles are few, slices of k give a multiprocessor enough threads with many sums each."""
+        threads = tile.m * tile.n // sums
+        if tile.k <= 32 and (sums == 16 or 64 <= threads <= 256):
+            yield 1
+        if (
+            self._whole.tiles(tile.m, tile.n) <= 4 * self.device.units
+            and self._whole.typical[2] >= 4 * tile.k
+        ):
+            yield from (
+                count for count in (2, 4, 8, 16) if 128 <= threads * count <= 512 and 2 * count <= tile.k
+            )
 
     def complete(self, bare: Case) -> Case:
         cases = [
@@ -58,16 +74,23 @@ class Simt(BlockEngine):
 
     def _threads(self, case: Case) -> int:
         rows, columns = self._share(case)
-        return case.l1.m * case.l1.n // (rows * columns)
+        return case.l1.m * case.l1.n // (rows * columns) * self.options(case)["slices"]
 
     def _shared_bytes(self, view: View, case: Case) -> int:
-        m, n, k = case.l1
-        return 4 * self.options(case)["stages"] * k * (m + n + 4 * (view.x.along_k + view.y.along_k))
+        (m, n, k), options = case.l1, self.options(case)
+        stages = options["stages"] * k * (m + n + 4 * (view.x.along_k + view.y.along_k))
+        return 4 * max(stages, (options["slices"] > 1) * options["slices"] * m * n)
 
     def _misfit(self, view: View, case: Case) -> str | None:
         (rows, columns), stages = self._share(case), self.options(case)["stages"]
         if stages not in (1, 2):
             return "it has 1 or 2 stages"
+        if (
+            not (slices := self.options(case)["slices"])
+            or case.l1.k % slices
+            or case.l0_k > case.l1.k // slices
+        ):
+            return "its slices must share L1's k evenly, each with at least L0's"
         if self._shared_bytes(view, case) > self.shared_limit:
             return self.too_much_shared
         if not rows or not columns or rows % 4 or columns % 4 or case.l1.m % rows or case.l1.n % columns:
@@ -84,12 +107,13 @@ class Simt(BlockEngine):
     def _seconds(self, view: View, case: Case) -> float:
         (rows, columns), (m, n, k), threads = self._share(case), case.l1, self._threads(case)
         copying = sum(
-            size * (0.5 if side.pitch % 4 == 0 else 1.5) for size, side in ((m, view.x), (n, view.y))
+            size * (0.5 if side.multiple % 4 == 0 else 1.5) for size, side in ((m, view.x), (n, view.y))
         )
         instructions = (
             max(rows * columns + (rows + columns) / 4, 4.2 * (rows + columns)) + 40 / k + 4 / case.l0_k
         )
-        cycles = max(parts(threads, 32) * instructions / 4 + copying / 32, (m + n) / 10)
+        slices = self.options(case)["slices"]
+        cycles = max(parts(threads, 32) * instructions / 4 / slices + copying / 32, (m + n) / 10)
         return self._rounds(
             view, case, cycles * (1 if self.options(case)["stages"] == 2 else 1.3), threads, 256
         )
@@ -97,15 +121,16 @@ class Simt(BlockEngine):
     def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:
         rows, columns = self._share(case)
         x_vector, y_vector = (
-            1 if side.pitch % 4 or (side.along_k and case.l1.k % 4) else 4 for side in (view.x, view.y)
+            1 if side.multiple % 4 or (side.along_k and case.l1.k % 4) else 4 for side in (view.x, view.y)
         )
         macros = {
             "STAGES": self.options(case)["stages"],
+            "SLICES": self.options(case)["slices"],
             "ROWS": rows,
             "COLUMNS": columns,
             "X_VECTOR": x_vector,
             "Y_VECTOR": y_vector,
-            "Z_VECTOR": int(view.problem.n % 4 == 0),
-            "WHOLE_K": int(view.problem.k % case.l1.k == 0),
+            "Z_VECTOR": 1 if view.z_multiple % 4 else 4,
+            "WHOLE_K": int(view.problem.form != Form.LISTED and view.problem.k % case.l1.k == 0),
         }
         return macros, self._launch(view, case, self._threads(case), self._shared_bytes(view, case))

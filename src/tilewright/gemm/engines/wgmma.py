@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import ClassVar
 
@@ -11,26 +11,20 @@ from jinja2 import Template
 
 from tilewright.gemm.case import Case, Tile, Variant
 from tilewright.gemm.engines.engine import KERNELS, parts, rounded_up
-from tilewright.gemm.engines.gpu import (
-    PARAMETERS,
-    SIGNATURE,
-    GpuEngine,
-    Macros,
-    Side,
-    View,
-    slowest,
-    tile_count,
-    view_of,
-)
-from tilewright.runtime.kernel import Kernel, Launch, TensorMap, read_source
+from tilewright.gemm.engines.gpu import PARAMETERS, SIGNATURE, GpuEngine, Macros, slowest
+from tilewright.gemm.engines.view import View, view_of
+from tilewright.gemm.engines.wgmma_plan import Plan
+from tilewright.gemm.problem import CALL_SIGNATURE, Form
+from tilewright.runtime.kernel import Kernel, Launch, Scratch, read_source
 
-_MOST_STAGES = 32
-_MOST_BOX_LINES = 256
 _MOST_CLUSTER = 8
-_BARRIER_BYTES = 1024
+_MAP_BYTES = 128
+_DESCRIBING_NEEDS = "CAPABILITY", "OVERLAP", "X_TYPE", "OUTPUT", "SWAP", "X_ALONG_K", "Y_ALONG_K"
 # By consumer warpgroups: the registers of a thread at the start, and once the producer gives up its own.
 _REGISTERS = {1: (255, 255), 2: (168, 232), 3: (128, 160)}
 _OTHER_REGISTERS = 32
+# For an element, beyond what a plain product takes.
+_EPILOGUE_CYCLES = {Form.GELU: 0.1, Form.SCALED: 0.03}
 _CLUSTERS = (
     (1, 1, 1),
     (2, 1, 1),
@@ -45,82 +39,6 @@ _CLUSTERS = (
 )
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """A case in the kernel's terms, and what follows from it. wgmma.cu says what the parts are."""
-
-    view: View
-    tile: Tile
-    groups: int
-    stages: int
-    cluster: Tile
-    splits: int
-    units: int
-
-    @property
-    def sums(self) -> int:
-        """Of one thread."""
-        return self.tile.m * self.tile.n // (128 * self.groups)
-
-    @property
-    def jobs(self) -> int:
-        problem, tile, cluster = self.view.problem, self.tile, self.cluster
-        return parts(problem.m, tile.m * cluster.m) * parts(problem.n, tile.n * cluster.n) * self.splits
-
-    @property
-    def steps(self) -> int:
-        """The most in a block's job."""
-        return parts(parts(self.view.problem.k, self.tile.k), self.splits * self.cluster.k)
-
-    @property
-    def waves(self) -> int:
-        size, units = math.prod(self.cluster), self.units
-        # A cluster lies within one group of multiprocessors, and the groups' sizes differ from card to card.
-        return parts(self.jobs, max(1, (units if size <= 2 else units * 10 // 11) // size))
-
-    @property
-    def stage_bytes(self) -> int:
-        return 2 * self.tile.m * self.tile.k + rounded_up(2 * self.tile.n * self.tile.k, 1024)
-
-    @property
-    def z_width(self) -> int:
-        return math.gcd(self.tile.n, 64)
-
-    @property
-    def persistent(self) -> bool:
-        return self.waves > 1 and self.cluster.k == 1
-
-    @property
-    def z_staged(self) -> bool:
-        return self.view.problem.c.itemsize == 2 and self.splits == 1 and self.z_width >= 16
-
-    @property
-    def buffer_bytes(self) -> int:
-        """Of one box for every warp, if they need any."""
-        return (self.z_staged and self.persistent) * 4 * self.groups * 32 * self.z_width
-
-    @property
-    def inbox_bytes(self) -> int:
-        return parts(4 * self.groups, self.cluster.k) * (self.cluster.k - 1) * 128 * self.sums
-
-    def shared_bytes(self, buffers: int = 1) -> int:
-        stages = max(self.stages * self.stage_bytes, self.z_staged * 2 * self.tile.m * self.tile.n)
-        return stages + buffers * self.buffer_bytes + self.inbox_bytes + _BARRIER_BYTES
-
-    @property
-    def boxes(self) -> list[tuple[int, int]]:
-        """For X and Y: the width of a slab, and the lines of a box, which are 0 if none will do."""
-        boxes = []
-        for side, extent, sharers in (
-            (self.view.x, self.tile.m, self.cluster.n),
-            (self.view.y, self.tile.n, self.cluster.m),
-        ):
-            lines, length = (extent, self.tile.k) if side.along_k else (self.tile.k, extent)
-            count = sharers * parts(lines, sharers * _MOST_BOX_LINES)
-            boxes.append((math.gcd(length, 64), 0 if lines % (8 * count) else lines // count))
-        return boxes
-
-
 class Wgmma(GpuEngine):
     name = "wgmma"
     defaults: ClassVar[Mapping[str, int]] = {
@@ -132,21 +50,32 @@ class Wgmma(GpuEngine):
         "split": 1,
         "swap": 0,
         "prefetch": 0,
+        "grain": 0,
     }
 
     def serves(self) -> bool:
-        return self.device.kind == "cuda" and self.device.capability == 90 and self.problem.a.itemsize == 2
+        return self.device.kind == "cuda" and self.device.capability == 90 and self.problem.a.itemsize <= 2
+
+    @property
+    def _depth(self) -> int:
+        """The k of one instruction."""
+        return 32 // self.problem.a.itemsize
+
+    @property
+    def _most_stages(self) -> int:
+        """What the barriers' kilobyte has room for."""
+        return 16 if self.problem.grouped else 32
 
     def cases(self, variant: Variant) -> Iterator[Case]:
-        if not _aligned(view_of(self.problem, variant.repacks, False)):
+        if view_of(self.problem, variant.repacks, False).unreadable:
             return
         many = self._suits(variant)
         for case in self._best(self._outlines(variant, many), 60 if many else 2):
             yield from self._swizzled(case)
-            for depth in (64, 128, 256) if many else ():
+            for depth in (4 * self._depth, 8 * self._depth, 16 * self._depth) if many else ():
                 deeper = self._staged(replace(case, l1=case.l1._replace(k=depth), l0_k=depth))
                 plan = self._plan(*self._seen(deeper))
-                if depth < 2 * self.problem.k and plan.stages >= min(3, plan.steps):
+                if depth < 2 * self._whole.typical[2] and plan.stages >= min(3, plan.steps):
                     yield deeper
                     if not plan.persistent:
                         yield self.changed(deeper, prefetch=1)
@@ -156,32 +85,26 @@ class Wgmma(GpuEngine):
 
     def _outlines(self, variant: Variant, many: bool) -> Iterator[Case]:
         """Every tile's m and n, with the clusters and splits that may suit it."""
-        depth, units = min(64, rounded_up(self.problem.k, 16)), self.device.units
+        *sizes, k = self._whole.typical
+        depth, units = min(4 * self._depth, rounded_up(k, self._depth)), self.device.units
         widths = (8, 24, 40, *range(16, 257, 16)) if many else (16, 64, 256)
         for swap, height, width in itertools.product((0, 1), (64, 128, 192, 256), widths):
-            m, n = (self.problem.n, self.problem.m) if swap else (self.problem.m, self.problem.n)
+            m, n = sizes[::-1] if swap else sizes
             if height >= m + 64 or width >= n + 16 or height * width > 256 * 192:
                 continue
             tile = Tile(width, height, depth) if swap else Tile(height, width, depth)
-            tiles = tile_count(self.problem, tile)
+            tiles = self._whole.tiles(tile.m, tile.n)
             if tiles > 3 * units and height * width < min(128, m) * min(128, n):
                 continue
             for cluster in _CLUSTERS if many else _CLUSTERS[:1]:
-                if cluster[2] > 1 and tiles * cluster[2] > units:
+                if cluster[2] > 1 and (tiles * cluster[2] > units or self.problem.grouped):
                     continue
-                for split in self._splits(tile, units) if cluster[2] == 1 else (1,):
+                splits = self._splits(tile, units) if cluster[2] == 1 else (1,)
+                ragged = self.problem.form == Form.LISTED or (self.problem.grouped and swap)
+                for split, grain in itertools.product(splits, (0, 16, 32) if ragged and width > 32 else (0,)):
                     options = dict(zip(("clusterm", "clustern", "clusterk"), cluster, strict=True))
-                    case = self.case(
-                        variant,
-                        tile,
-                        depth,
-                        (8, 0),
-                        groups=_groups(height),
-                        split=split,
-                        swap=swap,
-                        **options,
-                    )
-                    yield self._staged(case)
+                    options |= {"groups": _groups(height), "split": split, "swap": swap, "grain": grain}
+                    yield self._staged(self.case(variant, tile, depth, (8, 0), **options))
 
     def complete(self, bare: Case) -> Case:
         cases = [
@@ -195,27 +118,42 @@ class Wgmma(GpuEngine):
     def _staged(self, case: Case) -> Case:
         """With the most stages that fit and have work to do, and at least two."""
         plan = self._plan(*self._seen(case))
-        room = self.shared_limit - plan.buffer_bytes - plan.inbox_bytes - _BARRIER_BYTES
+        room = self.shared_limit - plan.buffer_bytes - plan.other_bytes
         return self.changed(
-            case, stages=max(2, min(room // plan.stage_bytes, plan.steps * plan.waves, _MOST_STAGES))
+            case, stages=max(2, min(room // plan.stage_bytes, plan.steps * plan.waves, self._most_stages))
         )
 
     def _swaps(self, case: Case) -> bool:
         return ("swap", 1) in case.options
 
-    def _plan(self, view: View, case: Case) -> _Plan:
+    def _plan(self, view: View, case: Case) -> Plan:
         options = self.options(case)
         cluster = Tile(*self._along_sides(case, "clusterm", "clustern"), options["clusterk"])
-        return _Plan(
-            view, case.l1, options["groups"], options["stages"], cluster, options["split"], self.device.units
+        groups, stages, splits = options["groups"], options["stages"], options["split"]
+        return Plan(
+            view,
+            case.l1,
+            groups,
+            stages,
+            cluster,
+            splits,
+            self._finishes(case),
+            options["grain"],
+            self.device.units,
         )
 
     def _misfit(self, view: View, case: Case) -> str | None:
         plan, (m, n, k), options = self._plan(view, case), case.l1, self.options(case)
-        if not _aligned(view):
-            return "the copy engine needs lines of A and B that are multiples of 16 bytes"
-        if plan.groups not in _REGISTERS or options["swap"] > 1 or not 2 <= plan.stages <= _MOST_STAGES:
-            return f"it has 1 to 3 groups, 2 to {_MOST_STAGES} stages, and a swap of 0 or 1"
+        if view.unreadable:
+            return view.unreadable
+        if view.problem.grouped and (plan.cluster.k > 1 or options["prefetch"]):
+            return "a grouped product can neither share k in a cluster nor prefetch"
+        if plan.groups not in _REGISTERS or options["swap"] > 1 or not 2 <= plan.stages <= self._most_stages:
+            return f"it has 1 to 3 groups, 2 to {self._most_stages} stages, and a swap of 0 or 1"
+        if plan.grain and not (view.problem.grouped and view.y.along_k and not view.y.operand.blocked):
+            return "a grain needs a grouped product whose narrower side lies along k, with no blocks"
+        if plan.grain and (plan.grain % 16 or n % (plan.grain * plan.cluster.m) or plan.cluster.n > 1):
+            return "a grain must be a multiple of 16, and a cluster must share a tile's grains evenly"
         if not 1 <= math.prod(plan.cluster) <= _MOST_CLUSTER:
             return f"a cluster has 1 to {_MOST_CLUSTER} blocks"
         if options["prefetch"] > min(plan.stages, plan.steps):
@@ -227,13 +165,15 @@ class Wgmma(GpuEngine):
                 "wgmma needs one side to be a multiple of 64 a group, the other at most 256, and "
                 "multiples of 16"
             )
+        if view.problem.integer and (k % 32 or case.l0_k % 32 or (n > 24 and n % 16)):
+            return "in 8 bits wgmma needs k to be a multiple of 32, and a side past 24 of 16"
         at_start, at_most = _REGISTERS[plan.groups]
         # The assembler wants one instruction to fit what a thread starts with.
         if plan.sums + _OTHER_REGISTERS > at_most or n // 2 + _OTHER_REGISTERS > at_start:
             return "its sums need more registers than there are"
         if not all(lines for _, lines in plan.boxes):
             return "the blocks of its cluster cannot share the lines of a tile in eights"
-        sizes = view.problem.m, view.problem.n, view.problem.k
+        sizes = view.typical
         counts = plan.cluster._replace(k=plan.cluster.k * plan.splits)
         if any(count > parts(size, side) for count, size, side in zip(counts, sizes, case.l1, strict=True)):
             return "its cluster has more blocks than there are tiles"
@@ -243,14 +183,20 @@ class Wgmma(GpuEngine):
         plan, (m, n, k) = self._plan(view, case), case.l1
         waves, cluster = plan.waves, plan.cluster
         blocks = parts(plan.jobs, waves) * math.prod(cluster)
-        problem = view.problem
+        problem, (rows, columns, _) = view.problem, view.typical
+        # The model is in 16-bit elements.
+        k = k * 16 // self._depth
         ragged = m * bool(problem.m % (m * cluster.m)) + n * bool(problem.n % (n * cluster.n))
+        if plan.grain:
+            covered = plan.jobs * m * cluster.m
+            n = min(n, problem.nbytes[2] // problem.c.itemsize // covered + plan.grain // 4)
         # Cycles for a step, fitted to an H100. Idle multiprocessors leave their power to the others.
         tensor_cores = k * m * n / 1900 * (blocks / self.device.units) ** 0.2
         copying = k * (0.69 * (m + n) + 0.13 * ragged) / 32
-        cache = k * blocks * (min(m, problem.m) / cluster.n + min(n, problem.n) / cluster.m) / 5100
+        cache = k * blocks * (min(m, rows) / cluster.n + min(n, columns) / cluster.m) / 5100
         step = slowest(tensor_cores, copying, cache, 1600 / (plan.stages - 1), 100 + 1.6 * k)
         ending = m * n * (0.02 * (not problem.c.by_row) + 0.36 * (1 - 1 / cluster.k))
+        ending += waves * m * n * _EPILOGUE_CYCLES.get(problem.form, 0.0) * plan.finishes
         return (waves * plan.steps * step + ending + 310 * (cluster.m * cluster.n > 1)) / 1.6e9
 
     def _starting_seconds(self, view: View, case: Case) -> float:
@@ -260,15 +206,11 @@ class Wgmma(GpuEngine):
 
     def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:
         plan, z = self._plan(view, case), view.problem.c
-        waves, (at_start, at_most) = plan.waves, _REGISTERS[plan.groups]
+        (at_start, at_most), z_map = _REGISTERS[plan.groups], plan.output_map
         spare = self.shared_limit - plan.shared_bytes(0)
         buffers = plan.buffer_bytes and min(spare // plan.buffer_bytes, 2 * plan.sums // plan.z_width)
         defer = buffers > 0 and plan.sums * 3 // 2 + _OTHER_REGISTERS <= at_most
         rebalanced = plan.sums * (2 + defer) // 2 + _OTHER_REGISTERS + 8 > at_start and at_most > at_start
-        maps = [_map(side, *box) for side, box in zip((view.x, view.y), plan.boxes, strict=True)]
-        z_side = Side("c", False, *view.problem.stored_shapes[2])
-        if plan.z_staged and z_side.pitch % 8 == 0:
-            maps.append(_map(z_side, *((plan.z_width, 16) if z.by_row else (16, plan.z_width))))
         macros = {
             "STAGES": plan.stages,
             "GROUPS": plan.groups,
@@ -281,40 +223,47 @@ class Wgmma(GpuEngine):
                 )
             ),
             "Z_WIDTH": plan.z_width,
-            "Z_MAPPED": len(maps) - 2,
+            "Z_MAPPED": int(z_map is not None),
             "Z_BY_ROW": int(z.by_row),
-            "Z_PAIRED": int(view.problem.n % 2 == 0),
+            "Z_VECTOR": math.gcd(view.z_multiple, 8),
             "BUFFERS": buffers,
             "DEFER": int(defer),
             "REGISTERS": at_most * rebalanced,
             "PREFETCH": self.options(case)["prefetch"],
+            "GRAIN": plan.grain,
             "PERSISTENT": int(plan.persistent),
             "Z_STAGED": int(plan.z_staged),
         }
-        clusters = parts(plan.jobs, waves) if plan.persistent else plan.jobs
         return macros, Launch(
-            Kernel(_source(plan.tile.n), "gemm", SIGNATURE),
+            Kernel(_source(plan.tile.n, plan.grain, view.problem.integer), "gemm", SIGNATURE),
             (),
-            clusters * math.prod(plan.cluster),
+            plan.clusters * math.prod(plan.cluster),
             128 * plan.groups + (128 if rebalanced else 32),
             plan.shared_bytes(buffers),
-            maps=tuple(maps),
+            maps=(*plan.input_maps(PARAMETERS.index("workspace")), *filter(None, [z_map])),
         )
+
+    def _preparing(self, view: View, main: Launch) -> tuple[Scratch, list[Launch]]:
+        if view.problem.form != Form.LISTED:
+            return Scratch(_MAP_BYTES * view.problem.grouped), []
+        count, macros = 2 * view.problem.groups, dict(main.kernel.macros)
+        needed = {name: macros[name] for name in _DESCRIBING_NEEDS}
+        kernel = Kernel.from_file(
+            KERNELS / "describe.cu", "describe", f"P{CALL_SIGNATURE}", needed | {"THREADS": 128}
+        )
+        workspace, models = (
+            Scratch((1 + count) * _MAP_BYTES),
+            tuple(replace(model, parameter=0) for model in main.maps),
+        )
+        return workspace, [Launch(kernel, (workspace,), parts(count, 4), 128, maps=models)]
 
 
 def _groups(height: int) -> int:
     return 2 if height % 128 == 0 else 3 if height % 192 == 0 else 1
 
 
-def _aligned(view: View) -> bool:
-    return view.x.pitch % 8 == view.y.pitch % 8 == 0
-
-
-def _map(side: Side, width: int, lines: int) -> TensorMap:
-    return TensorMap(PARAMETERS.index(side.argument), 2, side.pitch, side.lines, width, lines)
-
-
 @cache
-def _source(width: int) -> str:
+def _source(width: int, grain: int, integer: bool) -> str:
     template = Template(read_source(KERNELS / "wgmma.h.j2"))
-    return str(template.render(width=width, kernel=read_source(KERNELS / "wgmma.cu")))
+    widths = range(grain or width, width + 1, grain or width)
+    return str(template.render(widths=widths, integer=integer, kernel=read_source(KERNELS / "wgmma.cu")))

@@ -3,7 +3,7 @@
 // It goes in the order of memory, whatever order the micro-kernel reads in, and a few cache lines at each
 // turn of that kernel's loop, since a burst would stall it.
 
-// Floats in a cache line.
+// Cells in a cache line.
 enum { LINE = 16, LINE_BYTES = 64 };
 
 typedef struct {

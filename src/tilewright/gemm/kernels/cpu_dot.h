@@ -3,25 +3,30 @@
 // Each of ROWS x VECTORS elements of C has a vector of sums along k, whose lanes are added at the end.
 // At an edge the last row or column is repeated, and not stored.
 
-enum { COLUMNS = VECTORS, SLOT = (ROWS * COLUMNS + LANES - 1) / LANES * LANES, STRIDE = LANES };
+// TURN is the k of one turn of the loop, and A_DEPTH that of one `a_t`.
+enum { COLUMNS = VECTORS, SLOT = (ROWS * COLUMNS + LANES - 1) / LANES * LANES, TURN = RUN, A_DEPTH = 1 };
 
 typedef in_t a_t;
 typedef in_t b_t;
 
-#define LANE_NUMBER(unused, lane) lane
-
 // The last `count` elements before `stop`, after zeros. A line's first step is at least a vector long, so
 // the load stays within the line.
-INLINE floats load_last(const in_t *stop, int count) {
-    return (floats)((ints)load(stop - LANES) & ((ints){EACH_LANE(LANE_NUMBER, )} >= LANES - count));
+INLINE cells load_last(const in_t *stop, long count, const int type) {
+    return (cells)((ints)load_along(stop - RUN, type) & ~first_bytes((RUN - count) * SHARE));
+}
+
+// A line that is shorter than a vector, as the end of a copy that is not.
+OUTLINE const in_t *lengthened(in_t copy[RUN], const in_t *from, long count) {
+    __builtin_memset(copy, 0, RUN * sizeof *copy);
+    return __builtin_memcpy(copy + RUN - count, from, count * sizeof *copy);
 }
 
 #define ADD_PRODUCTS(read)                                                                                   \
     do {                                                                                                     \
-        floats right[COLUMNS];                                                                               \
-        UNROLLED for (int j = 0; j < COLUMNS; j++) right[j] = read(b[j]);                                    \
+        cells right[COLUMNS];                                                                                \
+        UNROLLED for (int j = 0; j < COLUMNS; j++) right[j] = flipped_if(FLIPPED, read(b[j], B_TYPE));       \
         UNROLLED for (int i = 0; i < ROWS; i++) {                                                            \
-            const floats left = read(a[i]);                                                                  \
+            const cells left = read(a[i], A_TYPE);                                                           \
             UNROLLED for (int j = 0; j < COLUMNS; j++)                                                       \
                 sums[i * COLUMNS + j] = multiply_add(left, right[j], sums[i * COLUMNS + j]);                 \
         }                                                                                                    \
@@ -33,22 +38,28 @@ OUTLINE void multiply(micro_t *micro) {
     UNROLLED for (int i = 0; i < ROWS; i++) a[i] = (const in_t *)micro->a + least(i, micro->rows - 1) * line;
     UNROLLED for (int j = 0; j < COLUMNS; j++)
         b[j] = (const in_t *)micro->b + least(j, micro->columns - 1) * line;
-    floats sums[SLOT];
-    UNROLLED for (int i = 0; i < SLOT; i++) sums[i] = (floats){0};
+    in_t copies[ROWS + COLUMNS][RUN];
+    if (FORM == LISTED && line < RUN) {
+        UNROLLED for (int i = 0; i < ROWS; i++) a[i] = lengthened(copies[i], a[i], depth);
+        UNROLLED for (int j = 0; j < COLUMNS; j++) b[j] = lengthened(copies[ROWS + j], b[j], depth);
+    }
+    cells sums[SLOT];
+    UNROLLED for (int i = 0; i < SLOT; i++)
+        sums[i] = (cells){FLIPPED && i < ROWS * COLUMNS ? micro->offsets[i / COLUMNS] : 0};
 
     long l = 0;
-#define WHOLE(from) load(from + l)
-    for (; l <= depth - LANES; l += LANES) {
+#define WHOLE(from, type) load_along(from + l, type)
+    for (; l <= depth - RUN; l += RUN) {
         fetch_ahead(&micro->ahead);
         OPAQUE(l);
         ADD_PRODUCTS(WHOLE);
     }
-#define REST(from) load_last(from + depth, depth - l)
+#define REST(from, type) load_last(from + depth, depth - l, type)
     if (l < depth) ADD_PRODUCTS(REST);
 
     UNROLLED for (int i = 0; i < SLOT; i += LANES) {
-        floats *to = (floats *)(micro->sums + i);
-        floats total = totals(sums + i);
+        cells *to = (cells *)(micro->sums + i);
+        cells total = totals(sums + i);
         if (micro->resumes) total += *to;
         *to = total;
     }

@@ -1,4 +1,4 @@
-// Vectors of LANES floats, and the way between them and the operands' types, IN and OUT.
+// Vectors of LANES lanes, and the way between float32 and the 16-bit floats.
 //
 // These are the compiler's generic vectors, so any width builds for any processor.
 
@@ -12,28 +12,21 @@
 #endif
 #define ROLLED _Pragma("GCC unroll 1")
 
-#define FP32 0
-#define FP16 1
-#define BF16 2
-#if IN == FP32
-typedef float in_t;
+#define INTEGERS (A_TYPE == INT8 || A_TYPE == U8)
+// A lane's 32 bits: a sum, or DEPTH of an operand's elements that are neighbours in k. Unsigned sums wrap.
+#if INTEGERS
+typedef unsigned cell_t;
 #else
-typedef unsigned short in_t;
-#endif
-#if OUT == FP32
-typedef float out_t;
-#else
-typedef unsigned short out_t;
+typedef float cell_t;
 #endif
 
 // NumPy aligns an array only to its element.
-#define VECTOR_OF(t) t __attribute__((vector_size(LANES * sizeof(t)), aligned(sizeof(t)), may_alias))
+#define VECTOR_OF(t) t __attribute__((vector_size(LANES * sizeof(t)), aligned(1), may_alias))
 typedef VECTOR_OF(float) floats;
 typedef VECTOR_OF(unsigned) words;
 typedef VECTOR_OF(int) ints;
 typedef VECTOR_OF(unsigned short) halves;
-typedef VECTOR_OF(in_t) inputs;
-typedef VECTOR_OF(out_t) outputs;
+typedef VECTOR_OF(cell_t) cells;
 
 #define FOUR_LANES(f, x, first) f(x, first), f(x, first + 1), f(x, first + 2), f(x, first + 3)
 #if LANES == 4
@@ -55,16 +48,13 @@ typedef VECTOR_OF(out_t) outputs;
 
 INLINE long least(long x, long y) { return x < y ? x : y; }
 INLINE long parts(long size, long part) { return (size + part - 1) / part; }
+INLINE long rounded_up(long size, long part) { return parts(size, part) * part; }
 INLINE words choose(ints mask, words yes, words no) { return ((words)mask & yes) | (~(words)mask & no); }
 
-INLINE floats multiply_add(floats x, floats y, floats sum) {
-#if WIDE_X86
-    // Left alone, GCC repeats a shared load in every FMA, and reorders them until the sums spill.
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
-    return sum;
-#else
-    return sum + x * y;
-#endif
+// A mask of a vector's first bytes.
+INLINE ints first_bytes(long count) {
+    static const signed char ramp[2 * sizeof(ints)] = {[0 ... sizeof(ints) - 1] = -1};
+    return *(const ints *)(ramp + sizeof(ints) - count);
 }
 
 INLINE words extended(halves codes) {
@@ -116,37 +106,10 @@ INLINE halves to_bf16(floats values) {
     return __builtin_convertvector(choose(is_nan, bits | 0x400000, rounded) >> 16, halves);
 }
 
-INLINE floats load(const in_t *from) {
-    const inputs given = *(const inputs *)from;
-#if IN == FP16
-    return from_fp16(given);
-#elif IN == BF16
-    return (floats)(extended(given) << 16);
-#else
-    return given;
-#endif
-}
-
-INLINE outputs narrowed(floats values) {
-#if OUT == FP16
-    return to_fp16(values);
-#elif OUT == BF16
-    return to_bf16(values);
-#else
-    return values;
-#endif
-}
-
-// The first `count` lanes, and zeros.
-OUTLINE floats load_first(const in_t *from, long count) {
-    in_t padded[LANES] = {0};
-    __builtin_memcpy(padded, from, count * sizeof(in_t));
-    return load(padded);
-}
-
-// A load may run on into the next line of a matrix, but not past its end.
-INLINE floats load_before(const in_t *from, const in_t *end) {
-    return __builtin_expect(end - from >= LANES, 1) ? load(from) : load_first(from, end - from);
+INLINE floats load_floats(const void *from, int type) {
+    return type == FP16   ? from_fp16(*(const halves *)from)
+           : type == BF16 ? (floats)(extended(*(const halves *)from) << 16)
+                          : *(const floats *)from;
 }
 
 // Cuts x and y into runs of `width` lanes, and trades x's odd runs for y's even ones.
@@ -154,12 +117,12 @@ INLINE floats load_before(const in_t *from, const in_t *end) {
 #define ODD_RUNS(width, lane) (EVEN_RUNS(width, lane) + (width))
 #define TRADE(x, y, width)                                                                                   \
     do {                                                                                                     \
-        const floats even = __builtin_shufflevector(x, y, EACH_LANE(EVEN_RUNS, (width) % LANES));            \
+        const cells even = __builtin_shufflevector(x, y, EACH_LANE(EVEN_RUNS, (width) % LANES));             \
         y = __builtin_shufflevector(x, y, EACH_LANE(ODD_RUNS, (width) % LANES)), x = even;                   \
     } while (0)
 #define EACH_WIDTH(stage) stage(8) stage(4) stage(2) stage(1)
 
-INLINE void transpose(floats square[LANES]) {
+INLINE void transpose(cells square[LANES]) {
 #define STAGE(width)                                                                                         \
     UNROLLED for (int i = 0; i < LANES - width; i++) {                                                       \
         if (!(i & width)) TRADE(square[i], square[i + width], width);                                        \
@@ -169,7 +132,7 @@ INLINE void transpose(floats square[LANES]) {
 }
 
 // Lane i is the sum of vector i's lanes.
-INLINE floats totals(floats square[LANES]) {
+INLINE cells totals(cells square[LANES]) {
 #define STAGE(width)                                                                                         \
     UNROLLED for (int i = 0; i < width % LANES; i++) {                                                       \
         TRADE(square[i], square[i + width], width);                                                          \

@@ -1,92 +1,119 @@
-// What the GPU kernels share: element types, and the arguments that all of them take.
+// What the GPU kernels share: element types, layouts, and the arguments of a call.
 //
-// A main kernel computes Z = X Y, of m x n x k. X and Y are A and B, or with swapped operands B' and A', or
-// their repacked copies; Z is C, or a float32 plane of `partial` for each part of a split k. The macros X, Y and Z
-// name those arguments. An input is lines of `pitch` elements, which run along k if X_ALONG_K or Y_ALONG_K.
-// INPUT and OUTPUT are the types of X and Y, and of Z.
+// A main kernel computes Z = X Y, of m x n x k. X and Y are A and B, or with SWAP B' and A', or their repacked
+// copies; Z is C, or a plane of `partial` for each part of a split k. The macros X, Y and Z name those arguments,
+// and X_TYPE, Y_TYPE and OUTPUT their types. forms.h has the last arguments; `width` is B's count of columns.
 
 #define REAL float
 #define REAL_BYTES 4
 #include "simt.h"
-#include "swizzle.h"
+#include "forms.h"
 
-#define FP16 1
-#define BF16 2
-#define FP32 3
+#define CALL \
+    GLOBAL const void *a, GLOBAL const void *b, GLOBAL void *c, GLOBAL const void *first, GLOBAL const void *second, \
+        int codes, int count
+#define ARGUMENTS                                                                                                \
+    GLOBAL const void *packed_a, GLOBAL const void *packed_b, GLOBAL void *partial, GLOBAL void *workspace, int width, \
+        int k, int groups, int band, int direction, int splits, CALL
 
-#if INPUT == FP32
+// A product in a list's table.
+typedef struct { ulong offsets[3], m, n, k; } entry_t;
+
+#define PARTS(size, part) (((size) + (part) - 1) / (part))
+#define INTEGER (X_TYPE >= INT8)
+#define ITEM (INTEGER ? 1 : X_TYPE == FP32 ? 4 : 2)
+
+// Integers are summed without a sign, so that they wrap.
+#if INTEGER
+typedef uchar input_t;
+typedef uint sum_t;
+#elif X_TYPE == FP32
 typedef float input_t;
+typedef float sum_t;
 #else
 typedef ushort input_t;
+typedef float sum_t;
 #endif
-#if OUTPUT == FP32
+
+// A result is a sum after the epilogue, and an output is a result after rounding.
+#if OUTPUT == INT32
+typedef uint result_t;
+typedef uint output_t;
+#elif OUTPUT == FP32
+typedef float result_t;
 typedef float output_t;
 #else
+typedef float result_t;
 typedef ushort output_t;
 #endif
 
-#if INPUT == BF16
-#define PTX_INPUT "bf16"
-#else
-#define PTX_INPUT "f16"
-#endif
-
-#define OPERANDS GLOBAL const void *a, GLOBAL const void *b, GLOBAL void *c
-#define ARGUMENTS                                                                                     \
-    GLOBAL const void *packed_a, GLOBAL const void *packed_b, GLOBAL void *partial, int m, int n, int k, \
-        int x_pitch, int y_pitch, int band, int direction, int splits, OPERANDS
-
-#define PARTS(size, part) (((size) + (part) - 1) / (part))
-
 typedef union { uint bits; float value; } float_bits_t;
 
-INLINE float widen(input_t element) {
-#if INPUT == FP32
-    return element;
-#elif INPUT == BF16
-    const float_bits_t wide = {(uint)element << 16};
-    return wide.value;
-#elif CAPABILITY
-    float wide;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(element));
-    return wide;
+INLINE float float_of(uint bits, int type) {
+    const float_bits_t wide = {type == BF16 ? bits << 16 : bits};
+    if (type != FP16) return wide.value;
+    const ushort code = bits;
+#if CAPABILITY
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code));
+    return value;
 #else
-    return vload_half(0, (const half *)&element);
+    return vload_half(0, (const half *)&code);
+#endif
+}
+
+INLINE sum_t widen(input_t element, int type) {
+#if INTEGER
+    return type == INT8 ? (int)(signed char)element : (int)element;
+#elif X_TYPE == FP32
+    return element;
+#else
+    return float_of(element, type);
 #endif
 }
 
 // To the nearest, ties to even.
-INLINE output_t narrow(float sum) {
-#if OUTPUT == FP32
-    return sum;
-#elif OUTPUT == BF16
+INLINE output_t narrow(result_t result) {
+#if OUTPUT == BF16
     float_bits_t wide;
-    wide.value = sum;
-    return sum != sum ? 0x7fff : (wide.bits + 0x7fff + (wide.bits >> 16 & 1)) >> 16;
-#else
+    wide.value = result;
+    return result != result ? 0x7fff : (wide.bits + 0x7fff + (wide.bits >> 16 & 1)) >> 16;
+#elif OUTPUT == FP16
     ushort bits;
 #if CAPABILITY
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(sum));
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(result));
 #else
-    vstore_half_rte(sum, 0, (half *)&bits);
+    vstore_half_rte(result, 0, (half *)&bits);
 #endif
     return bits;
+#else
+    return result;
 #endif
 }
 
-// A block's job: a tile of the output, and `steps` L1 tiles along k from `first` on.
-typedef struct { int row, column, split, first, steps; } job_t;
+// An input of `size` rows of X, or columns of Y, by k. It lies in lines, which run along k or across it, and are
+// padded to a multiple of `unit`. If `group` is not 0 it is in blocks of so many lines by `unit` elements, as
+// operand.py says. Its last four members are constants, and for X are X_ALONG_K, X_UNIT and so on.
+typedef struct {
+    GLOBAL const input_t *at;
+    int size, k, along_k, unit, group, pieces_first;
+} matrix_t;
 
-// Job `index` among `rows` x `columns` tiles. A split may be cut further, and `cut` of `cuts` says which piece.
-INLINE job_t job_at(int index, int rows, int columns, int band, int direction, int steps, int splits,
-                    int cut, int cuts) {
-    job_t job;
-    job.split = index / (rows * columns);
-    swizzled(index - job.split * rows * columns, rows, columns, band, direction, &job.row, &job.column);
-    const int part = job.split * cuts + cut, each = steps / (splits * cuts), spare = steps - each * splits * cuts;
-    job.first = part * each + min(part, spare), job.steps = each + (part < spare);
-    return job;
+#define LAYOUT(name) name##_ALONG_K, name##_UNIT, name##_GROUP, name##_PIECES_FIRST
+
+INLINE int lines_of(matrix_t matrix) { return matrix.along_k ? matrix.size : matrix.k; }
+INLINE int length_of(matrix_t matrix) { return matrix.along_k ? matrix.k : matrix.size; }
+INLINE int pitch_of(matrix_t matrix) { return PARTS((uint)length_of(matrix), matrix.unit) * matrix.unit; }
+
+INLINE ulong elements_of(matrix_t matrix) {
+    const uint group = max(matrix.group, 1);
+    return (ulong)(PARTS(lines_of(matrix), group) * group) * pitch_of(matrix);
 }
 
-// In a kernel with a block for each job.
-#define BLOCK_JOB job_at(BLOCK_ID, PARTS(m, TILE_M), PARTS(n, TILE_N), band, direction, PARTS(k, TILE_K), splits, 0, 1)
+INLINE ulong offset_of(matrix_t matrix, uint line, uint along) {
+    if (!matrix.group) return (ulong)line * pitch_of(matrix) + along;
+    const uint group = matrix.group, piece = matrix.unit;
+    const ulong block = matrix.pieces_first ? (ulong)(along / piece) * PARTS(lines_of(matrix), group) + line / group
+                                            : (ulong)(line / group) * (pitch_of(matrix) / piece) + along / piece;
+    return block * (group * piece) + (line % group * piece + along % piece);
+}

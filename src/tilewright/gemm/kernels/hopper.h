@@ -21,6 +21,10 @@ INLINE uint in_block(uint address, int rank) {
     return address;
 }
 
+INLINE void store_in(uint address, int rank, int value) {
+    asm volatile("st.relaxed.cluster.shared::cluster.b32 [%0], %1;" ::"r"(in_block(address, rank)), "r"(value) : "memory");
+}
+
 INLINE void start_barrier(uint barrier, int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
@@ -42,21 +46,49 @@ INLINE void arrive_in(uint barrier, int rank) {
 
 INLINE void prefetch_map(const map_t &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
-// A box starts at element `along` of line `line`. Outside the matrix it loads zeros and stores nothing.
-INLINE void load_box(const map_t &map, int along, int line, uint to, uint barrier) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(along), "r"(line), "r"(barrier) : "memory");
+// Points a map of two axes, in shared memory, at another matrix.
+INLINE void aim_map(map_t &draft, const void *at, uint length, uint lines, int itemsize) {
+    asm volatile("tensormap.replace.tile.global_address.shared::cta.b1024.b64 [%0], %1;"
+                 "tensormap.replace.tile.global_dim.shared::cta.b1024.b32 [%0], 0, %2;"
+                 "tensormap.replace.tile.global_dim.shared::cta.b1024.b32 [%0], 1, %3;"
+                 "tensormap.replace.tile.global_stride.shared::cta.b1024.b64 [%0], 0, %4;"
+                 ::"r"((uint)__cvta_generic_to_shared(&draft)), "l"(at), "r"(length), "r"(lines),
+                 "l"((ulong)length * itemsize) : "memory");
 }
 
-INLINE void multicast_box(const map_t &map, int along, int line, uint to, uint barrier, ushort ranks) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-                 " [%0], [%1, {%2, %3}], [%4], %5;"
-                 ::"r"(to), "l"(&map), "r"(along), "r"(line), "r"(barrier), "h"(ranks) : "memory");
+// A whole warp calls it. A thread that would use the map must acquire it first.
+INLINE void publish_map(map_t &map, const map_t &draft) {
+    asm volatile("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%0], [%1], 128;"
+                 ::"l"(&map), "r"((uint)__cvta_generic_to_shared(&draft)) : "memory");
 }
 
-INLINE void prefetch_box(const map_t &map, int along, int line) {
-    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];"
-                 ::"l"(&map), "r"(along), "r"(line) : "memory");
+INLINE void acquire_map(const map_t &map) {
+    asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(&map) : "memory");
+}
+
+// Where a box starts along each of a map's axes. Outside the tensor it loads zeros and stores nothing.
+struct corner_t { uint at[5]; };
+
+#define ON_AXES(axes, corner_text, name, before, after, ...)                                                      \
+    asm volatile("cp.async.bulk" name ".tensor." #axes "d" before " [%0, {" corner_text "}]" after ";" ::"l"(&map), \
+                 "r"(corner.at[0]), "r"(corner.at[1]), "r"(corner.at[2]), "r"(corner.at[3]), "r"(corner.at[4]),   \
+                 __VA_ARGS__ : "memory")
+#define ON_BOX(...)                                       \
+    if (axes == 2) ON_AXES(2, "%1, %2", __VA_ARGS__);     \
+    if (axes == 3) ON_AXES(3, "%1, %2, %3", __VA_ARGS__); \
+    if (axes == 5) ON_AXES(5, "%1, %2, %3, %4, %5", __VA_ARGS__)
+#define INTO_SHARED ".shared::cluster.global.mbarrier::complete_tx::bytes"
+
+template <int axes> INLINE void load_box(const map_t &map, corner_t corner, uint to, uint barrier) {
+    ON_BOX("", INTO_SHARED " [%6],", ", [%7]", "r"(to), "r"(barrier));
+}
+
+template <int axes> INLINE void multicast_box(const map_t &map, corner_t corner, uint to, uint barrier, ushort ranks) {
+    ON_BOX("", INTO_SHARED ".multicast::cluster [%6],", ", [%7], %8", "r"(to), "r"(barrier), "h"(ranks));
+}
+
+template <int axes> INLINE void prefetch_box(const map_t &map, corner_t corner) {
+    ON_BOX(".prefetch", ".L2.global", "", "n"(0));
 }
 
 INLINE void store_box(const map_t &map, int along, int line, uint from) {
@@ -69,7 +101,8 @@ template <int latest> INLINE void await_stores() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(latest) : "memory");
 }
 
-INLINE void send(const float *four, uint to, uint barrier) {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
-                 ::"r"(to), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3]), "r"(barrier) : "memory");
+INLINE void send(const sum_t *four, uint to, uint barrier) {
+    const uint *bits = (const uint *)four;
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];"
+                 ::"r"(to), "r"(bits[0]), "r"(bits[1]), "r"(bits[2]), "r"(bits[3]), "r"(barrier) : "memory");
 }

@@ -1,8 +1,28 @@
 // What the two tensor-core kernels share. Both leave a thread with pairs of sums from adjacent columns.
 //
-// Z lies by rows if Z_BY_ROW, and Z_PAIRED says that its rows have an even length.
+// Z lies by rows if Z_BY_ROW. Z_VECTOR elements along its lines are aligned, and lie within one group.
 
+#define WHOLE_WARPS 1
 #include "gpu.h"
+#include "epilogue.h"
+#include "schedule.h"
+
+// The k of one instruction.
+constexpr int DEPTH = 32 / ITEM;
+
+#if !INTEGER
+#define SUM_REGISTER "+f"
+#define PTX_SUM ".f32"
+#else
+#define SUM_REGISTER "+r"
+#define PTX_SUM ".s32"
+#endif
+#define PTX_1 ".f16"
+#define PTX_2 ".bf16"
+#define PTX_4 ".s8"
+#define PTX_5 ".u8"
+#define PTX_OF(code) PTX_##code
+#define PTX(type) PTX_OF(type)
 
 INLINE uint narrow_pair(float low, float high) {
     uint pair;
@@ -11,19 +31,21 @@ INLINE uint narrow_pair(float low, float high) {
     return pair;
 }
 
-// Stores the four sums that a thread has of the 16 x 8 block at (row, column).
-INLINE void store_block(output_t *z, int m, int n, int row, int column, const float *sums) {
-    row += THREAD_ID % 32 / 4, column += THREAD_ID % 4 * 2;
-    UNROLLED for (int half = 0; half < 2; half++, row += 8, sums += 2) {
-        if (row >= m || column >= n) continue;
-        output_t *to = z + (Z_BY_ROW ? (long long)row * n + column : (long long)column * m + row);
-        if (Z_BY_ROW && Z_PAIRED) {
-            if (OUTPUT == FP32) *(float2 *)to = make_float2(sums[0], sums[1]);
-            else *(uint *)to = narrow_pair(sums[0], sums[1]);
-        } else {
-            to[0] = narrow(sums[0]);
-            if (column + 1 < n) to[Z_BY_ROW ? 1 : m] = narrow(sums[1]);
-        }
+struct __align__(8) pair_t { result_t low, high; };
+
+INLINE pair_t finish_pair(sum_t low, sum_t high, float of_row, float2 of_columns) {
+    return {finish(low, of_row, of_columns.x), finish(high, of_row, of_columns.y)};
+}
+
+INLINE void store_pair(const job_t &job, int row, int column, pair_t pair) {
+    if (row >= job.row_end || column >= job.column_end) return;
+    output_t *to = job.z + (Z_BY_ROW ? (ulong)row * job.y.size + column : (ulong)column * job.x.size + row);
+    if (Z_BY_ROW && Z_VECTOR > 1) {
+        if (sizeof(output_t) == 4) *(pair_t *)to = pair;
+        else *(uint *)to = narrow_pair(pair.low, pair.high);
+    } else {
+        to[0] = narrow(pair.low);
+        if (column + 1 < job.column_end) to[Z_BY_ROW ? 1 : job.x.size] = narrow(pair.high);
     }
 }
 

@@ -1,13 +1,14 @@
 // Z = X Y on Hopper's tensor cores. gpu.h has the arguments, and wgmma.h.j2 the instruction.
 //
 // Shared memory: STAGES stages, each an L1 tile of X (TILE_M x TILE_K) and of Y (TILE_N x TILE_K); then BUFFERS
-// boxes of output for each consumer warp; then the sums that other blocks send; then the barriers. A tile is cut
-// into slabs of X_WIDTH or Y_WIDTH elements of every line, each in the swizzle of that width.
+// boxes of output for each consumer warp; then the sums that other blocks send; the epilogue's factors; and in
+// the last kilobyte the barriers, with the notes and tickets of wgmma_jobs.h.
 //
-// A PERSISTENT block takes every so-many-th job. One thread of its last warp is the producer: it has the copy
+// A PERSISTENT block has one job after another. One thread of its last warp is the producer: it has the copy
 // engine fill the stages. GROUPS warpgroups are the consumers: each multiplies its rows of the tile, committing
 // every STEP_K of k, and each warp stores its own 16 rows. A stage is given back once the next one's first
-// products are under way.
+// products are under way. In a grouped form, a warpgroup whose rows are all past the end multiplies nothing;
+// and with a GRAIN, which is the lines in a box of Y, a narrower job loads and multiplies only its own columns.
 //
 // A cluster is CLUSTER_M x CLUSTER_N tiles, by CLUSTER_K pieces of k. Blocks that need the same tile of an input
 // each load some of its lines for all. Pieces of k are summed in the block that owns the warp's rows; such a
@@ -18,12 +19,14 @@
 // while the next tile is multiplied. If REGISTERS is not 0, the producer is a whole warpgroup that gives up its
 // registers so that a consumer has that many. PREFETCH stages are fetched to the L2 cache before the launch ahead ends.
 
+#define JOB_M (TILE_M * CLUSTER_M)
+#define JOB_N (TILE_N * CLUSTER_N)
 #include "tensor_cores.h"
 #include "hopper.h"
 
 constexpr int WARPS = 4 * GROUPS, STRIPS = TILE_M / 64 / GROUPS, SUMS = TILE_N / 2;
 constexpr int SHARERS = CLUSTER_M * CLUSTER_N, CLUSTER = SHARERS * CLUSTER_K;
-constexpr int X_BYTES = 2 * TILE_M * TILE_K, Y_BYTES = 2 * TILE_N * TILE_K;
+constexpr int X_BYTES = ITEM * TILE_M * TILE_K, Y_BYTES = ITEM * TILE_N * TILE_K;
 constexpr int STAGE_BYTES = X_BYTES + PARTS(Y_BYTES, 1024) * 1024, BOX_BYTES = 2 * 16 * Z_WIDTH;
 constexpr int BOXES = STRIPS * TILE_N / Z_WIDTH;
 constexpr int OWNED = PARTS(WARPS, CLUSTER_K), SENT_BYTES = 4 * 32 * STRIPS * SUMS;
@@ -31,167 +34,82 @@ constexpr int OWNED = PARTS(WARPS, CLUSTER_K), SENT_BYTES = 4 * 32 * STRIPS * SU
 constexpr int LAST_BYTES = Z_STAGED * WARPS * BOXES * BOX_BYTES;
 constexpr int OUTBOX = STAGES * STAGE_BYTES > LAST_BYTES ? STAGES * STAGE_BYTES : LAST_BYTES;
 constexpr int INBOX = OUTBOX + WARPS * BUFFERS * BOX_BYTES;
-constexpr int FULL = INBOX + OWNED * (CLUSTER_K - 1) * SENT_BYTES;
-constexpr int EMPTY = FULL + 8 * STAGES, ARRIVED = EMPTY + 8 * STAGES;
+constexpr int FACTORS = INBOX + OWNED * (CLUSTER_K - 1) * SENT_BYTES;
+constexpr int FULL = FACTORS + COLUMN_FACTORS * GROUPS * 4 * TILE_N;
+constexpr int EMPTY = FULL + 8 * STAGES, ARRIVED = EMPTY + 8 * STAGES, NOTES = ARRIVED;
 
-// An input's tile of `extent` rows or columns, loaded in boxes of `box_lines` lines by `sharers` blocks.
-template <int extent, bool along_k, int width, int box_lines, int sharers> struct Staged {
-    static constexpr int lines = along_k ? extent : TILE_K, slabs = (along_k ? TILE_K : extent) / width;
-    static constexpr int line_bytes = 2 * width, slab_bytes = lines * line_bytes;
+#include "wgmma_tiles.h"
+#include "wgmma_output.h"
+#include "wgmma_jobs.h"
 
-    // Calls act(along, line, offset in the tile) for this block's boxes of the tile at `start` and `depth`.
-    template <class Act> INLINE void boxes(int start, int depth, int sharer, Act act) {
-        UNROLLED for (int slab = 0; slab < slabs; slab++)
-            UNROLLED for (int box = 0; box < lines / box_lines / sharers; box++) {
-                const int line = (box * sharers + sharer) * box_lines;
-                act((along_k ? depth : start) + slab * width, (along_k ? start : depth) + line,
-                    slab * slab_bytes + line * line_bytes);
-            }
-    }
+INLINE int width_of(const job_t &job) {
+    return GRAIN ? PARTS(job.column_end - job.column, Y_BOX_LINES) * Y_BOX_LINES : TILE_N;
+}
 
-    INLINE void load(const map_t &map, int start, int depth, int sharer, ushort ranks, uint to, uint barrier) {
-        boxes(start, depth, sharer, [&](int along, int line, int offset) {
-            if (sharers > 1) multicast_box(map, along, line, to + offset, barrier, ranks);
-            else load_box(map, along, line, to + offset, barrier);
-        });
-    }
-
-    INLINE void prefetch(const map_t &map, int start, int depth, int sharer) {
-        boxes(start, depth, sharer, [&](int along, int line, int) { prefetch_box(map, along, line); });
-    }
-
-    INLINE constexpr int offset(int start, int depth) {
-        const int along = along_k ? depth : start, line = along_k ? start : depth;
-        return along / width * slab_bytes + line * line_bytes + along % width * 2;
-    }
-
-    // From the low end: the address and the strides between slabs and between eights of lines, each in units
-    // of 16 bytes; and the swizzle.
-    INLINE ulong descriptor(uint sixteens) {
-        constexpr uint swizzle = width == 64 ? 1 : width == 32 ? 2 : 3;
-        constexpr uint slabs_apart = along_k ? 1 : slab_bytes / 16, eights_apart = 8 * line_bytes / 16;
-        return (ulong)(swizzle << 30 | eights_apart) << 32 | (sixteens + (slabs_apart << 16));
-    }
-};
-typedef Staged<TILE_M, X_ALONG_K, X_WIDTH, X_BOX_LINES, CLUSTER_N> x_tile;
-typedef Staged<TILE_N, Y_ALONG_K, Y_WIDTH, Y_BOX_LINES, CLUSTER_M> y_tile;
-
-// A place in the ring of stages.
-struct Turn {
-    int stage = 0, phase = 0;
-    __device__ void advance() {
-        if (++stage == STAGES) stage = 0, phase ^= 1;
-    }
-};
-
-// This block's place in its cluster, and its jobs.
-struct Schedule {
-    int rows, columns, band, direction, steps, splits;
-    int rank = CLUSTER > 1 ? cluster_rank() : 0;
-    int down = rank % CLUSTER_M, across = rank / CLUSTER_M % CLUSTER_N, cut = rank / SHARERS;
-
-    // Calls act(job, whether it is the last) for each, with `row` and `column` in elements.
-    template <class Act> __device__ __forceinline__ void each(Act act) const {
-        int index = blockIdx.x / CLUSTER;
-        for (bool last = false; !last;) {
-            job_t job = job_at(index, rows, columns, band, direction, steps, splits, cut, CLUSTER_K);
-            job.row = (job.row * CLUSTER_M + down) * TILE_M, job.column = (job.column * CLUSTER_N + across) * TILE_N;
-            last = !PERSISTENT || (index += gridDim.x / CLUSTER) >= rows * columns * splits;
-            act(job, last);
-        }
-    }
-};
-
-INLINE void produce(const map_t &x, const map_t &y, const Schedule &own, uint shared) {
+// One thread calls it; or in a grouped form a whole warp, for the scheduler's sake.
+INLINE void produce(const map_t *x, const map_t *y, const map_t *listed, Block &own) {
+    const uint shared = shared_address(own.memory);
     ushort x_ranks = 0;
     UNROLLED for (int i = 0; i < CLUSTER_N; i++) x_ranks |= 1 << (own.cut * SHARERS + i * CLUSTER_M + own.down);
     const ushort y_ranks = ((1 << CLUSTER_M) - 1) << (own.rank - own.down);
     Turn turn;
-    bool waited = false;
-    own.each([&](const job_t &job, bool) {
+    bool waited = GROUPED;
+    const auto load = [&](const job_t &job, bool) {
         if (!waited) {
             // The kernel ahead may yet write the inputs. It writes through the L2 cache, so they can be fetched there.
             for (int step = job.first; step < job.first + min(job.steps, PREFETCH); step++) {
-                x_tile::prefetch(x, job.row, step * TILE_K, own.across);
-                y_tile::prefetch(y, job.column, step * TILE_K, own.down);
+                x_tile::prefetch(*x, job.row, step * TILE_K, own.across);
+                y_tile::prefetch(*y, job.column, step * TILE_K, own.down);
             }
             AWAIT_PREVIOUS();
             waited = true;
         }
+        if (FORM == LISTED && x != listed + 2 * job.group) {
+            x = listed + 2 * job.group, y = x + 1;
+            acquire_map(*x), acquire_map(*y);
+        }
         _Pragma("unroll 1") for (int step = job.first; step < job.first + job.steps; step++, turn.advance()) {
             const uint to = shared + turn.stage * STAGE_BYTES, full = shared + FULL + 8 * turn.stage;
+            if (GROUPED && step == job.first + job.steps - 1) own.draw();
             AWAIT(shared + EMPTY + 8 * turn.stage, turn.phase ^ 1, "cta");
-            arrive_expecting(full, X_BYTES + Y_BYTES);
-            x_tile::load(x, job.row, step * TILE_K, own.across, x_ranks, to, full);
-            y_tile::load(y, job.column, step * TILE_K, own.down, y_ranks, to + X_BYTES, full);
+            if (GROUPED && !elected()) continue;
+            if (GROUPED && step == job.first) own.note(job, turn.stage);
+            arrive_expecting(full, X_BYTES + ITEM * TILE_K * width_of(job));
+            x_tile::load(*x, job.row, step * TILE_K, job.group, own.across, x_ranks, to, full);
+            y_tile::load(*y, job.column, step * TILE_K, job.group, own.down, y_ranks, to + X_BYTES, full,
+                         GRAIN ? width_of(job) : y_tile::lines);
         }
-    });
+    };
+    if constexpr (GROUPED) own.each_drawn(load);
+    else own.each(load);
     // Other blocks arrive at these barriers, so this one must outlast them.
-    if (SHARERS > 1)
-        for (int i = 0; i < STAGES; i++, turn.advance()) AWAIT(shared + EMPTY + 8 * turn.stage, turn.phase ^ 1, "cta");
+    for (int i = 0; i < (SHARERS > 1 ? STAGES : GROUPED); i++, turn.advance()) {
+        AWAIT(shared + EMPTY + 8 * turn.stage, turn.phase ^ 1, "cta");
+        if (GROUPED && !i && elected()) own.note({}, turn.stage), arrive(shared + FULL + 8 * turn.stage);
+    }
 }
 
-// A warp's rows of a finished tile, rounded, on their way out through shared memory.
-struct Outgoing {
-    const map_t &map;
-    output_t *z;
-    int m, n;
-    char *buffers;
-    int row, column, buffer = 0;
-    uint pairs[BOXES][Z_WIDTH / 4];
-
-    static constexpr int width = Z_BY_ROW ? Z_WIDTH : 16;
-
-    INLINE int offset(int line, int along) {
-        const int plain = 2 * (line * width + along);
-        return plain ^ (plain >> 3 & (2 * width - 16));
+// Starts a warpgroup's products of a stage from `first` on in its k. They are `width` wide, from `least` to `most`.
+template <int least, int most>
+INLINE void multiply(sum_t (&sums)[STRIPS][SUMS], uint x, uint y, int first, int width, bool resumes) {
+    if constexpr (least < most) {
+        constexpr int middle = (least + most) / Y_BOX_LINES / 2 * Y_BOX_LINES;
+        if (width <= middle) multiply<least, middle>(sums, x, y, first, width, resumes);
+        else multiply<middle + Y_BOX_LINES, most>(sums, x, y, first, width, resumes);
+    } else {
+        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        UNROLLED for (int depth = first; depth < first + STEP_K && depth < TILE_K; depth += DEPTH)
+            UNROLLED for (int strip = 0; strip < STRIPS; strip++) {
+                MULTIPLY(most, sums[strip], x_tile::descriptor(x + x_tile::offset(64 * strip, depth) / 16),
+                         y_tile::descriptor(y + y_tile::offset(0, depth) / 16), int(resumes || depth));
+            }
+        asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
     }
-
-    __device__ __forceinline__ void take(const float (&sums)[STRIPS][SUMS], int box) {
-        const float *first = sums[box * Z_WIDTH / TILE_N] + box * Z_WIDTH % TILE_N / 2;
-        UNROLLED for (int i = 0; i < Z_WIDTH / 4; i++) pairs[box][i] = narrow_pair(first[2 * i], first[2 * i + 1]);
-    }
-
-    // Through the warp's own few buffers, in turn.
-    __device__ __forceinline__ void store(int box) {
-        if (Z_MAPPED) await_stores<BUFFERS ? BUFFERS - 1 : 0>();
-        __syncwarp();
-        store_through(box, buffers + buffer * BOX_BYTES);
-        if (++buffer == BUFFERS) buffer = 0;
-    }
-
-    __device__ __forceinline__ void store_through(int box, const char *from) {
-        const int lane = THREAD_ID % 32;
-        const int box_row = row + box * Z_WIDTH / TILE_N * 64, box_column = column + box * Z_WIDTH % TILE_N;
-        const int line = Z_BY_ROW ? box_row : box_column, along = Z_BY_ROW ? box_column : box_row;
-        UNROLLED for (int i = 0; i < Z_WIDTH / 16; i++) {
-            const uint *four = pairs[box] + 4 * i;
-#if Z_BY_ROW
-#define STORE_MATRICES "stmatrix.sync.aligned.m8n8.x4.shared.b16"
-            const int to = offset(lane % 16, 16 * i + lane / 16 * 8);
-#else
-#define STORE_MATRICES "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16"
-            const int to = offset(16 * i + lane / 16 * 8 + lane % 8, lane & 8);
-#endif
-            asm volatile(STORE_MATRICES " [%0], {%1, %2, %3, %4};" ::"r"(shared_address(from) + to), "r"(four[0]),
-                         "r"(four[1]), "r"(four[2]), "r"(four[3]) : "memory");
-        }
-        if (Z_MAPPED) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-        __syncwarp();
-        if (Z_MAPPED) {
-            if (lane == 0) store_box(map, along, line, shared_address(from));
-            return;
-        }
-        const int lines = Z_BY_ROW ? m : n, length = Z_BY_ROW ? n : m;
-        _Pragma("unroll 8") for (int i = lane; i < 16 * Z_WIDTH; i += 32)
-            if (line + i / width < lines && along + i % width < length)
-                z[(long long)(line + i / width) * length + along + i % width] =
-                    *(const output_t *)(from + offset(i / width, i % width));
-    }
-};
+}
 
 // Returns whether this warp now has the sums of all the cluster's pieces of k.
-INLINE bool gather(float (&sums)[STRIPS][SUMS], const Schedule &own, int warp, char *memory) {
+INLINE bool gather(sum_t (&sums)[STRIPS][SUMS], const Block &own, int warp, char *memory) {
+    struct __align__(16) four_t { sum_t at[4]; };
     const int owner = warp % CLUSTER_K, slot = warp / CLUSTER_K;
     const char *inbox = memory + INBOX + slot * (CLUSTER_K - 1) * SENT_BYTES + THREAD_ID % 32 * 16;
     const uint arrived = shared_address(memory) + ARRIVED + 8 * slot;
@@ -205,14 +123,13 @@ INLINE bool gather(float (&sums)[STRIPS][SUMS], const Schedule &own, int warp, c
     AWAIT(arrived, 0, "cluster");
     UNROLLED for (int other = 0; other < CLUSTER_K - 1; other++)
         UNROLLED for (int i = 0; i < STRIPS * SUMS; i += 4) {
-            const float4 sent = *(const float4 *)(inbox + other * SENT_BYTES + i * 128);
-            float *four = sums[i / SUMS] + i % SUMS;
-            four[0] += sent.x, four[1] += sent.y, four[2] += sent.z, four[3] += sent.w;
+            const four_t sent = *(const four_t *)(inbox + other * SENT_BYTES + i * 128);
+            UNROLLED for (int j = 0; j < 4; j++) sums[i / SUMS][i % SUMS + j] += sent.at[j];
         }
     return true;
 }
 
-INLINE void consume(const map_t &z_map, output_t *z, int m, int n, const Schedule &own, int warp, char *memory) {
+INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int warp, char *memory) {
     const uint shared = shared_address(memory);
     const int lane = THREAD_ID % 32, first_row = warp / 4 * STRIPS * 64;
     // A descriptor has room for an address within the block, not for the block's place in its cluster.
@@ -225,23 +142,29 @@ INLINE void consume(const map_t &z_map, output_t *z, int m, int n, const Schedul
         if (SHARERS == 1 && lane == 0) arrive(shared + EMPTY + 8 * stage);
         if (SHARERS > 1 && lane < CLUSTER_M + CLUSTER_N - 1) arrive_in(shared + EMPTY + 8 * stage, filler);
     };
-    Outgoing out = {z_map, z, m, n, memory + OUTBOX + warp * BUFFERS * BOX_BYTES};
+    Factors factors = {epilogue, (float *)(memory + FACTORS) + warp / 4 * TILE_N, 2 + warp / 4};
+    Outgoing out = {z_map, memory + OUTBOX + warp * BUFFERS * BOX_BYTES};
     bool holding = false;
     Turn turn;
     AWAIT_PREVIOUS();
-    own.each([&](const job_t &job, bool last) {
-        float sums[STRIPS][SUMS];
+    const auto compute = [&](const job_t &job, bool last) {
+        if (GROUPED && (job.row + first_row >= job.row_end || job.column >= job.column_end)) {
+            _Pragma("unroll 1") for (int step = 0; step < job.steps; step++, turn.advance()) {
+                AWAIT(shared + FULL + 8 * turn.stage, turn.phase, "cta");
+                __syncwarp();
+                release(turn.stage);
+            }
+            return;
+        }
+        const int row = job.row + first_row + warp % 4 * 16;
+        sum_t sums[STRIPS][SUMS];
         int previous = 0;
+        factors.fetch(job, row);
         _Pragma("unroll 1") for (int step = 0; step < job.steps; step++, turn.advance()) {
             const uint x = x_first + turn.stage * (STAGE_BYTES / 16), y = y_first + turn.stage * (STAGE_BYTES / 16);
             AWAIT(shared + FULL + 8 * turn.stage, turn.phase, "cta");
             UNROLLED for (int first = 0; first < TILE_K; first += STEP_K) {
-                asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-                UNROLLED for (int depth = first; depth < first + STEP_K && depth < TILE_K; depth += 16)
-                    UNROLLED for (int strip = 0; strip < STRIPS; strip++)
-                        MULTIPLY(sums[strip], x_tile::descriptor(x + x_tile::offset(64 * strip, depth) / 16),
-                                 y_tile::descriptor(y + y_tile::offset(0, depth) / 16), int(step || depth));
-                asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+                multiply<GRAIN ? GRAIN : TILE_N, TILE_N>(sums, x, y, first, width_of(job), step);
                 if (first) continue;
                 asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
                 if (step) release(previous);
@@ -252,28 +175,32 @@ INLINE void consume(const map_t &z_map, output_t *z, int m, int n, const Schedul
         }
         if (DEFER && holding) UNROLLED for (int box = 0; box < BOXES; box++)
             if (box >= job.steps) out.store(box);
+        factors.share();
         asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
         // The compiler does not know that the wait is what wrote the sums.
-        UNROLLED for (int i = 0; i < STRIPS * SUMS; i++) asm volatile("" : "+f"(sums[i / SUMS][i % SUMS])::"memory");
+        UNROLLED for (int i = 0; i < STRIPS * SUMS; i++) asm volatile("" : SUM_REGISTER(sums[i / SUMS][i % SUMS])::"memory");
         release(previous);
         // Until every consumer has done with the stages.
         if (Z_STAGED && last) asm volatile("bar.sync 1, %0;" ::"n"(32 * WARPS) : "memory");
 
         if (CLUSTER_K > 1 && !gather(sums, own, warp, memory)) return;
-        const int row = job.row + first_row + warp % 4 * 16;
         if (Z_STAGED) {
-            out.row = row, out.column = job.column, holding = true;
+            out.job = job, out.job.row = row, holding = true;
             UNROLLED for (int box = 0; box < BOXES; box++) {
-                out.take(sums, box);
+                out.take(sums, factors, box);
                 if (last) out.store_through(box, memory + (warp * BOXES + box) * BOX_BYTES);
                 else if (!DEFER) out.store(box);
             }
         } else {
-            UNROLLED for (int i = 0; i < STRIPS * SUMS; i += 4)
-                store_block(z + (long long)job.split * m * n, m, n, row + i / SUMS * 64, job.column + i % SUMS * 2,
-                            sums[i / SUMS] + i % SUMS);
+            UNROLLED for (int strip = 0; strip < STRIPS; strip++)
+                UNROLLED for (int i = 0; i < SUMS / 2; i++)
+                    store_pair(job, row + 64 * strip + i % 2 * 8 + lane / 4, job.column + i / 2 * 8 + lane % 4 * 2,
+                               factors.pair(sums, strip, i));
         }
-    });
+    };
+    if constexpr (GROUPED) own.each_noted(turn, compute);
+    else own.each(compute);
+    if (GROUPED && DEFER && holding) UNROLLED for (int box = 0; box < BOXES; box++) out.store(box);
     if (Z_MAPPED) await_stores<0>();
 }
 
@@ -294,7 +221,7 @@ void gemm(const __grid_constant__ map_t x, const __grid_constant__ map_t y,
     // Through a shuffle, so that the compiler sees one value for the whole warp.
     const int warp = __shfl_sync(~0u, THREAD_ID / 32, 0), thread = THREAD_ID;
     ADMIT_NEXT();
-    if (warp == WARPS && elected()) {
+    if (FORM != LISTED && warp == WARPS && elected()) {
         prefetch_map(x), prefetch_map(y);
         if (Z_MAPPED) prefetch_map(z);
     }
@@ -302,21 +229,24 @@ void gemm(const __grid_constant__ map_t x, const __grid_constant__ map_t y,
         start_barrier(shared + FULL + 8 * thread, 1);
         start_barrier(shared + EMPTY + 8 * thread, WARPS * (CLUSTER_M + CLUSTER_N - 1));
     }
+    if (GROUPED && thread < TICKETS) ((int *)(memory + NOTES + STAGES * sizeof(note_t)))[thread] = 0;
     if (CLUSTER_K > 1 && thread < OWNED) {
         start_barrier(shared + ARRIVED + 8 * thread, 1);
         arrive_expecting(shared + ARRIVED + 8 * thread, (CLUSTER_K - 1) * SENT_BYTES);
     }
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     __syncthreads();
-    if (CLUSTER > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+    if (CLUSTER > 1 && GROUPED) asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
+    if (CLUSTER > 1 && !GROUPED) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+    if (CLUSTER > 1) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 
-    const Schedule own = {PARTS(m, TILE_M * CLUSTER_M), PARTS(n, TILE_N * CLUSTER_N), band, direction,
-                          PARTS(k, TILE_K), splits};
+    Block own = {SCHEDULE, memory, (int *)workspace};
     if (warp >= WARPS) {
         if (REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(GROUPS == 2 ? 40 : 32));
-        if (warp == WARPS && elected()) produce(x, y, own, shared);
+        if (GROUPED) AWAIT_PREVIOUS();
+        if (warp == WARPS && (GROUPED || elected())) produce(&x, &y, (const map_t *)workspace + 1, own);
     } else {
         if (REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS ? REGISTERS : 24));
-        consume(z, (output_t *)Z, m, n, own, warp, memory);
+        consume(z, epilogue_of(first, second, codes), own, warp, memory);
     }
 }

@@ -12,10 +12,13 @@ typedef struct {
     unsigned attribute_count;
 } config_t;
 
-// A tensor map but for its address, which is at `offset` in the arguments.
+// A tensor map but for its address, which is at `offset` in the arguments. So is its count of lines at
+// `lines_offset`, unless that is negative.
 typedef struct {
-    size_t offset, sizes[2], line_bytes;
-    unsigned box[2], type, swizzle;
+    size_t offset;
+    ptrdiff_t lines_offset;
+    size_t sizes[5], strides[4];
+    unsigned box[5], axes, type, swizzle;
 } map_recipe_t;
 
 // For a kernel that takes tensor maps: the offsets of its arguments follow the recipes.
@@ -48,10 +51,12 @@ static int launch_with_maps(request_t *request, const config_t *config) {
     struct { _Alignas(128) char opaque[128]; } maps[count];
     void *parameters[count + mapping->argument_count];
     for (size_t i = 0; i < count; i++) {
-        const map_recipe_t *recipe = mapping->recipes + i;
-        void *address = *(void **)(request->arguments + recipe->offset);
-        const int status = request->encode_map(maps + i, recipe->type, 2, address, recipe->sizes, &recipe->line_bytes,
-                                               recipe->box, (unsigned[]){1, 1}, 0, recipe->swizzle, L2_PROMOTION_256_BYTES, 0);
+        map_recipe_t recipe = mapping->recipes[i];
+        void *address = *(void **)(request->arguments + recipe.offset);
+        if (recipe.lines_offset >= 0) recipe.sizes[1] = *(int *)(request->arguments + recipe.lines_offset);
+        const int status =
+            request->encode_map(maps + i, recipe.type, recipe.axes, address, recipe.sizes, recipe.strides, recipe.box,
+                                (unsigned[]){1, 1, 1, 1, 1}, 0, recipe.swizzle, L2_PROMOTION_256_BYTES, 0);
         if (status) return status;
         parameters[i] = maps + i;
     }

@@ -26,6 +26,7 @@
 #define RESTRICT restrict
 #define THREAD_ID ((int)get_local_id(0))
 #define BLOCK_ID ((int)get_group_id(0))
+#define BLOCK_COUNT ((int)get_num_groups(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 
 #else
@@ -39,6 +40,7 @@
 #define RESTRICT __restrict__
 #define THREAD_ID ((int)(threadIdx.x & 1023))
 #define BLOCK_ID ((int)blockIdx.x)
+#define BLOCK_COUNT ((int)gridDim.x)
 #define BARRIER() __syncthreads()
 
 typedef unsigned char uchar;

@@ -17,6 +17,7 @@ from tilewright.gemm.engines.cpu.plan import (
 )
 from tilewright.gemm.engines.cpu.space import Candidates
 from tilewright.gemm.engines.engine import KERNELS, Engine
+from tilewright.gemm.problem import CALL_SIGNATURE, Form, Problem
 from tilewright.runtime.kernel import Kernel, Launch, Scratch
 
 _MOST_CASES = 160
@@ -65,9 +66,9 @@ class Cpu(Engine):
         method, plan = self._plan(case)
         view = self._planner.views[method.swap, method.dot]
         macros: dict[str, int | str] = {
-            "IN": view.a.dtype.upper(),
-            "OUT": view.c.dtype.upper(),
-            **{f"{name}_BY_ROW": int(each.by_row) for name, each in zip("ABC", view.operands, strict=True)},
+            "FORM": int(view.form),
+            **_operand_macros(view),
+            "DEPTH": self._planner.depth,
             "LANES": self._planner.lanes,
             "ROWS": method.rows,
             "VECTORS": method.vectors,
@@ -76,7 +77,7 @@ class Cpu(Engine):
             "B_IN_PLACE": int(method.b_source == IN_PLACE),
             "LOOKAHEAD": method.lookahead,
         }
-        kernel = Kernel.from_file(KERNELS / "cpu.c", "gemm", "P" * 8, macros)
+        kernel = Kernel.from_file(KERNELS / "cpu.c", "gemm", "P" * 7 + CALL_SIGNATURE, macros)
         # Vectorizing the copies of small structs only stalls the loads that follow their fields' stores.
         kernel = replace(kernel, options=("-fno-tree-slp-vectorize",))
         return [Launch(kernel, (np.array(plan, np.int64), *map(Scratch, plan.scratch_bytes)))]
@@ -94,13 +95,18 @@ class Cpu(Engine):
             return "dot products read both operands in place, so take neither repacking nor unpacked"
         if reason := self._planner.unfit(method):
             return reason
-        if method.dot and plan.step < self._planner.lanes:
+        lanes, view = self._planner.lanes, self._planner.views[method.swap, method.dot]
+        if method.dot and min(plan.step, plan.k) < lanes * self._planner.depth:
             return "dot products need a step of at least a vector"
+        if method.b_source == IN_PLACE and view.b.blocked and plan.tile_n % lanes and plan.tile_n < plan.n:
+            return "a vector operand that is unpacked from blocks needs tiles of whole vectors"
         if method.a_source == method.b_source == IN_PLACE and case.l0_k != case.l1.k:
             return "with nothing packed, L0's k must equal L1's"
+        if plan.split > 1 and view.grouped:
+            return "a grouped product's k is not split"
         if plan.split > plan.blocks:
             return "k is split into more parts than it has L1 tiles"
-        if plan.tasks > _MOST_TASKS:
+        if plan.tasks > _MOST_TASKS and view.form != Form.LISTED:
             return "there are too many tiles to count"
         return "its scratch needs too much memory" if sum(plan.scratch_bytes) > self.device.memory else None
 
@@ -116,12 +122,27 @@ class Cpu(Engine):
             leaders += ranked[:3]
             others += ranked[3:]
         if not leaders:
-            # Scratch for the usual tiles does not fit in memory.
-            yield self.case(variant, Tile(48, 64, 64), 64, (1, 0))
+            # Scratch for the usual tiles does not fit in memory, or the variant has no use here.
+            small = self.case(variant, Tile(48, 64, 64), 64, (1, 0))
+            if not self._planner.unfit(self._plan(small)[0]):
+                yield small
             return
         limit = 2 * min(map(_seconds, leaders))
         hopeful = [case for time, case in leaders + sorted(others, key=_seconds) if time <= limit]
         yield from hopeful[: _MOST_CASES // (1 + any(variant.repacks))]
+
+
+def _operand_macros(view: Problem) -> dict[str, int | str]:
+    macros: dict[str, int | str] = {}
+    for name, operand, storage in zip("ABC", view.operands, view.storages, strict=True):
+        macros |= {
+            f"{name}_TYPE": operand.dtype.upper(),
+            f"{name}_BY_ROW": int(operand.by_row),
+            f"{name}_GROUP": storage.group,
+            f"{name}_PIECE": storage.piece * operand.blocked,
+            f"{name}_PIECES_FIRST": int(operand.pieces_first),
+        }
+    return macros
 
 
 def _seconds(ranked: tuple[float, Case]) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
 
+from tilewright.gemm.case import Tile
 from tilewright.gemm.engines.cpu.plan import (
     FETCH_A,
     FETCH_B,
@@ -15,50 +16,108 @@ from tilewright.gemm.engines.cpu.plan import (
     Plan,
     Planner,
 )
-from tilewright.gemm.engines.engine import parts
+from tilewright.gemm.engines.engine import parts, rounded_up
+from tilewright.gemm.operand import Operand
+from tilewright.gemm.problem import Form
 
 _HERTZ = 3e9
 TEAM_CYCLES = 2000
 """To start some threads and wait for them."""
+# As in cpu_scheduler.h.
+_MEMBER_CYCLES = 8000
+_EPILOGUE_CYCLES = {Form.GELU: 14, Form.SCALED: 3}
+"""For a vector."""
 
 
 def seconds(planner: Planner, method: Method, plan: Plan) -> float:
-    view, lanes = planner.views[method.swap, method.dot], planner.lanes
-    m, n, k = plan.tile_m, plan.tile_n, min(view.k, parts(plan.blocks, plan.split) * plan.tile_k)
-    rounds, strips = parts(plan.tasks, plan.members), parts(m, method.rows)
+    return (_grouped if planner.problem.grouped else _single)(planner, method, plan) / _HERTZ
+
+
+def _single(planner: Planner, method: Method, plan: Plan) -> float:
+    tile = Tile(plan.tile_m, plan.tile_n, min(plan.k, parts(plan.blocks, plan.split) * plan.tile_k))
+    rounds = parts(plan.tasks, plan.members)
+    # Some thread always lags, and the others wait out a share of its last task.
+    cycles = (rounds + 0.04 * (plan.members > 1)) * _task(planner, method, plan, tile, rounds)
+
+    phases = 1 + (plan.split > 1) + (REPACKED in (method.a_source, method.b_source))
+    a_pack, b_pack = _packing(planner, method, tile)
+    repacking = a_pack * plan.tile_rows * (method.a_source == REPACKED)
+    repacking += b_pack * plan.tile_columns * (method.b_source == REPACKED)
+    cycles += 3 * repacking * plan.split / plan.members
+    cycles += (plan.split > 1) * rounds * tile.m * tile.n / 2
+    return cycles + phases * _team(plan.members)
+
+
+def _grouped(planner: Planner, method: Method, plan: Plan) -> float:
+    """The scheduler evens out a group's tiles, and the members' shares."""
+    cycles, samples = 0.0, planner.samples[method.swap]
+    groups = sum(copies for copies, _ in samples)
+    for copies, (m, n, k) in samples:
+        down, across = parts(m, plan.tile_m), parts(n, plan.tile_n)
+        rows = min(m, rounded_up(parts(m, down), method.rows))
+        columns = min(n, rounded_up(parts(n, across), planner.columns(method)))
+        task = _task(planner, method, plan, Tile(rows, columns, k), groups * down * across / plan.members)
+        cycles += copies * (m * n / (rows * columns) * task + 200 * down * across)
+    members = min(plan.members, 1 + int(cycles / _MEMBER_CYCLES))
+    return cycles / members + 100 * groups + _team(members)
+
+
+def _team(members: int) -> float:
+    return (members > 1) * (TEAM_CYCLES + 100 * members)
+
+
+def _task(planner: Planner, method: Method, plan: Plan, tile: Tile, rounds: float) -> float:
+    """The cycles of one, where a member does so many."""
+    view, lanes, depth = planner.views[method.swap, method.dot], planner.lanes, planner.depth
+    m, n, k = tile
+    streams, step = method.b_source == IN_PLACE and not method.dot, plan.step
+    if streams and view.b.blocked and not view.b.pieces_first:
+        step = min(step, view.storages[1].group)
+    strips = parts(m, method.rows)
     micro_tiles, sums = strips * parts(n, planner.columns(method)), method.rows * method.vectors
-    across, turns = (n, parts(k, lanes)) if method.dot else (parts(n, lanes), k)
+    across, turns = (n, parts(k, lanes * depth)) if method.dot else (parts(n, lanes), parts(k, depth))
     work = turns * cover_cycles(m, across, method.rows, method.vectors, method.dot)
-    work += micro_tiles * parts(k, plan.step) * (30 + sums * (4 if method.dot else 1.5))
+    if streams and view.grouped:
+        sums = min(m, method.rows) * method.vectors
+    work += micro_tiles * parts(k, step) * (30 + sums * (4 if method.dot else 1.5))
     work += m * n * (1.5 if method.dot or not view.c.by_row else 0.1)
-    if n * (plan.step if method.b_source == IN_PLACE else plan.tile_k) > planner.block_floats:
+    work += m * parts(n, method.vectors if method.dot else lanes) * _EPILOGUE_CYCLES.get(view.form, 0)
+    if view.integer and streams:
+        # Each strip interleaves the lines of B anew.
+        work += strips * across * k * 0.8
+    if depth == 2 and method.dot:
+        work += micro_tiles * turns * (method.rows + method.vectors) * 0.5
+    if n * min(k, step if method.b_source == IN_PLACE else plan.tile_k) > planner.block_cells * depth:
         work *= 1.15
 
     # The rest is by the cache line, and dearer when a thread's share does not stay in its cache.
     # Fetching ahead pays only where there is arithmetic to hide it behind.
     a_lines, b_lines = (size * k * view.a.itemsize / 64 for size in (m, n))
-    far = rounds * (a_lines + b_lines) * LINE > 2 * planner.block_floats
+    far = rounds * (a_lines + b_lines) * LINE > 2 * planner.block_cells
     a_read = (2 if method.prefetch == FETCH_A and n > 4 else 4) if far else 0.5
     b_read = (2 if method.prefetch == FETCH_B and m > 4 else 4) if far else 0.5
-    a_pack = m * k / LINE * (4 if view.a.by_row else 8)
-    b_pack = across * lanes * k / LINE * (5 if view.b.by_row else 10)
     if method.a_source == IN_PLACE and not view.a.by_row and far:
         a_read *= 8
-    if method.b_source == IN_PLACE and not method.dot:
+    if streams and not view.b.blocked:
         # Rows a multiple of 1 KB apart crowd a few of the cache's sets.
-        crowded = view.n * view.b.itemsize % 1024 == 0 and plan.step > 8
-        b_read += 5 * strips * crowded + 8 * (far and plan.step > 32 and not method.prefetch)
+        line = n if view.form == Form.LISTED else view.n
+        crowded = line * view.b.itemsize % 1024 == 0 and step > 8
+        b_read += 5 * strips * crowded + 8 * (far and step > 32 and not method.prefetch)
     work += a_lines * a_read + b_lines * b_read + method.prefetch * micro_tiles * turns * 0.02
-    work += a_pack * (method.a_source == PACKED) + b_pack * (method.b_source == PACKED)
-    # Some thread always lags, and the others wait out a share of its last task.
-    cycles = (rounds + 0.04 * (plan.members > 1)) * work
+    a_pack, b_pack = _packing(planner, method, tile)
+    return work + a_pack * (method.a_source == PACKED) + b_pack * (method.b_source == PACKED)
 
-    phases = 1 + (plan.split > 1) + (REPACKED in (method.a_source, method.b_source))
-    repacking = a_pack * plan.tile_rows * (method.a_source == REPACKED)
-    repacking += b_pack * plan.tile_columns * (method.b_source == REPACKED)
-    cycles += 3 * repacking * plan.split / plan.members
-    cycles += (plan.split > 1) * rounds * m * n / 2
-    return (cycles + phases * (plan.members > 1) * (TEAM_CYCLES + 100 * plan.members)) / _HERTZ
+
+def _packing(planner: Planner, method: Method, tile: Tile) -> tuple[float, float]:
+    """The cycles that a task's A and its B would take."""
+    view, lines = planner.views[method.swap, method.dot], tile.k / planner.depth / LINE
+
+    def a_line(operand: Operand, usual: int, across_k: bool) -> float:
+        return (usual + 2 * (planner.depth - 1) * across_k) * (1.5 if operand.blocked else 1)
+
+    of_a = a_line(view.a, 4 if view.a.by_row else 8, not view.a.by_row)
+    of_b = a_line(view.b, 5 if view.b.by_row else 10, view.b.by_row)
+    return tile.m * lines * of_a, rounded_up(tile.n, planner.lanes) * lines * of_b
 
 
 def _pieces(size: int, whole: int, smaller: tuple[int, ...]) -> Iterator[tuple[int, int]]:

@@ -1,27 +1,33 @@
 """From a case to what the CPU kernel is told: its method, its sizes and its scratch."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from tilewright.gemm.case import Case, Variant
+from tilewright.gemm.case import Case, Tile, Variant
+from tilewright.gemm.engines.cpu.samples import Sample, samples_of
 from tilewright.gemm.engines.engine import parts, rounded_up
-from tilewright.gemm.problem import Operand, Problem
+from tilewright.gemm.operand import Operand
+from tilewright.gemm.problem import Form, Problem
 from tilewright.runtime.device import DeviceInfo
 
 IN_PLACE, PACKED, REPACKED = range(3)
 FETCH_NOTHING, FETCH_A, FETCH_B = range(3)
 LINE = 16
-"""Floats in a cache line."""
-_RUN_BYTES = 128
+"""Cells in a cache line. A cell is 32 bits: a sum, a float, or integers that are neighbours in k."""
+_RUN_BYTES, _ENTRY_BYTES = 128, 88
+# A list's program may be given larger products than it was made for.
+_LEAST_LISTED_SIDE = 256
 
 
 class Plan(NamedTuple):
-    """`plan_t` of cpu.c, field for field."""
+    """`plan_t` of cpu_job.h, field for field."""
 
     m: int
     n: int
     k: int
+    groups: int
     tile_m: int
     tile_n: int
     tile_k: int
@@ -38,10 +44,11 @@ class Plan(NamedTuple):
     b_source: int
     a_pitch: int
     b_pitch: int
-    a_floats: int
-    b_floats: int
-    sums_floats: int
-    slot_floats: int
+    a_cells: int
+    b_cells: int
+    sums_cells: int
+    slot_cells: int
+    offset_cells: int
 
     @property
     def tasks(self) -> int:
@@ -49,12 +56,13 @@ class Plan(NamedTuple):
 
     @property
     def scratch_bytes(self) -> tuple[int, ...]:
-        """For the members' runs, the blocks of A, the blocks of B and the sums."""
+        """For the members' runs, the groups' entries, the blocks of A and of B, the sums and the offsets."""
         of_a = self.tile_rows * self.blocks if self.a_source == REPACKED else self.members
         of_b = self.tile_columns * self.blocks if self.b_source == REPACKED else self.members
         of_sums = self.tasks if self.split > 1 else self.members
-        floats = of_a * self.a_floats, of_b * self.b_floats, of_sums * self.sums_floats
-        return _RUN_BYTES * self.members, *(4 * count for count in floats)
+        cells = of_a * self.a_cells, of_b * self.b_cells, of_sums * self.sums_cells
+        lists = _RUN_BYTES * self.members, _ENTRY_BYTES * (self.groups + 1)
+        return *lists, *(4 * count for count in cells), 4 * self.members * self.offset_cells
 
 
 class Method(NamedTuple):
@@ -74,12 +82,22 @@ class Planner:
     def __init__(self, problem: Problem, device: DeviceInfo) -> None:
         self.problem, self.device = problem, device
         self.lanes = device.vector_bytes // 4
-        self.registers = 32 if self.lanes == 16 else 16
-        self.block_floats = 1 << 18 if self.lanes == 16 else 1 << 16
+        self.depth = 1 if not problem.integer else 4 if device.vnni else 2
+        """The elements in a cell."""
+        # Without VNNI the products need a register before they are added.
+        self.registers = (32 if self.lanes == 16 else 16) - (self.depth == 2)
+        self.block_cells = 1 << 18 if self.lanes == 16 else 1 << 16
         """Half the second cache of the usual processor with vectors so wide."""
+        samples = samples_of(problem)
+        turned = tuple(Sample(count, Tile(n, m, k)) for count, (m, n, k) in samples)
+        self.samples = samples, turned
+        """What a call is expected to multiply, by `swap`."""
+        if problem.form == Form.LISTED:
+            m, n, k = (max(*sizes, _LEAST_LISTED_SIDE) for sizes in zip(*problem.products, strict=True))
+            problem = replace(problem, m=m, n=n, k=k, listed=())
         both = problem, problem.transposed
         self.views = {(swap, dot): _simplified(both[swap], dot) for swap, dot in product((0, 1), repeat=2)}
-        """The problem that the kernel sees, by `swap` and `dot`."""
+        """The problem that the kernel sees, by `swap` and `dot`. No tile is larger."""
 
     def columns(self, method: Method) -> int:
         return method.vectors * (1 if method.dot else self.lanes)
@@ -107,45 +125,66 @@ class Planner:
         (m, n, k), (band, direction) = case.l1, case.swizzle
         if method.swap:
             m, n, direction = n, m, 1 - direction
-        tile = m, n, k = min(m, view.m), min(n, view.n), min(k, view.k)
+        k, step = (rounded_up(min(size, view.k), self.depth) for size in (k, min(case.l0_k, k)))
+        tile = m, n, k = min(m, view.m), min(n, view.n), k
         counts = parts(view.m, m), parts(view.n, n), parts(view.k, k)
-        step, split, columns = min(case.l0_k, k), options["split"], self.columns(method)
-        members = min(self.device.units, counts[0] * counts[1] * split)
+        split, columns, members = options["split"], self.columns(method), self.device.units
+        if not view.grouped:
+            members = min(members, counts[0] * counts[1] * split)
         strips, panels = parts(m, method.rows), parts(n, columns)
         # Odd pitches spread rows and panels over the cache's sets. Packing stores whole vectors, and so
         # needs some room beyond k.
-        a_pitch = (parts(k, LINE) + 1 | 1) * LINE
-        b_pitch = rounded_up(k, self.lanes) + 1
-        a_floats = 0 if method.a_source == IN_PLACE else strips * method.rows * a_pitch
-        b_floats = columns * (step * (not method.dot) if method.b_source == IN_PLACE else panels * b_pitch)
+        a_pitch = (parts(k // self.depth, LINE) + 1 | 1) * LINE
+        b_pitch = rounded_up(k // self.depth, self.lanes) + 1
+        a_cells = 0 if method.a_source == IN_PLACE else strips * method.rows * a_pitch
+        b_cells = columns * (step * (not method.dot) if method.b_source == IN_PLACE else panels * b_pitch)
         slot = rounded_up(method.rows * columns, self.lanes)
-        stride = slot * (step < view.k)
-        # `store` reads whole vectors, and members must not share a line.
-        sums_floats = rounded_up(max(strips * panels * stride, slot) + LINE, 2 * LINE)
+        cut_short = method.b_source == IN_PLACE and view.b.blocked
+        stride = slot * (step < view.k or cut_short or view.form == Form.LISTED)
+        # Both are read or written in whole vectors, and members must not share a line.
+        sums_cells = rounded_up(max(strips * panels * stride, slot) + LINE, 2 * LINE)
+        offset_cells = rounded_up(m + LINE, 2 * LINE) * (self.depth == 4)
         return method, Plan(
-            *(view.m, view.n, view.k, *tile, step, band, direction, *counts),
+            *(view.m, view.n, view.k, view.groups, *tile, step, band, direction, *counts),
             *(members, split, method.prefetch, method.a_source, method.b_source),
-            *(a_pitch, b_pitch, a_floats, b_floats, sums_floats, stride),
+            *(a_pitch, b_pitch, a_cells, b_cells, sums_cells, stride, offset_cells),
         )
 
     def unfit(self, method: Method) -> str | None:
         view = self.views[method.swap, method.dot]
         if (method.rows + 1) * method.vectors >= self.registers:
             return "the micro-kernel needs too many registers"
+        for operand, source in ((view.a, method.a_source), (view.b, method.b_source)):
+            if source == REPACKED and (view.grouped or operand.blocked):
+                return "neither a grouped product nor an operand in blocks is repacked"
         if method.lookahead and method.b_source == IN_PLACE:
             return "lookahead needs a packed vector operand"
-        if method.prefetch == FETCH_B and (method.b_source == REPACKED or not view.b.by_row):
-            return "prefetch 2 needs a vector operand that is neither repacked nor contiguous in k"
+        if method.prefetch == FETCH_B and (method.b_source == REPACKED or view.b.layout != "row"):
+            return "prefetch 2 needs a vector operand that is not repacked, in blocks or contiguous in k"
         if method.dot:
+            fits = (view.a.layout, view.b.layout) == ("row", "column")
+            return None if fits else "dot products need A and B contiguous in k, with no blocks"
+        if method.a_source == IN_PLACE and not self._broadcasts_in_place(view):
             return (
-                None if view.a.by_row and not view.b.by_row else "dot products need A and B contiguous in k"
+                "the broadcast operand can be unpacked only in fp32, or with VNNI in whole fours of bytes "
+                "along k; and not from blocks"
             )
-        if method.a_source == IN_PLACE and view.a.dtype != "fp32":
-            return "the broadcast operand can be unpacked only in fp32"
-        if method.b_source == IN_PLACE and not view.b.by_row:
+        return self._unfit_to_stream(method, view) if method.b_source == IN_PLACE else None
+
+    def _broadcasts_in_place(self, view: Problem) -> bool:
+        if self.depth == 4:
+            return view.a.layout == "row" and view.k % 4 == 0 and view.form != Form.LISTED
+        return view.a.dtype == "fp32" and not view.a.blocked
+
+    def _unfit_to_stream(self, method: Method, view: Problem) -> str | None:
+        if not view.b.by_row:
             return "the vector operand cannot be unpacked if it is contiguous in k"
-        if method.b_source == IN_PLACE and method.prefetch == FETCH_A:
+        if method.prefetch == FETCH_A:
             return "prefetch 1 needs a packed vector operand"
+        # A slice may begin anywhere in a block.
+        storage, sliced = view.storages[1], view.form == Form.SLICED and method.swap
+        if view.b.blocked and (storage.piece % self.lanes or storage.group % self.depth or sliced):
+            return "the vector operand cannot be unpacked if a vector would lie in two blocks"
         return None
 
 
@@ -153,7 +192,7 @@ def _simplified(problem: Problem, dot: int) -> Problem:
     """A single row or column lies the same in both layouts, so it takes the one that suits the kernel."""
     wanted = "row", "column" if dot else "row", "row"
     a, b, c = (
-        Operand(operand.dtype, layout) if 1 in shape else operand
+        Operand(operand.dtype, layout) if 1 in shape and not operand.blocked else operand
         for operand, shape, layout in zip(problem.operands, problem.shapes, wanted, strict=True)
     )
-    return Problem(problem.m, problem.n, problem.k, a, b, c)
+    return replace(problem, a=a, b=b, c=c)

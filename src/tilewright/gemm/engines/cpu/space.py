@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 from tilewright.gemm.case import MAX_TILE, Case, Tile, Variant
 from tilewright.gemm.engines.cpu.model import TEAM_CYCLES, cover_cycles
@@ -19,10 +20,18 @@ from tilewright.gemm.engines.cpu.plan import (
     Planner,
 )
 from tilewright.gemm.engines.engine import Engine, parts, rounded_up
-from tilewright.gemm.problem import Problem
+from tilewright.gemm.problem import Form, Problem
 
 _SKINNY = 128
 """Up to this many uses of an element, bringing it from memory costs about as much as using it."""
+
+
+class _Tiling(NamedTuple):
+    split: int
+    m: int
+    n: int
+    ordered: bool
+    """Whether the order of the tiles matters."""
 
 
 class Candidates:
@@ -30,40 +39,48 @@ class Candidates:
         self.engine, self.planner = engine, planner
 
     def methods(self, variant: Variant) -> Iterator[Method]:
-        problem = self.planner.problem
-        skinny = min(problem.m, problem.n) <= _SKINNY
-        for swap in (0, 1) if skinny else (int(not problem.c.by_row),):
+        usual = self._usual(0)
+        skinny = min(usual.m, usual.n) <= _SKINNY
+        for swap in (0, 1) if skinny else (int(not self.planner.problem.c.by_row),):
             view = self.planner.views[swap, 0]
             repacks_a, repacks_b = variant.repacks[:: -1 if swap else 1]
-            streams = view.m <= _SKINNY and view.b.by_row and not repacks_b
+            streams = self._usual(swap).m <= _SKINNY and view.b.by_row and not repacks_b
             a_sources = (REPACKED,) if repacks_a else (IN_PLACE, PACKED)
             b_sources = (REPACKED,) if repacks_b else (PACKED, IN_PLACE) if streams else (PACKED,)
-            prefetches = FETCH_NOTHING, FETCH_B if streams else FETCH_A
+            prefetches = FETCH_NOTHING, FETCH_B if streams and not view.b.blocked else FETCH_A
             lookaheads = (0, 8) if self.planner.lanes == 16 and not skinny else (0,)
             ways = product(self._shapes(swap, 0), a_sources, b_sources, prefetches, lookaheads)
             methods = [Method(swap, 0, *shape, *rest) for shape, *rest in ways]
-            if skinny and not any(variant.repacks) and (problem.n > problem.m) == swap:
+            if skinny and not any(variant.repacks) and (usual.n > usual.m) == swap:
                 dots = product(self._shapes(swap, 1), (FETCH_NOTHING, FETCH_A))
                 methods += [Method(swap, 1, *shape, IN_PLACE, IN_PLACE, fetch) for shape, fetch in dots]
             yield from (method for method in methods if not self.planner.unfit(method))
 
+    def _usual(self, swap: int) -> Tile:
+        """The sizes of the product, or of a middling group."""
+        samples = self.planner.samples[swap]
+        return samples[len(samples) // 2].sizes
+
     def _shapes(self, swap: int, dot: int) -> list[tuple[int, int]]:
         """The few micro-kernels that waste least on this matrix."""
-        view, unit = self.planner.views[swap, dot], 1 if dot else self.planner.lanes
-        across = parts(view.n, unit)
+        samples, unit = self.planner.samples[swap], 1 if dot else self.planner.lanes
+        m, across = max(sizes.m for _, sizes in samples), parts(max(sizes.n for _, sizes in samples), unit)
 
         def cycles(shape: tuple[int, int]) -> float:
-            return cover_cycles(view.m, across, *shape, dot)
+            return sum(
+                copies * sizes.k * cover_cycles(sizes.m, parts(sizes.n, unit), *shape, dot)
+                for copies, sizes in samples
+            )
 
         # Many rows run out of registers for their addresses, or of ways in the first cache.
-        heights = {min(rows, view.m) for rows in ((4, 5, 6) if dot else (4, 5, 6, 7, 8))}
+        heights = {min(rows, m) for rows in ((4, 5, 6) if dot else (4, 5, 6, 7, 8))}
         best = []
-        for vectors in range(1, min(5 if dot else 4 if view.m > 2 else 8, across) + 1):
+        for vectors in range(1, min(5 if dot else 4 if m > 2 else 8, across) + 1):
             if fitting := [
                 (rows, vectors) for rows in heights if (rows + 1) * vectors < self.planner.registers
             ]:
                 best.append(min(fitting, key=cycles))
-        if self.planner.registers == 32 and view.m >= 12 and not dot:
+        if self.planner.lanes == 16 and m >= 12 and not dot:
             best.append((12, min(2, across)))
         best.sort(key=cycles)
         return [
@@ -74,7 +91,7 @@ class Candidates:
     def _teams(self) -> list[int]:
         """Counts of threads worth trying. A case uses no more than it has tasks."""
         problem, units = self.planner.problem, self.planner.device.units
-        cycles = problem.flops / (4 * self.planner.lanes) + sum(problem.nbytes) / 32
+        cycles = problem.flops / (4 * self.planner.lanes * self.planner.depth) + sum(problem.nbytes) / 32
         most = max(1, min(units, int(cycles / TEAM_CYCLES)))
         if cycles > 20 * TEAM_CYCLES * units:
             return [units]
@@ -83,44 +100,61 @@ class Candidates:
 
     def _blocks(self, method: Method) -> list[tuple[int, int]]:
         """The most columns and the most k for a block of B."""
-        view, floats = self.planner.views[method.swap, method.dot], self.planner.block_floats
+        view, cells = self.planner.views[method.swap, method.dot], self.planner.block_cells
         if method.dot:
-            return [(_SKINNY, depth) for depth in (512, 2048, 8192)]
-        if method.b_source == IN_PLACE:
+            sizes = [(_SKINNY, depth) for depth in (512, 2048, 8192)]
+        elif method.b_source == IN_PLACE and view.b.blocked:
+            return [(2048, depth) for depth in (64, 256, 1024)]
+        elif method.b_source == IN_PLACE:
             return [(2048, depth) for depth in ((16, 32, 64) if method.prefetch else (8, 32, 128))]
-        if method.prefetch == FETCH_B:
-            return [(256, 32), (256, 64), (256, 128), (1024, 32), (1024, 64)]
-        if view.n <= _SKINNY:
-            return [(_SKINNY, depth) for depth in (256, 1024, 4096)]
-        sizes = (
-            (floats, 256),
-            (floats, 512),
-            (floats, 1024),
-            (floats // 2, 512),
-            (floats // 2, 1024),
-            (floats // 4, 1024),
-        )
-        return [(size // depth, depth) for size, depth in sizes]
+        elif method.prefetch == FETCH_B:
+            sizes = [(256, 32), (256, 64), (256, 128), (1024, 32), (1024, 64)]
+        elif self._usual(method.swap).n <= _SKINNY:
+            sizes = [(_SKINNY, depth) for depth in (256, 1024, 4096)]
+        else:
+            shares = (1, 256), (1, 512), (1, 1024), (2, 512), (2, 1024), (4, 1024)
+            sizes = [(cells // share // depth, depth) for share, depth in shares]
+        return [(columns, depth * self.planner.depth) for columns, depth in sizes]
 
     def tilings(self, variant: Variant, method: Method) -> Iterator[Case]:
-        """Each gives every thread of a team as many tasks as the others."""
-        view, columns = self.planner.views[method.swap, method.dot], self.planner.columns(method)
+        view = self.planner.views[method.swap, method.dot]
         sources = (method.a_source, method.b_source)[:: -1 if method.swap else 1]
         unpacked = sum(bit for bit, source in zip((1, 2), sources, strict=True) if source == IN_PLACE)
         options = {name: value for name, value in method._asdict().items() if name in self.engine.defaults}
         options["unpacked"] = 0 if method.dot else unpacked
-        for team, (widest, deepest) in product(self._teams, self._blocks(method)):
-            for split, down, across in self._grids(view, method, team, widest):
-                m = _side(view.m, down, method.rows, 1)
-                n = _side(view.n, across, columns, 1 if method.dot else self.planner.lanes)
-                k = step = _side(view.k, rounded_up(parts(view.k, deepest), split), min(deepest, LINE))
+        for widest, deepest in self._blocks(method):
+            tiles = (self._for_groups if view.grouped else self._for_teams)(view, method, widest)
+            for split, m, n, ordered in tiles:
+                count = rounded_up(parts(view.k, deepest), split)
+                k = step = _side(view.k, count, min(deepest, LINE * self.planner.depth))
+                if view.form == Form.LISTED:
+                    k = step = min(view.k, deepest)
                 if method.a_source != IN_PLACE and method.b_source == IN_PLACE:
-                    k = min(step * parts(256, step), _side(view.k, split, step))
-                # With one task each, or one line of tiles, the order changes nothing.
-                ordered = down > 1 and across > 1 and split * down * across > team
+                    k = min(step * parts(256 * self.planner.depth, step), _side(view.k, split, step))
                 for swizzle in ((1, 1), (1, 0), (4, 0)) if ordered else ((1, 1),):
                     case = self.engine.case(variant, Tile(m, n, k), step, swizzle, **options, split=split)
                     yield case.transposed if method.swap else case
+
+    def _for_groups(self, view: Problem, method: Method, widest: int) -> Iterator[_Tiling]:
+        """These sides are only bounds, which the scheduler lowers to suit each call."""
+        rows = 4 * _SKINNY
+        if not method.dot and (method.b_source == IN_PLACE or method.prefetch == FETCH_B):
+            # Short steps go over all of a tile's sums, which must stay in the cache even for a large group.
+            usual = self._usual(method.swap)
+            rows = max(usual.m, min(2 * _SKINNY, self.planner.block_cells // min(widest, usual.n)))
+        columns = rounded_up(widest, self.planner.columns(method))
+        yield _Tiling(1, min(view.m, rounded_up(rows, method.rows)), min(view.n, columns), False)
+
+    def _for_teams(self, view: Problem, method: Method, widest: int) -> Iterator[_Tiling]:
+        """Each gives every thread of a team as many tasks as the others."""
+        for team in self._teams:
+            for split, down, across in self._grids(view, method, team, widest):
+                m = _side(view.m, down, method.rows, 1)
+                n = _side(
+                    view.n, across, self.planner.columns(method), 1 if method.dot else self.planner.lanes
+                )
+                # With one task each, or one line of tiles, the order changes nothing.
+                yield _Tiling(split, m, n, down > 1 and across > 1 and split * down * across > team)
 
     def _grids(self, view: Problem, method: Method, team: int, widest: int) -> Iterator[tuple[int, int, int]]:
         """The parts of k, of m and of n. The finer ones let a thread take over from one that lags."""

@@ -1,0 +1,44 @@
+"""A few products that stand for all those of a call, so that a model need not visit every group."""
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.gemm.case import Tile
+from tilewright.gemm.problem import Form, Problem
+
+_MOST_SAMPLES = 5
+# A router's groups, as shares of their mean.
+_SPREAD = 0.45, 0.85, 1.1, 1.6
+
+
+class Sample(NamedTuple):
+    copies: float
+    sizes: Tile
+
+
+def samples_of(problem: Problem) -> tuple[Sample, ...]:
+    """From the smallest to the largest."""
+    m, n, k = problem.m, problem.n, problem.k
+    if problem.form == Form.LISTED:
+        return _of_list(problem)
+    if problem.groups == 1:
+        return (Sample(1, Tile(m, n, k)),)
+    busy = max(1, -problem.groups * math.expm1(-m / problem.groups))
+    rows = Counter(min(m, max(1, round(share * m / busy))) for share in _SPREAD)
+    return tuple(Sample(count * busy / len(_SPREAD), Tile(each, n, k)) for each, count in rows.items())
+
+
+def _of_list(problem: Problem) -> tuple[Sample, ...]:
+    """Each stands for an equal share of the work."""
+    sizes = np.array(problem.products, np.int64).clip(1)
+    work = (sizes + 16.0).prod(1)
+    order, share = work.argsort(), work.sum() / _MOST_SAMPLES
+    middles = np.searchsorted(work[order].cumsum(), (np.arange(_MOST_SAMPLES) + 0.5) * share)
+    copies: dict[Tile, float] = {}
+    for i in order[middles]:
+        tile = Tile(*sizes[i].tolist())
+        copies[tile] = copies.get(tile, 0) + float(share / work[i])
+    return tuple(Sample(count, tile) for tile, count in copies.items())

@@ -1,0 +1,143 @@
+// The GPU's tile scheduler: which tile of which product a job is.
+//
+// Jobs are counted through the groups in order, and within a group in the swizzle's order. A job covers JOB_M x JOB_N
+// of Z. A block asks for its jobs in rising order, so it walks the groups once, and nothing is prepared for it.
+// With a GRAIN, a group's jobs share its columns of Z evenly in multiples of that, and so may be narrower.
+// With WHOLE_WARPS every thread of a warp asks at once, and they look at 32 groups at a time.
+
+#include "swizzle.h"
+
+#define GROUPED (FORM == SLICED || FORM == LISTED)
+
+typedef struct {
+    matrix_t x, y;
+    GLOBAL output_t *z;
+    // The tile's corner; and where its group ends, past which it stores nothing.
+    int row, column, row_end, column_end;
+    // It has `steps` L1 tiles along k from `first` on. With none, its sums are zeros.
+    int first, steps;
+    int group, found;
+} job_t;
+
+typedef struct {
+    GLOBAL const void *x, *y;
+    GLOBAL void *z;
+    GLOBAL const void *table;
+    int wide, count, width, k, groups, band, direction, splits;
+    // The group that the walk has come to, its first row of A, and the jobs before it.
+    int group, start, before;
+} schedule_t;
+
+#define SCHEDULE {X, Y, Z, first, codes == INT64, count, width, k, FORM == LISTED ? count : groups, band, direction, splits}
+
+INLINE GLOBAL const entry_t *entry_at(const schedule_t *own, int group) {
+    return (GLOBAL const entry_t *)own->table + group;
+}
+
+// The rows that the last end leaves are one more group.
+INLINE int groups_of(const schedule_t *own) { return own->groups + (FORM == SLICED); }
+
+INLINE int end_of(const schedule_t *own, int group) {
+    if (FORM != SLICED || group >= own->groups) return own->count;
+    if (!own->wide) return min(((GLOBAL const int *)own->table)[group], own->count);
+    const ulong end = ((GLOBAL const ulong *)own->table)[group];
+    return end >> 63 ? 0 : end < own->count ? (int)end : own->count;
+}
+
+INLINE int jobs_of(const schedule_t *own, int group, uint rows) {
+    if (GROUPED && group >= groups_of(own)) return 0;
+    const uint m = FORM == LISTED ? entry_at(own, group)->m : rows;
+    const uint n = FORM == LISTED ? entry_at(own, group)->n : own->width;
+    return PARTS(SWAP ? n : m, JOB_M) * PARTS(SWAP ? m : n, JOB_N);
+}
+
+#if WHOLE_WARPS
+INLINE void skip_groups(schedule_t *own, int index) {
+    const int lane = THREAD_ID % 32;
+    for (int passed = 32; passed == 32 && own->group < groups_of(own); own->group += passed) {
+        int end = max(own->start, end_of(own, own->group + lane));
+        if (FORM == SLICED) UNROLLED for (int gap = 1; gap < 32; gap *= 2) end = max(end, __shfl_up_sync(~0u, end, gap));
+        const int below = __shfl_up_sync(~0u, end, 1);
+        const int jobs = jobs_of(own, own->group + lane, end - (lane ? below : own->start));
+        int through = jobs;
+        UNROLLED for (int gap = 1; gap < 32; gap *= 2) {
+            const int earlier = __shfl_up_sync(~0u, through, gap);
+            if (lane >= gap) through += earlier;
+        }
+        const bool behind = own->before + through <= index;
+        passed = __popc(__ballot_sync(~0u, behind));
+        own->before += __reduce_add_sync(~0u, behind ? jobs : 0);
+        own->start = __reduce_max_sync(~0u, behind ? end : own->start);
+    }
+}
+#endif
+
+// Comes to the group that holds the job, and returns the row of A at which it ends.
+INLINE int walk(schedule_t *own, int index) {
+#if WHOLE_WARPS
+    skip_groups(own, index);
+#endif
+    for (; own->group < groups_of(own); own->group++) {
+        const int end = max(own->start, end_of(own, own->group)), jobs = jobs_of(own, own->group, end - own->start);
+        if (index < own->before + jobs) return end;
+        own->before += jobs, own->start = end;
+    }
+    return 0;
+}
+
+typedef struct { int first, count; } span_t;
+
+INLINE span_t share_of(int whole, int part, int parts) {
+    const int each = whole / parts, spare = whole - each * parts;
+    const span_t span = {part * each + min(part, spare), each + (part < spare)};
+    return span;
+}
+
+// A split of k may be cut further, and `cut` of `cuts` says which piece. A job that is not `found` has no steps,
+// and stores nothing.
+INLINE job_t job_at(schedule_t *own, int index, int cut, int cuts) {
+    int m = own->count, n = own->width, k = own->k, start = 0, end = m, exists = 1;
+    GLOBAL const char *x = (GLOBAL const char *)own->x, *y = (GLOBAL const char *)own->y;
+    GLOBAL char *z = (GLOBAL char *)own->z;
+    if (GROUPED) {
+        end = walk(own, index), start = FORM == SLICED ? own->start : 0;
+        exists = own->group < groups_of(own), index -= own->before;
+    }
+    if (FORM == LISTED && exists) {
+        GLOBAL const entry_t *entry = entry_at(own, own->group);
+        x += entry->offsets[SWAP], y += entry->offsets[!SWAP], z += entry->offsets[2];
+        end = m = entry->m, n = entry->n, k = entry->k;
+    }
+    job_t job = {{(GLOBAL const input_t *)x, SWAP ? n : m, k, LAYOUT(X)},
+                 {(GLOBAL const input_t *)y, SWAP ? m : n, k, LAYOUT(Y)}};
+    if (FORM == SLICED && SWAP) job.x.at += own->group * elements_of(job.x);
+    if (FORM == SLICED && !SWAP) job.y.at += own->group * elements_of(job.y);
+
+    const uint height = exists ? end - start : 1;
+    const int rows = PARTS(SWAP ? (uint)n : height, JOB_M), columns = PARTS(SWAP ? height : (uint)n, JOB_N);
+    const int splits = GROUPED ? 1 : own->splits, split = GROUPED ? 0 : index / (rows * columns);
+    job.group = own->group, job.found = exists && split < splits;
+    job.z = (GLOBAL output_t *)z + (ulong)split * m * n;
+    swizzled(exists ? index - split * rows * columns : 0, rows, columns, own->band, own->direction, &job.row, &job.column);
+    job.row = job.row * JOB_M + (SWAP ? 0 : start), job.row_end = !job.found ? 0 : SWAP ? n : end;
+    job.column_end = SWAP ? end : n;
+#if GRAIN
+    const span_t grains = share_of(PARTS(SWAP ? height : (uint)n, GRAIN), job.column, columns);
+    job.column = grains.first * GRAIN + (SWAP ? start : 0);
+    job.column_end = min(job.column_end, job.column + grains.count * GRAIN);
+#else
+    job.column = job.column * JOB_N + (SWAP ? start : 0);
+#endif
+
+    const int steps = job.found && (FORM != SLICED || own->group < own->groups) ? PARTS((uint)k, TILE_K) : 0;
+    const span_t own_steps = share_of(steps, split * cuts + cut, splits * cuts);
+    job.first = own_steps.first, job.steps = own_steps.count;
+    return job;
+}
+
+// For a kernel with a block for each job, or in a grouped form for every so-many-th.
+INLINE int next_job(schedule_t *own, int *index, job_t *job) {
+    if (!GROUPED) return 0;
+    *job = job_at(own, *index += BLOCK_COUNT, 0, 1);
+    return job->found;
+}

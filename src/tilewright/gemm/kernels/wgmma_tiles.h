@@ -1,0 +1,52 @@
+// The Hopper kernel's input tiles: how the copy engine puts one in shared memory, and how wgmma finds it there.
+//
+// A tile of `extent` rows or columns is cut into slabs of `width` elements of every line, each in the swizzle of
+// that width. It is loaded in boxes of `box_lines` lines by `sharers` blocks. The map has two axes; or a third for
+// the matrices of a sliced B; or for a layout in blocks five: a block's two, their two, and the matrices.
+
+template <int extent, int width, int box_lines, int sharers, bool several, bool along_k, int piece, int group, bool>
+struct Staged {
+    static constexpr int lines = along_k ? extent : TILE_K, slabs = (along_k ? TILE_K : extent) / width;
+    static constexpr int line_bytes = ITEM * width, slab_bytes = lines * line_bytes, axes = group ? 5 : 2 + several;
+
+    // Calls act(corner, offset in the tile) for this block's boxes of the tile at `start` and `depth`,
+    // as far as its first `wanted` lines.
+    template <class Act> INLINE void boxes(int start, int depth, int matrix, int wanted, int sharer, Act act) {
+        UNROLLED for (int slab = 0; slab < slabs; slab++)
+            UNROLLED for (int box = 0; box < lines / box_lines / sharers; box++) {
+                const int within = (box * sharers + sharer) * box_lines, offset = slab * slab_bytes + within * line_bytes;
+                if (wanted < lines && within >= wanted) break;
+                const uint along = (along_k ? depth : start) + slab * width, line = (along_k ? start : depth) + within;
+                if constexpr (group) act({along % piece, line % group, line / group, along / piece, uint(several * matrix)}, offset);
+                else act({along, line, uint(matrix)}, offset);
+            }
+    }
+
+    INLINE void load(const map_t &map, int start, int depth, int matrix, int sharer, ushort ranks, uint to, uint barrier,
+                     int wanted = lines) {
+        boxes(start, depth, matrix, wanted, sharer, [&](corner_t corner, int offset) {
+            if (sharers > 1) multicast_box<axes>(map, corner, to + offset, barrier, ranks);
+            else load_box<axes>(map, corner, to + offset, barrier);
+        });
+    }
+
+    INLINE void prefetch(const map_t &map, int start, int depth, int sharer) {
+        boxes(start, depth, 0, lines, sharer, [&](corner_t corner, int) { prefetch_box<axes>(map, corner); });
+    }
+
+    INLINE constexpr int offset(int start, int depth) {
+        const int along = along_k ? depth : start, line = along_k ? start : depth;
+        return along / width * slab_bytes + line * line_bytes + along % width * ITEM;
+    }
+
+    // From the low end: the address and the strides between slabs and between eights of lines, each in units
+    // of 16 bytes; and the swizzle.
+    INLINE ulong descriptor(uint sixteens) {
+        constexpr uint swizzle = line_bytes == 128 ? 1 : line_bytes == 64 ? 2 : 3;
+        constexpr uint slabs_apart = along_k ? 1 : slab_bytes / 16, eights_apart = 8 * line_bytes / 16;
+        return (ulong)(swizzle << 30 | eights_apart) << 32 | (sixteens + (slabs_apart << 16));
+    }
+};
+
+typedef Staged<TILE_M, X_WIDTH, X_BOX_LINES, CLUSTER_N, FORM == SLICED && SWAP, LAYOUT(X)> x_tile;
+typedef Staged<TILE_N, Y_WIDTH, Y_BOX_LINES, CLUSTER_M, FORM == SLICED && !SWAP, LAYOUT(Y)> y_tile;

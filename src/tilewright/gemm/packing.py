@@ -1,0 +1,98 @@
+"""`tilewright.gemm.pack` and `unpack`."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import InputError
+from tilewright.gemm.operand import Operand, Storage, dtype_named, two_sizes
+from tilewright.runtime.arrays import is_array
+
+
+def pack(matrix: Any, layout: str, block: tuple[int, int] | None = None) -> Any:
+    """A new array of the matrix's kind and device, as operators take a matrix in that layout.
+
+    A blocked layout gives four axes, of which the last two are a block's, and pads with zeros. Axes in front
+    of the matrix's two, such as a grouped product's, are kept.
+
+    Args:
+        block: Its rows and columns, for the two padding layouts. By default 64 x 64.
+    """
+    matrix = _array(matrix, "the matrix")
+    if matrix.ndim < 2:
+        raise InputError(f"the matrix has shape {tuple(matrix.shape)}; it needs at least two axes")
+    operand = _operand(matrix, layout, block)
+    *front, rows, columns = matrix.shape
+    storage = operand.storage((rows, columns))
+    padded = _zeros(matrix, (*front, *_padded(operand, storage)))
+    padded[..., : storage.lines, : storage.length] = _lines(matrix, operand)
+    if not operand.blocked:
+        return _lines(padded, operand)
+    groups, pieces = padded.shape[-2] // storage.group, padded.shape[-1] // storage.piece
+    blocks = padded.reshape(*front, groups, storage.group, pieces, storage.piece).swapaxes(-3, -2)
+    return _copy(blocks.swapaxes(-4, -3) if operand.pieces_first else blocks)
+
+
+def unpack(packed: Any, layout: str, shape: tuple[int, ...], block: tuple[int, int] | None = None) -> Any:
+    """The matrix of that shape, by rows and without its padding. `packed` is as `pack` gives it, or flat."""
+    packed = _array(packed, "the packed matrix")
+    operand = _operand(packed, layout, block)
+    sizes = two_sizes(shape[-2:] if isinstance(shape, tuple | list) else shape, "the shape", least=0)
+    storage = operand.storage(sizes)
+    own = storage.shape if operand.blocked else sizes
+    front = tuple(shape[:-2] or packed.shape[: -len(own)])
+    if tuple(packed.shape) not in ((*front, *own), (math.prod(front) * storage.size,)):
+        raise InputError(
+            f"the packed matrix has shape {tuple(packed.shape)}, and {tuple(shape)} as {operand} "
+            f"has {(*front, *own)}"
+        )
+    blocks = packed.reshape(*front, *(storage.shape if packed.ndim == 1 else own))
+    if not operand.blocked:
+        return _copy(_lines(blocks, operand) if packed.ndim == 1 else blocks)
+    blocks = blocks.swapaxes(-4, -3) if operand.pieces_first else blocks
+    padded = blocks.swapaxes(-3, -2).reshape(*front, *_padded(operand, storage))
+    return _copy(_lines(padded[..., : storage.lines, : storage.length], operand))
+
+
+def _array(array: Any, name: str) -> Any:
+    if not is_array(array):
+        return np.asarray(array)
+    if not hasattr(array, "swapaxes"):
+        raise InputError(f"{name} is a PyOpenCL array; use its copy on the host")
+    return np.asarray(array) if isinstance(array, np.ndarray) else array
+
+
+def _operand(array: Any, layout: str, block: object) -> Operand:
+    operand = Operand.of(dtype_named(str(array.dtype).removeprefix("torch.")), layout, block)
+    if block is not None and operand.block != two_sizes(block, "a block"):
+        raise InputError(f"the layout {layout} has its own block; leave out block=")
+    return operand
+
+
+def _padded(operand: Operand, storage: Storage) -> tuple[int, int]:
+    """The count of lines and their length, in whole blocks."""
+    if not operand.blocked:
+        return storage.lines, storage.length
+    groups, pieces = storage.shape[1::-1] if operand.pieces_first else storage.shape[:2]
+    return groups * storage.group, pieces * storage.piece
+
+
+def _lines(array: Any, operand: Operand) -> Any:
+    return array if operand.by_row else array.swapaxes(-2, -1)
+
+
+def _zeros(like: Any, shape: tuple[int, ...]) -> Any:
+    if hasattr(like, "new_zeros"):
+        return like.new_zeros(shape)
+    if isinstance(like, np.ndarray):
+        return np.zeros(shape, like.dtype)
+    with like.device:
+        return sys.modules["cupy"].zeros(shape, like.dtype)
+
+
+def _copy(view: Any) -> Any:
+    copy = _zeros(view, tuple(view.shape))
+    copy[...] = view
+    return copy

@@ -1,0 +1,63 @@
+"""The table that tells a kernel where a list's products are. `kernels/forms.h` has its layout."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.gemm.engines.engine import KERNELS, parts
+from tilewright.gemm.problem import Problem, Sizes
+from tilewright.runtime.device import Device, Stream
+from tilewright.runtime.kernel import Array, Kernel, Launch
+
+_ENTRY_WORDS = 6
+# A kernel takes up to 32,764 bytes of arguments.
+_MOST_ENTRIES_A_LAUNCH = 680
+_ALIGNED = 16
+
+
+def entries_of(offsets: Array, sizes: Array) -> Array:
+    """The longest k first, so that the last tiles to be taken are the quickest."""
+    entries: Array = np.hstack([offsets, sizes])[np.argsort(-sizes[:, 2], kind="stable")]
+    return entries
+
+
+class Table(NamedTuple):
+    """For products whose matrices lie in three arrays: one of all the As, one of the Bs and one of the Cs."""
+
+    sizes: Array
+    starts: Array
+    """Of each product's A, B and C, in elements."""
+    elements: list[int]
+    """In each array."""
+    entries: Array
+
+    @classmethod
+    def end_to_end(cls, problem: Problem, products: Sequence[Sizes]) -> "Table":
+        sizes = np.array(products, np.int64).reshape(-1, 3)
+        itemsizes = np.array([operand.itemsize for operand in problem.operands])
+        nbytes = -(-sizes[:, [0, 2, 0]] * sizes[:, [2, 1, 1]] * itemsizes // _ALIGNED) * _ALIGNED
+        offsets = nbytes.cumsum(0) - nbytes
+        return cls(
+            sizes, offsets // itemsizes, (nbytes.sum(0) // itemsizes).tolist(), entries_of(offsets, sizes)
+        )
+
+
+class TableWriter:
+    """Puts entries in a CUDA device's memory as a kernel's arguments.
+
+    Unlike a copy, that never waits for the stream, and a graph captures the entries and not their address.
+    """
+
+    def __init__(self, device: Device, most_entries: int) -> None:
+        self._entries = min(most_entries, _MOST_ENTRIES_A_LAUNCH)
+        words = self._entries * _ENTRY_WORDS
+        kernel = Kernel.from_file(
+            KERNELS / "write_table.cu", "write_table", f"Pq{8 * words}s", {"WORDS": words}
+        )
+        self._program = device.prepare([Launch(kernel, (), parts(words, 256), 256)])
+
+    def write(self, stream: Stream, address: int, entries: Array) -> None:
+        for first in range(0, len(entries), self._entries):
+            some = entries[first : first + self._entries]
+            self._program(stream, address + 8 * _ENTRY_WORDS * first, some.size, some.tobytes())

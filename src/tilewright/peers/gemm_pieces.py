@@ -1,0 +1,49 @@
+"""Any form of product as the plain ones that a vendor library would be called for."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from numpy.lib.stride_tricks import as_strided
+
+from tilewright.gemm.operand import Operand, Operands
+from tilewright.gemm.problem import Call, Form, Problem, Sizes, shapes_of
+from tilewright.runtime.kernel import Array
+
+
+class Piece(NamedTuple):
+    sizes: Sizes
+    starts: tuple[int, ...]
+    """Of its A, B and C, in elements of the call's."""
+    pitches: tuple[int, ...]
+    """From one of their lines to the next."""
+
+    def matrices(self, operands: Operands, arrays: tuple[Array, ...]) -> Iterator[Array]:
+        for operand, array, shape, start, pitch in zip(
+            operands, arrays, shapes_of(self.sizes), self.starts, self.pitches, strict=True
+        ):
+            strides = (pitch * array.itemsize, array.itemsize)[:: 1 if operand.by_row else -1]
+            bits = array.ravel()[start:].view(f"u{array.itemsize}")
+            yield as_strided(bits, shape, strides).view(array.dtype)
+
+
+def unblocked(problem: Problem) -> Problem:
+    a, b, c = (Operand(each.dtype, "row" if each.by_row else "column") for each in problem.operands)
+    return replace(problem, a=a, b=b, c=c)
+
+
+def pieces_of(problem: Problem, call: Call) -> Iterator[Piece]:
+    """The problem has no blocks, and a slice's ends rise to m."""
+    if problem.form == Form.LISTED:
+        for *offsets, m, n, k in call.first.tolist():
+            starts = (at // each.itemsize for at, each in zip(offsets, problem.operands, strict=True))
+            lines = zip(shapes_of((m, n, k)), problem.operands, strict=True)
+            yield Piece((m, n, k), tuple(starts), tuple(shape[each.by_row] for shape, each in lines))
+        return
+    pitches = tuple(storage.length for storage in problem.storages)
+    a_row, c_row = (pitches[i] if problem.operands[i].by_row else 1 for i in (0, 2))
+    ends = call.first.tolist() if problem.form == Form.SLICED else [problem.m]
+    for group, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+        if start < end:
+            starts_of_slice = start * a_row, group * problem.n * problem.k, start * c_row
+            yield Piece((end - start, problem.n, problem.k), starts_of_slice, pitches)
