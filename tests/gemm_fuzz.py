@@ -101,11 +101,7 @@ def random_case(engine, seed, device, largest):
         for _ in range(60):
             picked = {name: rng.choice(values) for name, values in CHOICES[engine].items()}
             if problem.grouped:
-                picked = {
-                    name: value
-                    for name, value in picked.items()
-                    if name not in ("split", "clusterk", "prefetch")
-                }
+                picked = {name: value for name, value in picked.items() if name not in ("split", "clusterk")}
             variant, deep = Variant(kind, operands, rng.choice(KINDS[kind])), 1 + problem.integer
             tile = Tile(picked.pop("m"), picked.pop("n"), deep * picked.pop("k"))
             swizzle = rng.randint(1, 5), rng.randint(0, 1)

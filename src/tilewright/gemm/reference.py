@@ -6,6 +6,7 @@ with the row or column of the pool. Groups differ by a turn of the pool of colum
 """
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from tilewright.runtime import host
 from tilewright.runtime.kernel import Array
 
 _POOL_ELEMENTS = 1 << 20
+_BYTES_A_THREAD = 1 << 24
 _LEAST_POOL, _MOST_POOL = 7, 251
 _INTEGER_POISON = -0x5A5A5A5B
 
@@ -214,11 +216,9 @@ def _stored(vectors: Array, which: Array, operand: Operand) -> Array:
         for matrix, rows in zip(stored, which, strict=True):
             matrix[...] = pack(vectors[rows], operand.layout, operand.block)
         target[:, padding] = np.iinfo(target.dtype).max
-    elif operand.by_row:
-        # With the default mode, NumPy would fill a copy first.
-        bits.take(which, 0, target, "clip")
     else:
-        turned = np.ascontiguousarray(bits.T)
-        for matrix, rows in zip(target, which, strict=True):
-            turned.take(rows, 1, matrix, "clip")
+        pool, axis = (bits, 0) if operand.by_row else (np.ascontiguousarray(bits.T), 1)
+        # Touching the new pages is the slow part. With the default mode, NumPy would fill a copy first.
+        with ThreadPoolExecutor(min(host.default_threads(), 1 + stored.nbytes // _BYTES_A_THREAD)) as threads:
+            list(threads.map(lambda matrix, rows: pool.take(rows, axis, matrix, "clip"), target, which))
     return stored[0] if len(which) == 1 else stored

@@ -19,7 +19,6 @@ from tilewright.tuning.space import Config, Listed, Union, config_key
 from tilewright.tuning.task import Task
 from tilewright.tuning.verify import Check
 
-_PRIORS_A_SHAPE = 4
 _MOST_COPIES = 128
 _MOST_COPIED_BYTES = 1 << 30
 _THROTTLING_FLOPS = 1e10
@@ -62,12 +61,16 @@ class GemmTask(Task):
         self.cold_build = 1.5 if device.kind == "opencl" else 0.6
         self.handover = 0.15 + 2e-9 * sum(problem.nbytes)
         self.copies = copies_to_rotate(problem, device)
-        self._priors = 40 if device.kind == "cpu" or problem.flops < _THROTTLING_FLOPS else 16
+        self._priors, self._priors_a_shape, self._repeat_cost = 40, 4, 0.0
         if device.kind == "cpu":
             self.sampling_seconds, self.duel_seconds = 0.02, 0.4
         elif problem.flops >= _THROTTLING_FLOPS:
             # The clock swings by a tenth within tens of milliseconds, and good cases differ by less.
             self.rounds, self.sampling_seconds, self.duel_seconds = 12, 0.2, 0.6
+            # There may be time for only a few trials, so a shape's later cases give way to other shapes.
+            self._priors, self._repeat_cost = 16, 0.04
+        else:
+            self._priors_a_shape = 7
 
     def case(self, config: Config) -> Case:
         return self.cases[config_key(config)]
@@ -97,14 +100,14 @@ class GemmTask(Task):
         """The models are rough, so the best few of many tile shapes go before many of the best shape."""
         estimates = {case: self.estimate(case) for case in self.cases.values()}
         seen: dict[object, set[float]] = defaultdict(set)
-        chosen = []
+        chosen = {}
         for case in sorted(estimates, key=estimates.__getitem__):
             # Of cases that the model cannot tell apart, one will do.
             taken = seen[case.variant.repacks, case.engine, case.l1[:2]]
-            if len(taken) < _PRIORS_A_SHAPE and estimates[case] not in taken:
+            if len(taken) < self._priors_a_shape and estimates[case] not in taken:
+                chosen[case] = estimates[case] * (1 + self._repeat_cost * len(taken))
                 taken.add(estimates[case])
-                chosen.append(case.config)
-        return chosen[: self._priors]
+        return [case.config for case in sorted(chosen, key=chosen.__getitem__)[: self._priors]]
 
     def describe(self, config: Config) -> str:
         return self.case(config).description

@@ -1,6 +1,5 @@
 """What the GPU kernels share: the repacking before them, the finishing after, and a model of both."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -23,6 +22,8 @@ _COPYING_THREADS = 256
 _MOST_PARTIAL_BYTES = 1 << 28
 _MOST_BLOCKS_A_UNIT = 8
 _LAUNCH_SECONDS = 1.5e-6
+# More, when the launch before leaves no multiprocessors on which to get ready.
+_CROWDED_SECONDS = 5.4e-7
 # For a device that does not tell: bytes a second to one multiprocessor.
 _UNIT_BANDWIDTH = 2e10
 
@@ -53,8 +54,11 @@ class GpuEngine(Engine):
         """The main kernel's `workspace`, and what fills it."""
         return Scratch(0), []
 
-    def _starting_seconds(self, view: View, case: Case) -> float:
-        return _LAUNCH_SECONDS
+    def _is_crowded(self, view: View, case: Case) -> bool:
+        return True
+
+    def _bandwidth_share(self, view: View, case: Case) -> float:
+        return 1.0
 
     def _swaps(self, case: Case) -> bool:
         """Unless the kernel has a choice, so that Z lies by rows."""
@@ -105,8 +109,10 @@ class GpuEngine(Engine):
         problem, splits = self.problem, self.options(case)["split"]
         bandwidth = 0.9 * self.device.peak_bandwidth or _UNIT_BANDWIDTH * self.device.units
         view, seen = self._seen(case)
-        seconds = slowest(self._seconds(view, seen), sum(problem.nbytes) / bandwidth)
-        seconds += self._starting_seconds(view, seen)
+        seconds = slowest(
+            self._seconds(view, seen), sum(problem.nbytes) / bandwidth / self._bandwidth_share(view, seen)
+        )
+        seconds += _LAUNCH_SECONDS + _CROWDED_SECONDS * self._is_crowded(view, seen)
         if any(case.variant.repacks):
             seconds += _LAUNCH_SECONDS + 2 * view.repacked_bytes / bandwidth
         if not self._finishes(case):
@@ -244,11 +250,3 @@ class BlockEngine(GpuEngine):
             # A call's groups may have many more tiles than those that were tuned for.
             blocks = min(max(blocks, units), _MOST_BLOCKS_A_UNIT * units)
         return Launch(kernel, (), blocks, threads, shared_bytes)
-
-    def _rounds(self, view: View, case: Case, cycles_a_k: float, threads: int, busy_threads: int) -> float:
-        """Seconds, where a multiprocessor needs `busy_threads` to hide its waits."""
-        each = parts(self._blocks(view, case), self.device.units)
-        steps = parts(view.steps(*case.l1), self.options(case)["split"])
-        starved = max(1.0, busy_threads / (each * threads))
-        step = max(each * case.l1.k * cycles_a_k * math.sqrt(starved), 500)
-        return (steps * step + each * case.l1.m * case.l1.n / 8) / 1.6e9

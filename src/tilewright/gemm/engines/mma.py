@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from tilewright.gemm.case import Case, Tile, Variant
-from tilewright.gemm.engines.engine import rounded_up
+from tilewright.gemm.engines.engine import parts, rounded_up
 from tilewright.gemm.engines.gpu import BlockEngine, Macros
 from tilewright.gemm.engines.view import Side, View, view_of
 from tilewright.runtime.kernel import Launch
@@ -99,12 +99,16 @@ class Mma(BlockEngine):
         return None
 
     def _seconds(self, view: View, case: Case) -> float:
-        (down, across), (m, n, _) = self._warps(case), case.l1
+        (down, across), (m, n, k) = self._warps(case), case.l1
         copying = sum(
             size * (0.8 / self._depth + 0.25 / _vector(side)) for size, side in ((m, view.x), (n, view.y))
         )
         cycles = max(m * n / 1100, (m * across + n * down) / 64) * 16 / self._depth + copying / 2
-        return self._rounds(view, case, cycles, 32 * down * across, 256)
+        each = parts(self._blocks(view, case), self.device.units)
+        steps = parts(view.steps(m, n, k), self.options(case)["split"])
+        # A multiprocessor needs eight warps to hide its waits.
+        step = max(each * k * cycles * math.sqrt(max(1.0, 8 / (each * down * across))), 500)
+        return (steps * step + each * m * n / 8) / 1.6e9
 
     def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:
         (down, across), stages = self._warps(case), self.options(case)["stages"]

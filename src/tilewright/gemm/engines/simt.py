@@ -76,6 +76,14 @@ class Simt(BlockEngine):
         rows, columns = self._share(case)
         return case.l1.m * case.l1.n // (rows * columns) * self.options(case)["slices"]
 
+    def _fetched(self, case: Case) -> int:
+        """The elements that a thread copies in a step."""
+        return parts((case.l1.m + case.l1.n) * case.l1.k, self._threads(case))
+
+    def _registers(self, case: Case) -> int:
+        rows, columns = self._share(case)
+        return rows * columns + rows + columns + (self.options(case)["stages"] - 1) * self._fetched(case) + 16
+
     def _shared_bytes(self, view: View, case: Case) -> int:
         (m, n, k), options = case.l1, self.options(case)
         stages = options["stages"] * k * (m + n + 4 * (view.x.along_k + view.y.along_k))
@@ -97,8 +105,7 @@ class Simt(BlockEngine):
             return "threads must share the tile evenly, in multiples of 4"
         if (threads := self._threads(case)) > self.device.block_threads:
             return f"a block holds at most {self.device.block_threads} threads"
-        fetched = (stages - 1) * parts((case.l1.m + case.l1.n) * case.l1.k, threads)
-        if rows * columns + rows + columns + fetched + 16 > min(255, 65536 // rounded_up(threads, 128)):
+        if self._registers(case) > min(255, 65536 // rounded_up(threads, 128)):
             return "its sums and the next tiles need more registers than there are"
         if case.l0_k * rows * columns > 1 << 13:
             return "its L0 tile is too deep to unroll"
@@ -106,17 +113,22 @@ class Simt(BlockEngine):
 
     def _seconds(self, view: View, case: Case) -> float:
         (rows, columns), (m, n, k), threads = self._share(case), case.l1, self._threads(case)
-        copying = sum(
-            size * (0.5 if side.multiple % 4 == 0 else 1.5) for size, side in ((m, view.x), (n, view.y))
+        options, registers, fetched = self.options(case), self._registers(case), self._fetched(case)
+        # Cycles for a step, fitted to an H100. A warp's k takes its arithmetic or its reads of shared memory.
+        a_k = max(rows * columns, 5.1 * (rows + columns)) + 4 / case.l0_k
+        unaligned = sum(size for size, side in ((m, view.x), (n, view.y)) if side.multiple % 4)
+        cycles = k * (parts(threads, 32) * a_k / options["slices"] / 4 + unaligned / 32)
+        cycles *= (1 + max(registers - 200, 0) / 350) * (1 if options["stages"] == 2 else 1.3)
+        # Blocks that are on a multiprocessor together wait for their loads together.
+        each = parts(self._blocks(view, case), self.device.units)
+        room = (
+            65536 // (threads * min(registers + 24, 255)),
+            self.shared_limit // self._shared_bytes(view, case),
         )
-        instructions = (
-            max(rows * columns + (rows + columns) / 4, 4.2 * (rows + columns)) + 40 / k + 4 / case.l0_k
-        )
-        slices = self.options(case)["slices"]
-        cycles = max(parts(threads, 32) * instructions / 4 / slices + copying / 32, (m + n) / 10)
-        return self._rounds(
-            view, case, cycles * (1 if self.options(case)["stages"] == 2 else 1.3), threads, 256
-        )
+        rounds = parts(each, max(min(room), 1))
+        step = each * cycles + rounds * (400 + 5 * fetched + 0.23 * fetched**2)
+        steps = parts(view.steps(m, n, k), options["split"])
+        return (steps * step + 600 * rounds + each * m * n * options["slices"] / 200) / 1.6e9
 
     def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:
         rows, columns = self._share(case)

@@ -19,6 +19,9 @@ from tilewright.runtime.kernel import Kernel, Launch, Scratch, read_source
 
 _MOST_CLUSTER = 8
 _MAP_BYTES = 128
+_PREFETCHED_BYTES = 80 << 10
+# A launch that is longer gains nothing that could be measured from an early start.
+_BRIEF_SECONDS = 1e-4
 _DESCRIBING_NEEDS = "CAPABILITY", "OVERLAP", "X_TYPE", "OUTPUT", "SWAP", "X_ALONG_K", "Y_ALONG_K"
 # By consumer warpgroups: the registers of a thread at the start, and once the producer gives up its own.
 _REGISTERS = {1: (255, 255), 2: (168, 232), 3: (128, 160)}
@@ -72,6 +75,8 @@ class Wgmma(GpuEngine):
         many = self._suits(variant)
         for case in self._best(self._outlines(variant, many), 60 if many else 2):
             yield from self._swizzled(case)
+            if many and not self.misfit(alone := self.changed(case, clusterm=1, clustern=1)):
+                yield alone
             for depth in (4 * self._depth, 8 * self._depth, 16 * self._depth) if many else ():
                 deeper = self._staged(replace(case, l1=case.l1._replace(k=depth), l0_k=depth))
                 plan = self._plan(*self._seen(deeper))
@@ -80,6 +85,8 @@ class Wgmma(GpuEngine):
                     if not plan.persistent:
                         yield self.changed(deeper, prefetch=1)
                         yield self.changed(deeper, prefetch=plan.stages // 2)
+                    elif self.problem.form == Form.SLICED and self.estimate(deeper) < _BRIEF_SECONDS:
+                        yield self.changed(deeper, prefetch=max(1, _PREFETCHED_BYTES // plan.stage_bytes))
                     if plan.stages >= 10:
                         yield self.changed(deeper, stages=plan.stages // 2)
 
@@ -146,8 +153,10 @@ class Wgmma(GpuEngine):
         plan, (m, n, k), options = self._plan(view, case), case.l1, self.options(case)
         if view.unreadable:
             return view.unreadable
-        if view.problem.grouped and (plan.cluster.k > 1 or options["prefetch"]):
-            return "a grouped product can neither share k in a cluster nor prefetch"
+        if view.problem.grouped and plan.cluster.k > 1:
+            return "a grouped product cannot share k in a cluster"
+        if view.problem.form == Form.LISTED and options["prefetch"]:
+            return "a list's products cannot be prefetched"
         if plan.groups not in _REGISTERS or options["swap"] > 1 or not 2 <= plan.stages <= self._most_stages:
             return f"it has 1 to 3 groups, 2 to {self._most_stages} stages, and a swap of 0 or 1"
         if plan.grain and not (view.problem.grouped and view.y.along_k and not view.y.operand.blocked):
@@ -156,8 +165,8 @@ class Wgmma(GpuEngine):
             return "a grain must be a multiple of 16, and a cluster must share a tile's grains evenly"
         if not 1 <= math.prod(plan.cluster) <= _MOST_CLUSTER:
             return f"a cluster has 1 to {_MOST_CLUSTER} blocks"
-        if options["prefetch"] > min(plan.stages, plan.steps):
-            return "it would prefetch more L1 tiles than it has stages or steps"
+        if options["prefetch"] > plan.steps:
+            return "it would prefetch more L1 tiles than it has steps"
         if plan.shared_bytes() > self.shared_limit:
             return self.too_much_shared
         if m % (64 * plan.groups) or n % (8 if view.y.along_k else 16) or n > 256 or k % 16 or case.l0_k % 16:
@@ -187,22 +196,32 @@ class Wgmma(GpuEngine):
         # The model is in 16-bit elements.
         k = k * 16 // self._depth
         ragged = m * bool(problem.m % (m * cluster.m)) + n * bool(problem.n % (n * cluster.n))
+        used = problem.nbytes[2] / problem.c.itemsize / (plan.jobs * m * cluster.m * n * cluster.n)
         if plan.grain:
-            covered = plan.jobs * m * cluster.m
-            n = min(n, problem.nbytes[2] // problem.c.itemsize // covered + plan.grain // 4)
+            n = min(n, int(used * n) + plan.grain // 4)
+        elif problem.form == Form.SLICED and not view.swapped:
+            # Warpgroups past a group's end rest, and leave their power to the others.
+            m = min(m, int(m * (used + (1 - used) / plan.groups)))
         # Cycles for a step, fitted to an H100. Idle multiprocessors leave their power to the others.
-        tensor_cores = k * m * n / 1900 * (blocks / self.device.units) ** 0.2
-        copying = k * (0.69 * (m + n) + 0.13 * ragged) / 32
-        cache = k * blocks * (min(m, rows) / cluster.n + min(n, columns) / cluster.m) / 5100
-        step = slowest(tensor_cores, copying, cache, 1600 / (plan.stages - 1), 100 + 1.6 * k)
-        ending = m * n * (0.02 * (not problem.c.by_row) + 0.36 * (1 - 1 / cluster.k))
+        tensor_cores = k * m * n / 1750 * (blocks / self.device.units) ** 0.2
+        copying = k * (0.4 * (m + n) + 0.65 * ragged / waves * (not problem.grouped)) / 32
+        cache = k * blocks * (min(m, rows) / cluster.n + min(n, columns) / cluster.m) / 4100
+        step = slowest(tensor_cores, copying, cache, 1700 / (plan.stages - 1), 16 + 2.5 * k) + 43
+        ending = m * n * (0.045 * (not problem.c.by_row) + 0.36 * (1 - 1 / cluster.k) + 0.3 / plan.z_width)
         ending += waves * m * n * _EPILOGUE_CYCLES.get(problem.form, 0.0) * plan.finishes
-        return (waves * plan.steps * step + ending + 310 * (cluster.m * cluster.n > 1)) / 1.6e9
+        return (waves * plan.steps * step + ending + 150 * (cluster.m * cluster.n > 1)) / 1.6e9
 
-    def _starting_seconds(self, view: View, case: Case) -> float:
+    def _bandwidth_share(self, view: View, case: Case) -> float:
+        """A few large clusters leave some groups of multiprocessors idle, and their ways to memory."""
         plan = self._plan(view, case)
-        # With half the multiprocessors idle, the next launch gets ready there.
-        return 1.5e-6 + 4.5e-7 * (2 * plan.jobs * math.prod(plan.cluster) > self.device.units)
+        size = math.prod(plan.cluster)
+        return 1 / (1 + 0.3 * (size > 2) * max(0.0, 1 - plan.jobs * size / self.device.units))
+
+    def _is_crowded(self, view: View, case: Case) -> bool:
+        plan = self._plan(view, case)
+        if view.problem.grouped:
+            return not self.options(case)["prefetch"]
+        return 2 * plan.jobs * math.prod(plan.cluster) > self.device.units
 
     def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:
         plan, z = self._plan(view, case), view.problem.c
@@ -223,6 +242,7 @@ class Wgmma(GpuEngine):
                 )
             ),
             "Z_WIDTH": plan.z_width,
+            "TEAM": plan.team,
             "Z_MAPPED": int(z_map is not None),
             "Z_BY_ROW": int(z.by_row),
             "Z_VECTOR": math.gcd(view.z_multiple, 8),

@@ -11,6 +11,7 @@ from tilewright.gemm.problem import Form
 from tilewright.runtime.kernel import TensorMap
 
 _MOST_BOX_LINES = 256
+_GRAINED_BOX_LINES = 64
 _BARRIER_BYTES = 1024
 
 
@@ -70,6 +71,11 @@ class Plan:
         return math.gcd(self.tile.n, 64)
 
     @property
+    def team(self) -> int:
+        """The warps that store together. Where k is shared, each has its sums in another block."""
+        return 1 if self.view.problem.c.by_row or self.cluster.k > 1 else 4
+
+    @property
     def persistent(self) -> bool:
         return self.view.problem.grouped or (self.waves > 1 and self.cluster.k == 1)
 
@@ -111,7 +117,13 @@ class Plan:
                 width, group = math.gcd(width, side.storage.piece), side.storage.group
                 box_lines = box_lines if box_lines % group == 0 else math.gcd(box_lines, group)
             boxes.append((width, box_lines * fits))
-        return [boxes[0], (boxes[1][0], self.grain)] if self.grain else boxes
+        if self.grain:
+            # The copy engine is slower on many small boxes than on a few lines that are not needed.
+            boxes[1] = (
+                boxes[1][0],
+                math.gcd(self.tile.n // self.cluster.m, max(self.grain, _GRAINED_BOX_LINES)),
+            )
+        return boxes
 
     def input_maps(self, models_at: int) -> list[TensorMap]:
         """A list's products get theirs on the device, from models of one line at that parameter."""
@@ -131,7 +143,7 @@ class Plan:
         if not self.z_staged or problem.grouped or self.view.z_multiple % 8:
             return None
         lines, length = problem.storages[2][:2]
-        box = (self.z_width, 16) if problem.c.by_row else (16, self.z_width)
+        box = (self.z_width, 16) if problem.c.by_row else (16 * self.team, self.z_width)
         counted = PARAMETERS.index("count") if problem.c.by_row != self.view.swapped else None
         return TensorMap(PARAMETERS.index("c"), 2, (length, lines), (length,), box, counted)
 

@@ -26,6 +26,8 @@ typedef struct {
     int wide, count, width, k, groups, band, direction, splits;
     // The group that the walk has come to, its first row of A, and the jobs before it.
     int group, start, before;
+    // The kernel ahead may yet write the ends, so no copy of them may stay in a cache that it does not reach.
+    int unsettled;
 } schedule_t;
 
 #define SCHEDULE {X, Y, Z, first, codes == INT64, count, width, k, FORM == LISTED ? count : groups, band, direction, splits}
@@ -39,8 +41,9 @@ INLINE int groups_of(const schedule_t *own) { return own->groups + (FORM == SLIC
 
 INLINE int end_of(const schedule_t *own, int group) {
     if (FORM != SLICED || group >= own->groups) return own->count;
-    if (!own->wide) return min(((GLOBAL const int *)own->table)[group], own->count);
-    const ulong end = ((GLOBAL const ulong *)own->table)[group];
+#define END(type) (own->unsettled ? ((GLOBAL const volatile type *)own->table)[group] : ((GLOBAL const type *)own->table)[group])
+    if (!own->wide) return min((int)END(int), own->count);
+    const ulong end = END(ulong);
     return end >> 63 ? 0 : end < own->count ? (int)end : own->count;
 }
 

@@ -6,9 +6,9 @@
 //
 // A PERSISTENT block has one job after another. One thread of its last warp is the producer: it has the copy
 // engine fill the stages. GROUPS warpgroups are the consumers: each multiplies its rows of the tile, committing
-// every STEP_K of k, and each warp stores its own 16 rows. A stage is given back once the next one's first
+// every STEP_K of k, and each TEAM of warps stores its rows. A stage is given back once the next one's first
 // products are under way. In a grouped form, a warpgroup whose rows are all past the end multiplies nothing;
-// and with a GRAIN, which is the lines in a box of Y, a narrower job loads and multiplies only its own columns.
+// and with a GRAIN a narrower job multiplies only its own grains of columns, and loads only the boxes that hold them.
 //
 // A cluster is CLUSTER_M x CLUSTER_N tiles, by CLUSTER_K pieces of k. Blocks that need the same tile of an input
 // each load some of its lines for all. Pieces of k are summed in the block that owns the warp's rows; such a
@@ -28,7 +28,7 @@ constexpr int WARPS = 4 * GROUPS, STRIPS = TILE_M / 64 / GROUPS, SUMS = TILE_N /
 constexpr int SHARERS = CLUSTER_M * CLUSTER_N, CLUSTER = SHARERS * CLUSTER_K;
 constexpr int X_BYTES = ITEM * TILE_M * TILE_K, Y_BYTES = ITEM * TILE_N * TILE_K;
 constexpr int STAGE_BYTES = X_BYTES + PARTS(Y_BYTES, 1024) * 1024, BOX_BYTES = 2 * 16 * Z_WIDTH;
-constexpr int BOXES = STRIPS * TILE_N / Z_WIDTH;
+constexpr int BOXES = STRIPS * TILE_N / Z_WIDTH, NARROWEST = GRAIN ? GRAIN : TILE_N;
 constexpr int OWNED = PARTS(WARPS, CLUSTER_K), SENT_BYTES = 4 * 32 * STRIPS * SUMS;
 // Places in shared memory.
 constexpr int LAST_BYTES = Z_STAGED * WARPS * BOXES * BOX_BYTES;
@@ -42,8 +42,16 @@ constexpr int EMPTY = FULL + 8 * STAGES, ARRIVED = EMPTY + 8 * STAGES, NOTES = A
 #include "wgmma_output.h"
 #include "wgmma_jobs.h"
 
-INLINE int width_of(const job_t &job) {
-    return GRAIN ? PARTS(job.column_end - job.column, Y_BOX_LINES) * Y_BOX_LINES : TILE_N;
+template <int unit> INLINE int width_of(const job_t &job) {
+    return GRAIN ? PARTS(job.column_end - job.column, unit) * unit : TILE_N;
+}
+
+// The kernel ahead may yet write the inputs. It writes through the L2 cache, so they can be fetched there.
+INLINE void prefetch(const map_t &x, const map_t &y, const job_t &job, const Block &own) {
+    for (int step = job.first; step < job.first + min(job.steps, PREFETCH); step++) {
+        x_tile::prefetch(x, job.row, step * TILE_K, job.group, own.across);
+        y_tile::prefetch(y, job.column, step * TILE_K, job.group, own.down);
+    }
 }
 
 // One thread calls it; or in a grouped form a whole warp, for the scheduler's sake.
@@ -56,11 +64,7 @@ INLINE void produce(const map_t *x, const map_t *y, const map_t *listed, Block &
     bool waited = GROUPED;
     const auto load = [&](const job_t &job, bool) {
         if (!waited) {
-            // The kernel ahead may yet write the inputs. It writes through the L2 cache, so they can be fetched there.
-            for (int step = job.first; step < job.first + min(job.steps, PREFETCH); step++) {
-                x_tile::prefetch(*x, job.row, step * TILE_K, own.across);
-                y_tile::prefetch(*y, job.column, step * TILE_K, own.down);
-            }
+            prefetch(*x, *y, job, own);
             AWAIT_PREVIOUS();
             waited = true;
         }
@@ -74,10 +78,10 @@ INLINE void produce(const map_t *x, const map_t *y, const map_t *listed, Block &
             AWAIT(shared + EMPTY + 8 * turn.stage, turn.phase ^ 1, "cta");
             if (GROUPED && !elected()) continue;
             if (GROUPED && step == job.first) own.note(job, turn.stage);
-            arrive_expecting(full, X_BYTES + ITEM * TILE_K * width_of(job));
+            arrive_expecting(full, X_BYTES + ITEM * TILE_K * width_of<Y_BOX_LINES>(job));
             x_tile::load(*x, job.row, step * TILE_K, job.group, own.across, x_ranks, to, full);
             y_tile::load(*y, job.column, step * TILE_K, job.group, own.down, y_ranks, to + X_BYTES, full,
-                         GRAIN ? width_of(job) : y_tile::lines);
+                         GRAIN ? width_of<Y_BOX_LINES>(job) : y_tile::lines);
         }
     };
     if constexpr (GROUPED) own.each_drawn(load);
@@ -93,9 +97,9 @@ INLINE void produce(const map_t *x, const map_t *y, const map_t *listed, Block &
 template <int least, int most>
 INLINE void multiply(sum_t (&sums)[STRIPS][SUMS], uint x, uint y, int first, int width, bool resumes) {
     if constexpr (least < most) {
-        constexpr int middle = (least + most) / Y_BOX_LINES / 2 * Y_BOX_LINES;
+        constexpr int middle = (least + most) / NARROWEST / 2 * NARROWEST;
         if (width <= middle) multiply<least, middle>(sums, x, y, first, width, resumes);
-        else multiply<middle + Y_BOX_LINES, most>(sums, x, y, first, width, resumes);
+        else multiply<middle + NARROWEST, most>(sums, x, y, first, width, resumes);
     } else {
         asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
         UNROLLED for (int depth = first; depth < first + STEP_K && depth < TILE_K; depth += DEPTH)
@@ -143,7 +147,8 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
         if (SHARERS > 1 && lane < CLUSTER_M + CLUSTER_N - 1) arrive_in(shared + EMPTY + 8 * stage, filler);
     };
     Factors factors = {epilogue, (float *)(memory + FACTORS) + warp / 4 * TILE_N, 2 + warp / 4};
-    Outgoing out = {z_map, memory + OUTBOX + warp * BUFFERS * BOX_BYTES};
+    const int member = (uint)warp % TEAM;
+    Outgoing out = {z_map, memory + OUTBOX + (warp - member) * BUFFERS * BOX_BYTES, member, factors.barrier};
     bool holding = false;
     Turn turn;
     AWAIT_PREVIOUS();
@@ -164,7 +169,7 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
             const uint x = x_first + turn.stage * (STAGE_BYTES / 16), y = y_first + turn.stage * (STAGE_BYTES / 16);
             AWAIT(shared + FULL + 8 * turn.stage, turn.phase, "cta");
             UNROLLED for (int first = 0; first < TILE_K; first += STEP_K) {
-                multiply<GRAIN ? GRAIN : TILE_N, TILE_N>(sums, x, y, first, width_of(job), step);
+                multiply<NARROWEST, TILE_N>(sums, x, y, first, width_of<NARROWEST>(job), step);
                 if (first) continue;
                 asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
                 if (step) release(previous);
@@ -188,7 +193,7 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
             out.job = job, out.job.row = row, holding = true;
             UNROLLED for (int box = 0; box < BOXES; box++) {
                 out.take(sums, factors, box);
-                if (last) out.store_through(box, memory + (warp * BOXES + box) * BOX_BYTES);
+                if (last) out.store_through(box, memory + ((warp - member) * BOXES + box * TEAM) * BOX_BYTES);
                 else if (!DEFER) out.store(box);
             }
         } else {
@@ -243,6 +248,13 @@ void gemm(const __grid_constant__ map_t x, const __grid_constant__ map_t y,
     Block own = {SCHEDULE, memory, (int *)workspace};
     if (warp >= WARPS) {
         if (REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(GROUPS == 2 ? 40 : 32));
+        if (FORM == SLICED && PREFETCH && warp == WARPS) {
+            // The ends may be stale too, so this job is only a guess at the first.
+            Block guessing = own;
+            guessing.schedule.unsettled = 1;
+            const job_t job = guessing.own_job(blockIdx.x / CLUSTER);
+            if (elected()) prefetch(x, y, job, own);
+        }
         if (GROUPED) AWAIT_PREVIOUS();
         if (warp == WARPS && (GROUPED || elected())) produce(&x, &y, (const map_t *)workspace + 1, own);
     } else {

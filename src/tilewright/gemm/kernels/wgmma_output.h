@@ -34,19 +34,26 @@ struct Factors {
     }
 };
 
-// A warp's rows of a finished tile, rounded, on their way out through shared memory.
+// A warp's rows of a finished tile, rounded, on their way out through shared memory. If Z lies by columns, its 16
+// rows are too short a piece of a line to store well, so TEAM warps put their boxes side by side.
 struct Outgoing {
     const map_t &map;
     char *buffers;
+    int member, barrier;
     job_t job;
     int buffer = 0;
     uint pairs[BOXES][Z_WIDTH / 4];
 
-    static constexpr int width = Z_BY_ROW ? Z_WIDTH : 16;
+    static constexpr int width = Z_BY_ROW ? Z_WIDTH : 16 * TEAM;
 
     INLINE int offset(int line, int along) {
         const int plain = 2 * (line * width + along);
         return plain ^ (plain >> 3 & (2 * width - 16));
+    }
+
+    __device__ __forceinline__ void meet() const {
+        if (TEAM == 1) __syncwarp();
+        else asm volatile("bar.sync %0, 128;" ::"r"(barrier) : "memory");
     }
 
     __device__ __forceinline__ void take(const sum_t (&sums)[STRIPS][SUMS], const Factors &factors, int box) {
@@ -56,19 +63,19 @@ struct Outgoing {
         }
     }
 
-    // Through the warp's own few buffers, in turn.
+    // Through the team's own few buffers, in turn.
     __device__ __forceinline__ void store(int box) {
         if (GROUPED && job.column + box * Z_WIDTH % TILE_N >= job.column_end) return;
         if (Z_MAPPED) await_stores<BUFFERS ? BUFFERS - 1 : 0>();
-        __syncwarp();
-        store_through(box, buffers + buffer * BOX_BYTES);
+        meet();
+        store_through(box, buffers + buffer * TEAM * BOX_BYTES);
         if (++buffer == BUFFERS) buffer = 0;
     }
 
     __device__ __forceinline__ void store_through(int box, const char *from) {
         const int lane = THREAD_ID % 32;
         const int box_row = job.row + box * Z_WIDTH / TILE_N * 64, box_column = job.column + box * Z_WIDTH % TILE_N;
-        const int line = Z_BY_ROW ? box_row : box_column, along = Z_BY_ROW ? box_column : box_row;
+        const int line = Z_BY_ROW ? box_row : box_column, along = Z_BY_ROW ? box_column : box_row - 16 * member;
         UNROLLED for (int i = 0; i < Z_WIDTH / 16; i++) {
             const uint *four = pairs[box] + 4 * i;
 #if Z_BY_ROW
@@ -76,15 +83,15 @@ struct Outgoing {
             const int to = offset(lane % 16, 16 * i + lane / 16 * 8);
 #else
 #define STORE_MATRICES "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16"
-            const int to = offset(16 * i + lane / 16 * 8 + lane % 8, lane & 8);
+            const int to = offset(16 * i + lane / 16 * 8 + lane % 8, 16 * member + (lane & 8));
 #endif
             asm volatile(STORE_MATRICES " [%0], {%1, %2, %3, %4};" ::"r"(shared_address(from) + to), "r"(four[0]),
                          "r"(four[1]), "r"(four[2]), "r"(four[3]) : "memory");
         }
         if (Z_MAPPED) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-        __syncwarp();
+        meet();
         if (Z_MAPPED) {
-            if (lane == 0) store_box(map, along, line, shared_address(from));
+            if (lane == 0 && !member) store_box(map, along, line, shared_address(from));
             return;
         }
         const int lines_left = (Z_BY_ROW ? job.row_end : job.column_end) - line;
@@ -93,7 +100,8 @@ struct Outgoing {
         output_t *corner = job.z + (ulong)line * pitch + along;
         struct __align__(2 * Z_VECTOR) vector_t { ushort elements[Z_VECTOR]; };
         _Pragma("unroll 8") for (uint done = 0; done < 16 * Z_WIDTH; done += 32 * Z_VECTOR) {
-            const int down = (done + lane * Z_VECTOR) / width, across = (done + lane * Z_VECTOR) % width;
+            const uint at = member * 16 * Z_WIDTH + done + lane * Z_VECTOR;
+            const int down = at / width, across = at % width;
             if (down < lines_left && across < length_left)
                 *(vector_t *)(corner + (ulong)down * pitch + across) = *(const vector_t *)(from + offset(down, across));
         }

@@ -30,8 +30,8 @@ struct Staged {
         });
     }
 
-    INLINE void prefetch(const map_t &map, int start, int depth, int sharer) {
-        boxes(start, depth, 0, lines, sharer, [&](corner_t corner, int) { prefetch_box<axes>(map, corner); });
+    INLINE void prefetch(const map_t &map, int start, int depth, int matrix, int sharer) {
+        boxes(start, depth, matrix, lines, sharer, [&](corner_t corner, int) { prefetch_box<axes>(map, corner); });
     }
 
     INLINE constexpr int offset(int start, int depth) {
