@@ -53,7 +53,9 @@ def verify(op, work, arguments):
         got = outputs[place] if isinstance(out, list) else out[row : (row := row + len(exact))]
         if not (abs(got - exact) <= error + (abs(exact) + error) * rounding + 2.0**-24).all():
             raise SystemExit(f"{work.name} is wrong with {op.description}")
-    return sum(array.nbytes for array in flat([*arguments, out]))
+    return (
+        sum(array.nbytes for array in flat([*arguments, out])) - work.unread * flat([arguments[1]])[0].nbytes
+    )
 
 
 def rotated(work):

@@ -19,6 +19,8 @@ class Workload(NamedTuple):
     exact: Callable
     """The results in float64, one at a time, each with the largest error that its sums may have."""
     flops: int
+    unread: float = 0.0
+    """The share of B that no row needs."""
 
 
 def named(sizes):
@@ -161,9 +163,10 @@ def sliced(on, groups, m, n, k, skewed):
             on.integers(ends),
         )
 
+    empty = 1 - len(set(ends) - {0}) / groups
     name = f"{named((groups, m, n, k))}, {'skewed' if skewed else 'even'}"
     tuning = on.tuning("grouped_matmul_slice_m", (m, n, k), "bf16", group_count=groups)
-    return Workload(name, tuning, inputs, on.sliced_peers(ends), exact, 2 * m * n * k)
+    return Workload(name, tuning, inputs, on.sliced_peers(ends), exact, 2 * m * n * k, empty)
 
 
 def listed(on, count, least, most, step):

@@ -174,14 +174,16 @@ def _finished(
 
 
 def _ends(problem: Problem, rng: np.random.Generator, exact: bool) -> Array:
-    """Routers give equal groups or uneven ones, so the check that is timed has half of each.
+    """Routers give equal groups or a few very busy ones, so the check that is timed has half of each.
 
     The other has empty groups, and leaves some rows to none.
     """
     if not exact:
         equal = np.full(problem.groups // 2, problem.m // problem.groups)
-        shares = rng.dirichlet(np.full(problem.groups - equal.size, 4.0))
-        return np.cumsum([*equal, *rng.multinomial(problem.m - equal.sum(), shares)], dtype=np.int32)
+        shares = rng.permutation(1 / np.arange(1, 1 + problem.groups - equal.size))
+        return np.cumsum(
+            [*equal, *rng.multinomial(problem.m - equal.sum(), shares / shares.sum())], dtype=np.int32
+        )
     ends = np.sort(rng.integers(0, problem.m - problem.m // 8, problem.groups, endpoint=True))
     ends[1::3] = ends[:-1:3]
     ends[-1] = problem.m - problem.m // 8

@@ -10,7 +10,7 @@ from tilewright.gemm.case import Case
 from tilewright.gemm.catalogue import Catalogue
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.engines.engine import KERNELS, parts
-from tilewright.gemm.problem import Problem
+from tilewright.gemm.problem import Form, Problem
 from tilewright.runtime import host
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
@@ -59,7 +59,9 @@ class GemmTask(Task):
             30.0 + 2e-8 * sum(problem.nbytes) + 20 * problem.flops / (device.units * _SLOWEST[device.kind])
         )
         self.cold_build = 1.5 if device.kind == "opencl" else 0.6
-        self.handover = 0.15 + 2e-9 * sum(problem.nbytes)
+        # Threads share the making of a stack of matrices.
+        stacked = problem.form == Form.SLICED and min(problem.groups, host.default_threads()) >= 4
+        self.handover = 0.15 + 2e-9 * (sum(problem.nbytes) - stacked * problem.nbytes[1] / 2)
         self.copies = copies_to_rotate(problem, device)
         self._priors, self._priors_a_shape, self._repeat_cost = 40, 4, 0.0
         if device.kind == "cpu":

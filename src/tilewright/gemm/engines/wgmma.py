@@ -207,6 +207,8 @@ class Wgmma(GpuEngine):
         copying = k * (0.4 * (m + n) + 0.65 * ragged / waves * (not problem.grouped)) / 32
         cache = k * blocks * (min(m, rows) / cluster.n + min(n, columns) / cluster.m) / 4100
         step = slowest(tensor_cores, copying, cache, 1700 / (plan.stages - 1), 16 + 2.5 * k) + 43
+        # Under a steady load, memory is at times later than two stages can cover.
+        step *= 1.05 if waves > 1 and plan.stages < 4 else 1
         ending = m * n * (0.045 * (not problem.c.by_row) + 0.36 * (1 - 1 / cluster.k) + 0.3 / plan.z_width)
         ending += waves * m * n * _EPILOGUE_CYCLES.get(problem.form, 0.0) * plan.finishes
         return (waves * plan.steps * step + ending + 150 * (cluster.m * cluster.n > 1)) / 1.6e9

@@ -132,13 +132,17 @@ INLINE void multiply(sum_t sums[ROWS][COLUMNS], LOCAL const sum_t *x_line, LOCAL
     }
 }
 
-INLINE void store_four(const job_t *job, epilogue_t epilogue, const sum_t *sums, int row, int column) {
+INLINE void four_factors(float *factors, const job_t *job, epilogue_t epilogue, int column) {
+    UNROLLED for (int i = 0; i < 4; i++) factors[i] = factor_at(epilogue.of_columns, column + i, job->column_end);
+}
+
+INLINE void store_four(const job_t *job, epilogue_t epilogue, const sum_t *sums, const float *of_columns, int row,
+                       int column) {
     if (row >= job->row_end || column >= job->column_end) return;
     GLOBAL output_t *to = job->z + (ulong)row * job->y.size + column;
     const float of_row = factor_at(epilogue.of_rows, row, job->row_end);
     output_t done[4];
-    UNROLLED for (int i = 0; i < 4; i++)
-        done[i] = narrow(finish(sums[i], of_row, factor_at(epilogue.of_columns, column + i, job->column_end)));
+    UNROLLED for (int i = 0; i < 4; i++) done[i] = narrow(finish(sums[i], of_row, of_columns[i]));
 #if Z_VECTOR == 4
     outputs_t four;
     four.x = done[0], four.y = done[1], four.z = done[2], four.w = done[3];
@@ -152,15 +156,18 @@ INLINE void store_four(const job_t *job, epilogue_t epilogue, const sum_t *sums,
 // A thread's sums, of which the first is at `row` and `column` of the tile.
 INLINE void store(const job_t *job, epilogue_t epilogue, sum_t sums[ROWS][COLUMNS], int row, int column,
                   LOCAL sum_t *shared) {
+    float of_columns[COLUMNS];
 #if SLICES > 1
     BARRIER();
+#else
+    UNROLLED for (int j = 0; j < COLUMNS; j += 4) four_factors(of_columns + j, job, epilogue, job->column + column + j * ACROSS);
 #endif
     UNROLLED for (int i = 0; i < ROWS; i++)
         UNROLLED for (int j = 0; j < COLUMNS; j += 4) {
             const int down = row + i / 4 * 4 * DOWN + i % 4, across = column + j * ACROSS;
             sums_t four;
             four.x = sums[i][j], four.y = sums[i][j + 1], four.z = sums[i][j + 2], four.w = sums[i][j + 3];
-            if (SLICES == 1) store_four(job, epilogue, sums[i] + j, job->row + down, job->column + across);
+            if (SLICES == 1) store_four(job, epilogue, sums[i] + j, of_columns + j, job->row + down, job->column + across);
             else *(LOCAL sums_t *)(shared + (THREAD_ID / (DOWN * ACROSS) * TILE_M + down) * TILE_N + across) = four;
         }
 #if SLICES > 1
@@ -171,7 +178,8 @@ INLINE void store(const job_t *job, epilogue_t epilogue, sum_t sums[ROWS][COLUMN
             read_fours(part, 4, shared + slice * TILE_M * TILE_N + at, 0);
             UNROLLED for (int i = 0; i < 4; i++) total[i] += part[i];
         }
-        store_four(job, epilogue, total, job->row + at / TILE_N, job->column + at % TILE_N);
+        four_factors(of_columns, job, epilogue, job->column + at % TILE_N);
+        store_four(job, epilogue, total, of_columns, job->row + at / TILE_N, job->column + at % TILE_N);
     }
 #endif
 }
