@@ -1,7 +1,7 @@
 """Tuned dense products beside the vendor library, held to their targets. Exits with 1 if one is missed.
 
     half        float16 on CUDA beside cuBLAS, and beside Triton's autotuned product
-    single      float32 at 4096^3, through CUDA and through OpenCL, beside cuBLAS without TF32
+    single      float32 through CUDA, and at 4096^3 through OpenCL too, beside cuBLAS without TF32
     cpu         float32 beside NumPy; unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE for it
     exhaustive  the command on a space of 1701 cases, on the CPU
 
@@ -24,6 +24,7 @@ from figures import AtLeast, report
 
 import tilewright as tw
 from tilewright.gemm import reference
+from tilewright.gemm.task import copies_to_rotate
 from tilewright.peers.gemm import compare
 from tilewright.peers.gemm_pieces import pieces_of
 from tilewright.runtime import host
@@ -47,6 +48,7 @@ ALIGNED = [
     (512, 16, 500000),
 ]
 UNALIGNED = [(35, 8457, 2560), (1000, 1001, 1003), (4095, 4097, 4099)]
+SINGLE = [(256, 512, 1024), (1024, 1024, 1024), (1, 6144, 4096), (16, 4096, 4096), (128, 4096, 4096)]
 CPU_SQUARES = [(1024, 1024, 1024), (2048, 2048, 2048)]
 CPU_SMALL = [(64, 64, 64), (16, 4096, 4096), (35, 700, 2048)]
 SPACE = Path(__file__).parents[1] / "examples" / "gemm_space.toml"
@@ -118,18 +120,22 @@ def single(args):
     from tilewright.runtime.registry import open_device
 
     cuda = open_device("cuda")
-    for device, target in (("cuda", 0.85), ("opencl", 0.75)):
-        op = tw.gemm.tune(4096, 4096, 4096, a="fp32:row", b="fp32:column", device=device, budget=args.budget)
+    held = [
+        (shape, *way) for shape in chosen([(4096,) * 3], args) for way in (("cuda", 0.85), ("opencl", 0.75))
+    ]
+    for shape, device, target in held + [(shape, "cuda", None) for shape in chosen(SINGLE, args)]:
+        op = tw.gemm.tune(*shape, a="fp32:row", b="fp32:column", device=device, budget=args.budget)
         checks = [reference.check(op._problem, np.random.default_rng(1))]
+        copies = copies_to_rotate(op._problem, cuda.info)
         sides = [
-            (Verifier(op._device, checks), op._buckets[0].program),
-            (Verifier(cuda, checks), Gemm(op._problem, pieces_of(op._problem, checks[0]), cuda)),
+            (Verifier(op._device, checks, copies), op._buckets[0].program),
+            (Verifier(cuda, checks, copies), Gemm(op._problem, pieces_of(op._problem, checks[0]), cuda)),
         ]
         for verifier, program in sides:
             verifier.run(program, checks)
         ours, peer = time_in_turn([verifier.timed(program) for verifier, program in sides], args.seconds)
         show(op, ours, "cuBLAS", peer)
-        yield f"float32 through {device}", peer / ours, AtLeast(target), "x"
+        yield f"{named(shape)} in float32 through {device}", peer / ours, target and AtLeast(target), "x"
 
 
 def cpu(args):

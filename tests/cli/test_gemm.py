@@ -122,6 +122,12 @@ def test_bad_usage_is_one_message(options, message, tmp_path, monkeypatch):
     assert (done.stdout, done.stderr.count("\n"), list(tmp_path.iterdir())) == ("", 1, [])
 
 
+def test_a_column_of_groups_is_not_silently_ignored(tmp_path):
+    (tmp_path / "model.csv").write_text("m,n,k,group_count\n32,16,16,4\n")
+    done = tilewright("gemm", "--shapes", tmp_path / "model.csv", "--kernels=slice_m", status=2)
+    assert "'group_count' would be ignored" in done.stderr
+
+
 def test_a_failing_peer_and_ctrl_c_lose_nothing_that_was_measured(tmp_path):
     (tmp_path / "model.csv").write_text("8,8,8\n9,9,9\n10,10,10\n")
     code = """

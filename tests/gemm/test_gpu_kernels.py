@@ -52,6 +52,12 @@ def test_a_random_case_is_right_on_ragged_sizes_in_every_layout(name, engine, se
     check_case(*random_case(engine, seed, device.info, 700 if name == "cuda" else 150), device)
 
 
+@pytest.mark.parametrize("seed", [34, 43, 101])
+def test_cases_that_pocl_gets_wrong_unless_their_functions_are_inlined(seed):
+    device = with_engine("opencl", "simt")
+    check_case(*random_case("simt", seed, device.info, 150), device)
+
+
 @pytest.mark.parametrize("c", ["fp16xRowMajor", "fp16xColumnMajor", "fp32xRowMajor"])
 @pytest.mark.parametrize("sizes", [(2304, 2816, 72), (2305, 2819, 456)])
 @pytest.mark.parametrize(

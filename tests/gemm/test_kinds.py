@@ -6,6 +6,7 @@ from support import FIXTURES, H100, need_device, need_module
 
 import tilewright as tw
 from tilewright.gemm.catalogue import Selection
+from tilewright.gemm.tuning import bucket_budgets
 
 M, N, K = 37, 48, 32
 
@@ -97,6 +98,16 @@ def test_one_operator_serves_a_range_of_m_and_is_saved_whole(device, tmp_path):
             mm(normal(m, K), b)
 
 
+def test_a_budget_goes_to_as_many_buckets_as_can_use_it():
+    assert bucket_budgets(4, 0) == [0, 0, 0, 0]
+    assert bucket_budgets(4, 3) == [0, 0, 0, 3]
+    assert bucket_budgets(5, 18) == [6, 0, 6, 0, 6]
+    assert bucket_budgets(2, np.inf) == [np.inf, np.inf]
+    seen = set()
+    mm = tuned(None, m=(3, 9), budget=100, trials=1, progress=lambda result: seen.add(result.features["m"]))
+    assert (seen, mm.description) == ({4, 9}, mm.tuning.best.design)
+
+
 def test_a_range_may_start_at_no_rows():
     mm = tuned("quant_matmul", m=(0, 3))
     assert mm(integers(0, K), integers(K, N)).shape == (0, N)
@@ -118,6 +129,7 @@ def test_bad_vectors_are_refused():
     a, b, out = normal(M, K), normal(2, K, N), normal(M, N)
     for call, message in [
         (lambda: gelu(a, b[0], normal(N + 1)), "bias has shape"),
+        (lambda: gelu(a, b[0], 0.5), r"bias has shape \(\)"),
         (lambda: gelu(a, b[0], normal(N, dtype=np.float64)), "bias is float64"),
         (lambda: gelu(a, b[0], np.ma.array(normal(N))), "masked"),
         (lambda: gelu(a, b[0], out[3], out=out), "out overlaps"),
@@ -160,7 +172,8 @@ def test_a_problem_that_makes_no_sense_is_refused(kind, options, message):
         ("08_grouped_matmul", ["08"]),
         ("grouped_matmul", ["02", "08"]),
         ("quant", ["12"]),
-        ("27", ["27"]),
+        ("12", ["12"]),
+        ("08_grouped", ["08"]),
         ("slice", ["02"]),
         ("matmul", ["00", "06"]),
         ("groups2", ["00"]),

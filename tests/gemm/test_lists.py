@@ -76,6 +76,15 @@ def test_without_lists_of_sizes_k_is_cut_among_the_groups():
     assert mm._problem.products == ((8, 9, 2), (8, 9, 3), (8, 9, 2), (8, 9, 3))
 
 
+def test_lists_of_sizes_go_with_any_way_of_naming_the_kind(tmp_path):
+    (tmp_path / "space.py").write_text(
+        "import tilewright as tw\ntw.gemm.register('grouped_matmul')(lambda: [((16, 16, 16), (16, 16, 16))])"
+    )
+    for naming in ({"kernels": "08_grouped"}, {"space": tmp_path / "space.py"}):
+        mm = tw.gemm.tune([8, 16], 8, [4, 5], device="cpu", budget=0, **naming)
+        assert mm._problem.products == ((8, 8, 4), (16, 8, 5))
+
+
 def test_bad_lists_are_refused_and_nothing_is_written():
     mm, (a, b) = tuned(), matrices([(4, 4, 4)] * 3)
     out = list(np.zeros((3, 4, 4), np.float16))

@@ -51,6 +51,7 @@ def test_a_stack_of_tensors_is_packed_matrix_by_matrix():
     ("call", "message"),
     [
         (lambda x: tw.gemm.pack(x[0], "zN"), "two axes"),
+        (lambda x: tw.gemm.pack([[1], [2, 3]], "zN"), "cannot be used"),
         (lambda x: tw.gemm.pack(x, "NZ"), "could be zN or nZ"),
         (lambda x: tw.gemm.pack(x, "diagonal"), "zN, nZ, zZ, nN"),
         (lambda x: tw.gemm.pack(x, "zN", (4, 4)), "its own block"),

@@ -373,6 +373,17 @@ def test_other_kinds_of_derivative_fail_clearly(torch, maybe_compiled):
             maybe_compiled(call)(x)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_tracers_that_would_leave_the_product_out_are_refused(torch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    (op, _), mm, listed, (a, b) = sparse(), gemm("plain"), gemm("listed"), arguments("plain")
+    for function in (lambda a: mm(a, b), lambda a: op @ a[0, :7].double(), lambda a: listed([a], [b])[0]):
+        for trace in (torch.jit.trace, lambda function, a: make_fx(function)(a)):
+            with pytest.raises(tw.InputError, match="out of their graphs"):
+                trace(function, a)
+
+
 @pytest.mark.parametrize("backend", [None, "eager"])
 def test_a_second_derivative_is_refused(torch, backend):
     mm, (a, b) = gemm("plain"), arguments("plain")

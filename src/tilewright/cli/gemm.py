@@ -61,11 +61,12 @@ def gemm(
     """Tune a dense matrix product, and show the ten best tilings beside the vendor library."""
     from tilewright.cli.gemm_run import Run
     from tilewright.gemm.catalogue import Selection
+    from tilewright.gemm.problem import Form
     from tilewright.gemm.shapes import read_shapes
     from tilewright.gemm.sizes import Asked, ranged_sizes
     from tilewright.gemm.spaces import read_spaces
     from tilewright.gemm.task import require_room
-    from tilewright.gemm.tuning import numbered_device
+    from tilewright.gemm.tuning import bucket_budgets, numbered_device
     from tilewright.report.gemm import census, write_csv
     from tilewright.runtime.files import check_outputs
     from tilewright.tuning.settings import Settings
@@ -79,15 +80,14 @@ def gemm(
     sizes = (usual if size is None else size for size, usual in given)
     selection = Selection(None, (a, b, c), read_spaces(space) if space else (), kernels, group_count)
     target = numbered_device(device, threads)
-    asked = Asked(read_shapes(shapes)) if shapes else ranged_sizes(*sizes)
+    grouped = bool(selection.forms & {Form.SLICED, Form.LISTED})
+    asked = Asked(read_shapes(shapes, grouped)) if shapes else ranged_sizes(*sizes)
     by_shape = [selection.catalogues(*each, target.info) for each in asked.buckets]
     catalogues = [catalogue for each in by_shape for catalogue in each]
     for each in catalogues:
         asked.require_served(each.problem)
     if group_count is not None and not any(each.problem.grouped for each in catalogues):
         print("--group_count is for the grouped kinds; --kernels=grouped selects them", file=sys.stderr)
-    # The buckets of a range are one job: they share a budget and a saved operator.
-    jobs = by_shape if asked.least is None else [catalogues]
 
     if list_only:
         for each in catalogues:
@@ -108,10 +108,15 @@ def gemm(
         require_room(each.problem, target.info)
 
     run = Run(target, trials, seed, exhaustive, verbose, save, asked.least)
+    budgets = [budget] * len(by_shape) if asked.least is None else bucket_budgets(len(by_shape), budget)
     summaries = []
     try:
-        for catalogue, share in ((catalogue, len(each)) for each in jobs for catalogue in each):
-            summaries.append(run.tune(catalogue, budget / share, catalogue is catalogues[-1]))
+        for catalogue, share in (
+            (catalogue, seconds / len(each))
+            for each, seconds in zip(by_shape, budgets, strict=True)
+            for catalogue in each
+        ):
+            summaries.append(run.tune(catalogue, share, catalogue is catalogues[-1]))
             if not as_json:
                 print("\n" * (len(summaries) > 1) + summaries[-1].to_text(), flush=True)
             if summaries[-1].search.interrupted and (left := len(catalogues) - len(summaries)):

@@ -80,6 +80,8 @@ class Libraries(NamedTuple):
 
     def vector(self, array: Any, name: str, length: int) -> tuple[Any, Any, int]:
         """The array or a copy of it that the kernel can read, its address, and its type's code."""
+        if array.ndim != 1:
+            raise InputError(f"{name} has shape {tuple(array.shape)}, and the operator needs ({length},)")
         if array.dtype not in self.vectors:
             raise InputError(f"{name} is {array.dtype}; convert it to {' or '.join(map(str, self.vectors))}")
         library, code = self.vectors[array.dtype]

@@ -65,11 +65,20 @@ class Selection:
             for name, text in zip("ABC", operands, strict=True)
         ]
         self._spaces, self._text = spaces, (kernels or "").strip()
+        if self._text in (kind[:2] for kind, form in FORMS.items() if form != Form.PLAIN):
+            # A kind's number, and not two digits of a tile's size.
+            self._text = next(kind for kind in KINDS if kind.startswith(self._text))
         self._whole, self._listed = Case.parse(self._text), listed
         count = len(listed) or DEFAULT_GROUPS if group_count is None else group_count
         self._groups = whole_number(count, "group_count", most=MAX_GROUPS)
         if listed and self._groups != len(listed):
             raise InputError(f"group_count is {self._groups}, and there are sizes for {len(listed)} products")
+
+    @property
+    def forms(self) -> set[Form]:
+        """Those that its problems are likely to have."""
+        kinds = [self._kind] if self._kind else self._default_kinds() or [each.kind for each in self._spaces]
+        return {FORMS[kind] for kind in kinds}
 
     def catalogues(self, m: int, n: int, k: int, device: DeviceInfo) -> list[Catalogue]:
         """One for each combination of operands that has a case to run. There is at least one."""
@@ -79,7 +88,7 @@ class Selection:
                 self._filtered(*each) for each in self._defaults(m, n, k, device, self._default_kinds())
             ]
         if self._text and not self._kind and not any(each.cases or each.pruned for each in found):
-            # Such as a kind's number, which a tile's size could hold too.
+            # A part of a kind's name that a plain description could have held too.
             kinds = [kind for kind in KINDS if self._text in f"gemm_{kind}" and FORMS[kind] != Form.PLAIN]
             found += [
                 self._filtered(*each) for each in self._defaults(m, n, k, device, self._undefined(kinds))
@@ -106,7 +115,7 @@ class Selection:
             kinds = [self._kind]
         elif words := re.findall(_TELLING_WORDS, text):
             kinds = [kind for kind in KINDS if all(word in kind for word in words)]
-            kinds = [kind for kind in kinds if kind in text] or kinds
+            kinds = [kind for kind in kinds if kind in text or text in f"tilewright_gemm_{kind}"] or kinds
         else:
             scaled = c and c.dtype in FLOATS and any(each and each.dtype in BYTES for each in (a, b))
             kinds = [

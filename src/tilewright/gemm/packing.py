@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.errors import InputError
 from tilewright.gemm.operand import Operand, Storage, dtype_named, two_sizes
-from tilewright.runtime.arrays import is_array
+from tilewright.runtime.arrays import adopt, is_array
 
 
 def pack(matrix: Any, layout: str, block: tuple[int, int] | None = None) -> Any:
@@ -58,7 +58,9 @@ def unpack(packed: Any, layout: str, shape: tuple[int, ...], block: tuple[int, i
 
 def _array(array: Any, name: str) -> Any:
     if not is_array(array):
-        return np.asarray(array)
+        return adopt(array, name)[0]
+    if "sparse" in str(getattr(array, "layout", "")):
+        raise InputError(f"{name} must be a dense tensor")
     if not hasattr(array, "swapaxes"):
         raise InputError(f"{name} is a PyOpenCL array; use its copy on the host")
     return np.asarray(array) if isinstance(array, np.ndarray) else array

@@ -15,7 +15,7 @@ _SIZE = re.compile(r"[0-9]{1,20}(\.0)?|[0-9](\.[0-9]+)?e\+?[0-9]{1,2}")
 _SPREADSHEET_ERROR = re.compile(r"#([a-z/0]+[!?]|n/a)")
 
 
-def read_shapes(path: str | os.PathLike[str]) -> list[Sizes]:
+def read_shapes(path: str | os.PathLike[str], grouped: bool = False) -> list[Sizes]:
     """Each distinct m, n and k, in order: from the columns that a header names so, or else from all three."""
     text = read_text(path)
     lines = (line.strip() for line in text.splitlines())
@@ -33,6 +33,10 @@ def read_shapes(path: str | os.PathLike[str]) -> list[Sizes]:
             if not cells:
                 continue
             if not shapes and (header := _header(cells, delimiter)):
+                if grouped and (counts := [name for name in header if "group" in name]):
+                    raise InputError(
+                        f"its column {counts[0]!r} would be ignored; remove it, and use --group_count"
+                    )
                 places, width = [header.index(name) for name in "mnk"], len(header)
                 continue
             if _is_comment(cells, places):

@@ -1,14 +1,18 @@
 """`tilewright.gemm.tune`."""
 
+import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from tilewright.errors import DeviceMissingError, InputError
+from tilewright.errors import CompileError, DeviceMissingError, InputError
 from tilewright.gemm.bucket import Bucket
-from tilewright.gemm.case import FORMS, kind_named
+from tilewright.gemm.case import Case
 from tilewright.gemm.catalogue import Catalogue, Selection
 from tilewright.gemm.kinds import operator_of
 from tilewright.gemm.operator import GemmOperator
@@ -16,10 +20,16 @@ from tilewright.gemm.problem import Form
 from tilewright.gemm.sizes import listed_sizes, ranged_sizes
 from tilewright.gemm.spaces import read_spaces
 from tilewright.gemm.task import GemmTask, require_room
+from tilewright.runtime import host
 from tilewright.runtime.device import Device
 from tilewright.runtime.registry import open_device
+from tilewright.tuning.records import Result
 from tilewright.tuning.search import search
 from tilewright.tuning.settings import Progress, Settings
+from tilewright.tuning.verify import WrongResult
+
+# In less, a search's worker has hardly started when it must stop.
+_LEAST_BUCKET_SECONDS = 5.0
 
 
 def tune(
@@ -66,12 +76,10 @@ def tune(
     """
     settings = Settings(budget, trials, seed, strategy, progress)
     target = numbered_device(device, threads)
-    by_list = "08_grouped_matmul" in (kernels if isinstance(kernels, str) else "") or (
-        kind is not None and FORMS[kind_named(kind)] == Form.LISTED
-    )
-    asked = listed_sizes(m, n, k) if by_list else ranged_sizes(m, n, k)
     spaces = () if space is None else read_spaces(space)
-    selection = Selection(kind, (a, b, c), spaces, kernels, group_count, block, asked.listed)
+    select = partial(Selection, kind, (a, b, c), spaces, kernels, group_count, block)
+    asked = listed_sizes(m, n, k) if select().forms == {Form.LISTED} else ranged_sizes(m, n, k)
+    selection = select(asked.listed)
     catalogues = []
     for sizes in asked.buckets:
         catalogue, *others = selection.catalogues(*sizes, target.info)
@@ -97,22 +105,54 @@ def numbered_device(name: object, threads: int | None) -> Device:
     return default
 
 
+def bucket_budgets(count: int, budget: float) -> list[float]:
+    """Equal shares for as many as can use one: the last, and others evenly spread. The rest get 0."""
+    searched = max(1, int(min(count, budget / _LEAST_BUCKET_SECONDS)))
+    places = {round((count - 1) * (1 - turn / max(searched - 1, 1))) for turn in range(searched)}
+    return [budget / searched if place in places else 0.0 for place in range(count)]
+
+
 def tune_among(
     catalogues: Sequence[Catalogue], device: Device, settings: Settings, least: int | None = None
 ) -> GemmOperator:
     """A catalogue for each bucket. They share the budget, and after Ctrl-C the rest go by heuristic."""
     require_room(catalogues[-1].problem, device.info)
-    buckets, share = [], settings.budget / len(catalogues)
-    for place, catalogue in enumerate(catalogues):
-        cases = catalogue.cases if settings.strategy == "exhaustive" else catalogue.distinct
-        task = GemmTask(catalogue.problem, cases, device.info, settings.seed)
-        # On a timetable, so that a late bucket takes from the next and the whole ends in time.
-        started = min(settings.started + (place and place * share), time.monotonic())
-        result = search(task, device, replace(settings, budget=share, started=started))
+    exhaustive = settings.strategy == "exhaustive"
+    tasks = [
+        GemmTask(each.problem, each.cases if exhaustive else each.distinct, device.info, settings.seed)
+        for each in catalogues
+    ]
+    shares = bucket_budgets(len(tasks), settings.budget)
+    guesses = {task: task.heuristic() for task, share in zip(tasks, shares, strict=True) if not share}
+    _compile(guesses, device)
+    buckets = {task: _verified(task, case, device) for task, case in guesses.items()}
+    result, end = Result(None, (), 0, 0.0), settings.started + settings.budget
+    for task in (task for task in tasks if task not in guesses):
+        # The store knows a search by its budget, so one that has less time is said to have started earlier.
+        now, share = time.monotonic(), max(shares)
+        late = max(0.0, share - (end - now) / (len(tasks) - len(buckets))) if share < math.inf else 0.0
         if result.interrupted:
-            share = 0.0
+            result = Result(None, (), 0, 0.0, interrupted=True)
+        else:
+            result = search(task, device, replace(settings, budget=share, started=now - late))
         case = task.case(result.best.config) if result.best else task.heuristic()
-        buckets.append(Bucket(catalogue.problem, case, device))
-    operator = operator_of(buckets, least)
+        buckets[task] = _verified(task, case, device)
+    operator = operator_of([buckets[task] for task in tasks], least)
     operator.tuning = replace(result, seconds=settings.elapsed)
     return operator
+
+
+def _compile(cases: Mapping[GemmTask, Case], device: Device) -> None:
+    """Fills the cache in parallel. An error is met again when the case is prepared."""
+    kernels = {kernel for task, case in cases.items() for kernel in task.kernels(case.config)}
+    with ThreadPoolExecutor(host.cores()) as pool, suppress(CompileError):
+        list(pool.map(device.compile, kernels))
+
+
+def _verified(task: GemmTask, case: Case, device: Device) -> Bucket:
+    try:
+        return Bucket(task.problem, case, device)
+    except WrongResult as error:
+        raise WrongResult(
+            f"{case.description} is wrong on {device.info}: {error}; a search leaves such cases out"
+        ) from error

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from tilewright.runtime.timing import Timed, time_in_turn
 
 _TURN_SECONDS = _WARM_UP_SECONDS = 0.02
-_MIN_ROUNDS = 5
+_MIN_ROUNDS, _OVERTIME_SECONDS = 5, 3.0
 # Longer than a scheduler's tick, which is when a running thread's time is counted.
 _WATCH_SECONDS = 0.012
 # Threads can be told to spin for ever, and the caller may have busy ones of its own.
@@ -41,7 +41,7 @@ def time_apart(sides: Sequence[Sequence[Timed]], seconds: float) -> list[float]:
     """
     rounds: list[list[float]] = []
     end = time.perf_counter() + seconds
-    while len(rounds) < _MIN_ROUNDS or time.perf_counter() < end:
+    while not rounds or time.perf_counter() < end + _OVERTIME_SECONDS * (len(rounds) < _MIN_ROUNDS):
         rounds.append([])
         for side in sides:
             wait_until_idle()

@@ -179,6 +179,8 @@ class TorchArrays(Library):
         self.complex, self.on_host = dtype.kind == "c", device.kind == "cpu"
         self.strided, self.grad_enabled = torch.strided, torch.is_grad_enabled
         self.forward_ad, self.mark_changed = torch.autograd.forward_ad, torch.autograd.graph.increment_version
+        self.jit_tracing, self.modes = torch._C._is_tracing, torch._C._get_dispatch_mode
+        self.proxy_mode = torch._C._TorchDispatchModeKey.PROXY
         # The public current_stream() builds an object and takes longer than the launch.
         self.raw_stream = (
             torch._C._cuda_getCurrentRawStream if device.kind == "cuda" and torch.version.cuda else None
@@ -212,8 +214,8 @@ class TorchArrays(Library):
         return address if plain else None
 
     def facts(self, arrays: Sequence[Any]) -> object:
-        if self.forward_ad._current_level >= 0:
-            # Any of them may have a tangent, and this equals no other facts.
+        if self.forward_ad._current_level >= 0 or self.jit_tracing() or self.modes(self.proxy_mode):
+            # Any of them may have a tangent or be traced, and this equals no other facts.
             return object()
         if not self.raw_stream:
             each = [
@@ -251,6 +253,10 @@ class TorchArrays(Library):
         return array.data_ptr(), tuple(stride * array.element_size() for stride in array.stride())
 
     def stream(self, source: Any, target: Any) -> Stream:
+        if self.jit_tracing() or self.modes(self.proxy_mode):
+            raise InputError(
+                f"jit.trace and make_fx would leave the {self.owner} out of their graphs; use torch.compile"
+            )
         return self.raw_stream(self.index) if self.raw_stream else None
 
 

@@ -29,13 +29,7 @@ INLINE float factor_of(factors_t factors, uint fetched) {
     return factors.type ? float_of(fetched, factors.type) : EPILOGUE == SCALED;
 }
 
-// Inlined, it leads PoCL 3.1 to vectorize a scaled product's sums, on which its LLVM 15 crashes.
-#ifdef POCL_DEVICE_ADDRESS_BITS
-__attribute__((noinline))
-#else
-INLINE
-#endif
-float factor_at(factors_t factors, int index, int size) {
+INLINE float factor_at(factors_t factors, int index, int size) {
     return factor_of(factors, fetch_factor(factors, index, size));
 }
 

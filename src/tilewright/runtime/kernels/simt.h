@@ -14,7 +14,8 @@
 #endif
 
 #define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
-#if CAPABILITY
+// PoCL's work-items share what is left on the stack by a function that is inlined late, and then compute wrongly.
+#if CAPABILITY || defined(POCL_DEVICE_ADDRESS_BITS)
 #define INLINE static inline __attribute__((always_inline))
 #else
 // Oclgrind cannot run what Clang makes of a struct that an inlined function returns.
