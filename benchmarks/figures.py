@@ -20,6 +20,24 @@ def median_seconds(work, number):
     return statistics.median(timeit.repeat(work, number=number, repeat=15)) / number
 
 
+def graph_clock(graph, repeats):
+    """The seconds for each repeat in a PyTorch CUDA graph, by device events."""
+    import torch
+
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def sample():
+        # The GPU runs this first replay while the host queues the timed one behind it.
+        graph.replay()
+        start.record()
+        graph.replay()
+        stop.record()
+        stop.synchronize()
+        return start.elapsed_time(stop) / 1e3 / repeats
+
+    return sample
+
+
 def verdict(figure, target):
     if target is None:
         return ""

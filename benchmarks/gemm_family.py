@@ -18,7 +18,7 @@ from statistics import geometric_mean
 
 import gemm_workloads as workloads
 import numpy as np
-from figures import AtLeast, report
+from figures import AtLeast, graph_clock, report
 from gemm import ALIGNED
 
 import tilewright as tw
@@ -71,10 +71,7 @@ def in_graph(function, calls):
 
     def timed(repeats):
         repeats += -repeats % len(calls)
-        graph, (start, stop) = (
-            torch.cuda.CUDAGraph(),
-            (torch.cuda.Event(enable_timing=True) for _ in range(2)),
-        )
+        graph = torch.cuda.CUDAGraph()
         function(*calls[0])
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
@@ -82,17 +79,7 @@ def in_graph(function, calls):
             for call in itertools.islice(itertools.cycle(calls), repeats):
                 function(*call)
             graph.capture_end()
-
-        def sample():
-            # The GPU runs this first replay while the host queues the timed one behind it.
-            graph.replay()
-            start.record()
-            graph.replay()
-            stop.record()
-            stop.synchronize()
-            return start.elapsed_time(stop) / 1e3 / repeats
-
-        return sample
+        return graph_clock(graph, repeats)
 
     return timed
 

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from figures import AtLeast, main, median_seconds
+from figures import AtLeast, graph_clock, main, median_seconds
 
 import tilewright as tw
 import tilewright.compat.tvm as tvm
@@ -95,17 +95,7 @@ def on_gpu(works):
         with torch.cuda.graph(graph, stream=side):
             for _ in range(repeats):
                 work()
-        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-
-        def sample():
-            graph.replay()
-            start.record()
-            graph.replay()
-            stop.record()
-            stop.synchronize()
-            return start.elapsed_time(stop) / 1e3 / repeats
-
-        return sample
+        return graph_clock(graph, repeats)
 
     return time_in_turn([partial(timed, work) for work in works], 1.0, 0.1)
 

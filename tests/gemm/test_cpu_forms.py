@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from gemm.test_cpu_kernel import GUARD, assert_same, fenced
+from fencing import GUARD, assert_same, fenced
 from support import absent
 
 from tilewright.errors import DeviceMissingError

@@ -1,11 +1,10 @@
-import ctypes
-import mmap
 import platform
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
+from fencing import GUARD, assert_same, fenced
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support import absent
@@ -17,7 +16,6 @@ from tilewright.gemm.operand import DTYPES, FLOATS, Operand
 from tilewright.gemm.problem import Problem
 from tilewright.runtime.cpu import CpuDevice
 
-GUARD = 64
 PADDINGS = [(kind, padding) for kind in (BASIC, OPTIMIZED) for padding in KINDS[kind]]
 
 
@@ -36,19 +34,6 @@ def case_of(engine, tile=(32, 64, 32), step=None, swizzle=(1, 0), padding="", **
     return engine.case(variant, Tile(*tile), step or tile[2], swizzle, **options)
 
 
-def fenced(matrix, at_end, by_row=True):
-    """A flat copy that touches a page which cannot be read."""
-    page, inner = mmap.PAGESIZE, -(-matrix.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
-    memory[:] = 0xFF  # A NaN in every type.
-    for start in (0, page + inner):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
-    start = page + (inner - matrix.nbytes) * at_end
-    copy = memory[start : start + matrix.nbytes].view(matrix.dtype)
-    copy[:] = matrix.ravel("C" if by_row else "F")
-    return copy
-
-
 def multiply(engine, case, a, b, at_end=True):
     """Twice, since the second call finds the first one's scratch."""
     problem = engine.problem
@@ -65,10 +50,6 @@ def multiply(engine, case, a, b, at_end=True):
     assert (before == -77).all()
     assert (after == -77).all()
     return c.reshape(problem.shapes[2], order="C" if problem.c.by_row else "F")
-
-
-def assert_same(actual, expected):
-    np.testing.assert_array_equal(actual.astype(np.float64), expected.astype(np.float64))
 
 
 def assert_exact(engine, case, seed=0, specials=False):

@@ -205,7 +205,7 @@ class TorchArrays(Library):
             address = 0
         if not address and array.numel():
             raise InputError(
-                f"{name} has no memory of its own, as under torch.vmap or torch.export; pass a plain tensor"
+                f"{name} is not a plain array with memory of its own, as under torch.vmap or torch.export"
             )
         if written:
             # Autograd may have saved this tensor, and must learn that it changes.
