@@ -13,7 +13,7 @@ demo: $(VENV)/.demo
 	$(BIN)/tilewright spmv gallery:elasticity
 
 test: $(VENV)/.test
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
