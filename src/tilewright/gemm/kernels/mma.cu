@@ -135,13 +135,5 @@ INLINE void compute(const job_t &job, epilogue_t epilogue, input_t *stages) {
 
 KERNEL(THREADS) gemm(ARGUMENTS) {
     extern __shared__ __align__(16) input_t stages[];
-    schedule_t schedule = SCHEDULE;
-    int index = BLOCK_ID;
-    if (GROUPED) AWAIT_PREVIOUS();
-    job_t job = job_at(&schedule, index, 0, 1);
-    AWAIT_PREVIOUS();
-    do {
-        compute(job, epilogue_of(first, second, codes), stages);
-        if (GROUPED) BARRIER();
-    } while (next_job(&schedule, &index, &job));
+    RUN_JOBS(compute, stages);
 }

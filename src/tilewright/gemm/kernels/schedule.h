@@ -138,9 +138,27 @@ INLINE job_t job_at(schedule_t *own, int index, int cut, int cuts) {
     return job;
 }
 
-// For a kernel with a block for each job, or in a grouped form for every so-many-th.
 INLINE int next_job(schedule_t *own, int *index, job_t *job) {
     if (!GROUPED) return 0;
     *job = job_at(own, *index += BLOCK_COUNT, 0, 1);
     return job->found;
 }
+
+// PoCL must not meet a barrier under a branch, even a constant one.
+#if GROUPED
+#define BETWEEN_JOBS() BARRIER()
+#else
+#define BETWEEN_JOBS()
+#endif
+
+// The body of a kernel with a block for each job, or in a grouped form for every so-many-th.
+#define RUN_JOBS(compute, stages)                                \
+    schedule_t schedule = SCHEDULE;                              \
+    int index = BLOCK_ID;                                        \
+    if (GROUPED) AWAIT_PREVIOUS();                               \
+    job_t job = job_at(&schedule, index, 0, 1);                  \
+    AWAIT_PREVIOUS();                                            \
+    do {                                                         \
+        compute(job, epilogue_of(first, second, codes), stages); \
+        BETWEEN_JOBS();                                          \
+    } while (next_job(&schedule, &index, &job))

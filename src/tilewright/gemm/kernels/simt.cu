@@ -234,15 +234,5 @@ INLINE void compute(const job_t job, epilogue_t epilogue, LOCAL sum_t *stages) {
 
 KERNEL(THREADS) gemm(ARGUMENTS) {
     DECLARE_SHARED(memory, 4 * (STAGES * STAGE > SHARED_SUMS ? STAGES * STAGE : SHARED_SUMS));
-    schedule_t schedule = SCHEDULE;
-    int index = BLOCK_ID;
-    if (GROUPED) AWAIT_PREVIOUS();
-    job_t job = job_at(&schedule, index, 0, 1);
-    AWAIT_PREVIOUS();
-    do {
-        compute(job, epilogue_of(first, second, codes), (LOCAL sum_t *)memory);
-#if GROUPED
-        BARRIER();
-#endif
-    } while (next_job(&schedule, &index, &job));
+    RUN_JOBS(compute, (LOCAL sum_t *)memory);
 }
