@@ -63,11 +63,11 @@ class GemmOperator:
         self._result = c.shape, problem.c.numpy.name, c.turned
         self._new: tuple[Any, Any] = problem.c.numpy, "F" if c.turned else "C"
         self._stack_turned = problem.form == Form.SLICED and self._matrices(problem.m)[1].turned
-        self._directs = [
-            Direct(each.program, each.problem, least is not None)
+        self._directs = {
+            each: Direct(each.program, each.problem, least is not None)
             for each in buckets
             if isinstance(each.program, CpuProgram) and problem.form != Form.LISTED
-        ]
+        }
         if any(operand.blocked for operand in problem.operands):
             self._differentiable = ()
 
@@ -127,11 +127,8 @@ class GemmOperator:
         An array that is not contiguous in the layout that was tuned for is copied, or if PyOpenCL's refused.
         """
         if type(a) is type(b) is ndarray and self._directs:
-            if self._least is None:
-                m, direct, shape = self._m, self._directs[0], self._result[0]
-            else:
-                m = self._bucket_for(a)[0]
-                direct, shape = self._directs[bisect_left(self._ends, m)], (m, self._problem.n)
+            m, bucket = (self._m, self._buckets[0]) if self._least is None else self._bucket_for(a)
+            direct, shape = self._directs[bucket], self._matrices(m)[2].shape
             c = empty(shape, *self._new) if out is None else out
             if (
                 m
