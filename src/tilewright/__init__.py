@@ -20,7 +20,7 @@ from tilewright.errors import (
 )
 
 if TYPE_CHECKING:
-    from tilewright import gemm, sparse, te
+    from tilewright import gemm, sparse, te, variants
     from tilewright.loading import load
     from tilewright.te.building import build, load_module
     from tilewright.te.lowering.lower import lower
@@ -44,6 +44,7 @@ __all__ = [
     "lower",
     "sparse",
     "te",
+    "variants",
 ]
 _HOMES = {
     "load": "loading",
@@ -55,7 +56,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     # NumPy and SciPy are imported at first use, so that `import tilewright` and `--help` are instant.
-    if name in ("gemm", "sparse", "te"):
+    if name in ("gemm", "sparse", "te", "variants"):
         return import_module(f"tilewright.{name}")
     if name in _HOMES:
         return getattr(import_module(f"tilewright.{_HOMES[name]}"), name)

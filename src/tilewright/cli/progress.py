@@ -1,10 +1,10 @@
-"""The search's progress on standard error: a live bar on a terminal, else a line for each new best."""
+"""Progress on standard error: a live bar on a terminal, else a line now and then."""
 
 import math
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -16,10 +16,12 @@ from tilewright.report.units import counted, duration
 from tilewright.tuning.records import Result
 from tilewright.tuning.settings import Progress
 
+_SECONDS_A_LINE = 10
+
 
 @contextmanager
 def showing_progress(title: str, budget: float, cases: int | None = None) -> Iterator[Progress]:
-    """With no limit of time, the bar counts the `cases`."""
+    """Of a search, with a line for each new best. With no limit of time, the bar counts the `cases`."""
     console = Console(stderr=True)
     start = time.monotonic()
     latest = Result(None, (), 0, 0.0)
@@ -49,4 +51,31 @@ def showing_progress(title: str, budget: float, cases: int | None = None) -> Ite
             yield update
     else:
         print(title, file=sys.stderr, flush=True)
+        yield update
+
+
+@contextmanager
+def showing_checks() -> Iterator[Callable[[int, int, int], None]]:
+    """Off a terminal, a line now and then keeps a long check from looking stuck."""
+    console = Console(stderr=True)
+    counts, printed = (0, 0, 0), time.monotonic()
+
+    def standing() -> str:
+        return f"{counts[0]:,} of {counted(counts[1], 'file')}, {counted(counts[2], 'compilation')}"
+
+    def frame() -> Table:
+        line = Table.grid(padding=(0, 2))
+        line.add_row(ProgressBar(counts[1] or None, counts[0], 30), standing())
+        return line
+
+    def update(done: int, total: int, runs: int) -> None:
+        nonlocal counts, printed
+        counts = done, total, runs
+        if not console.is_terminal and time.monotonic() - printed > _SECONDS_A_LINE:
+            printed = time.monotonic()
+            print(standing(), file=sys.stderr, flush=True)
+
+    with (
+        Live(get_renderable=frame, console=console, transient=True) if console.is_terminal else nullcontext()
+    ):
         yield update

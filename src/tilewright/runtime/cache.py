@@ -37,24 +37,37 @@ def explaining_failure() -> Iterator[None]:
         ) from error
 
 
-def compiled(key: Sequence[object], build: Callable[[], bytes]) -> tuple[Path, bytes]:
-    """The binary for `key` and the file that holds it, built unless a sound copy is there.
+def _path(key: Sequence[object]) -> Path:
+    return directory() / "binaries" / f"{digest(*key)}.bin"
+
+
+def recall(key: Sequence[object]) -> bytes | None:
+    """What was kept under `key`, if it is sound.
 
     A file ends in the SHA-256 of what precedes it. Loaders ignore that tail, and a damaged
     binary is rebuilt instead of run.
     """
-    path = directory() / "binaries" / f"{digest(*key)}.bin"
     with suppress(OSError):
-        stored = path.read_bytes()
+        stored = _path(key).read_bytes()
         binary, seal = stored[:-_SEAL_BYTES], stored[-_SEAL_BYTES:]
         if hashlib.sha256(binary).digest() == seal:
-            return path, binary
-    binary = build()
+            return binary
+    return None
+
+
+def keep(key: Sequence[object], binary: bytes) -> None:
+    path = _path(key)
     with explaining_failure():
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:
             draft.write_bytes(binary + hashlib.sha256(binary).digest())
-    return path, binary
+
+
+def compiled(key: Sequence[object], build: Callable[[], bytes]) -> tuple[Path, bytes]:
+    """The binary for `key` and the file that holds it, built unless a sound copy is there."""
+    if (binary := recall(key)) is None:
+        keep(key, binary := build())
+    return _path(key), binary
 
 
 def binaries() -> list[Path]:

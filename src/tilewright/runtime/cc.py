@@ -20,11 +20,15 @@ _FLAGS = ("-std=gnu11", "-O2", _NATIVE, *_MATH, "-fopenmp", "-fPIC")
 _HOW_TO_GET = "install GCC, or Clang with OpenMP (on Debian: apt install gcc), or name one in CC"
 
 
-def _command() -> tuple[str, ...]:
+def program() -> tuple[str, ...]:
     try:
-        return (*(shlex.split(os.environ.get("CC", "")) or ["cc"]), *_FLAGS)
+        return tuple(shlex.split(os.environ.get("CC", "")) or ["cc"])
     except ValueError as error:
         raise DeviceMissingError(f"cannot make a command of CC ({error}); {_HOW_TO_GET}") from error
+
+
+def _command() -> tuple[str, ...]:
+    return *program(), *_FLAGS
 
 
 def _run(command: Sequence[str], source: str) -> subprocess.CompletedProcess[str]:

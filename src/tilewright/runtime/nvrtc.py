@@ -1,5 +1,6 @@
 """CUDA source to machine code, with NVRTC. Needs no GPU."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from cuda.bindings import nvrtc
@@ -25,21 +26,31 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+def translate(source: bytes, name: bytes, flags: Sequence[bytes]) -> tuple[bytes | None, str]:
+    """The machine code, or None if the source is refused, and the compiler's log."""
+    program = _check(nvrtc.nvrtcCreateProgram(source, name, 0, [], []))
+    try:
+        failed = nvrtc.nvrtcCompileProgram(program, len(flags), list(flags))[0]
+        log = bytearray(_check(nvrtc.nvrtcGetProgramLogSize(program)))
+        _check(nvrtc.nvrtcGetProgramLog(program, log))
+        said = log.decode(errors="replace").strip("\0\n")
+        if failed:
+            return None, said
+        binary = bytearray(_check(nvrtc.nvrtcGetCUBINSize(program)))
+        _check(nvrtc.nvrtcGetCUBIN(program, binary))
+        return bytes(binary), said
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
 def cubin(kernel: Kernel, architecture: str) -> bytes:
     """Machine code for an architecture such as `sm_90`."""
     flags = [f"--gpu-architecture={architecture}", "--std=c++17", *kernel.flags]
 
     def build() -> bytes:
-        program = _check(nvrtc.nvrtcCreateProgram(kernel.source.encode(), b"kernel.cu", 0, [], []))
-        try:
-            if nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])[0]:
-                log = bytearray(_check(nvrtc.nvrtcGetProgramLogSize(program)))
-                _check(nvrtc.nvrtcGetProgramLog(program, log))
-                raise CompileError("NVRTC failed: " + log.decode(errors="replace").strip("\0\n"))
-            binary = bytearray(_check(nvrtc.nvrtcGetCUBINSize(program)))
-            _check(nvrtc.nvrtcGetCUBIN(program, binary))
-            return bytes(binary)
-        finally:
-            nvrtc.nvrtcDestroyProgram(program)
+        binary, log = translate(kernel.source.encode(), b"kernel.cu", [flag.encode() for flag in flags])
+        if binary is None:
+            raise CompileError(f"NVRTC failed: {log}")
+        return binary
 
     return compiled([kernel.source, flags, "nvrtc", version()], build)[1]

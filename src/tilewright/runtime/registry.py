@@ -16,7 +16,7 @@ _ACCELERATORS = {"cuda": ("CudaDevice", "cuda-bindings"), "opencl": ("OpenclDevi
 KINDS = ("cpu", *_ACCELERATORS)
 
 
-def _backend(kind: str) -> ModuleType:
+def backend(kind: str) -> ModuleType:
     try:
         return import_module(f"tilewright.runtime.{kind}")
     except ImportError as error:
@@ -28,7 +28,7 @@ def _backend(kind: str) -> ModuleType:
 
 def names(kind: str) -> list[str]:
     """The devices of one kind. Where there are none, the error says how to get one."""
-    return ["cpu"] if kind == "cpu" else [f"{kind}:{i}" for i in range(_backend(kind).count())]
+    return ["cpu"] if kind == "cpu" else [f"{kind}:{i}" for i in range(backend(kind).count())]
 
 
 @cache
@@ -36,7 +36,7 @@ def _accelerator(kind: str, index: int) -> Device:
     present = names(kind)
     if index >= len(present):
         raise DeviceMissingError(f"there is no {kind}:{index}; this machine has {', '.join(present)}")
-    device: Device = getattr(_backend(kind), _ACCELERATORS[kind][0])(index)
+    device: Device = getattr(backend(kind), _ACCELERATORS[kind][0])(index)
     return device
 
 

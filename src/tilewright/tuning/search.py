@@ -10,6 +10,7 @@ from dataclasses import replace
 from tilewright.errors import DeviceError, TuningError
 from tilewright.runtime import host
 from tilewright.runtime.device import Device
+from tilewright.tuning.bench import Bench
 from tilewright.tuning.records import Result, Status, Trial, anchor_of, attempts, ranked
 from tilewright.tuning.settings import Settings
 from tilewright.tuning.space import Config, config_key
@@ -42,7 +43,8 @@ class _Search:
         self.trials: dict[str, Trial] = {}
         self.new_trials = 0
         self.winner: Config | None = None
-        self.worker = Worker(task, device.info)
+        info = device.info
+        self.worker = Worker(Bench, task, info.name, info.units if info.kind == "cpu" else None)
 
     def run(self) -> Result:
         settings = self.settings

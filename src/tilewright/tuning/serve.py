@@ -10,14 +10,13 @@ import traceback
 from typing import Any, BinaryIO
 
 from tilewright.errors import Error, TuningError
-from tilewright.tuning.bench import Bench
 
 GREETING = b"tilewright worker ready\n"
 """Ends whatever the interpreter printed as it started."""
 
 
 def serve(folder: str) -> None:
-    """Answers `(method, arguments)` with `(error, value)`. The method `open` makes the bench."""
+    """Answers `(method, arguments)` with `(error, value)`. The method `open` makes what has the others."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # A kernel or a driver that prints or reads must not reach the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -26,20 +25,20 @@ def serve(folder: str) -> None:
     replies.flush()
     inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox, folder), daemon=True).start()
-    bench = None
+    served = None
     while True:
         method, arguments = inbox.get()
         reply: tuple[Error | None, object] = None, None
         try:
             if method == "open":
-                bench = Bench(*arguments)
-                reply = None, bench.opening_seconds
+                served = arguments[0](*arguments[1:])
+                reply = None, getattr(served, "opening_seconds", 0.0)
             else:
-                reply = None, getattr(bench, method)(*arguments)
+                reply = None, getattr(served, method)(*arguments)
         except Error as error:
             reply = error, None
         except Exception:
-            reply = TuningError(f"the tuning worker failed:\n{traceback.format_exc()}"), None
+            reply = TuningError(f"the worker failed:\n{traceback.format_exc()}"), None
         pickle.dump(reply, replies)
         replies.flush()
 

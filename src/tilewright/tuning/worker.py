@@ -1,4 +1,4 @@
-"""The worker process as the search sees it: calls that may crash or hang, at no cost to the caller."""
+"""A worker process as its caller sees it: calls that may crash or hang, at no cost to the caller."""
 
 import json
 import os
@@ -10,13 +10,12 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from tilewright.errors import TuningError
-from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning.serve import GREETING
-from tilewright.tuning.task import Task
 
 # A new interpreter that never imports the caller's __main__, as multiprocessing would.
 _BOOT = (
@@ -38,16 +37,23 @@ class OutOfTime(Exception):
 
 
 class Worker:
-    """One long-lived process, started at the first call and again after it is lost."""
+    """One long-lived process, started at the first call and again after it is lost.
 
-    def __init__(self, task: Task, device: DeviceInfo) -> None:
-        self._opening = task, device.name, device.units if device.kind == "cpu" else None
+    It serves the methods of `opener(*arguments)`, such as a `Bench`.
+    """
+
+    def __init__(self, opener: Callable[..., object], *arguments: object) -> None:
+        self._opening = opener, *arguments
         self._process: _Process | None = None
         self.opening_seconds = 0.0
         """How long the worker took to get a context on the device."""
 
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
+
     def call(self, method: str, *arguments: object, timeout: float, deadline: float) -> Any:
-        """Runs a method of `Bench`. `deadline` is on `time.monotonic`."""
+        """`deadline` is on `time.monotonic`."""
         if time.monotonic() >= deadline:
             raise OutOfTime
         try:
@@ -57,7 +63,7 @@ class Worker:
                 try:
                     self.opening_seconds = self._process.receive(float("inf"), deadline)
                 except Crashed as crash:
-                    raise TuningError(f"the tuning worker could not start: {crash}") from None
+                    raise TuningError(f"the worker could not start: {crash}") from None
             self._process.send(method, arguments)
             return self._process.receive(timeout, deadline)
         except BaseException:

@@ -1,0 +1,141 @@
+"""A check of variants as text and as JUnit XML, from its JSON record."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from xml.etree import ElementTree
+
+from tilewright.report.units import counted, duration
+
+Record = dict[str, Any]
+_SAMPLED = {
+    "pairs": "past the cap, so every reachable branch and all pairs",
+    "random": "past the cap and too tangled to solve, so a random sample",
+}
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_FOLLOWERS_SHOWN = 3
+
+
+def _printable(text: str) -> str:
+    """Source may hold anything, and neither a terminal nor XML takes that."""
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def _place(record: Record) -> str:
+    return f"{record['file']}:{record['line']}" if record["line"] else str(record["file"])
+
+
+def _failure(failure: Record) -> Iterator[str]:
+    yield f"{_place(failure)}: {failure['kind']}: {failure['message']}"
+    if failure["source"]:
+        yield f"    | {failure['source']}"
+    needs = [f"profile {failure['profile']}"] * bool(failure["profile"])
+    needs += [f"{name}={value}" for name, value in failure["macros"].items()]
+    without = f", without {' or '.join(failure['unset'])}" if failure["unset"] else ""
+    yield f"    Macros:    {', '.join(needs) or 'none needed'}{without}"
+    yield f"    Hits:      {counted(failure['count'], 'variant')}, with {failure['compiler']}"
+    if failure["hint"]:
+        yield f"    If it is a macro, give it a value under [define] in tilewright.toml:  {failure['hint']}"
+    yield from (f"    Also:      {more}" for more in failure["also"][:_FOLLOWERS_SHOWN])
+    yield f"    Reproduce: {failure['command']}"
+
+
+def _extent(file: Record) -> str:
+    total = file["combinations"]
+    of = f"{total:,}" if total < 10**15 else f"about 10^{len(str(total)) - 1}"
+    if file["coverage"] in _SAMPLED:
+        return f"{file['variants']:,} of {of} variants: {_SAMPLED[file['coverage']]}"
+    return counted(file["variants"], "variant") + ", exhaustive"
+
+
+def _notes(record: Record) -> Iterator[str]:
+    if record["unreached"]:
+        yield "Branches that no variant reached:"
+        yield from (f"    {_place(branch)}: {branch['directive']}" for branch in record["unreached"])
+    for file in record["files"]:
+        if file["abandoned"]:
+            yield f"Not checked: {counted(file['abandoned'], 'variant')} of {file['file']}, after the compiler failed so often"
+    yield from (f"Not checked: {file['file']}: {file['reason']}" for file in record["unchecked"])
+
+
+def _totals(record: Record, *more: str) -> str:
+    files = counted(len({file["file"] for file in record["files"]}), "file")
+    skipped = f" ({len(record['skipped']):,} skipped)" if record["skipped"] else ""
+    rejected = [f"{record['rejected']:,} rejected by #error"] * bool(record["rejected"])
+    return ", ".join(
+        [
+            f"{files}{skipped}",
+            counted(record["variants"], "variant"),
+            *rejected,
+            f"{record['compiled']:,} distinct",
+            *more,
+        ]
+    )
+
+
+def as_text(record: Record) -> str:
+    lines = [line for failure in record["failures"] for line in (*_failure(failure), "")]
+    lines += _notes(record)
+    lines += [f"{file['file']}: {_extent(file)}" for file in record["files"] if file["coverage"] in _SAMPLED]
+    compilers = ", ".join(dict.fromkeys(file["compiler"] for file in record["files"]))
+    lines.append(
+        _totals(record, f"{counted(record['runs'], 'run')} of {compilers} in {duration(record['seconds'])}")
+    )
+    lines.append(counted(len(record["failures"]), "failure") if record["failures"] else "No failures")
+    return _printable("\n".join(lines))
+
+
+def as_plan(record: Record) -> str:
+    lines = []
+    for file in record["files"]:
+        lines.append(f"{file['file']} with {file['compiler']}: {_extent(file)}")
+        lines += [f"    profiles: {', '.join(file['profiles'])}"] * bool(file["profiles"])
+        for name, labels in file["macros"].items():
+            lines.append(f"    {name}: {', '.join('unset' if label is None else label for label in labels)}")
+    lines += *_notes(record), _totals(record, counted(record["runs"], "compilation") + " to run")
+    return _printable("\n".join(lines))
+
+
+def as_junit(record: Record, failures_of: list[list[Record]]) -> bytes:
+    """A case for each file and compiler that passed, and one for each of its failures otherwise."""
+    suites = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        suites, "testsuite", name="tilewright check", time=f"{record['seconds']:.3f}"
+    )
+
+    def case(file: str, name: str, outcome: str | None = None, text: str = "", **facts: str) -> None:
+        element = ElementTree.SubElement(
+            suite, "testcase", classname=_printable(file), name=_printable(name), file=_printable(file)
+        )
+        if outcome:
+            ElementTree.SubElement(
+                element, outcome, {key: _printable(fact) for key, fact in facts.items()}
+            ).text = _printable(text)
+
+    for file, failures in zip(record["files"], failures_of, strict=True):
+        for failure in failures:
+            name = f"{file['compiler']}: {_place(failure)}: {failure['message']}"
+            case(
+                file["file"],
+                name,
+                "failure",
+                "\n".join(_failure(failure)),
+                message=failure["message"],
+                type=failure["kind"],
+            )
+        if not failures:
+            case(file["file"], file["compiler"])
+    for file in record["unchecked"]:
+        case(file["file"], "not checked", "skipped", message=file["reason"])
+    for path in record["skipped"]:
+        case(path, "skipped", "skipped", message="it matches a pattern to skip")
+    for element in suites, suite:
+        for key, tag in {
+            "tests": "testcase",
+            "failures": "*/failure",
+            "errors": "*/error",
+            "skipped": "*/skipped",
+        }.items():
+            element.set(key, str(len(suite.findall(tag))))
+    ElementTree.indent(suites)
+    return bytes(ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True)) + b"\n"

@@ -1,0 +1,194 @@
+"""Clang's front end for OpenCL C, imitating a device that need not be here."""
+
+import os
+import re
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tilewright.errors import DeviceMissingError, InputError
+from tilewright.runtime import cache
+from tilewright.variants.compilers import logs
+from tilewright.variants.compilers.base import Compiler, Description, Diagnostic, Job, must_run
+from tilewright.variants.compilers.libclang import Libclang
+
+_ADVICE = "install Clang 13 or newer (on Debian: apt install clang), or name one in CLANG"
+_ALWAYS = ["cl_khr_byte_addressable_store"] + [
+    f"cl_khr_{space}_int32_{kind}_atomics" for space in ("global", "local") for kind in ("base", "extended")
+]
+# OpenCL 3.0 has a feature beside each extension, and Clang wants both or neither.
+_GROUPS = {
+    "fp16": ["cl_khr_fp16"],
+    "fp64": ["cl_khr_fp64", "__opencl_c_fp64"],
+    "images": [
+        "__opencl_c_images",
+        "__opencl_c_read_write_images",
+        "cl_khr_depth_images",
+        "cl_khr_3d_image_writes",
+        "__opencl_c_3d_image_writes",
+    ],
+    "subgroups": [
+        "cl_khr_subgroups",
+        "__opencl_c_subgroups",
+        "cl_intel_subgroups",
+        "cl_intel_subgroups_short",
+    ],
+}
+_IMAGE_TYPES = ("1d", "1d_buffer", "1d_array", "2d", "2d_array", "3d")
+
+
+def find_clang() -> str:
+    named = (
+        [os.environ["CLANG"]]
+        if os.environ.get("CLANG")
+        else ["clang", *(f"clang-{n}" for n in range(30, 12, -1))]
+    )
+    if found := next(filter(shutil.which, named), None):
+        return found
+    raise DeviceMissingError(f"cannot find {named[0]}; {_ADVICE}")
+
+
+def checked_version(version: str) -> str:
+    if not (match := re.fullmatch(r"(?:CL)?(1\.[012]|[23]\.0)", version, re.IGNORECASE)):
+        raise InputError(f"unknown OpenCL version {version!r}; use 1.0, 1.1, 1.2, 2.0 or 3.0")
+    return f"CL{match[1]}"
+
+
+def checked_extension(name: str) -> str:
+    if name.lower() not in (*_GROUPS, "none") and not re.fullmatch(r"(cl|__opencl_c)_\w+", name, re.ASCII):
+        raise InputError(
+            f"unknown extension {name!r}; use {', '.join(_GROUPS)}, none, or a name such as cl_khr_fp16"
+        )
+    return name.lower()
+
+
+@dataclass(frozen=True)
+class Clang(Compiler):
+    cl_std: str
+    extensions: tuple[str, ...] | None
+    """None is all that Clang knows."""
+    language = "opencl"
+
+    @property
+    def judges_by_function(self) -> bool:
+        return not self.options
+
+    @property
+    def _device(self) -> list[str]:
+        """The driver, not Clang, defines the device's version."""
+        version = f"-D__OPENCL_VERSION__={self.cl_std[2]}{self.cl_std[4]}0"
+        flags = [
+            "-x",
+            "cl",
+            "-target",
+            "spir64",
+            f"-cl-std={self.cl_std}",
+            version,
+            "-cl-no-stdinc",
+            *self.options,
+        ]
+        if self.extensions is not None:
+            groups = (
+                next((group for group in _GROUPS.values() if name == group[0]), _GROUPS.get(name, [name]))
+                for name in self.extensions
+                if name != "none"
+            )
+            flags += (
+                "-Xclang",
+                "-cl-ext=" + ",+".join(["-all", *_ALWAYS, *(name for group in groups for name in group)]),
+            )
+        return flags
+
+    @property
+    def _no_images(self) -> list[str]:
+        """Before OpenCL 3.0 Clang always has images, so their types are given names that it lacks."""
+        if self.extensions is None or {"images", "__opencl_c_images"} & {*self.extensions}:
+            return []
+        return [
+            "-U__IMAGE_SUPPORT__",
+            *(f"-Dimage{kind}_t=image{kind}_t_without_image_support" for kind in _IMAGE_TYPES),
+        ]
+
+    @cached_property
+    def _resources(self) -> Path:
+        return Path(must_run([find_clang(), "-print-resource-dir"], _ADVICE).stdout.strip())
+
+    @cached_property
+    def _library(self) -> Libclang | None:
+        """The one that lies with the program, and so is of its version."""
+        for folder in self._resources.parents[1], *self._resources.parents[2].glob("lib64"):
+            for path in sorted(folder.glob("libclang.*")) + sorted(folder.glob("libclang-[0-9]*")):
+                with suppress(OSError):
+                    return Libclang(str(path))
+        return None
+
+    @cached_property
+    def _description(self) -> Description:
+        said, header = (
+            must_run([find_clang(), "--version"], _ADVICE).stdout,
+            self._resources / "include" / "opencl-c.h",
+        )
+        if not header.is_file():
+            raise DeviceMissingError(f"cannot find {header}; {_ADVICE}")
+        version = re.search(r"version (\S+)", said)
+        label = f"clang {version[1] if version else ''} as OpenCL {self.cl_std[2:]}"
+        identity = f"{said} {header} {header.stat().st_mtime_ns} {self._device} {self._no_images}"
+        return Description(label, identity, (str(header.parent),))
+
+    @cached_property
+    def _builtins(self) -> str:
+        """The header that drivers use, precompiled. Clang's quicker table of built-ins lacks the vendors' ones."""
+        path, header = Path(tempfile.gettempdir(), "builtins.pch"), self._resources / "include" / "opencl-c.h"
+
+        def build() -> bytes:
+            output = ["-Xclang", "-emit-pch", "-Xclang", "-o", "-Xclang", str(path)]
+            must_run(
+                [find_clang(), *self._device, "-fsyntax-only", *output, str(header)],
+                "check the options given to it",
+            )
+            return path.read_bytes()
+
+        path.write_bytes(cache.compiled(["OpenCL built-ins", self._description.identity], build)[1])
+        return str(path)
+
+    def describe(self) -> Description:
+        _ = self._builtins
+        return self._description
+
+    def compile(self, job: Job) -> list[Diagnostic]:
+        # The user's macros come after the built-ins, as they would if the file defined them.
+        flags = [
+            *self._device,
+            "-include-pch",
+            self._builtins,
+            "-Xclang",
+            "-fno-validate-pch",
+            *self._no_images,
+            *job.flags,
+        ]
+        flags += "-ferror-limit=0", "-fno-spell-checking", "-resource-dir", str(self._resources)
+        flags += [] if job.warnings or self.options else ["-w"]
+        if self._library is None or (found := self._library.parse(job, flags)) is None:
+            return logs.of_program([find_clang(), *flags, "-fsyntax-only", job.file()], job)
+        return found
+
+    def command(self, job: Job) -> list[str]:
+        if self._no_images:
+            device = f"--cl-std={self.cl_std}", f"--extensions={','.join(self.extensions or ['none'])}"
+            return self.through_tilewright(job, "--compiler=clang", *device)
+        flags = [
+            *self._device,
+            "-include",
+            "opencl-c.h",
+            "-fsyntax-only",
+            "-Werror" if job.warnings else "-w",
+        ]
+        return [
+            find_clang(),
+            *flags[: None if job.warnings or not self.options else -1],
+            *job.flags,
+            job.path,
+        ]

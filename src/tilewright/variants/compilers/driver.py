@@ -1,0 +1,81 @@
+"""An OpenCL driver's own compiler."""
+
+import os
+import tempfile
+import warnings
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+from tilewright.errors import InputError
+from tilewright.runtime.registry import open_device
+from tilewright.variants.compilers import logs
+from tilewright.variants.compilers.base import Compiler, Description, Diagnostic, Job
+
+
+@dataclass(frozen=True)
+class Driver(Compiler):
+    cl_std: str | None
+    language = "opencl"
+    sees_files = False
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """As `--compiler` takes it."""
+
+    @abstractmethod
+    def device(self) -> tuple[str, str]:
+        """Its model, and the driver's version."""
+
+    @abstractmethod
+    def build(self, source: bytes, options: str) -> tuple[bool, str]:
+        """Whether it failed, and the log."""
+
+    def describe(self) -> Description:
+        model, version = self.device()
+        if refusals := self.compile(Job("empty.cl", source=b"kernel void empty(global int *x) { *x = 0; }")):
+            raise InputError(f"cannot use {model}: {refusals[0].message}")
+        return Description(f"{self.name} ({model})", f"{model} {version} {self.cl_std} {self.options}")
+
+    def compile(self, job: Job) -> list[Diagnostic]:
+        # Drivers split their options at spaces, each with its own idea of quotes, so macros go in the source.
+        macros = b"".join(os.fsencode(f"#define {head} {text}\n") for head, text in job.macros)
+        options = [*([f"-cl-std={self.cl_std}"] if self.cl_std else []), *self.options]
+        failed, log = self.build(macros + (job.source or b"").replace(b"\0", b" "), " ".join(options))
+        return logs.diagnostics(log, failed, job)
+
+    def command(self, job: Job) -> list[str]:
+        return self.through_tilewright(
+            job, f"--compiler={self.name}", *([f"--cl-std={self.cl_std}"] if self.cl_std else [])
+        )
+
+
+@dataclass(frozen=True)
+class LocalDriver(Driver):
+    index: int
+
+    @property
+    def name(self) -> str:
+        return f"opencl:{self.index}"
+
+    @cached_property
+    def _context(self) -> Any:
+        # The drivers' caches would fill with kernels that never run.
+        os.environ.update(POCL_CACHE_DIR=tempfile.gettempdir(), POCL_KERNEL_CACHE="0", CUDA_CACHE_DISABLE="1")
+        return open_device(self.name).stream.context
+
+    def device(self) -> tuple[str, str]:
+        (native,) = self._context.devices
+        return native.name.strip(), f"{native.platform.version} {native.driver_version}"
+
+    def build(self, source: bytes, options: str) -> tuple[bool, str]:
+        context, cl = self._context, import_module("pyopencl")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                program = cl.Program(context, source).build(options, cache_dir=False)
+        except cl.Error as error:
+            return True, str(error)
+        return False, program.get_build_info(context.devices[0], cl.program_build_info.LOG)

@@ -1,0 +1,94 @@
+"""`tilewright.toml`: finding it, and what it says of a file."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from tilewright.errors import FileError, InputError
+from tilewright.runtime.files import read_text
+from tilewright.variants.settings import Settings, texts
+
+NAME = "tilewright.toml"
+
+
+def matches(path: str, root: str, patterns: Iterable[str]) -> bool:
+    """A pattern is for the file's name, its path from `root`, or any folder on that path. `*` passes over `/`."""
+    parts = Path(os.path.relpath(path, root or ".")).parts
+    names = {*parts, *("/".join(parts[: count + 1]) for count in range(len(parts)))} - {".."}
+    spellings = (form for pattern in patterns for form in (pattern, pattern.replace("**/", "")))
+    return any(fnmatchcase(name, form.removeprefix("./").rstrip("/")) for form in spellings for name in names)
+
+
+def nearest(path: str, given: str) -> str | None:
+    """Beside the file or above it, as far as the top of its repository, or else of the folder that was given."""
+    folders = list(Path(path).absolute().parents)
+    top = next((folder for folder in folders if (folder / ".git").exists()), Path(given).absolute())
+    for folder in folders[: folders.index(top) + 1 if top in folders else 1]:
+        if (folder / NAME).is_file():
+            return str(folder / NAME) if os.path.isabs(path) else os.path.relpath(folder / NAME)
+    return None
+
+
+@dataclass(frozen=True)
+class Config:
+    path: str
+    common: Settings
+    skips: tuple[str, ...]
+    sections: Mapping[str, Mapping[str, Any]]
+
+    @classmethod
+    def read(cls, path: str | None) -> "Config":
+        if path is None:
+            return cls("", Settings(), (), {})
+        text, where = read_text(path), ""
+        try:
+            table = tomllib.loads(text)
+            sections, skips = table.pop("files", {}), texts(table.pop("skip", []), "skip")
+            if not isinstance(sections, dict) or not all(
+                isinstance(section, dict) for section in sections.values()
+            ):
+                raise InputError(
+                    'each of files must be a table with a pattern in quotes, such as [files."*.cl"]'
+                )
+            common = Settings().updated(table, os.path.dirname(path))
+            for pattern, section in sections.items():
+                where = f', in [files."{pattern}"]'
+                if not isinstance(skip := section.pop("skip", False), bool):
+                    raise InputError(
+                        "skip must be true or false there; a list of patterns goes at the top of the file"
+                    )
+                skips += (pattern,) * skip
+                # A section may choose among profiles that an earlier one made.
+                common.updated(
+                    {
+                        key: value
+                        for key, value in section.items()
+                        if key != "profiles" or isinstance(value, dict)
+                    },
+                    os.path.dirname(path),
+                )
+        except (InputError, tomllib.TOMLDecodeError) as error:
+            raise FileError(f"cannot use {path}{where}: {error}") from error
+        return cls(path, common, skips, sections)
+
+    def skips_file(self, path: str) -> bool:
+        return matches(path, os.path.dirname(self.path), self.skips)
+
+    def settings(self, path: str) -> Settings:
+        settings, folder = self.common, os.path.dirname(self.path)
+        for pattern, section in self.sections.items():
+            if matches(path, folder, [pattern]):
+                try:
+                    settings = settings.updated(section, folder)
+                except InputError as error:
+                    raise FileError(f'cannot use {self.path}, in [files."{pattern}"]: {error}') from error
+        return settings
+
+    @property
+    def gives_languages(self) -> list[str]:
+        """The patterns of files that are kernels whatever their names end in."""
+        return [pattern for pattern, section in self.sections.items() if "language" in section]

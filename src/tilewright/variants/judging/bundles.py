@@ -1,0 +1,107 @@
+"""Many forms of one kernel in one compilation.
+
+A third or more of a front end's time on a file goes on starting, and on reading the built-ins that it calls.
+A bundle has the file's earlier declarations once, and then the kernel's own lines again and again, each time
+with one variant's macros and a new name. The compiler still does the expanding, and names the file's own lines.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.variants.compilers import messages
+from tilewright.variants.compilers.base import Diagnostic, Job, Verdict
+from tilewright.variants.judging.batch import Batch, Unit
+from tilewright.variants.judging.regions import presence
+from tilewright.variants.planning.axes import from_bits
+from tilewright.variants.preprocessor.expansion import Piece
+from tilewright.variants.preprocessor.tokens import as_source
+
+_COPIES = 24
+_END = "tw_end_of_copy"
+
+
+class Bundle(NamedTuple):
+    job: Job
+    units: list[Unit]
+
+    def verdicts(self, said: Verdict) -> Iterator[tuple[Unit, Verdict]]:
+        """As far as they can be trusted. An assertion that fails marks the end of each copy."""
+        shares: list[list[Diagnostic]] = [[]]
+        for diagnostic in said:
+            if _END in diagnostic.message:
+                shares.append([])
+            else:
+                shares[-1].append(diagnostic)
+        if len(shares) != len(self.units) + 2 or shares[0] or shares[-1]:
+            return
+        for unit, share in zip(self.units, shares[1:], strict=False):
+            if not all(diagnostic.line for diagnostic in share):
+                return
+            yield unit, tuple(share)
+            if any(messages.derails(each) or messages.is_said_once(each) for each in share):
+                return
+
+
+def bundles(batch: Batch, path: str, wanted: NDArray[np.bool_]) -> Iterator[Bundle]:
+    """For those of the `wanted` units that are kernels, where several have the same setting."""
+    regular = np.flatnonzero(~from_bits(batch.expansion.irregular, len(batch.rows))[batch.accepted])
+    for place, region in enumerate(batch.regions):
+        numbers, firsts = np.unique(batch.units.of[regular, place], return_index=True)
+        groups: dict[tuple[str, str | None], dict[str, int]] = {}
+        for number, variant in zip(numbers.tolist(), regular[firsts].tolist(), strict=True):
+            unit, form = batch.units.distinct[number], region.form(variant)
+            if wanted[number] and form.is_kernel and form.name not in batch.expansion.table:
+                groups.setdefault((unit.setting, form.name), {}).setdefault(unit.key, variant)
+        for (_, name), keyed in groups.items():
+            variants = list(keyed.values())
+            earlier = [before for before in batch.regions[:place] if before.form(variants[0]).spans]
+            if len(variants) < 2 or any(name in before.words for before in earlier):
+                continue
+            needed = [
+                before
+                for before in earlier
+                if not (form := before.form(variants[0])).is_kernel or form.name in region.words
+            ]
+            # The stub finds a name that no kernel may have.
+            (start,) = _copies(batch, [piece for before in needed for piece in before.pieces], variants[:1])
+            start += f'kernel void {name}(void) {{}}\n_Static_assert(0, "{_END}");\n'
+            copies = _copies(batch, region.pieces, variants)
+            for first in range(0, len(variants), _COPIES):
+                chosen, parts = variants[first : first + _COPIES], [start]
+                for number, _ in enumerate(chosen):
+                    parts += (
+                        f"#define {name} {name}_tw{number}\n",
+                        next(copies),
+                        f'#undef {name}\n_Static_assert(0, "{_END}");\n',
+                    )
+                job = Job(
+                    path, source="".join(parts).encode("latin-1"), labelled=tuple(batch.expansion.sources)
+                )
+                yield Bundle(
+                    job, [batch.units.distinct[batch.units.of[variant, place]] for variant in chosen]
+                )
+
+
+def _copies(batch: Batch, pieces: Sequence[Piece], variants: Sequence[int]) -> Iterator[str]:
+    """For each variant, its lines among the pieces, with its macros set before them and put back after."""
+    expansion, end = batch.expansion, max((piece.order for piece in pieces), default=0)
+    directives = [piece for piece in expansion.definitions if piece.order <= end]
+    # A fact about a directive is a piece too, and the directive is there already.
+    spans = {piece.span for piece in directives}
+    steps = sorted(
+        [*directives, *(piece for piece in pieces if piece.span not in spans)], key=attrgetter("order")
+    )
+    texts = [expansion.excerpt(step.span) for step in steps]
+    names = [*dict.fromkeys([*expansion.given, *(name for piece in directives for name in piece.tokens)])]
+    saving, restoring = (
+        "".join(f'#pragma {verb}_macro("{name}")\n' for name in names) for verb in ("push", "pop")
+    )
+    rows = presence(steps, batch.accepted[list(variants)], len(batch.rows))
+    for variant, row in zip(variants, rows, strict=True):
+        macros = as_source("".join(f"#define {head} {text}\n" for head, text in batch.definitions(variant)))
+        yield "".join([saving, macros, *compress(texts, row.tolist()), '#line 1 "bundle"\n', restoring])

@@ -1,0 +1,175 @@
+"""One compiler on one file: choosing what to compile, and drawing every variant's verdict from it."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from tilewright.runtime import cache
+from tilewright.variants.compilers import messages, probing
+from tilewright.variants.compilers.base import Compiler, Diagnostic, Job, Verdict
+from tilewright.variants.compilers.pool import Pool
+from tilewright.variants.judging.batch import Batch, cover
+from tilewright.variants.judging.bundles import bundles
+from tilewright.variants.judging.ledger import Ledger
+from tilewright.variants.planning.axes import Grid, Numbers, Rows, classes
+from tilewright.variants.preprocessor.expansion import Expansion
+from tilewright.variants.preprocessor.surroundings import Surroundings
+from tilewright.variants.settings import Settings
+
+T = TypeVar("T")
+CAP, CAP_IN_PARTS = 2_000, 10_000
+_MOST_HANGS = 4
+_WORTH_BUNDLING = 32
+# Texts outnumber what must be compiled where branches differ only in their place or their comments.
+_FORMS_A_COMPILATION = 4
+_HIDDEN_INCLUDES = ("-include", "-imacros", "--pre-include", "-I")
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    verdicts: list[Verdict | None]
+    """None where the compiler had hung or failed too often to go on."""
+    numbers: Numbers
+    """For each variant, which of them it has."""
+
+
+class Judge:
+    def __init__(
+        self,
+        path: str,
+        settings: Settings,
+        compiler: Compiler,
+        pool: Pool,
+        version: str,
+        on_run: Callable[[], None],
+    ) -> None:
+        self.path, self.settings, self.compiler = path, settings, compiler
+        self.description = description = pool.describe(compiler)
+        self.surroundings = Surroundings(
+            compiler.language, settings.folders, description.system_folders, self._probe
+        )
+        self.ledger = Ledger(
+            ["verdicts", version, description.identity, settings.werror, os.path.basename(path)]
+        )
+        self._in_parts = compiler.judges_by_function and not settings.werror
+        self.cap = (CAP_IN_PARTS if self._in_parts else CAP) if settings.cap is None else settings.cap
+        self.runs = self._hangs = 0
+        self._pool, self._on_run = pool, on_run
+
+    def _probe(self, header: str, asked: Sequence[str]) -> dict[str, str] | None:
+        known = self.surroundings.system_header(header) if header else None
+        key = cache.digest("probe", header, known and known.digest, asked)
+        if (said := self.ledger.get(key)) is None:
+            source = probing.question(self.compiler.language, header, asked)
+            job = Job(self.path, folders=self.settings.folders, source=source)
+            self.ledger.put(
+                key, said := self._pool.submit(self.compiler, job, self.settings.timeout).result()
+            )
+        return probing.answers(asked, said)
+
+    def job(self, macros: tuple[tuple[str, str], ...]) -> Job:
+        return Job(self.path, macros, self.settings.folders, self.settings.werror)
+
+    def batch(self, grid: Grid, rows: Rows, cap: int | None = None) -> Batch:
+        """Raises `TooTangled` if it is far past a cap."""
+        most = len(rows) if cap is None else max(cap * _FORMS_A_COMPILATION, min(len(rows), CAP))
+        expansion = Expansion(self.surroundings, grid.table_of(rows), (1 << len(rows)) - 1, self.path, most)
+        if any(option.startswith(_HIDDEN_INCLUDES) for option in self.compiler.options):
+            expansion.spell_out(expansion.everyone)
+        return Batch(grid, rows, expansion, most, self.settings.werror, self._in_parts)
+
+    def judge(self, batch: Batch) -> Outcomes:
+        (units, units_of), (wholes, whole_of) = batch.units, batch.wholes
+        patience, start, may_bundle = max(self.cap, CAP), self.runs, batch.in_parts
+        while True:
+            of_units, of_wholes = (
+                list(map(self.ledger.verdict, units)),
+                list(map(self.ledger.verdict, wholes)),
+            )
+            unknown = np.array([verdict is None for verdict in of_units], bool)
+            faulty = np.array([bool(verdict) for verdict in of_units], bool)
+            is_whole = np.array([verdict is not None for verdict in of_wholes], bool)[whole_of[:, 0]]
+            is_open = unknown[units_of].any(axis=1) & ~is_whole
+            if self.runs - start >= CAP:
+                # A syntax error hides what follows it, and compiling every text that has one would never end.
+                is_open &= ~faulty[units_of].any(axis=1)
+            if not is_open.any() or self._hangs >= _MOST_HANGS or self.runs - start >= 3 * patience:
+                break
+            needed, candidates = np.zeros(len(units), bool), np.flatnonzero(is_open)
+            needed[batch.key_numbers[unknown]] = True
+            picks = candidates[cover(batch.key_numbers[units_of[candidates]], needed)].tolist()
+            if may_bundle and len(picks) > _WORTH_BUNDLING:
+                for bundle, said in self._run(
+                    (bundle, bundle.job) for bundle in bundles(batch, self.path, unknown)
+                ):
+                    for unit, verdict in bundle.verdicts(said):
+                        self.ledger.record(unit, verdict)
+            else:
+                for variant, said in self._run(
+                    (variant, self._whole_job(batch, variant)) for variant in picks
+                ):
+                    self._learn(batch, variant, said)
+            may_bundle = False
+        # A variant's own verdict, where it has one, and otherwise those of its faulty units.
+        own = np.where(np.array([bool(verdict) for verdict in of_wholes], bool)[whole_of], whole_of + 1, 0)
+        parts = np.where(faulty[units_of] & ~is_whole[:, None], units_of + 1, 0)
+        firsts, numbers = classes([is_open, *own.T, *parts.T], len(own))
+
+        def verdict_of(variant: int) -> Verdict:
+            of_parts = (said for unit in parts[variant] if unit for said in of_units[unit - 1] or ())
+            return of_wholes[whole_of[variant, 0]] or tuple(of_parts)
+
+        return Outcomes([None if is_open[first] else verdict_of(first) for first in firsts], numbers)
+
+    def _whole_job(self, batch: Batch, variant: int) -> Job:
+        job = self.job(batch.definitions(variant))
+        if self.compiler.sees_files:
+            return job
+        source = batch.expansion.flattened(int(batch.accepted[variant]))
+        return replace(job, source=source, labelled=tuple(batch.expansion.sources))
+
+    def _run(self, jobs: Iterable[tuple[T, Job]]) -> Iterator[tuple[T, Verdict]]:
+        """A few at a time, so that other files are not kept waiting, nor all the sources held at once."""
+        waiting = iter(jobs)
+        running: deque[tuple[T, Future[Verdict]]] = deque()
+        while self._hangs < _MOST_HANGS:
+            while len(running) < 4 * self._pool.jobs and (following := next(waiting, None)):
+                running.append(
+                    (following[0], self._pool.submit(self.compiler, following[1], self.settings.timeout))
+                )
+            if not running:
+                break
+            subject, future = running.popleft()
+            yield subject, (said := future.result())
+            self.runs += 1
+            self._hangs += any(each.kind == "timeout" for each in said)
+            self._on_run()
+        for _, future in running:
+            future.cancel()
+
+    def _learn(self, batch: Batch, variant: int, verdict: Verdict) -> None:
+        self.ledger.record(batch.wholes.distinct[batch.wholes.of[variant, 0]], verdict)
+        if not batch.in_parts:
+            return
+        shares: list[list[Diagnostic]] = [[] for _ in batch.regions]
+        for said in verdict:
+            holders = [
+                share
+                for share, region in zip(shares, batch.regions, strict=True)
+                if any(span.holds(said.path, said.line) for span in region.form(variant).spans)
+            ]
+            if len(holders) != 1:
+                return
+            holders[0].append(said)
+        said_once: set[str | None] = set()
+        for unit, share, region in zip(batch.units.of[variant], shares, batch.regions, strict=True):
+            if region.words.isdisjoint(said_once):
+                self.ledger.record(batch.units.distinct[unit], tuple(share))
+            if any(map(messages.derails, share)):
+                return
+            said_once.update(messages.undeclared(said) for said in share if messages.is_said_once(said))

@@ -1,0 +1,47 @@
+"""What one compiler has said of the files of one name, kept in the cache."""
+
+import json
+from collections.abc import Sequence
+from itertools import islice
+
+from tilewright.runtime import cache
+from tilewright.variants.compilers import messages
+from tilewright.variants.compilers.base import Diagnostic, Verdict
+from tilewright.variants.judging.batch import Unit
+
+_MOST_KEPT = 100_000
+
+
+class Ledger:
+    def __init__(self, key: Sequence[object]) -> None:
+        self._key = key
+        kept = json.loads(cache.recall(key) or "{}")
+        self._kept = {
+            name: tuple(Diagnostic(*fields) for fields in verdict) for name, verdict in kept.items()
+        }
+        self._fresh: dict[str, Verdict] = {}
+
+    @property
+    def has_mishaps(self) -> bool:
+        """Crashes or hangs. They might not happen again, so they are never kept."""
+        return any(map(messages.is_mishap, self._fresh.values()))
+
+    def get(self, key: str) -> Verdict | None:
+        return self._fresh.get(key, self._kept.get(key))
+
+    def put(self, key: str, verdict: Verdict) -> None:
+        self._fresh[key] = verdict
+
+    def verdict(self, unit: Unit) -> Verdict | None:
+        found = self.get(unit.key)
+        return self.get(unit.placed_key) if found is None else found
+
+    def record(self, unit: Unit, verdict: Verdict) -> None:
+        self.put(unit.placed_key if any(said.line for said in verdict) else unit.key, verdict)
+
+    def save(self) -> None:
+        if lasting := {
+            key: verdict for key, verdict in self._fresh.items() if not messages.is_mishap(verdict)
+        }:
+            older = islice(self._kept.items(), max(0, _MOST_KEPT - len(lasting)))
+            cache.keep(self._key, json.dumps(lasting | dict(older) | lasting).encode())

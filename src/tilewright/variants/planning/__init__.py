@@ -1,0 +1,1 @@
+"""Which variants of a file to compile."""

@@ -1,0 +1,139 @@
+"""The things that vary in a file, and variants as rows of choices among them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import prod
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.variants.preprocessor.expressions import S, gather
+from tilewright.variants.preprocessor.macros import UNSET, Macro, parse_definition
+from tilewright.variants.preprocessor.tokens import as_source, tokenize
+
+Rows = NDArray[np.int32]
+"""A row for each variant, and in it the number of a choice for each axis."""
+Numbers = NDArray[np.intp]
+Setting = tuple[str, str | None]
+"""A name, with its parameters if it has any, and its text. None leaves it undefined."""
+
+
+def name_of(head: str) -> str:
+    return head.partition("(")[0]
+
+
+@cache
+def macro_of(head: str, text: str | None) -> Macro | None:
+    """None if no compiler would take it."""
+    definition = parse_definition(tokenize(as_source(f"{head} {text or ''}")), "outside")
+    return definition and (UNSET if text is None else definition[1])
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    kind: Literal["found", "values", "expressions", "profile"]
+    labels: tuple[str | None, ...]
+    """A macro's texts, or the profiles' names. The first is the plainest."""
+    profiles: tuple[tuple[Setting, ...], ...] = ()
+
+    def settings(self, choice: int) -> tuple[Setting, ...]:
+        return self.profiles[choice] if self.profiles else ((self.name, self.labels[choice]),)
+
+    @property
+    def macros(self) -> set[str]:
+        return {name_of(head) for choice in range(len(self.labels)) for head, _ in self.settings(choice)}
+
+
+@dataclass(frozen=True)
+class Grid:
+    fixed: tuple[Setting, ...]
+    axes: tuple[Axis, ...]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(axis.labels) for axis in self.axes]
+
+    @property
+    def combinations(self) -> int:
+        """Before any rule."""
+        crossed = prod(len(axis.labels) for axis in self.axes if axis.kind != "expressions")
+        return crossed + sum(len(axis.labels) - 1 for axis in self.axes if axis.kind == "expressions")
+
+    def definitions(self, row: Iterable[int]) -> tuple[tuple[str, str], ...]:
+        """What one variant gives the compiler."""
+        chosen = (
+            setting for axis, choice in zip(self.axes, row, strict=True) for setting in axis.settings(choice)
+        )
+        latest = {name_of(head): (head, text) for head, text in (*self.fixed, *chosen)}
+        return tuple((head, text) for head, text in latest.values() if text is not None)
+
+    def table(self, everyone: S, having: Callable[[int, int], S]) -> dict[str, dict[Macro, S]]:
+        """The macros before the file's first line. `having` gives the variants with a choice on an axis."""
+        table: dict[str, dict[Macro, S]] = {}
+
+        def put(head: str, text: str | None, variants: S) -> None:
+            name = as_source(name_of(head))
+            states: dict[Macro, S] = {}
+            for macro, those in table.get(name, {UNSET: everyone}).items():
+                gather(states, macro, those & ~variants)
+            gather(states, macro_of(head, text) or UNSET, variants)
+            table[name] = states
+
+        for head, text in self.fixed:
+            put(head, text, everyone)
+        for place, axis in enumerate(self.axes):
+            for choice in range(len(axis.labels)):
+                for head, text in axis.settings(choice):
+                    put(head, text, having(place, choice))
+        return table
+
+    def table_of(self, rows: Rows) -> dict[str, dict[Macro, int]]:
+        return self.table((1 << len(rows)) - 1, lambda axis, choice: to_bits(rows[:, axis] == choice))
+
+    def plainest(self, rows: Rows) -> Rows:
+        """Those with the fewest departures from the first choices come first."""
+        return rows[np.argsort(np.count_nonzero(rows, axis=1), kind="stable")]
+
+
+def rows_of(choices: Sequence[Sequence[int]], width: int) -> Rows:
+    return np.array(choices, np.int32).reshape(len(choices), width)
+
+
+def classes(columns: Iterable[NDArray[np.integer | np.bool_]], count: int) -> tuple[Numbers, Numbers]:
+    """Numbers the rows so that equal ones share a number. Returns the first row of each, and each row's."""
+    code, size = np.zeros(count, np.int64), 1
+    for column in columns:
+        width = int(column.max(initial=0)) + 1
+        if size * width >= 1 << 62:
+            distinct, code = np.unique(code, return_inverse=True)
+            size = len(distinct)
+        code, size = code * width + column, size * width
+    _, firsts, numbers = np.unique(code, return_index=True, return_inverse=True)
+    return firsts, numbers
+
+
+def to_bits(flags: NDArray[np.bool_]) -> int:
+    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
+
+
+def from_bits(bits: int, count: int) -> NDArray[np.bool_]:
+    packed = np.frombuffer(bits.to_bytes((count + 7) // 8, "little"), np.uint8)
+    return np.unpackbits(packed, count=count, bitorder="little").view(np.bool_)
+
+
+def with_profiles(
+    table: Mapping[str, Mapping[Macro, S]], grid: Grid, everyone: S, having: Callable[[int, int], S]
+) -> dict[str, Mapping[Macro, S]]:
+    """For rules, to which each profile's name is a flag."""
+    flags = {
+        str(label): {
+            macro_of("flag", "1") or UNSET: having(place, choice),
+            UNSET: everyone & ~having(place, choice),
+        }
+        for place, axis in enumerate(grid.axes)
+        for choice, label in enumerate(axis.labels if axis.profiles else ())
+    }
+    return {**flags, **table}

@@ -1,0 +1,194 @@
+"""The macros that a file leaves to the command line, and the values worth giving them.
+
+A walk over the variants known so far reaches conditions, and those name new macros, until none does. So a
+name is left out if the file has defined it wherever it is tested, or if only dead code tests it.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice, product
+from typing import Generic
+
+from tilewright.errors import FileError
+from tilewright.variants.planning import values
+from tilewright.variants.planning.axes import Axis
+from tilewright.variants.preprocessor.expressions import (
+    COMPARISONS,
+    FALSE,
+    Expression,
+    Name,
+    Number,
+    Operation,
+    S,
+    parts,
+)
+from tilewright.variants.preprocessor.macros import Macro
+from tilewright.variants.preprocessor.source import Branch, Conditional, Directive, Source, Text
+from tilewright.variants.preprocessor.surroundings import Surroundings
+from tilewright.variants.preprocessor.tokens import as_typed
+from tilewright.variants.preprocessor.walk import Walk, constant
+
+MOST_MACROS = 1000
+# Some compiler's, on some target, even where this one lacks them.
+_RESERVED = re.compile(r"__\w+|_[A-Z]\w*|cl_[a-z]\w*|CL_VERSION_\d_\d|FP_FAST_FMAF?(_HALF)?")
+_MOST_FORMS = 32
+
+
+@dataclass
+class Uses:
+    """What the conditions ask of the macros that the command line could set."""
+
+    names: dict[str, None] = field(default_factory=dict)
+    tested: set[str] = field(default_factory=set)
+    """For being defined, other than to give it a default."""
+    tests: dict[Expression, None] = field(default_factory=dict)
+    """Each is true or false, and names no other macros."""
+    defaults: dict[str, list[Macro]] = field(default_factory=dict)
+    defined: set[str] = field(default_factory=set)
+    """By the file, in some variants."""
+
+
+class Survey(Walk[S], Generic[S]):
+    """A walk that adds to `uses`. The names in `settled` are the configuration's."""
+
+    def __init__(
+        self,
+        surroundings: Surroundings,
+        given: Mapping[str, Mapping[Macro, S]],
+        everyone: S,
+        settled: set[str],
+        uses: Uses,
+    ) -> None:
+        super().__init__(surroundings, given, everyone)
+        self._settled, self._uses = settled, uses
+        self._numeric: set[Conditional] = set()
+        self.mentions: dict[str, list[S]] = {}
+        """For each settled name, the variants that have each stretch of text with it."""
+
+    def on_text(self, source: Source, node: Text, active: S) -> None:
+        for name in self._settled & node.words:
+            self.mentions.setdefault(name, []).append(active)
+
+    def on_directive(self, source: Source, node: Directive, active: S) -> None:
+        if node.name == "define" and node.definition:
+            name, macro = node.definition
+            self._uses.defined.add(name)
+            if node.is_default and macro not in self._uses.defaults.setdefault(name, []):
+                self._uses.defaults[name].append(macro)
+
+    def _is_open(self, name: str, active: S) -> bool:
+        if name in self._settled or _RESERVED.fullmatch(name):
+            return False
+        origins = {macro.origin for macro, variants in self.states(name).items() if variants & active}
+        return not origins.isdisjoint(("outside", "default"))
+
+    def on_passed_over(self, conditional: Conditional, branch: Branch, active: S) -> None:
+        # Other values would get this far.
+        if conditional in self._numeric:
+            for expression, variants in self.expressions(
+                branch.condition, branch.path, branch.directive.line, active
+            ):
+                self.on_condition(conditional, branch, expression or FALSE, variants)
+
+    def on_condition(
+        self, conditional: Conditional, branch: Branch, expression: Expression, active: S
+    ) -> None:
+        leaves = dict.fromkeys(part for part in parts(expression) if isinstance(part, Name))
+        opened = [leaf for leaf in leaves if self._is_open(leaf.name, active)]
+        self._uses.names |= dict.fromkeys(leaf.name for leaf in opened)
+        if not _only_gives_default(conditional, branch):
+            self._uses.tested |= {leaf.name for leaf in opened if leaf.is_test}
+        numeric = {leaf for leaf in opened if not leaf.is_test}
+        if numeric:
+            self._numeric.add(conditional)
+        for test in _tests(expression):
+            within = list(dict.fromkeys(part for part in parts(test) if isinstance(part, Name)))
+            if numeric.intersection(within):
+                others = [leaf for leaf in within if leaf not in numeric]
+                ranges = (
+                    [number for number, those in self.meaning(leaf).items() if those & active]
+                    for leaf in others
+                )
+                for numbers in islice(product(*ranges), _MOST_FORMS):
+                    self._uses.tests[_substituted(test, dict(zip(others, numbers, strict=True)))] = None
+
+
+def _only_gives_default(conditional: Conditional, branch: Branch) -> bool:
+    """As an include guard does too."""
+    defaults = [node.tokens[0] for node in branch.body if isinstance(node, Directive) and node.is_default]
+    return len(conditional.branches) == 1 and branch.absent_name in defaults
+
+
+def _tests(expression: Expression) -> Iterator[Expression]:
+    """The parts whose truth counts, short of those that only combine such parts."""
+    wanted = [expression]
+    for part in parts(expression):
+        if isinstance(part, Operation):
+            wanted += (
+                part.operands
+                if part.symbol in ("&&", "||", "!")
+                else part.operands[:1]
+                if part.symbol == "?"
+                else ()
+            )
+            wanted += [part] if part.symbol in COMPARISONS else []
+    return (part for part in wanted if not (isinstance(part, Operation) and part.symbol in ("&&", "||", "!")))
+
+
+def _substituted(expression: Expression, numbers: Mapping[Name, Number]) -> Expression:
+    match expression:
+        case Operation(symbol, operands):
+            return Operation(symbol, tuple([_substituted(operand, numbers) for operand in operands]))
+        case Name():
+            return numbers.get(expression, expression)
+    return expression
+
+
+def found_axes(uses: Uses, walk: Walk[S], extra: Mapping[str, set[int]], probing: bool) -> tuple[Axis, ...]:
+    """While `probing`, a macro with a default is also set, so that its comparisons show whatever the default is."""
+    if len(uses.names) > MOST_MACROS:
+        raise FileError(
+            f"{next(iter(walk.sources))} tests more than {MOST_MACROS:,} macros; fix some with -D"
+        )
+    in_code = frozenset[str]().union(*(source.code_words for source in walk.sources.values()))
+    guards = {name for name, macros in uses.defaults.items() if _is_guard(name, macros, walk)}
+    defaults = {
+        name: [number.value for macro in macros if (number := constant(macro)) and number.value is not None]
+        for name, macros in uses.defaults.items()
+    }
+    numbers = values.choose(uses.tests, defaults, in_code)
+    compared = {name for test in uses.tests if not isinstance(test, Name) for name in values.names_in(test)}
+    axes = []
+    for name in uses.names:
+        if name in guards or any(
+            walk.surroundings.own(header, name).body is not None for header in walk.headers
+        ):
+            continue
+        chosen = numbers.get(name, set())
+        # To a condition, a macro that is unset is 0.
+        is_flag = (
+            name not in compared and (name not in in_code or name in uses.tested) and name not in defaults
+        )
+        unset = is_flag or name in uses.tested or name in uses.defined
+        texts = [
+            str(value) for value in sorted((chosen - {0} if is_flag else chosen) | extra.get(name, set()))
+        ]
+        if not texts and name in defaults and name in uses.tested:
+            texts = [as_typed("".join(uses.defaults[name][0].body or ())) or "1"]
+        if not texts and (probing or name not in defaults):
+            texts = ["1"]
+        if texts:
+            axes.append(Axis(as_typed(name), "found", (*[None] * unset, *texts)))
+    return tuple(axes)
+
+
+def _is_guard(name: str, macros: list[Macro], walk: Walk[S]) -> bool:
+    """Whether it guards the whole of a file that holds more than its definition."""
+    for source in walk.sources.values():
+        body = [node for node in source.body if not (isinstance(node, Directive) and node.name == "pragma")]
+        match body:
+            case [Conditional(branches=[Branch(absent_name=absent, body=[Directive(name="define"), _, *_])])]:
+                if absent == name and all(macro.body in ((), ("1",)) for macro in macros):
+                    return True
+    return False

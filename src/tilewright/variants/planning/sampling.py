@@ -1,0 +1,67 @@
+"""A few variants that stand for too many."""
+
+import random
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.variants.planning.axes import Rows, rows_of
+from tilewright.variants.planning.diagrams import Diagram
+
+_BRANCHES_A_ROW = 12
+_RANDOM_ROWS = 512
+
+
+def covering(accepted: Diagram, branches: Sequence[Diagram]) -> Rows:
+    """Variants of `accepted` in which every two choices meet, and every branch meets every choice, that can.
+
+    The plainest variant is among them, and so is the plainest with each choice.
+    """
+    universe, rng = accepted.universe, random.Random(0)
+    sizes, starts = universe.sizes, universe.starts
+    choices = [universe.having(axis, choice) for axis, size in enumerate(sizes) for choice in range(size)]
+    goals = [*choices, *(branch for branch in dict.fromkeys(branches) if branch not in choices)]
+    within = [accepted & goal for goal in goals]
+    # A goal by a choice: whether they can meet and have not yet.
+    wanted = np.array([goal.possible() for goal in within], bool).reshape(len(goals), len(choices))
+    rows: list[list[int]] = []
+
+    def add(row: list[int]) -> None:
+        rows.append(row)
+        held = np.add(starts[:-1], row).astype(int)
+        met = [*held, *(place for place in range(len(choices), len(goals)) if row in goals[place])]
+        wanted[np.ix_(np.array(met, int), held)] = False
+
+    for goal in filter(None, [accepted, *within[: len(choices)]]):
+        if (row := goal.cheapest(lambda _, choice: bool(choice))) not in rows:
+            add(row)
+    while (needs := wanted.sum(axis=1)).any():
+        first = int(needs.argmax())
+        literal = rng.choice(np.flatnonzero(wanted[first]).tolist())
+        rest, gains = within[first] & choices[literal], wanted[first].astype(int)
+        needy = (np.flatnonzero(needs[len(choices) :]) + len(choices)).tolist()
+        for other in rng.sample(needy, min(len(needy), _BRANCHES_A_ROW)):
+            if both := rest & goals[other]:
+                rest, gains = both, gains + wanted[other]
+        row = [0] * len(sizes)
+        for axis in rng.sample(range(len(sizes)), len(sizes)):
+            scores = [(gains[starts[axis] + choice], rng.random(), choice) for choice in range(sizes[axis])]
+            for *_, row[axis] in sorted(scores, reverse=True):
+                if narrower := rest.given(axis, row[axis]):
+                    break
+            rest, gains = narrower, gains + wanted[starts[axis] + row[axis]]
+        add(row)
+    return rows_of(rows, len(sizes))
+
+
+def at_random(sizes: Sequence[int]) -> Rows:
+    """From nearly all first choices to nearly none, since rules tend to allow one end or the other."""
+    rng = np.random.default_rng(0)
+    departing = rng.random((_RANDOM_ROWS, len(sizes))) < np.linspace(0, 1, _RANDOM_ROWS)[:, None] ** 2
+    drawn = np.minimum(rng.integers(1, np.maximum(sizes, 2), departing.shape), np.subtract(sizes, 1))
+    singles = [
+        np.eye(1, len(sizes), axis, int)[0] * choice
+        for axis, size in enumerate(sizes)
+        for choice in range(size)
+    ]
+    return np.unique(np.vstack([departing * drawn, *singles]).astype(np.int32), axis=0)

@@ -1,0 +1,139 @@
+"""Values for numeric macros that put each comparison on both of its sides."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice, product
+
+from tilewright.variants.preprocessor.expressions import (
+    COMPARISONS,
+    Expression,
+    Name,
+    Number,
+    Operation,
+    parts,
+    value_of,
+)
+
+_MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
+_MOST_TRIES = 4000
+_JOINT_VALUES = 16
+
+
+def names_in(expression: Expression) -> list[str]:
+    return list(dict.fromkeys(part.name for part in parts(expression) if isinstance(part, Name)))
+
+
+def _candidates(tests: Iterable[Expression]) -> list[int]:
+    """Likely values first: sizes are positive, mostly powers of two, and like those that are named."""
+    named = sorted(
+        {part.value for test in tests for part in parts(test) if isinstance(part, Number) and part.value}
+    )
+    numbers = [*named[:8], *named[8:][-8:]]
+    near = {number + step for number in named for step in range(-1, 17)}
+    mixed = {
+        value
+        for a, b in product(numbers, repeat=2)
+        for value in (a * b, a // b, a // b + 1, a + b, abs(a - b), a << b % 32)
+    }
+    powers = [1 << shift for shift in range(32)]
+    rest = sorted(value for value in {*range(65), *near, *mixed} - {*powers} if 0 < value < 1 << 63)
+    return [
+        *powers[:11],
+        *rest,
+        *powers[11:],
+        0,
+        *sorted({-1, *(-abs(value) for value in near if value)}, reverse=True),
+    ]
+
+
+def others(name: str, tests: Iterable[Expression], known: Iterable[int]) -> list[int]:
+    """Values that might do what the known ones do not, the likeliest first."""
+    own = [test for test in tests if name in names_in(test)]
+    forms = {test: _against_constant(test) for test in own if names_in(test) == [name]}
+    low, high = min(known, default=0), max(known, default=0)
+    # A gap among the known values is likelier to be meant than anything outside them.
+    pool = sorted(_candidates(own), key=lambda value: not low <= value <= high + 1)
+
+    def outcomes(value: int) -> tuple[bool, ...]:
+        return tuple(
+            COMPARISONS[form[1]](value, form[2]) if form else bool(value_of(test, {name: value}).value)
+            for test, form in forms.items()
+        )
+
+    firsts: dict[tuple[bool, ...], int | None] = dict.fromkeys(map(outcomes, known))
+    for value in pool:
+        firsts.setdefault(outcomes(value), value)
+    joint = [*pool[:_JOINT_VALUES], 0] if len(forms) < len(own) else []
+    return [value for value in (*firsts.values(), *joint) if value is not None]
+
+
+def _against_constant(test: Expression) -> tuple[str, str, int] | None:
+    """Its name, comparison and number, if it has that form either way round."""
+    if isinstance(test, Name):
+        return test.name, "!=", 0
+    if isinstance(test, Operation) and test.symbol in COMPARISONS:
+        left, right = test.operands
+        for leaf, other, symbol in (
+            (left, right, test.symbol),
+            (right, left, _MIRRORED.get(test.symbol, test.symbol)),
+        ):
+            if (
+                isinstance(leaf, Name)
+                and not names_in(other)
+                and (number := value_of(other, {}).value) is not None
+            ):
+                return leaf.name, symbol, number
+    return None
+
+
+def _trials(test: Expression, known: Mapping[str, list[int]]) -> Iterator[dict[str, int]]:
+    """Values that the names have already, and then ever more new ones."""
+    names, pool = names_in(test), _candidates([test])
+    usual = {name: next(iter(known[name]), 1) for name in names}
+    old = (dict(zip(names, values, strict=True)) for values in product(*(known[name] for name in names)))
+    yield from islice(old, _MOST_TRIES)
+    for value in [1, 0, *pool] if len(names) > 2 else pool:
+        yield dict.fromkeys(names, value)
+        yield from (usual | {name: value} for name in names[:8] if len(names) > 1)
+    yield from islice(
+        (dict(zip(names, values, strict=True)) for values in product(pool[:40], repeat=len(names))),
+        _MOST_TRIES,
+    )
+
+
+def choose(
+    tests: Iterable[Expression], defaults: Mapping[str, list[int]], used_in_code: frozenset[str]
+) -> dict[str, set[int]]:
+    """`defaults` are the values that names have when they are left unset."""
+    chosen: dict[str, set[int]] = {}
+    forms = {test: _against_constant(test) for test in tests}
+
+    def known(name: str) -> list[int]:
+        return [*defaults.get(name, ()), *sorted(chosen.setdefault(name, set()))]
+
+    for name, symbol, number in filter(None, forms.values()):
+        is_truth = (symbol, number) == ("!=", 0) and 0 in known(name)
+        chosen.setdefault(name, set()).update(() if is_truth else (number,))
+        if symbol not in ("==", "!=") and name not in defaults:
+            chosen[name].add(number - 1 if symbol in ("<", ">=") else number + 1)
+    for name, symbol, number in filter(None, forms.values()):
+        compare = COMPARISONS[symbol]
+        # A size of 0 would fail for a reason that is no fault of the file's.
+        lower = (
+            [number // 2]
+            if (number > 1 and number & (number - 1) == 0) or (number == 1 and name not in used_in_code)
+            else []
+        )
+        for other in [*lower, number + 1] if symbol in ("==", "!=") else [number + 1, number - 1]:
+            if {compare(value, number) for value in known(name)} == {not compare(other, number)}:
+                chosen[name].add(other)
+    for test in (test for test, form in forms.items() if form is None):
+        for wanted in True, False:
+            trials = _trials(test, {name: known(name) for name in names_in(test)})
+            fitting = (
+                values
+                for values in trials
+                if (result := value_of(test, values).value) is not None and bool(result) == wanted
+            )
+            for name, value in next(chain(fitting, [{}])).items():
+                chosen[name] |= {value} - {*defaults.get(name, ())}
+    return chosen

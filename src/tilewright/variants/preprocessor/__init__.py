@@ -1,0 +1,1 @@
+"""A C preprocessor that follows many variants of a file at once."""

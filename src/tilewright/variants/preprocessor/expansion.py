@@ -1,0 +1,211 @@
+"""The preprocessed text of listed variants, as pieces that each belong to some of them.
+
+A set of variants is an integer with a bit for each. Variants whose pieces join into the same text are the
+same to the compiler. Where that cannot be known, a variant's macros and files become part of its text.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import NamedTuple
+
+from tilewright.variants.preprocessor.expressions import gather
+from tilewright.variants.preprocessor.macros import PAINT, UNSET, Macro, Unexpandable, Unfinished
+from tilewright.variants.preprocessor.source import Directive, Source, Text
+from tilewright.variants.preprocessor.surroundings import Surroundings
+from tilewright.variants.preprocessor.tokens import Tokens, solid
+from tilewright.variants.preprocessor.walk import Walk
+
+
+class Span(NamedTuple):
+    path: str
+    first: int
+    last: int
+
+    def holds(self, path: str | None, line: int | None) -> bool:
+        return self.first <= (line or -1) <= self.last and os.path.normpath(self.path) == path
+
+
+class Piece(NamedTuple):
+    tokens: Tokens
+    """A directive, or a fact that bears on what follows, is one token that starts with a line feed."""
+    variants: int
+    span: Span
+    order: int
+
+
+@dataclass(frozen=True)
+class _Inclusion:
+    source: Source
+    variants: int
+    directive: Directive | None = None
+    inner: list["_Inclusion"] = field(default_factory=list)
+
+
+def _spelled(name: str, macro: Macro) -> str:
+    return f"{name} {macro.parameters} {macro.variadic} {macro.body}"
+
+
+class Expansion(Walk[int]):
+    """`most` bounds the different forms of one stretch of text, past which it raises `TooTangled`."""
+
+    def __init__(
+        self,
+        surroundings: Surroundings,
+        given: Mapping[str, Mapping[Macro, int]],
+        everyone: int,
+        path: str,
+        most: int,
+    ) -> None:
+        super().__init__(surroundings, given, everyone)
+        self.pieces: list[Piece] = []
+        self.definitions: list[Piece] = []
+        """Each `#define` and `#undef`, with its name as its token."""
+        self.irregular = 0
+        """Their pieces cannot be compiled apart from the rest."""
+        self._most, self._order = most, count()
+        self._waiting: dict[Tokens, int] = {}
+        """Text that ended within a macro's arguments."""
+        self._root = self._inclusion = _Inclusion(surroundings.source(path), everyone)
+        self.file(self._root.source, everyone)
+        for variants in self._waiting.values():
+            self.unsure |= variants
+        if surroundings.probe_failed:
+            self.unsure = everyone
+        self.spell_out(self.unsure)
+
+    def spell_out(self, variants: int) -> None:
+        """Leaves these with the same text as another only if they have the same macros and files."""
+        span = Span(self._root.source.path, 0, 0)
+        self.irregular |= variants
+        self._note(str(sorted(self.surroundings.looked_at.items())), variants, span)
+        for name, states in self.given.items():
+            for macro, those in states.items():
+                self._note(_spelled(name, macro), variants & those, span)
+
+    def _add(self, tokens: Tokens, variants: int, span: Span) -> None:
+        if tokens and variants:
+            self.pieces.append(Piece(tokens, variants, span, next(self._order)))
+
+    def _note(self, fact: str, variants: int, span: Span) -> None:
+        self._add(("\n" + fact,), variants, span)
+
+    def on_text(self, source: Source, node: Text, active: int) -> None:
+        span = Span(source.path, node.line, node.last)
+        if not self._waiting and "__LINE__" not in node.words and node.words.isdisjoint(self.table):
+            self._add(tuple(solid(node.tokens)), active, span)
+            return
+        starts: dict[Tokens, int] = {(): active}
+        waiting, self._waiting = self._waiting, {}
+        for start, variants in waiting.items():
+            gather(self._waiting, start, variants & ~active)
+            starts |= {(): starts[()] & ~variants, start: variants & active}
+        forms: dict[Tokens, int] = {}
+        for start, variants in starts.items():
+            tokens = (*start, *node.tokens)
+            for result, those in self._expanded(source, node.line, tokens, variants, is_last=False):
+                gather(forms, result or (), those)
+                if result is None:
+                    gather(self._waiting, tokens, those)
+                    self.irregular |= those
+        for tokens, variants in forms.items():
+            self._add(tokens, variants, span)
+
+    def _expanded(
+        self, source: Source, line: int, tokens: Tokens, active: int, is_last: bool
+    ) -> Iterator[tuple[Tokens | None, int]]:
+        """None is for tokens that are not yet finished."""
+
+        def attempt(tokens: Tokens) -> Tokens | type[Unexpandable]:
+            try:
+                expanded = solid(self.expander().text(tokens, is_last))
+            except Unexpandable as error:
+                return type(error)
+            # Its value depends on just where the text lies, so it stands for that.
+            where = "_" + hashlib.sha256(f"{line} {source.digest}".encode()).hexdigest()
+            if "__LINE__" in (joined := "\0".join(expanded)) or PAINT in joined:
+                return tuple(token.replace(PAINT, "").replace("__LINE__", where) for token in expanded)
+            return tuple(expanded)
+
+        for result, variants in self.cases(active, partial(attempt, tokens), self._most) if active else ():
+            if isinstance(result, tuple):
+                yield result, variants
+            elif result is Unfinished and not is_last:
+                yield None, variants
+            else:
+                self.unsure |= variants
+
+    def on_directive(self, source: Source, node: Directive, active: int) -> None:
+        span = Span(source.path, node.line, node.last)
+        for variants in self._waiting.values():
+            self.unsure |= variants & active
+        if node.name in ("define", "undef"):
+            name = "".join(node.tokens[:1])
+            self.definitions.append(Piece((name,), active, span, next(self._order)))
+            for spelled, variants in self.headers.items():
+                # That header's macros may use this one.
+                if (header := self.surroundings.system_header(spelled)) and name in header.words:
+                    self._note(str(node), active & variants, span)
+            for old, variants in self.table.get(name, {UNSET: active}).items():
+                if node.name == "undef" and old is UNSET and name not in self.given:
+                    self._note(f"{name} may have been the compiler's", active & variants, span)
+                elif (
+                    node.name == "define"
+                    and node.definition
+                    and old.body not in (None, node.definition[1].body)
+                ):
+                    self._note(f"{name} is redefined", active & variants, span)
+        elif node.name == "pragma":
+            # Some pragmas expand their macros and some do not, so both forms count.
+            for tokens, variants in self._expanded(source, node.line, node.tokens, active, is_last=True):
+                self._note(f"{node} {tokens}", variants, span)
+        elif node.name != "include":
+            self._note(str(node), active, span)
+
+    def on_system_header(self, source: Source, node: Directive, spelled: str, active: int) -> None:
+        header, span = self.surroundings.system_header(spelled), Span(source.path, node.line, node.last)
+        assert header is not None
+        self.irregular |= active
+        self._note(f"#include {spelled} {header.digest}", active, span)
+        names = sorted(header.words.intersection(self.table))
+        for name in names:
+            for macro, variants in self.table[name].items():
+                if macro.body is not None and variants & active:
+                    self._note(_spelled(name, macro), variants & active, span)
+                    names += [
+                        word for word in dict.fromkeys(macro.body) if word in self.table and word not in names
+                    ]
+
+    def on_include(self, node: Directive, source: Source, active: int) -> None:
+        outer, self._inclusion = self._inclusion, _Inclusion(source, active & ~self.seen_once(source), node)
+        nothing = Source(source.path, b"", [], is_balanced=True)
+        outer.inner.extend([_Inclusion(nothing, active & self.seen_once(source), node), self._inclusion])
+        self.file(source, active)
+        self._inclusion = outer
+
+    def _line_directive(self, path: str, line: int) -> str:
+        """It calls a file by its place among the sources, as in `"tw2"`, since any compiler can print that."""
+        return f'#line {line} "tw{list(self.sources).index(path)}"'
+
+    def excerpt(self, span: Span) -> str:
+        lines = self.sources[span.path].lines[span.first - 1 : span.last]
+        return "\n".join([self._line_directive(span.path, span.first), *lines, "\n"])
+
+    def flattened(self, row: int) -> bytes:
+        """Its source with the user's includes put in, for a compiler that cannot see their folders."""
+
+        def lines_of(inclusion: _Inclusion) -> list[str]:
+            path, lines = inclusion.source.path, list(inclusion.source.lines)
+            for inner in reversed(inclusion.inner):
+                if inner.variants >> row & 1 and (node := inner.directive):
+                    lines[node.line - 1 : node.last] = (
+                        *lines_of(inner),
+                        "",
+                        self._line_directive(path, node.last + 1),
+                    )
+            return [self._line_directive(path, 1), *lines]
+
+        return "\n".join([*lines_of(self._root), ""]).encode("latin-1")

@@ -1,0 +1,199 @@
+"""Macros and their expansion."""
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tilewright.variants.preprocessor.tokens import NAME, SPACE, Tokens, solid, tokenize, trimmed
+
+Origin = Literal["outside", "default", "file", "compiler"]
+PAINT = "\uffff"
+"""Precedes a name that was met within its own expansion, and so is never expanded."""
+_END = "\ufffe"
+_MOST_TOKENS = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Macro:
+    """One state of a name. With no body, it is not defined."""
+
+    body: Tokens | None
+    origin: Origin
+    parameters: Tokens | None = None
+    variadic: bool = False
+
+
+UNSET = Macro(None, "outside")
+REMOVED = Macro(None, "file")
+
+
+class Unexpandable(Exception):
+    """The compiler will refuse this, or it is too large to follow."""
+
+
+class Unfinished(Unexpandable):
+    """The tokens end where a macro's arguments have not."""
+
+
+def parse_definition(tokens: Tokens, origin: Origin) -> tuple[str, Macro] | None:
+    """From what follows `#define`."""
+    if not tokens or not NAME.fullmatch(tokens[0]) or tokens[0] == "defined":
+        return None
+    parameters, variadic, rest = None, False, tokens[1:]
+    if rest[:1] == ("(",):
+        if ")" not in rest:
+            return None
+        listed, rest = solid(rest[1 : rest.index(")")]), rest[rest.index(")") + 1 :]
+        if variadic := listed[-1:] == ["..."]:
+            listed[-1:] = ["__VA_ARGS__"] if listed[-2:-1] in ([], [","]) else []
+        parameters = tuple(listed[::2])
+        if " ".join(listed) != " , ".join(parameters) or not all(map(NAME.fullmatch, parameters)):
+            return None
+    # White space round ## and after # means nothing.
+    body = [
+        token
+        for before, token, after in zip(("", *rest), rest, (*rest[1:], ""), strict=False)
+        if token != SPACE or not ("##" in (before, after) or before == "#")
+    ]
+    tokens, ends = (tokens[0], *trimmed(body)), solid(body)[:1] + solid(body)[-1:]
+    if "##" in ends or len(set(parameters or ())) < len(parameters or ()):
+        return None
+    operands = (after for token, after in zip(body, [*body[1:], ""], strict=False) if token == "#")
+    if parameters is not None and any(name not in (*parameters, "__VA_OPT__") for name in operands):
+        return None
+    return tokens[0], Macro(tokens[1:], origin, parameters, variadic)
+
+
+class Expander:
+    """`lookup` is asked about the tokens that are in `names`, at the moment each is met."""
+
+    def __init__(self, names: Container[str], lookup: Callable[[str], Macro], cplusplus: bool) -> None:
+        self._names, self._lookup, self._cplusplus = names, lookup, cplusplus
+        self._disabled: set[str] = set()
+        self._made = 0
+
+    def text(self, tokens: Sequence[str], is_last: bool) -> list[str]:
+        """Unless it `is_last`, more may follow, such as the arguments of a macro that it ends with."""
+        return self._scan(tokens, is_last, None)
+
+    def condition(self, tokens: Sequence[str], keeps: Callable[[str], bool]) -> list[str]:
+        """The operand of `defined` stays, as do the names that `keeps` outside the arguments of macros."""
+        return self._scan(tokens, True, keeps)
+
+    def _scan(self, tokens: Sequence[str], is_last: bool, keeps: Callable[[str], bool] | None) -> list[str]:
+        names, disabled = self._names, self._disabled
+        done: list[str] = []
+        stack = list(reversed(tokens))
+        while stack:
+            token = stack.pop()
+            if token[0] == _END:
+                disabled.discard(token[1:])
+            elif keeps and token == "defined":
+                done.append(token)
+                while self._peek(stack) == "(" and done[-1] != "(":
+                    done.append(stack.pop())
+                done += [stack.pop()] if stack else []
+            elif keeps and token == "__has_include" and self._peek(stack) == "(":
+                (header,) = self._arguments(stack, 1)
+                is_spelled = header and header[0][0] in '"<'
+                done += token, "(", "".join(header if is_spelled else self._scan(header, True, None)), ")"
+            elif token not in names:
+                done.append(token)
+            elif token in disabled:
+                done.append(PAINT + token)
+            elif (keeps and keeps(token)) or (macro := self._lookup(token)).body is None:
+                done.append(token)
+            elif macro.parameters is not None and (following := self._peek(stack)) != "(":
+                if following is None and not is_last:
+                    raise Unfinished
+                done += token, SPACE
+            else:
+                body = self._substitute(macro, stack)
+                self._made += len(body) + 1
+                if self._made > _MOST_TOKENS:
+                    raise Unexpandable
+                disabled.add(token)
+                stack.append(_END + token)
+                stack += reversed(body)
+        return done
+
+    def _peek(self, stack: list[str]) -> str | None:
+        while stack and (stack[-1] == SPACE or stack[-1][0] == _END):
+            self._disabled.discard(stack.pop()[1:])
+        return stack[-1] if stack else None
+
+    def _arguments(self, stack: list[str], most: int | None) -> list[Tokens]:
+        """Takes them off the stack, with their parentheses. The last of `most` keeps its commas."""
+        stack.pop()
+        arguments: list[list[str]] = [[]]
+        depth = 0
+        while stack:
+            token = stack.pop()
+            depth += (token == "(") - (token == ")")
+            if depth < 0:
+                return [trimmed(argument) for argument in arguments]
+            if token[0] == _END:
+                self._disabled.discard(token[1:])
+            elif token == "," and not depth and len(arguments) != most:
+                arguments.append([])
+            else:
+                arguments[-1].append(PAINT + token if token in self._disabled else token)
+        raise Unfinished
+
+    def _substitute(self, macro: Macro, stack: list[str]) -> Sequence[str]:
+        assert macro.body is not None
+        if macro.parameters is None:
+            return self._fill(macro.body, {}, None) if "##" in macro.body else macro.body
+        count = len(macro.parameters)
+        arguments = self._arguments(stack, count if macro.variadic else None)
+        if macro.variadic and len(arguments) == count - 1:
+            arguments.append(())
+        if len(arguments) != count and (count or arguments != [()]):
+            raise Unexpandable
+        rest = macro.parameters[-1] if macro.variadic else None
+        return self._fill(macro.body, dict(zip(macro.parameters, arguments, strict=False)), rest)
+
+    def _fill(self, body: Tokens, arguments: dict[str, Tokens], rest: str | None) -> list[str]:
+        """An empty string stands for an empty operand of ## until the end."""
+        filled: list[str] = []
+        expanded: dict[str, list[str]] = {}
+        for place, token in enumerate(body):
+            before, after = body[place - 1] if place else "", body[place + 1 : place + 2]
+            if rest and token == "__VA_OPT__":
+                raise Unexpandable
+            if token == "##" or (arguments and before == "#"):
+                continue
+            part: Sequence[str] = (token,)
+            if arguments and token == "#":
+                part = (_quoted(arguments.get(after[0], ())),)
+            elif token in arguments and "##" in (before, *after):
+                part = arguments[token] or ("",)
+            elif token in arguments:
+                if token not in expanded:
+                    expanded[token] = self._scan(arguments[token], True, None)
+                part = expanded[token]
+            if before != "##":
+                filled += part
+            elif token == rest and filled[-1] == ",":
+                filled[-1:] = [",", *part] if arguments[token] else [""]
+            else:
+                filled[-1:] = self._pasted(filled[-1], part[0]), *part[1:]
+        return [token for token in filled if token]
+
+    def _pasted(self, left: str, right: str) -> str:
+        if not left or not right:
+            return left + right
+        joined = (left + right).replace(PAINT, "")
+        if not NAME.fullmatch(joined) and len(tokenize(joined, self._cplusplus)) != 1:
+            raise Unexpandable
+        return joined
+
+
+def _quoted(tokens: Tokens) -> str:
+    kept = [
+        token for before, token in zip(("", *tokens), tokens, strict=False) if (before, token) != (SPACE,) * 2
+    ]
+    escaped = (
+        token.replace("\\", "\\\\").replace('"', '\\"') if token[-1] in "\"'" else token for token in kept
+    )
+    return '"' + "".join(escaped).replace(PAINT, "") + '"'

@@ -1,0 +1,159 @@
+"""A source file as a tree of conditionals, directives and text."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tilewright.variants.preprocessor.macros import Macro, parse_definition
+from tilewright.variants.preprocessor.tokens import SPACE, Tokens, decode, logical_lines, solid, trimmed
+
+_OPENERS = ("if", "ifdef", "ifndef")
+_ALTERNATIVES = ("elif", "elifdef", "elifndef", "else")
+
+
+@dataclass(eq=False)
+class Text:
+    """Lines with no directive among them. It also ends wherever a top-level declaration seems to."""
+
+    line: int
+    last: int
+    tokens: list[str]
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(self.tokens)
+
+
+@dataclass(eq=False)
+class Directive:
+    line: int
+    last: int
+    name: str
+    tokens: Tokens
+    is_default: bool = False
+    """A `#define` in a conditional that asks whether that name is defined."""
+
+    @cached_property
+    def definition(self) -> tuple[str, Macro] | None:
+        """Of a `#define` that is well formed."""
+        return parse_definition(self.tokens, "default" if self.is_default else "file")
+
+    def __str__(self) -> str:
+        return f"#{self.name} {''.join(self.tokens)}".rstrip()
+
+
+@dataclass(eq=False)
+class Branch:
+    path: str
+    directive: Directive
+    body: list["Node"] = field(default_factory=list)
+
+    @cached_property
+    def condition(self) -> Tokens:
+        """As `#if` would have it."""
+        name, tokens = self.directive.name, self.directive.tokens
+        if name.endswith("def"):
+            return ("!",) * name.endswith("ndef") + ("defined", *tokens[:1])
+        return ("1",) if name == "else" else tokens
+
+    @cached_property
+    def absent_name(self) -> str | None:
+        """X, if the condition is only that X is not defined."""
+        words = [token for token in solid(self.condition) if token not in "()"]
+        return words[2] if len(words) == 3 and words[:2] == ["!", "defined"] else None
+
+    @cached_property
+    def rejects(self) -> bool:
+        return any(isinstance(node, Directive) and node.name == "error" for node in self.body)
+
+
+@dataclass(eq=False)
+class Conditional:
+    branches: list[Branch]
+
+
+Node = Text | Directive | Conditional
+
+
+@dataclass(eq=False)
+class Source:
+    path: str
+    data: bytes
+    body: list[Node]
+    is_balanced: bool
+    """Each `#if` has its `#endif`, with the rest in order between them."""
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return decode(self.data).split("\n")
+
+    @cached_property
+    def code_words(self) -> frozenset[str]:
+        """The tokens outside conditions, less the names that are being defined."""
+        words: set[str] = set()
+        for node in descend(self.body):
+            if isinstance(node, Text):
+                words |= node.words
+            elif isinstance(node, Directive) and node.name not in ("undef", "error", "warning"):
+                words.update(node.tokens[node.name == "define" :])
+        return frozenset(words)
+
+    @cached_property
+    def tested_words(self) -> frozenset[str]:
+        return frozenset(token for branch in branches(self.body) for token in branch.condition)
+
+
+def descend(body: list[Node]) -> Iterator[Node]:
+    for node in body:
+        yield node
+        if isinstance(node, Conditional):
+            for branch in node.branches:
+                yield from descend(branch.body)
+
+
+def branches(body: list[Node]) -> Iterator[Branch]:
+    return (branch for node in descend(body) if isinstance(node, Conditional) for branch in node.branches)
+
+
+def parse(path: str, data: bytes, cplusplus: bool) -> Source:
+    top: list[Node] = []
+    stack: list[Conditional] = []
+    is_balanced, depth, ended = True, 0, False
+    for first, last, tokens in logical_lines(decode(data), cplusplus):
+        body = stack[-1].branches[-1].body if stack else top
+        if tokens[0] != "#":
+            if ended or not body or not isinstance(text := body[-1], Text):
+                body.append(text := Text(first, last, []))
+            text.tokens += *tokens, SPACE
+            text.last = last
+            # Branches that each open a brace leave the count too high, so a brace on its own ends one too.
+            depth = max(0, depth + tokens.count("{") - tokens.count("}"))
+            ended = solid(tokens) == ["}"] or (not depth and solid(tokens)[-1] in ";}")
+            continue
+        name, *rest = trimmed(tokens[1:]) or ("",)
+        directive = Directive(first, last, name, trimmed(rest))
+        if name in _OPENERS:
+            stack.append(Conditional([Branch(path, directive)]))
+            body.append(stack[-1])
+        elif name in _ALTERNATIVES and stack and stack[-1].branches[-1].directive.name != "else":
+            stack[-1].branches.append(Branch(path, directive))
+        elif name == "endif" and stack:
+            stack.pop()
+        elif name in (*_ALTERNATIVES, "endif"):
+            is_balanced = False
+        elif name:
+            directive.is_default = name == "define" and any(_lacks(outer, directive) for outer in stack)
+            body.append(directive)
+    return Source(path, data, top, is_balanced and not stack)
+
+
+def _lacks(conditional: Conditional, define: Directive) -> bool:
+    """Whether its latest branch is the one for when the name of `define` is not defined."""
+    name, (*earlier, latest) = "".join(define.tokens[:1]), conditional.branches
+    tests = ([token for token in solid(branch.condition) if token not in "()"] for branch in earlier)
+    return latest.absent_name == name or ["defined", name] in tests

@@ -1,0 +1,295 @@
+"""The directives of a file, carried out for a whole set of variants in one pass.
+
+A name has a set of variants for each of its definitions, and a branch has the set that reaches it. So the
+work grows with the number of different outcomes at each line, not with the number of variants.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Generic, TypeVar
+
+from tilewright.variants.preprocessor import expressions
+from tilewright.variants.preprocessor.expressions import (
+    FALSE,
+    TRUE,
+    Expression,
+    Malformed,
+    Name,
+    Number,
+    S,
+    TooTangled,
+    evaluate,
+    gather,
+)
+from tilewright.variants.preprocessor.macros import REMOVED, UNSET, Expander, Macro, Unexpandable
+from tilewright.variants.preprocessor.source import Branch, Conditional, Directive, Node, Source, Text
+from tilewright.variants.preprocessor.surroundings import Surroundings
+from tilewright.variants.preprocessor.tokens import NAME, Tokens, as_typed, solid, tokenize
+
+T = TypeVar("T")
+_DEEPEST_INCLUDE = 64
+_MOST_INCLUDES = 20_000
+_MOST_CASES = 20_000
+_HEADER = re.compile(r'"[^"]+"|<[^>]+>')
+
+
+def _no_call(name: str, inside: str) -> Expression:
+    raise Malformed
+
+
+@lru_cache(4096)
+def constant(macro: Macro) -> Number | None:
+    """Its value in a condition, if it is an operand that no neighbour can change: 4, -1 or (1 << 4)."""
+    if macro.body is None:
+        return FALSE
+    if macro.parameters is None and not any(map(NAME.fullmatch, macro.body)):
+        with suppress(Malformed):
+            doubled = expressions.parse(["~", *solid(macro.body)], _no_call)
+            if isinstance(doubled, expressions.Operation) and doubled.symbol == "~":
+                return expressions.value_of(doubled.operands[0], {})
+    return None
+
+
+class _Everything:
+    def __contains__(self, token: object) -> bool:
+        return isinstance(token, str) and NAME.fullmatch(token) is not None
+
+
+class Walk(Generic[S]):
+    """Subclasses hear of text, conditions and includes through the methods that begin with `on`."""
+
+    def __init__(
+        self, surroundings: Surroundings, given: Mapping[str, Mapping[Macro, S]], everyone: S
+    ) -> None:
+        self.surroundings, self.given, self.everyone = surroundings, given, everyone
+        self.table = {name: dict(states) for name, states in given.items()}
+        self.reached: dict[Branch, S] = {}
+        self.rejected = everyone & ~everyone
+        """By `#error`."""
+        self.last_error = ""
+        self.unsure = self.rejected
+        """They met something that is not followed here, so only the compiler knows their text."""
+        self.sources: dict[str, Source] = {}
+        self.headers: dict[str, S] = {}
+        """The system's, by how they are spelled."""
+        self._once: dict[str, S] = {}
+        self._narrowed = everyone
+        self._depth = self._includes = 0
+
+    def on_text(self, source: Source, node: Text, active: S) -> None:
+        pass
+
+    def on_directive(self, source: Source, node: Directive, active: S) -> None:
+        """Before it takes effect."""
+
+    def on_condition(
+        self, conditional: Conditional, branch: Branch, expression: Expression, active: S
+    ) -> None:
+        pass
+
+    def on_passed_over(self, conditional: Conditional, branch: Branch, active: S) -> None:
+        """Earlier branches took all who came to the conditional."""
+
+    def on_system_header(self, source: Source, node: Directive, spelled: str, active: S) -> None:
+        pass
+
+    def on_include(self, node: Directive, source: Source, active: S) -> None:
+        self.file(source, active)
+
+    def file(self, source: Source, active: S) -> None:
+        self.sources[source.path] = source
+        if not source.is_balanced:
+            self.unsure |= active
+        if active := active & ~self.seen_once(source):
+            self._nodes(source, source.body, active)
+
+    def seen_once(self, source: Source) -> S:
+        """Those that have met its `#pragma once`."""
+        return self._once.get(source.path, self.everyone & ~self.everyone)
+
+    def _nodes(self, source: Source, body: list[Node], active: S) -> None:
+        for node in body:
+            if isinstance(node, Text):
+                self.on_text(source, node, active)
+            elif isinstance(node, Directive):
+                self.on_directive(source, node, active)
+                self._directive(source, node, active)
+            else:
+                remaining = active
+                for branch in node.branches:
+                    if not remaining:
+                        self.on_passed_over(node, branch, active)
+                    elif taken := self._taken(node, branch, remaining):
+                        gather(self.reached, branch, taken)
+                        self._nodes(source, branch.body, taken)
+                        remaining &= ~taken
+
+    def _directive(self, source: Source, node: Directive, active: S) -> None:
+        first = "".join(node.tokens[:1])
+        match node.name:
+            case "define" if node.definition:
+                self._set(*node.definition, active)
+            case "undef" if NAME.fullmatch(first):
+                self._set(first, REMOVED, active)
+            case "include":
+                self._include(source, node, active)
+            case "error":
+                self.rejected |= active & ~self.unsure
+                self.last_error = f"{source.path}:{node.line}: {as_typed(str(node))}"
+            case "pragma" if first == "once":
+                gather(self._once, source.path, active)
+            case "pragma" if first not in ("push_macro", "pop_macro"):
+                pass
+            case "warning" | "ident":
+                pass
+            case _:
+                self.unsure |= active
+
+    def _set(self, name: str, macro: Macro, active: S) -> None:
+        states: dict[Macro, S] = {}
+        for old, variants in self.table.get(name, {UNSET: self.everyone}).items():
+            gather(states, old, variants & ~active)
+        gather(states, macro, active)
+        self.table[name] = states
+
+    def _include(self, source: Source, node: Directive, active: S) -> None:
+        def spell() -> str:
+            if match := _HEADER.match("".join(node.tokens)):
+                return match[0]
+            with suppress(Unexpandable):
+                if match := _HEADER.match("".join(self.expander().text(node.tokens, True)).strip()):
+                    return match[0]
+            return ""
+
+        for spelled, variants in self.cases(active, spell):
+            self._includes += 1
+            path = spelled and self.surroundings.find(spelled, source.path)
+            if path and self._depth < _DEEPEST_INCLUDE and self._includes < _MOST_INCLUDES:
+                self._depth += 1
+                self.on_include(node, self.surroundings.source(path), variants)
+                self._depth -= 1
+            elif spelled and not path and self.surroundings.system_header(spelled):
+                self.on_system_header(source, node, spelled, variants)
+                gather(self.headers, spelled, variants)
+            else:
+                self.unsure |= variants
+
+    def cases(self, active: S, work: Callable[[], T], most: int = _MOST_CASES) -> Iterator[tuple[T, S]]:
+        """Does `work` once for each set of variants that agree on the macros that it expands."""
+        for _ in range(most):
+            self._narrowed = active
+            result = work()
+            active &= ~(variants := self._narrowed)
+            yield result, variants
+            if not active:
+                return
+        raise TooTangled
+
+    def expander(self) -> Expander:
+        return Expander(self.table, lambda name: self._choose(self.table[name]), self.surroundings.cplusplus)
+
+    def _choose(self, states: Mapping[T, S]) -> T:
+        for state, variants in states.items():
+            if agreeing := self._narrowed & variants:
+                self._narrowed = agreeing
+                return state
+        raise AssertionError("a name has a state in every variant")
+
+    def states(self, name: str) -> dict[Macro, S]:
+        """Of a name, or of a call to a macro of the compiler's, as a condition sees it."""
+        states = dict(self.table.get(name, {UNSET: self.everyone}))
+        if UNSET in states and name not in self.given:
+            rest = states.pop(UNSET)
+            for header, variants in [("", self.everyone), *self.headers.items()]:
+                if rest & variants and (macro := self.surroundings.own(header, name)) is not UNSET:
+                    gather(states, macro, rest & variants)
+                    rest &= ~variants
+            gather(states, UNSET, rest)
+        return states
+
+    def meaning(self, leaf: Name) -> dict[Number, S]:
+        values: dict[Number, S] = {}
+        for macro, variants in self.states(leaf.name).items():
+            # A name that is left after expansion, such as that of a macro with parameters, is 0.
+            gather(
+                values,
+                (FALSE, TRUE)[macro.body is not None] if leaf.is_test else constant(macro) or FALSE,
+                variants,
+            )
+        return values
+
+    def expressions(
+        self, tokens: Tokens, path: str, line: int, active: S
+    ) -> Iterator[tuple[Expression | None, S]]:
+        """A condition with its macros expanded, but for those that are numbers. None is for a faulty one."""
+        keywords = self.surroundings.keywords
+
+        def keeps(name: str) -> bool:
+            if name in keywords or name == "__LINE__":
+                return True
+            live = (macro for macro, variants in self.states(name).items() if variants & self._narrowed)
+            return all(constant(macro) is not None for macro in live)
+
+        def lookup(name: str) -> Macro:
+            if name == "__LINE__":
+                return Macro((str(line),), "compiler")
+            return UNSET if name in keywords else self._choose(self.states(name))
+
+        def call(name: str, inside: str) -> Expression:
+            if name == "__has_include" and _HEADER.fullmatch(inside):
+                found = self.surroundings.find(inside, path) or self.surroundings.system_header(inside)
+                return TRUE if found else FALSE
+            macro = (
+                self._choose(self.states(f"{name}({inside})")) if lookup(name).origin == "compiler" else UNSET
+            )
+            return expressions.parse(solid(macro.body or ()), _no_call)
+
+        def build() -> Expression | None:
+            with suppress(Unexpandable, Malformed):
+                expanded = solid(
+                    Expander(_Everything(), lookup, self.surroundings.cplusplus).condition(tokens, keeps)
+                )
+                return expressions.parse(_with_keywords(expanded, keywords | {"__LINE__": str(line)}), call)
+            return None
+
+        return self.cases(active, build)
+
+    def _taken(self, conditional: Conditional, branch: Branch, active: S) -> S:
+        taken = active & ~active
+        for expression, variants in self.expressions(
+            branch.condition, branch.path, branch.directive.line, active
+        ):
+            if expression is None:
+                self.unsure |= variants
+                continue
+            self.on_condition(conditional, branch, expression, variants)
+            for number, those in evaluate(expression, variants, self.meaning).items():
+                if number.value is None:
+                    self.unsure |= those
+                elif number.value:
+                    taken |= those
+        return taken
+
+    def satisfying(self, condition: str) -> S:
+        """Those for which a rule's condition holds. A bare name holds if it is set to anything but 0."""
+        holding = self.everyone & ~self.everyone
+        if NAME.fullmatch(condition):
+            for macro, variants in self.states(condition).items():
+                if constant(macro) != FALSE:
+                    holding |= variants
+            return holding
+        for expression, variants in self.expressions(tokenize(condition), "", 0, self.everyone):
+            for number, those in evaluate(expression or FALSE, variants, self.meaning).items():
+                if number.value:
+                    holding |= those
+        return holding
+
+
+def _with_keywords(tokens: list[str], keywords: Mapping[str, str]) -> list[str]:
+    replaced: list[str] = []
+    for token in tokens:
+        is_tested = replaced[-1:] == ["defined"] or replaced[-2:] == ["defined", "("]
+        replaced.append(token if is_tested else keywords.get(token, token))
+    return replaced

@@ -1,0 +1,139 @@
+"""What a check returns."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+Coverage = Literal["exhaustive", "pairs", "random"]
+
+
+@dataclass(frozen=True)
+class Failure:
+    file: str
+    line: int | None
+    message: str
+    macros: dict[str, str]
+    """The smallest set that triggers it, besides the fixed ones and the profile's."""
+    count: int
+    kind: str
+    profile: str | None
+    """If it matters."""
+    unset: list[str]
+    """Macros that make it go away."""
+    compiler: str
+    command: str
+    source: str
+    hint: str | None
+    """A line for the configuration's `[define]` table."""
+    also: list[str]
+
+
+@dataclass(frozen=True)
+class Branch:
+    file: str
+    line: int
+    directive: str
+
+
+@dataclass(frozen=True)
+class FileReport:
+    """One compiler on one file."""
+
+    file: str
+    compiler: str
+    macros: dict[str, list[str | None]]
+    profiles: list[str]
+    combinations: int
+    coverage: Coverage
+    variants: int
+    rejected: int
+    abandoned: int
+    compiled: int
+    runs: int
+    """Of the compiler: in this check, or for a plan with an empty cache."""
+    failures: list[Failure]
+    unreached: list[Branch]
+    reached: list[Branch]
+    """In the files that it includes."""
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "FileReport":
+        kinds = {"failures": Failure, "unreached": Branch, "reached": Branch}
+        nested: dict[str, Any] = {key: [kind(**each) for each in fields[key]] for key, kind in kinds.items()}
+        return cls(**fields | nested)
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    file: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    files: list[FileReport]
+    unchecked: list[Unchecked]
+    skipped: list[str]
+    seconds: float
+
+    @property
+    def variants(self) -> int:
+        return sum(file.variants for file in self.files)
+
+    @property
+    def compiled(self) -> int:
+        return sum(file.compiled for file in self.files)
+
+    @property
+    def rejected(self) -> int:
+        return sum(file.rejected for file in self.files)
+
+    @property
+    def runs(self) -> int:
+        return sum(file.runs for file in self.files)
+
+    @property
+    def failures(self) -> list[Failure]:
+        """A fault in a header is one, however many files include it."""
+        return _merged(failure for file in self.files for failure in file.failures)
+
+    @property
+    def unreached(self) -> list[Branch]:
+        """By any compiler, through any file."""
+        reached = {branch for file in self.files for branch in file.reached}
+        return list(
+            dict.fromkeys(branch for file in self.files for branch in file.unreached if branch not in reached)
+        )
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures
+
+    def to_json(self) -> dict[str, Any]:
+        files = [asdict(file) | {"failures": len(file.failures)} for file in self.files]
+        return {
+            "variants": self.variants,
+            "compiled": self.compiled,
+            "failures": [asdict(failure) for failure in self.failures],
+            "rejected": self.rejected,
+            "runs": self.runs,
+            "unreached": [asdict(branch) for branch in self.unreached],
+            "files": [{key: value for key, value in file.items() if "reached" not in key} for file in files],
+            "unchecked": [asdict(file) for file in self.unchecked],
+            "skipped": self.skipped,
+            "seconds": self.seconds,
+        }
+
+
+def _merged(failures: Iterable[Failure]) -> list[Failure]:
+    groups: dict[tuple[object, ...], list[Failure]] = {}
+    for failure in failures:
+        groups.setdefault((failure.file, failure.line, failure.message), []).append(failure)
+    return [
+        replace(
+            min(group, key=lambda failure: len(failure.macros)),
+            count=sum(failure.count for failure in group),
+            compiler=", ".join(dict.fromkeys(failure.compiler for failure in group)),
+        )
+        for group in groups.values()
+    ]

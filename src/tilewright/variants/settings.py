@@ -1,0 +1,244 @@
+"""How one file is to be checked, and the keys that say so in a configuration or a call."""
+
+import difflib
+import math
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import InputError
+from tilewright.variants.compilers import DEFAULTS, Target, checked_name
+from tilewright.variants.compilers.clang import checked_extension, checked_version
+from tilewright.variants.compilers.nvrtc import checked_architecture
+from tilewright.variants.planning.axes import Axis, Grid, Setting, macro_of, name_of
+from tilewright.variants.planning.plan import Rule
+from tilewright.variants.preprocessor import expressions
+from tilewright.variants.preprocessor.tokens import as_source, solid, tokenize
+
+_HEAD = re.compile(r"[^\W\d][\w$]*(\([\w\s,.]*\))?")
+
+
+@dataclass(frozen=True)
+class Settings:
+    fixed: Mapping[str, Setting] = field(default_factory=dict)
+    """By name, as are the axes and each profile's macros."""
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+    profiles: Mapping[str, Mapping[str, Setting]] = field(default_factory=dict)
+    unused_profiles: frozenset[str] = frozenset()
+    rules: tuple[Rule, ...] = ()
+    folders: tuple[str, ...] = ()
+    languages: tuple[str, ...] = ()
+    compilers: tuple[str, ...] = ()
+    target: Target = field(default_factory=Target)
+    werror: bool = False
+    cap: int | None = None
+    timeout: float = 30.0
+    exact: bool = False
+
+    @property
+    def grid(self) -> Grid:
+        # What one profile sets is unset in the others, not free to vary.
+        unset = {name: (name, None) for macros in self.profiles.values() for name in macros}
+        used = {
+            name: tuple(macros.values())
+            for name, macros in self.profiles.items()
+            if name not in self.unused_profiles
+        }
+        profile = [Axis("profile", "profile", tuple(used), tuple(used.values()))] if used else []
+        return Grid(tuple({**unset, **self.fixed}.values()), (*profile, *self.axes.values()))
+
+    def _without(self, name: str) -> "Settings":
+        def less(macros: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in macros.items() if key != name}
+
+        profiles = {profile: less(macros) for profile, macros in self.profiles.items()}
+        return replace(self, fixed=less(self.fixed), axes=less(self.axes), profiles=profiles)
+
+    def updated(self, table: Mapping[str, Any], folder: str = "") -> "Settings":
+        """The later word on a macro stands. Relative paths are from `folder`."""
+        for key in table.keys() - _KEYS.keys():
+            near = difflib.get_close_matches(key.lower(), _KEYS, 1)
+            raise InputError(
+                f"unknown key {key!r}; "
+                + (f"did you mean {near[0]!r}?" if near else f"the keys are {', '.join(_KEYS)}")
+            )
+        settings = self
+        for key in (key for key in _KEYS if key in table):
+            value = (
+                [os.path.join(folder, os.path.expanduser(path)) for path in texts(table[key], key)]
+                if key == "include"
+                else table[key]
+            )
+            settings = _KEYS[key](settings, value)
+        return settings
+
+
+def texts(value: object, key: str) -> tuple[str, ...]:
+    """One, or a list of them."""
+    listed: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str | os.PathLike) and "\0" not in os.fspath(item) for item in listed):
+        raise InputError(f"{key} must be a string or a list of strings, not {value!r}")
+    return tuple(str(os.fspath(item)) for item in listed)
+
+
+def _words(value: object, key: str, check: Callable[[str], str]) -> tuple[str, ...]:
+    """Commas part them too. A version may have been written as a number."""
+    listed = value if isinstance(value, list | tuple) else [value]
+    spelled = texts([str(item) if isinstance(item, Real) else item for item in listed], key)
+    return tuple(dict.fromkeys(check(word) for text in spelled for word in text.replace(",", " ").split()))
+
+
+def _table(value: object, key: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
+        raise InputError(f"{key} must be a table of names, not {value!r}")
+    return value
+
+
+def _setting(head: str, value: Any) -> Setting:
+    if not isinstance(value, str | int | float | np.number | None):
+        raise InputError(f"the value of {head} must be a string, a number, true or false, not {value!r}")
+    text = None if value is None or value is False else "1" if value is True else str(value)
+    tokens = tokenize(as_source(text or ""))
+    is_open = any(token.startswith("/*") for token in tokens) or (text or "").rstrip().endswith("\\")
+    if not _HEAD.fullmatch(head):
+        raise InputError(f"{head!r} is not a macro's name, or one with parameters such as OPERATE(a,b)")
+    if is_open or re.search(r"[\0\r\n]", f"{head}{text}") or macro_of(head, text) is None:
+        raise InputError(f"cannot define {head} as {text!r}: that is not a macro's text on one line")
+    return head, text
+
+
+def _define(settings: Settings, table: object) -> Settings:
+    for head, value in _table(table, "define").items():
+        settings = settings._without(name_of(head))
+        settings = replace(settings, fixed={**settings.fixed, name_of(head): _setting(head, value)})
+    return settings
+
+
+def _lists(key: str) -> Callable[[Settings, object], Settings]:
+    def add(settings: Settings, table: object) -> Settings:
+        for head, listed in _table(table, key).items():
+            if not isinstance(listed, list | tuple | range) or not listed:
+                raise InputError(f"{key}.{head} must be a list with something in it, not {listed!r}")
+            labels = list(dict.fromkeys(_setting(head, value)[1] for value in listed))
+            if key == "values":
+                labels.sort(key=lambda label: label is not None)
+            axis = Axis(head, "values" if key == "values" else "expressions", tuple(labels))
+            settings = settings._without(name_of(head))
+            settings = replace(settings, axes={**settings.axes, name_of(head): axis})
+        return settings
+
+    return add
+
+
+def _profiles(settings: Settings, value: object) -> Settings:
+    if not isinstance(value, Mapping):
+        chosen = texts(value, "profiles")
+        for name in set(chosen) - settings.profiles.keys():
+            raise InputError(
+                f"there is no profile {name!r}; there are {', '.join(settings.profiles) or 'none'}"
+            )
+        return replace(settings, unused_profiles=frozenset(settings.profiles) - {*chosen})
+    profiles = dict(settings.profiles)
+    for name, table in _table(value, "profiles").items():
+        macros = {
+            name_of(head): _setting(head, text) for head, text in _table(table, f"profiles.{name}").items()
+        }
+        profiles[name] = {**profiles.get(name, {}), **macros}
+        settings = replace(
+            settings, axes={key: axis for key, axis in settings.axes.items() if key not in macros}
+        )
+    return replace(settings, profiles=profiles)
+
+
+def _condition(text: str) -> str:
+    def refuse(name: str, inside: str) -> expressions.Expression:
+        raise expressions.Malformed
+
+    try:
+        expressions.parse(solid(tokenize(as_source(text))), refuse)
+    except (expressions.Malformed, RecursionError):
+        raise InputError(f"{text!r} is not a condition such as RELU or TILE >= 8 && !defined(BIAS)") from None
+    return as_source(text.strip())
+
+
+def _requires(settings: Settings, table: object) -> Settings:
+    rules = [
+        Rule((_condition(given),), _condition(needed))
+        for given, listed in _table(table, "requires").items()
+        for needed in texts(listed, f"requires.{given}")
+    ]
+    return replace(settings, rules=(*settings.rules, *rules))
+
+
+def _excludes(settings: Settings, groups: object) -> Settings:
+    if not isinstance(groups, list | tuple) or not all(
+        isinstance(group, list | tuple) and len(group) > 1 for group in groups
+    ):
+        raise InputError(f'excludes must be a list of lists such as [["RELU", "RELU6"]], not {groups!r}')
+    listed = [[_condition(text) for text in texts(group, "excludes")] for group in groups]
+    rules = [Rule(pair) for group in listed for pair in combinations(group, 2)]
+    return replace(settings, rules=(*settings.rules, *rules))
+
+
+def _language(name: str) -> str:
+    if name.lower() not in DEFAULTS:
+        raise InputError(f"unknown language {name!r}; use {', '.join(DEFAULTS)}")
+    return name.lower()
+
+
+def _include(settings: Settings, folders: list[str]) -> Settings:
+    for folder in folders:
+        if not os.path.isdir(folder):
+            raise InputError(f"cannot include from {folder}: there is no such folder")
+    return replace(settings, folders=(*folders, *settings.folders))
+
+
+def _target(settings: Settings, **changes: Any) -> Settings:
+    return replace(settings, target=replace(settings.target, **changes))
+
+
+def _checked(key: str, is_fit: Callable[[Any], bool], wanted: str) -> Callable[[Settings, Any], Settings]:
+    def put(settings: Settings, value: Any) -> Settings:
+        if not is_fit(value):
+            raise InputError(f"{key} must be {wanted}, not {value!r}")
+        return replace(settings, **{key: value})
+
+    return put
+
+
+_KEYS: dict[str, Callable[[Settings, Any], Settings]] = {
+    "define": _define,
+    "profiles": _profiles,
+    "values": _lists("values"),
+    "expressions": _lists("expressions"),
+    "requires": _requires,
+    "excludes": _excludes,
+    "include": _include,
+    "language": lambda settings, value: replace(settings, languages=_words(value, "language", _language)),
+    "compiler": lambda settings, value: replace(settings, compilers=_words(value, "compiler", checked_name)),
+    "arch": lambda settings, value: _target(
+        settings, architectures=_words(value, "arch", checked_architecture) or Target().architectures
+    ),
+    "cl_std": lambda settings, value: _target(settings, cl_std=checked_version(str(value))),
+    "extensions": lambda settings, value: _target(
+        settings, extensions=_words(value, "extensions", checked_extension)
+    ),
+    "options": lambda settings, value: _target(
+        settings, options=(*settings.target.options, *texts(value, "options"))
+    ),
+    "werror": _checked("werror", lambda value: isinstance(value, bool), "true or false"),
+    "cap": _checked(
+        "cap", lambda value: isinstance(value, Integral) and int(value) >= 0, "a whole number, 0 or more"
+    ),
+    "timeout": _checked(
+        "timeout",
+        lambda value: isinstance(value, Real) and 0 < float(value) < math.inf,
+        "a number of seconds above 0",
+    ),
+}
