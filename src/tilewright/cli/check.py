@@ -75,7 +75,10 @@ def check(
     werror: Annotated[bool, typer.Option("--werror", help="Make warnings failures.")] = False,
     cap: Annotated[
         int | None,
-        typer.Option(help="The most compilations for an exhaustive check of a file. Default: 2048."),
+        typer.Option(
+            help="The most compilations for an exhaustive check of a file. "
+            "Default: 2,000, or 10,000 for OpenCL with clang."
+        ),
     ] = None,
     timeout: Annotated[float | None, typer.Option(help="Seconds for one compilation. Default: 30.")] = None,
     jobs: Annotated[

@@ -54,7 +54,8 @@ def _notes(record: Record) -> Iterator[str]:
         yield from (f"    {_place(branch)}: {branch['directive']}" for branch in record["unreached"])
     for file in record["files"]:
         if file["abandoned"]:
-            yield f"Not checked: {counted(file['abandoned'], 'variant')} of {file['file']}, after the compiler failed so often"
+            left = f"{counted(file['abandoned'], 'variant')} of {file['file']}"
+            yield f"Not checked: {left}, after the compiler failed so often"
     yield from (f"Not checked: {file['file']}: {file['reason']}" for file in record["unchecked"])
 
 

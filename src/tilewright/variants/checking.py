@@ -43,6 +43,9 @@ def _compilers(subject: Subject, pool: Pool) -> list[Compiler] | Unchecked:
         for name in subject.settings.compilers
         for compiler in compilers.named(name, language, target)
     ]
+    if not asked and language == "opencl" and target.extensions is not None:
+        # No driver can imitate another device.
+        asked = compilers.named("clang", language, target)
     reasons = []
     for group in (
         [asked]

@@ -16,7 +16,7 @@ NAME = "tilewright.toml"
 
 
 def matches(path: str, root: str, patterns: Iterable[str]) -> bool:
-    """A pattern is for the file's name, its path from `root`, or any folder on that path. `*` passes over `/`."""
+    """A pattern is for the file's name, its path from `root`, or a folder on that path. `*` matches `/`."""
     parts = Path(os.path.relpath(path, root or ".")).parts
     names = {*parts, *("/".join(parts[: count + 1]) for count in range(len(parts)))} - {".."}
     spellings = (form for pattern in patterns for form in (pattern, pattern.replace("**/", "")))
@@ -24,7 +24,7 @@ def matches(path: str, root: str, patterns: Iterable[str]) -> bool:
 
 
 def nearest(path: str, given: str) -> str | None:
-    """Beside the file or above it, as far as the top of its repository, or else of the folder that was given."""
+    """Beside the file or above it, up to the top of its repository, or else to the folder that was given."""
     folders = list(Path(path).absolute().parents)
     top = next((folder for folder in folders if (folder / ".git").exists()), Path(given).absolute())
     for folder in folders[: folders.index(top) + 1 if top in folders else 1]:

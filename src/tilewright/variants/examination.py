@@ -16,11 +16,11 @@ from tilewright.variants.compilers import messages
 from tilewright.variants.compilers.base import Diagnostic, Verdict
 from tilewright.variants.judging.batch import Batch
 from tilewright.variants.judging.judge import Judge, Outcomes
-from tilewright.variants.planning.axes import rows_of
+from tilewright.variants.planning.axes import name_of, rows_of
 from tilewright.variants.planning.plan import Plan
 from tilewright.variants.preprocessor.expressions import TooTangled
 from tilewright.variants.preprocessor.source import Branch, Conditional, Node, branches
-from tilewright.variants.preprocessor.tokens import as_typed
+from tilewright.variants.preprocessor.tokens import as_source, as_typed, tokenize
 from tilewright.variants.shrinking import Row, Trigger, shrink, simplest
 
 _MOST_FOLLOWERS = 20
@@ -145,9 +145,7 @@ class Examination:
             profile=next((label for axis, label in chosen if axis.profiles), None),
             unset=[axis.name for axis, label in chosen if label is None],
             compiler=self._judge.description.label,
-            command=shlex.join(
-                self._judge.compiler.command(self._judge.job(self._grid.definitions(trigger.row)))
-            ),
+            command=self._command(trigger.row, said),
             source=self._line_of(said).strip().encode("latin-1").decode(errors="replace")[:200],
             hint=self._hint(said),
             also=[
@@ -155,6 +153,17 @@ class Examination:
                 for more in cause.followers[:_MOST_FOLLOWERS]
             ],
         )
+
+    def _command(self, row: Row, said: Diagnostic) -> str:
+        """Profiles set dozens of macros, so those that the file cannot come to are left out."""
+        definitions, expansion = self._grid.definitions(row), self._batch.expansion
+        words = {word for source in expansion.sources.values() for word in source.words}
+        bodies = {as_source(name_of(head)): tokenize(as_source(text)) for head, text in definitions}
+        while more := {word for name in words & bodies.keys() for word in bodies[name]} - words:
+            words |= more
+        if said.line and "##" not in words and not expansion.irregular:
+            definitions = tuple(each for each in definitions if as_source(name_of(each[0])) in words)
+        return shlex.join(self._judge.compiler.command(self._judge.job(definitions)))
 
     @cached_property
     def _lines(self) -> dict[str | None, list[str]]:

@@ -50,7 +50,6 @@ def starter(report: Report, folder: str) -> str:
         pattern = re.sub(r"([*?\[])", r"[\1]", os.path.relpath(path, folder or "."))
         lines += "", f"[files.{_quoted(pattern)}.values]"
         for name, labels in macros.items():
-            lines.append(
-                f"# {name if name.isascii() and name.isidentifier() else _quoted(name)} = [{', '.join(map(_value, labels))}]"
-            )
+            key = name if name.isascii() and name.isidentifier() else _quoted(name)
+            lines.append(f"# {key} = [{', '.join(map(_value, labels))}]")
     return _OPENING + "\n".join(lines) + "\n"

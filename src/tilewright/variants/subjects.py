@@ -67,9 +67,7 @@ def subjects(
                 continue
             settings = replace(chosen.settings(path).updated(overrides), exact=exact)
             if not (languages := settings.languages or ([usual] if usual else [])):
-                raise FileError(
-                    f"cannot tell the language of {path}: its name does not end in .cl, .cu or .c; give --language"
-                )
+                raise FileError(f"the name of {path} does not end in .cl, .cu or .c; give its --language")
             found.setdefault(
                 os.path.realpath(path), [Subject(path, language, settings) for language in languages]
             )

@@ -16,7 +16,7 @@ from tilewright.variants.compilers.base import Compiler, Description, Diagnostic
 from tilewright.variants.compilers.libclang import Libclang
 
 _ADVICE = "install Clang 13 or newer (on Debian: apt install clang), or name one in CLANG"
-_ALWAYS = ["cl_khr_byte_addressable_store"] + [
+_ALWAYS = ["cl_khr_byte_addressable_store", "__opencl_c_images"] + [
     f"cl_khr_{space}_int32_{kind}_atomics" for space in ("global", "local") for kind in ("base", "extended")
 ]
 # OpenCL 3.0 has a feature beside each extension, and Clang wants both or neither.
@@ -24,7 +24,6 @@ _GROUPS = {
     "fp16": ["cl_khr_fp16"],
     "fp64": ["cl_khr_fp64", "__opencl_c_fp64"],
     "images": [
-        "__opencl_c_images",
         "__opencl_c_read_write_images",
         "cl_khr_depth_images",
         "cl_khr_3d_image_writes",
@@ -37,6 +36,7 @@ _GROUPS = {
         "cl_intel_subgroups_short",
     ],
 }
+_GROUP_OF = {"cl_khr_fp64": "fp64", "__opencl_c_fp64": "fp64", "__opencl_c_images": "images"}
 _IMAGE_TYPES = ("1d", "1d_buffer", "1d_array", "2d", "2d_array", "3d")
 
 
@@ -92,9 +92,7 @@ class Clang(Compiler):
         ]
         if self.extensions is not None:
             groups = (
-                next((group for group in _GROUPS.values() if name == group[0]), _GROUPS.get(name, [name]))
-                for name in self.extensions
-                if name != "none"
+                _GROUPS.get(_GROUP_OF.get(name, name), [name]) for name in self.extensions if name != "none"
             )
             flags += (
                 "-Xclang",
@@ -104,11 +102,12 @@ class Clang(Compiler):
 
     @property
     def _no_images(self) -> list[str]:
-        """Before OpenCL 3.0 Clang always has images, so their types are given names that it lacks."""
+        """Clang's header needs images, so afterwards their types are given names that it lacks."""
         if self.extensions is None or {"images", "__opencl_c_images"} & {*self.extensions}:
             return []
         return [
             "-U__IMAGE_SUPPORT__",
+            "-U__opencl_c_images",
             *(f"-Dimage{kind}_t=image{kind}_t_without_image_support" for kind in _IMAGE_TYPES),
         ]
 
@@ -140,15 +139,19 @@ class Clang(Compiler):
 
     @cached_property
     def _builtins(self) -> str:
-        """The header that drivers use, precompiled. Clang's quicker table of built-ins lacks the vendors' ones."""
+        """The header that drivers use, precompiled. Clang's quicker table lacks the vendors' built-ins."""
         path, header = Path(tempfile.gettempdir(), "builtins.pch"), self._resources / "include" / "opencl-c.h"
 
         def build() -> bytes:
             output = ["-Xclang", "-emit-pch", "-Xclang", "-o", "-Xclang", str(path)]
-            must_run(
-                [find_clang(), *self._device, "-fsyntax-only", *output, str(header)],
-                "check the options given to it",
-            )
+            try:
+                must_run(
+                    [find_clang(), *self._device, "-fsyntax-only", *output, str(header)],
+                    "check its options and extensions",
+                )
+            except DeviceMissingError as error:
+                # Not a reason to turn to a driver.
+                raise InputError(str(error)) from error
             return path.read_bytes()
 
         path.write_bytes(cache.compiled(["OpenCL built-ins", self._description.identity], build)[1])

@@ -11,6 +11,7 @@ from tilewright.errors import InputError
 from tilewright.runtime.registry import backend
 from tilewright.variants.compilers import logs
 from tilewright.variants.compilers.base import Compiler, Description, Diagnostic, Job
+from tilewright.variants.preprocessor.tokens import BOM
 
 
 def checked_architecture(name: str) -> str:
@@ -44,8 +45,8 @@ class Nvrtc(Compiler):
         os.environ["CUDA_CACHE_DISABLE"] = "1"
         flags = [f"--gpu-architecture={self.architecture}", *self.options, *job.flags]
         flags += [f"-I{folder}" for folder in self._system_folders]
-        # It would take a NUL for the end of the file.
-        source = Path(job.file()).read_bytes().replace(b"\0", b" ")
+        # It takes a BOM only in an include, and a NUL for the end of the file.
+        source = Path(job.file()).read_bytes().removeprefix(BOM).replace(b"\0", b" ")
         binary, log = import_module("tilewright.runtime.nvrtc").translate(
             source, os.fsencode(job.file()), [*map(os.fsencode, flags)]
         )

@@ -2,7 +2,7 @@
 
 A unit is a variant's whole text, or for a front end one region of it. What a front end for OpenCL C says of a
 function depends only on the function, on the other declarations before it, and on the heads of the functions
-that it names. The kernels of a file mostly depend on different macros, so there are far fewer units than texts.
+that it names. A file's kernels mostly depend on different macros, so there are far fewer units than texts.
 """
 
 import hashlib

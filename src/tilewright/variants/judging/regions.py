@@ -132,7 +132,7 @@ def presence(pieces: Sequence[Piece], rows: Numbers, total: int) -> NDArray[np.b
 
 
 def regions(expansion: Expansion, chosen: Numbers, most: int) -> list[Region]:
-    """Of the `chosen` rows, which are numbered here from 0. `TooTangled` says that one has over `most` forms."""
+    """Of the `chosen` rows, numbered here from 0. `TooTangled` says that one has over `most` forms."""
     total, found = expansion.everyone.bit_length(), []
     for pieces in _cut(expansion.pieces, expansion.everyone & ~expansion.rejected):
         columns = (from_bits(bits, total)[chosen] for bits in {piece.variants for piece in pieces})

@@ -146,7 +146,7 @@ def _substituted(expression: Expression, numbers: Mapping[Name, Number]) -> Expr
 
 
 def found_axes(uses: Uses, walk: Walk[S], extra: Mapping[str, set[int]], probing: bool) -> tuple[Axis, ...]:
-    """While `probing`, a macro with a default is also set, so that its comparisons show whatever the default is."""
+    """While `probing`, a macro with a default is also set, so that all its comparisons show."""
     if len(uses.names) > MOST_MACROS:
         raise FileError(
             f"{next(iter(walk.sources))} tests more than {MOST_MACROS:,} macros; fix some with -D"

@@ -117,7 +117,7 @@ class Plan:
         self.grid = self._grid(walk, probing=False)
 
     def _grid(self, walk: Survey[Any], probing: bool) -> Grid:
-        used = set().union(*(source.code_words | source.tested_words for source in walk.sources.values()))
+        used = set().union(*(source.words for source in walk.sources.values()))
         used.update(
             *(
                 header.words

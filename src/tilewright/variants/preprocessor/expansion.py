@@ -187,7 +187,7 @@ class Expansion(Walk[int]):
         self._inclusion = outer
 
     def _line_directive(self, path: str, line: int) -> str:
-        """It calls a file by its place among the sources, as in `"tw2"`, since any compiler can print that."""
+        """It calls a file by its place among the sources, as in `"tw2"`, which any compiler can print."""
         return f'#line {line} "tw{list(self.sources).index(path)}"'
 
     def excerpt(self, span: Span) -> str:

@@ -107,6 +107,10 @@ class Source:
     def tested_words(self) -> frozenset[str]:
         return frozenset(token for branch in branches(self.body) for token in branch.condition)
 
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return self.code_words | self.tested_words
+
 
 def descend(body: list[Node]) -> Iterator[Node]:
     for node in body:
