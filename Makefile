@@ -7,7 +7,7 @@ GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda,peers)
 NVRTC := $(if $(filter Linux,$(shell uname)),cuda)
 COMMA := ,
 
-.PHONY: demo test lint
+.PHONY: demo test lint check-kernels
 
 demo: $(VENV)/.demo
 	$(BIN)/tilewright spmv gallery:elasticity
@@ -20,6 +20,9 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-kernels: $(VENV)/.test
+	$(BIN)/tilewright check src
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

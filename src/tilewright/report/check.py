@@ -41,11 +41,11 @@ def _failure(failure: Record) -> Iterator[str]:
 
 
 def _extent(file: Record) -> str:
-    total = file["combinations"]
+    total, subject = file["combinations"], f"{file['file']} with {file['compiler']}"
     of = f"{total:,}" if total < 10**15 else f"about 10^{len(str(total)) - 1}"
     if file["coverage"] in _SAMPLED:
-        return f"{file['variants']:,} of {of} variants: {_SAMPLED[file['coverage']]}"
-    return counted(file["variants"], "variant") + ", exhaustive"
+        return f"{subject}: {file['variants']:,} of {of} variants: {_SAMPLED[file['coverage']]}"
+    return f"{subject}: {counted(file['variants'], 'variant')}, exhaustive"
 
 
 def _notes(record: Record) -> Iterator[str]:
@@ -77,19 +77,21 @@ def _totals(record: Record, *more: str) -> str:
 def as_text(record: Record) -> str:
     lines = [line for failure in record["failures"] for line in (*_failure(failure), "")]
     lines += _notes(record)
-    lines += [f"{file['file']}: {_extent(file)}" for file in record["files"] if file["coverage"] in _SAMPLED]
+    lines += [_extent(file) for file in record["files"] if file["coverage"] in _SAMPLED]
     compilers = ", ".join(dict.fromkeys(file["compiler"] for file in record["files"]))
     lines.append(
         _totals(record, f"{counted(record['runs'], 'run')} of {compilers} in {duration(record['seconds'])}")
     )
-    lines.append(counted(len(record["failures"]), "failure") if record["failures"] else "No failures")
+    left = len({file["file"] for file in record["unchecked"]})
+    outcome = counted(len(record["failures"]), "failure") if record["failures"] else "No failures"
+    lines.append(outcome + f"; {counted(left, 'file')} not checked" * bool(left))
     return _printable("\n".join(lines))
 
 
 def as_plan(record: Record) -> str:
     lines = []
     for file in record["files"]:
-        lines.append(f"{file['file']} with {file['compiler']}: {_extent(file)}")
+        lines.append(_extent(file))
         lines += [f"    profiles: {', '.join(file['profiles'])}"] * bool(file["profiles"])
         for name, labels in file["macros"].items():
             lines.append(f"    {name}: {', '.join('unset' if label is None else label for label in labels)}")
@@ -127,7 +129,7 @@ def as_junit(record: Record, failures_of: list[list[Record]]) -> bytes:
         if not failures:
             case(file["file"], file["compiler"])
     for file in record["unchecked"]:
-        case(file["file"], "not checked", "skipped", message=file["reason"])
+        case(file["file"], "not checked", "skipped" if file["excused"] else "error", message=file["reason"])
     for path in record["skipped"]:
         case(path, "skipped", "skipped", message="it matches a pattern to skip")
     for element in suites, suite:

@@ -17,7 +17,7 @@ from tilewright.runtime.files import user_path
 from tilewright.variants import compilers
 from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.compilers.pool import Pool
-from tilewright.variants.examination import Examination
+from tilewright.variants.examination import AllRejected, Examination
 from tilewright.variants.judging.judge import Judge
 from tilewright.variants.preprocessor.surroundings import file_digest
 from tilewright.variants.records import FileReport, Report, Unchecked
@@ -61,7 +61,7 @@ def _compilers(subject: Subject, pool: Pool) -> list[Compiler] | Unchecked:
             reasons.append(str(error))
         else:
             return group
-    return Unchecked(subject.path, "; and ".join(reasons))
+    return Unchecked(subject.path, "; and ".join(reasons), excused=True)
 
 
 def _examine(
@@ -87,7 +87,7 @@ def _examine(
     try:
         report = Examination(judge).report(compiles)
     except FileError as error:
-        return Unchecked(subject.path, str(error))
+        return Unchecked(subject.path, str(error), excused=isinstance(error, AllRejected))
     except RecursionError:
         return Unchecked(subject.path, "its conditionals, macros or expressions are nested too deeply")
     finally:

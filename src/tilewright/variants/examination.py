@@ -26,6 +26,10 @@ from tilewright.variants.shrinking import Row, Trigger, shrink, simplest
 _MOST_FOLLOWERS = 20
 
 
+class AllRejected(FileError):
+    """By `#error`."""
+
+
 class Examination:
     def __init__(self, judge: Judge) -> None:
         settings = judge.settings
@@ -46,7 +50,7 @@ class Examination:
             with suppress(TooTangled):
                 batch = self._judge.batch(self._grid, rows, cap if coverage == "exhaustive" else None)
                 if not len(batch.accepted):
-                    raise FileError(f"every variant is rejected, as by {batch.expansion.last_error}")
+                    raise AllRejected(f"every variant is rejected, as by {batch.expansion.last_error}")
                 if coverage != "exhaustive" or batch.compilations <= cap or len(rows) == 1:
                     return coverage, batch
         raise FileError("its conditions are too tangled to follow; fix some of its macros with -D")

@@ -67,6 +67,8 @@ class FileReport:
 class Unchecked:
     file: str
     reason: str
+    excused: bool = False
+    """No compiler for its language is here and none was named, or its author rejects every variant."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return not self.failures
+        return not self.failures and all(file.excused for file in self.unchecked)
 
     def to_json(self) -> dict[str, Any]:
         files = [asdict(file) | {"failures": len(file.failures)} for file in self.files]

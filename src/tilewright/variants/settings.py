@@ -44,7 +44,9 @@ class Settings:
     @property
     def grid(self) -> Grid:
         # What one profile sets is unset in the others, not free to vary.
-        unset = {name: (name, None) for macros in self.profiles.values() for name in macros}
+        names = [name for macros in self.profiles.values() for name in macros]
+        # To a rule, a profile that is not in use is a flag that is never set.
+        unset = {name: (name, None) for name in (*names, *sorted(self.unused_profiles))}
         used = {
             name: tuple(macros.values())
             for name, macros in self.profiles.items()

@@ -91,7 +91,7 @@ static int start(helper_t *helper) {
 }
 
 // A forked child has no helpers, and starts its own.
-static void forget(void) { started = busy = 0; }
+static void forget(void) { started = 0, busy = 0; }
 static __attribute__((constructor)) void watch_forks(void) { pthread_atfork(NULL, NULL, forget); }
 
 void run_team(int members, work_t *work, void *argument) {

@@ -5,7 +5,7 @@ import re
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
@@ -73,8 +73,10 @@ class Compiler(ABC):
 
     options: tuple[str, ...]
     language: ClassVar[str]
-    sees_files: ClassVar[bool] = True
-    """Otherwise a job's source must hold its includes."""
+
+    def reads(self, files: Iterable[bytes]) -> bool:
+        """Whether it can take these from their folders. Otherwise a job's source must hold its includes."""
+        return True
 
     @property
     def judges_by_function(self) -> bool:

@@ -16,7 +16,8 @@ from tilewright.variants.compilers.base import Compiler, Description, Diagnostic
 from tilewright.variants.compilers.libclang import Libclang
 
 _ADVICE = "install Clang 13 or newer (on Debian: apt install clang), or name one in CLANG"
-_ALWAYS = ["cl_khr_byte_addressable_store", "__opencl_c_images"] + [
+_IMAGE_FEATURES = ["__opencl_c_images", "__opencl_c_read_write_images"]
+_ALWAYS = ["cl_khr_byte_addressable_store", *_IMAGE_FEATURES] + [
     f"cl_khr_{space}_int32_{kind}_atomics" for space in ("global", "local") for kind in ("base", "extended")
 ]
 # OpenCL 3.0 has a feature beside each extension, and Clang wants both or neither.
@@ -24,7 +25,6 @@ _GROUPS = {
     "fp16": ["cl_khr_fp16"],
     "fp64": ["cl_khr_fp64", "__opencl_c_fp64"],
     "images": [
-        "__opencl_c_read_write_images",
         "cl_khr_depth_images",
         "cl_khr_3d_image_writes",
         "__opencl_c_3d_image_writes",
@@ -106,8 +106,7 @@ class Clang(Compiler):
         if self.extensions is None or {"images", "__opencl_c_images"} & {*self.extensions}:
             return []
         return [
-            "-U__IMAGE_SUPPORT__",
-            "-U__opencl_c_images",
+            *(f"-U{name}" for name in ("__IMAGE_SUPPORT__", *_IMAGE_FEATURES)),
             *(f"-Dimage{kind}_t=image{kind}_t_without_image_support" for kind in _IMAGE_TYPES),
         ]
 

@@ -4,6 +4,7 @@ import os
 import tempfile
 import warnings
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -19,7 +20,9 @@ from tilewright.variants.compilers.base import Compiler, Description, Diagnostic
 class Driver(Compiler):
     cl_std: str | None
     language = "opencl"
-    sees_files = False
+
+    def reads(self, files: Iterable[bytes]) -> bool:
+        return False
 
     @property
     @abstractmethod

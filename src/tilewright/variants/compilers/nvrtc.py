@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -31,6 +32,9 @@ class Nvrtc(Compiler):
         find = import_module("cuda.pathfinder").find_nvidia_header_directory
         return tuple(dict.fromkeys(filter(None, map(find, ("cudart", "nvcc", "cccl")))))
 
+    def reads(self, files: Iterable[bytes]) -> bool:
+        return not any(data.startswith(BOM) for data in files)
+
     def describe(self) -> Description:
         backend("cuda")
         label = "NVRTC {}.{} for {}".format(
@@ -45,8 +49,8 @@ class Nvrtc(Compiler):
         os.environ["CUDA_CACHE_DISABLE"] = "1"
         flags = [f"--gpu-architecture={self.architecture}", *self.options, *job.flags]
         flags += [f"-I{folder}" for folder in self._system_folders]
-        # It takes a BOM only in an include, and a NUL for the end of the file.
-        source = Path(job.file()).read_bytes().removeprefix(BOM).replace(b"\0", b" ")
+        # It would take a NUL for the end of the file.
+        source = Path(job.file()).read_bytes().replace(b"\0", b" ")
         binary, log = import_module("tilewright.runtime.nvrtc").translate(
             source, os.fsencode(job.file()), [*map(os.fsencode, flags)]
         )

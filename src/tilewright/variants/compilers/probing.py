@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from tilewright.variants.compilers.base import Diagnostic
 
-_ANSWER = re.compile(r"@(\d+)=\( ?(.*?) ?\)(?=@)")
+# NVRTC prints only the characters of C's basic set.
+_ANSWER = re.compile(r"~tw(\d+)=\( ?(.*?) ?\)(?=~tw)")
 
 
 def question(language: str, header: str, asked: Sequence[str]) -> bytes:
@@ -27,20 +28,20 @@ def question(language: str, header: str, asked: Sequence[str]) -> bytes:
         define = f"#define TW_{number}"
         lines += (
             f"#ifdef {words.partition('(')[0]}",
-            f'{define} "@{number}=" {text}',
+            f'{define} "~tw{number}=" {text}',
             "#else",
             define,
             "#endif",
         )
     answers = " ".join(f"TW_{number}" for number in range(len(asked)))
     assertion = "static_assert" if language == "cuda" else "_Static_assert"
-    return "\n".join([*lines, f'{assertion}(0, "tw_answers" {answers} "@");', ""]).encode("latin-1")
+    return "\n".join([*lines, f'{assertion}(0, "~tw_start" {answers} "~tw_end");', ""]).encode("latin-1")
 
 
 def answers(asked: Sequence[str], said: Sequence[Diagnostic]) -> dict[str, str] | None:
-    """The text of those that are defined. None if the compiler did not get as far as saying."""
+    """The text of those that are defined. None if the compiler did not say it all."""
     for diagnostic in said:
-        if "tw_answers" in diagnostic.message:
+        if re.search("~tw_start.*~tw_end", diagnostic.message):
             return {
                 asked[int(number)]: re.sub(r"\\(.)", r"\1", text)
                 for number, text in _ANSWER.findall(diagnostic.message)

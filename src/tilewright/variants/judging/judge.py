@@ -128,7 +128,7 @@ class Judge:
 
     def _whole_job(self, batch: Batch, variant: int) -> Job:
         job = self.job(batch.definitions(variant))
-        if self.compiler.sees_files:
+        if self.compiler.reads(source.data for source in batch.expansion.sources.values()):
             return job
         source = batch.expansion.flattened(int(batch.accepted[variant]))
         return replace(job, source=source, labelled=tuple(batch.expansion.sources))

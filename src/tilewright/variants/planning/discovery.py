@@ -31,7 +31,7 @@ from tilewright.variants.preprocessor.walk import Walk, constant
 
 MOST_MACROS = 1000
 # Some compiler's, on some target, even where this one lacks them.
-_RESERVED = re.compile(r"__\w+|_[A-Z]\w*|cl_[a-z]\w*|CL_VERSION_\d_\d|FP_FAST_FMAF?(_HALF)?")
+RESERVED = re.compile(r"__\w+|_[A-Z]\w*|cl_[a-z]\w*|CL_VERSION_\d_\d|FP_FAST_FMAF?(_HALF)?")
 _MOST_FORMS = 32
 
 
@@ -78,7 +78,7 @@ class Survey(Walk[S], Generic[S]):
                 self._uses.defaults[name].append(macro)
 
     def _is_open(self, name: str, active: S) -> bool:
-        if name in self._settled or _RESERVED.fullmatch(name):
+        if name in self._settled or RESERVED.fullmatch(name):
             return False
         origins = {macro.origin for macro, variants in self.states(name).items() if variants & active}
         return not origins.isdisjoint(("outside", "default"))

@@ -20,7 +20,7 @@ from tilewright.variants.planning.axes import (
     with_profiles,
 )
 from tilewright.variants.planning.diagrams import Diagram, Universe
-from tilewright.variants.planning.discovery import Survey, Uses, found_axes
+from tilewright.variants.planning.discovery import RESERVED, Survey, Uses, found_axes
 from tilewright.variants.preprocessor.expressions import S, TooTangled
 from tilewright.variants.preprocessor.source import Branch, branches
 from tilewright.variants.preprocessor.surroundings import Surroundings
@@ -42,8 +42,9 @@ class Rule:
 
     @property
     def names(self) -> set[str]:
+        """Less the compilers' own."""
         tokens = (token for condition in (*self.these, self.unless) for token in tokenize(condition))
-        return set(filter(NAME.fullmatch, tokens)) - {"defined"}
+        return {name for name in filter(NAME.fullmatch, tokens) if not RESERVED.fullmatch(name)} - {"defined"}
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tilewright.variants.preprocessor.expressions import gather
 from tilewright.variants.preprocessor.macros import PAINT, UNSET, Macro, Unexpandable, Unfinished
-from tilewright.variants.preprocessor.source import Directive, Source, Text
+from tilewright.variants.preprocessor.source import Directive, Source, Text, descend
 from tilewright.variants.preprocessor.surroundings import Surroundings
 from tilewright.variants.preprocessor.tokens import Tokens, solid
 from tilewright.variants.preprocessor.walk import Walk
@@ -199,6 +199,10 @@ class Expansion(Walk[int]):
 
         def lines_of(inclusion: _Inclusion) -> list[str]:
             path, lines = inclusion.source.path, list(inclusion.source.lines)
+            # Compilers warn of it in a main file.
+            for each in descend(inclusion.source.body):
+                if isinstance(each, Directive) and str(each) == "#pragma once":
+                    lines[each.line - 1 : each.last] = [""] * (each.last - each.line + 1)
             for inner in reversed(inclusion.inner):
                 if inner.variants >> row & 1 and (node := inner.directive):
                     lines[node.line - 1 : node.last] = (
