@@ -65,6 +65,7 @@ def report(figures):
     """Prints each (name, figure, target, unit), and exits with 1 if a target was missed."""
     missed = False
     for name, figure, target, unit in figures:
-        print(f"{name}: {figure:,.4g} {unit}{verdict(figure, target)}", flush=True)
+        shown = f"{figure:,}" if isinstance(figure, int) else f"{figure:,.4g}"
+        print(f"{name}: {shown} {unit}{verdict(figure, target)}", flush=True)
         missed |= "MISSED" in verdict(figure, target)
     sys.exit(int(missed))

@@ -1,0 +1,111 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+import time
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+from checking import kernel, need_compiler, script, write
+from support import ROOT, tilewright
+
+BROKEN = kernel("#if defined A && N > 2\nx[0] = TILE; /* <\x01&> */\n#endif\n#if 0\n#endif")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write(tmp_path / "a b" / "good.c", kernel("#ifdef A\nx[0] = 1;\n#endif"))
+    return write(tmp_path / "a b" / "bad.c", BROKEN).parent
+
+
+def test_the_manuals_example(monkeypatch):
+    need_compiler("clang")
+    monkeypatch.chdir(ROOT / "examples" / "variants")
+    shown = re.search(r"check \.\n(.*?) \.\.\. ", (ROOT / "docs" / "variants.md").read_text(), re.DOTALL)[1]
+    said, shown = (
+        re.sub(r"clang [\d.]+", "", text).split()
+        for text in (tilewright("check", ".", status=1).stdout, shown)
+    )
+    assert said[: len(shown)] == shown
+
+
+def test_json_and_junit(folder, tmp_path):
+    done = tilewright("check", folder, "--json", "--junit", tmp_path / "out.xml", status=1)
+    record = json.loads(done.stdout)
+    assert (record["variants"], record["compiled"]) == (6, 4)
+    (failure,) = record["failures"]
+    expected = {"file": str(folder / "bad.c"), "line": 3, "macros": {"A": "1", "N": "3"}, "count": 1}
+    assert expected.items() <= failure.items()
+    assert record["unreached"] == [{"file": failure["file"], "line": 5, "directive": "#if 0"}]
+    suite = ElementTree.parse(tmp_path / "out.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
+    assert failure["command"] in suite.find("testcase/failure").text
+
+
+@pytest.mark.parametrize("options", [["-DTILE=4"], ["-U", "A"], ["--skip", "b*.c"], ["--exact", "-DN=3"]])
+def test_success_exits_with_0(options, folder):
+    assert tilewright("check", folder, *options).stdout.endswith("No failures\n")
+
+
+def test_list_shows_the_plan_and_finds_nothing(folder):
+    assert (
+        "4 variants, exhaustive\n    A: unset, 1\n    N: 2, 3\n"
+        in tilewright("check", folder, "--list").stdout
+    )
+
+
+def test_a_sample_is_called_one(folder):
+    assert "past the cap" in tilewright("check", folder, "--cap", 1, status=1).stdout
+
+
+def test_init_writes_lines_that_work_and_replaces_nothing(folder):
+    tilewright("check", folder, "--init")
+    config = folder / "tilewright.toml"
+    assert "TILE = 1" in tilewright("check", folder, status=1).stdout
+    opening, found = config.read_text().split("[define]")
+    write(config, edited := opening + "[define]" + re.sub(r"(?m)^# (?=\w+ = )", "", found))
+    assert json.loads(tilewright("check", folder, "--json").stdout)["variants"] == 6
+    assert "there already" in tilewright("check", folder, "--init", status=2).stderr
+    assert config.read_text() == edited
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--skip", "*"], "every file is skipped"),
+        (["absent.c"], "no such file"),
+        (["--compiler", "msvc"], "unknown compiler"),
+        (["--config", "absent.toml"], "absent.toml"),
+        (["-D", "1X"], "not a macro's name"),
+    ],
+)
+def test_bad_input_exits_with_2(options, message, folder):
+    assert message in tilewright("check", folder, *options, status=2).stderr
+
+
+def test_a_file_that_could_not_be_checked_fails_the_check(folder):
+    write(folder / "bad.c", b" " * (17 << 20))
+    assert "larger than 16 MiB" in tilewright("check", folder, status=1).stdout
+    assert "nothing could be checked" in tilewright("check", folder / "bad.c", status=2).stderr
+
+
+def test_junit_never_replaces_an_input(folder):
+    tilewright("check", folder / "bad.c", "--junit", folder / "bad.c", status=2)
+    assert (folder / "bad.c").read_text() == BROKEN
+
+
+def test_ctrl_c_ends_the_compilers_too(folder, tmp_path, monkeypatch):
+    text = f'#!/bin/sh\ncase "$*" in *-DA=1*) touch "{tmp_path}/began"; exec sleep 600;; esac\nexec cc "$@"\n'
+    monkeypatch.setenv("CC", str(script(tmp_path / "slow", text)))
+    process = subprocess.Popen(
+        [sys.executable, "-m", "tilewright", "check", folder], stderr=subprocess.PIPE, text=True
+    )
+    while not (tmp_path / "began").exists() and process.poll() is None:
+        time.sleep(0.05)
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in process.communicate(timeout=20)[1]
+    assert process.returncode == 130
+    assert all(child.status() == "zombie" for child in psutil.wait_procs(children, timeout=1)[1])

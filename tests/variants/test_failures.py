@@ -1,0 +1,152 @@
+import itertools
+import subprocess
+
+import judging_fuzz
+import pytest
+from checking import check_body, kernel, need_compiler, write
+
+import tilewright as tw
+from tilewright.variants.compilers.pool import Pool
+from tilewright.variants.judging import judge
+
+
+def flags(count):
+    return "".join(f"#ifdef F{n}\nx[{n}] = {n};\n#endif\n" for n in range(count))
+
+
+def test_a_failure_has_its_smallest_macros_and_its_true_count(tmp_path):
+    body = "#if defined A && !defined B && N > 4\nx[0] = nowhere;\n#endif\n" + flags(2)
+    report = check_body(tmp_path, body)
+    (failure,) = report.failures
+    assert (failure.file, failure.line, failure.source) == (str(tmp_path / "k.c"), 3, "x[0] = nowhere;")
+    assert (failure.macros, failure.unset, failure.hint) == ({"A": "1", "N": "5"}, ["B"], None)
+    choices = [("", f"-D{name}") for name in ("A", "B", "F0", "F1")] + [("-DN=4", "-DN=5")]
+    commands = (
+        ["cc", "-fsyntax-only", *filter(None, each), failure.file] for each in itertools.product(*choices)
+    )
+    assert failure.count == sum(
+        subprocess.run(command, capture_output=True).returncode for command in commands
+    )
+    assert (report.variants, report.compiled, report.ok) == (32, 8, False)
+
+
+def test_past_the_cap_failures_are_still_shrunk(tmp_path):
+    body = flags(40) + "#if defined F3 && defined F17 && defined F38\nx[0] = nowhere;\n#endif"
+    report = check_body(tmp_path, body)
+    assert report.files[0].coverage == "pairs"
+    assert [failure.macros for failure in report.failures] == [dict.fromkeys(["F3", "F17", "F38"], "1")]
+
+
+def test_a_clash_between_two_branches_is_found_past_the_cap(tmp_path):
+    report = check_body(
+        tmp_path, flags(12) + "#ifdef F2\nint v;\n#endif\n#ifdef F9\nfloat v;\n#endif", cap=10
+    )
+    assert [failure.macros for failure in report.failures] == [{"F2": "1", "F9": "1"}]
+
+
+def test_separate_faults_are_separate_and_their_followers_are_not(tmp_path):
+    body = "#ifdef A\nx[0] = one;\n#endif\n#ifdef B\nx[0] = two;\nx[1] = two;\n#endif"
+    failures = check_body(tmp_path, body, "clang").failures
+    assert [(each.line, each.macros, each.count, len(each.also)) for each in failures] == [
+        (3, {"A": "1"}, 2, 0),
+        (6, {"B": "1"}, 2, 1),
+    ]
+
+
+def test_a_fault_in_a_header_is_one_failure(tmp_path):
+    write(tmp_path / "h.h", "#ifdef A\nint broken = nowhere;\n#endif")
+    for name in "ab":
+        write(tmp_path / f"{name}.c", '#include "h.h"')
+    (failure,) = tw.variants.check(tmp_path).failures
+    assert (failure.file, failure.line, failure.count) == (str(tmp_path / "h.h"), 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "hint"),
+    [
+        ("x[0] = TILE;", "TILE = 1"),
+        ("x[0] = OP(x[1], (x[2]));", '"OP(a,b)" = "(a+b)"'),
+        ("REAL v;", 'REAL = "float"'),
+    ],
+)
+def test_a_macro_used_only_in_code_gets_a_line_that_mends_it(body, hint, tmp_path):
+    assert [failure.hint for failure in check_body(tmp_path, body).failures] == [hint]
+    write(tmp_path / "tilewright.toml", f"[define]\n{hint}")
+    assert check_body(tmp_path, body).ok
+
+
+def test_error_rejects_and_is_no_failure(tmp_path):
+    report = check_body(tmp_path, "#if defined A && defined B\n#error don't\nx[0] = nowhere;\n#endif")
+    assert (report.ok, report.variants, report.rejected, report.compiled, report.unreached) == (
+        True,
+        4,
+        1,
+        1,
+        [],
+    )
+
+
+def test_branches_that_nothing_reaches_are_listed(tmp_path):
+    body = "#ifdef A\n#ifndef A\n#ifdef B\n#endif\n#endif\n#endif\n#if FIXED == 2\n#endif"
+    unreached = check_body(tmp_path, body, define={"FIXED": 1}).unreached
+    assert [(branch.line, branch.directive) for branch in unreached] == [
+        (3, "#ifndef A"),
+        (8, "#if FIXED == 2"),
+    ]
+
+
+def test_a_profile_is_named_only_if_it_matters(tmp_path):
+    profiles = {"whole": {"T": "int", "UNUSED": 1}, "real": {"T": "float"}}
+    body = "T v = 1;\n#ifdef A\nv %= 2;\n#endif\n#ifdef B\nv = nowhere;\n#endif"
+    failures = check_body(tmp_path, body, profiles=profiles).failures
+    assert [(each.profile, each.macros) for each in failures] == [("real", {"A": "1"}), (None, {"B": "1"})]
+    assert "UNUSED" not in failures[1].command
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "#ifdef A\nint x;",
+        "#ifdef A\n#else\n#else\n#endif",
+        '#ifdef A\n#include "absent.h"\n#endif',
+        "/* open",
+    ],
+)
+def test_what_the_preprocessor_refuses_is_a_failure(source, tmp_path):
+    assert not tw.variants.check(write(tmp_path / "k.c", source)).ok
+
+
+def test_a_macro_that_only_a_system_header_reads_keeps_variants_apart(tmp_path):
+    source = "#include <assert.h>\n#ifdef NDEBUG\n#endif\n" + kernel("assert(nowhere);")
+    (failure,) = tw.variants.check(write(tmp_path / "k.c", source)).failures
+    assert (failure.unset, failure.count) == (["NDEBUG"], 1)
+
+
+def test_a_system_headers_macros_are_not_varied(tmp_path):
+    source = "#include <limits.h>\n#if INT_MAX > 40000 && defined A\nint x = nowhere;\n#endif"
+    report = tw.variants.check(write(tmp_path / "k.c", source))
+    assert (report.variants, [failure.macros for failure in report.failures]) == (2, [{"A": "1"}])
+
+
+def test_kernels_of_one_file_cost_the_sum_of_their_variants(tmp_path):
+    need_compiler("clang")
+    bodies = [flags(6).replace("F", name) for name in "FG"]
+    bodies[1] += "#if defined G1 && defined G4\nx[0] = nowhere;\n#endif"
+    source = "".join(kernel(body, ".cl").replace(" k(", f" k{n}(") for n, body in enumerate(bodies))
+    report = tw.variants.check(write(tmp_path / "k.cl", source))
+    assert (report.variants, report.compiled) == (4096, 4096)
+    assert report.runs < 20
+    assert [(each.line, each.macros, each.count) for each in report.failures] == [
+        (42, {"G1": "1", "G4": "1"}, 1024)
+    ]
+
+
+@pytest.mark.parametrize(("seeds", "worth_bundling"), [(range(3), 0), (range(3, 6), 1000)])
+def test_verdicts_from_parts_are_those_of_whole_variants(seeds, worth_bundling, tmp_path, monkeypatch):
+    need_compiler("clang")
+    monkeypatch.setattr(judge, "_WORTH_BUNDLING", worth_bundling)
+    with Pool(2) as pool:
+        variants, failing, _ = map(
+            sum, zip(*(judging_fuzz.check(seed, tmp_path, pool) for seed in seeds), strict=True)
+        )
+    assert 0 < failing < variants
