@@ -15,7 +15,7 @@ from tilewright.variants.compilers import logs
 from tilewright.variants.compilers.base import Compiler, Description, Diagnostic, Job, must_run
 from tilewright.variants.compilers.libclang import Libclang
 
-_ADVICE = "install Clang 13 or newer (on Debian: apt install clang), or name one in CLANG"
+_ADVICE = "install Clang 14 or newer (on Debian: apt install clang), or name one in CLANG"
 _IMAGE_FEATURES = ["__opencl_c_images", "__opencl_c_read_write_images"]
 _ALWAYS = ["cl_khr_byte_addressable_store", *_IMAGE_FEATURES] + [
     f"cl_khr_{space}_int32_{kind}_atomics" for space in ("global", "local") for kind in ("base", "extended")
@@ -44,7 +44,7 @@ def find_clang() -> str:
     named = (
         [os.environ["CLANG"]]
         if os.environ.get("CLANG")
-        else ["clang", *(f"clang-{n}" for n in range(30, 12, -1))]
+        else ["clang", *(f"clang-{n}" for n in range(30, 13, -1))]
     )
     if found := next(filter(shutil.which, named), None):
         return found
