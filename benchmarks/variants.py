@@ -1,7 +1,7 @@
 """The variant checker on MNN's OpenCL kernels.
 
-The folder is a copy of source/backend/opencl/execution/cl from github.com/alibaba/MNN, with the tilewright.toml
-that docs/benchmarks.md describes.
+The folder is a copy of source/backend/opencl/execution/cl from github.com/alibaba/MNN, with the
+tilewright.toml that docs/benchmarks.md describes.
 """
 
 import argparse
@@ -35,13 +35,20 @@ def timed_check(folder):
     return time.perf_counter() - start, json.loads(done.stdout)
 
 
-def driver_agrees(failure, driver):
-    """Whether it fails at the same line. None if the driver fails elsewhere, as for want of an extension."""
+def places_of(failure):
+    return [f"{failure['file']}:{failure['line']}", *(more.partition(": ")[0] for more in failure["also"])]
+
+
+def driver_agrees(failure, driver, known):
+    """Whether it fails at the same line, and first at one of the `known` places.
+
+    None if it first fails elsewhere, as for want of an extension, which may explain that line too.
+    """
     *words, path = shlex.split(failure["command"])
     macros = dict(word[2:].split("=", 1) for word in words if word.startswith("-D") and word[2] != "_")
     said = tw.variants.check(path, exact=True, define=macros, compiler=driver).failures
-    places = [place for each in said for place in (f"{each.file}:{each.line}:", *each.also)]
-    if any(place.startswith(f"{failure['file']}:{failure['line']}:") for place in places):
+    places = {place for each in said for place in places_of(vars(each))}
+    if f"{failure['file']}:{failure['line']}" in places and f"{said[0].file}:{said[0].line}" in known:
         return True
     print(f"    {failure['file']}:{failure['line']}: the driver says {[each.message for each in said[:1]]}")
     return None if said else False
@@ -70,7 +77,8 @@ def figures(folder, driver, saved):
             AtLeast(1),
             "",
         )
-    verdicts = [driver_agrees(failure, driver) for failure in record["failures"]]
+    known = {place for failure in record["failures"] for place in places_of(failure)}
+    verdicts = [driver_agrees(failure, driver, known) for failure in record["failures"]]
     yield f"Failures that {driver} has at the same line", verdicts.count(True), AtLeast(10), ""
     yield "That it has elsewhere", verdicts.count(None), None, ""
     yield "That it compiles", verdicts.count(False), None, ""

@@ -1,5 +1,5 @@
 import pytest
-from checking import check_body, kernel, write
+from checking import SUFFIXES, check_body, kernel, need_compiler, write
 
 import tilewright as tw
 
@@ -46,3 +46,26 @@ def test_a_damaged_cache_is_made_again(tmp_path, own_cache):
             path.write_bytes(path.read_bytes()[1:])
     again = check_body(tmp_path, BODY)
     assert (again.runs, again.failures) == (4, first.failures)
+
+
+@pytest.mark.parametrize("compiler", SUFFIXES)
+def test_a_folder_among_the_options_is_followed(compiler, tmp_path):
+    suffix, failures = SUFFIXES[need_compiler(compiler)], []
+    path = write(tmp_path / f"k{suffix}", '#include "h.h"\n' + kernel("x[0] = VALUE;", suffix))
+    for value in "1", "nowhere":
+        write(tmp_path / "inc" / "h.h", f"#ifdef A\n#define VALUE {value}\n#else\n#define VALUE 2\n#endif")
+        report = tw.variants.check(path, compiler=compiler, options=["-I", tmp_path / "inc"])
+        failures.append([each.macros for each in report.failures])
+    assert failures == [[], [{"A": "1"}]]
+
+
+@pytest.mark.parametrize(("compiler", "way"), [("cc", "-include"), ("clang", "-include"), ("clang", "CPATH")])
+def test_a_header_that_only_the_compiler_finds_is_read_each_time(compiler, way, tmp_path, monkeypatch):
+    suffix, outcomes, header = SUFFIXES[need_compiler(compiler)], [], tmp_path / "inc" / "h.h"
+    start, options = ("", [way, header]) if way == "-include" else ('#include "h.h"\n', [])
+    path = write(tmp_path / f"k{suffix}", start + kernel("x[0] = VALUE;", suffix))
+    monkeypatch.setenv("CPATH", str(header.parent))
+    for value in "1", "nowhere", "2":
+        write(header, f"#define VALUE {value}")
+        outcomes.append(tw.variants.check(path, compiler=compiler, options=options).ok)
+    assert outcomes == [True, False, True]

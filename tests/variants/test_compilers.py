@@ -8,6 +8,7 @@ import tilewright as tw
 from tilewright.variants.compilers import logs
 from tilewright.variants.compilers.base import Job
 from tilewright.variants.compilers.clang import Clang
+from tilewright.variants.compilers.driver import LocalDriver
 
 OWN_MACROS = {
     "cc": "__STDC_VERSION__",
@@ -102,6 +103,15 @@ def test_clang_imitates_a_device(version, extensions, tmp_path):
     assert all(reproduce(failure)[0] == 1 for failure in report.failures[-1:])
 
 
+@pytest.mark.parametrize(
+    ("extensions", "has_it"), [("fp16,images", False), ("subgroups", True), ("cl_khr_subgroup_shuffle", True)]
+)
+def test_an_extension_that_clangs_header_adds_is_there_only_if_listed(extensions, has_it, tmp_path):
+    body = "x[0] = sub_group_shuffle(x[1], 1);"
+    report = check_body(tmp_path, body, "clang", cl_std="2.0", extensions=extensions)
+    assert [reproduce(failure)[0] for failure in report.failures] == ([] if has_it else [1])
+
+
 def test_clang_knows_the_version(tmp_path):
     body = "work_group_barrier(CLK_LOCAL_MEM_FENCE);"
     assert [check_body(tmp_path, body, "clang", cl_std=version).ok for version in (1.2, "CL2.0")] == [
@@ -186,6 +196,35 @@ def test_the_forms_of_drivers_logs_are_read(log, tmp_path):
     assert logs.diagnostics(f"Build log:\n{log}\n    x = y;\n", True, job) == [
         (path, 7, "bad thing", "error")
     ]
+
+
+def test_lines_are_put_right_for_a_driver_that_ignores_line_directives(tmp_path):
+    class Counting(LocalDriver):
+        def build(self, source, options):
+            lines = enumerate(source.split(b"\n"), 1)
+            return True, "".join(
+                f"<kernel>:{n}:1: error: {line.decode()}\n" for n, line in lines if b"here" in line
+            )
+
+    source = b'#line 1 "tw0"\n\n#line 1 "tw1"\n\nhere\n#line 3 "tw0"\n\n\nthere\n'
+    job = Job("k.cl", (("A", "1"), ("B", "nowhere")), source=source, labelled=("k.cl", "h.h"))
+    assert [each[:2] for each in Counting((), None, 0).compile(job)] == [
+        (None, None),
+        ("h.h", 2),
+        ("k.cl", 5),
+    ]
+
+
+def test_a_line_directive_gives_the_place(compiler, tmp_path):
+    (failure,) = check_body(tmp_path, '#line 100 "made.in"\nx[0] = nowhere;', compiler).failures
+    place = failure.file, failure.line
+    # NVIDIA's OpenCL driver takes no notice of it.
+    assert place == ((str(tmp_path / "k.cl"), 3) if "NVIDIA" in failure.compiler else ("made.in", 100))
+
+
+def test_a_compiler_that_is_named_for_no_file_is_bad_input(tmp_path):
+    with pytest.raises(tw.InputError, match="no file is in a language that nvrtc compiles"):
+        tw.variants.check(write(tmp_path / "k.c", kernel("")), compiler="nvrtc")
 
 
 def test_a_log_in_no_known_form_is_still_a_failure():

@@ -75,6 +75,10 @@ def test_a_macro_used_only_in_code_gets_a_line_that_mends_it(body, hint, tmp_pat
     assert check_body(tmp_path, body).ok
 
 
+def test_a_vectors_width_is_guessed_from_its_name(tmp_path):
+    assert [each.hint for each in check_body(tmp_path, "REAL4 v;", "clang").failures] == ['REAL4 = "float4"']
+
+
 def test_error_rejects_and_is_no_failure(tmp_path):
     report = check_body(tmp_path, "#if defined A && defined B\n#error don't\nx[0] = nowhere;\n#endif")
     assert (report.ok, report.variants, report.rejected, report.compiled, report.unreached) == (
@@ -150,3 +154,47 @@ def test_verdicts_from_parts_are_those_of_whole_variants(seeds, worth_bundling, 
             sum, zip(*(judging_fuzz.check(seed, tmp_path, pool) for seed in seeds), strict=True)
         )
     assert 0 < failing < variants
+
+
+@pytest.mark.parametrize(("fault", "macros"), [("defined A", {"A": "1"}), ("TILE <= 8", {"TILE": "8"})])
+def test_a_value_that_cannot_change_alone_is_named_only_if_it_matters(fault, macros, tmp_path):
+    body = f"#if TILE > 8 && !defined WIDE\n#error\n#endif\n#if {fault}\nx[0] = nowhere;\n#endif"
+    assert [(each.macros, each.unset) for each in check_body(tmp_path, body).failures] == [(macros, [])]
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "messages"),
+    [
+        ("clamp", "x[0] = clamp(x[0], 0.f, 1.f);", []),
+        ("k", "int sized[sizeof(__func__) == 2 ? 1 : -1];", []),
+        ("k", "#define GLUE(a) a##_x\n#define OWN(a) GLUE(a)\nint k_x; OWN(k) = 1;", []),
+        ("sum", "float sum;\n#ifdef F1\nfloat sum;\n#endif", ["redefinition of 'sum'"]),
+    ],
+)
+def test_a_kernel_may_use_its_own_name(name, body, messages, tmp_path):
+    need_compiler("clang")
+    source = kernel(flags(6) + body, ".cl").replace(" k(", f" {name}(", 1)
+    assert [each.message for each in tw.variants.check(write(tmp_path / "k.cl", source)).failures] == messages
+
+
+@pytest.mark.parametrize(
+    ("first", "between", "second", "expected"),
+    [
+        ("late(1);", "", "late(1);", [(3, "A", 2), (9, "C", 1)]),
+        (
+            "late(1);",
+            "#ifdef B\nfloat late(float y) { return y; }\n#endif",
+            "late(1);",
+            [(3, "A", 4), (7, "AB", 2), (11, "C", 1)],
+        ),
+        ("x[0] = __COUNTER__;", "", "int sized[1 - 2 * __COUNTER__];", [(9, "AC", 1)]),
+    ],
+)
+def test_what_one_kernel_does_to_another_is_seen(first, between, second, expected, tmp_path):
+    need_compiler("clang")
+    one, two = (
+        kernel(f"#ifdef {flag}\n{text}\n#endif", ".cl") for flag, text in (("A", first), ("C", second))
+    )
+    path = write(tmp_path / "k.cl", f"{one}{between}\n{two.replace(' k(', ' other(')}")
+    failures = tw.variants.check(path).failures
+    assert [(each.line, "".join(each.macros), each.count) for each in failures] == expected

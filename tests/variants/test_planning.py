@@ -145,3 +145,34 @@ def test_conditions_too_tangled_to_solve_get_a_random_sample(tmp_path):
 def test_too_many_macros_are_refused(tmp_path):
     with pytest.raises(tw.FileError, match="more than 1,000 macros"):
         found(tmp_path, flags(1001))
+
+
+def test_a_chain_with_no_else_gets_a_value_that_takes_no_branch(tmp_path):
+    assert found(tmp_path, "#if N == 4\n#elif N == 8\n#endif") == {"N": ("4", "5", "8")}
+    assert found(tmp_path, "#if N == 4\n#elif N == 8\n#else\n#error\n#endif") == {"N": ("4", "8")}
+    assert found(tmp_path, "#if N == 0\n#elif N > 0\n#endif") == {"N": ("0", "1")}
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [("M == 4 && N > 8", "M * N == 96"), ("M == 1", "N + M == 12"), ("M == 300", "N - M == 1000")],
+)
+def test_a_value_is_solved_for_under_an_outer_condition(outer, inner, tmp_path):
+    said = set()
+    for macros in variants(tmp_path, f"#if {outer}\n#if {inner}\nyes\n#endif\n#endif")[1]:
+        definitions = (f"-D{name}={value}" for name, value in macros.items())
+        said.update(preprocessor_fuzz.preprocess(tmp_path / "k.c", *definitions).stdout.split())
+    assert said == {"yes"}
+
+
+@pytest.mark.parametrize("head", ["F(x)", "F(x,...)", "F(x,rest...)"])
+def test_a_default_with_parameters_keeps_them(head, tmp_path):
+    source = f"#ifndef {head[0]}\n#define {head} (x+1)\n#else\nint custom;\n#endif"
+    assert found(tmp_path, source) == {head: (None, "(x+1)")}
+
+
+@pytest.mark.parametrize(("start", "define"), [("#define USE(x) (x + APPLY)", {}), ("", {"USE(x)": "APPLY"})])
+def test_an_expression_is_tried_where_another_macro_uses_it(start, define, tmp_path):
+    source = f"#ifdef B\n#define APPLY OPERATOR\n#endif\n{start}\n#ifdef A\nint x = USE(1);\n#endif"
+    listed = variants(tmp_path, source, define=define, expressions={"OPERATOR": ["1+1", "2*2"]})[1]
+    assert (listed[-1]["OPERATOR"], listed[-1].keys() >= {"A", "B"}) == ("2*2", True)

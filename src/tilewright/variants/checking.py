@@ -92,7 +92,7 @@ def _examine(
         return Unchecked(subject.path, "its conditionals, macros or expressions are nested too deeply")
     finally:
         judge.ledger.save()
-    if compiles and not judge.ledger.has_mishaps:
+    if compiles and judge.ledger.is_lasting and not judge.ledger.has_mishaps:
         cache.keep(key, json.dumps([judge.surroundings.looked_at, asdict(report)]).encode())
     return report
 
@@ -129,6 +129,13 @@ def check(
             else f"there is no .cl, .cu or .c file in {', '.join(given) or 'no paths'}"
         )
         raise InputError(f"nothing could be checked: {cause}")
+    named = Settings().updated({"compiler": overrides.get("compiler", ())})
+    if named.compilers and not any(
+        compilers.named(name, subject.language, named.target) for name in named.compilers for subject in found
+    ):
+        raise InputError(
+            f"nothing could be checked: no file is in a language that {' or '.join(named.compilers)} compiles"
+        )
     done = runs = 0
 
     def advance(checks: int = 0, compilations: int = 1) -> None:

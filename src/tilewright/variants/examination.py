@@ -61,7 +61,7 @@ class Examination:
             self._judge.judge(batch) if compiles else Outcomes([()], np.zeros(len(batch.accepted), np.intp))
         )
         failures = sorted(self._failures(outcomes), key=lambda failure: (failure.file, failure.line or 0))
-        judged = np.array([verdict is not None for verdict in outcomes.verdicts])[outcomes.numbers]
+        judged = outcomes.judged
         wholes, whole_of = batch.wholes
         accepted = batch.expansion.everyone & ~batch.expansion.rejected
         reached = {branch for branch, variants in batch.expansion.reached.items() if variants & accepted}
@@ -87,6 +87,7 @@ class Examination:
 
     def _failures(self, outcomes: Outcomes) -> Iterator[records.Failure]:
         rows = self._batch.rows[self._batch.accepted]
+        judged = outcomes.judged
         keys = [set(map(key_of, verdict or ())) for verdict in outcomes.verdicts]
         for cause in causes([verdict for verdict in outcomes.verdicts if verdict], self._line_of):
             hit = np.isin(
@@ -100,9 +101,8 @@ class Examination:
                 known = self._known(outcomes, wanted)
                 return known | self._trial([row for row in wanted if row not in known])
 
-            trigger = shrink(
-                self._grid, cause, row, verdict, trial, is_smallest=self._coverage == "exhaustive"
-            )
+            spared, is_smallest = rows[judged & ~hit], self._coverage == "exhaustive"
+            trigger = shrink(self._grid, cause, row, verdict, trial, spared, is_smallest)
             yield self._failure(cause, trigger, int(hit.sum()))
 
     @cached_property
@@ -153,7 +153,7 @@ class Examination:
             source=self._line_of(said).strip().encode("latin-1").decode(errors="replace")[:200],
             hint=self._hint(said),
             also=[
-                f"{more.path or path}:{more.line or 0}: {more.message}"
+                f"{more.path or path}{f':{more.line}' if more.line else ''}: {more.message}"
                 for more in cause.followers[:_MOST_FOLLOWERS]
             ],
         )
@@ -171,9 +171,9 @@ class Examination:
 
     @cached_property
     def _lines(self) -> dict[str | None, list[str]]:
-        return {
-            os.path.normpath(path): source.lines for path, source in self._batch.expansion.sources.items()
-        }
+        """Of the files whose lines the compiler numbers as they lie."""
+        sources = self._batch.expansion.sources.items()
+        return {os.path.normpath(path): source.lines for path, source in sources if not source.is_renumbered}
 
     def _source_line(self, said: Diagnostic) -> str:
         return "".join(self._lines.get(said.path, [])[(said.line or 1) - 1 : said.line or 0])
@@ -188,7 +188,8 @@ class Examination:
             parameters = [chr(ord("a") + place) for place in range(min(count, 26))]
             return f'"{name}({",".join(parameters)})" = "({"+".join(parameters) or 0})"'
         is_type = "type name" in said.message or re.search(rf"\b{name}(\s+[A-Za-z_]|\s*\*\s*\))", line)
-        return f'{name} = "float"' if is_type else f"{name} = 1"
+        width = "".join(re.findall(r"(?<=\D)[2348]$", name or ""))
+        return f'{name} = "float{width}"' if is_type else f"{name} = 1"
 
 
 def _record(branch: Branch) -> records.Branch:

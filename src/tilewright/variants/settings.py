@@ -21,6 +21,7 @@ from tilewright.variants.planning.plan import Rule
 from tilewright.variants.preprocessor import expressions
 from tilewright.variants.preprocessor.tokens import as_source, solid, tokenize
 
+_FOLDER_OPTION = re.compile(r"(?:-I|--include-path=?) *(.*)")
 _HEAD = re.compile(r"[^\W\d][\w$]*(\([\w\s,.]*\))?")
 
 
@@ -205,6 +206,17 @@ def _target(settings: Settings, **changes: Any) -> Settings:
     return replace(settings, target=replace(settings.target, **changes))
 
 
+def _options(settings: Settings, value: object) -> Settings:
+    """A folder that they name is one to `include` from, so that its headers' macros are varied too."""
+    words, folders, others = iter(texts(value, "options")), [], []
+    for word in words:
+        if match := _FOLDER_OPTION.fullmatch(word):
+            folders.append(match[1] or next(words, ""))
+        else:
+            others.append(word)
+    return _target(_include(settings, folders), options=(*settings.target.options, *others))
+
+
 def _checked(key: str, is_fit: Callable[[Any], bool], wanted: str) -> Callable[[Settings, Any], Settings]:
     def put(settings: Settings, value: Any) -> Settings:
         if not is_fit(value):
@@ -231,9 +243,7 @@ _KEYS: dict[str, Callable[[Settings, Any], Settings]] = {
     "extensions": lambda settings, value: _target(
         settings, extensions=_words(value, "extensions", checked_extension)
     ),
-    "options": lambda settings, value: _target(
-        settings, options=(*settings.target.options, *texts(value, "options"))
-    ),
+    "options": _options,
     "werror": _checked("werror", lambda value: isinstance(value, bool), "true or false"),
     "cap": _checked(
         "cap", lambda value: isinstance(value, Integral) and int(value) >= 0, "a whole number, 0 or more"

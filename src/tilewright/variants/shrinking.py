@@ -40,8 +40,13 @@ def simplest(grid: Grid, failing: Rows) -> Row:
     )
 
 
-def shrink(grid: Grid, cause: Cause, row: Row, verdict: Verdict, trial: Trial, is_smallest: bool) -> Trigger:
-    """Takes choices back to the first while the fault stays, unless the row `is_smallest` already."""
+def shrink(
+    grid: Grid, cause: Cause, row: Row, verdict: Verdict, trial: Trial, spared: Rows, is_smallest: bool
+) -> Trigger:
+    """Takes choices back to the first while the fault stays, unless the row `is_smallest` already.
+
+    `spared` are rows that are known not to have the fault.
+    """
     while not is_smallest:
         singles = {axis: _changed(row, [axis]) for axis, choice in enumerate(row) if choice}
         verdicts = trial(list(singles.values()))
@@ -64,11 +69,16 @@ def shrink(grid: Grid, cause: Cause, row: Row, verdict: Verdict, trial: Trial, i
 
     def avoids(place: int, other: Row) -> bool:
         # That a macro may not be set is no part of the cause, but that it must be is.
-        is_forbidden = verdicts[other] is None and grid.axes[place].labels[row[place]] is None
+        is_forbidden = verdicts[other] is None and grid.axes[place].labels[other[place]] is not None
         return not is_forbidden and not cause.lead(verdicts[other])
 
-    return Trigger(
-        row,
-        verdict,
-        tuple(place for place, rows in others.items() if any(avoids(place, other) for other in rows)),
-    )
+    matters = [place for place, rows in others.items() if any(avoids(place, other) for other in rows)]
+    # A value that cannot change on its own matters if the fault can be avoided by changing more.
+    agreeing = spared[(spared[:, matters] == np.array(row, int)[matters]).all(axis=1)]
+    for place, rows in others.items():
+        is_tied = row[place] or grid.axes[place].labels[0] is not None
+        if is_tied and any(verdicts[other] is None for other in rows):
+            if (differs := agreeing[:, place] != row[place]).any():
+                matters.append(place)
+            agreeing = agreeing[~differs]
+    return Trigger(row, verdict, tuple(sorted(matters)))

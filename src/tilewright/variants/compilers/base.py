@@ -45,11 +45,14 @@ class Job:
         ]
 
     def place(self, path: str, line: int | None) -> tuple[str | None, int | None]:
-        """In the user's files, from what a compiler calls it."""
-        if self.labelled:
-            label = re.fullmatch(r"(?:.*/)?tw(\d+)", path)
-            path = self.labelled[int(label[1])] if label else ""
-        return (os.path.normpath(path), line) if line and os.path.isfile(path) else (None, None)
+        """In the user's files, or in one that their `#line` names, from what a compiler calls it."""
+        if self.labelled and (label := re.fullmatch(r"(?:.*/)?tw(\d+)", path)):
+            path = self.labelled[int(label[1])]
+        elif self.labelled and os.fsencode(f'"{path}"') not in (self.source or b""):
+            path = ""
+        # Such as <command line> and the assembler's {standard input}.
+        is_file = path and (path[0] not in "<{" or os.path.isfile(path))
+        return (os.path.normpath(path), line) if line and is_file else (None, None)
 
     def file(self) -> str:
         """Its source is written to the worker's own temporary folder."""

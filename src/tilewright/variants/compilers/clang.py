@@ -77,6 +77,12 @@ class Clang(Compiler):
         return not self.options
 
     @property
+    def _enabled(self) -> list[str]:
+        listed = (name for name in self.extensions or () if name != "none")
+        groups = (_GROUPS.get(_GROUP_OF.get(name, name), [name]) for name in listed)
+        return [*_ALWAYS, *(name for group in groups for name in group)]
+
+    @property
     def _device(self) -> list[str]:
         """The driver, not Clang, defines the device's version."""
         version = f"-D__OPENCL_VERSION__={self.cl_std[2]}{self.cl_std[4]}0"
@@ -91,13 +97,7 @@ class Clang(Compiler):
             *self.options,
         ]
         if self.extensions is not None:
-            groups = (
-                _GROUPS.get(_GROUP_OF.get(name, name), [name]) for name in self.extensions if name != "none"
-            )
-            flags += (
-                "-Xclang",
-                "-cl-ext=" + ",+".join(["-all", *_ALWAYS, *(name for group in groups for name in group)]),
-            )
+            flags += "-Xclang", "-cl-ext=" + ",+".join(["-all", *self._enabled])
         return flags
 
     @property
@@ -109,6 +109,16 @@ class Clang(Compiler):
             *(f"-U{name}" for name in ("__IMAGE_SUPPORT__", *_IMAGE_FEATURES)),
             *(f"-Dimage{kind}_t=image{kind}_t_without_image_support" for kind in _IMAGE_TYPES),
         ]
+
+    @property
+    def _withheld(self) -> list[str]:
+        """From OpenCL 2.0, Clang's header turns some extensions on whatever its options say."""
+        if self.extensions is None or self.cl_std < "CL2.0":
+            return []
+        base = (self._resources / "include" / "opencl-c-base.h").read_text(encoding="utf-8")
+        wanted = (*self._enabled, *(["cl_khr_subgroup_"] if "subgroups" in self.extensions else []))
+        names = re.findall(r"^#define (cl_\w+|__opencl_c_integer_dot_product\w+) 1$", base, re.MULTILINE)
+        return [name for name in names if not name.replace("__opencl_c_", "cl_khr_").startswith(wanted)]
 
     @cached_property
     def _resources(self) -> Path:
@@ -133,13 +143,20 @@ class Clang(Compiler):
             raise DeviceMissingError(f"cannot find {header}; {_ADVICE}")
         version = re.search(r"version (\S+)", said)
         label = f"clang {version[1] if version else ''} as OpenCL {self.cl_std[2:]}"
-        identity = f"{said} {header} {header.stat().st_mtime_ns} {self._device} {self._no_images}"
+        identity = (
+            f"{said} {header} {header.stat().st_mtime_ns} {self._device} {self._no_images} {self._withheld}"
+        )
         return Description(label, identity, (str(header.parent),))
 
     @cached_property
     def _builtins(self) -> str:
         """The header that drivers use, precompiled. Clang's quicker table lacks the vendors' built-ins."""
         path, header = Path(tempfile.gettempdir(), "builtins.pch"), self._resources / "include" / "opencl-c.h"
+        if withheld := "".join(f"#undef {name}\n" for name in self._withheld):
+            header = path.with_suffix(".h")
+            header.write_text(
+                f"#include <opencl-c-base.h>\n{withheld}#include <opencl-c.h>\n", encoding="utf-8"
+            )
 
         def build() -> bytes:
             output = ["-Xclang", "-emit-pch", "-Xclang", "-o", "-Xclang", str(path)]
@@ -178,7 +195,7 @@ class Clang(Compiler):
         return found
 
     def command(self, job: Job) -> list[str]:
-        if self._no_images:
+        if self._no_images or self._withheld:
             device = f"--cl-std={self.cl_std}", f"--extensions={','.join(self.extensions or ['none'])}"
             return self.through_tilewright(job, "--compiler=clang", *device)
         flags = [

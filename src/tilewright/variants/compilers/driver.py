@@ -1,6 +1,7 @@
 """An OpenCL driver's own compiler."""
 
 import os
+import re
 import tempfile
 import warnings
 from abc import abstractmethod
@@ -14,6 +15,21 @@ from tilewright.errors import InputError
 from tilewright.runtime.registry import open_device
 from tilewright.variants.compilers import logs
 from tilewright.variants.compilers.base import Compiler, Description, Diagnostic, Job
+
+_LABEL = re.compile(rb'#line (\d+) "(tw\d+)"')
+
+
+def _relabelled(log: str, name: str, source: bytes) -> str:
+    """With each line of the whole source, which the log calls `name`, as our `#line` directives have it."""
+    lines = source.split(b"\n")
+
+    def place(said: re.Match[str]) -> str:
+        for distance, line in enumerate(reversed(lines[: int(said[1]) - 1])):
+            if label := _LABEL.fullmatch(line):
+                return f"{label[2].decode()}:{int(label[1]) + distance}"
+        return said[0]
+
+    return re.sub(rf"{re.escape(name)}:(\d+)", place, log)
 
 
 @dataclass(frozen=True)
@@ -37,6 +53,12 @@ class Driver(Compiler):
     def build(self, source: bytes, options: str) -> tuple[bool, str]:
         """Whether it failed, and the log."""
 
+    @cached_property
+    def _source_name(self) -> str | None:
+        """What its log calls the source, if it takes no notice of `#line`, as NVIDIA's does not."""
+        said = re.search(r"(\S+):2:.*tw_here", self.build(b'#line 900 "tw0"\n#error tw_here\n', "")[1])
+        return said and said[1]
+
     def describe(self) -> Description:
         model, version = self.device()
         if refusals := self.compile(Job("empty.cl", source=b"kernel void empty(global int *x) { *x = 0; }")):
@@ -47,7 +69,10 @@ class Driver(Compiler):
         # Drivers split their options at spaces, each with its own idea of quotes, so macros go in the source.
         macros = b"".join(os.fsencode(f"#define {head} {text}\n") for head, text in job.macros)
         options = [*([f"-cl-std={self.cl_std}"] if self.cl_std else []), *self.options]
-        failed, log = self.build(macros + (job.source or b"").replace(b"\0", b" "), " ".join(options))
+        source = macros + (job.source or b"").replace(b"\0", b" ")
+        failed, log = self.build(source, " ".join(options))
+        if log.strip() and self._source_name:
+            log = _relabelled(log, self._source_name, source)
         return logs.diagnostics(log, failed, job)
 
     def command(self, job: Job) -> list[str]:
@@ -80,5 +105,6 @@ class LocalDriver(Driver):
             with warnings.catch_warnings(action="ignore"):
                 program = cl.Program(context, source).build(options, cache_dir=False)
         except cl.Error as error:
-            return True, str(error)
+            # The log comes after the name of the device.
+            return True, str(error).split(">:\n", 1)[-1]
         return False, program.get_build_info(context.devices[0], cl.program_build_info.LOG)

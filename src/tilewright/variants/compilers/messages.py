@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from tilewright.variants.compilers.base import Diagnostic
+from tilewright.variants.compilers.base import Diagnostic, Verdict
 
 _UNDECLARED = re.compile(
     r"""(?:undeclared identifier|unknown type name|(?:implicit declaration of|undeclared) function) '(\w+)'"""
@@ -31,6 +31,13 @@ def derails(said: Diagnostic) -> bool:
 def is_said_once(said: Diagnostic) -> bool:
     """A call declares a function that was not, so later calls pass."""
     return "function" in said.message and undeclared(said) is not None
+
+
+def without_repeats(diagnostics: Iterable[Diagnostic]) -> Verdict:
+    """What was said of several functions apart, as it would be of them together."""
+    kept = [*diagnostics]
+    firsts = {said.message: said for said in reversed(kept) if is_said_once(said)}
+    return tuple(said for said in kept if firsts.get(said.message, said) is said)
 
 
 def is_mishap(verdict: Iterable[Diagnostic]) -> bool:

@@ -5,6 +5,8 @@ A bundle has the file's earlier declarations once, and then the kernel's own lin
 with one variant's macros and a new name. The compiler still does the expanding, and names the file's lines.
 """
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import compress
 from operator import attrgetter
@@ -16,13 +18,14 @@ from numpy.typing import NDArray
 from tilewright.variants.compilers import messages
 from tilewright.variants.compilers.base import Diagnostic, Job, Verdict
 from tilewright.variants.judging.batch import Batch, Unit
-from tilewright.variants.judging.regions import presence
+from tilewright.variants.judging.regions import Region, presence
 from tilewright.variants.planning.axes import from_bits
-from tilewright.variants.preprocessor.expansion import Piece
+from tilewright.variants.preprocessor.expansion import Piece, Span
 from tilewright.variants.preprocessor.tokens import as_source
 
 _COPIES = 24
 _END = "tw_end_of_copy"
+_OWN_NAME = frozenset(["__func__", "__FUNCTION__", "__PRETTY_FUNCTION__", "__builtin_FUNCTION"])
 
 
 class Bundle(NamedTuple):
@@ -55,12 +58,14 @@ def bundles(batch: Batch, path: str, wanted: NDArray[np.bool_]) -> Iterator[Bund
         groups: dict[tuple[str, str | None], dict[str, int]] = {}
         for number, variant in zip(numbers.tolist(), regular[firsts].tolist(), strict=True):
             unit, form = batch.units.distinct[number], region.form(variant)
-            if wanted[number] and form.is_kernel and form.name not in batch.expansion.table:
+            if wanted[number] and form.is_kernel:
                 groups.setdefault((unit.setting, form.name), {}).setdefault(unit.key, variant)
         for (_, name), keyed in groups.items():
             variants = list(keyed.values())
             earlier = [before for before in batch.regions[:place] if before.form(variants[0]).spans]
             if len(variants) < 2 or any(name in before.words for before in earlier):
+                continue
+            if not _can_be_renamed(batch, region, str(name)):
                 continue
             needed = [
                 before
@@ -87,6 +92,23 @@ def bundles(batch: Batch, path: str, wanted: NDArray[np.bool_]) -> Iterator[Bund
                 )
 
 
+def _can_be_renamed(batch: Batch, region: Region, name: str) -> bool:
+    """Whether a kernel's name comes up only at its head, and not as a built-in's or a variable's too."""
+    table = batch.expansion.table
+    if name in table or region.words & _OWN_NAME:
+        return False
+    if any(name in (macro.body or ()) for states in table.values() for macro in states):
+        return False
+    counts: Counter[Span] = Counter()
+    for piece in region.pieces:
+        counts[piece.span] = max(counts[piece.span], piece.tokens.count(name))
+    for span in counts:
+        # A macro may paste it into another word.
+        written = len(re.findall(rf"\b{re.escape(name)}\b", batch.expansion.excerpt(span)))
+        counts[span] = max(counts[span], written)
+    return all(sum(counts[span] for span in form.spans) <= 1 for form in region.forms)
+
+
 def _copies(batch: Batch, pieces: Sequence[Piece], variants: Sequence[int]) -> Iterator[str]:
     """For each variant, its lines among the pieces, with its macros set before them and put back after."""
     expansion, end = batch.expansion, max((piece.order for piece in pieces), default=0)
@@ -104,4 +126,4 @@ def _copies(batch: Batch, pieces: Sequence[Piece], variants: Sequence[int]) -> I
     rows = presence(steps, batch.accepted[list(variants)], len(batch.rows))
     for variant, row in zip(variants, rows, strict=True):
         macros = as_source("".join(f"#define {head} {text}\n" for head, text in batch.definitions(variant)))
-        yield "".join([saving, macros, *compress(texts, row.tolist()), '#line 1 "bundle"\n', restoring])
+        yield "".join([saving, macros, *compress(texts, row.tolist()), '#line 1 "<bundle>"\n', restoring])

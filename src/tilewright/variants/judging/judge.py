@@ -1,6 +1,7 @@
 """One compiler on one file: choosing what to compile, and drawing every variant's verdict from it."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -8,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.runtime import cache
 from tilewright.variants.compilers import messages, probing
@@ -27,7 +29,8 @@ _MOST_HANGS = 4
 _WORTH_BUNDLING = 32
 # Texts outnumber what must be compiled where branches differ only in their place or their comments.
 _FORMS_A_COMPILATION = 4
-_HIDDEN_INCLUDES = ("-include", "-imacros", "--pre-include", "-I")
+# Options with which a compiler may read a file that the preprocessor here does not.
+_HIDDEN_INCLUDES = re.compile(r"-i(?!system|dirafter)|--(pre-)?include|--imacros|-Wp,|-Xpreprocessor|@")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,20 @@ class Outcomes:
     """None where the compiler had hung or failed too often to go on."""
     numbers: Numbers
     """For each variant, which of them it has."""
+
+    @property
+    def judged(self) -> NDArray[np.bool_]:
+        return np.array([verdict is not None for verdict in self.verdicts], bool)[self.numbers]
+
+
+def _calls_too_early(batch: Batch, verdicts: Sequence[Verdict | None]) -> NDArray[np.bool_]:
+    """For each unit, whether it calls a function that the file declares only later, or in other variants.
+
+    The call declares it too, which changes what is said of the rest, so such variants are compiled whole.
+    """
+    declared = frozenset[str]().union(*(region.declared for region in batch.regions))
+    calls = (map(messages.undeclared, filter(messages.is_said_once, verdict or ())) for verdict in verdicts)
+    return np.array([not declared.isdisjoint(names) for names in calls], bool)
 
 
 class Judge:
@@ -53,8 +70,10 @@ class Judge:
         self.surroundings = Surroundings(
             compiler.language, settings.folders, description.system_folders, self._probe
         )
+        self._has_hidden_includes = any(map(_HIDDEN_INCLUDES.match, compiler.options))
         self.ledger = Ledger(
-            ["verdicts", version, description.identity, settings.werror, os.path.basename(path)]
+            ["verdicts", version, description.identity, settings.werror, os.path.basename(path)],
+            is_lasting=not self._has_hidden_includes,
         )
         self._in_parts = compiler.judges_by_function and not settings.werror
         self.cap = (CAP_IN_PARTS if self._in_parts else CAP) if settings.cap is None else settings.cap
@@ -79,8 +98,10 @@ class Judge:
         """Raises `TooTangled` if it is far past a cap."""
         most = len(rows) if cap is None else max(cap * _FORMS_A_COMPILATION, min(len(rows), CAP))
         expansion = Expansion(self.surroundings, grid.table_of(rows), (1 << len(rows)) - 1, self.path, most)
-        if any(option.startswith(_HIDDEN_INCLUDES) for option in self.compiler.options):
+        if self._has_hidden_includes:
             expansion.spell_out(expansion.everyone)
+        if expansion.unsure:
+            self.ledger.is_lasting = False
         return Batch(grid, rows, expansion, most, self.settings.werror, self._in_parts)
 
     def judge(self, batch: Batch) -> Outcomes:
@@ -94,7 +115,8 @@ class Judge:
             unknown = np.array([verdict is None for verdict in of_units], bool)
             faulty = np.array([bool(verdict) for verdict in of_units], bool)
             is_whole = np.array([verdict is not None for verdict in of_wholes], bool)[whole_of[:, 0]]
-            is_open = unknown[units_of].any(axis=1) & ~is_whole
+            is_mixed = _calls_too_early(batch, of_units)[units_of].any(axis=1) & ~is_whole
+            is_open = unknown[units_of].any(axis=1) & ~is_whole | is_mixed
             if self.runs - start >= CAP:
                 # A syntax error hides what follows it, and compiling every text that has one would never end.
                 is_open &= ~faulty[units_of].any(axis=1)
@@ -103,6 +125,9 @@ class Judge:
             needed, candidates = np.zeros(len(units), bool), np.flatnonzero(is_open)
             needed[batch.key_numbers[unknown]] = True
             picks = candidates[cover(batch.key_numbers[units_of[candidates]], needed)].tolist()
+            if not picks:
+                firsts = np.unique(whole_of[candidates, 0], return_index=True)[1]
+                picks, may_bundle = candidates[firsts[:CAP]].tolist(), False
             if may_bundle and len(picks) > _WORTH_BUNDLING:
                 for bundle, said in self._run(
                     (bundle, bundle.job) for bundle in bundles(batch, self.path, unknown)
@@ -122,7 +147,7 @@ class Judge:
 
         def verdict_of(variant: int) -> Verdict:
             of_parts = (said for unit in parts[variant] if unit for said in of_units[unit - 1] or ())
-            return of_wholes[whole_of[variant, 0]] or tuple(of_parts)
+            return of_wholes[whole_of[variant, 0]] or messages.without_repeats(of_parts)
 
         return Outcomes([None if is_open[first] else verdict_of(first) for first in firsts], numbers)
 

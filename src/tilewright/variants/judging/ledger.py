@@ -13,7 +13,9 @@ _MOST_KEPT = 100_000
 
 
 class Ledger:
-    def __init__(self, key: Sequence[object]) -> None:
+    def __init__(self, key: Sequence[object], is_lasting: bool) -> None:
+        self.is_lasting = is_lasting
+        """False if the compiler may have read a file that is not known here, so no edit of it would show."""
         self._key = key
         kept = json.loads(cache.recall(key) or "{}")
         self._kept = {
@@ -40,8 +42,7 @@ class Ledger:
         self.put(unit.placed_key if any(said.line for said in verdict) else unit.key, verdict)
 
     def save(self) -> None:
-        if lasting := {
-            key: verdict for key, verdict in self._fresh.items() if not messages.is_mishap(verdict)
-        }:
+        lasting = {key: verdict for key, verdict in self._fresh.items() if not messages.is_mishap(verdict)}
+        if lasting and self.is_lasting:
             older = islice(self._kept.items(), max(0, _MOST_KEPT - len(lasting)))
             cache.keep(self._key, json.dumps(lasting | dict(older) | lasting).encode())

@@ -23,9 +23,10 @@ _DEPTHS = dict.fromkeys("{([", 1) | dict.fromkeys("})]", -1)
 _ATTRIBUTE = re.compile(r"__attribute__ \( \( (?:[^()]|\([^()]*\))*\) \) ")
 _HEAD = re.compile(r"(?:\w+ |\* )+(\w+) \( [^()\n]*\) ")
 _LOOPS = "(?:unroll|nounroll|clang loop)"
-# What may reach beyond the function that it is in: a pragma that is not a loop's, or an external declaration.
+# What may reach beyond the function that it is in: a pragma that is not a loop's, the preprocessor's counter,
+# or an external declaration.
 _SPREADING = re.compile(
-    rf'\n(?!#pragma {_LOOPS})|\b_Pragma (?!\( "{_LOOPS})|\bextern '
+    rf'\n(?!#pragma {_LOOPS})|\b_Pragma (?!\( "{_LOOPS})|__COUNTER__|\bextern '
     r"|(?:^|[;{}] )(?!return |else |do )\w+ (?:\w+ |\* )*\w+ \( "
 )
 
@@ -120,6 +121,13 @@ class Region:
     @cached_property
     def words(self) -> frozenset[str]:
         return frozenset[str]().union(*(piece.tokens for piece in self.pieces))
+
+    @cached_property
+    def declared(self) -> frozenset[str]:
+        """At least the names that it declares for the rest of the file."""
+        if any(form.spans and not form.name for form in self.forms):
+            return self.words
+        return frozenset(form.name for form in self.forms if form.name)
 
     def form(self, variant: int) -> Form:
         return self.forms[int(self.form_of[variant])]

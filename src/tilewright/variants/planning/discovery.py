@@ -21,6 +21,7 @@ from tilewright.variants.preprocessor.expressions import (
     Number,
     Operation,
     S,
+    gather,
     parts,
 )
 from tilewright.variants.preprocessor.macros import Macro
@@ -50,7 +51,9 @@ class Uses:
 
 
 class Survey(Walk[S], Generic[S]):
-    """A walk that adds to `uses`. The names in `settled` are the configuration's."""
+    """A walk that adds to `uses`. The names in `settled` are the configuration's, and it notes where
+    those that are `listed` are used.
+    """
 
     def __init__(
         self,
@@ -58,17 +61,31 @@ class Survey(Walk[S], Generic[S]):
         given: Mapping[str, Mapping[Macro, S]],
         everyone: S,
         settled: set[str],
+        listed: set[str],
         uses: Uses,
     ) -> None:
         super().__init__(surroundings, given, everyone)
-        self._settled, self._uses = settled, uses
-        self._numeric: set[Conditional] = set()
+        self._settled, self._listed, self._uses = settled, listed, uses
+        self.numeric: dict[Conditional, None] = {}
+        """Those that depend on the value of a macro that is varied."""
+        self.fallen: dict[Conditional, S] = {}
         self.mentions: dict[str, list[S]] = {}
-        """For each settled name, the variants that have each stretch of text with it."""
+        """For each listed name, the variants that come to it in each stretch of text."""
 
     def on_text(self, source: Source, node: Text, active: S) -> None:
-        for name in self._settled & node.words:
-            self.mentions.setdefault(name, []).append(active)
+        if not self._listed:
+            return
+        coming: dict[str, S] = {}
+        waiting = [(name, active) for name in node.words.intersection(self.table)]
+        while waiting:
+            name, variants = waiting.pop()
+            if fresh := variants & ~coming[name] if name in coming else variants:
+                gather(coming, name, fresh)
+                for macro, those in self.table[name].items():
+                    inner = {*(macro.body or ())}.difference(macro.parameters or ()).intersection(self.table)
+                    waiting += ((word, fresh & those) for word in inner)
+        for name in self._listed & coming.keys():
+            self.mentions.setdefault(name, []).append(coming[name])
 
     def on_directive(self, source: Source, node: Directive, active: S) -> None:
         if node.name == "define" and node.definition:
@@ -85,11 +102,20 @@ class Survey(Walk[S], Generic[S]):
 
     def on_passed_over(self, conditional: Conditional, branch: Branch, active: S) -> None:
         # Other values would get this far.
-        if conditional in self._numeric:
+        if conditional in self.numeric:
             for expression, variants in self.expressions(
                 branch.condition, branch.path, branch.directive.line, active
             ):
                 self.on_condition(conditional, branch, expression or FALSE, variants)
+
+    def on_fallen_through(self, conditional: Conditional, active: S) -> None:
+        if conditional in self.numeric:
+            gather(self.fallen, conditional, active)
+
+    @property
+    def ways(self) -> dict[Branch | Conditional, S]:
+        """Who takes each branch, and who takes none of a numeric conditional's."""
+        return dict([*self.reached.items(), *self.fallen.items()])
 
     def on_condition(
         self, conditional: Conditional, branch: Branch, expression: Expression, active: S
@@ -101,7 +127,7 @@ class Survey(Walk[S], Generic[S]):
             self._uses.tested |= {leaf.name for leaf in opened if leaf.is_test}
         numeric = {leaf for leaf in opened if not leaf.is_test}
         if numeric:
-            self._numeric.add(conditional)
+            self.numeric[conditional] = None
         for test in _tests(expression):
             within = list(dict.fromkeys(part for part in parts(test) if isinstance(part, Name)))
             if numeric.intersection(within):
@@ -174,12 +200,14 @@ def found_axes(uses: Uses, walk: Walk[S], extra: Mapping[str, set[int]], probing
         texts = [
             str(value) for value in sorted((chosen - {0} if is_flag else chosen) | extra.get(name, set()))
         ]
+        head = name
         if not texts and name in defaults and name in uses.tested:
-            texts = [as_typed("".join(uses.defaults[name][0].body or ())) or "1"]
+            default = uses.defaults[name][0]
+            head, texts = default.head(name), [as_typed("".join(default.body or ())) or "1"]
         if not texts and (probing or name not in defaults):
             texts = ["1"]
         if texts:
-            axes.append(Axis(as_typed(name), "found", (*[None] * unset, *texts)))
+            axes.append(Axis(as_typed(head), "found", (*[None] * unset, *texts)))
     return tuple(axes)
 
 

@@ -22,7 +22,7 @@ from tilewright.variants.planning.axes import (
 from tilewright.variants.planning.diagrams import Diagram, Universe
 from tilewright.variants.planning.discovery import RESERVED, Survey, Uses, found_axes
 from tilewright.variants.preprocessor.expressions import S, TooTangled
-from tilewright.variants.preprocessor.source import Branch, branches
+from tilewright.variants.preprocessor.source import Branch, Conditional, branches
 from tilewright.variants.preprocessor.surroundings import Surroundings
 from tilewright.variants.preprocessor.tokens import NAME, as_source, as_typed, tokenize
 from tilewright.variants.preprocessor.walk import Walk
@@ -68,6 +68,9 @@ class Plan:
             *(axis.macros for axis in configured.axes)
         )
         self._settled = set(map(as_source, names))
+        self._listed = {
+            as_source(name_of(axis.name)) for axis in configured.axes if axis.kind == "expressions"
+        }
         self._uses = Uses()
         self._extra: dict[str, set[int]] = {}
         self._is_tangled = False
@@ -76,7 +79,7 @@ class Plan:
 
     def _reach(self, grid: Grid, everyone: S, having: Callable[[int, int], S], uses: Uses) -> _Reach[S]:
         table = grid.table(everyone, having)
-        walk = Survey(self.surroundings, table, everyone, self._settled, uses)
+        walk = Survey(self.surroundings, table, everyone, self._settled, self._listed, uses)
         walk.file(self.surroundings.source(self.path), everyone)
         judge, allowed = (
             Walk(self.surroundings, with_profiles(table, grid, everyone, having), everyone),
@@ -137,7 +140,10 @@ class Plan:
         return Grid(self._configured.fixed, configured + found_axes(self._uses, walk, self._extra, probing))
 
     def _add_values(self, walk: Survey[Any]) -> bool:
-        """For branches that need a value which no single comparison calls for, such as a last `#else`."""
+        """For branches that need a value which no single comparison calls for, such as a last `#else`.
+
+        A chain with no `#else` is taken to have an empty one.
+        """
         grid, tests = self._grid(walk, probing=False), self._uses.tests
         numeric = {as_typed(name) for test in tests for name in values.names_in(test)}
         if self._is_tangled or not (axes := [axis for axis in grid.axes if axis.name in numeric]):
@@ -145,27 +151,21 @@ class Plan:
         with suppress(*_TANGLED):
             if not (missing := self._missing(self._exactly(grid))):
                 return False
-            more = {
-                axis.name: values.others(
-                    as_source(axis.name), tests, [int(label) for label in axis.labels if label]
-                )
-                for axis in axes
-            }
+            known = {as_source(axis.name): [int(label) for label in axis.labels if label] for axis in axes}
+            more = {axis.name: values.others(as_source(axis.name), tests, known) for axis in axes}
             with suppress(*_TANGLED):
                 return self._widen(more, grid, missing)
             return any(self._widen({name: listed}, grid, missing) for name, listed in more.items())
         return False
 
-    def _missing(self, reach: _Reach[Diagram]) -> list[Branch]:
+    def _missing(self, reach: _Reach[Diagram]) -> list[Branch | Conditional]:
         everywhere = (branch for source in reach.walk.sources.values() for branch in branches(source.body))
-        accepted, reached = reach.accepted, reach.walk.reached
-        return [
-            branch
-            for branch in everywhere
-            if not (branch.rejects or (branch in reached and reached[branch] & accepted))
-        ]
+        wanted: list[Branch | Conditional] = [branch for branch in everywhere if not branch.rejects]
+        wanted += (each for each in reach.walk.numeric if each.branches[-1].directive.name != "else")
+        accepted, ways = reach.accepted, reach.walk.ways
+        return [way for way in wanted if not (way in ways and ways[way] & accepted)]
 
-    def _widen(self, more: Mapping[str, list[int]], grid: Grid, missing: list[Branch]) -> bool:
+    def _widen(self, more: Mapping[str, list[int]], grid: Grid, missing: list[Branch | Conditional]) -> bool:
         """Tries them all, and keeps the fewest that reach each branch."""
 
         def wider(axis: Axis) -> Axis:
@@ -175,8 +175,9 @@ class Plan:
 
         wide = replace(grid, axes=tuple(map(wider, grid.axes)))
         reach, sizes, added = self._exactly(wide), grid.sizes, False
-        for branch in missing:
-            if branch in reach.walk.reached and (wanted := reach.walk.reached[branch] & reach.accepted):
+        ways = reach.walk.ways
+        for way in missing:
+            if way in ways and (wanted := ways[way] & reach.accepted):
 
                 def cost(place: int, choice: int) -> float:
                     axis = wide.axes[place]
@@ -185,9 +186,16 @@ class Plan:
                     )
                     return 0 if is_old else 1000 + choice
 
-                for axis, size, choice in zip(wide.axes, sizes, wanted.cheapest(cost), strict=True):
-                    if choice >= size:
-                        self._extra.setdefault(as_source(axis.name), set()).add(int(str(axis.labels[choice])))
+                choices = zip(wide.axes, sizes, wanted.cheapest(cost), strict=True)
+                new = {
+                    axis.name: int(str(axis.labels[choice]))
+                    for axis, size, choice in choices
+                    if choice >= size
+                }
+                # After `N == 0` and `N > 0`, no one has forgotten a case.
+                if isinstance(way, Branch) or min(new.values(), default=0) >= 0:
+                    for name, value in new.items():
+                        self._extra.setdefault(as_source(name), set()).add(value)
                         added = True
         return added
 
@@ -216,7 +224,7 @@ class Plan:
                 if crossed.count() <= MOST_LISTED:
                     yield "exhaustive", np.vstack([self.grid.plainest(crossed.rows()), others])
                 accepted = crossed & reach.accepted
-                covering = sampling.covering(accepted or crossed, list(reach.walk.reached.values()))
+                covering = sampling.covering(accepted or crossed, list(reach.walk.ways.values()))
                 yield "pairs", np.vstack([self.grid.plainest(covering), others])
                 return
         yield "random", self.grid.plainest(self.permitted(sampling.at_random(self.grid.sizes)))

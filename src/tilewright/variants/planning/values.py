@@ -45,11 +45,11 @@ def _candidates(tests: Iterable[Expression]) -> list[int]:
     ]
 
 
-def others(name: str, tests: Iterable[Expression], known: Iterable[int]) -> list[int]:
+def others(name: str, tests: Iterable[Expression], known: Mapping[str, list[int]]) -> list[int]:
     """Values that might do what the known ones do not, the likeliest first."""
     own = [test for test in tests if name in names_in(test)]
     forms = {test: _against_constant(test) for test in own if names_in(test) == [name]}
-    low, high = min(known, default=0), max(known, default=0)
+    low, high = min(known[name], default=0), max(known[name], default=0)
     # A gap among the known values is likelier to be meant than anything outside them.
     pool = sorted(_candidates(own), key=lambda value: not low <= value <= high + 1)
 
@@ -59,11 +59,19 @@ def others(name: str, tests: Iterable[Expression], known: Iterable[int]) -> list
             for test, form in forms.items()
         )
 
-    firsts: dict[tuple[bool, ...], int | None] = dict.fromkeys(map(outcomes, known))
+    firsts: dict[tuple[bool, ...], int | None] = dict.fromkeys(map(outcomes, known[name]))
     for value in pool:
         firsts.setdefault(outcomes(value), value)
     joint = [*pool[:_JOINT_VALUES], 0] if len(forms) < len(own) else []
-    return [value for value in (*firsts.values(), *joint) if value is not None]
+    for test in [test for test in own if test not in forms][:_JOINT_VALUES]:
+        # What turns the test, with the other macros at the values that they have.
+        rest = [other for other in names_in(test) if other != name]
+        for numbers in islice(product(*(known.get(other) or [0] for other in rest)), _JOINT_VALUES):
+            fixed, turning = dict(zip(rest, numbers, strict=True)), dict[bool, int]()
+            for value in _candidates([test, *map(Number, numbers)]):
+                turning.setdefault(bool(value_of(test, fixed | {name: value}).value), value)
+            joint += turning.values()
+    return [value for value in dict.fromkeys([*firsts.values(), *joint]) if value is not None]
 
 
 def _against_constant(test: Expression) -> tuple[str, str, int] | None:

@@ -22,6 +22,12 @@ class Macro:
     parameters: Tokens | None = None
     variadic: bool = False
 
+    def head(self, name: str) -> str:
+        """What `#define` has before the body."""
+        if self.parameters is None:
+            return name
+        return f"{name}({','.join(self.parameters).removesuffix('__VA_ARGS__')}{'...' * self.variadic})"
+
 
 UNSET = Macro(None, "outside")
 REMOVED = Macro(None, "file")

@@ -93,6 +93,11 @@ class Source:
         return decode(self.data).split("\n")
 
     @cached_property
+    def is_renumbered(self) -> bool:
+        names = (node.name for node in descend(self.body) if isinstance(node, Directive))
+        return any(name == "line" or name.isdigit() for name in names)
+
+    @cached_property
     def code_words(self) -> frozenset[str]:
         """The tokens outside conditions, less the names that are being defined."""
         words: set[str] = set()

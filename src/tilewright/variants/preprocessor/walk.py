@@ -92,6 +92,9 @@ class Walk(Generic[S]):
     def on_passed_over(self, conditional: Conditional, branch: Branch, active: S) -> None:
         """Earlier branches took all who came to the conditional."""
 
+    def on_fallen_through(self, conditional: Conditional, active: S) -> None:
+        """They took none of its branches."""
+
     def on_system_header(self, source: Source, node: Directive, spelled: str, active: S) -> None:
         pass
 
@@ -125,6 +128,8 @@ class Walk(Generic[S]):
                         gather(self.reached, branch, taken)
                         self._nodes(source, branch.body, taken)
                         remaining &= ~taken
+                if remaining:
+                    self.on_fallen_through(node, remaining)
 
     def _directive(self, source: Source, node: Directive, active: S) -> None:
         first = "".join(node.tokens[:1])
