@@ -6,6 +6,7 @@ PYTHONPATH=tests python -m judging_fuzz FIRST_SEED STOP_SEED
 import random
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from tilewright.variants.compilers import messages
@@ -53,15 +54,54 @@ OUTSIDE = [
     "void missing(global float *x) {}",
     "int broken = ;",
 ]
+BLOCKS = [
+    ("{", "}"),
+    ("if (x[0]) {", "}"),
+    ("if (x[1]) x[0] = 0; else {", "}"),
+    ("#pragma unroll\nfor (int i = 0; i < 2; i++) {", "}"),
+    ("do {", "} while (x[0]);"),
+    ("x[0] = ({", "1; });"),
+]
+IN_BLOCKS = ["x[0] += 1;", "x[1] = SCALE(v);", "{ float2 v = 1; x[0] = v.y; }", "x[2] = M_PI_F;"]
+DOUBTFUL_IN_BLOCKS = [
+    *["x[0] = nowhere;", "x[0] = v.y;", "float2 v = 0;", "x[0] = i;", "break;", "x[0] = list[1];"] * 3,
+    "int list[] = {1, 2};",
+    "struct pair { int a; struct { int b; } c; } p; p.c.b = 1;",
+    "int sized[sizeof((int[]){1, 2}) == 8 ? 1 : -1];",
+    "again: x[0] = 1;",
+    "goto again;",
+    "else { }",
+    "missing(x);",
+    "x[0] = 1; \\ // Stray.",
+    "x[0] = (1 };",
+    "#undef M_PI_F",
+]
+
+
+def branches(rng, inside, otherwise="", terms=1):
+    condition = " && ".join(f"{rng.choice(['', '!'])}defined({flag})" for flag in rng.sample(FLAGS, terms))
+    return f"#if {condition}\n{inside}\n#else\n{otherwise}\n#endif"
+
+
+def nested_source(rng):
+    """One kernel, whose variants share blocks."""
+
+    def statements(depth):
+        lines = [branches(rng, *rng.sample(IN_BLOCKS, 2)), rng.choice(IN_BLOCKS)]
+        if rng.random() < 0.4:
+            lines.append(branches(rng, rng.choice(DOUBTFUL_IN_BLOCKS), terms=2))
+        for opening, closing in rng.sample(BLOCKS, depth):
+            if rng.random() < 0.1:
+                closing = branches(rng, *[f"{closing} x[0] = v.y;"] * 2)
+            lines.append(f"{opening}\n{statements(depth - 1)}\n{closing}")
+        return "\n".join(rng.sample(lines, len(lines)))
+
+    variable = branches(rng, "float2 v = 0;\n#undef SCALE\n#define SCALE(a) a.x", "float v = 0;", 2)
+    return f'#include "common.h"\nkernel void k(global float *x) {{\n{variable}\n{{\n{statements(2)}\n}}\n}}'
 
 
 def source(rng):
-    def maybe(inside, otherwise="", terms=1):
-        condition = " && ".join(
-            f"{rng.choice(['', '!'])}defined({flag})" for flag in rng.sample(FLAGS, terms)
-        )
-        return f"#if {condition}\n{inside}\n#else\n{otherwise}\n#endif"
-
+    maybe = partial(branches, rng)
     lines = ['#include "common.h"', maybe("typedef float2 real;", "typedef float real;", 4)]
     lines.append(maybe("float helper(float a, float b) {", "float helper(float a) {", 4) + "\nreturn a;\n}")
     for number in range(3):
@@ -92,7 +132,7 @@ def telling(verdict):
 def check(seed, folder, pool):
     """Returns the variants, those that failed, and the compiler's runs."""
     path = Path(folder, f"{seed}.cl")
-    path.write_text(source(random.Random(seed)))
+    path.write_text((nested_source if seed % 2 else source)(random.Random(seed)))
     Path(folder, "common.h").write_text("#pragma once\n#define SCALE(a) ((a) * 2)\n")
     judge = Judge(str(path), Settings(), CLANG, pool, "fuzz", lambda: None)
     plan = Plan(str(path), judge.surroundings, Settings().grid, (), vary=True)

@@ -145,7 +145,9 @@ def test_kernels_of_one_file_cost_the_sum_of_their_variants(tmp_path):
     ]
 
 
-@pytest.mark.parametrize(("seeds", "worth_bundling"), [(range(3), 0), (range(3, 6), 1000)])
+@pytest.mark.parametrize(
+    ("seeds", "worth_bundling"), [(range(0, 6, 2), 0), (range(6, 12, 2), 1000), (range(1, 12, 2), 0)]
+)
 def test_verdicts_from_parts_are_those_of_whole_variants(seeds, worth_bundling, tmp_path, monkeypatch):
     need_compiler("clang")
     monkeypatch.setattr(judge, "_WORTH_BUNDLING", worth_bundling)
@@ -154,6 +156,39 @@ def test_verdicts_from_parts_are_those_of_whole_variants(seeds, worth_bundling, 
             sum, zip(*(judging_fuzz.check(seed, tmp_path, pool) for seed in seeds), strict=True)
         )
     assert 0 < failing < variants
+
+
+@pytest.mark.parametrize(
+    ("inside", "after", "line", "count"),
+    [
+        ("again: x[0] = 1;", "again: x[0] = 2;", 18, 16),
+        ("x[0] = nowhere;", "", 3, 32),
+        ("x[0] = 1; \\ // Stray.", "", 3, 32),
+        ("} int pair[] = {1, 2}; {", "int sized[sizeof pair == 8 ? -1 : 1];", 18, 16),
+    ],
+)
+def test_a_block_that_variants_share_hides_no_fault(inside, after, line, count, tmp_path, monkeypatch):
+    monkeypatch.setattr(judge, "_WORTH_BUNDLING", 0)
+    block = f"{{{' x[1] = 1;' * 100}\n{inside}\n}}\n"
+    report = check_body(tmp_path, f"{block}{flags(4)}#ifdef LAST\n{after} x[2] = 2;\n#endif", "clang")
+    assert [(each.line, each.count) for each in report.failures] == [(line, count)]
+
+
+def test_a_macro_of_the_compiler_stays_undefined_among_shared_blocks(tmp_path, monkeypatch):
+    need_compiler("clang")
+    monkeypatch.setattr(judge, "_WORTH_BUNDLING", 0)
+    body = f"{{{' x[1] = 1;' * 100} }}\n#ifdef A\nx[0] = M_PI_F;\n#endif\n{flags(4)}"
+    source = "#undef M_PI_F\nconstant int one = 1;\n" + kernel(body, ".cl")
+    report = tw.variants.check(write(tmp_path / "k.cl", source))
+    assert [(each.line, each.count) for each in report.failures] == [(6, 16)]
+
+
+def test_the_same_fault_after_a_shared_block_keeps_each_of_its_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr(judge, "_WORTH_BUNDLING", 0)
+    ending = "} x[0] = nowhere; {"
+    body = f"{{{' x[1] = 1;' * 100}\n#ifdef A\n{ending}\n#else\n{ending}\n#endif\n}}\n"
+    report = check_body(tmp_path, body + "#ifdef A\nx[0] = 1;\n#endif\n" + flags(4), "clang")
+    assert sorted((each.line, each.count) for each in report.failures) == [(4, 16), (6, 16)]
 
 
 @pytest.mark.parametrize(("fault", "macros"), [("defined A", {"A": "1"}), ("TILE <= 8", {"TILE": "8"})])

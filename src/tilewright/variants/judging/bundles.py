@@ -7,8 +7,10 @@ with one variant's macros and a new name. The compiler still does the expanding,
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import compress
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from itertools import compress, islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -17,13 +19,15 @@ from numpy.typing import NDArray
 
 from tilewright.variants.compilers import messages
 from tilewright.variants.compilers.base import Diagnostic, Job, Verdict
+from tilewright.variants.judging.abridging import Abridged, abridged, written
 from tilewright.variants.judging.batch import Batch, Unit
 from tilewright.variants.judging.regions import Region, presence
 from tilewright.variants.planning.axes import from_bits
 from tilewright.variants.preprocessor.expansion import Piece, Span
 from tilewright.variants.preprocessor.tokens import as_source
 
-_COPIES = 24
+_COPIES, _ABRIDGED_COPIES = 24, 128
+_WORTH_ABRIDGING = 0.8
 _END = "tw_end_of_copy"
 _OWN_NAME = frozenset(["__func__", "__FUNCTION__", "__PRETTY_FUNCTION__", "__builtin_FUNCTION"])
 
@@ -31,6 +35,8 @@ _OWN_NAME = frozenset(["__func__", "__FUNCTION__", "__PRETTY_FUNCTION__", "__bui
 class Bundle(NamedTuple):
     job: Job
     units: list[Unit]
+    abridged: Sequence[Abridged] = ()
+    """The copies, if they are. Their verdicts then tell only which are sound, and which are faulty alike."""
 
     def verdicts(self, said: Verdict) -> Iterator[tuple[Unit, Verdict]]:
         """As far as they can be trusted. An assertion that fails marks the end of each copy."""
@@ -42,54 +48,96 @@ class Bundle(NamedTuple):
                 shares[-1].append(diagnostic)
         if len(shares) != len(self.units) + 2 or shares[0] or shares[-1]:
             return
-        for unit, share in zip(self.units, shares[1:], strict=False):
-            if not all(diagnostic.line for diagnostic in share):
+        verdicts = list(map(tuple, shares[1:-1]))
+        for number, (unit, share) in enumerate(zip(self.units, verdicts, strict=True)):
+            is_upset = any(messages.derails(each) or messages.is_said_once(each) for each in share)
+            if not all(diagnostic.line for diagnostic in share) or (is_upset and self.abridged):
                 return
-            yield unit, tuple(share)
-            if any(messages.derails(each) or messages.is_said_once(each) for each in share):
+            yield unit, self.abridged[number].faults(share, verdicts) if self.abridged else share
+            if is_upset:
                 return
 
 
-def bundles(batch: Batch, path: str, wanted: NDArray[np.bool_]) -> Iterator[Bundle]:
-    """For those of the `wanted` units that are kernels, where several have the same setting."""
+@dataclass(frozen=True)
+class _Kernel:
+    """Forms of one kernel that have the same setting."""
+
+    batch: Batch
+    place: int
+    """Its region's."""
+    name: str
+    variants: list[int]
+    """One for each form."""
+    needed: list[Region]
+
+    @cached_property
+    def _start(self) -> str:
+        pieces = [piece for before in self.needed for piece in before.pieces]
+        (start,) = _copies(self.batch, pieces, self.variants[:1])
+        # The stub finds a name that no kernel may have.
+        return f'{start}kernel void {self.name}(void) {{}}\n_Static_assert(0, "{_END}");\n'
+
+    def unit(self, variant: int) -> Unit:
+        return self.batch.units.distinct[int(self.batch.units.of[variant, self.place])]
+
+    def bundle(self, path: str, variants: Sequence[int], copies: Iterable[str]) -> Bundle:
+        batch, name = self.batch, self.name
+        source = self._start + "".join(
+            f'#define {name} {name}_tw{number}\n{copy}\n#undef {name}\n_Static_assert(0, "{_END}");\n'
+            for number, copy in enumerate(copies)
+        )
+        job = Job(path, source=source.encode("latin-1"), labelled=tuple(batch.expansion.sources))
+        return Bundle(job, list(map(self.unit, variants)))
+
+
+def _kernels(batch: Batch, wanted: NDArray[np.bool_]) -> Iterator[_Kernel]:
+    """Those of the `wanted` units that are kernels, where several have the same setting."""
     regular = np.flatnonzero(~from_bits(batch.expansion.irregular, len(batch.rows))[batch.accepted])
     for place, region in enumerate(batch.regions):
         numbers, firsts = np.unique(batch.units.of[regular, place], return_index=True)
-        groups: dict[tuple[str, str | None], dict[str, int]] = {}
+        groups: dict[tuple[str, str], dict[str, int]] = {}
         for number, variant in zip(numbers.tolist(), regular[firsts].tolist(), strict=True):
             unit, form = batch.units.distinct[number], region.form(variant)
             if wanted[number] and form.is_kernel:
-                groups.setdefault((unit.setting, form.name), {}).setdefault(unit.key, variant)
+                groups.setdefault((unit.setting, str(form.name)), {}).setdefault(unit.key, variant)
+        can_be_renamed = cache(partial(_can_be_renamed, batch, region))
         for (_, name), keyed in groups.items():
             variants = list(keyed.values())
             earlier = [before for before in batch.regions[:place] if before.form(variants[0]).spans]
             if len(variants) < 2 or any(name in before.words for before in earlier):
-                continue
-            if not _can_be_renamed(batch, region, str(name)):
                 continue
             needed = [
                 before
                 for before in earlier
                 if not (form := before.form(variants[0])).is_kernel or form.name in region.words
             ]
-            # The stub finds a name that no kernel may have.
-            (start,) = _copies(batch, [piece for before in needed for piece in before.pieces], variants[:1])
-            start += f'kernel void {name}(void) {{}}\n_Static_assert(0, "{_END}");\n'
-            copies = _copies(batch, region.pieces, variants)
-            for first in range(0, len(variants), _COPIES):
-                chosen, parts = variants[first : first + _COPIES], [start]
-                for number, _ in enumerate(chosen):
-                    parts += (
-                        f"#define {name} {name}_tw{number}\n",
-                        next(copies),
-                        f'#undef {name}\n_Static_assert(0, "{_END}");\n',
-                    )
-                job = Job(
-                    path, source="".join(parts).encode("latin-1"), labelled=tuple(batch.expansion.sources)
-                )
-                yield Bundle(
-                    job, [batch.units.distinct[batch.units.of[variant, place]] for variant in chosen]
-                )
+            if can_be_renamed(name):
+                yield _Kernel(batch, place, name, variants, needed)
+
+
+def bundles(batch: Batch, path: str, wanted: NDArray[np.bool_], spared: Container[Unit]) -> Iterator[Bundle]:
+    for kernel in _kernels(batch, wanted):
+        variants = [variant for variant in kernel.variants if kernel.unit(variant) not in spared]
+        copies = _copies(batch, batch.regions[kernel.place].pieces, variants)
+        for first in range(0, len(variants), _COPIES):
+            yield kernel.bundle(path, variants[first : first + _COPIES], islice(copies, _COPIES))
+
+
+def abridged_bundles(batch: Batch, path: str, wanted: NDArray[np.bool_]) -> Iterator[Bundle]:
+    """Where that leaves out enough to pay for compiling some faulty forms again, to learn their lines."""
+    for kernel in _kernels(batch, wanted):
+        pieces = batch.regions[kernel.place].pieces
+        texts = [written(piece.tokens, number, batch.expansion.table) for number, piece in enumerate(pieces)]
+        rows = presence(pieces, batch.accepted[kernel.variants], len(batch.rows))
+        # In this order, those that start alike are together.
+        order = np.lexsort(rows.T[::-1])
+        order = order[~rows[order][:, [not text for text in texts]].any(axis=1)]
+        for first in range(0, len(order), _ABRIDGED_COPIES):
+            chosen = order[first : first + _ABRIDGED_COPIES]
+            copies = list(abridged("".join(compress(texts, row)) for row in rows[chosen].tolist()))
+            if sum(copy.share for copy in copies) < _WORTH_ABRIDGING * len(copies):
+                variants = [kernel.variants[row] for row in chosen]
+                yield kernel.bundle(path, variants, (copy.text for copy in copies))._replace(abridged=copies)
 
 
 def _can_be_renamed(batch: Batch, region: Region, name: str) -> bool:

@@ -15,8 +15,8 @@ from tilewright.runtime import cache
 from tilewright.variants.compilers import messages, probing
 from tilewright.variants.compilers.base import Compiler, Diagnostic, Job, Verdict
 from tilewright.variants.compilers.pool import Pool
-from tilewright.variants.judging.batch import Batch, cover
-from tilewright.variants.judging.bundles import bundles
+from tilewright.variants.judging.batch import Batch, Unit, cover
+from tilewright.variants.judging.bundles import abridged_bundles, bundles
 from tilewright.variants.judging.ledger import Ledger
 from tilewright.variants.planning.axes import Grid, Numbers, Rows, classes
 from tilewright.variants.preprocessor.expansion import Expansion
@@ -129,11 +129,7 @@ class Judge:
                 firsts = np.unique(whole_of[candidates, 0], return_index=True)[1]
                 picks, may_bundle = candidates[firsts[:CAP]].tolist(), False
             if may_bundle and len(picks) > _WORTH_BUNDLING:
-                for bundle, said in self._run(
-                    (bundle, bundle.job) for bundle in bundles(batch, self.path, unknown)
-                ):
-                    for unit, verdict in bundle.verdicts(said):
-                        self.ledger.record(unit, verdict)
+                self._judge_bundled(batch, unknown)
             else:
                 for variant, said in self._run(
                     (variant, self._whole_job(batch, variant)) for variant in picks
@@ -150,6 +146,26 @@ class Judge:
             return of_wholes[whole_of[variant, 0]] or messages.without_repeats(of_parts)
 
         return Outcomes([None if is_open[first] else verdict_of(first) for first in firsts], numbers)
+
+    def _judge_bundled(self, batch: Batch, unknown: NDArray[np.bool_]) -> None:
+        twins: dict[Unit, Unit] = {}
+        """Faulty units, each with an earlier one whose errors are the same."""
+        for bundle, said in self._run(
+            (each, each.job) for each in abridged_bundles(batch, self.path, unknown)
+        ):
+            first_with: dict[Verdict, Unit] = {}
+            for unit, faults in bundle.verdicts(said):
+                if not faults:
+                    self.ledger.record(unit, ())
+                elif (first := first_with.setdefault(faults, unit)) != unit:
+                    twins[unit] = first
+        unknown = np.array([self.ledger.verdict(unit) is None for unit in batch.units.distinct], bool)
+        for bundle, said in self._run((each, each.job) for each in bundles(batch, self.path, unknown, twins)):
+            for unit, verdict in bundle.verdicts(said):
+                self.ledger.record(unit, verdict)
+        for unit, first in twins.items():
+            if faults := self.ledger.verdict(first) or ():
+                self.ledger.record(unit, faults)
 
     def _whole_job(self, batch: Batch, variant: int) -> Job:
         job = self.job(batch.definitions(variant))
