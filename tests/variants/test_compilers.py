@@ -203,7 +203,7 @@ def test_lines_are_put_right_for_a_driver_that_ignores_line_directives(tmp_path)
         def build(self, source, options):
             lines = enumerate(source.split(b"\n"), 1)
             return True, "".join(
-                f"<kernel>:{n}:1: error: {line.decode()}\n" for n, line in lines if b"here" in line
+                f"<kernel>:{n}:{n}: error: {line.decode()}\n" for n, line in lines if b"here" in line
             )
 
     source = b'#line 1 "tw0"\n\n#line 1 "tw1"\n\nhere\n#line 3 "tw0"\n\n\nthere\n'

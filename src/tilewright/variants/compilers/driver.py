@@ -56,7 +56,8 @@ class Driver(Compiler):
     @cached_property
     def _source_name(self) -> str | None:
         """What its log calls the source, if it takes no notice of `#line`, as NVIDIA's does not."""
-        said = re.search(r"(\S+):2:.*tw_here", self.build(b'#line 900 "tw0"\n#error tw_here\n', "")[1])
+        log = self.build(b'#line 900 "tw0"\nint f(void) { return tw_here; }\n', "")[1]
+        said = re.search(r"(\S+?):2:.*tw_here", log)
         return said and said[1]
 
     def describe(self) -> Description:
