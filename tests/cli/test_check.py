@@ -99,8 +99,13 @@ def test_junit_never_replaces_an_input(folder):
 def test_ctrl_c_ends_the_compilers_too(folder, tmp_path, monkeypatch):
     text = f'#!/bin/sh\ncase "$*" in *-DA=1*) touch "{tmp_path}/began"; exec sleep 600;; esac\nexec cc "$@"\n'
     monkeypatch.setenv("CC", str(script(tmp_path / "slow", text)))
+    # A shell's background job, which the tests may be, starts with the signal ignored.
+    start = (
+        "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "runpy.run_module('tilewright', run_name='__main__')"
+    )
     process = subprocess.Popen(
-        [sys.executable, "-m", "tilewright", "check", folder], stderr=subprocess.PIPE, text=True
+        [sys.executable, "-c", start, "check", folder], stderr=subprocess.PIPE, text=True
     )
     while not (tmp_path / "began").exists() and process.poll() is None:
         time.sleep(0.05)

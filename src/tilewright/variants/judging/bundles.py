@@ -3,6 +3,7 @@
 A third or more of a front end's time on a file goes on starting, and on reading the built-ins that it calls.
 A bundle has the file's earlier declarations once, and then the kernel's own lines again and again, each time
 with one variant's macros and a new name. The compiler still does the expanding, and names the file's lines.
+An abridged bundle has expanded text instead, without the blocks that it would repeat.
 """
 
 import re
