@@ -44,6 +44,16 @@ def test_json_and_junit(folder, tmp_path):
     assert failure["command"] in suite.find("testcase/failure").text
 
 
+@pytest.mark.parametrize("options", [[], ["--list"]])
+def test_names_in_rules_that_no_file_has_are_reported(options, folder):
+    settings = 'define.TILE = 4\nprofiles.half.T = "short"\nrequires.A = ["N > 2", "TILE", "half", "RELU_6"]'
+    write(folder / "tilewright.toml", settings + '\nexcludes = [["A", "defined(größe) || __GNUC__"]]')
+    for _ in "computed", "recalled":
+        assert "has these macros: RELU_6, größe\n" in tilewright("check", folder, *options).stdout
+    record = json.loads(tilewright("check", folder / "good.c", "--json", *options).stdout)
+    assert record["unknown_in_rules"] == ["N", "RELU_6", "größe"]
+
+
 @pytest.mark.parametrize("options", [["-DTILE=4"], ["-U", "A"], ["--skip", "b*.c"], ["--exact", "-DN=3"]])
 def test_success_exits_with_0(options, folder):
     assert tilewright("check", folder, *options).stdout.endswith("No failures\n")

@@ -52,6 +52,8 @@ def _notes(record: Record) -> Iterator[str]:
     if record["unreached"]:
         yield "Branches that no variant reached:"
         yield from (f"    {_place(branch)}: {branch['directive']}" for branch in record["unreached"])
+    if unknown := record["unknown_in_rules"]:
+        yield f"Rules passed over, since no file here has these macros: {', '.join(unknown)}"
     for file in record["files"]:
         if file["abandoned"]:
             left = f"{counted(file['abandoned'], 'variant')} of {file['file']}"

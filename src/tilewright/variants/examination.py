@@ -71,6 +71,7 @@ class Examination:
             compiler=self._judge.description.label,
             macros={axis.name: list(axis.labels) for axis in axes if not axis.profiles},
             profiles=[str(label) for axis in axes if axis.profiles for label in axis.labels],
+            rule_macros=self._plan.rule_macros,
             combinations=self._grid.combinations,
             coverage=self._coverage,
             variants=len(batch.rows),

@@ -43,6 +43,8 @@ class FileReport:
     compiler: str
     macros: dict[str, list[str | None]]
     profiles: list[str]
+    rule_macros: dict[str, bool]
+    """Whether each name in a rule is varied or fixed here."""
     combinations: int
     coverage: Coverage
     variants: int
@@ -108,10 +110,17 @@ class Report:
         )
 
     @property
+    def unknown_in_rules(self) -> list[str]:
+        """Names that no file has: misspelt, or meant for files outside this check."""
+        known = {name for file in self.files for name, is_known in file.rule_macros.items() if is_known}
+        return sorted({name for file in self.files for name in file.rule_macros} - known)
+
+    @property
     def ok(self) -> bool:
         return not self.failures and all(file.excused for file in self.unchecked)
 
     def to_json(self) -> dict[str, Any]:
+        summed_up = "reached", "unreached", "rule_macros"
         files = [asdict(file) | {"failures": len(file.failures)} for file in self.files]
         return {
             "variants": self.variants,
@@ -120,7 +129,8 @@ class Report:
             "rejected": self.rejected,
             "runs": self.runs,
             "unreached": [asdict(branch) for branch in self.unreached],
-            "files": [{key: value for key, value in file.items() if "reached" not in key} for file in files],
+            "unknown_in_rules": self.unknown_in_rules,
+            "files": [{key: value for key, value in file.items() if key not in summed_up} for file in files],
             "unchecked": [asdict(file) for file in self.unchecked],
             "skipped": self.skipped,
             "seconds": self.seconds,

@@ -205,6 +205,13 @@ class Plan:
             return None if self._is_tangled else self._exactly(self.grid)
         return None
 
+    @property
+    def rule_macros(self) -> dict[str, bool]:
+        """Whether the file has each name that a rule speaks of."""
+        profiles = (str(label) for axis in self._configured.axes if axis.profiles for label in axis.labels)
+        known = self._settled | set(map(as_source, (*profiles, *(axis.name for axis in self.grid.axes))))
+        return {as_typed(name): name in known for rule in self._rules for name in sorted(rule.names)}
+
     def permitted(self, rows: Rows) -> Rows:
         """Those that the rules allow."""
         return rows[from_bits(self._among(rows).allowed, len(rows))] if self._rules and len(rows) else rows
