@@ -12,7 +12,9 @@ COMMA := ,
 demo: $(VENV)/.demo
 	$(BIN)/tilewright spmv gallery:elasticity
 
+# Many tests start Python anew, and where it may not write bytecode each would compile the source again.
 test: $(VENV)/.test
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.lint
