@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import InputError
-from tilewright.runtime.device import Buffer, Device, Program, Stream
-from tilewright.runtime.kernel import Array
+from tilewright.runtime.device import Device, Program, Stream
+from tilewright.runtime.kernel import Array, Buffer
 
 
 def _host_bytes(address: int, count: int) -> Array:

@@ -13,8 +13,8 @@ from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
 from tilewright.errors import DeviceError
 from tilewright.runtime.cuda import CudaDevice
-from tilewright.runtime.device import Buffer, Work
-from tilewright.runtime.kernel import Array
+from tilewright.runtime.device import Work
+from tilewright.runtime.kernel import Array, Buffer
 from tilewright.sparse.matrix import MAX_SIZE, Matrix
 
 # From cusparse.h and library_types.h.

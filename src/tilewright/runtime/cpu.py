@@ -12,8 +12,8 @@ import numpy as np
 
 from tilewright.errors import CompileError
 from tilewright.runtime import cc, host
-from tilewright.runtime.device import Bindings, Buffer, Clock, Device, DeviceInfo, Native, Program, Work
-from tilewright.runtime.kernel import PRELUDES, Array, Kernel, Launch, read_source
+from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Native, Program, Work
+from tilewright.runtime.kernel import PRELUDES, Array, Buffer, Kernel, Launch, read_source
 
 C_TYPES = {"P": "void *", "i": "int", "q": "long long", "f": "float", "d": "double"}
 _OMP_PAUSE_SOFT = 1
@@ -54,11 +54,11 @@ class CpuDevice(Device):
         array = np.ascontiguousarray(array)
         return Buffer(array.ctypes.data, array.nbytes, array)
 
-    def write(self, buffer: Buffer, array: Array) -> None:
-        ctypes.memmove(buffer.handle, array.ctypes.data, array.nbytes)
+    def write(self, buffer: Buffer, array: Array, offset: int = 0) -> None:
+        ctypes.memmove(buffer.handle + offset, array.ctypes.data, array.nbytes)
 
-    def read(self, buffer: Buffer, array: Array) -> None:
-        ctypes.memmove(array.ctypes.data, buffer.handle, array.nbytes)
+    def read(self, buffer: Buffer, array: Array, offset: int = 0) -> None:
+        ctypes.memmove(array.ctypes.data, buffer.handle + offset, array.nbytes)
 
     def prepare(self, launches: Sequence[Launch]) -> Program:
         return CpuProgram(

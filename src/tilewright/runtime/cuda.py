@@ -14,8 +14,8 @@ from cuda.bindings import driver as cu
 from tilewright.errors import DeviceError, DeviceMissingError
 from tilewright.runtime import nvrtc
 from tilewright.runtime.cpu import load_library, symbol_address
-from tilewright.runtime.device import Bindings, Buffer, Clock, Device, DeviceInfo, Native, Program, Work
-from tilewright.runtime.kernel import PRELUDES, Array, Kernel, Launch, read_source
+from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Native, Program, Work
+from tilewright.runtime.kernel import PRELUDES, Array, Buffer, Kernel, Launch, read_source
 
 _API_VERSION = 12000
 _NON_BLOCKING = 1
@@ -134,11 +134,11 @@ class CudaDevice(Device):
         self._copy(cu.cuMemsetD8Async, buffer.handle, 0, nbytes)
         return buffer
 
-    def write(self, buffer: Buffer, array: Array) -> None:
-        self._copy(cu.cuMemcpyHtoDAsync, buffer.handle, array.ctypes.data, array.nbytes)
+    def write(self, buffer: Buffer, array: Array, offset: int = 0) -> None:
+        self._copy(cu.cuMemcpyHtoDAsync, buffer.handle + offset, array.ctypes.data, array.nbytes)
 
-    def read(self, buffer: Buffer, array: Array) -> None:
-        self._copy(cu.cuMemcpyDtoHAsync, array.ctypes.data, buffer.handle, array.nbytes)
+    def read(self, buffer: Buffer, array: Array, offset: int = 0) -> None:
+        self._copy(cu.cuMemcpyDtoHAsync, array.ctypes.data, buffer.handle + offset, array.nbytes)
 
     def _copy(self, copy: Callable[..., Any], target: int, source: int, nbytes: int) -> None:
         if nbytes:
@@ -162,8 +162,10 @@ class CudaDevice(Device):
         with self.current():
             check(cu.cuCtxSynchronize())
 
-    def clock(self, work: Work, repeats: int) -> Clock:
-        """Events around the replay of a graph, so that the host's launch rate stays out of the time."""
+    def failure(self, status: int) -> DeviceError:
+        return DeviceError(f"the CUDA driver reports {cu.CUresult(status).name}")
+
+    def _capture(self, work: Work, repeats: int) -> Any:
         with self._clock_lock, self.current():
             stream = self.clock_stream = self.clock_stream or int(check(cu.cuStreamCreate(_NON_BLOCKING)))
             check(cu.cuStreamBeginCapture(stream, _RELAXED))
@@ -174,6 +176,28 @@ class CudaDevice(Device):
                 captured = cu.cuStreamEndCapture(stream)
             graph = check(cu.cuGraphInstantiate(check(captured), 0))
             check(cu.cuGraphDestroy(captured[1]))
+        return graph
+
+    def as_graph(self, work: Work) -> Work:
+        """The work must have no scratch. A stream that is itself being captured gets its launches."""
+        graph = self._capture(work, 1)
+        library, driver = _launcher()
+        request = partial(struct.Struct("11P").pack, *driver, int(self.context), int(graph))
+        launch = library.replay
+
+        def replay(stream: int) -> None:
+            if (status := launch(request(stream, 0))) == _CAPTURING:
+                work(stream)
+            elif status:
+                raise self.failure(status)
+
+        self.release_with(replay, cu.cuGraphExecDestroy, graph)
+        return replay
+
+    def clock(self, work: Work, repeats: int) -> Clock:
+        """Events around the replay of a graph, so that the host's launch rate stays out of the time."""
+        graph, stream = self._capture(work, repeats), self.clock_stream
+        with self.current():
             start, stop = check(cu.cuEventCreate(0)), check(cu.cuEventCreate(0))
 
         # The default argument keeps alive the memory that the graph points into.
@@ -194,8 +218,8 @@ class CudaDevice(Device):
 
 
 @cache
-def _launcher() -> tuple[Callable[[bytes], int], list[int]]:
-    """The function in `launch.c`, and the addresses of the driver's functions that it calls."""
+def _launcher() -> tuple[ctypes.CDLL, list[int]]:
+    """`launch.c`, and the addresses of the driver's functions that it calls."""
     names = (
         b"cuCtxGetCurrent",
         b"cuCtxPushCurrent",
@@ -203,9 +227,10 @@ def _launcher() -> tuple[Callable[[bytes], int], list[int]]:
         b"cuStreamIsCapturing",
         b"cuLaunchKernelEx",
         b"cuTensorMapEncodeTiled",
+        b"cuGraphLaunch",
     )
     addresses = [int(check(cu.cuGetProcAddress(name, _API_VERSION, 0)[:2])) for name in names]
-    return load_library(read_source(PRELUDES / "launch.c"), []).launch, addresses
+    return load_library(read_source(PRELUDES / "launch.c"), []), addresses
 
 
 class _Program:
@@ -222,7 +247,8 @@ class _Program:
                 device.allow_dynamic_shared(functions[launch.kernel])
             shape = *launch.grid, *launch.block, launch.shared_bytes, launch.overlap
             self._shapes.append((launch.kernel.signature, functions[launch.kernel], shape, _mapping(launch)))
-        self._launch, self._driver = _launcher()
+        library, self._driver = _launcher()
+        self._launch = library.launch
         self._frames: dict[Hashable, list[partial[bytes]]] = {}
         self._scratch: list[Buffer] = []
         self.captured = False
@@ -244,7 +270,7 @@ class _Program:
                 capture = int(check(cu.cuStreamGetCaptureInfo(stream)[:3]))
             self.run(stream, *arguments, capture=capture)
         else:
-            check((cu.CUresult(status),))
+            raise self._device.failure(status)
 
     def reload(self, launches: Sequence[Launch]) -> bool:
         launches = [launch for launch in launches if all(launch.grid)]
@@ -280,7 +306,7 @@ class _Program:
                 stream,
                 ctypes.addressof(mapping) if mapping else 0,
             )
-            head = struct.pack("10P10N", *handles, *shape, unless_capturing, struct.calcsize(signature))
+            head = struct.pack("11P10N", *handles, *shape, unless_capturing, struct.calcsize(signature))
             head += struct.pack(signature[: len(args)], *args)
             frame.append(partial(struct.Struct(f"{len(head)}s{signature[len(args) :]}").pack, head))
         self._frames[key] = frame

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tilewright.errors import DeviceError
 from tilewright.runtime import host
-from tilewright.runtime.kernel import Array, Kernel, Launch, Scratch
+from tilewright.runtime.kernel import Array, Buffer, Kernel, Launch, Scratch
 
 Stream = Any
 """Where work is queued: None on the CPU, a stream's handle on CUDA, a command queue on OpenCL."""
@@ -44,6 +45,8 @@ class DeviceInfo:
     """Bytes a second that the memory cannot exceed, where the driver tells."""
     vnni: bool = False
     """Whether one of a CPU's instructions adds four products of bytes to each 32-bit lane of a vector."""
+    emulating_vector_bytes: int = 0
+    """The vectors of the CPU on which an OpenCL driver runs its work-items, if it takes `vectors.h`."""
 
     @property
     def identity(self) -> str:
@@ -58,15 +61,6 @@ class DeviceInfo:
 
     def __str__(self) -> str:
         return f"{self.name} ({self.model}, {self._size})"
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    """Device memory, freed when the last reference goes. Programs take its `handle`."""
-
-    handle: Any
-    nbytes: int
-    owner: Any = None
 
 
 @dataclass(frozen=True)
@@ -94,11 +88,11 @@ class Device(ABC):
     def allocate(self, nbytes: int) -> Buffer: ...
 
     @abstractmethod
-    def write(self, buffer: Buffer, array: Array) -> None:
-        """Copies a contiguous array in, and waits."""
+    def write(self, buffer: Buffer, array: Array, offset: int = 0) -> None:
+        """Copies a contiguous array in, `offset` bytes from the start, and waits."""
 
     @abstractmethod
-    def read(self, buffer: Buffer, array: Array) -> None:
+    def read(self, buffer: Buffer, array: Array, offset: int = 0) -> None:
         """Fills a contiguous array, and waits."""
 
     @abstractmethod
@@ -116,6 +110,14 @@ class Device(ABC):
     def in_c(self, program: Program, stream: Stream) -> Native | None:
         """The program as this thread would run it on the stream, if C alone can do that."""
         return None
+
+    def failure(self, status: int) -> DeviceError:
+        """What one of the functions that `in_c` gave means by a status."""
+        return DeviceError(f"{self.info} reports status {status}")
+
+    def as_graph(self, work: Work) -> Work:
+        """The same work as one request to the driver, where there are such."""
+        return work
 
     def in_graph(self, program: Program) -> bool:
         """Whether a captured graph may point into the program's scratch, which must then be kept."""

@@ -39,6 +39,15 @@ class Kernel:
         return [f"-D{name}={value}" for name, value in self.macros] + list(self.options)
 
 
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Device memory, freed when the last reference goes. Programs take its `handle`."""
+
+    handle: Any
+    nbytes: int
+    owner: Any = None
+
+
 @dataclass(frozen=True)
 class Scratch:
     """Working memory that starts as zeros, is kept between calls, and is never shared by calls in flight."""
@@ -78,7 +87,7 @@ class Launch:
     """
 
     kernel: Kernel
-    args: tuple[Array | Scratch | int | float, ...]
+    args: tuple[Array | Buffer | Scratch | int | float, ...]
     blocks: int | Extents = 1
     threads: int | Extents = 1
     shared_bytes: int = 0

@@ -14,10 +14,13 @@ from typing import Any
 
 import pyopencl as cl
 
-from tilewright.errors import CompileError, DeviceError, DeviceMissingError
+from tilewright.errors import CompileError, DeviceError, DeviceMissingError, InputError
 from tilewright.runtime.cache import compiled
-from tilewright.runtime.device import Bindings, Buffer, Clock, Device, DeviceInfo, Program, Work
-from tilewright.runtime.kernel import Array, Kernel, Launch
+from tilewright.runtime.cpu import load_library, symbol_address
+from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Native, Program, Work
+from tilewright.runtime.kernel import PRELUDES, Array, Buffer, Kernel, Launch, read_source
+
+_POCL = "Portable Computing Language"
 
 
 def _devices() -> list[Any]:
@@ -72,9 +75,18 @@ def _entry_points() -> tuple[Any, Any]:
     return set_argument, enqueue
 
 
+def _failure(status: int) -> DeviceError:
+    return DeviceError(f"the OpenCL driver reports: {cl.status_code.to_string(status, 'status %d')}")
+
+
 def _check(status: int) -> None:
     if status:
-        raise DeviceError(f"the OpenCL driver reports: {cl.status_code.to_string(status, 'status %d')}")
+        raise _failure(status)
+
+
+@cache
+def _enqueuer() -> int | None:
+    return symbol_address(load_library(read_source(PRELUDES / "enqueue.c"), []).enqueue)
 
 
 class _Bound:
@@ -104,6 +116,11 @@ class _Bound:
         self._set(self._rest, arguments)
         _check(self._enqueue(queue.int_ptr, self._handle, 3, None, *self._sizes, 0, None, None))
 
+    def in_c(self, queue: Any) -> tuple[int | None, bytes]:
+        """The function in `enqueue.c`, and its request."""
+        handles = struct.pack("3P", symbol_address(self._enqueue), queue.int_ptr, self._handle)
+        return _enqueuer(), b"".join((handles, *self._sizes))
+
 
 class OpenclDevice(Device):
     def __init__(self, index: int, context: Any = None) -> None:
@@ -124,7 +141,25 @@ class OpenclDevice(Device):
                 if "cl_nv_device_attribute_query" in native.extensions
                 else 0
             ),
+            emulating_vector_bytes=(
+                max(4 * native.native_vector_width_float, 16)
+                if native.type == cl.device_type.CPU and native.platform.name == _POCL
+                else 0
+            ),
         )
+
+    @classmethod
+    def on_queue(cls, queue: Any) -> "OpenclDevice":
+        """The device of a caller's queue, with that as its stream."""
+        if not isinstance(queue, cl.CommandQueue):
+            raise InputError(f"queue must be a pyopencl.CommandQueue, and is a {type(queue).__name__}")
+        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise InputError("the queue runs its work out of order; use an in-order queue")
+        if queue.device not in _devices():
+            raise InputError(f"the queue is on a sub-device of {queue.device.name}; use a whole device")
+        device = cls(_devices().index(queue.device), queue.context)
+        vars(device)["stream"] = queue
+        return device
 
     @cached_property
     def stream(self) -> Any:
@@ -156,42 +191,26 @@ class OpenclDevice(Device):
             # OpenCL has no empty buffers.
             return Buffer(cl.Buffer(self.stream.context, cl.mem_flags.READ_WRITE, max(nbytes, 1)), nbytes)
 
-    def write(self, buffer: Buffer, array: Array) -> None:
+    def write(self, buffer: Buffer, array: Array, offset: int = 0) -> None:
         if array.nbytes:
             with _driver():
-                cl.enqueue_copy(self.stream, buffer.handle, array)
+                cl.enqueue_copy(self.stream, buffer.handle, array, dst_offset=offset)
                 self.stream.finish()
 
-    def read(self, buffer: Buffer, array: Array) -> None:
+    def read(self, buffer: Buffer, array: Array, offset: int = 0) -> None:
         if array.nbytes:
             with _driver():
-                cl.enqueue_copy(self.stream, array, buffer.handle)
+                cl.enqueue_copy(self.stream, array, buffer.handle, src_offset=offset)
 
     def prepare(self, launches: Sequence[Launch]) -> Program:
-        launches = [launch for launch in launches if all(launch.grid)]
-        bindings = Bindings(self, launches)
-        built: dict[Any, Any] = {}
-        for kernel in {launch.kernel for launch in launches}:
-            if (unit := (kernel.source, *kernel.flags)) not in built:
-                built[unit] = self.compile(kernel)
-        units = [built[each.kernel.source, *each.kernel.flags] for each in launches]
-        # A queue runs its work in order, so scratch for each queue is enough.
-        frames: dict[Any, tuple[list[_Bound], list[Buffer]]] = {}
-        # A kernel object holds its arguments until it is queued.
-        lock = threading.Lock()
-        # Without their arrays, which the device has now.
-        outlines = [replace(launch, args=()) for launch in launches]
+        return _Program(self, launches)
 
-        def program(queue: Any, *arguments: Any) -> None:
-            key = queue if bindings.has_scratch else None
-            with lock, _driver():
-                if key not in frames:
-                    leading, scratch = bindings.frame()
-                    frames[key] = list(map(_Bound, units, outlines, leading)), scratch
-                for bound in frames[key][0]:
-                    bound.enqueue(queue, arguments)
+    def in_c(self, program: Program, stream: Any) -> Native | None:
+        assert isinstance(program, _Program)
+        return program.in_c(stream)
 
-        return program
+    def failure(self, status: int) -> DeviceError:
+        return _failure(status)
 
     def synchronize(self) -> None:
         with _driver():
@@ -210,3 +229,40 @@ class OpenclDevice(Device):
                 return (time.perf_counter() - start) / repeats
 
         return sample
+
+
+class _Program:
+    def __init__(self, device: OpenclDevice, launches: Sequence[Launch]) -> None:
+        launches = [launch for launch in launches if all(launch.grid)]
+        self._bindings = Bindings(device, launches)
+        built: dict[Any, Any] = {}
+        for kernel in {launch.kernel for launch in launches}:
+            if (unit := (kernel.source, *kernel.flags)) not in built:
+                built[unit] = device.compile(kernel)
+        self._units = [built[each.kernel.source, *each.kernel.flags] for each in launches]
+        # A queue runs its work in order, so scratch for each queue is enough.
+        self._frames: dict[Any, tuple[list[_Bound], list[Buffer]]] = {}
+        # A kernel object holds its arguments until it is queued.
+        self._lock = threading.Lock()
+        # Without their arrays, which the device has now.
+        self._outlines = [replace(launch, args=()) for launch in launches]
+        self._takes_arguments = any(len(each.args) < len(each.kernel.signature) for each in launches)
+
+    def _frame(self, queue: Any) -> list[_Bound]:
+        key = queue if self._bindings.has_scratch else None
+        if key not in self._frames:
+            leading, scratch = self._bindings.frame()
+            self._frames[key] = list(map(_Bound, self._units, self._outlines, leading)), scratch
+        return self._frames[key][0]
+
+    def __call__(self, queue: Any, *arguments: Any) -> None:
+        with self._lock, _driver():
+            for bound in self._frame(queue):
+                bound.enqueue(queue, arguments)
+
+    def in_c(self, queue: Any) -> Native | None:
+        """Setting a call's arguments needs the lock."""
+        if self._takes_arguments:
+            return None
+        with self._lock, _driver():
+            return Native([bound.in_c(queue) for bound in self._frame(queue)], has_status=True)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import TuningError
-from tilewright.runtime.device import Buffer, Device, Program
+from tilewright.runtime.device import Device, Program
 from tilewright.runtime.host import off_line_array
-from tilewright.runtime.kernel import Array
+from tilewright.runtime.kernel import Array, Buffer
 from tilewright.runtime.timing import Timed, rotating
 
 _CHUNK = 1 << 15

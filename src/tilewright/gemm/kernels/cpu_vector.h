@@ -1,15 +1,6 @@
-// Vectors of LANES lanes, and the way between float32 and the 16-bit floats.
-//
-// These are the compiler's generic vectors, so any width builds for any processor.
+// The vectors of a dense product: cells of float32 or of integers, and ways to load and turn them.
 
-#define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
-// The loop after it has a constant count, and its arrays must become registers.
-#ifdef __clang__
-#define UNROLLED _Pragma("clang loop unroll(full)")
-#else
-#define UNROLLED _Pragma("GCC unroll 32")
-#endif
 #define ROLLED _Pragma("GCC unroll 1")
 
 #define INTEGERS (A_TYPE == INT8 || A_TYPE == U8)
@@ -20,28 +11,7 @@ typedef unsigned cell_t;
 typedef float cell_t;
 #endif
 
-// NumPy aligns an array only to its element.
-#define VECTOR_OF(t) t __attribute__((vector_size(LANES * sizeof(t)), aligned(1), may_alias))
-typedef VECTOR_OF(float) floats;
-typedef VECTOR_OF(unsigned) words;
-typedef VECTOR_OF(int) ints;
-typedef VECTOR_OF(unsigned short) halves;
-typedef VECTOR_OF(cell_t) cells;
-
-#define FOUR_LANES(f, x, first) f(x, first), f(x, first + 1), f(x, first + 2), f(x, first + 3)
-#if LANES == 4
-#define EACH_LANE(f, x) FOUR_LANES(f, x, 0)
-#elif LANES == 8
-#define EACH_LANE(f, x) FOUR_LANES(f, x, 0), FOUR_LANES(f, x, 4)
-#else
-#define EACH_LANE(f, x) FOUR_LANES(f, x, 0), FOUR_LANES(f, x, 4), FOUR_LANES(f, x, 8), FOUR_LANES(f, x, 12)
-#endif
-
-#if (LANES == 16 && defined __AVX512F__) || (LANES == 8 && defined __AVX2__ && defined __F16C__)
-#define WIDE_X86 1
-#else
-#define WIDE_X86 0
-#endif
+#include "vectors.h"
 
 // Hides a value's origin. GCC would work out every address of an unrolled loop ahead, and spill them.
 #define OPAQUE(value) __asm__ volatile("" : "+r"(value))
@@ -49,61 +19,11 @@ typedef VECTOR_OF(cell_t) cells;
 INLINE long least(long x, long y) { return x < y ? x : y; }
 INLINE long parts(long size, long part) { return (size + part - 1) / part; }
 INLINE long rounded_up(long size, long part) { return parts(size, part) * part; }
-INLINE words choose(ints mask, words yes, words no) { return ((words)mask & yes) | (~(words)mask & no); }
 
 // A mask of a vector's first bytes.
 INLINE ints first_bytes(long count) {
     static const signed char ramp[2 * sizeof(ints)] = {[0 ... sizeof(ints) - 1] = -1};
     return *(const ints *)(ramp + sizeof(ints) - count);
-}
-
-INLINE words extended(halves codes) {
-#if WIDE_X86
-    // GCC 12 would convert each half of the vector apart.
-    words bits;
-    __asm__("vpmovzxwd %1, %0" : "=v"(bits) : "v"(codes));
-    return bits;
-#else
-    return __builtin_convertvector(codes, words);
-#endif
-}
-
-INLINE floats from_fp16(halves codes) {
-#if WIDE_X86
-    floats values;
-    __asm__("vcvtph2ps %1, %0" : "=v"(values) : "x"(codes));
-    return values;
-#else
-    const words bits = extended(codes), size = bits & 0x7fff;
-    const words normal = (size << 13) + (112 << 23);
-    // Under the exponent of 0.5, a float's last bit is worth fp16's least step.
-    const words subnormal = (words)((floats)(size | 0x3f000000) - 0.5f);
-    const words finite = choose((ints)size < 0x400, subnormal, normal);
-    return (floats)(choose((ints)size < 0x7c00, finite, normal | 0x7f800000) | (bits ^ size) << 16);
-#endif
-}
-
-INLINE halves to_fp16(floats values) {
-#if WIDE_X86
-    halves codes;
-    __asm__("vcvtps2ph $0, %1, %0" : "=x"(codes) : "v"(values));
-    return codes;
-#else
-    const words bits = (words)values, size = bits & 0x7fffffff;
-    const words normal = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
-    const words subnormal = (words)((floats)size + 0.5f) - 0x3f000000;
-    const words finite = choose((ints)size < 113 << 23, subnormal, normal);
-    const words special = 0x7c00 | ((words)((ints)size > 0x7f800000) & 0x200);
-    const words codes = choose((ints)size < 143 << 23, finite, special) | (bits ^ size) >> 16;
-    return __builtin_convertvector(codes, halves);
-#endif
-}
-
-INLINE halves to_bf16(floats values) {
-    const words bits = (words)values, rounded = bits + 0x7fff + (bits >> 16 & 1);
-    // Rounding could carry a NaN's payload into its sign.
-    const ints is_nan = (ints)(bits & 0x7fffffff) > 0x7f800000;
-    return __builtin_convertvector(choose(is_nan, bits | 0x400000, rounded) >> 16, halves);
 }
 
 INLINE floats load_floats(const void *from, int type) {
@@ -112,16 +32,6 @@ INLINE floats load_floats(const void *from, int type) {
                           : *(const floats *)from;
 }
 
-// Cuts x and y into runs of `width` lanes, and trades x's odd runs for y's even ones.
-#define EVEN_RUNS(width, lane) ((lane) & (width) ? (lane) - (width) + LANES : (lane))
-#define ODD_RUNS(width, lane) (EVEN_RUNS(width, lane) + (width))
-#define TRADE(x, y, width)                                                                                   \
-    do {                                                                                                     \
-        const cells even = __builtin_shufflevector(x, y, EACH_LANE(EVEN_RUNS, (width) % LANES));             \
-        y = __builtin_shufflevector(x, y, EACH_LANE(ODD_RUNS, (width) % LANES)), x = even;                   \
-    } while (0)
-#define EACH_WIDTH(stage) stage(8) stage(4) stage(2) stage(1)
-
 INLINE void transpose(cells square[LANES]) {
 #define STAGE(width)                                                                                         \
     UNROLLED for (int i = 0; i < LANES - width; i++) {                                                       \
@@ -129,16 +39,4 @@ INLINE void transpose(cells square[LANES]) {
     }
     EACH_WIDTH(STAGE)
 #undef STAGE
-}
-
-// Lane i is the sum of vector i's lanes.
-INLINE cells totals(cells square[LANES]) {
-#define STAGE(width)                                                                                         \
-    UNROLLED for (int i = 0; i < width % LANES; i++) {                                                       \
-        TRADE(square[i], square[i + width], width);                                                          \
-        square[i] += square[i + width];                                                                      \
-    }
-    EACH_WIDTH(STAGE)
-#undef STAGE
-    return square[0];
 }

@@ -17,13 +17,7 @@
 // integers: where its A, B and C start, in bytes from `a`, `b` and `c`; then its m, n and k, which may be 0.
 #define LISTED 4
 
-#define FP16 1
-#define BF16 2
-#define FP32 3
-#define INT8 4
-#define U8 5
-#define INT32 6
-#define INT64 7
+#include "types.h"
 
 // gelu(x) = x / (1 + 2^(x * (GELU_LINEAR + GELU_CUBIC * x * x))), which unlike 1 + tanh loses nothing below 0.
 #define GELU_LINEAR -2.302208198f

@@ -8,6 +8,7 @@
 #define REAL_BYTES 4
 #include "simt.h"
 #include "forms.h"
+#include "halves.h"
 
 #define CALL \
     GLOBAL const void *a, GLOBAL const void *b, GLOBAL void *c, GLOBAL const void *first, GLOBAL const void *second, \
@@ -47,21 +48,6 @@ typedef float result_t;
 typedef ushort output_t;
 #endif
 
-typedef union { uint bits; float value; } float_bits_t;
-
-INLINE float float_of(uint bits, int type) {
-    const float_bits_t wide = {type == BF16 ? bits << 16 : bits};
-    if (type != FP16) return wide.value;
-    const ushort code = bits;
-#if CAPABILITY
-    float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code));
-    return value;
-#else
-    return vload_half(0, (const half *)&code);
-#endif
-}
-
 INLINE sum_t widen(input_t element, int type) {
 #if INTEGER
     return type == INT8 ? (int)(signed char)element : (int)element;
@@ -72,20 +58,9 @@ INLINE sum_t widen(input_t element, int type) {
 #endif
 }
 
-// To the nearest, ties to even.
 INLINE output_t narrow(result_t result) {
-#if OUTPUT == BF16
-    float_bits_t wide;
-    wide.value = result;
-    return result != result ? 0x7fff : (wide.bits + 0x7fff + (wide.bits >> 16 & 1)) >> 16;
-#elif OUTPUT == FP16
-    ushort bits;
-#if CAPABILITY
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(result));
-#else
-    vstore_half_rte(result, 0, (half *)&bits);
-#endif
-    return bits;
+#if OUTPUT == BF16 || OUTPUT == FP16
+    return half_of(result, OUTPUT);
 #else
     return result;
 #endif

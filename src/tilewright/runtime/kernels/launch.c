@@ -35,6 +35,7 @@ typedef struct {
     int (*launch)(const config_t *, void *, void **, void **);
     int (*encode_map)(void *, int, unsigned, void *, const size_t *, const size_t *, const unsigned *, const unsigned *,
                       int, int, int, int);
+    int (*launch_graph)(void *, void *);
     void *context, *function, *stream;
     const mapping_t *mapping;
     size_t grid[3], block[3], shared_bytes, overlap, unless_capturing, argument_bytes;
@@ -78,14 +79,25 @@ static int launch_in_context(request_t *request) {
     return request->launch(&config, request->function, NULL, extra);
 }
 
-// Returns the driver's status, or the reason that it did not try.
-int launch(request_t *request) {
+static int replay_in_context(request_t *request) {
+    int capturing = 0;
+    if (request->stream && (request->is_capturing(request->stream, &capturing) || capturing)) return CAPTURING;
+    return request->launch_graph(request->function, request->stream);
+}
+
+static int in_context(request_t *request, int action(request_t *)) {
     void *context = NULL;
     request->get_context(&context);
-    if (context == request->context) return launch_in_context(request);
+    if (context == request->context) return action(request);
     int status = request->push_context(request->context);
     if (status) return status;
-    status = launch_in_context(request);
+    status = action(request);
     request->pop_context(&context);
     return status;
 }
+
+// Each returns the driver's status, or the reason that it did not try.
+int launch(request_t *request) { return in_context(request, launch_in_context); }
+
+// The request ends at its mapping, and its function is a graph.
+int replay(request_t *request) { return in_context(request, replay_in_context); }
