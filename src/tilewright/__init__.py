@@ -20,7 +20,7 @@ from tilewright.errors import (
 )
 
 if TYPE_CHECKING:
-    from tilewright import gemm, sparse, te, variants
+    from tilewright import gemm, ragged, sparse, te, variants
     from tilewright.loading import load
     from tilewright.te.building import build, load_module
     from tilewright.te.lowering.lower import lower
@@ -42,6 +42,7 @@ __all__ = [
     "load",
     "load_module",
     "lower",
+    "ragged",
     "sparse",
     "te",
     "variants",
@@ -56,7 +57,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     # NumPy and SciPy are imported at first use, so that `import tilewright` and `--help` are instant.
-    if name in ("gemm", "sparse", "te", "variants"):
+    if name in ("gemm", "ragged", "sparse", "te", "variants"):
         return import_module(f"tilewright.{name}")
     if name in _HOMES:
         return getattr(import_module(f"tilewright.{_HOMES[name]}"), name)

@@ -151,8 +151,6 @@ class OpenclDevice(Device):
     @classmethod
     def on_queue(cls, queue: Any) -> "OpenclDevice":
         """The device of a caller's queue, with that as its stream."""
-        if not isinstance(queue, cl.CommandQueue):
-            raise InputError(f"queue must be a pyopencl.CommandQueue, and is a {type(queue).__name__}")
         if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise InputError("the queue runs its work out of order; use an in-order queue")
         if queue.device not in _devices():

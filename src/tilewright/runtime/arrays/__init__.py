@@ -25,6 +25,7 @@ __all__ = [
     "NumpyArrays",
     "OpenclArrays",
     "Shape",
+    "TorchArrays",
     "adopt",
     "is_array",
     "kind_of",

@@ -1,0 +1,58 @@
+"""The engines, and which of them a device and a caller's pins call for."""
+
+from collections.abc import Sequence
+from numbers import Integral
+
+from tilewright.errors import InputError
+from tilewright.ragged.classes import Geometry
+from tilewright.ragged.design import DESIGNS, Design, Pins
+from tilewright.ragged.engines.engine import Engine, floor
+from tilewright.ragged.engines.simt import SimtEngine
+from tilewright.ragged.engines.vector import VectorEngine
+from tilewright.ragged.problem import Problem
+from tilewright.runtime.device import DeviceInfo
+
+_ENGINES: dict[str, type[Engine]] = {"simt": SimtEngine, "vector": VectorEngine}
+
+
+def engine_for(
+    problem: Problem, geometries: Sequence[Geometry], device: DeviceInfo, design: object, size: object
+) -> tuple[Engine, Design | None]:
+    """With the whole design, if the caller has given one."""
+    text = None if design is None else str(design).strip().lower()
+    pins = Pins(text if text in DESIGNS else None, _checked_size(size, device))
+    if (pins.size or 1) > 1 and pins.name in ("thread", "scale"):
+        raise InputError(
+            f"the design {pins.name} has no groups; leave out group_size, or use the design group"
+        )
+    offered = ["vector"] if device.kind == "cpu" else ["vector", "simt"][not device.emulating_vector_bytes :]
+    # On OpenCL, a pin speaks of work-groups.
+    name, whole = offered[-1 if pins != Pins() else 0], None
+    if text in _ENGINES:
+        name = str(text)
+    elif text is not None and not pins.name:
+        whole = Design.parse(text)
+        name = whole.engine
+    if name not in offered:
+        raise InputError(f"{device} has no {name} engine; use {offered[0]}")
+    engine = _ENGINES[name](problem, geometries, device, pins)
+    if whole is None:
+        return engine, None
+    if pins.size:
+        raise InputError("a whole design has its own sizes of group; leave out group_size")
+    if len(whole.tilings) == 1:
+        whole = Design(name, whole.threads, whole.tilings * len(geometries))
+    if len(whole.tilings) != len(geometries):
+        raise InputError(
+            f"the design is for {len(whole.tilings)} classes, and the plan has {len(geometries)}"
+        )
+    return engine, whole
+
+
+def _checked_size(size: object, device: DeviceInfo) -> int | None:
+    most = 1024 if device.kind == "cpu" else min(device.block_threads, 1024)
+    if size is None:
+        return None
+    if not isinstance(size, Integral) or int(size) != floor(int(size)) or int(size) > most:
+        raise InputError(f"group_size must be a power of two up to {most} on {device.name}, not {size!r}")
+    return int(size)

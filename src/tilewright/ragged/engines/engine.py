@@ -1,0 +1,142 @@
+"""What turns a design into a launch, and knows which designs are worth trying."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import ClassVar
+
+import jinja2
+
+from tilewright.ragged.classes import Class, Geometry
+from tilewright.ragged.design import Design, Pins, Tiling
+from tilewright.ragged.foreign import FLOATS
+from tilewright.ragged.problem import FACTORS, Problem
+from tilewright.ragged.tables import Tables
+from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.kernel import Kernel, Launch, read_source
+
+KERNELS = Path(__file__).parents[1] / "kernels"
+JOB = "PPPPPqqPPPP"
+"""The last of a kernel's parameters: five tables, the sizes of A and X, and A, X, Y and Y_in."""
+MOST_SPLITS, MOST_VECTORS = 1024, 8
+# A matrix smaller than this stays in the first cache anyway.
+_SHARED_ELEMENTS = 1024
+_TYPE_CODES = {dtype: name.upper() for name, dtype in FLOATS.items()}
+
+Macros = dict[str, int | str]
+
+
+def ceiling(number: float) -> int:
+    """The least power of two that is as large."""
+    return 1 << max(-int(-number // 1) - 1, 0).bit_length()
+
+
+def floor(number: float) -> int:
+    """The largest power of two that is no larger, or 1."""
+    return 1 << max(int(number).bit_length() - 1, 0)
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(KERNELS)
+    environment = jinja2.Environment(loader=loader, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    return environment.get_template(name, globals={"source": lambda file: read_source(KERNELS / file)})
+
+
+class Engine(ABC):
+    """For one problem's classes on one device. Its kernels also serve any part of that problem."""
+
+    name: ClassVar[str]
+
+    def __init__(
+        self, problem: Problem, geometries: Sequence[Geometry], device: DeviceInfo, pins: Pins
+    ) -> None:
+        self.geometries, self.device, self.pins = geometries, device, pins
+        self.itemsize, self.real = problem.dtypes[0].itemsize, problem.real
+        self.cost = sum(geometry.cost for geometry in geometries)
+        types = zip(("A_TYPE", "X_TYPE", "Y_TYPE"), problem.dtypes, strict=True)
+        factors = zip(FACTORS, problem.factors, strict=True)
+        self._macros: Macros = {
+            **{name: _TYPE_CODES[dtype] for name, dtype in types},
+            **{name.upper(): factor.hex() for name, factor in factors if isinstance(factor, float)},
+            "REAL": "double" if self.real.itemsize == 8 else "float",
+            "REAL_BYTES": self.real.itemsize,
+            "IN_PLACE": int(problem.y_in is None),
+        }
+
+    @abstractmethod
+    def guesses(self) -> list[Design]:
+        """Promising designs, the likeliest first."""
+
+    @abstractmethod
+    def tilings(self, geometry: Geometry) -> list[Tiling]:
+        """All that are worth trying for a class."""
+
+    @abstractmethod
+    def thread_counts(self) -> list[int]: ...
+
+    @abstractmethod
+    def objection(self, design: Design) -> str | None:
+        """Why a design cannot run."""
+
+    @abstractmethod
+    def kernel(self, design: Design) -> Kernel: ...
+
+    @abstractmethod
+    def tables(self, design: Design, problem: Problem, classes: Sequence[Class]) -> Tables: ...
+
+    @abstractmethod
+    def launch(self, design: Design, tables: Tables) -> Launch:
+        """With the arguments that come before those of `JOB`."""
+
+    def sharers(self, geometry: Geometry) -> list[int]:
+        """The sizes of bundle that suit a class, the likeliest first."""
+        if self.pins.name == "shared":
+            return [min(max(floor(geometry.sharing), 2), 4)]
+        large = geometry.height.mean * geometry.width.mean >= _SHARED_ELEMENTS
+        if self.pins.name or not large or geometry.sharing < 1.2:
+            return [1]
+        return sorted((1, 2, 4), key=lambda vectors: (vectors > geometry.sharing, -vectors))
+
+    def name_of(self, geometry: Geometry, size: int, splits: int, vectors: int) -> str:
+        facts = {
+            "shared": vectors > 1,
+            "split": splits > 1,
+            "scale": geometry.width.most == 1 and geometry.terms.most == 1,
+            "dot": geometry.height.most == 1 and size > 1,
+            "group": size > 1,
+        }
+        return self.pins.name or next((name for name, holds in facts.items() if holds), "thread")
+
+    def _shared_objection(self, tiling: Tiling) -> str | None:
+        for key, most in (
+            ("size", 1024),
+            ("splits", MOST_SPLITS),
+            ("terms", 1 << 20),
+            ("vectors", MOST_VECTORS),
+        ):
+            if (value := tiling.parameters[key]) != min(floor(value), most):
+                return f"{key} must be a power of two up to {most}"
+        return "fixed must be 0 or 1" if tiling.fixed > 1 else None
+
+    def _rendered(
+        self, design: Design, signature: str, macros: Macros, own: Sequence[Macros], **rest: int
+    ) -> Kernel:
+        classes = [
+            {
+                "SIZE": tiling.size,
+                "ROWS": tiling.rows,
+                "BESIDE": tiling.beside,
+                "TERM_WAYS": tiling.terms,
+                "SPLITS": tiling.splits,
+                "VECTORS": tiling.vectors,
+                "HEIGHT": geometry.height.only * tiling.fixed,
+                "WIDTH": geometry.width.only * tiling.fixed,
+                "TERMS": geometry.terms.only * tiling.fixed,
+                **extra,
+            }
+            for geometry, tiling, extra in zip(self.geometries, design.tilings, own, strict=True)
+        ]
+        source = _template(f"{self.name}.j2").render(classes=classes, **rest)
+        return Kernel(source, "gemv", signature + JOB, tuple(sorted((self._macros | macros).items())))

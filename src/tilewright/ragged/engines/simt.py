@@ -1,0 +1,187 @@
+"""Designs for CUDA and OpenCL. `kernels/simt_class.h` says who does what."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilewright.ragged.classes import Class, Geometry
+from tilewright.ragged.design import Design, Tiling
+from tilewright.ragged.engines.engine import MOST_SPLITS, Engine, Macros, ceiling, floor
+from tilewright.ragged.items import LOAD_BYTES, rounded_up
+from tilewright.ragged.problem import Problem
+from tilewright.ragged.tables import Tables, tabulated
+from tilewright.runtime.kernel import Kernel, Launch
+
+_WARP, _TEAM = 32, 256
+_RESIDENT_THREADS = 1024
+_MOST_SUMS, _MOST_LOADS = 32, 32
+_PADDING = 1.3
+
+
+class _Policy(NamedTuple):
+    rows: int
+    depth: int
+    """The loads that a thread makes for each of its rows."""
+    flight: int = 8
+    """The most that it has in flight, for all its rows."""
+    fill: int = 4
+    """A class is split until it has so many blocks for each multiprocessor."""
+
+
+class SimtEngine(Engine):
+    name = "simt"
+
+    def guesses(self) -> list[Design]:
+        # What each thread would load if the device were just full.
+        loads = self.cost * self.itemsize / LOAD_BYTES / (_RESIDENT_THREADS * self.device.units)
+        rows = 1 if loads < 4 else 2 if loads < 32 else 4
+        depth = 1 if loads < 1 else 2 if loads < 8 else 4
+        policies = [
+            _Policy(max(int(rows * more_rows), 1), max(int(depth * deeper), 1))
+            for more_rows, deeper in (
+                (1, 1),
+                (1, 2),
+                (2, 1),
+                (0.5, 2),
+                (0.5, 1),
+                (2, 0.5),
+                (1, 0.5),
+                (2, 2),
+                (1, 4),
+            )
+        ]
+        designs = []
+        for policy in policies:
+            tilings = tuple(self._tiling(each, policy, self.sharers(each)[0]) for each in self.geometries)
+            threads = max([min(128, floor(self.device.block_threads)), *(t.size * t.beside for t in tilings)])
+            designs.append(Design(self.name, threads, tilings))
+        return designs
+
+    def tilings(self, geometry: Geometry) -> list[Tiling]:
+        policies = itertools.product((1, 2, 4, 8), (1, 2, 4, 8, 16, 32), (4, 8, 16), (2, 4, 16))
+        found = [
+            self._tiling(geometry, _Policy(*policy), vectors)
+            for policy in policies
+            for vectors in self.sharers(geometry)
+        ]
+        return list(dict.fromkeys(found))
+
+    def thread_counts(self) -> list[int]:
+        return [count for count in (32, 64, 128, 256, 512) if count <= self.device.block_threads]
+
+    def _tiling(self, geometry: Geometry, policy: _Policy, vectors: int) -> Tiling:
+        name, piece = self.pins.name, LOAD_BYTES // self.itemsize
+        team = min(max(_TEAM, self.pins.size or 1), floor(self.device.block_threads))
+        tile = _largest_tile(geometry)
+        rows, depth, flight = policy.rows, policy.depth, policy.flight
+        if geometry.by_column:
+            # One load brings all of a thread's rows.
+            pieces, depth = geometry.width.mean, depth * rows * (1 if geometry.aligned else 4)
+            rows = min(piece if geometry.aligned else 1, floor(tile / 4))
+        elif geometry.aligned:
+            pieces = -(-geometry.width.mean // piece)
+        else:
+            pieces, depth, flight = geometry.width.mean, 4 * depth, 2 * flight
+            rows = rows if pieces > 4 else min(2 * rows, 8)
+        rows = 1 if name in ("thread", "dot") else min(rows, tile, _MOST_SUMS // vectors)
+
+        terms = max(geometry.terms.mean, 1)
+        ways = 1 if name in ("thread", "scale") else ceiling(pieces * terms / depth)
+        beside = min(_WARP, tile // rows) if geometry.by_column else 1
+        size = self.pins.size or min(
+            max(ways, 2 if name in ("group", "dot") else 1), team // min(beside, team)
+        )
+        beside = min(
+            beside if geometry.by_column else max(_WARP // size, 1), tile // rows, team // min(size, team)
+        )
+        threads = geometry.outputs / vectors * geometry.height.mean / rows * size
+        wanted = policy.fill * _TEAM * self.device.units / threads
+        splits = min(floor(min(ways / size, wanted)), MOST_SPLITS)
+        if name == "split":
+            splits = max(splits, 2)
+        elif name or ways < 4 * size:
+            splits = 1
+
+        ways = size * splits
+        term_ways = min(floor(ways / ceiling(pieces / depth)), ceiling(terms))
+        steps = -int(-pieces // (ways // term_ways))
+        unroll = max(min(steps, flight // (1 if geometry.by_column else rows)), 1)
+        # As few rounds as that takes, and even ones.
+        unroll = max(-(-steps // max(-(-steps // unroll), 1)), 1)
+        name = self.name_of(geometry, size, splits, vectors)
+        return Tiling(name, size, rows, beside, unroll, term_ways, splits, vectors)
+
+    def objection(self, design: Design) -> str | None:
+        if design.threads != floor(design.threads) or design.threads > self.device.block_threads:
+            return f"a block's threads must be a power of two up to {self.device.block_threads}"
+        if self.device.capability and design.threads < _WARP:
+            return f"a block must have at least {_WARP} threads"
+        for geometry, tiling in zip(self.geometries, design.tilings, strict=True):
+            if reason := self._shared_objection(tiling):
+                return reason
+            if tiling.rows != floor(tiling.rows) or tiling.rows * tiling.vectors > _MOST_SUMS:
+                return f"rows must be a power of two, and rows times vectors at most {_MOST_SUMS}"
+            if not 1 <= tiling.unroll * (1 if geometry.by_column else tiling.rows) <= _MOST_LOADS:
+                return f"a thread must have from 1 to {_MOST_LOADS} loads in flight"
+            if tiling.beside != floor(tiling.beside) or tiling.size * tiling.beside > design.threads:
+                return "beside must be a power of two, and size times beside at most threads"
+            if tiling.terms > tiling.size * tiling.splits:
+                return "terms must be at most size times splits"
+        if (needed := self._shared_bytes(design)) > self.device.shared_bytes:
+            return f"it needs {needed:,} bytes of shared memory, and a block has {self.device.shared_bytes:,}"
+        return None
+
+    def _shared_bytes(self, design: Design) -> int:
+        """For the classes whose groups are more than shuffles can add."""
+        sums = [
+            tiling.rows * tiling.vectors
+            for geometry, tiling in zip(self.geometries, design.tilings, strict=True)
+            if tiling.size > 1
+            and (not self.device.capability or tiling.size * tiling.beside**geometry.by_column > _WARP)
+        ]
+        return max(sums, default=0) * design.threads * self.real.itemsize
+
+    @property
+    def _overlaps(self) -> bool:
+        return self.device.kind == "cuda" and self.device.capability >= 90
+
+    def kernel(self, design: Design) -> Kernel:
+        macros: Macros = {
+            "THREADS": design.threads,
+            "CAPABILITY": self.device.capability,
+            "OVERLAP": int(self._overlaps),
+        }
+        own: list[Macros] = [
+            {"UNROLL": tiling.unroll, "BY_COLUMN": int(geometry.by_column), "WIDE": int(geometry.aligned)}
+            for geometry, tiling in zip(self.geometries, design.tilings, strict=True)
+        ]
+        shared = self._shared_bytes(design)
+        phased = bool(shared) and not self.device.capability
+        return self._rendered(design, "qii" * len(own), macros, own, shared_bytes=shared, phased=phased)
+
+    def tables(self, design: Design, problem: Problem, classes: Sequence[Class]) -> Tables:
+        return tabulated(problem, classes, design.tilings, _units_a_block(design))
+
+    def launch(self, design: Design, tables: Tables) -> Launch:
+        blocks = [
+            len(s.costs) // units for s, units in zip(tables.sections, _units_a_block(design), strict=True)
+        ]
+        starts = zip(tables.sections, itertools.accumulate([0, *blocks]), strict=False)
+        args = [number for each, block in starts for number in (each.first_word, each.first_unit, block)]
+        shared = self._shared_bytes(design)
+        return Launch(self.kernel(design), tuple(args), sum(blocks), design.threads, shared, self._overlaps)
+
+
+def _units_a_block(design: Design) -> list[int]:
+    return [design.threads // (tiling.size * tiling.beside) for tiling in design.tilings]
+
+
+def _largest_tile(geometry: Geometry) -> int:
+    """The most rows that a tile can have and leave few threads idle."""
+    tile, rows = 1, sum(geometry.heights)
+    while (
+        tile < _TEAM and sum(rounded_up(height, 2 * tile) for height in geometry.heights) <= _PADDING * rows
+    ):
+        tile *= 2
+    # A few rows are better read together, with a thread idle, than apart.
+    return max(tile, min(ceiling(geometry.height.mean), 8) if geometry.by_column else 1)

@@ -1,0 +1,116 @@
+"""Designs for a CPU, in C or through OpenCL. `kernels/vector_class.h` says who does what."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.ragged.classes import Class, Geometry
+from tilewright.ragged.design import Design, Tiling
+from tilewright.ragged.engines.engine import MOST_SPLITS, Engine, Macros, ceiling, floor
+from tilewright.ragged.items import rounded_up
+from tilewright.ragged.problem import Problem
+from tilewright.ragged.tables import Tables, tabulated
+from tilewright.runtime.kernel import Array, Kernel, Launch
+from tilewright.runtime.registry import MAX_THREADS
+
+# A thread is worth waking for so many bytes, where an output counts as a few besides its own.
+_THREAD_BYTES, _OUTPUT_BYTES = 256 << 10, 256
+_TILE_BYTES, _TILE_ROWS, _MOST_TILE_ROWS = 128 << 10, 1024, 4096
+_TILES_A_THREAD = 8
+
+
+class VectorEngine(Engine):
+    name = "vector"
+
+    @property
+    def _lanes(self) -> int:
+        return max((self.device.vector_bytes or self.device.emulating_vector_bytes) // self.real.itemsize, 4)
+
+    @property
+    def _threads(self) -> int:
+        nbytes = self.cost * self.itemsize + _OUTPUT_BYTES * sum(each.outputs for each in self.geometries)
+        return max(min(nbytes // _THREAD_BYTES, self.device.units), 1)
+
+    def thread_counts(self) -> list[int]:
+        return sorted({min(max(int(self._threads * more), 1), self.device.units) for more in (0.5, 1, 2, 4)})
+
+    def guesses(self) -> list[Design]:
+        designs = [
+            Design(
+                self.name,
+                self._threads,
+                tuple(self._tiling(each, rows, None, self.sharers(each)[0]) for each in self.geometries),
+            )
+            for rows in (self._lanes, self._lanes // 2)
+        ]
+        return designs + [Design(self.name, threads, designs[0].tilings) for threads in self.thread_counts()]
+
+    def tilings(self, geometry: Geometry) -> list[Tiling]:
+        choices = itertools.product((1, 2, 4, 8, 16), (1, 2, 4), self.sharers(geometry))
+        return list(dict.fromkeys(self._tiling(geometry, *choice) for choice in choices))
+
+    def _tiling(self, geometry: Geometry, rows: int, chains: int | None, vectors: int) -> Tiling:
+        name, lanes, width = self.pins.name, self._lanes, geometry.width.mean
+        by_rows = not geometry.by_column and geometry.width.most > 1
+        rows = (
+            min(rows, lanes, ceiling(geometry.height.mean))
+            if by_rows and name not in ("thread", "dot")
+            else 1
+        )
+        chains = min(chains or floor(4 / rows), floor(width / lanes / 2), floor(8 / rows)) if by_rows else 1
+        size = self.pins.size or (1 if name == "thread" else chains * lanes)
+
+        length = max(width * geometry.terms.mean, 1)
+        share = self.cost / (_TILES_A_THREAD * self._threads) if self._threads > 1 else self.cost
+        # A matrix by columns is best read in long runs, and is split instead.
+        least = rows if by_rows else min(_TILE_ROWS, geometry.height.most)
+        tile = max(min(share / length, _TILE_BYTES / self.itemsize / length, _TILE_ROWS), least)
+        tile = min(rounded_up(int(tile), lanes if tile > rows else rows), geometry.height.most)
+        splits = min(floor(tile * length / share), MOST_SPLITS)
+        splits = max(splits, 2) if name == "split" else 1 if name or splits < 4 else splits
+        term_ways = min(splits, floor(geometry.terms.mean))
+        name = self.name_of(geometry, size, splits, vectors)
+        return Tiling(name, size, rows, -(-tile // rows), 1, term_ways, splits, vectors)
+
+    def objection(self, design: Design) -> str | None:
+        if not 1 <= design.threads <= MAX_THREADS:
+            return f"threads must be from 1 to {MAX_THREADS}"
+        for tiling in design.tilings:
+            if reason := self._shared_objection(tiling):
+                return reason
+            if tiling.rows != floor(tiling.rows) or tiling.rows > self._lanes:
+                return f"rows must be a power of two up to the {self._lanes} lanes of a vector"
+            if not 1 <= tiling.tile <= _MOST_TILE_ROWS:
+                return f"rows times beside must be from 1 to {_MOST_TILE_ROWS}"
+            if tiling.terms > tiling.splits or tiling.unroll != 1:
+                return "terms must be at most splits, and unroll 1"
+        return None
+
+    def kernel(self, design: Design) -> Kernel:
+        own: list[Macros] = [{"SCALES": int(geometry.width.least == 1)} for geometry in self.geometries]
+        return self._rendered(design, "qi" * len(own) + "Pi", {"LANES": self._lanes}, own)
+
+    def tables(self, design: Design, problem: Problem, classes: Sequence[Class]) -> Tables:
+        return tabulated(problem, classes, design.tilings, [1] * len(classes))
+
+    def launch(self, design: Design, tables: Tables) -> Launch:
+        threads = min(design.threads, self.device.units)
+        args = [number for each in tables.sections for number in (each.first_word, each.first_unit)]
+        ranges = _ranges([each.costs for each in tables.sections], threads)
+        return Launch(self.kernel(design), (*args, ranges, threads), threads)
+
+
+def _ranges(classes: Sequence[Array], threads: int) -> Array:
+    """Cuts every class among all the threads, since costs compare poorly between classes.
+
+    A thread that got too little of one class gets more of the next.
+    """
+    loads, ranges = np.zeros(threads), []
+    for costs in classes:
+        running = np.concatenate([[0], np.cumsum(costs)])
+        wants = np.maximum((loads.sum() + running[-1]) / threads - loads, 0)
+        cuts = np.searchsorted(running[1:] - costs / 2, np.cumsum(wants)[:-1] / wants.sum() * running[-1])
+        ranges.append([0, *cuts, len(costs)])
+        loads += np.diff(running[ranges[-1]])
+    return np.array(ranges, np.int32)

@@ -1,0 +1,177 @@
+// One class of outputs on CUDA or OpenCL.
+//
+// Who does what. A team of SIZE x BESIDE threads takes a unit. Its BESIDE groups have ROWS rows each, and the SIZE
+// members of a group share those rows' dot products: with the other units of a split they make TERM_WAYS ways
+// through the terms, by COLUMN_WAYS through each term's columns. They add their sums as a tree: by shuffles within
+// a warp, and then in shared memory. Each member stores some of the results.
+//
+// Neighbouring threads read neighbouring memory: they are members of one group, and a thread's rows are BESIDE
+// apart; or with BY_COLUMN they are of different groups, and its rows are adjacent.
+//
+// Parameters. job.h has the rest. WIDE compiles the loop of wide loads, which a term takes if its layout and
+// alignment allow. A thread has UNROLL loads in flight for each row. Outputs of a bundle whose terms have the same
+// matrix read it once, and are found anew in each launch, since the indices may have changed.
+
+#define EACH_ROW UNROLLED for (int r = 0; r < ROWS; r++)
+#define EACH_LOAD(count) UNROLLED for (int u = 0; u < (count); u++)
+#define EACH_SHARER UNROLLED for (int v = 0; v < VECTORS; v++) if (sharers >> v & 1)
+// A row past the last is the last again, so that no load needs a test.
+#define START_OF_ROW(r) (job.a + matrix.a + (place_t)min(row + (r) * ROW_GAP, height - 1) * matrix.row_step)
+#define PRODUCT_PARAMETERS                                                                                       \
+    const job_t job, real sums[VECTORS][ROWS], const term_t matrix, const term_t *terms, int sharers, int row,   \
+        int height, int width, int way
+
+// Any layout, from column `first`.
+INLINE void OWN(by_elements)(PRODUCT_PARAMETERS, int first) {
+    enum { LOADS = WIDE ? 1 : UNROLL };
+    for (int start = first + way; start < width; start += COLUMN_WAYS * LOADS) {
+        a_t a[LOADS][ROWS];
+        EACH_LOAD(LOADS) {
+            const int column = start + u * COLUMN_WAYS;
+            EACH_ROW a[u][r] = column < width ? START_OF_ROW(r)[(place_t)column * matrix.column_step] : 0;
+        }
+        EACH_SHARER {
+            x_t x[LOADS];
+            EACH_LOAD(LOADS) {
+                const int column = start + u * COLUMN_WAYS;
+                x[u] = column < width ? job.x[terms[v].x + (place_t)column * terms[v].x_step] : 0;
+            }
+            EACH_LOAD(LOADS) EACH_ROW sums[v][r] += WIDEN(a[u][r], A_TYPE) * WIDEN(x[u], X_TYPE);
+        }
+    }
+}
+
+// Returns the columns that it has done.
+INLINE int OWN(by_wide_loads)(PRODUCT_PARAMETERS) {
+#if BY_COLUMN
+    enum { BYTES = ROWS * sizeof(a_t) };
+    if (matrix.row_step != 1 || !ALIGNED(job.a + matrix.a, matrix.column_step, BYTES) || row + ROWS > height) return 0;
+    for (int start = way; start < width; start += COLUMN_WAYS * UNROLL) {
+        uint a[UNROLL][(BYTES + 3) / 4];
+        EACH_LOAD(UNROLL) {
+            const int column = start + u * COLUMN_WAYS;
+            GLOBAL const a_t *from = job.a + matrix.a + row + (place_t)column * matrix.column_step;
+            load_or_clear(a[u], from, BYTES, column < width, BYTES * BESIDE < 32 || BYTES > 16);
+        }
+        EACH_SHARER {
+            x_t x[UNROLL];
+            EACH_LOAD(UNROLL) {
+                const int column = start + u * COLUMN_WAYS;
+                x[u] = column < width ? job.x[terms[v].x + (place_t)column * terms[v].x_step] : 0;
+            }
+            EACH_LOAD(UNROLL) EACH_ROW sums[v][r] += element_of(a[u], r, A_TYPE) * WIDEN(x[u], X_TYPE);
+        }
+    }
+    return width;
+#else
+    int fits = matrix.column_step == 1 && ALIGNED(job.a + matrix.a, matrix.row_step, 16);
+    EACH_SHARER fits &= terms[v].x_step == 1 && ALIGNED(job.x + terms[v].x, 0, 4 * X_WORDS);
+    if (!fits) return 0;
+    const int pieces = width / PIECE;
+    for (int start = way; start < pieces; start += COLUMN_WAYS * UNROLL) {
+        uint a[UNROLL][ROWS][4];
+        EACH_LOAD(UNROLL) {
+            const int piece = start + u * COLUMN_WAYS;
+            EACH_ROW load_or_clear(a[u][r], START_OF_ROW(r) + piece * PIECE, 16, piece < pieces, COLUMN_WAYS == 1);
+        }
+        EACH_SHARER {
+            uint x[UNROLL][X_WORDS];
+            EACH_LOAD(UNROLL) {
+                const int piece = start + u * COLUMN_WAYS;
+                load_or_clear(x[u], job.x + terms[v].x + piece * PIECE, 4 * X_WORDS, piece < pieces, 1);
+            }
+            ISSUE_LOADS();
+            EACH_LOAD(UNROLL) EACH_ROW {
+                UNROLLED for (int i = 0; i < PIECE; i++)
+                    sums[v][r] += element_of(a[u][r], i, A_TYPE) * element_of(x[u], i, X_TYPE);
+            }
+        }
+    }
+    return pieces * PIECE;
+#endif
+}
+
+INLINE void OWN(multiply)(const job_t job, real sums[VECTORS][ROWS], const unit_t unit, int row, int height, int way) {
+    const int count = TERMS ? TERMS : unit.terms;
+    for (int t = way / COLUMN_WAYS; t < count; t += TERM_WAYS) {
+        term_t terms[VECTORS];
+        int pending = 0;
+        UNROLLED for (int v = 0; v < VECTORS; v++) {
+            terms[v] = job.terms[unit.first_term + v * count + t];
+            pending |= (terms[v].width > 0) << v;
+            EACH_ROW if (terms[v].width < 0) sums[v][r] = NOT_A_NUMBER;
+        }
+        while (pending) {
+            term_t matrix = terms[VECTORS - 1];
+            UNROLLED for (int v = VECTORS - 2; v >= 0; v--) if (pending >> v & 1) matrix = terms[v];
+            int sharers = VECTORS == 1;
+            UNROLLED for (int v = 0; v < VECTORS; v++)
+                sharers |= (terms[v].a == matrix.a && terms[v].width == matrix.width &&
+                            terms[v].row_step == matrix.row_step && terms[v].column_step == matrix.column_step) << v;
+            const int width = WIDTH ? WIDTH : matrix.width, column_way = way % COLUMN_WAYS;
+            const int done = WIDE ? OWN(by_wide_loads)(job, sums, matrix, terms, sharers, row, height, width, column_way) : 0;
+            OWN(by_elements)(job, sums, matrix, terms, sharers, row, height, width, column_way, done);
+            pending = VECTORS == 1 ? 0 : pending & ~sharers;
+        }
+    }
+}
+
+INLINE void OWN(run)(const job_t job, int phase, LOCAL real *shared, int block, int first_unit, place_t first_word) {
+    if (PARTS == 1 && !IS_PHASE(MULTIPLY)) return;
+    const uint thread = (uint)THREAD_ID % TEAM, index = block * (THREADS / TEAM) + (uint)THREAD_ID / TEAM;
+    const int member = thread / STRIDE % SIZE, group = BY_COLUMN ? thread % BESIDE : thread / SIZE;
+    const int part = index % SPLITS, first_row = BY_COLUMN ? group * ROWS : group;
+    const unit_t unit = job.units[first_unit + index];
+    const int row = unit.row + first_row, height = HEIGHT ? HEIGHT : job.outputs[unit.output].height;
+
+    // The sums that this thread will store, whose Y_in it asks for now.
+    output_t outputs[MINE];
+    y_t old[MINE];
+#define EACH_OF_MINE UNROLLED for (int k = 0, e = member; k < MINE; k++, e += SIZE)
+#define ROW_OF(e) (row + (e) % ROWS * ROW_GAP)
+#define IS_STORED(k, e) ((e) < SUMS && ROW_OF(e) < outputs[k].height)
+    EACH_OF_MINE outputs[k] = job.outputs[unit.output + (VECTORS > 1 ? min(e / ROWS, VECTORS - 1) : 0)];
+    AWAIT_PREVIOUS();
+    EACH_OF_MINE {
+        old[k] = 0;
+        if (IS_PHASE(PARTS > 1 ? FINISH : MULTIPLY) && IS_STORED(k, e) && BETA_OF(job, unit.output + e / ROWS) != 0)
+            old[k] = job.y_in[outputs[k].y_in + (place_t)ROW_OF(e) * outputs[k].y_in_step];
+    }
+
+    real sums[VECTORS][ROWS] = {0};
+#define EACH_SUM UNROLLED for (int s = 0; s < SUMS; s++)
+#define SUM(s) sums[(s) / ROWS][(s) % ROWS]
+#define PART(s, p) shared[(s) * THREADS + THREAD_ID + ((p) * FOLDED - member) * STRIDE]
+    if (IS_PHASE(MULTIPLY)) {
+        if (row < height) OWN(multiply)(job, sums, unit, row, height, part * SIZE + member);
+#if CAPABILITY
+        UNROLLED for (int gap = 1; gap < FOLDED; gap *= 2) EACH_SUM SUM(s) += shuffle(SUM(s), THREAD_ID ^ gap * STRIDE);
+#endif
+        if (PARTS > 1 && member % FOLDED == 0) EACH_SUM PART(s, member / FOLDED) = SUM(s);
+    }
+    if (PARTS > 1) END_PHASE();
+    if (PARTS > FINAL_PARTS && IS_PHASE(NARROW) && member < FINAL_PARTS) {
+        for (int s = 0; s < SUMS; s++) {
+            real sum = 0;
+            for (int p = member; p < PARTS; p += FINAL_PARTS) sum += PART(s, p);
+            PART(s, member) = sum;
+        }
+    }
+    if (PARTS > FINAL_PARTS) END_PHASE();
+    if (PARTS > 1 && !IS_PHASE(FINISH)) return;
+
+    EACH_OF_MINE {
+        if (!IS_STORED(k, e)) continue;
+        real sum = 0;
+        if (PARTS > 1) {
+            UNROLLED for (int p = 0; p < FINAL_PARTS; p++) sum += PART(e, p);
+        } else {
+            EACH_SUM if (s == e) sum = SUM(s);
+        }
+        const place_t element = ((place_t)(index / SPLITS) * BESIDE + group) * SUMS + e;
+        if (SPLITS > 1 && !completes(job.partials + first_word, element, part, SPLITS, &sum)) continue;
+        const int output = unit.output + e / ROWS;
+        const real rest = GAMMA_OF(job, output) + BETA_OF(job, output) * WIDEN(old[k], Y_TYPE);
+        job.y[outputs[k].y + (place_t)ROW_OF(e) * outputs[k].y_step] = narrow(rest + ALPHA_OF(job, output) * sum);
+    }
+}

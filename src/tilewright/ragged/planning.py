@@ -1,0 +1,102 @@
+"""`tilewright.ragged.plan_gemv`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tilewright.errors import InputError
+from tilewright.ragged.array import RaggedArray
+from tilewright.ragged.classes import Class, classified
+from tilewright.ragged.design import Design
+from tilewright.ragged.engines import engine_for
+from tilewright.ragged.engines.engine import Engine
+from tilewright.ragged.operands import device_of, gathered
+from tilewright.ragged.plan import Plan
+from tilewright.ragged.problem import Problem
+from tilewright.ragged.standin import compacted, sampled
+from tilewright.ragged.task import RaggedTask
+from tilewright.runtime.device import Device
+from tilewright.tuning.records import Result
+from tilewright.tuning.search import search
+from tilewright.tuning.settings import Progress, Settings
+from tilewright.tuning.verify import Verifier, WrongResult
+
+
+def plan_gemv(
+    alpha: Any,
+    A: RaggedArray,
+    A_js: Any,
+    X: RaggedArray,
+    X_js: Any,
+    beta: Any,
+    Y: RaggedArray,
+    Y_in: RaggedArray | None = None,
+    gamma: Any = 0.0,
+    *,
+    device: Any = None,
+    budget: float = 5.0,
+    trials: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    strategy: str = "local",
+    progress: Progress | None = None,
+    tag: Any = None,
+    queue: Any = None,
+    design: str | None = None,
+    group_size: int | None = None,
+) -> Plan:
+    """Finds the fastest verified kernel for, and returns a plan whose every call computes,
+
+        Y[i] = gamma[i] + beta[i] * Y_in[i] + alpha[i] * sum over t of A[A_js[i][t]] @ X[X_js[i][t]]
+
+    Args:
+        alpha, beta, gamma: Each a number, or one for each output. Where beta is 0, Y_in is not read.
+        A, X, Y, Y_in: On one device. Y_in is Y by default. Planning neither reads nor changes them.
+        A_js, X_js: A list of indices for each output, or a table of them. A number stands for a list of one.
+        device: That of the arrays, which is the default.
+        budget: Wall seconds for the whole call. 0 picks by heuristic, with no search.
+        trials: The most candidates to run, counting those already stored for this geometry.
+        seed: For the order of the search and the test arrays.
+        threads: On the CPU, the most threads to use. By default one a core.
+        strategy: `local`, `random` or `exhaustive`.
+        progress: Called with the search so far after every trial.
+        tag: A name of yours for the plan.
+        queue: On OpenCL, an in-order queue of the arrays' context. By default Y's.
+        design: `thread`, `group`, `split`, `scale`, `dot` or `shared`, for every class of outputs; or a
+            plan's whole `design`, which needs no search.
+        group_size: The threads that share a dot product, a power of two; on the CPU, its partial sums.
+
+    Ctrl-C ends the search and returns the best so far.
+    """
+    settings = Settings(budget, trials, seed, strategy, progress)
+    arrays = {"A": A, "X": X, "Y": Y, "Y_in": Y if Y_in is None else Y_in}
+    operands = gathered(arrays, A_js, X_js, (alpha, beta, gamma))
+    target, problem = device_of(operands, device, threads, queue), operands.problem
+    classes = classified(problem)
+    engine, pinned = engine_for(problem, [each.geometry for each in classes], target.info, design, group_size)
+    chosen, result = pinned or engine.guesses()[0], Result(None, (), 0, 0.0)
+    if reason := engine.objection(chosen):
+        raise InputError(f"the design {chosen} cannot run on {target.info}: {reason}")
+    if classes and pinned is None and budget and trials != 0:
+        task = RaggedTask(compacted(problem), classes, engine, seed)
+        result = search(task, target, settings)
+        chosen = task.design(result.best.config) if result.best else chosen
+    if classes:
+        _verify(problem, classes, engine, chosen, target, seed)
+    plan = Plan(operands, classes, engine, chosen, target, tag)
+    plan.tuning = replace(result, seconds=settings.elapsed)
+    return plan
+
+
+def _verify(
+    problem: Problem, classes: Sequence[Class], engine: Engine, design: Design, device: Device, seed: int
+) -> None:
+    """Runs the plan's very kernel, on a sample of each class."""
+    task = RaggedTask(*sampled(problem, classes), engine, seed)
+    verifier = Verifier(device, task.checks())
+    try:
+        verifier.run(device.prepare(task.launches(design)), verifier.checks)
+    except WrongResult as error:
+        raise WrongResult(
+            f"{design} is wrong on {device.info}: {error}; a search leaves such designs out"
+        ) from error

@@ -1,0 +1,120 @@
+"""A plan's geometry over random numbers of our own, so that tuning never touches the caller's arrays.
+
+The numbers are eighths, which every type holds. Their sums are exact, so a lost product shows at any length.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tilewright.ragged.classes import Class
+from tilewright.ragged.engines.engine import KERNELS
+from tilewright.ragged.items import LINE_BYTES, Items, firsts, rounded_up, unrolled
+from tilewright.ragged.problem import Problem
+from tilewright.ragged.tables import term_records
+from tilewright.runtime import host
+from tilewright.runtime.cpu import load_library
+from tilewright.runtime.kernel import Array, read_source
+from tilewright.tuning.verify import Check, Output
+
+_UNIT, _MOST_UNITS = 1 / 8, 24
+# Of A, X and Y. They are prime, so that no two arrays repeat in step.
+_PERIODS = 65521, 32749, 16381
+_SAMPLED_OUTPUTS, _SAMPLED_COST = 16, 1 << 22
+
+
+def compacted(problem: Problem) -> Problem:
+    """The items that it uses, moved close together. Each keeps its strides, alignment and overlaps."""
+    a, x, y = map(_compacted, (problem.a, problem.x, problem.y))
+    return replace(problem, a=a, x=x, y=y, y_in=None if problem.y_in is None else _compacted(problem.y_in))
+
+
+def _compacted(items: Items) -> Items:
+    starts, ends, homes = items.stretches(LINE_BYTES)
+    starts -= starts % LINE_BYTES
+    return items.shifted((firsts(rounded_up(ends - starts, LINE_BYTES)) - starts)[homes])
+
+
+def length_of(items: Items) -> int:
+    """Of a buffer for them, with room for a last vector as a ragged array's own has."""
+    return int(items.extents[1].max(initial=0)) + LINE_BYTES
+
+
+def sampled(problem: Problem, classes: Sequence[Class]) -> tuple[Problem, list[Class]]:
+    """A few outputs of each class: from its ends and its middle, where neighbours may share a matrix."""
+    chosen = []
+    for each in classes:
+        count = len(each.members)
+        places = np.add.outer([0, count // 2, count - _SAMPLED_OUTPUTS], np.arange(_SAMPLED_OUTPUTS))
+        members = each.members[np.unique(places.clip(0, count - 1))[::-1]]
+        costs = problem.y.heights[members] * (problem.lengths[members] + 16)
+        chosen.append(members[firsts(costs) < _SAMPLED_COST][::-1])
+    ends = np.cumsum([len(members) for members in chosen])
+    parts = zip(classes, chosen, ends, strict=True)
+    sample = [Class(each.geometry, np.arange(end - len(members), end)) for each, members, end in parts]
+    return compacted(problem.restricted(np.concatenate(chosen))), sample
+
+
+def check_of(problem: Problem, seed: int) -> Check:
+    """A, X, Y and Y_in for a compact problem. Y is poisoned where it is not read, and its gaps must stay."""
+    rng = np.random.default_rng(seed)
+    a_dtype, x_dtype, y_dtype = problem.dtypes
+    sources = problem.y if problem.y_in is None else problem.y_in
+    host.require_memory(
+        length_of(problem.a) * (1 + a_dtype.itemsize) + 64 * length_of(sources), "checking the plan"
+    )
+    a_codes, a = _numbers(rng, length_of(problem.a), _PERIODS[0], a_dtype)
+    x_codes, x = _numbers(rng, length_of(problem.x), _PERIODS[1], x_dtype)
+    y_in = _numbers(rng, length_of(sources), _PERIODS[2], y_dtype)[1]
+
+    owners, rows = unrolled(problem.y.heights)
+    written, read = (each.starts[owners] + rows * each.steps[owners, 0] for each in (problem.y, sources))
+    alpha, beta, gamma = problem.factor_table()[owners].T
+    sums, magnitudes = _exact_sums(problem, a_codes, x_codes).T
+    with np.errstate(over="ignore", invalid="ignore"):
+        parts = np.stack([alpha * (sums * _UNIT**2), beta * y_in[read].astype(np.float64), gamma])
+        results, scale = parts.sum(0), abs(parts).sum(0)
+        real, stored = np.finfo(problem.real), ml_dtypes.finfo(y_dtype)  # type: ignore[no-untyped-call]
+        errors = 4 * float(real.eps) * scale + float(stored.eps) * abs(results) + 4 * float(stored.tiny)
+        inexact = magnitudes > 1 << real.nmant
+        errors += (
+            inexact * abs(alpha) * float(real.eps) * magnitudes * _UNIT**2 * np.sqrt(problem.lengths[owners])
+        )
+    errors[~(scale < float(stored.max) / 2)] = np.inf
+
+    y_in[read[beta == 0]] = np.nan
+    initial = y_in if problem.y_in is None else np.full(length_of(problem.y), np.nan, y_dtype)
+    expected, bound = initial.astype(np.float64), np.zeros(len(initial))
+    expected[written], bound[written] = results, errors
+    return a, x, Output(y_dtype, initial, expected, bound), y_in[: 1 if problem.y_in is None else None]
+
+
+def _numbers(rng: np.random.Generator, length: int, period: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    """Whole numbers that are never 0, and as many eighths."""
+    pool = rng.integers(1, _MOST_UNITS + 1, min(period, length)) * rng.choice([-1, 1], min(period, length))
+    filled = []
+    for values in (pool.astype(np.int8), (pool * _UNIT).astype(dtype)):
+        flat = host.aligned_bytes(rounded_up(length, len(pool)) * values.itemsize).view(values.dtype)
+        flat.reshape(-1, len(pool))[:] = values
+        filled.append(flat[:length])
+    return filled[0], filled[1]
+
+
+@cache
+def _reference() -> Any:
+    function = load_library(read_source(KERNELS / "reference.c"), []).reference
+    function.argtypes, function.restype = [ctypes.c_longlong, *[ctypes.c_void_p] * 6], None
+    return function
+
+
+def _exact_sums(problem: Problem, a: Array, x: Array) -> Array:
+    heights = np.ascontiguousarray(problem.y.heights)
+    results = np.zeros((heights.sum(), 2), np.int64)
+    arrays = heights, np.cumsum(problem.counts), term_records(problem.a, problem.x), a, x, results
+    _reference()(len(heights), *(array.ctypes.data for array in arrays))
+    return results

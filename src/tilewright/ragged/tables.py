@@ -1,0 +1,137 @@
+"""The tables that a plan's kernel reads. `kernels/records.h` has their records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.errors import InputError
+from tilewright.ragged.classes import Class, opens_run
+from tilewright.ragged.design import Tiling
+from tilewright.ragged.items import Items, firsts, rounded_up, unrolled
+from tilewright.ragged.problem import Problem
+from tilewright.runtime import host
+from tilewright.runtime.kernel import Array
+
+RECORD_BYTES = 32
+_MOST_RECORDS = (1 << 31) - 1
+# Tiles of one place in each matrix run together if so few matrices are so large. Terms that have the same
+# matrix then meet in the cache, whatever the indices become.
+_INTERLEAVED_BUNDLES, _INTERLEAVED_BYTES = 1024, 256 << 10
+
+
+def records(places: Sequence[Array | int], numbers: Sequence[Array | int]) -> Array:
+    """Two columns of 64 bits, and up to four of 32."""
+    count = len(np.asarray(places[0]))
+    table = host.aligned_bytes(RECORD_BYTES * count, np.zeros).view(np.int32).reshape(count, 8)
+    for column, values in enumerate(places):
+        table.view(np.int64)[:, column] = values
+    for column, values in enumerate(numbers, 4):
+        table[:, column] = values
+    return table
+
+
+def term_records(a: Items, x: Items) -> Array:
+    return records([a.starts, x.starts], [*a.steps.T, x.steps[:, 0], a.widths])
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """One class's part of the tables."""
+
+    first_unit: int
+    first_word: int
+    costs: Array
+    """Of each unit, in products."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    units: Array
+    outputs: Array
+    terms: Array
+    factors: Array
+    partials: Array
+    sections: tuple[Section, ...]
+    places: Array
+    """Where each of the problem's terms is in `terms`. The last record is for those that are never read."""
+
+
+def tabulated(
+    problem: Problem, classes: Sequence[Class], tilings: Sequence[Tiling], blocks: Sequence[int]
+) -> Tables:
+    """Each class has a whole number of its `blocks` of units."""
+    bundles = [_bundles(problem, each.members, t.vectors) for each, t in zip(classes, tilings, strict=True)]
+    none = np.zeros(0, np.int64)
+    slots = np.concatenate([none, *(each.ravel() for each in bundles)])
+    # A gap in a bundle has as many terms as its leader, all of them left out.
+    counts = problem.counts[np.concatenate([none, *(each[:, 0].repeat(each.shape[1]) for each in bundles)])]
+    _require_room(int(counts.sum()), "terms")
+    first_terms, (owners, numbers) = firsts(counts), unrolled(counts)
+    filled = np.flatnonzero(slots[owners] >= 0)
+    places = np.full(len(problem.a), len(owners))
+    places[problem.first_terms[slots[owners[filled]]] + numbers[filled]] = filled
+    terms = records([np.zeros(len(owners) + 1, np.int64)], [])
+    terms[places] = term_records(problem.a, problem.x)
+
+    y, y_in = problem.y[slots], (problem.y if problem.y_in is None else problem.y_in)[slots]
+    outputs = records([y.starts, y_in.starts], [y.steps[:, 0], y_in.steps[:, 0], y.heights * (slots >= 0)])
+    varying = any(isinstance(factor, np.ndarray) for factor in problem.factors)
+    factors = problem.factor_table()[slots if varying else none].astype(problem.real)
+
+    units, sections, first_output, first_unit, first_word = [], [], 0, 0, 0
+    for each, bundled, tiling, block in zip(classes, bundles, tilings, blocks, strict=True):
+        heights = problem.y.heights[bundled[:, 0]]
+        bundle, row = _tiles(heights, tiling, block, _interleaves(problem, each, len(bundled)))
+        output = first_output + bundle * tiling.vectors
+        units.append(np.stack([output, row, first_terms[output], counts[output]], 1, dtype=np.int32))
+        row_costs = (problem.lengths[bundled[:, 0]] / tiling.splits + 4) * (bundled >= 0).sum(1)
+        costs = np.minimum(heights[bundle] - row, tiling.tile) * row_costs[bundle]
+        sections.append(Section(first_unit, first_word, costs))
+        first_output, first_unit = first_output + bundled.size, first_unit + len(row)
+        if tiling.splits > 1:
+            elements = -(-len(row) // tiling.splits) * tiling.tile * tiling.vectors
+            first_word += elements * (1 + tiling.splits * problem.real.itemsize // 4)
+    _require_room(first_unit, "units of work")
+    host.require_memory(4 * first_word, "splitting these products")
+    table = host.aligned_bytes(16 * first_unit).view(np.int32).reshape(-1, 4)
+    np.concatenate([table[:0], *units], out=table)
+    return Tables(table, outputs, terms, factors, np.zeros(first_word, np.uint32), tuple(sections), places)
+
+
+def _require_room(count: int, what: str) -> None:
+    if count > _MOST_RECORDS:
+        raise InputError(
+            f"the plan has {count:,} {what}, and the limit is {_MOST_RECORDS:,}; use several plans"
+        )
+    host.require_memory(3 * RECORD_BYTES * count, f"a plan of {count:,} {what}")
+
+
+def _bundles(problem: Problem, members: Array, vectors: int) -> Array:
+    """A row for each, of outputs that have the same first matrix, or -1."""
+    if vectors == 1:
+        return members[:, None]
+    lengths = np.diff(np.flatnonzero(opens_run(problem, members)), append=len(members))
+    padded, (runs, numbers) = rounded_up(lengths, vectors), unrolled(lengths)
+    slots = np.full(padded.sum(), -1)
+    slots[firsts(padded)[runs] + numbers] = members
+    return slots.reshape(-1, vectors)
+
+
+def _interleaves(problem: Problem, each: Class, bundles: int) -> bool:
+    geometry = each.geometry
+    nbytes = geometry.height.only * geometry.width.only * problem.dtypes[0].itemsize
+    return bundles <= _INTERLEAVED_BUNDLES and nbytes >= _INTERLEAVED_BYTES
+
+
+def _tiles(heights: Array, tiling: Tiling, block: int, interleaves: bool) -> tuple[Array, Array]:
+    """Each unit's bundle and first row. The padding is past the rows of the first."""
+    counts = -(-heights // tiling.tile)
+    _require_room(int(counts.sum()) * tiling.splits, "units of work")
+    bundle, tile = unrolled(counts)
+    if interleaves:
+        order = np.argsort(tile // max(block // tiling.splits, 1), kind="stable")
+        bundle, tile = bundle[order], tile[order]
+    spare = 0, -len(tile) * tiling.splits % block
+    rows = np.pad((tile * tiling.tile).repeat(tiling.splits), spare, constant_values=heights[0])
+    return np.pad(bundle.repeat(tiling.splits), spare), rows

@@ -1,0 +1,132 @@
+"""A plan as a task for the tuner: a configuration has a tiling for each class."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, replace
+from functools import cache, cached_property
+
+from tilewright.ragged.classes import Class
+from tilewright.ragged.design import Design, Tiling
+from tilewright.ragged.engines.engine import KERNELS, Engine
+from tilewright.ragged.problem import Problem
+from tilewright.ragged.standin import check_of, length_of
+from tilewright.runtime.cache import digest
+from tilewright.runtime.kernel import Kernel, Launch, read_source
+from tilewright.tuning.space import Config, Listed, Space, Union
+from tilewright.tuning.task import Task
+from tilewright.tuning.verify import Check
+
+# A class with less of the work than this keeps to the guesses.
+_TUNED_SHARE = 0.02
+# Matrices that take this share of a GPU's cache will have left it when a program calls their plan again.
+_COLD_SHARE = 1 / 8
+
+
+class _Tilings(Space):
+    """A move changes the threads, or takes one class to a tiling that is much like its own."""
+
+    def __init__(self, threads: Sequence[int], classes: Sequence[Sequence[Tiling]]) -> None:
+        texts = {str(i): list(map(str, tilings)) for i, tilings in enumerate(classes)}
+        super().__init__({"threads": threads, **texts})
+        self._threads = Space({"threads": threads})
+        self._classes = [Listed([vars(tiling) for tiling in tilings]) for tilings in classes]
+
+    def neighbours(self, config: Config, reach: int | None = None) -> Iterator[Config]:
+        for moved in self._threads.neighbours({"threads": config["threads"]}, reach):
+            yield config | moved
+        for i, listed in enumerate(self._classes):
+            for near in listed.neighbours(vars(Tiling.parse(config[str(i)])), reach):
+                yield config | {str(i): str(Tiling(**near))}
+
+
+class RaggedTask(Task):
+    """Its problem is compact: see `standin.compacted`."""
+
+    def __init__(self, problem: Problem, classes: Sequence[Class], engine: Engine, seed: int) -> None:
+        self.problem, self.classes, self.engine, self.seed = problem, classes, engine, seed
+        device = engine.device
+        shapes = "; ".join(f"{each.outputs} of {each}" for each in engine.geometries)
+        self.title = f"ragged gemv {problem.dtypes[0]}: {shapes}"
+        self.timeout = 30.0 + 1e-7 * engine.cost
+        self.cold_build = (0.4 + 0.15 * len(classes)) * (2 if device.kind == "opencl" else 1)
+        self.handover = 0.1 + 3e-6 * len(problem.a)
+        self.sampling_seconds = 0.03
+
+    @cached_property
+    def copies(self) -> int:  # type: ignore[override]
+        cache_bytes, nbytes = self.engine.device.cache_bytes, self.problem.matrix_bytes
+        return (
+            1 + -(-2 * cache_bytes // nbytes)
+            if 0 < _COLD_SHARE * cache_bytes < nbytes < 3 * cache_bytes
+            else 1
+        )
+
+    def design(self, config: Config) -> Design:
+        tilings = (Tiling.parse(config[str(i)]) for i in range(len(self.classes)))
+        return Design(self.engine.name, config["threads"], tuple(tilings))
+
+    def identity(self) -> tuple[str, str]:
+        """Plans of the same classes share their trials, whichever items they gather."""
+        problem = self.problem
+        factors = [
+            factor in (0, 1) and factor if isinstance(factor, float) else "each" for factor in problem.factors
+        ]
+        facts = [list(map(str, problem.dtypes)), factors, problem.y_in is None, self.engine.name]
+        return digest("ragged", facts, list(map(astuple, self.engine.geometries))), _source_digest()
+
+    def scope(self) -> str:
+        return digest(astuple(self.engine.pins))
+
+    def features(self) -> dict[str, float]:
+        return {"outputs": len(self.problem.y), "terms": len(self.problem.a), "flops": self.problem.flops}
+
+    @cached_property
+    def _space(self) -> Union:
+        engine, guesses = self.engine, self.engine.guesses()
+        classes = []
+        for i, geometry in enumerate(engine.geometries):
+            tilings = [guess.tilings[i] for guess in guesses]
+            if geometry.cost >= _TUNED_SHARE * engine.cost:
+                tilings += engine.tilings(geometry)
+            classes.append(list(dict.fromkeys(tilings)))
+        threads = sorted({*engine.thread_counts(), *(guess.threads for guess in guesses)})
+        return Union((_Tilings(threads, classes),))
+
+    def space(self) -> Union:
+        return self._space
+
+    def priors(self) -> Sequence[Config]:
+        return [
+            {"threads": guess.threads, **{str(i): str(tiling) for i, tiling in enumerate(guess.tilings)}}
+            for guess in self.engine.guesses()
+        ]
+
+    def admits(self, config: Config) -> bool:
+        return config in self._space
+
+    def describe(self, config: Config) -> str:
+        return str(self.design(config))
+
+    def prune(self, config: Config) -> str | None:
+        return self.engine.objection(self.design(config))
+
+    def kernels(self, config: Config) -> Sequence[Kernel]:
+        return [self.engine.kernel(self.design(config))]
+
+    def build(self, config: Config) -> Sequence[Launch]:
+        return self.launches(self.design(config))
+
+    def launches(self, design: Design) -> Sequence[Launch]:
+        tables = self.engine.tables(design, self.problem, self.classes)
+        launch = self.engine.launch(design, tables)
+        data = tables.units, tables.outputs, tables.terms, tables.factors, tables.partials
+        return [
+            replace(launch, args=(*launch.args, *data, length_of(self.problem.a), length_of(self.problem.x)))
+        ]
+
+    def checks(self) -> Sequence[Check]:
+        return [check_of(self.problem, self.seed)]
+
+
+@cache
+def _source_digest() -> str:
+    return digest(*(read_source(path) for path in sorted(KERNELS.iterdir()) if path.suffix in (".h", ".j2")))
