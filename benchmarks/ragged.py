@@ -3,8 +3,8 @@
     python benchmarks/ragged.py [PART ...] [--device cpu|opencl|cuda] [--budget SECONDS] [--nengo-ocl FILE]
 
 networks  One step of each Nengo network in ../shared/workloads/nengo. On the CPU its peer is a NumPy loop. On
-          OpenCL it is nengo-ocl, which is under the GPL and is timed elsewhere: FILE is JSON, with the seconds
-          of a step for each network and planner. On CUDA it is held to the cost of a launch.
+          OpenCL it is nengo-ocl, which is under the GPL and is timed elsewhere: FILE is JSON, with the
+          seconds of a step for each network and planner. On CUDA it is held to the cost of a launch.
 serving   CUDA: expert decode and LoRA beside PyTorch.
 mixes     Products of mixed sizes, far larger than the caches, as a share of the measured bandwidth.
 planning  100,000 outputs with a budget of 0, once their kernel is compiled.

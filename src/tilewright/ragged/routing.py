@@ -73,7 +73,7 @@ class Router:
         file = KERNELS / ("route.c" if info.kind == "cpu" else "route.cu")
         kernel = Kernel.from_file(file, "route", "PPPPiii" + "Pqi" * 2 + "qi", macros)
         sizes = len(places), *(len(side.items) for side in self._sides)
-        args = self._slots, terms, self._sides[0].table(), self._sides[1].table(), *sizes
+        args: tuple[Any, ...] = self._slots, terms, *(side.table() for side in self._sides), *sizes
         self._program = device.prepare(
             [Launch(kernel, args, -(-len(places) // _THREADS), _THREADS, 0, overlap)]
         )
