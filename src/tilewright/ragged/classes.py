@@ -17,6 +17,8 @@ _ROW_COST = 4
 # Outputs of unlike layouts are as far apart as ones whose sizes differ by 2 to this power.
 _LAYOUT_DISTANCE = 3
 _HEIGHTS_SAMPLED = 64
+_LIGHT_SHARE = 0.05
+_SHORT_SUM = 1024
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,8 @@ class Geometry:
 class Class:
     geometry: Geometry
     members: Array
-    """Its outputs: the longest sums first, so that a launch ends on short ones; those that could share a
-    matrix side by side."""
+    """Its outputs: long sums first, so that a launch ends on short ones; else in the order of their matrices,
+    which suits the memory and puts those that share one side by side."""
 
 
 def classified(problem: Problem) -> list[Class]:
@@ -82,7 +84,8 @@ def classified(problem: Problem) -> list[Class]:
         scales = np.log2(np.clip(sizes, 1, [32, 1 << 62, 1 << 62]))
         labels = _labels(np.column_stack([np.ceil(scales / 2).astype(int), flags]))
         labels = _merged(labels, np.column_stack([scales, _LAYOUT_DISTANCE * flags]), costs[live])
-    order = np.lexsort([each[live] for each in (problem.first_matrices, counts, -heights, -lengths)])
+    grades = np.ceil(2 * np.log2(np.maximum(lengths, _SHORT_SUM)))
+    order = np.lexsort([each[live] for each in (counts, heights, problem.first_matrices, -grades)])
     classes = []
     for label in np.unique(labels):
         members = live[order[labels[order] == label]]
@@ -101,7 +104,12 @@ def classified(problem: Problem) -> list[Class]:
             sharing=round(len(members) / int(opens_run(problem, members).sum()), 1),
         )
         classes.append(Class(geometry, members))
-    return sorted(classes, key=lambda each: -each.geometry.width.mean * each.geometry.terms.mean)
+    return sorted(classes, key=lambda each: _turn(each.geometry, int(costs.sum())))
+
+
+def _turn(geometry: Geometry, cost: int) -> tuple[bool, float]:
+    """Light classes move few bytes while they wait, so they run while the others can keep the memory busy."""
+    return geometry.cost > _LIGHT_SHARE * cost, -geometry.width.mean * geometry.terms.mean
 
 
 def opens_run(problem: Problem, members: Array) -> Array:

@@ -13,7 +13,7 @@ MAX_SIZE = 1 << 30
 MAX_STRIDE = (1 << 31) - 1
 LOAD_BYTES, LINE_BYTES = 16, 128
 # A line this long loses little to padding, as does an item this large.
-_PADDED_LINE_BYTES, _PADDED_ITEM_BYTES = 64, 1024
+_PADDED_LINE_BYTES, _PADDED_ITEM_BYTES = 32, 1024
 
 
 def rounded_up(size: Any, unit: Any) -> Any:

@@ -58,9 +58,13 @@ class Tables:
 
 
 def tabulated(
-    problem: Problem, classes: Sequence[Class], tilings: Sequence[Tiling], blocks: Sequence[int]
+    problem: Problem,
+    classes: Sequence[Class],
+    tilings: Sequence[Tiling],
+    blocks: Sequence[int],
+    rounds: int = 1,
 ) -> Tables:
-    """Each class has a whole number of its `blocks` of units."""
+    """Each class has a whole number of its `blocks` of units for each round."""
     bundles = [_bundles(problem, each.members, t.vectors) for each, t in zip(classes, tilings, strict=True)]
     none = np.zeros(0, np.int64)
     slots = np.concatenate([none, *(each.ravel() for each in bundles)])
@@ -82,7 +86,7 @@ def tabulated(
     units, sections, first_output, first_unit, first_word = [], [], 0, 0, 0
     for each, bundled, tiling, block in zip(classes, bundles, tilings, blocks, strict=True):
         heights = problem.y.heights[bundled[:, 0]]
-        bundle, row = _tiles(heights, tiling, block, _interleaves(problem, each, len(bundled)))
+        bundle, row = _tiles(heights, tiling, block, rounds, _interleaves(problem, each, len(bundled)))
         output = first_output + bundle * tiling.vectors
         units.append(np.stack([output, row, first_terms[output], counts[output]], 1, dtype=np.int32))
         row_costs = (problem.lengths[bundled[:, 0]] / tiling.splits + 4) * (bundled >= 0).sum(1)
@@ -124,7 +128,7 @@ def _interleaves(problem: Problem, each: Class, bundles: int) -> bool:
     return bundles <= _INTERLEAVED_BUNDLES and nbytes >= _INTERLEAVED_BYTES
 
 
-def _tiles(heights: Array, tiling: Tiling, block: int, interleaves: bool) -> tuple[Array, Array]:
+def _tiles(heights: Array, tiling: Tiling, block: int, rounds: int, interleaves: bool) -> tuple[Array, Array]:
     """Each unit's bundle and first row. The padding is past the rows of the first."""
     counts = -(-heights // tiling.tile)
     _require_room(int(counts.sum()) * tiling.splits, "units of work")
@@ -132,6 +136,6 @@ def _tiles(heights: Array, tiling: Tiling, block: int, interleaves: bool) -> tup
     if interleaves:
         order = np.argsort(tile // max(block // tiling.splits, 1), kind="stable")
         bundle, tile = bundle[order], tile[order]
-    spare = 0, -len(tile) * tiling.splits % block
+    spare = 0, -len(tile) * tiling.splits % (block * rounds)
     rows = np.pad((tile * tiling.tile).repeat(tiling.splits), spare, constant_values=heights[0])
     return np.pad(bundle.repeat(tiling.splits), spare), rows

@@ -53,7 +53,8 @@ class Engine(ABC):
         self, problem: Problem, geometries: Sequence[Geometry], device: DeviceInfo, pins: Pins
     ) -> None:
         self.geometries, self.device, self.pins = geometries, device, pins
-        self.itemsize, self.real = problem.dtypes[0].itemsize, problem.real
+        self.itemsize, self.x_itemsize, _ = (dtype.itemsize for dtype in problem.dtypes)
+        self.real = problem.real
         self.cost = sum(geometry.cost for geometry in geometries)
         types = zip(("A_TYPE", "X_TYPE", "Y_TYPE"), problem.dtypes, strict=True)
         factors = zip(FACTORS, problem.factors, strict=True)

@@ -16,6 +16,20 @@ _WARP, _TEAM = 32, 256
 _RESIDENT_THREADS = 1024
 _MOST_SUMS, _MOST_LOADS = 32, 32
 _PADDING = 1.3
+# A round has about so many threads for each multiprocessor.
+_ROUND_THREADS, _MOST_ROUNDS = 512, 256
+# Of the first guess, for all classes at once: factors on a thread's work, its rows and its loads in flight.
+_VARIATIONS = (
+    (1, 1, 1),
+    (1, 2, 1),
+    (1, 0.5, 1),
+    (2, 1, 1),
+    (0.5, 1, 1),
+    (1, 1, 2),
+    (1, 1, 0.5),
+    (0.5, 2, 1),
+    (2, 1, 2),
+)
 
 
 class _Policy(NamedTuple):
@@ -24,8 +38,10 @@ class _Policy(NamedTuple):
     """The loads that a thread makes for each of its rows."""
     flight: int = 8
     """The most that it has in flight, for all its rows."""
-    fill: int = 4
+    fill: int = 2
     """A class is split until it has so many blocks for each multiprocessor."""
+    beside: int = 8
+    """The threads down a long column."""
 
 
 class SimtEngine(Engine):
@@ -34,34 +50,42 @@ class SimtEngine(Engine):
     def guesses(self) -> list[Design]:
         # What each thread would load if the device were just full.
         loads = self.cost * self.itemsize / LOAD_BYTES / (_RESIDENT_THREADS * self.device.units)
-        rows = 1 if loads < 4 else 2 if loads < 32 else 4
-        depth = 1 if loads < 1 else 2 if loads < 8 else 4
-        policies = [
-            _Policy(max(int(rows * more_rows), 1), max(int(depth * deeper), 1))
-            for more_rows, deeper in (
-                (1, 1),
-                (1, 2),
-                (2, 1),
-                (0.5, 2),
-                (0.5, 1),
-                (2, 0.5),
-                (1, 0.5),
-                (2, 2),
-                (1, 4),
-            )
-        ]
+        work = next((work for most, work in ((0.5, 1), (1.5, 2), (4, 4), (24, 8)) if loads < most), 32)
         designs = []
-        for policy in policies:
-            tilings = tuple(self._tiling(each, policy, self.sharers(each)[0]) for each in self.geometries)
-            threads = max([min(128, floor(self.device.block_threads)), *(t.size * t.beside for t in tilings)])
-            designs.append(Design(self.name, threads, tilings))
+        for busier, taller, eager in _VARIATIONS:
+            policies = (self._policy(each, work * busier, taller, eager) for each in self.geometries)
+            pairs = zip(self.geometries, policies, strict=True)
+            tilings = tuple(self._tiling(each, policy, self.sharers(each)[0]) for each, policy in pairs)
+            # A block keeps its place until its slowest warp ends.
+            threads = min(64 if work == 32 else 128, floor(self.device.block_threads))
+            designs.append(Design(self.name, max([threads, *(t.size * t.beside for t in tilings)]), tilings))
         return designs
 
+    def _policy(self, geometry: Geometry, work: float, taller: float, eager: float) -> _Policy:
+        """For about `work` loads a thread. Groups stay wide enough to read whole lines of the cache."""
+        pieces = geometry.width.mean * max(geometry.terms.mean, 1) * self.itemsize / LOAD_BYTES
+        if geometry.by_column:
+            rows, depth, flight = 2.0, work / 4, 8
+        elif not geometry.aligned or self.sharers(geometry)[0] > 1:
+            rows, depth, flight = min(work, 4), min(work / 2, pieces / 4), 8
+        else:
+            depth = floor(min(work / 2, max(pieces / 8, min(work / 16, pieces / 4))))
+            rows = min(work / depth, 4 if depth <= 4 else 2)
+            # Wider elements of X take registers too.
+            flight = 4 if pieces <= _WARP or self.x_itemsize > self.itemsize else 8
+        return _Policy(floor(rows * taller), floor(depth), floor(flight * eager))
+
     def tilings(self, geometry: Geometry) -> list[Tiling]:
-        policies = itertools.product((1, 2, 4, 8), (1, 2, 4, 8, 16, 32), (4, 8, 16), (2, 4, 16))
+        choices = (
+            (1, 2, 4, 8),
+            (1, 2, 4, 8, 16, 32),
+            (4, 8, 16),
+            (2, 8),
+            (4, 8, 16, 32)[: 1 + 3 * geometry.by_column],
+        )
         found = [
             self._tiling(geometry, _Policy(*policy), vectors)
-            for policy in policies
+            for policy in itertools.product(*choices)
             for vectors in self.sharers(geometry)
         ]
         return list(dict.fromkeys(found))
@@ -85,9 +109,10 @@ class SimtEngine(Engine):
             rows = rows if pieces > 4 else min(2 * rows, 8)
         rows = 1 if name in ("thread", "dot") else min(rows, tile, _MOST_SUMS // vectors)
 
-        terms = max(geometry.terms.mean, 1)
-        ways = 1 if name in ("thread", "scale") else ceiling(pieces * terms / depth)
-        beside = min(_WARP, tile // rows) if geometry.by_column else 1
+        # One more load for some threads is better than twice the threads.
+        terms, slack = max(geometry.terms.mean, 1), _PADDING if depth > 1 else 1
+        ways = 1 if name in ("thread", "scale") else ceiling(pieces * terms / depth / slack)
+        beside = min(policy.beside if ways > 8 else _WARP, tile // rows) if geometry.by_column else 1
         size = self.pins.size or min(
             max(ways, 2 if name in ("group", "dot") else 1), team // min(beside, team)
         )
@@ -160,16 +185,22 @@ class SimtEngine(Engine):
         return self._rendered(design, "qii" * len(own), macros, own, shared_bytes=shared, phased=phased)
 
     def tables(self, design: Design, problem: Problem, classes: Sequence[Class]) -> Tables:
-        return tabulated(problem, classes, design.tilings, _units_a_block(design))
+        return tabulated(problem, classes, design.tilings, _units_a_block(design), self._rounds(design))
+
+    def _rounds(self, design: Design) -> int:
+        """The classes take so many turns, so that those which wait run beside those which keep memory busy."""
+        pairs = zip(self.geometries, design.tilings, strict=True)
+        threads = sum(g.outputs / t.vectors * g.height.mean / t.rows * t.size * t.splits for g, t in pairs)
+        rounds = min(int(threads / _ROUND_THREADS / self.device.units), _MOST_ROUNDS)
+        return max(rounds, 1) if len(self.geometries) > 1 else 1
 
     def launch(self, design: Design, tables: Tables) -> Launch:
-        blocks = [
-            len(s.costs) // units for s, units in zip(tables.sections, _units_a_block(design), strict=True)
-        ]
-        starts = zip(tables.sections, itertools.accumulate([0, *blocks]), strict=False)
-        args = [number for each, block in starts for number in (each.first_word, each.first_unit, block)]
+        rounds, end, args = self._rounds(design), 0, []
+        for section, units in zip(tables.sections, _units_a_block(design), strict=True):
+            end += len(section.costs) // units // rounds
+            args += section.first_word, section.first_unit, end
         shared = self._shared_bytes(design)
-        return Launch(self.kernel(design), tuple(args), sum(blocks), design.threads, shared, self._overlaps)
+        return Launch(self.kernel(design), tuple(args), end * rounds, design.threads, shared, self._overlaps)
 
 
 def _units_a_block(design: Design) -> list[int]:

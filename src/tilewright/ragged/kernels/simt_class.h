@@ -24,7 +24,7 @@
 // Any layout, from column `first`.
 INLINE void OWN(by_elements)(PRODUCT_PARAMETERS, int first) {
     enum { LOADS = WIDE ? 1 : UNROLL };
-    for (int start = first + way; start < width; start += COLUMN_WAYS * LOADS) {
+    ROLLED for (int start = first + way; start < width; start += COLUMN_WAYS * LOADS) {
         a_t a[LOADS][ROWS];
         EACH_LOAD(LOADS) {
             const int column = start + u * COLUMN_WAYS;
@@ -36,6 +36,7 @@ INLINE void OWN(by_elements)(PRODUCT_PARAMETERS, int first) {
                 const int column = start + u * COLUMN_WAYS;
                 x[u] = column < width ? job.x[terms[v].x + (place_t)column * terms[v].x_step] : 0;
             }
+            if (LOADS > 1) AFTER_LOADS(matrix.width);
             EACH_LOAD(LOADS) EACH_ROW sums[v][r] += WIDEN(a[u][r], A_TYPE) * WIDEN(x[u], X_TYPE);
         }
     }
@@ -45,8 +46,10 @@ INLINE void OWN(by_elements)(PRODUCT_PARAMETERS, int first) {
 INLINE int OWN(by_wide_loads)(PRODUCT_PARAMETERS) {
 #if BY_COLUMN
     enum { BYTES = ROWS * sizeof(a_t) };
-    if (matrix.row_step != 1 || !ALIGNED(job.a + matrix.a, matrix.column_step, BYTES) || row + ROWS > height) return 0;
-    for (int start = way; start < width; start += COLUMN_WAYS * UNROLL) {
+    if (matrix.row_step != 1 || !ALIGNED(job.a + matrix.a, matrix.column_step, BYTES)) return 0;
+    // A load may pass the last row if another column follows. What it finds lands in sums that are never used.
+    if (row + ROWS > height) width = matrix.column_step > 0 ? width - 1 : 0;
+    ROLLED for (int start = way; start < width; start += COLUMN_WAYS * UNROLL) {
         uint a[UNROLL][(BYTES + 3) / 4];
         EACH_LOAD(UNROLL) {
             const int column = start + u * COLUMN_WAYS;
@@ -59,6 +62,7 @@ INLINE int OWN(by_wide_loads)(PRODUCT_PARAMETERS) {
                 const int column = start + u * COLUMN_WAYS;
                 x[u] = column < width ? job.x[terms[v].x + (place_t)column * terms[v].x_step] : 0;
             }
+            AFTER_LOADS(matrix.width);
             EACH_LOAD(UNROLL) EACH_ROW sums[v][r] += element_of(a[u], r, A_TYPE) * WIDEN(x[u], X_TYPE);
         }
     }
@@ -68,7 +72,14 @@ INLINE int OWN(by_wide_loads)(PRODUCT_PARAMETERS) {
     EACH_SHARER fits &= terms[v].x_step == 1 && ALIGNED(job.x + terms[v].x, 0, 4 * X_WORDS);
     if (!fits) return 0;
     const int pieces = width / PIECE;
-    for (int start = way; start < pieces; start += COLUMN_WAYS * UNROLL) {
+    // A column after the last piece is asked for first, to save it a trip to memory of its own.
+    enum { EVEN = WIDTH && WIDTH % PIECE == 0 };
+    const int odd = pieces * PIECE + way;
+    a_t odd_a[ROWS];
+    x_t odd_x[VECTORS];
+    EACH_ROW odd_a[r] = !EVEN && odd < width ? START_OF_ROW(r)[odd] : 0;
+    EACH_SHARER odd_x[v] = !EVEN && odd < width ? job.x[terms[v].x + odd] : 0;
+    ROLLED for (int start = way; start < pieces; start += COLUMN_WAYS * UNROLL) {
         uint a[UNROLL][ROWS][4];
         EACH_LOAD(UNROLL) {
             const int piece = start + u * COLUMN_WAYS;
@@ -80,25 +91,27 @@ INLINE int OWN(by_wide_loads)(PRODUCT_PARAMETERS) {
                 const int piece = start + u * COLUMN_WAYS;
                 load_or_clear(x[u], job.x + terms[v].x + piece * PIECE, 4 * X_WORDS, piece < pieces, 1);
             }
-            ISSUE_LOADS();
+            AFTER_LOADS(matrix.width);
             EACH_LOAD(UNROLL) EACH_ROW {
                 UNROLLED for (int i = 0; i < PIECE; i++)
                     sums[v][r] += element_of(a[u][r], i, A_TYPE) * element_of(x[u], i, X_TYPE);
             }
         }
     }
-    return pieces * PIECE;
+    if (EVEN) return width;
+    EACH_SHARER EACH_ROW sums[v][r] += WIDEN(odd_a[r], A_TYPE) * WIDEN(odd_x[v], X_TYPE);
+    return pieces * PIECE + COLUMN_WAYS;
 #endif
 }
 
 INLINE void OWN(multiply)(const job_t job, real sums[VECTORS][ROWS], const unit_t unit, int row, int height, int way) {
     const int count = TERMS ? TERMS : unit.terms;
-    for (int t = way / COLUMN_WAYS; t < count; t += TERM_WAYS) {
+    ROLLED for (int t = way / COLUMN_WAYS; t < count; t += TERM_WAYS) {
         term_t terms[VECTORS];
         int pending = 0;
         UNROLLED for (int v = 0; v < VECTORS; v++) {
             terms[v] = job.terms[unit.first_term + v * count + t];
-            pending |= (terms[v].width > 0) << v;
+            pending |= (terms[v].width > 0 & row < height) << v;
             EACH_ROW if (terms[v].width < 0) sums[v][r] = NOT_A_NUMBER;
         }
         while (pending) {
@@ -139,15 +152,24 @@ INLINE void OWN(run)(const job_t job, int phase, LOCAL real *shared, int block, 
     }
 
     real sums[VECTORS][ROWS] = {0};
-#define EACH_SUM UNROLLED for (int s = 0; s < SUMS; s++)
 #define SUM(s) sums[(s) / ROWS][(s) % ROWS]
 #define PART(s, p) shared[(s) * THREADS + THREAD_ID + ((p) * FOLDED - member) * STRIDE]
     if (IS_PHASE(MULTIPLY)) {
-        if (row < height) OWN(multiply)(job, sums, unit, row, height, part * SIZE + member);
+        OWN(multiply)(job, sums, unit, row, height, part * SIZE + member);
 #if CAPABILITY
-        UNROLLED for (int gap = 1; gap < FOLDED; gap *= 2) EACH_SUM SUM(s) += shuffle(SUM(s), THREAD_ID ^ gap * STRIDE);
+        // At each step two members trade half of their sums, so that sum k ends as the group's k * FOLDED + member.
+        UNROLLED for (int gap = 1; gap < FOLDED; gap *= 2) {
+            const int upper = member & gap, partner = THREAD_ID ^ gap * STRIDE;
+            if (gap >= SUMS) SUM(0) += shuffle(SUM(0), partner);
+            UNROLLED for (int k = 0; k < SUMS / 2; k++) {
+                if (k >= SUMS / 2 / gap) continue;
+                const real first = SUM(2 * k), second = SUM(2 * k + 1);
+                SUM(k) = (upper ? second : first) + shuffle(upper ? first : second, partner);
+            }
+        }
 #endif
-        if (PARTS > 1 && member % FOLDED == 0) EACH_SUM PART(s, member / FOLDED) = SUM(s);
+        UNROLLED for (int k = 0; k < MOST(SUMS / FOLDED, 1); k++)
+            if (PARTS > 1 && member % FOLDED < SUMS) PART(k * FOLDED + member % FOLDED, member / FOLDED) = SUM(k);
     }
     if (PARTS > 1) END_PHASE();
     if (PARTS > FINAL_PARTS && IS_PHASE(NARROW) && member < FINAL_PARTS) {
@@ -166,7 +188,7 @@ INLINE void OWN(run)(const job_t job, int phase, LOCAL real *shared, int block, 
         if (PARTS > 1) {
             UNROLLED for (int p = 0; p < FINAL_PARTS; p++) sum += PART(e, p);
         } else {
-            EACH_SUM if (s == e) sum = SUM(s);
+            sum = SUM(k);
         }
         const place_t element = ((place_t)(index / SPLITS) * BESIDE + group) * SUMS + e;
         if (SPLITS > 1 && !completes(job.partials + first_word, element, part, SPLITS, &sum)) continue;
