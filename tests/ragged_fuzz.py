@@ -200,13 +200,9 @@ def random_design(rng, engine, most_threads):
     return Design(engine.name, threads, tuple(tilings))
 
 
-def designed(seed, info, engine_name, work):
-    """A case, its engine and a design, which need no device."""
-    rng = random.Random(seed)
-    case = random_case(rng, DTYPES[seed % len(DTYPES)], work)
-    problem = gathered(uploaded(case, "cpu")[1], case.a_js, case.x_js, case.factors).problem
-    engine = engine_for(problem, [each.geometry for each in classified(problem)], info, engine_name, None)[0]
-    return case, engine, rng
+def engine_of(case, arrays, info, name):
+    problem = gathered(arrays, case.a_js, case.x_js, case.factors).problem
+    return engine_for(problem, [each.geometry for each in classified(problem)], info, name, None)[0]
 
 
 def uploaded(case, device):
@@ -221,9 +217,7 @@ def check(device, engine_name, seed, work=100_000, most_threads=256):
     rng = random.Random(seed)
     case = random_case(rng, DTYPES[seed % len(DTYPES)], work)
     wholes, arrays = uploaded(case, device)
-    problem = gathered(arrays, case.a_js, case.x_js, case.factors).problem
-    geometries = [each.geometry for each in classified(problem)]
-    engine = engine_for(problem, geometries, open_device(device).info, engine_name, None)[0]
+    engine = engine_of(case, arrays, open_device(device).info, engine_name)
     design = engine_name if rng.random() < 0.2 else str(random_design(rng, engine, most_threads))
     alpha, beta, gamma = case.factors
     a, x, y, y_in = arrays.values()

@@ -165,5 +165,5 @@ def require_shapes(problem: Problem, a_js: Array, x_js: Array) -> None:
             cause = f"{of_a}, and the output has length {heights[t]}"
         else:
             cause = f"{of_a}, and {of_x}"
-        hint = "; a vector in A stands for one column" * (a.ranks[t] == 1)
+        hint = "; a vector in A stands for one column" if a.ranks[t] == 1 else ""
         raise refusal(problem.counts, t, cause + hint)

@@ -188,14 +188,15 @@ class SimtEngine(Engine):
         return tabulated(problem, classes, design.tilings, _units_a_block(design), self._rounds(design))
 
     def _rounds(self, design: Design) -> int:
-        """The classes take so many turns, so that those which wait run beside those which keep memory busy."""
+        """The classes take so many turns, so that those that wait run beside those that keep memory busy."""
         pairs = zip(self.geometries, design.tilings, strict=True)
         threads = sum(g.outputs / t.vectors * g.height.mean / t.rows * t.size * t.splits for g, t in pairs)
         rounds = min(int(threads / _ROUND_THREADS / self.device.units), _MOST_ROUNDS)
         return max(rounds, 1) if len(self.geometries) > 1 else 1
 
     def launch(self, design: Design, tables: Tables) -> Launch:
-        rounds, end, args = self._rounds(design), 0, []
+        rounds, end = self._rounds(design), 0
+        args: list[int] = []
         for section, units in zip(tables.sections, _units_a_block(design), strict=True):
             end += len(section.costs) // units // rounds
             args += section.first_word, section.first_unit, end

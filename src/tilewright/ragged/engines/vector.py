@@ -18,6 +18,7 @@ from tilewright.runtime.registry import MAX_THREADS
 _THREAD_BYTES, _OUTPUT_BYTES = 256 << 10, 256
 _TILE_BYTES, _TILE_ROWS, _MOST_TILE_ROWS = 128 << 10, 1024, 4096
 _TILES_A_THREAD = 8
+_CACHED_BYTES = 16 << 20
 
 
 class VectorEngine(Engine):
@@ -89,7 +90,8 @@ class VectorEngine(Engine):
 
     def kernel(self, design: Design) -> Kernel:
         own: list[Macros] = [{"SCALES": int(geometry.width.least == 1)} for geometry in self.geometries]
-        return self._rendered(design, "qi" * len(own) + "Pi", {"LANES": self._lanes}, own)
+        macros: Macros = {"LANES": self._lanes, "STREAMS": int(self.cost * self.itemsize > _CACHED_BYTES)}
+        return self._rendered(design, "qi" * len(own) + "Pi", macros, own)
 
     def tables(self, design: Design, problem: Problem, classes: Sequence[Class]) -> Tables:
         return tabulated(problem, classes, design.tilings, [1] * len(classes))

@@ -19,6 +19,12 @@ INLINE void OWN(by_rows)(real *sums, const product_t p, int count) {
         UNROLLED for (int k = 0; k < CHAINS; k++) UNROLLED for (int r = 0; r < LANES; r++) chains[k][r] = SPREAD(cells, 0);
         EACH_ROW rows[r] = p.a + LEAST(first + r, count - 1) * p.row_step;
         int c = 0;
+        // Short rows that are read side by side leave no pattern for the processor to prefetch by.
+        if (STREAMS && p.row_step > 0 && p.row_step * sizeof(a_t) <= SHORT_ROW_BYTES && p.row_step < 2 * p.width) {
+            const place_t ahead = (place_t)rows[0] + AHEAD_BYTES;
+            for (int byte = 0; byte < LEAST(ROWS, count - first) * p.row_step * sizeof(a_t); byte += 64)
+                __builtin_prefetch((const char *)(ahead + byte));
+        }
         for (; c + CHAINS * LANES <= whole; c += CHAINS * LANES) {
             UNROLLED for (int k = 0; k < CHAINS; k++) {
                 const cells x = load_vector(p.x + c + k * LANES, X_TYPE);

@@ -21,6 +21,8 @@ typedef real cell_t;
 #define SAME(value, lane) value
 #define SPREAD(type, value) ((type){EACH_LANE(SAME, value)})
 
+enum { SHORT_ROW_BYTES = 1024, AHEAD_BYTES = 4096 };
+
 typedef __typeof__(SPREAD(cells, 0) < SPREAD(cells, 0)) mask_t;
 
 INLINE cells widened(halves codes, int type) {
