@@ -1,10 +1,12 @@
+import platform
 import random
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from ragged_fuzz import DTYPES, check, engine_of, random_case, random_design, uploaded
-from support import H100, need_device, need_module, oclgrind, sanitize
+from support import H100, absent, need_device, need_module, oclgrind, sanitize
 
 from tilewright.ragged import RaggedArray, plan_gemv
 from tilewright.ragged.classes import MOST_CLASSES, classified
@@ -31,6 +33,16 @@ def test_random_plans_in_random_designs_are_exact(where, engine, seed):
     ):
         pytest.skip("this OpenCL device is no CPU")
     assert check(need_device(where), engine, seed).startswith(engine)
+
+
+@pytest.mark.parametrize(("compiler", "seed"), [("cc -mno-avx", 1), ("cc -mno-avx512f", 9), ("clang", 3)])
+def test_narrower_vectors_and_clang(compiler, seed, monkeypatch):
+    if compiler != "clang" and platform.machine() != "x86_64":
+        pytest.skip("the portable path is already the native one here")
+    if not shutil.which(compiler.split()[0]):
+        absent("clang", f"{compiler} is not installed")
+    monkeypatch.setenv("CC", compiler)
+    assert check("cpu", "vector", seed)
 
 
 def test_oclgrind_finds_no_race_and_no_access_out_of_bounds():

@@ -1,7 +1,9 @@
+import runpy
+
 import numpy as np
 import pytest
 from ragged_fuzz import exactly
-from support import need_device, need_module, output_of, python
+from support import ROOT, need_device, need_module, output_of, python
 
 import tilewright as tw
 from tilewright.ragged import RaggedArray, plan_gemv, sequence
@@ -211,6 +213,13 @@ def test_a_sequence_takes_only_plans_of_one_device():
     for plans, message in (([], "one plan or more"), ([first, 3], "item 1"), ([first, second], "one device")):
         with pytest.raises(tw.InputError, match=message):
             sequence(plans)
+
+
+def test_the_manual_and_the_example_run(capsys, monkeypatch):
+    exec((ROOT / "docs" / "ragged.md").read_text().split("```")[1].removeprefix("python"), {})
+    monkeypatch.setattr("sys.argv", ["neural_step.py"])
+    runpy.run_path(ROOT / "examples" / "neural_step.py")
+    assert "20 steps match NumPy's" in capsys.readouterr().out
 
 
 def test_a_callers_queue_and_arrays():

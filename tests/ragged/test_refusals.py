@@ -16,7 +16,15 @@ def zeros(*shapes, dtype=np.float32):
 
 def arguments(**changes):
     a, x, y = zeros((2, 3), (2, 4), (5, 3)), zeros(3, 4), zeros(5, 2)
-    return {"alpha": 1, "A": a, "A_js": [[2], [0, 1]], "X": x, "X_js": [[0], [0, 1]], "beta": 0, "Y": y} | changes
+    return {
+        "alpha": 1,
+        "A": a,
+        "A_js": [[2], [0, 1]],
+        "X": x,
+        "X_js": [[0], [0, 1]],
+        "beta": 0,
+        "Y": y,
+    } | changes
 
 
 @pytest.mark.parametrize(

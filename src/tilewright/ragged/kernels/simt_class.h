@@ -137,19 +137,17 @@ INLINE void OWN(run)(const job_t job, int phase, LOCAL real *shared, int block, 
     const unit_t unit = job.units[first_unit + index];
     const int row = unit.row + first_row, height = HEIGHT ? HEIGHT : job.outputs[unit.output].height;
 
-    // The sums that this thread will store, whose Y_in it asks for now.
+    // The sums that this thread will store, whose Y_in it asks for now. In a split, only the last to end may.
     output_t outputs[MINE];
     y_t old[MINE];
 #define EACH_OF_MINE UNROLLED for (int k = 0, e = member; k < MINE; k++, e += SIZE)
 #define ROW_OF(e) (row + (e) % ROWS * ROW_GAP)
 #define IS_STORED(k, e) ((e) < SUMS && ROW_OF(e) < outputs[k].height)
+#define OLD(k, e) \
+    (BETA_OF(job, unit.output + (e) / ROWS) != 0 ? job.y_in[outputs[k].y_in + (place_t)ROW_OF(e) * outputs[k].y_in_step] : 0)
     EACH_OF_MINE outputs[k] = job.outputs[unit.output + (VECTORS > 1 ? min(e / ROWS, VECTORS - 1) : 0)];
     AWAIT_PREVIOUS();
-    EACH_OF_MINE {
-        old[k] = 0;
-        if (IS_PHASE(PARTS > 1 ? FINISH : MULTIPLY) && IS_STORED(k, e) && BETA_OF(job, unit.output + e / ROWS) != 0)
-            old[k] = job.y_in[outputs[k].y_in + (place_t)ROW_OF(e) * outputs[k].y_in_step];
-    }
+    EACH_OF_MINE old[k] = SPLITS == 1 && IS_PHASE(PARTS > 1 ? FINISH : MULTIPLY) && IS_STORED(k, e) ? OLD(k, e) : 0;
 
     real sums[VECTORS][ROWS] = {0};
 #define SUM(s) sums[(s) / ROWS][(s) % ROWS]
@@ -192,6 +190,7 @@ INLINE void OWN(run)(const job_t job, int phase, LOCAL real *shared, int block, 
         }
         const place_t element = ((place_t)(index / SPLITS) * BESIDE + group) * SUMS + e;
         if (SPLITS > 1 && !completes(job.partials + first_word, element, part, SPLITS, &sum)) continue;
+        if (SPLITS > 1) old[k] = OLD(k, e);
         const int output = unit.output + e / ROWS;
         const real rest = GAMMA_OF(job, output) + BETA_OF(job, output) * WIDEN(old[k], Y_TYPE);
         job.y[outputs[k].y + (place_t)ROW_OF(e) * outputs[k].y_step] = narrow(rest + ALPHA_OF(job, output) * sum);
