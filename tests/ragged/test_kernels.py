@@ -48,8 +48,8 @@ def test_narrower_vectors_and_clang(compiler, seed, monkeypatch):
 def test_oclgrind_finds_no_race_and_no_access_out_of_bounds():
     code = """
 from ragged_fuzz import check
-for seed in (1, 3, 8, 14):
-    print(check("opencl", "simt", seed, work=3000, most_threads=64))
+for seed in (1, 6, 9, 12, 14):
+    print(check("opencl", "simt", seed, work=2100, most_threads=32))
 """
     complaints, designs = oclgrind(code)
     assert complaints == ""

@@ -54,7 +54,7 @@ class Tables:
     partials: Array
     sections: tuple[Section, ...]
     places: Array
-    """Where each of the problem's terms is in `terms`. The last record is for those that are never read."""
+    """Where each of the problem's terms is in `terms`, or -1 if it is never read. The last record is spare."""
 
 
 def tabulated(
@@ -73,7 +73,7 @@ def tabulated(
     _require_room(int(counts.sum()), "terms")
     first_terms, (owners, numbers) = firsts(counts), unrolled(counts)
     filled = np.flatnonzero(slots[owners] >= 0)
-    places = np.full(len(problem.a), len(owners))
+    places = np.full(len(problem.a), -1)
     places[problem.first_terms[slots[owners[filled]]] + numbers[filled]] = filled
     terms = records([np.zeros(len(owners) + 1, np.int64)], [])
     terms[places] = term_records(problem.a, problem.x)

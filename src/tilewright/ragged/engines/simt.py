@@ -67,7 +67,7 @@ class SimtEngine(Engine):
         if geometry.by_column:
             rows, depth, flight = 2.0, work / 4, 8
         elif not geometry.aligned or self.sharers(geometry)[0] > 1:
-            rows, depth, flight = min(work, 4), min(work / 2, pieces / 4), 8
+            rows, depth, flight = min(work, 4), min(work / 4, pieces / 4), 8
         else:
             depth = floor(min(work / 2, max(pieces / 8, min(work / 16, pieces / 4))))
             rows = min(work / depth, 4 if depth <= 4 else 2)
@@ -110,7 +110,7 @@ class SimtEngine(Engine):
         rows = 1 if name in ("thread", "dot") else min(rows, tile, _MOST_SUMS // vectors)
 
         # One more load for some threads is better than twice the threads.
-        terms, slack = max(geometry.terms.mean, 1), _PADDING if depth > 1 else 1
+        terms, slack = max(geometry.terms.mean, 1), _PADDING if geometry.aligned and not geometry.by_column and depth > 1 else 1
         ways = 1 if name in ("thread", "scale") else ceiling(pieces * terms / depth / slack)
         beside = min(policy.beside if ways > 8 else _WARP, tile // rows) if geometry.by_column else 1
         size = self.pins.size or min(

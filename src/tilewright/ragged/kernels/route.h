@@ -8,7 +8,7 @@ typedef struct __attribute__((aligned(16))) {
     int rows, columns, row_step, column_step;
 } item_t;
 
-// A term's place in the plan's table, its shape, and its indices now, each of which may be BAD or SKIPPED.
+// A term's place in the plan's table or -1, its shape, and its indices now, each of which may be BAD or SKIPPED.
 typedef struct { int place, height, width, a, x; } slot_t;
 
 enum { BAD = -1, SKIPPED = -2 };
@@ -42,5 +42,5 @@ INLINE void route_term(GLOBAL slot_t *slot, GLOBAL term_t *terms, GLOBAL const i
         }
     }
     slot->a = a, slot->x = x;
-    terms[was.place] = term;
+    if (was.place >= 0) terms[was.place] = term;
 }
