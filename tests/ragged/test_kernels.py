@@ -110,7 +110,7 @@ def test_threads_get_equal_work_from_unequal_products():
     )
     design = engine.guesses()[0]
     tables = engine.tables(design, problem, classes)
-    ranges = engine.launch(design, tables).args[-2]
+    ranges = engine.launch(design, tables, (0, 0)).args[-4]
     loads = sum(
         np.diff(np.r_[0, s.costs.cumsum()][cuts]) for s, cuts in zip(tables.sections, ranges, strict=True)
     )

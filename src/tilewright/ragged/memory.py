@@ -39,6 +39,11 @@ class Memory:
     writable: bool = True
 
     @property
+    def size(self) -> int:
+        """The elements of the buffer that a kernel may read."""
+        return self.buffer.nbytes // self.dtype.itemsize
+
+    @property
     def address(self) -> tuple[int, int]:
         """The buffer's space, and its first byte there. OpenCL has a space for each allocation."""
         if self.device.info.kind != "opencl":

@@ -53,15 +53,12 @@ class Plan:
         a, x, y, y_in = memories = [operands.memories[name] for name in ("A", "X", "Y", "Y_in")]
         self._place = Place(device, [a, x, y_in], [y])
         tables = engine.tables(design, operands.problem, classes)
-        self._terms, self._places = device.upload(tables.terms), tables.places
+        self._tables, self._places = device.upload(tables.records), tables.places
         launches = []
         if classes:
-            launch = engine.launch(design, tables)
-            data = tables.units, tables.outputs, self._terms, tables.factors, tables.partials
-            sizes = (memory.buffer.nbytes // memory.dtype.itemsize for memory in (a, x))
-            launches.append(
-                replace(launch, args=(*launch.args, *data, *sizes, *(m.buffer for m in memories)))
-            )
+            launch = engine.launch(design, tables, (a.size, x.size))
+            buffers = [memory.buffer for memory in memories[: 3 if operands.problem.y_in is None else 4]]
+            launches.append(replace(launch, args=(*launch.args, self._tables, *buffers)))
         self._program = device.prepare(launches)
         self._work = chained(device, [self._program])
         self._call = self._place.caller(self._work)
@@ -90,7 +87,7 @@ class Plan:
 
     @cached_property
     def _router(self) -> Router:
-        return Router(self._operands, self._place, self._terms, self._places)
+        return Router(self._operands, self._place, self._tables, self._places)
 
     @property
     def device(self) -> str:

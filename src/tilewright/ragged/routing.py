@@ -56,7 +56,7 @@ class _Side:
 
 
 class Router:
-    def __init__(self, operands: Operands, place: Place, terms: Buffer, places: Array) -> None:
+    def __init__(self, operands: Operands, place: Place, tables: Buffer, places: Array) -> None:
         problem, device = operands.problem, place.device
         self._place, self._counts, self._size = place, problem.counts, len(places)
         self._sides = []
@@ -73,7 +73,7 @@ class Router:
         file = KERNELS / ("route.c" if info.kind == "cpu" else "route.cu")
         kernel = Kernel.from_file(file, "route", "PPPPiii" + "Pqi" * 2 + "qi", macros)
         sizes = len(places), *(len(side.items) for side in self._sides)
-        args: tuple[Any, ...] = self._slots, terms, *(side.table() for side in self._sides), *sizes
+        args: tuple[Any, ...] = self._slots, tables, *(side.table() for side in self._sides), *sizes
         self._program = device.prepare(
             [Launch(kernel, args, -(-len(places) // _THREADS), _THREADS, 0, overlap)]
         )

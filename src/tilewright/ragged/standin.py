@@ -61,7 +61,7 @@ def sampled(problem: Problem, classes: Sequence[Class]) -> tuple[Problem, list[C
 
 
 def check_of(problem: Problem, seed: int) -> Check:
-    """A, X, Y and Y_in for a compact problem. Y is poisoned where it is not read, and its gaps must stay."""
+    """A, X, Y and any Y_in for a compact problem. Y is poisoned if it is not read, and its gaps must stay."""
     rng = np.random.default_rng(seed)
     a_dtype, x_dtype, y_dtype = problem.dtypes
     sources = problem.y if problem.y_in is None else problem.y_in
@@ -91,7 +91,8 @@ def check_of(problem: Problem, seed: int) -> Check:
     initial = y_in if problem.y_in is None else np.full(length_of(problem.y), np.nan, y_dtype)
     expected, bound = initial.astype(np.float64), np.zeros(len(initial))
     expected[written], bound[written] = results, errors
-    return a, x, Output(y_dtype, initial, expected, bound), y_in[: 1 if problem.y_in is None else None]
+    check = a, x, Output(y_dtype, initial, expected, bound)
+    return check if problem.y_in is None else (*check, y_in)
 
 
 def _numbers(rng: np.random.Generator, length: int, period: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
-"""The tables that a plan's kernel reads. `kernels/records.h` has their records."""
+"""The tables that a plan's kernel reads. `kernels/job.h` and `records.h` have their records."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tilewright.runtime import host
 from tilewright.runtime.kernel import Array
 
 RECORD_BYTES = 32
-_MOST_RECORDS = (1 << 31) - 1
+_MOST_RECORDS = (1 << 30) - 1
 # Tiles of one place in each matrix run together if so few matrices are so large. Terms that have the same
 # matrix then meet in the cache, whatever the indices become.
 _INTERLEAVED_BUNDLES, _INTERLEAVED_BYTES = 1024, 256 << 10
@@ -47,14 +47,11 @@ class Section:
 
 @dataclass(frozen=True, eq=False)
 class Tables:
-    units: Array
-    outputs: Array
-    terms: Array
-    factors: Array
-    partials: Array
+    records: Array
+    """Units, outputs, terms, and room for partial sums. Every index counts from the very start."""
     sections: tuple[Section, ...]
     places: Array
-    """Where each of the problem's terms is in `terms`, or -1 if it is never read. The last record is spare."""
+    """The record of each of the problem's terms, or -1 if it is never read."""
 
 
 def tabulated(
@@ -75,13 +72,6 @@ def tabulated(
     filled = np.flatnonzero(slots[owners] >= 0)
     places = np.full(len(problem.a), -1)
     places[problem.first_terms[slots[owners[filled]]] + numbers[filled]] = filled
-    terms = records([np.zeros(len(owners) + 1, np.int64)], [])
-    terms[places] = term_records(problem.a, problem.x)
-
-    y, y_in = problem.y[slots], (problem.y if problem.y_in is None else problem.y_in)[slots]
-    outputs = records([y.starts, y_in.starts], [y.steps[:, 0], y_in.steps[:, 0], y.heights * (slots >= 0)])
-    varying = any(isinstance(factor, np.ndarray) for factor in problem.factors)
-    factors = problem.factor_table()[slots if varying else none].astype(problem.real)
 
     units, sections, first_output, first_unit, first_word = [], [], 0, 0, 0
     for each, bundled, tiling, block in zip(classes, bundles, tilings, blocks, strict=True):
@@ -96,11 +86,34 @@ def tabulated(
         if tiling.splits > 1:
             elements = -(-len(row) // tiling.splits) * tiling.tile * tiling.vectors
             first_word += elements * (1 + tiling.splits * problem.real.itemsize // 4)
-    _require_room(first_unit, "units of work")
+
+    outputs = _output_records(problem, slots)
+    output_start = rounded_up(first_unit, 4) // 2
+    term_start = output_start + outputs.nbytes // RECORD_BYTES
+    partial_start = term_start + len(owners)
+    _require_room(partial_start, "units of work and terms")
     host.require_memory(4 * first_word, "splitting these products")
-    table = host.aligned_bytes(16 * first_unit).view(np.int32).reshape(-1, 4)
-    np.concatenate([table[:0], *units], out=table)
-    return Tables(table, outputs, terms, factors, np.zeros(first_word, np.uint32), tuple(sections), places)
+    table = records([np.zeros(partial_start + -(-first_word // 8), np.int64)], [])
+    if units:
+        offsets = output_start * RECORD_BYTES // outputs[0].nbytes, 0, term_start, 0
+        table.reshape(-1, 4)[:first_unit] = np.concatenate(units) + np.array(offsets, np.int32)
+    table[output_start:term_start] = outputs.reshape(-1, 8)
+    read = places >= 0
+    places[read] += term_start
+    table[places[read]] = term_records(problem.a, problem.x)[read]
+    moved = (replace(each, first_word=each.first_word + 8 * partial_start) for each in sections)
+    return Tables(table, tuple(moved), places)
+
+
+def _output_records(problem: Problem, slots: Array) -> Array:
+    """Twice as long if any factor varies."""
+    y, y_in = problem.y[slots], (problem.y if problem.y_in is None else problem.y_in)[slots]
+    outputs = records([y.starts, y_in.starts], [y.steps[:, 0], y_in.steps[:, 0], y.heights * (slots >= 0)])
+    if all(isinstance(factor, float) for factor in problem.factors):
+        return outputs
+    factors = np.zeros_like(outputs)
+    factors.view(problem.real)[:, :3] = problem.factor_table()[slots]
+    return np.hstack([outputs, factors])
 
 
 def _require_room(count: int, what: str) -> None:

@@ -117,11 +117,8 @@ class RaggedTask(Task):
 
     def launches(self, design: Design) -> Sequence[Launch]:
         tables = self.engine.tables(design, self.problem, self.classes)
-        launch = self.engine.launch(design, tables)
-        data = tables.units, tables.outputs, tables.terms, tables.factors, tables.partials
-        return [
-            replace(launch, args=(*launch.args, *data, length_of(self.problem.a), length_of(self.problem.x)))
-        ]
+        launch = self.engine.launch(design, tables, (length_of(self.problem.a), length_of(self.problem.x)))
+        return [replace(launch, args=(*launch.args, tables.records))]
 
     def checks(self) -> Sequence[Check]:
         return [check_of(self.problem, self.seed)]

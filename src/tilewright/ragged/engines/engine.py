@@ -17,8 +17,6 @@ from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.kernel import Kernel, Launch, read_source
 
 KERNELS = Path(__file__).parents[1] / "kernels"
-JOB = "PPPPPqqPPPP"
-"""The last of a kernel's parameters: five tables, the sizes of A and X, and A, X, Y and Y_in."""
 MOST_SPLITS, MOST_VECTORS = 1024, 8
 # A matrix smaller than this stays in the first cache anyway.
 _SHARED_ELEMENTS = 1024
@@ -88,8 +86,8 @@ class Engine(ABC):
     def tables(self, design: Design, problem: Problem, classes: Sequence[Class]) -> Tables: ...
 
     @abstractmethod
-    def launch(self, design: Design, tables: Tables) -> Launch:
-        """With the arguments that come before those of `JOB`."""
+    def launch(self, design: Design, tables: Tables, sizes: tuple[int, int]) -> Launch:
+        """`sizes` are of A's and X's buffers. After its arguments come the tables, A, X, Y and any Y_in."""
 
     def sharers(self, geometry: Geometry) -> list[int]:
         """The sizes of bundle that suit a class, the likeliest first."""
@@ -140,4 +138,5 @@ class Engine(ABC):
             for geometry, tiling, extra in zip(self.geometries, design.tilings, own, strict=True)
         ]
         source = _template(f"{self.name}.j2").render(classes=classes, **rest)
-        return Kernel(source, "gemv", signature + JOB, tuple(sorted((self._macros | macros).items())))
+        signature += "PPPP" if self._macros["IN_PLACE"] else "PPPPP"
+        return Kernel(source, "gemv", signature, tuple(sorted((self._macros | macros).items())))

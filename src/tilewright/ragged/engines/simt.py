@@ -110,7 +110,10 @@ class SimtEngine(Engine):
         rows = 1 if name in ("thread", "dot") else min(rows, tile, _MOST_SUMS // vectors)
 
         # One more load for some threads is better than twice the threads.
-        terms, slack = max(geometry.terms.mean, 1), _PADDING if geometry.aligned and not geometry.by_column and depth > 1 else 1
+        terms, slack = (
+            max(geometry.terms.mean, 1),
+            _PADDING if geometry.aligned and not geometry.by_column and depth > 1 else 1,
+        )
         ways = 1 if name in ("thread", "scale") else ceiling(pieces * terms / depth / slack)
         beside = min(policy.beside if ways > 8 else _WARP, tile // rows) if geometry.by_column else 1
         size = self.pins.size or min(
@@ -182,7 +185,8 @@ class SimtEngine(Engine):
         ]
         shared = self._shared_bytes(design)
         phased = bool(shared) and not self.device.capability
-        return self._rendered(design, "qii" * len(own), macros, own, shared_bytes=shared, phased=phased)
+        signature = "".join("q" * (each.splits > 1) + "ii" * (len(own) > 1) for each in design.tilings)
+        return self._rendered(design, signature, macros, own, shared_bytes=shared, phased=phased)
 
     def tables(self, design: Design, problem: Problem, classes: Sequence[Class]) -> Tables:
         return tabulated(problem, classes, design.tilings, _units_a_block(design), self._rounds(design))
@@ -194,12 +198,15 @@ class SimtEngine(Engine):
         rounds = min(int(threads / _ROUND_THREADS / self.device.units), _MOST_ROUNDS)
         return max(rounds, 1) if len(self.geometries) > 1 else 1
 
-    def launch(self, design: Design, tables: Tables) -> Launch:
+    def launch(self, design: Design, tables: Tables, sizes: tuple[int, int]) -> Launch:
         rounds, end = self._rounds(design), 0
         args: list[int] = []
-        for section, units in zip(tables.sections, _units_a_block(design), strict=True):
+        for section, tiling, units in zip(
+            tables.sections, design.tilings, _units_a_block(design), strict=True
+        ):
             end += len(section.costs) // units // rounds
-            args += section.first_word, section.first_unit, end
+            args += [section.first_word] * (tiling.splits > 1)
+            args += [section.first_unit, end] * (len(design.tilings) > 1)
         shared = self._shared_bytes(design)
         return Launch(self.kernel(design), tuple(args), end * rounds, design.threads, shared, self._overlaps)
 

@@ -91,16 +91,16 @@ class VectorEngine(Engine):
     def kernel(self, design: Design) -> Kernel:
         own: list[Macros] = [{"SCALES": int(geometry.width.least == 1)} for geometry in self.geometries]
         macros: Macros = {"LANES": self._lanes, "STREAMS": int(self.cost * self.itemsize > _CACHED_BYTES)}
-        return self._rendered(design, "qi" * len(own) + "Pi", macros, own)
+        return self._rendered(design, "qi" * len(own) + "Piqq", macros, own)
 
     def tables(self, design: Design, problem: Problem, classes: Sequence[Class]) -> Tables:
         return tabulated(problem, classes, design.tilings, [1] * len(classes))
 
-    def launch(self, design: Design, tables: Tables) -> Launch:
+    def launch(self, design: Design, tables: Tables, sizes: tuple[int, int]) -> Launch:
         threads = min(design.threads, self.device.units)
         args = [number for each in tables.sections for number in (each.first_word, each.first_unit)]
         ranges = _ranges([each.costs for each in tables.sections], threads)
-        return Launch(self.kernel(design), (*args, ranges, threads), threads)
+        return Launch(self.kernel(design), (*args, ranges, threads, *sizes), threads)
 
 
 def _ranges(classes: Sequence[Array], threads: int) -> Array:

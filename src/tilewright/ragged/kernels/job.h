@@ -1,7 +1,7 @@
 // What both engines share: the arguments, and the way from a sum to an element of Y.
 //
 // A_TYPE, X_TYPE and Y_TYPE are codes of types.h, and sums are `real`. Each of ALPHA, BETA and GAMMA is a number,
-// or undefined if `factors` has one for each output. With IN_PLACE every output's Y_in is that output.
+// or undefined if each output has its own. With IN_PLACE every output's Y_in is that output.
 //
 // A class's parameters. HEIGHT, WIDTH and TERMS are its shape, each 0 unless it is compiled in. A bundle has
 // VECTORS outputs. A tile has ROWS x BESIDE rows, and is the work of SPLITS units, which lie side by side in the
@@ -25,24 +25,43 @@ typedef unsigned short y_t;
 typedef real y_t;
 #endif
 
+// The tile from `row` of a bundle of outputs, which start at `output` and have `terms` each, one after another.
+typedef struct __attribute__((aligned(16))) {
+    int output, row, first_term, terms;
+} unit_t;
+
+// A height of 0 pads a bundle.
+typedef struct __attribute__((aligned(32))) {
+    place_t y, y_in;
+    int y_step, y_in_step, height, unused;
+#if !defined ALPHA || !defined BETA || !defined GAMMA
+    real alpha, beta, gamma;
+#endif
+} output_t;
+
+// The first four are one buffer, since NVIDIA's OpenCL driver takes a third of a microsecond for each.
 typedef struct {
     GLOBAL const unit_t *units;
     GLOBAL const output_t *outputs;
     GLOBAL const term_t *terms;
-    GLOBAL const real *factors;
     GLOBAL unsigned *partials;
-    place_t a_size, x_size;
     GLOBAL const a_t *a;
     GLOBAL const x_t *x;
     GLOBAL y_t *y;
     GLOBAL const y_t *y_in;
+    place_t a_size, x_size;
 } job_t;
 
-#define JOB_PARAMETERS                                                                                            \
-    GLOBAL const unit_t *units, GLOBAL const output_t *outputs, GLOBAL const term_t *terms,                       \
-        GLOBAL const real *factors, GLOBAL unsigned *partials, place_t a_size, place_t x_size, GLOBAL const a_t *a, \
-        GLOBAL const x_t *x, GLOBAL y_t *y, GLOBAL const y_t *y_in
-#define JOB {units, outputs, terms, factors, partials, a_size, x_size, a, x, y, IN_PLACE ? y : y_in}
+#if IN_PLACE
+#define JOB_PARAMETERS GLOBAL unsigned *tables, GLOBAL const a_t *a, GLOBAL const x_t *x, GLOBAL y_t *y
+#define Y_IN y
+#else
+#define JOB_PARAMETERS GLOBAL unsigned *tables, GLOBAL const a_t *a, GLOBAL const x_t *x, GLOBAL y_t *y, GLOBAL const y_t *y_in
+#define Y_IN y_in
+#endif
+#define JOB(a_size, x_size)                                                                                      \
+    {(GLOBAL const unit_t *)tables, (GLOBAL const output_t *)tables, (GLOBAL const term_t *)tables, tables, a, x, y, \
+     Y_IN, a_size, x_size}
 
 #define LEAST(p, q) ((p) < (q) ? (p) : (q))
 #define MOST(p, q) ((p) > (q) ? (p) : (q))
@@ -51,17 +70,17 @@ typedef struct {
 #ifdef ALPHA
 #define ALPHA_OF(job, output) ((real)ALPHA)
 #else
-#define ALPHA_OF(job, output) (job).factors[3 * (place_t)(output)]
+#define ALPHA_OF(job, output) (job).outputs[output].alpha
 #endif
 #ifdef BETA
 #define BETA_OF(job, output) ((real)BETA)
 #else
-#define BETA_OF(job, output) (job).factors[3 * (place_t)(output) + 1]
+#define BETA_OF(job, output) (job).outputs[output].beta
 #endif
 #ifdef GAMMA
 #define GAMMA_OF(job, output) ((real)GAMMA)
 #else
-#define GAMMA_OF(job, output) (job).factors[3 * (place_t)(output) + 2]
+#define GAMMA_OF(job, output) (job).outputs[output].gamma
 #endif
 
 #if defined __OPENCL_VERSION__ && !CAPABILITY

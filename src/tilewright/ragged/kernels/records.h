@@ -1,4 +1,4 @@
-// The records of a plan's tables, for C, CUDA and OpenCL. `problem.py` and `tables.py` fill them.
+// The record that the products, their routing and their reference share. `tables.py` fills it.
 //
 // Places and steps count elements. A step along an axis of one element is 0.
 
@@ -13,14 +13,3 @@ typedef struct __attribute__((aligned(16))) {
     place_t a, x;
     int row_step, column_step, x_step, width;
 } term_t;
-
-// A height of 0 pads a bundle.
-typedef struct __attribute__((aligned(16))) {
-    place_t y, y_in;
-    int y_step, y_in_step, height, unused;
-} output_t;
-
-// The tile from `row` of a bundle of outputs, which start at `output` and have `terms` each, one after another.
-typedef struct __attribute__((aligned(16))) {
-    int output, row, first_term, terms;
-} unit_t;
