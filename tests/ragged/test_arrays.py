@@ -40,6 +40,7 @@ def test_each_matrix_keeps_its_order_and_the_widest_type_wins():
     matrix = numbers([(2, 3)])[0]
     array = RaggedArray([matrix, np.asfortranarray(matrix, np.float64), [[1, 2]]], "cpu")
     assert (array.strides[:2], array.dtype) == ([(3, 1), (1, 2)], np.float64)
+    assert_items(RaggedArray([np.ones(1, np.float16), [100_000, 2049]], "cpu"), [[1], [100_000, 2049]])
     assert RaggedArray([matrix], "cpu", dtype="bf16").dtype == ml_dtypes.bfloat16
 
 
@@ -47,7 +48,7 @@ def test_views_share_the_buffer(device):
     given = numbers(SHAPES)
     array = RaggedArray(given, device)
     array[::-1][[3, 7]][0] = given[4] = given[4] * 2
-    array[1] = 5
+    array[1:2] = np.array(5)
     array[[0, 7]] = [-given[0], np.arange(40)]
     assert_items(array, [-given[0], np.full(7, 5), *given[2:7], np.arange(40)[:, None]])
     row = RaggedArray.from_buffer(array.buffer, [array.starts[0] + 5], [5])
@@ -128,11 +129,15 @@ FLAT = np.zeros(10, np.float32)
         (lambda: RaggedArray([np.zeros((2, 2, 2))], "cpu"), "item 0 has 3 axes"),
         (lambda: RaggedArray([FLAT, 1.0], "cpu"), "item 1 has 0 axes"),
         (lambda: RaggedArray([FLAT * 1j], "cpu"), "item 0 must hold real numbers"),
-        (lambda: RaggedArray([[[1, 2], [3]]], "cpu"), "item 0 is not an array of numbers"),
+        (lambda: RaggedArray([[[1, 2], [3]]], "cpu"), "item 0 cannot be read as an array"),
         (lambda: RaggedArray([FLAT], "cpu", dtype="int8"), "cannot hold int8"),
         (lambda: RaggedArray([FLAT + 0.5], "cpu", dtype="int32"), "numbers that int32 cannot hold"),
         (lambda: RaggedArray([FLAT], "cpu", order="diagonal"), "unknown order"),
         (lambda: RaggedArray([FLAT], "cpu")[1], "no item 1 among 1"),
+        (lambda: RaggedArray([FLAT], "cpu")[::0], "cannot take the items"),
+        (lambda: RaggedArray(np.array(3.0), "cpu"), "must be a list of vectors and matrices"),
+        (lambda: RaggedArray.from_buffer([1.0], shapes=[1]), "a list is no buffer"),
+        (lambda: RaggedArray.from_buffer(FLAT, [-(2**63)], [4], [-1]), "passes an end"),
         (lambda: RaggedArray.from_buffer(FLAT), "no stack of vectors or matrices"),
         (lambda: RaggedArray.from_buffer(FLAT, [8], [3]), "item 0, .* passes an end"),
         (lambda: RaggedArray.from_buffer(FLAT, [0, 1], [2, 3], [1, -1]), "item 1, .* passes an end"),

@@ -1,4 +1,5 @@
 import runpy
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -58,6 +59,38 @@ def test_the_whole_formula_on_real_numbers(device):
     first = 3 * (mats[0] @ xs[0] + mats[1] @ xs[1]) + 0.1 * olds[0]
     for got, exact in zip(y, [first, -2 * olds[1], 3 * mats[2] @ xs[0]], strict=True):
         np.testing.assert_allclose(got, exact + 1 / 3, rtol=1e-13)
+
+
+def test_outputs_may_share_a_bias_that_only_some_read():
+    a, x, y = (RaggedArray(each, "cpu") for each in (MATRICES, VECTORS, VECTORS[:3]))
+    plan_gemv(1, a, A_JS, x, X_JS, [0, 2, 0], y, x[[4, 4, 4]], budget=0)()
+    assert_holds(y, products() + np.outer([0, 2, 0], VECTORS[4]))
+
+
+def test_planning_takes_no_memory_for_what_lies_between_strided_elements():
+    history, table = np.zeros((3, SIZE, 1 << 18), "f4"), np.zeros((COUNT, SIZE, 1 << 16), "f4")
+    table[:, ::-1, :SIZE] = MATRICES
+    a, y = RaggedArray.from_buffer(table[:, ::-1, :SIZE]), RaggedArray.from_buffer(history[:, :, 5])
+    planned("cpu")
+    tracemalloc.start()
+    plan = plan_gemv(1, a, A_JS, RaggedArray(VECTORS, "cpu"), X_JS, 0, y, budget=0)
+    assert plan.time > 0
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    plan()
+    assert_holds(y, products())
+    assert peak < 4e6
+
+
+def test_a_long_sum_of_one_repeated_product_is_not_taken_for_wrong():
+    width, one = 1 << 22, np.ones(1, "f4")
+    a, x = (
+        RaggedArray.from_buffer(one, [0], [(1, width)], [(0, 0)]),
+        RaggedArray.from_buffer(one, [0], [width], [0]),
+    )
+    plan = plan_gemv(1, a, [0], x, [0], 0, y := RaggedArray([one], "cpu"), budget=0, design="thread")
+    plan()
+    assert (y[0], plan.bytes) == (width, 12)
 
 
 def test_an_infinity_or_a_nan_reaches_only_its_own_sums(device):
@@ -151,6 +184,9 @@ def test_new_indices_need_no_new_plan(device):
     plan.check_indices()
     plan()
     assert_holds(y, products(a_js, x_js))
+    plan.update_indices(RaggedArray(x_js[::-1], device)[::-1], [0, 1, 1, 2, 5, 5])
+    plan()
+    assert_holds(y, products(x_js))
 
 
 @pytest.mark.parametrize(
@@ -158,6 +194,7 @@ def test_new_indices_need_no_new_plan(device):
     [
         ([[0, 1], [2, 6], [4, 5]], "output 1, term 1: index 6 in A_js is out of range"),
         ([[0], [1, 2, 3], [4, 5]], "output 0 has 1 terms in A_js, and 2 in the plan"),
+        ([[0]] * 6, "A_js has indices for 6 outputs, and there are 3"),
         (np.zeros(5, int), "A_js has 5 indices, and the plan has 6 terms"),
     ],
 )
@@ -205,7 +242,7 @@ def test_each_plan_of_a_sequence_sees_what_the_last_wrote(device):
         plans[1].update_indices(a_js)
         step()
         assert_holds(low, products(a_js, x_js, vectors=products(A_JS, x_js)))
-    assert step.plans == tuple(plans)
+    assert sequence([step, plans[0]]).plans == (*plans, plans[0])
 
 
 def test_a_sequence_takes_only_plans_of_one_device():
@@ -238,6 +275,16 @@ def test_a_callers_queue_and_arrays():
     np.testing.assert_array_equal(y.get(), [VECTORS[0], *products(), *VECTORS[4:]])
     with pytest.raises(tw.InputError, match="A is of another OpenCL context"):
         plan_gemv(1, RaggedArray(MATRICES, "opencl"), A_JS, xs, X_JS, 0, ys, budget=0)
+
+
+def test_a_tensor_that_has_moved_is_not_followed_to_freed_memory():
+    weights = need_module("torch").tensor(MATRICES)
+    a, x, y = RaggedArray.from_buffer(weights), RaggedArray(VECTORS, "cpu"), RaggedArray(VECTORS[:3], "cpu")
+    plan = plan_gemv(1, a, A_JS, x, X_JS, 0, y, budget=0)
+    weights.resize_(1000, SIZE, SIZE)
+    for use in (plan, sequence([plan]), a.to_host):
+        with pytest.raises(tw.InputError, match="has moved"):
+            use()
 
 
 def test_autograd_learns_that_an_output_has_changed():

@@ -1,4 +1,5 @@
 import itertools
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -93,6 +94,21 @@ def test_overlaps_are_found_through_any_view(a_start, x_start, y_starts, y_in_st
     )
     with pytest.raises(tw.InputError, match=message):
         plan_gemv(1, a, [[], [0]], x, [[], [0]], 1, y, y_in, budget=0)
+
+
+@settings(max_examples=150)
+@given(
+    st.integers(1, 5),
+    st.lists(st.tuples(st.integers(20, 45), st.integers(0, 4), st.sampled_from([1, -1])), max_size=4),
+)
+def test_outputs_of_one_stride_are_refused_exactly_when_an_element_is_shared(stride, outputs):
+    written = [start + i * sign * stride for start, size, sign in outputs for i in range(size)]
+    starts, sizes, signs = np.array(outputs, int).reshape(-1, 3).T
+    y, none = RaggedArray.from_buffer(np.zeros(70), starts, sizes, signs * stride), [[]] * len(outputs)
+    with pytest.raises(tw.InputError, match="overlap") if len(set(written)) < len(written) else nullcontext():
+        assert len(
+            gathered(dict.fromkeys(["A", "X", "Y", "Y_in"], y), none, none, (1, 1, 0)).problem.y
+        ) == len(y)
 
 
 STARTS, STRIDES, SIZES = st.integers(60, 90), st.integers(-7, 7), st.integers(0, 4)

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
@@ -12,6 +13,7 @@ from tilewright.ragged.foreign import FLOAT32, FLOAT64, FLOATS, INDICES, dtype_n
 from tilewright.ragged.items import LINE_BYTES, Items, described, packed, pairs, require_within
 from tilewright.ragged.memory import Memory, borrowed, chosen_device, uploaded
 from tilewright.runtime import host
+from tilewright.runtime.arrays import is_array
 from tilewright.runtime.kernel import Array
 
 _ORDERS = {"c": False, "row": False, "f": True, "column": True}
@@ -43,12 +45,14 @@ class RaggedArray:
         Args:
             arrays: Vectors and matrices of NumPy, PyTorch, CuPy or PyOpenCL, or nested lists.
             device: `cpu`, `cuda[:N]` or `opencl[:N]`. By default the queue's; else CUDA, or else the CPU.
-            dtype: What to convert them to. By default the type that holds them all.
+            dtype: What to convert them to. By default theirs, or if they differ float32 or float64.
             order: `C` or `row`, `F` or `column`. By default each matrix keeps its own.
             queue: A caller's in-order `pyopencl.CommandQueue`.
         """
         target = chosen_device(device, queue)
-        if not isinstance(arrays, Iterable):
+        if is_array(arrays) and not isinstance(arrays, np.ndarray):
+            arrays = on_host(arrays, "arrays")
+        if not np.iterable(arrays):
             raise InputError(f"arrays must be a list of vectors and matrices, not a {type(arrays).__name__}")
         given = [on_host(array, f"item {i}") for i, array in enumerate(arrays)]
         kind = _common_dtype(given) if dtype is None else dtype_named(dtype)
@@ -88,11 +92,12 @@ class RaggedArray:
             order: `C` or `row`, `F` or `column`.
             queue: For a PyOpenCL array; by default its own.
         """
+        by_column = _by_column(order)
         memory, start, shape, steps = borrowed(buffer, queue)
         if shapes is not None:
             if not _is_contiguous(shape, steps):
                 raise InputError("with shapes, the buffer must be contiguous by rows; pass a flat array")
-            items = described(starts, shapes, strides, _by_column(order))
+            items = described(starts, shapes, strides, by_column)
         elif starts is not None or strides is not None:
             raise InputError("starts and strides need shapes too")
         elif len(shape) not in (2, 3):
@@ -122,15 +127,15 @@ class RaggedArray:
     def dtype(self) -> np.dtype[Any]:
         return self._memory.dtype
 
-    @property
+    @cached_property
     def starts(self) -> list[int]:
         return list(self._items.starts.tolist())
 
-    @property
+    @cached_property
     def shapes(self) -> list[tuple[int, ...]]:
         return self._tuples(self._items.shapes)
 
-    @property
+    @cached_property
     def strides(self) -> list[tuple[int, ...]]:
         """In elements."""
         return self._tuples(self._items.strides)
@@ -167,24 +172,27 @@ class RaggedArray:
         memory, chosen = self._memory, self._chosen(key).tolist()
         if not memory.writable:
             raise InputError("the buffer is read-only")
-        values = [value] * len(chosen) if _is_number(key) or not isinstance(value, Iterable) else list(value)
+        values = [value] * len(chosen) if _is_number(key) or not np.iterable(value) else list(value)
         if len(values) != len(chosen):
             raise InputError(f"there are {len(values)} values for {len(chosen)} items")
         # All are checked before any is stored.
         news = [np.empty(self._items.shape(i), self.dtype) for i in chosen]
         for i, new, given in zip(chosen, news, values, strict=True):
             _assign(new, on_host(given, f"the value for item {i}"), i)
-        low, high = self._items.extents
-        for i, new in zip(chosen, news, strict=True):
-            # Other items may lie in its gaps.
-            flat = memory.read(int(low[i]), int(high[i]))
-            self._items.view(i, flat, low[i])[...] = new
-            memory.write(int(low[i]), flat)
+        # Other items may lie in the gaps.
+        stretches, views = _fetched(memory, self._items[np.array(chosen, int)], LINE_BYTES)
+        for view, new in zip(views, news, strict=True):
+            view[...] = new
+        for start, flat in stretches:
+            memory.write(start, flat)
 
     def _chosen(self, key: Any) -> Array:
-        if isinstance(key, slice):
-            return np.arange(len(self))[key]
-        chosen = np.array([operator.index(key)]) if _is_number(key) else on_host(key, "the index")
+        try:
+            if isinstance(key, slice):
+                return np.arange(*key.indices(len(self)))
+            chosen = np.array([operator.index(key)]) if _is_number(key) else on_host(key, "the index")
+        except (TypeError, ValueError) as error:
+            raise InputError(f"cannot take the items {key!r}: {error}") from error
         if chosen.ndim != 1 or isinstance(key, tuple) or (chosen.size and chosen.dtype.kind not in "iuO"):
             raise InputError(f"an index is a whole number, a slice or a list of whole numbers, not {key!r}")
         if (outside := chosen[(chosen < -len(self)) | (chosen >= len(self))]).size:
@@ -193,14 +201,19 @@ class RaggedArray:
 
     def to_host(self) -> list[Array]:
         """A NumPy copy of each item, once the work that is queued on the device has ended."""
-        items, size = self._items, self.dtype.itemsize
-        starts, ends, homes = items.stretches(_GAP)
-        flats = list(map(self._memory.read, starts.tolist(), ends.tolist()))
-        columns = homes, (items.starts - starts[homes]) * size, items.shapes, items.steps * size, items.ranks
-        return [
-            np.ndarray(shape[:rank], self.dtype, flats[home], offset, steps[:rank]).copy("K")
-            for home, offset, shape, steps, rank in zip(*(each.tolist() for each in columns), strict=True)
-        ]
+        return [view.copy("K") for view in _fetched(self._memory, self._items, _GAP)[1]]
+
+
+def _fetched(memory: Memory, items: Items, gap: int) -> tuple[list[tuple[int, Array]], list[Array]]:
+    """Copies of the stretches that hold the items, with their starts; and each item as a view of those."""
+    starts, ends, homes = items.stretches(gap)
+    flats, size = list(map(memory.read, starts.tolist(), ends.tolist())), memory.dtype.itemsize
+    columns = homes, (items.starts - starts[homes]) * size, items.shapes, items.steps * size, items.ranks
+    views = [
+        np.ndarray(shape[:rank], memory.dtype, flats[home], offset, steps[:rank])
+        for home, offset, shape, steps, rank in zip(*(each.tolist() for each in columns), strict=True)
+    ]
+    return list(zip(starts.tolist(), flats, strict=True)), views
 
 
 def _rebuilt(arrays: list[Array], device: str, dtype: np.dtype[Any]) -> RaggedArray:
@@ -229,12 +242,12 @@ def _by_column(order: object) -> bool:
 
 
 def _common_dtype(arrays: Sequence[Array]) -> np.dtype[Any]:
-    """The widest float among them, if any. An empty list has no type of its own."""
+    """An empty list has no type of its own."""
     kinds = {a.dtype for a in arrays if a.size} or {a.dtype for a in arrays} or {FLOAT32}
     floats = {dtype_named(kind.newbyteorder("=")) for kind in kinds if kind.kind not in "biu"}
     if not floats:
         return INDICES[kinds != {INDICES[0]}]
-    return FLOAT64 if FLOAT64 in floats else FLOAT32 if len(floats) > 1 else floats.pop()
+    return FLOAT64 if FLOAT64 in floats else FLOAT32 if len(kinds) > 1 else floats.pop()
 
 
 def _assign(target: Array, value: Array, index: int) -> None:

@@ -97,7 +97,7 @@ def classified(problem: Problem) -> list[Class]:
             height=Size.of(heights[members]),
             width=Size.of(problem.a.widths[np.repeat(chosen, counts)]),
             terms=Size.of(counts[members]),
-            heights=tuple(heights[members[:: 1 + len(members) // _HEIGHTS_SAMPLED]].tolist()),
+            heights=tuple(np.sort(heights[members])[:: 1 + len(members) // _HEIGHTS_SAMPLED].tolist()),
             cost=int(costs[members].sum()),
             by_column=bool(weights @ by_column[members] > 0.5),
             aligned=bool(weights @ aligned[members] > 0.5),

@@ -71,7 +71,7 @@ def _words(text: str, names: tuple[str, ...], keys: list[str]) -> tuple[str, dic
     name, *words = text.lower().split() or [""]
     if name not in names:
         known = ", ".join(DESIGNS + ENGINES)
-        raise InputError(f"unknown design {text.strip()!r}; use one of {known}, or a plan's `design`")
+        raise InputError(f"unknown design {text.strip()!r}; use one of {known} alone, or a plan's `design`")
     settings = {}
     for key, _, value in (word.partition("=") for word in words):
         if key not in keys or key in settings or not (value.isdecimal() and len(value) < 10):

@@ -55,7 +55,7 @@ def on_host(array: Any, name: str) -> Array:
         try:
             array = np.asarray(_fetched(array))
         except (RuntimeError, TypeError, ValueError) as error:
-            raise InputError(f"{name} is not an array of numbers: {error}") from error
+            raise InputError(f"{name} cannot be read as an array of numbers: {error}") from error
     if array.dtype.kind not in "biuf" and array.dtype != FLOATS["bf16"]:
         raise InputError(f"{name} must hold real numbers, and holds {array.dtype}")
     result: Array = array
@@ -68,6 +68,8 @@ def _fetched(array: Any) -> Any:
         if array.dtype is torch.bfloat16:
             return array.detach().resolve_neg().view(torch.int16).numpy(force=True).view(FLOATS["bf16"])
         return array.numpy(force=True)
+    if is_of(array, "pyopencl.array", "Array") and not array.flags.forc:
+        raise ValueError("PyOpenCL copies only contiguous arrays")
     if is_of(array, "cupy", "ndarray") or is_of(array, "pyopencl.array", "Array"):
         return array.get()
     return array

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from itertools import chain
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ class Indices:
     counts: Array
     """Each output's terms."""
     flat: Array
+    grouped: bool = True
+    """Whether they came as lists, which say whose terms they are."""
 
 
 def term_name(counts: Array, term: int) -> tuple[int, int]:
@@ -30,7 +33,9 @@ def term_name(counts: Array, term: int) -> tuple[int, int]:
 
 def flattened(indices: Any, name: str) -> Indices:
     """From a list for each output, where a number stands for a list of one; or from a table of such."""
-    if is_array(indices) and indices.dtype != object and indices.ndim:
+    if isinstance(indices, list | tuple | range) and all(isinstance(row, Integral) for row in indices):
+        indices = on_host(indices or np.zeros(0, int), name)
+    if tabled := is_array(indices) and indices.dtype != object and indices.ndim:
         table = on_host(indices, name)
         counts, flat = np.full(len(table), table[:1].size), table.ravel()
     else:
@@ -39,7 +44,7 @@ def flattened(indices: Any, name: str) -> Indices:
         raise InputError(f"{name} must hold whole numbers of 64 bits at most, and holds {flat.dtype}")
     if flat.dtype == np.uint64:
         flat = np.minimum(flat, np.iinfo(np.int64).max)
-    return Indices(counts, flat.astype(np.int64))
+    return Indices(counts, flat.astype(np.int64), not tabled)
 
 
 def _from_rows(rows: Any, name: str) -> tuple[Array, Array]:
@@ -60,4 +65,6 @@ def _from_rows(rows: Any, name: str) -> tuple[Array, Array]:
 def _as_list(row: Any, name: str) -> Any:
     if isinstance(row, int):
         return (row,)
+    if type(row) is np.ndarray:
+        return row.ravel().tolist()
     return row if isinstance(row, tuple | range) else on_host(row, f"a row of {name}").ravel().tolist()

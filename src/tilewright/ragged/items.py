@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import InputError
+from tilewright.ragged.foreign import on_host
+from tilewright.runtime.arrays import is_array
 from tilewright.runtime.kernel import Array
 
 MAX_SIZE = 1 << 30
@@ -78,11 +80,6 @@ class Items:
     def shape(self, index: int) -> tuple[int, ...]:
         return tuple(self.shapes[index, : self.ranks[index]].tolist())
 
-    def view(self, index: int, flat: Array, first: int) -> Array:
-        """The item within a copy of the buffer from place `first`."""
-        offset, steps = (self.starts[index] - first) * flat.itemsize, self.steps[index] * flat.itemsize
-        return np.ndarray(self.shape(index), flat.dtype, flat, offset, steps[: self.ranks[index]].tolist())
-
     def stretches(self, gap: int) -> tuple[Array, Array, Array]:
         """The starts and ends of stretches more than `gap` apart that hold the items, and each item's."""
         low, high = self.extents
@@ -140,7 +137,9 @@ def require_within(items: Items, length: int) -> None:
     if (far := np.flatnonzero(too_far.any(1))).size:
         raise InputError(f"item {far[0]} has a stride of more than {MAX_STRIDE:,} elements")
     low, high = items.extents
-    if (outside := np.flatnonzero((low < 0) | (items.starts > length) | (high > length))).size:
+    if (
+        outside := np.flatnonzero((low < 0) | (items.starts < 0) | (items.starts > length) | (high > length))
+    ).size:
         i = outside[0]
         raise InputError(
             f"item {i}, of shape {items.shape(i)} from {items.starts[i]}, passes an end of the buffer of "
@@ -150,7 +149,8 @@ def require_within(items: Items, length: int) -> None:
 
 def pairs(rows: Any, name: str) -> tuple[Array, Array]:
     """Numbers, or tuples of one or two, as a table of two columns padded with 1; and their lengths."""
-    if isinstance(rows, np.ndarray) and rows.ndim:
+    if is_array(rows) and rows.ndim:
+        rows = on_host(rows, name)
         table = rows[:, None] if rows.ndim == 1 else rows
         ranks = np.full(len(table), table.shape[1])
         flat: Any = table.ravel()
@@ -173,7 +173,7 @@ def pairs(rows: Any, name: str) -> tuple[Array, Array]:
 
 def _whole_numbers(values: Any, name: str) -> Array:
     try:
-        numbers = np.array(values, ndmin=1)
+        numbers = np.array(on_host(values, name) if is_array(values) else values, ndmin=1)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be whole numbers: {error}") from error
     if numbers.size and numbers.dtype.kind not in "iu":

@@ -37,6 +37,8 @@ class Memory:
     library: Library | None = None
     """That of the buffer's owner, if that is a caller's array."""
     writable: bool = True
+    pointer: int | None = None
+    """Where a tensor was. PyTorch can move its storage, and frees the old."""
 
     @property
     def size(self) -> int:
@@ -51,6 +53,10 @@ class Memory:
         import_module("pyopencl.array")
         return divmod(OpenclArrays(self.device.info, self.dtype).address(self.buffer.handle), 1 << 64)
 
+    def meets(self, other: "Memory") -> bool:
+        (space, first), (other_space, other_first) = self.address, other.address
+        return space == other_space and -self.buffer.nbytes < first - other_first < other.buffer.nbytes
+
     @cached_property
     def exported(self) -> Any:
         if self.library:
@@ -63,23 +69,28 @@ class Memory:
                 return arrays.Array(self.device.stream, self.length, self.dtype, data=self.buffer.handle)
         return CudaBuffer(self.device, self.buffer, self.dtype, self.length)
 
+    def require_unmoved(self) -> None:
+        if self.pointer is not None and self.buffer.owner.data_ptr() != self.pointer:
+            raise InputError(
+                "the tensor under a ragged array has moved, as `share_memory_` and `resize_` make it; "
+                "make the ragged array and its plans again"
+            )
+
     def read(self, first: int, end: int) -> Array:
+        self.require_unmoved()
         flat = np.empty(end - first, self.dtype)
         self.device.synchronize()
         self.device.read(self.buffer, _as_bytes(flat), (self.origin + first) * self.dtype.itemsize)
         return flat
 
     def write(self, first: int, flat: Array) -> None:
+        self.require_unmoved()
         self.device.synchronize()
         self.device.write(self.buffer, _as_bytes(flat), (self.origin + first) * self.dtype.itemsize)
         self.mark_changed()
 
-    @property
-    def is_followed(self) -> bool:
-        """Whether autograd may have saved it, and must learn of each change."""
-        return isinstance(self.library, TorchArrays)
-
     def mark_changed(self) -> None:
+        """Autograd may have saved it."""
         if isinstance(self.library, TorchArrays):
             self.library.mark_changed(self.buffer.owner)
 
@@ -141,6 +152,15 @@ def borrowed(array: Any, queue: Any) -> tuple[Memory, int, tuple[int, ...], tupl
     """All from an array's lowest element to its highest; and its start, shape and strides in that."""
     if isinstance(array, CudaBuffer):
         return Memory(array._device, array._buffer, array.dtype, array.size), 0, (array.size,), (1,)
+    if (
+        isinstance(array, list | tuple)
+        or hasattr(array, "to_host")
+        or is_of(array, "pyopencl", "MemoryObject")
+    ):
+        raise InputError(
+            f"a {type(array).__name__} is no buffer; pass an array of NumPy, PyTorch, CuPy or PyOpenCL, "
+            "or a ragged array's `buffer`"
+        )
     if not is_array(array):
         array = adopt(array, "the buffer", written=True)[0]
     dtype, on_opencl = dtype_named(array.dtype), is_of(array, "pyopencl.array", "Array")
@@ -168,7 +188,10 @@ def borrowed(array: Any, queue: Any) -> tuple[Memory, int, tuple[int, ...], tupl
     else:
         handle, lead = lowest - lowest % LINE_BYTES, lowest % LINE_BYTES
     buffer = Buffer(handle, lead + length * dtype.itemsize, array)
-    memory = Memory(device, buffer, dtype, length, lead // dtype.itemsize, library, _is_writable(array))
+    pointer = array.data_ptr() if isinstance(library, TorchArrays) else None
+    memory = Memory(
+        device, buffer, dtype, length, lead // dtype.itemsize, library, _is_writable(array), pointer
+    )
     return memory, start, shape, steps
 
 

@@ -54,7 +54,7 @@ def gathered(arrays: dict[str, Any], a_js: Any, x_js: Any, factors: tuple[Any, .
     of_a, of_x = flattened(a_js, "A_js"), flattened(x_js, "X_js")
     if len(of_a.counts) != len(y):
         raise InputError(f"A_js has indices for {len(of_a.counts)} outputs, and Y has {len(y)}")
-    checks.require_counts(of_x, "X_js", of_a.counts, "A_js")
+    checks.require_counts(of_x.counts, "X_js", of_a.counts, "A_js")
     for name, indices in (("A", of_a), ("X", of_x)):
         checks.require_in_range(indices.flat, indices.counts, name, len(items[name]))
     own = _is_own(y, memories["Y"], y_in, memories["Y_in"]) | (np.asarray(numbers[1]) == 0)

@@ -12,7 +12,7 @@ from tilewright.ragged.design import Design
 from tilewright.ragged.engines.engine import Engine
 from tilewright.ragged.operands import Operands
 from tilewright.ragged.routing import Router
-from tilewright.ragged.standin import compacted
+from tilewright.ragged.standin import arguments_of, compacted
 from tilewright.ragged.streams import Place
 from tilewright.ragged.task import RaggedTask
 from tilewright.runtime.chain import chained
@@ -120,11 +120,8 @@ class Plan:
             return 0.0
         device = self._place.device
         task = RaggedTask(compacted(self._operands.problem), self._classes, self._engine, 0)
-        verifier, program = (
-            Verifier(device, task.checks(), task.copies),
-            device.prepare(task.launches(self._design)),
-        )
-        verifier.run(program, verifier.checks)
+        verifier = Verifier(device, [arguments_of(task.problem)], task.copies)
+        program = device.prepare(task.launches(self._design))
         return time_in_turn([verifier.timed(program)], _TIMING_SECONDS)[0]
 
     def __reduce__(self) -> Any:

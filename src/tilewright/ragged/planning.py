@@ -1,10 +1,12 @@
 """`tilewright.ragged.plan_gemv`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
-from tilewright.errors import InputError
+from tilewright.errors import CompileError, InputError
 from tilewright.ragged.array import RaggedArray
 from tilewright.ragged.classes import Class, classified
 from tilewright.ragged.design import Design
@@ -77,19 +79,23 @@ def plan_gemv(
     chosen, result = pinned or engine.guesses()[0], Result(None, (), 0, 0.0)
     if reason := engine.objection(chosen):
         raise InputError(f"the design {chosen} cannot run on {target.info}: {reason}")
+    verify = cache(partial(_verify, problem, classes, engine, target, seed))
     if classes and pinned is None and budget and trials != 0:
+        # With the guess built, a search can stop at any time and leave nothing to compile.
+        with suppress(WrongResult, CompileError):
+            verify(chosen)
         task = RaggedTask(compacted(problem), classes, engine, seed)
         result = search(task, target, settings)
         chosen = task.design(result.best.config) if result.best else chosen
     if classes:
-        _verify(problem, classes, engine, chosen, target, seed)
+        verify(chosen)
     plan = Plan(operands, classes, engine, chosen, target, tag)
     plan.tuning = replace(result, seconds=settings.elapsed)
     return plan
 
 
 def _verify(
-    problem: Problem, classes: Sequence[Class], engine: Engine, design: Design, device: Device, seed: int
+    problem: Problem, classes: Sequence[Class], engine: Engine, device: Device, seed: int, design: Design
 ) -> None:
     """Runs the plan's very kernel, on a sample of each class."""
     task = RaggedTask(*sampled(problem, classes), engine, seed)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.errors import InputError
 from tilewright.ragged.foreign import FLOAT32, FLOAT64, FLOATS, on_host
-from tilewright.ragged.indices import Indices, term_name
+from tilewright.ragged.indices import term_name
 from tilewright.ragged.items import Items, firsts, unrolled
 from tilewright.runtime.kernel import Array
 
@@ -90,7 +90,8 @@ class Problem:
 
 
 def _distinct_elements(items: Items) -> int:
-    table = np.column_stack([items.starts, items.sizes, items.steps])
+    sizes = np.where(items.steps != 0, items.shapes, 1).prod(1) * (items.sizes > 0)
+    table = np.column_stack([items.starts, sizes, items.steps])
     table = table[np.lexsort(table.T)]
     return int(table[np.diff(table, axis=0, prepend=-1).any(1), 1].sum())
 
@@ -135,12 +136,12 @@ def require_vectors(y: Items, y_in: Items) -> None:
         raise InputError(f"output {i} has shape {y.shape(i)}, and Y_in[{i}] has {y_in.shape(i)}")
 
 
-def require_counts(indices: Indices, name: str, counts: Array, theirs: str) -> None:
-    if len(indices.counts) != len(counts):
-        raise InputError(f"{name} has indices for {len(indices.counts)} outputs, and there are {len(counts)}")
-    if (unlike := np.flatnonzero(indices.counts != counts)).size:
+def require_counts(given: Array, name: str, counts: Array, theirs: str) -> None:
+    if len(given) != len(counts):
+        raise InputError(f"{name} has indices for {len(given)} outputs, and there are {len(counts)}")
+    if (unlike := np.flatnonzero(given != counts)).size:
         i = unlike[0]
-        raise InputError(f"output {i} has {indices.counts[i]} terms in {name}, and {counts[i]} in {theirs}")
+        raise InputError(f"output {i} has {given[i]} terms in {name}, and {counts[i]} in {theirs}")
 
 
 def refusal(counts: Array, term: int, cause: str) -> InputError:

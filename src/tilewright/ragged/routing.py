@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import InputError
+from tilewright.ragged.array import RaggedArray
 from tilewright.ragged.engines.engine import KERNELS, Macros
 from tilewright.ragged.foreign import INDICES, device_name, is_of
 from tilewright.ragged.indices import flattened
-from tilewright.ragged.items import Items
+from tilewright.ragged.items import Items, unrolled
 from tilewright.ragged.operands import Operands
 from tilewright.ragged.problem import refusal, require_counts, require_in_range
 from tilewright.ragged.streams import Place, follow
@@ -22,7 +23,7 @@ from tilewright.runtime.kernel import Array, Buffer, Kernel, Launch
 
 _THREADS = 128
 # As in route.h.
-_BAD, _SKIPPED, _SLOT_INDICES = -1, -2, 3
+_BAD, _SKIPPED, _LISTED, _SLOT_INDICES = -1, -2, -1, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,17 @@ class _Side:
             raise refusal(counts, term, f"{self.name}[{index}] {cause}")
 
 
+def _queue_of(array: Any) -> Any:
+    return array._memory.device.stream if isinstance(array, RaggedArray) else array.queue
+
+
+def _follow_array(stream: Any, queue: Any, name: str) -> None:
+    if queue.context != stream.context:
+        raise InputError(f"{name} is of another OpenCL context than the plan")
+    if queue != stream:
+        follow(stream, queue)
+
+
 class Router:
     def __init__(self, operands: Operands, place: Place, tables: Buffer, places: Array) -> None:
         problem, device = operands.problem, place.device
@@ -71,12 +83,14 @@ class Router:
         overlap = info.kind == "cuda" and info.capability >= 90
         macros: Macros = {"THREADS": _THREADS, "CAPABILITY": info.capability, "OVERLAP": int(overlap)}
         file = KERNELS / ("route.c" if info.kind == "cpu" else "route.cu")
-        kernel = Kernel.from_file(file, "route", "PPPPiii" + "Pqi" * 2 + "qi", macros)
+        kernel = Kernel.from_file(file, "route", "PPPPiii" + "PPqi" * 2 + "qi", macros)
         sizes = len(places), *(len(side.items) for side in self._sides)
         args: tuple[Any, ...] = self._slots, tables, *(side.table() for side in self._sides), *sizes
         self._program = device.prepare(
             [Launch(kernel, args, -(-len(places) // _THREADS), _THREADS, 0, overlap)]
         )
+        # Never dropped, since a graph may point to one.
+        self._layouts: dict[bytes, Buffer] = {}
         self._libraries: dict[tuple[type, Any], Library] = {}
 
     def update(self, a_js: Any, x_js: Any, skip: int | None) -> None:
@@ -86,15 +100,17 @@ class Router:
         arguments: list[Any] = []
         # Copies of the caller's indices, which must outlive the queueing of the launch.
         kept: list[Any] = []
-        staged = []
+        staged, unused = [], self._slots.handle
         for side, given in zip(self._sides, (a_js, x_js), strict=True):
             if given is None:
-                arguments += side.staging.handle, 0, 0
+                arguments += unused, unused, 0, 0
+            elif self._is_on_gpu(given) and isinstance(given, RaggedArray):
+                arguments += self._in_items(given, f"{side.name}_js", stream)
             elif self._is_on_gpu(given):
-                arguments += self._in_place(given, f"{side.name}_js", stream, kept)
+                arguments += unused, *self._in_place(given, f"{side.name}_js", stream, kept)
             else:
                 staged.append((side.staging, self._checked(given, side, skip)))
-                arguments += side.staging.handle, 0, 8
+                arguments += unused, side.staging.handle, 0, 8
         if staged:
             # The last update may not have read its own yet.
             device.synchronize()
@@ -102,21 +118,22 @@ class Router:
             device.write(staging, flat)
         self._program(stream, *arguments, skip or 0, skip is not None)
         if device.info.kind == "opencl":
-            for queue in {given.queue for given in (a_js, x_js) if self._is_on_gpu(given)} - {stream}:
+            for queue in {_queue_of(given) for given in (a_js, x_js) if self._is_on_gpu(given)} - {stream}:
                 follow(queue, stream)
 
     def _is_on_gpu(self, given: Any) -> bool:
         """Whether it is memory that only a kernel can read at once."""
+        if isinstance(given, RaggedArray):
+            return given.device == self._place.device.info.name != "cpu"
         if self._place.device.info.kind == "opencl":
             return is_of(given, "pyopencl.array", "Array")
         return self._place.device.info.kind == "cuda" and is_array(given) and device_name(given) != "cpu"
 
     def _checked(self, given: Any, side: _Side, skip: int | None) -> Array:
         indices, name = flattened(given, f"{side.name}_js"), f"{side.name}_js"
-        if (is_array(given) and given.dtype != object) or (indices.counts == 1).all():
-            self._require_size(len(indices.flat), name)
-        else:
-            require_counts(indices, name, self._counts, "the plan")
+        if indices.grouped:
+            require_counts(indices.counts, name, self._counts, "the plan")
+        self._require_size(len(indices.flat), name)
         skipped = np.zeros(len(indices.flat), bool) if skip is None else indices.flat == skip
         side.require_fit(indices.flat, self._counts, skipped)
         return indices.flat
@@ -124,6 +141,27 @@ class Router:
     def _require_size(self, size: int, name: str) -> None:
         if size != self._size:
             raise InputError(f"{name} has {size} indices, and the plan has {self._size} terms")
+
+    def _in_items(self, given: RaggedArray, name: str, stream: Stream) -> tuple[Any, Any, int, int]:
+        """As `_in_place`, after a table of where each index is."""
+        device, memory, items = self._place.device, given._memory, given._items
+        if memory.dtype not in INDICES:
+            raise InputError(f"{name} is {memory.dtype}; indices in device memory must be int32 or int64")
+        require_counts(items.sizes, name, self._counts, "the plan")
+        memory.require_unmoved()
+        if device.info.kind == "opencl":
+            _follow_array(stream, _queue_of(given), name)
+        owners, numbers = unrolled(items.sizes)
+        row, column = np.divmod(numbers, items.widths[owners])
+        places = (
+            memory.origin
+            + items.starts[owners]
+            + row * items.steps[owners, 0]
+            + column * items.steps[owners, 1]
+        )
+        if (key := places.tobytes()) not in self._layouts:
+            self._layouts[key] = device.upload(places)
+        return self._layouts[key].handle, memory.buffer.handle, _LISTED, memory.dtype.itemsize
 
     def _in_place(self, given: Any, name: str, stream: Stream, kept: list[Any]) -> tuple[Any, int, int]:
         """Its handle, its first element there, and the bytes of an index."""
@@ -139,10 +177,7 @@ class Router:
         self._require_size(math.prod(given.shape), name)
         handle = library.locate(given, name, given.shape)
         if device.info.kind == "opencl":
-            if given.context != stream.context:
-                raise InputError(f"{name} is of another OpenCL context than the plan")
-            if given.queue != stream:
-                follow(stream, given.queue)
+            _follow_array(stream, given.queue, name)
             return given.base_data or handle, given.offset // given.dtype.itemsize, given.dtype.itemsize
         if handle is None:
             kept.append(library.dense(given))

@@ -26,9 +26,10 @@ class Step:
         return f"<sequence of {len(self.plans)} ragged GEMVs on {self.plans[0].device}>"
 
 
-def sequence(plans: Iterable[Plan]) -> Step:
+def sequence(plans: Iterable[Plan | Step]) -> Step:
     """Plans as one call: a graph on CUDA, and one call into C elsewhere. Each sees what the last wrote."""
-    given = tuple(plans) if isinstance(plans, Iterable) else ()
+    listed = plans if isinstance(plans, Iterable) else ()
+    given = tuple(plan for each in listed for plan in (each.plans if isinstance(each, Step) else [each]))
     if not given:
         raise InputError("a sequence needs a list of one plan or more")
     for i, plan in enumerate(given):

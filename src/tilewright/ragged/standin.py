@@ -14,7 +14,7 @@ import numpy as np
 
 from tilewright.ragged.classes import Class
 from tilewright.ragged.engines.engine import KERNELS
-from tilewright.ragged.items import LINE_BYTES, Items, firsts, rounded_up, unrolled
+from tilewright.ragged.items import LINE_BYTES, LOAD_BYTES, MAX_STRIDE, Items, firsts, rounded_up, unrolled
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.tables import term_records
 from tilewright.runtime import host
@@ -26,18 +26,37 @@ _UNIT, _MOST_UNITS = 1 / 8, 24
 # Of A, X and Y. They are prime, so that no two arrays repeat in step.
 _PERIODS = 65521, 32749, 16381
 _SAMPLED_OUTPUTS, _SAMPLED_COST = 16, 1 << 22
+_MOST_SPREAD = 4
+_CHECK_BYTES_AN_OUTPUT = 160
 
 
 def compacted(problem: Problem) -> Problem:
-    """The items that it uses, moved close together. Each keeps its strides, alignment and overlaps."""
+    """The items that it uses, moved close together. Each keeps its order, its alignment and its sharers."""
     a, x, y = map(_compacted, (problem.a, problem.x, problem.y))
     return replace(problem, a=a, x=x, y=y, y_in=None if problem.y_in is None else _compacted(problem.y_in))
 
 
 def _compacted(items: Items) -> Items:
     starts, ends, homes = items.stretches(LINE_BYTES)
+    if (ends - starts).sum() > _MOST_SPREAD * (items.sizes.sum() + LINE_BYTES * len(items)):
+        return _drawn_in(items)
     starts -= starts % LINE_BYTES
     return items.shifted((firsts(rounded_up(ends - starts, LINE_BYTES)) - starts)[homes])
+
+
+def _drawn_in(items: Items) -> Items:
+    """With short strides that a kernel treats alike, such as 2 for one column of a wide table."""
+    table = np.column_stack([items.starts, items.shapes, items.steps])
+    _, chosen, homes = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    distinct = items[chosen]
+    steps = abs(distinct.steps)
+    inner = np.argmin(np.where(steps > 0, steps, MAX_STRIDE + 1), axis=1)[:, None] == [0, 1]
+    line = (np.minimum(steps, 2) * distinct.shapes)[inner][:, None]
+    shorter = np.where(inner, np.minimum(steps, 2), np.minimum(steps, line + (steps - line) % LOAD_BYTES))
+    distinct = replace(distinct, strides=shorter * np.sign(distinct.steps))
+    low, high = distinct.extents
+    low = low - low % LOAD_BYTES
+    return distinct.shifted(firsts(rounded_up(high - low, LOAD_BYTES)) - low)[homes]
 
 
 def length_of(items: Items) -> int:
@@ -66,7 +85,8 @@ def check_of(problem: Problem, seed: int) -> Check:
     a_dtype, x_dtype, y_dtype = problem.dtypes
     sources = problem.y if problem.y_in is None else problem.y_in
     host.require_memory(
-        length_of(problem.a) * (1 + a_dtype.itemsize) + 64 * length_of(sources), "checking the plan"
+        length_of(problem.a) * (1 + a_dtype.itemsize) + _CHECK_BYTES_AN_OUTPUT * length_of(sources),
+        "checking the plan",
     )
     a_codes, a = _numbers(rng, length_of(problem.a), _PERIODS[0], a_dtype)
     x_codes, x = _numbers(rng, length_of(problem.x), _PERIODS[1], x_dtype)
@@ -81,18 +101,28 @@ def check_of(problem: Problem, seed: int) -> Check:
         results, scale = parts.sum(0), abs(parts).sum(0)
         real, stored = np.finfo(problem.real), ml_dtypes.finfo(y_dtype)  # type: ignore[no-untyped-call]
         errors = 4 * float(real.eps) * scale + float(stored.eps) * abs(results) + 4 * float(stored.tiny)
-        inexact = magnitudes > 1 << real.nmant
-        errors += (
-            inexact * abs(alpha) * float(real.eps) * magnitudes * _UNIT**2 * np.sqrt(problem.lengths[owners])
-        )
+        # Only a very long sum rounds: at random, or with a bias if a stride of 0 repeats its products.
+        lengths = problem.lengths[owners].astype(np.float64)
+        drift = (magnitudes > 1 << real.nmant) * (magnitudes * np.sqrt(lengths) + abs(sums) * lengths / 2)
+        errors += abs(alpha) * float(real.eps) * _UNIT**2 * drift
     errors[~(scale < float(stored.max) / 2)] = np.inf
 
-    y_in[read[beta == 0]] = np.nan
+    # Outputs may share an item of Y_in.
+    needed = y_in[read[beta != 0]]
+    y_in[read], y_in[read[beta != 0]] = np.nan, needed
     initial = y_in if problem.y_in is None else np.full(length_of(problem.y), np.nan, y_dtype)
     expected, bound = initial.astype(np.float64), np.zeros(len(initial))
     expected[written], bound[written] = results, errors
     check = a, x, Output(y_dtype, initial, expected, bound)
     return check if problem.y_in is None else (*check, y_in)
+
+
+def arguments_of(problem: Problem) -> Check:
+    """To time a kernel that has been verified."""
+    rng = np.random.default_rng(0)
+    held = [each for each in (problem.a, problem.x, problem.y, problem.y_in) if each is not None]
+    kinds = zip(held, (*_PERIODS, _PERIODS[-1]), (*problem.dtypes, problem.dtypes[-1]), strict=False)
+    return tuple(_numbers(rng, length_of(items), period, dtype)[1] for items, period, dtype in kinds)
 
 
 def _numbers(rng: np.random.Generator, length: int, period: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:

@@ -26,16 +26,19 @@ class Place:
             self.stream = partial(_current_stream, int(device.info.name.partition(":")[2]))
         else:
             self.stream = lambda: device.stream
-        self._followed = [memory for memory in dict.fromkeys(written) if memory.is_followed]
+        self._tensors = [memory for memory in dict.fromkeys(memories) if memory.pointer is not None]
         on_opencl = device.info.kind == "opencl"
         self._other_queues = {m.device.stream for m in memories} - {device.stream} if on_opencl else set()
 
     def caller(self, work: Work) -> Callable[[], object]:
-        stream, followed, others = self.stream, self._followed, self._other_queues
-        if not followed and not others:
+        stream, tensors, others = self.stream, self._tensors, self._other_queues
+        followed = [memory for memory in tensors if memory in self.written]
+        if not tensors and not others:
             return lambda: work(stream())
 
         def call() -> None:
+            for memory in tensors:
+                memory.require_unmoved()
             queue = stream()
             for other in others:
                 follow(queue, other)

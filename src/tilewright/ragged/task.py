@@ -43,11 +43,10 @@ class RaggedTask(Task):
 
     def __init__(self, problem: Problem, classes: Sequence[Class], engine: Engine, seed: int) -> None:
         self.problem, self.classes, self.engine, self.seed = problem, classes, engine, seed
-        device = engine.device
         shapes = "; ".join(f"{each.outputs} of {each}" for each in engine.geometries)
         self.title = f"ragged gemv {problem.dtypes[0]}: {shapes}"
         self.timeout = 30.0 + 1e-7 * engine.cost
-        self.cold_build = (0.4 + 0.15 * len(classes)) * (2 if device.kind == "opencl" else 1)
+        self.cold_build = 0.1
         self.handover = 0.1 + 3e-6 * len(problem.a)
         self.sampling_seconds = 0.03
 
@@ -65,13 +64,16 @@ class RaggedTask(Task):
         return Design(self.engine.name, config["threads"], tuple(tilings))
 
     def identity(self) -> tuple[str, str]:
-        """Plans of the same classes share their trials, whichever items they gather."""
+        """Plans of the same classes share their trials, if about as many outputs share a matrix."""
         problem = self.problem
         factors = [
             factor in (0, 1) and factor if isinstance(factor, float) else "each" for factor in problem.factors
         ]
         facts = [list(map(str, problem.dtypes)), factors, problem.y_in is None, self.engine.name]
-        return digest("ragged", facts, list(map(astuple, self.engine.geometries))), _source_digest()
+        classes = [
+            (astuple(replace(each, sharing=0)), self.engine.sharers(each)) for each in self.engine.geometries
+        ]
+        return digest("ragged", facts, classes), _source_digest()
 
     def scope(self) -> str:
         return digest(astuple(self.engine.pins))

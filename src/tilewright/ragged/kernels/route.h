@@ -11,24 +11,27 @@ typedef struct __attribute__((aligned(16))) {
 // A term's place in the plan's table or -1, its shape, and its indices now, each of which may be BAD or SKIPPED.
 typedef struct { int place, height, width, a, x; } slot_t;
 
-enum { BAD = -1, SKIPPED = -2 };
+enum { BAD = -1, SKIPPED = -2, LISTED = -1 };
+
+// New indices, of `bytes` each: in a row from place `first`, or if that is LISTED at `places`. With no `bytes` there
+// are none, and the old ones stay.
+#define INDICES(side) GLOBAL const place_t *side##_places, GLOBAL const void *side##_js, place_t side##_first, int side##_bytes
 
 #define PARAMETERS                                                                                               \
     GLOBAL slot_t *slots, GLOBAL term_t *terms, GLOBAL const item_t *matrices, GLOBAL const item_t *vectors,     \
-        int term_count, int matrix_count, int vector_count, GLOBAL const void *a_js, place_t a_first, int a_bytes, \
-        GLOBAL const void *x_js, place_t x_first, int x_bytes, place_t skip, int skips
+        int term_count, int matrix_count, int vector_count, INDICES(a), INDICES(x), place_t skip, int skips
 
-// With no `bytes` there are no new indices, and `old` stays.
-INLINE int index_at(GLOBAL const void *indices, place_t i, int bytes, int old, int count, place_t skip, int skips) {
-    if (!bytes) return old;
-    const place_t index = bytes == 4 ? ((GLOBAL const int *)indices)[i] : ((GLOBAL const place_t *)indices)[i];
+INLINE int index_of(place_t term, INDICES(given), int old, int count, place_t skip, int skips) {
+    if (!given_bytes) return old;
+    const place_t i = given_first == LISTED ? given_places[term] : given_first + term;
+    const place_t index = given_bytes == 4 ? ((GLOBAL const int *)given_js)[i] : ((GLOBAL const place_t *)given_js)[i];
     return skips && index == skip ? SKIPPED : index >= 0 && index < count ? (int)index : BAD;
 }
 
 #define ROUTE(i)                                                                                                 \
     route_term(slots + (i), terms, matrices, vectors,                                                            \
-               index_at(a_js, a_first + (i), a_bytes, slots[i].a, matrix_count, skip, skips),                    \
-               index_at(x_js, x_first + (i), x_bytes, slots[i].x, vector_count, skip, skips))
+               index_of(i, a_places, a_js, a_first, a_bytes, slots[i].a, matrix_count, skip, skips),             \
+               index_of(i, x_places, x_js, x_first, x_bytes, slots[i].x, vector_count, skip, skips))
 
 INLINE void route_term(GLOBAL slot_t *slot, GLOBAL term_t *terms, GLOBAL const item_t *matrices,
                        GLOBAL const item_t *vectors, int a, int x) {
