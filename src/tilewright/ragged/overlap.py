@@ -43,7 +43,7 @@ def _sorted_runs(items: Items) -> tuple[Array, Array, Array]:
 
 
 def _unwoven(vectors: Items) -> Items:
-    """Vectors of one stride lie in a table's columns. In its transpose each is one run, and meets the same."""
+    """Vectors of one stride lie in a table's columns. In its transpose each is a run, and meets the same."""
     steps = np.unique(abs(vectors.steps[vectors.heights > 1, 0]))
     if len(steps) != 1:
         return vectors

@@ -67,7 +67,10 @@ typedef struct {
     int width;
 } product_t;
 
-INLINE void by_elements(real *sums, const product_t p, int first, int count) {
+// One copy of these serves every class, which compiles sooner.
+#define OUTLINE static __attribute__((noinline, unused))
+
+OUTLINE void by_elements(real *sums, const product_t p, int first, int count) {
     for (int r = first; r < count; r++) {
         real sum = 0;
         for (int c = 0; c < p.width; c++)
@@ -87,12 +90,12 @@ INLINE void add_columns(real *sums, const product_t p, int first, const int colu
 }
 
 // With `room`, a vector may pass the last row. What it finds there lands in sums that are never used.
-INLINE void by_columns(real *sums, const product_t p, int count, int room) {
+OUTLINE void by_columns(real *sums, const product_t p, int count, int room) {
     const int whole = room ? count : count / LANES * LANES;
     int c = 0;
     for (; c + 4 <= p.width; c += 4) add_columns(sums, p, c, 4, whole);
     for (; c < p.width; c++) add_columns(sums, p, c, 1, whole);
-    by_elements(sums, p, whole, count);
+    if (whole < count) by_elements(sums, p, whole, count);
 }
 
 // What makes a tile's contiguous results. Its sums are `sums`, or if that is null `column` times x.
