@@ -24,12 +24,16 @@ class Call:
     alpha: float = 1.0
     beta: float = 0.0
     gamma: float = 0.0
+    padded: bool = True
 
     def planned(self, device, **options):
         """A plan, once it has matched NumPy's float64 result."""
         a, x, y = (
             tw.ragged.RaggedArray(each, device) for each in (self.matrices, self.vectors, self.outputs)
         )
+        if not self.padded:
+            flat = tw.ragged.RaggedArray([np.concatenate([each.ravel() for each in self.matrices])], device)
+            a = tw.ragged.RaggedArray.from_buffer(flat.buffer, shapes=a.shapes)
         plan = tw.ragged.plan_gemv(
             self.alpha, a, self.a_js, x, self.x_js, self.beta, y, gamma=self.gamma, **options
         )
@@ -65,17 +69,19 @@ def network(name):
     return calls
 
 
-# The least and most rows and columns, the type, the order, and the most terms an output.
+# The least and most rows and columns, the type, the order, the most terms an output, and any padding.
 MIXES = {
     "1 to 4096, float32": (1, 4096, np.float32, "C", 1),
     "1 to 4096, bf16": (1, 4096, ml_dtypes.bfloat16, "C", 1),
     "1 to 4096, float64, by columns": (1, 4096, np.float64, "F", 1),
     "16 to 512, float32, 1 to 4 terms": (16, 512, np.float32, "C", 4),
     "8 to 128, float32": (8, 128, np.float32, "C", 1),
+    "16 to 1024, float32, unpadded": (16, 1024, np.float32, "C", 1, False),
+    "16 to 1024, bf16, unpadded": (16, 1024, ml_dtypes.bfloat16, "C", 1, False),
 }
 
 
-def mixed(least, most, dtype, order, terms, nbytes=256e6):
+def mixed(least, most, dtype, order, terms, padded=True, nbytes=256e6):
     """Every size is drawn evenly on a logarithmic scale, until the matrices have so many bytes."""
     rng = np.random.default_rng(0)
     real = np.float64 if dtype == np.float64 else np.float32
@@ -94,4 +100,4 @@ def mixed(least, most, dtype, order, terms, nbytes=256e6):
             nbytes -= chosen.nbytes
         indices.append(list(range(first, len(matrices))))
         outputs.append(np.full(height, np.nan, real))
-    return Call(matrices, indices, vectors, indices, outputs)
+    return Call(matrices, indices, vectors, indices, outputs, padded=padded)
