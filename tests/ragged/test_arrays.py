@@ -99,6 +99,14 @@ def test_a_tensor_is_used_in_place(where):
     assert_items(RaggedArray(stack, "cpu"), stack.tolist())
 
 
+def test_pytorch_and_cupy_take_our_buffer_with_no_copy():
+    array = RaggedArray([np.zeros(3, "f4")], need_device("cuda"))
+    torch, cupy = need_module("torch"), need_module("cupy")
+    torch.as_tensor(array.buffer, device="cuda")[0] = 1
+    cupy.asarray(array.buffer)[2] = 2
+    assert_items(array, [[1, 0, 2]])
+
+
 def test_a_pyopencl_array_is_used_in_place():
     need_device("opencl")
     import pyopencl.array

@@ -2,17 +2,22 @@ import platform
 import random
 import shutil
 from dataclasses import replace
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 from ragged_fuzz import DTYPES, check, engine_of, random_case, random_design, uploaded
 from support import H100, absent, need_device, need_module, oclgrind, sanitize
 
 from tilewright.ragged import RaggedArray, plan_gemv
-from tilewright.ragged.classes import MOST_CLASSES, classified
-from tilewright.ragged.design import Design
+from tilewright.ragged.classes import MOST_CLASSES, Geometry, Size, classified
+from tilewright.ragged.design import DESIGNS, Design
 from tilewright.ragged.engines import engine_for
 from tilewright.ragged.operands import gathered
+from tilewright.ragged.problem import Problem
+from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
 
 # A compiler's time is the cost of a case, and only the CPU's and PoCL's count in CI.
@@ -101,6 +106,31 @@ def test_many_shapes_fold_into_a_few_classes_whose_designs_can_all_run():
         assert sorted(np.concatenate([each.members for each in classes])) == list(range(len(shapes)))
         assert all(engine.objection(each) is None for each in engine.guesses())
         assert all(Design.parse(str(each)) == each for each in engine.guesses())
+
+
+SIZES = st.sampled_from([1, 2, 3, 8, 20, 100, 768, 5000, 1 << 20])
+SMALL_GPU = replace(H100, kind="opencl", capability=0, units=6, block_threads=256, shared_bytes=32 << 10)
+
+
+@settings(max_examples=400)
+@given(
+    st.tuples(SIZES, SIZES, SIZES | st.just(0), st.sampled_from([0, 1, 1, 3, 500])),
+    st.tuples(st.booleans(), st.booleans(), st.sampled_from([1.0, 1.5, 8.0])),
+    st.sampled_from([None, *DESIGNS]),
+    st.sampled_from([None, None, 1, 2, 32, 256, 1024]),
+    st.sampled_from(DTYPES),
+    st.sampled_from([H100, SMALL_GPU, DeviceInfo("cpu", "cpu", "any", 16, 1 << 34, vector_bytes=32)]),
+)
+def test_the_first_guess_can_run_whatever_the_shapes_and_pins(sizes, layout, name, size, dtypes, info):
+    assume((size or 1) == 1 or (name not in ("thread", "scale") and (size <= 256 or info != SMALL_GPU)))
+    outputs, height, width, terms = sizes
+    extents = (Size(each, each, each) for each in (height, width * bool(terms), terms))
+    geometry = Geometry(outputs, *extents, (height,), outputs * height * (width * terms + 4), *layout)
+    problem = Problem(*[None] * 5, (1.0, 0.0, 0.0), tuple(map(np.dtype, dtypes)))
+    engine = engine_for(problem, [geometry], info, name, size)[0]
+    design = engine.guesses()[0]
+    assert engine.objection(design) is None
+    assert (design.tilings[0].name, design.tilings[0].size) == (name or ANY, size or ANY)
 
 
 def test_threads_get_equal_work_from_unequal_products():

@@ -76,13 +76,8 @@ class SimtEngine(Engine):
         return _Policy(floor(rows * taller), floor(depth), floor(flight * eager))
 
     def tilings(self, geometry: Geometry) -> list[Tiling]:
-        choices = (
-            (1, 2, 4, 8),
-            (1, 2, 4, 8, 16, 32),
-            (4, 8, 16),
-            (2, 8),
-            (4, 8, 16, 32)[: 1 + 3 * geometry.by_column],
-        )
+        besides = (4, 8, 16, 32) if geometry.by_column else (1,)
+        choices = (1, 2, 4, 8), (1, 2, 4, 8, 16, 32), (4, 8, 16), (2, 8), besides
         found = [
             self._tiling(geometry, _Policy(*policy), vectors)
             for policy in itertools.product(*choices)
@@ -107,13 +102,12 @@ class SimtEngine(Engine):
         else:
             pieces, depth, flight = geometry.width.mean, 4 * depth, 2 * flight
             rows = rows if pieces > 4 else min(2 * rows, 8)
-        rows = 1 if name in ("thread", "dot") else min(rows, tile, _MOST_SUMS // vectors)
+        sums = min(self.device.shared_bytes / team / self.real.itemsize, _MOST_SUMS)
+        rows = 1 if name in ("thread", "dot") else min(rows, tile, floor(sums / vectors))
 
         # One more load for some threads is better than twice the threads.
-        terms, slack = (
-            max(geometry.terms.mean, 1),
-            _PADDING if geometry.aligned and not geometry.by_column and depth > 1 else 1,
-        )
+        slack = _PADDING if geometry.aligned and not geometry.by_column and depth > 1 else 1
+        terms = max(geometry.terms.mean, 1)
         ways = 1 if name in ("thread", "scale") else ceiling(pieces * terms / depth / slack)
         beside = min(policy.beside if ways > 8 else _WARP, tile // rows) if geometry.by_column else 1
         size = self.pins.size or min(
