@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from tilewright.errors import InputError
+from tilewright.runtime.arrays import is_of
 from tilewright.runtime.kernel import Array
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -17,10 +18,6 @@ FLOATS = {
     "fp64": FLOAT64,
 }
 INDICES = np.dtype(np.int32), np.dtype(np.int64)
-
-
-def is_of(array: Any, module: str, kind: str) -> bool:
-    return isinstance(array, getattr(sys.modules.get(module), kind, ()))
 
 
 def dtype_named(name: Any) -> np.dtype[Any]:

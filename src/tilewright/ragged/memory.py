@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import InputError
-from tilewright.ragged.foreign import FLOATS, device_name, dtype_named, is_of
+from tilewright.ragged.foreign import FLOATS, device_name, dtype_named
 from tilewright.ragged.items import LINE_BYTES
 from tilewright.runtime.arrays import (
     Library,
@@ -17,6 +17,7 @@ from tilewright.runtime.arrays import (
     TorchArrays,
     adopt,
     is_array,
+    is_of,
     library_of,
     require_untracked,
 )

@@ -48,7 +48,7 @@ def gathered(arrays: dict[str, Any], a_js: Any, x_js: Any, factors: tuple[Any, .
     checks.require_vectors(y, y_in)
     if not memories["Y"].writable:
         raise InputError("Y is read-only; make it over a buffer that can be written")
-    real = FLOAT64 if dtypes["A"] == FLOAT64 else FLOAT32
+    real = checks.sum_type(dtypes["A"])
     numbers = tuple(checks.checked_factor(*pair, len(y), real) for pair in zip(factors, FACTORS, strict=True))
 
     of_a, of_x = flattened(a_js, "A_js"), flattened(x_js, "X_js")

@@ -60,8 +60,7 @@ class Plan:
             buffers = [memory.buffer for memory in memories[: 3 if operands.problem.y_in is None else 4]]
             launches.append(replace(launch, args=(*launch.args, self._tables, *buffers)))
         self._program = device.prepare(launches)
-        self._work = chained(device, [self._program])
-        self._call = self._place.caller(self._work)
+        self._call = self._place.caller(chained(device, [self._program]))
         self._lock = threading.Lock()
 
     def __call__(self) -> None:

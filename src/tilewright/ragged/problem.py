@@ -34,7 +34,7 @@ class Problem:
     @property
     def real(self) -> np.dtype[Any]:
         """The type of the sums."""
-        return FLOAT64 if self.dtypes[0] == FLOAT64 else FLOAT32
+        return sum_type(self.dtypes[0])
 
     @cached_property
     def first_terms(self) -> Array:
@@ -87,6 +87,10 @@ class Problem:
             counts=self.counts[outputs],
             factors=tuple(each if isinstance(each, float) else each[outputs] for each in self.factors),
         )
+
+
+def sum_type(of_a: np.dtype[Any]) -> np.dtype[Any]:
+    return FLOAT64 if of_a == FLOAT64 else FLOAT32
 
 
 def _distinct_elements(items: Items) -> int:

@@ -10,14 +10,14 @@ import numpy as np
 from tilewright.errors import InputError
 from tilewright.ragged.array import RaggedArray
 from tilewright.ragged.engines.engine import KERNELS, Macros
-from tilewright.ragged.foreign import INDICES, device_name, is_of
+from tilewright.ragged.foreign import INDICES, device_name
 from tilewright.ragged.indices import flattened
 from tilewright.ragged.items import Items, unrolled
 from tilewright.ragged.operands import Operands
 from tilewright.ragged.problem import refusal, require_counts, require_in_range
 from tilewright.ragged.streams import Place, follow
 from tilewright.ragged.tables import records
-from tilewright.runtime.arrays import Library, is_array, library_of
+from tilewright.runtime.arrays import Library, is_array, is_of, library_of
 from tilewright.runtime.device import Stream
 from tilewright.runtime.kernel import Array, Buffer, Kernel, Launch
 
@@ -80,7 +80,7 @@ class Router:
             np.column_stack([places, problem.a.shapes, *operands.indices]).astype(np.int32)
         )
         info = device.info
-        overlap = info.kind == "cuda" and info.capability >= 90
+        overlap = info.can_overlap
         macros: Macros = {"THREADS": _THREADS, "CAPABILITY": info.capability, "OVERLAP": int(overlap)}
         file = KERNELS / ("route.c" if info.kind == "cpu" else "route.cu")
         kernel = Kernel.from_file(file, "route", "PPPPiii" + "PPqi" * 2 + "qi", macros)

@@ -16,8 +16,8 @@ class Step:
         places = [plan._place for plan in plans]
         device = places[0].device
         place = Place(device, [m for p in places for m in p.read], [m for p in places for m in p.written])
-        self._work = chained(device, [plan._program for plan in plans])
-        self._call = place.caller(device.as_graph(self._work) if len(plans) > 1 else self._work)
+        work = chained(device, [plan._program for plan in plans])
+        self._call = place.caller(device.as_graph(work) if len(plans) > 1 else work)
 
     def __call__(self) -> None:
         self._call()

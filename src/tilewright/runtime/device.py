@@ -55,6 +55,11 @@ class DeviceInfo:
         return f"{self.kind}: {self.model}, {self._size}{vectors}"
 
     @property
+    def can_overlap(self) -> bool:
+        """Whether a launch may start before the one ahead of it has ended."""
+        return self.kind == "cuda" and self.capability >= 90
+
+    @property
     def _size(self) -> str:
         noun = {"cpu": "thread", "cuda": "multiprocessor", "opencl": "compute unit"}[self.kind]
         return f"{self.units} {noun}{'' if self.units == 1 else 's'}"

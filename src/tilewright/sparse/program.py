@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
 from tilewright.runtime.cache import digest
 from tilewright.runtime.cpu import C_TYPES
 from tilewright.runtime.kernel import Array, Kernel, Launch, Scratch, read_source
+from tilewright.runtime.templates import kernel_template
 from tilewright.sparse.graph.operators import Cpu, Gpu
 from tilewright.sparse.packing import native
 from tilewright.sparse.packing.plan import Plan
@@ -29,13 +29,6 @@ _CPU_SHARED_BYTES = 64 << 20
 def source_digest() -> str:
     files = [native.SOURCE, *sorted(path for path in _KERNELS.iterdir() if path.is_file())]
     return digest(*map(read_source, files))
-
-
-@cache
-def _template(name: str) -> jinja2.Template:
-    loader = jinja2.FileSystemLoader(_KERNELS)
-    environment = jinja2.Environment(loader=loader, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    return environment.get_template(name, globals={"source": lambda file: read_source(_KERNELS / file)})
 
 
 @dataclass(frozen=True)
@@ -93,14 +86,13 @@ def kernels(plan: Plan) -> list[Kernel]:
             macros["OVERLAP"] = int(_overlaps(context))
             template = "program.cu.j2"
             entries = {f"spmv_{number}": launch.signature + "PPif" for number, launch in enumerate(launches)}
-    source = _template(template).render(launches=launches, complex=is_complex, many=many)
+    source = kernel_template(_KERNELS / template).render(launches=launches, complex=is_complex, many=many)
     settings = tuple(sorted(macros.items()))
     return [Kernel(source, entry, signature + call, settings) for entry, signature in entries.items()]
 
 
 def _overlaps(context: Context) -> bool:
-    able = context.device.kind == "cuda" and context.device.capability >= 90
-    return able and isinstance(context.execution, Gpu) and context.execution.overlap
+    return context.device.can_overlap and isinstance(context.execution, Gpu) and context.execution.overlap
 
 
 def launches(plan: Plan) -> list[Launch]:

@@ -122,7 +122,7 @@ class GpuEngine(Engine):
     def launches(self, case: Case) -> list[Launch]:
         problem, splits = self.problem, self.options(case)["split"]
         view, seen = self._seen(case)
-        overlap = self.device.kind == "cuda" and self.device.capability >= 90
+        overlap = self.device.can_overlap
         shared: Macros = {
             "CAPABILITY": self.device.capability,
             "OVERLAP": int(overlap),

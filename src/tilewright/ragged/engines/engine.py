@@ -2,11 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import ClassVar
-
-import jinja2
 
 from tilewright.ragged.classes import Class, Geometry
 from tilewright.ragged.design import Design, Pins, Tiling
@@ -14,7 +11,8 @@ from tilewright.ragged.foreign import FLOATS
 from tilewright.ragged.problem import FACTORS, Problem
 from tilewright.ragged.tables import Tables
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Kernel, Launch, read_source
+from tilewright.runtime.kernel import Kernel, Launch
+from tilewright.runtime.templates import kernel_template
 
 KERNELS = Path(__file__).parents[1] / "kernels"
 MOST_SPLITS, MOST_VECTORS = 1024, 8
@@ -33,13 +31,6 @@ def ceiling(number: float) -> int:
 def floor(number: float) -> int:
     """The largest power of two that is no larger, or 1."""
     return 1 << max(int(number).bit_length() - 1, 0)
-
-
-@cache
-def _template(name: str) -> jinja2.Template:
-    loader = jinja2.FileSystemLoader(KERNELS)
-    environment = jinja2.Environment(loader=loader, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    return environment.get_template(name, globals={"source": lambda file: read_source(KERNELS / file)})
 
 
 class Engine(ABC):
@@ -137,6 +128,6 @@ class Engine(ABC):
             }
             for geometry, tiling, extra in zip(self.geometries, design.tilings, own, strict=True)
         ]
-        source = _template(f"{self.name}.j2").render(classes=classes, **rest)
+        source = kernel_template(KERNELS / f"{self.name}.j2").render(classes=classes, **rest)
         signature += "PPPP" if self._macros["IN_PLACE"] else "PPPPP"
         return Kernel(source, "gemv", signature, tuple(sorted((self._macros | macros).items())))

@@ -163,15 +163,11 @@ class SimtEngine(Engine):
         ]
         return max(sums, default=0) * design.threads * self.real.itemsize
 
-    @property
-    def _overlaps(self) -> bool:
-        return self.device.kind == "cuda" and self.device.capability >= 90
-
     def kernel(self, design: Design) -> Kernel:
         macros: Macros = {
             "THREADS": design.threads,
             "CAPABILITY": self.device.capability,
-            "OVERLAP": int(self._overlaps),
+            "OVERLAP": int(self.device.can_overlap),
         }
         own: list[Macros] = [
             {"UNROLL": tiling.unroll, "BY_COLUMN": int(geometry.by_column), "WIDE": int(geometry.aligned)}
@@ -201,8 +197,8 @@ class SimtEngine(Engine):
             end += len(section.costs) // units // rounds
             args += [section.first_word] * (tiling.splits > 1)
             args += [section.first_unit, end] * (len(design.tilings) > 1)
-        shared = self._shared_bytes(design)
-        return Launch(self.kernel(design), tuple(args), end * rounds, design.threads, shared, self._overlaps)
+        shared, overlap = self._shared_bytes(design), self.device.can_overlap
+        return Launch(self.kernel(design), tuple(args), end * rounds, design.threads, shared, overlap)
 
 
 def _units_a_block(design: Design) -> list[int]:

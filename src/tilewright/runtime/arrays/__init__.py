@@ -28,6 +28,7 @@ __all__ = [
     "TorchArrays",
     "adopt",
     "is_array",
+    "is_of",
     "kind_of",
     "library_of",
     "require_untracked",
@@ -42,8 +43,13 @@ _LIBRARIES: list[tuple[str, str, type[Library]]] = [
 ]
 
 
+def is_of(value: Any, module: str, kind: str) -> bool:
+    """`isinstance` for a class of another library, which this does not import."""
+    return isinstance(value, getattr(sys.modules.get(module), kind, ()))
+
+
 def library_of(array: Any, device: DeviceInfo, dtype: np.dtype[Any]) -> Library | None:
-    if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+    if is_of(array, "numpy.ma", "MaskedArray"):
         raise InputError(
             "a masked array is unsupported, since its mask would be ignored; pass array.filled(0)"
         )
@@ -58,7 +64,7 @@ def is_array(array: Any) -> bool:
 
 def _library_class(array: Any) -> type[Library] | None:
     for module, name, library in _LIBRARIES:
-        if isinstance(array, getattr(sys.modules.get(module), name, ())):
+        if is_of(array, module, name):
             return library
     return None
 

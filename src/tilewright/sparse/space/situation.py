@@ -86,7 +86,7 @@ class Situation:
                 "prefetch": [0, 2048, 8192],
             }
         outgrows_cache = self.matrix.nnz * (self.matrix.value_bytes + 4) > _GPU_CACHED_BYTES
-        overlap_may_lose = device.kind == "cuda" and device.capability >= 90 and not self.large
+        overlap_may_lose = device.can_overlap and not self.large
         return {
             "values": values,
             "interleave": [1, 2, 4],
