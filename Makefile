@@ -30,7 +30,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.demo: EXTRAS := $(GPU)
-$(VENV)/.test: EXTRAS := test,opencl$(addprefix $(COMMA),$(or $(GPU),$(NVRTC)))
+$(VENV)/.test: EXTRAS := test,cluster,opencl$(addprefix $(COMMA),$(or $(GPU),$(NVRTC)))
 $(VENV)/.lint: EXTRAS := lint
 $(VENV)/.demo $(VENV)/.test $(VENV)/.lint: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".$(if $(EXTRAS),[$(EXTRAS)])"

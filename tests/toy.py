@@ -1,5 +1,8 @@
 """A task whose candidates do as they are told: double a vector, slowly or wrongly, or crash or hang."""
 
+import os
+import time
+
 import numpy as np
 
 from tilewright.runtime.kernel import Kernel, Launch
@@ -71,7 +74,22 @@ class Toy(Task):
         return [(x, Output(x.dtype, np.nan, 2 * x, np.full(8, 1e-12)))]
 
 
+class Logged(Toy):
+    """Notes in a file when each candidate is on the device, and under which Dask worker."""
+
+    def __init__(self, log, delays):
+        super().__init__(delays)
+        self.log = log
+
+    def build(self, config):
+        start = time.time()
+        time.sleep(0.05)
+        with open(self.log, "a") as file:
+            print(os.getppid(), start, time.time(), file=file)
+        return super().build(config)
+
+
 def run(task, budget=60, device="cpu", threads=None, **options):
     return search(
-        task, open_device(device, threads), Settings(budget, **{"strategy": "exhaustive", **options})
+        task, open_device(device, threads).info, Settings(budget, **{"strategy": "exhaustive", **options})
     )

@@ -21,9 +21,12 @@ from tilewright.errors import (
 
 if TYPE_CHECKING:
     from tilewright import gemm, ragged, sparse, te, variants
+    from tilewright.custom.source import SourceKernel
+    from tilewright.custom.tuning import tune
     from tilewright.loading import load
     from tilewright.te.building import build, load_module
     from tilewright.te.lowering.lower import lower
+    from tilewright.tuning.space import Space
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,6 +37,8 @@ __all__ = [
     "FileError",
     "InputError",
     "ScheduleError",
+    "SourceKernel",
+    "Space",
     "StoreError",
     "TuningError",
     "UnsupportedError",
@@ -45,9 +50,13 @@ __all__ = [
     "ragged",
     "sparse",
     "te",
+    "tune",
     "variants",
 ]
 _HOMES = {
+    "SourceKernel": "custom.source",
+    "Space": "tuning.space",
+    "tune": "custom.tuning",
     "load": "loading",
     "build": "te.building",
     "load_module": "te.building",

@@ -1,6 +1,7 @@
 import csv
 from dataclasses import replace
 
+from tilewright.report import custom
 from tilewright.report.spmv import SpmvSummary
 from tilewright.report.trials import search_facts, write_csv
 from tilewright.tuning.records import Result, Trial
@@ -40,3 +41,16 @@ def test_a_failed_trial_has_no_time_and_its_text_stays_text(tmp_path):
             ["1", "ok", "2.000", "3.000", "0.5", "1", "", "", "sort > warp(rows=1)", "7"],
             ["2", "crash", "", "", "", "", "True", '\'=cmd(), "x"\nmore', "", "7"],
         ]
+
+
+def test_a_runner_up_with_a_lower_score_is_explained():
+    lucky, steady = (Trial({"a": a}, "ok", a * 1e-6, score=a * 1e-6, design=f"a={a}") for a in (40, 41))
+
+    def lines_after_checked(best):
+        result = Result(best, (lucky, steady), 2, 1.0)
+        return custom.as_text(custom.summary(result), result).splitlines()[6:]
+
+    assert lines_after_checked(lucky) == ["Next     +2.5%  a=41"]
+    gap, note = lines_after_checked(steady)
+    assert gap == "Next     -2.4%  a=40"
+    assert "Best won when the leaders were timed again" in note

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from support import need_device
 
 import tilewright as tw
+from tilewright.runtime import cache
 from tilewright.runtime.kernel import PRELUDES, Kernel, Launch, Scratch, read_source
 from tilewright.runtime.registry import open_device
 
@@ -55,3 +57,17 @@ def test_a_missing_compiler_says_how_to_get_one(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     with pytest.raises(tw.DeviceMissingError, match="install GCC"):
         open_device("cpu")
+
+
+@pytest.mark.parametrize("is_pocl", [False, True])
+def test_opencl_binaries_are_kept_and_run_unless_the_driver_is_pocl(is_pocl, own_cache, monkeypatch):
+    target = open_device(need_device("opencl"))
+    # Whichever driver is here plays both parts.
+    monkeypatch.setattr("tilewright.runtime.opencl._POCL", target.native.platform.name if is_pocl else "")
+    data, result, y = np.arange(5, dtype=np.float32), np.empty(5, np.float32), target.allocate(20)
+    for factor in (2.0, 3.0):
+        program = target.prepare([Launch(kernel_for("opencl"), (data, Scratch(20), 5), 1, 32)])
+        program(target.stream, y.handle, factor)
+        target.read(y, result)
+        np.testing.assert_array_equal(result, factor * data)
+        assert len(cache.binaries()) == (not is_pocl)

@@ -1,6 +1,7 @@
 """Designs as users write them, and the white list that a search starts from."""
 
 import random
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import as_matrix
 from tilewright.sparse.space.white_list import SKELETONS
 from tilewright.sparse.task import SpmvTask
+from tilewright.tuning.pool import draws
 
 BY_HAND = """
 bands(64) {
@@ -162,8 +164,9 @@ def test_the_nine_classic_skeletons_are_nine_different_programs():
 
 def test_a_search_tries_atomics_only_when_allowed(matrices):
     for atomics in (False, True):
-        task, rng = SpmvTask(matrices[-1], H100, atomics=atomics), random.Random(0)
-        assert any(not task.design(task.space().sample(rng)).deterministic for _ in range(200)) == atomics
+        task = SpmvTask(matrices[-1], H100, atomics=atomics)
+        drawn = islice(draws(task.space(), random.Random(0)), 200)
+        assert any(not task.design(config).deterministic for config in drawn) == atomics
 
 
 def test_limits_of_the_device_and_the_bytes_prune_before_packing(matrices):

@@ -10,7 +10,7 @@ from tilewright.tuning import store
 from tilewright.tuning.records import Trial
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_store_of_every_format_opens_whole_and_takes_more(own_cache, version):
     own_cache.mkdir()
     shutil.copy(FIXTURES / f"trials-v{version}.sqlite", store.path())
@@ -27,6 +27,7 @@ def test_a_store_of_every_format_opens_whole_and_takes_more(own_cache, version):
             )
             assert stored.trials(problem) == trials
             assert stored.searches(problem) == [store.Finished("local", 10.0, None, trials[0].config)]
+            assert stored.portrait(problem.key) == ({"bytes": 96} if version > 2 else {})
             trials.append(Trial({"lanes": lanes}, "pruned", design="new"))
             stored.add_trial(problem, trials[-1])
 
@@ -44,7 +45,7 @@ def test_a_newer_store_is_refused_and_left_alone(own_cache):
 def test_a_damaged_store_says_how_to_recover(own_cache):
     own_cache.mkdir()
     store.path().write_bytes(b"not a database" * 100)
-    with pytest.raises(tw.StoreError, match="cache clear"), store.open_store():
+    with pytest.raises(tw.StoreError, match="cache repair"), store.open_store():
         pass
     store.clear()
     with store.open_store() as stored:

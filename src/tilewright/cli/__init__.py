@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tilewright import __version__
-from tilewright.cli import cache, check, devices, gemm, run_tvm, spmv
+from tilewright.cli import cache, check, devices, gemm, replay, report, run_tvm, spmv, tune
 from tilewright.errors import DeviceMissingError, Error, InputError
 
 app = typer.Typer(
@@ -18,6 +18,9 @@ app = typer.Typer(
 )
 app.command()(spmv.spmv)
 app.command()(gemm.gemm)
+app.command()(tune.tune)
+app.command()(replay.replay)
+app.command()(report.report)
 app.command(cls=check.Command)(check.check)
 app.command(context_settings=run_tvm.SETTINGS)(run_tvm.run_tvm)
 app.command()(devices.devices)

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from tilewright.cli import options
 from tilewright.errors import FileError, InputError
 
 
@@ -88,6 +89,8 @@ def check(
     list_plan: Annotated[bool, typer.Option("--list", help="Show the plan, and compile no variant.")] = False,
     init: Annotated[bool, typer.Option("--init", help="Write a starting tilewright.toml.")] = False,
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML here.")] = None,
+    cluster: options.Cluster = None,
+    page: options.Report = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Prove that every macro combination of some kernels compiles."""
@@ -97,11 +100,13 @@ def check(
     from tilewright.runtime.files import check_outputs, writing
     from tilewright.variants.starter import starter
 
-    if list_plan + init + bool(junit) > 1:
-        raise InputError("give only one of --list, --init and --junit")
+    if list_plan + init + bool(junit or page) > 1:
+        raise InputError("give only one of --list, --init and --junit or --report")
     new_config = _new_config(paths, config) if init else None
     check_outputs(
-        [*map(Path, paths), None if init else config], [junit, new_config], "the inputs and --junit"
+        [*map(Path, paths), None if init else config],
+        [junit, page, new_config],
+        "the inputs, --junit and --report",
     )
     macros = {
         head: text if equals else "1" for head, equals, text in (word.partition("=") for word in define or [])
@@ -115,6 +120,7 @@ def check(
             plan_only=list_plan,
             exact=exact,
             progress=progress,
+            cluster=cluster,
             define={**macros, **dict.fromkeys(undefine or [])},
             include=include,
             profiles=profile,
@@ -134,6 +140,10 @@ def check(
         print(json.dumps({"config": str(new_config)}) if as_json else f"Wrote {new_config}")
         return
     record = report.to_json()
+    if page:
+        from tilewright.report.html import write_check_page
+
+        write_check_page(page, record)
     if junit:
         with writing(junit) as draft:
             draft.write_bytes(

@@ -1,12 +1,16 @@
 """`tilewright gemm`."""
 
 import json
+import math
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from tilewright.cli import options
 from tilewright.errors import InputError, TuningError
 
 _DEFAULT_SIZES = 256, 512, 1024
@@ -14,6 +18,7 @@ _OPERAND = "as dtype:layout, such as bf16:column. Default: by rows, in the input
 
 
 def gemm(
+    context: typer.Context,
     m: Annotated[
         str | None, typer.Option(help="Rows of A and C, or a range of them as FIRST:LAST. Default: 256.")
     ] = None,
@@ -53,12 +58,19 @@ def gemm(
     seed: Annotated[int, typer.Option(help="Seed of the search.")] = 0,
     output: Annotated[Path | None, typer.Option(help="Write every case that was run here, as CSV.")] = None,
     save: Annotated[Path | None, typer.Option(help="Write the operator here, for tilewright.load.")] = None,
+    export: options.Export = None,
+    t4: options.T4 = None,
+    report: options.Report = None,
+    strategy: Annotated[str, typer.Option(help="auto, model, local or random.")] = "auto",
+    devices: options.Devices = None,
+    cluster: options.Cluster = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Show a block for each case as it ends.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Tune a dense matrix product, and show the ten best tilings beside the vendor library."""
+    from tilewright.cli import farm
     from tilewright.cli.gemm_run import Run
     from tilewright.gemm.catalogue import Selection
     from tilewright.gemm.problem import Form
@@ -66,23 +78,35 @@ def gemm(
     from tilewright.gemm.sizes import Asked, ranged_sizes
     from tilewright.gemm.spaces import read_spaces
     from tilewright.gemm.task import require_room
-    from tilewright.gemm.tuning import bucket_budgets, numbered_device
+    from tilewright.gemm.tuning import bucket_budgets, numbered_device, task_for
+    from tilewright.operators import export as exports
     from tilewright.report.gemm import census, write_csv
+    from tilewright.report.html import write_page
+    from tilewright.report.t4 import write_t4
     from tilewright.runtime.files import check_outputs
+    from tilewright.runtime.registry import open_device
+    from tilewright.tuning.cluster.connection import connected
+    from tilewright.tuning.cluster.many import target_of
+    from tilewright.tuning.crew import first_of
     from tilewright.tuning.settings import Settings
 
     # Whatever can be refused is refused before anything runs.
-    Settings(budget, trials, seed)
+    settings = Settings(budget, trials, seed, strategy, devices=options.device_list(devices))
     if shapes and (m, n, k) != (None, None, None):
         raise InputError("--shapes gives the sizes; leave out --m, --n and --k")
-    check_outputs([shapes, space], [output, save], "--shapes, --space, --output and --save")
+    check_outputs([shapes, space], [output, save, t4, report], "--shapes, --space and the outputs")
     given = zip((None if m is None else _rows(m), n, k), _DEFAULT_SIZES, strict=True)
     sizes = (usual if size is None else size for size, usual in given)
     selection = Selection(None, (a, b, c), read_spaces(space) if space else (), kernels, group_count)
-    target = numbered_device(device, threads)
+    name = first_of(device, settings.devices)
+    if cluster is None:
+        connection, info, is_here = None, numbered_device(name, threads).info, True
+    else:
+        connection = context.with_resource(connected(cluster))
+        info, is_here = target_of(connection, None if str(name).strip().isdecimal() else name, threads)
     grouped = bool(selection.forms & {Form.SLICED, Form.LISTED})
     asked = Asked(read_shapes(shapes, grouped)) if shapes else ranged_sizes(*sizes)
-    by_shape = [selection.catalogues(*each, target.info) for each in asked.buckets]
+    by_shape = [selection.catalogues(*each, info) for each in asked.buckets]
     catalogues = [catalogue for each in by_shape for catalogue in each]
     for each in catalogues:
         asked.require_served(each.problem)
@@ -92,7 +116,7 @@ def gemm(
     if list_only:
         for each in catalogues:
             print(
-                f"{each.problem} on {target.info}",
+                f"{each.problem} on {info}",
                 census(each.generated, each.pruned, len(each.cases)),
                 sep="\n",
                 file=sys.stderr,
@@ -100,23 +124,35 @@ def gemm(
         descriptions = list(dict.fromkeys(case.description for each in catalogues for case in each.cases))
         print(json.dumps({"descriptions": descriptions}) if as_json else "\n".join(descriptions))
         return
-    if save and (count := len(catalogues if asked.least is None else max(by_shape, key=len))) > 1:
+    if not is_here and (save or export or output):
+        raise InputError(f"--save, --export and --output need {info.identity} on this machine")
+    if t4 and len(catalogues) > 1:
+        raise InputError(f"--t4 takes the trials of one problem, and this run has {len(catalogues)}")
+    if export:
+        exports.check(export, "gemm", info)
+    if (save or export) and (count := len(catalogues if asked.least is None else max(by_shape, key=len))) > 1:
         raise InputError(
-            f"--save takes one operator, and this run has {count} shapes, kinds or sets of operands"
+            f"--{'save' if save else 'export'} takes one operator, "
+            f"and this run has {count} shapes, kinds or sets of operands"
         )
     for each in catalogues:
-        require_room(each.problem, target.info)
+        require_room(each.problem, info)
 
-    run = Run(target, trials, seed, exhaustive, verbose, save, asked.least)
     budgets = [budget] * len(by_shape) if asked.least is None else bucket_budgets(len(by_shape), budget)
+    shares = [seconds / len(each) for each, seconds in zip(by_shape, budgets, strict=True) for _ in each]
+    settings = replace(settings, cluster=connection, strategy="exhaustive" if exhaustive else strategy)
+    each_settings = [replace(settings, budget=math.inf if exhaustive else share) for share in shares]
+    if connection and (len(catalogues) > 1 or not is_here):
+        jobs = [(partial(task_for, c, info, s), s) for c, s in zip(catalogues, each_settings, strict=True)]
+        outcomes = farm.search_all(connection, info, jobs)
+        if not is_here:
+            farm.show(outcomes, as_json, report, t4)
+            return
+    run = Run(open_device(info.name, threads), verbose, save, export, asked.least)
     summaries = []
     try:
-        for catalogue, share in (
-            (catalogue, seconds / len(each))
-            for each, seconds in zip(by_shape, budgets, strict=True)
-            for catalogue in each
-        ):
-            summaries.append(run.tune(catalogue, share, catalogue is catalogues[-1]))
+        for catalogue, own in zip(catalogues, each_settings, strict=True):
+            summaries.append(run.tune(catalogue, own, catalogue is catalogues[-1]))
             if not as_json:
                 print("\n" * (len(summaries) > 1) + summaries[-1].to_text(), flush=True)
             if summaries[-1].search.interrupted and (left := len(catalogues) - len(summaries)):
@@ -129,7 +165,11 @@ def gemm(
             write_csv(output, run.measured)
         if as_json and summaries:
             results = [summary.to_json() for summary in summaries]
-            print(json.dumps({"device": target.info.name, "hardware": str(target.info), "results": results}))
+            print(json.dumps({"device": info.name, "hardware": str(info), "results": results}))
+        if t4 and summaries:
+            write_t4(t4, summaries[0].search)
+        if report and summaries:
+            write_page(report, run.sections)
 
 
 def _rows(text: str) -> int | list[int]:

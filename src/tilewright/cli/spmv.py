@@ -1,18 +1,17 @@
 """`tilewright spmv`."""
 
-import json
-import shutil
+import os
+from contextlib import nullcontext
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from tilewright.cli import options
 from tilewright.errors import InputError
-
-_GALLERY = "gallery:"
-_GALLERY_SCALE = 0.1
 
 
 class Dtype(StrEnum):
@@ -25,7 +24,9 @@ class Dtype(StrEnum):
 def spmv(
     matrix: Annotated[
         str,
-        typer.Argument(help="A matrix file, or gallery:NAME[:SCALE], such as gallery:elasticity."),
+        typer.Argument(
+            help="A matrix file, a folder of them, or gallery:NAME[:SCALE], such as gallery:elasticity."
+        ),
     ],
     device: Annotated[
         str | None,
@@ -39,7 +40,7 @@ def spmv(
     threads: Annotated[int | None, typer.Option(help="CPU threads. Default: one a core.")] = None,
     trials: Annotated[int | None, typer.Option(help="The most candidates to run.")] = None,
     seed: Annotated[int, typer.Option(help="Seed of the search.")] = 0,
-    strategy: Annotated[str, typer.Option(help="local, random or exhaustive.")] = "local",
+    strategy: Annotated[str, typer.Option(help="auto, model, local, random or exhaustive.")] = "auto",
     design: Annotated[str | None, typer.Option(help="A graph of operators to build, with no search.")] = None,
     deterministic: Annotated[
         bool | None,
@@ -50,64 +51,43 @@ def spmv(
     output: Annotated[
         Path | None, typer.Option(help="Write every trial here, as a training set in CSV.")
     ] = None,
+    export: options.Export = None,
+    t4: options.T4 = None,
+    report: options.Report = None,
+    devices: options.Devices = None,
+    cluster: options.Cluster = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Tune the product of a sparse matrix and a vector, and compare it with the vendor library."""
-    from tilewright import sparse
-    from tilewright.cli.progress import showing_progress
-    from tilewright.peers.spmv import summarise
-    from tilewright.report.trials import write_csv
-    from tilewright.runtime.files import check_outputs
+    from tilewright.cli import farm
+    from tilewright.cli.spmv_run import Outputs, Run, matrices_in
     from tilewright.runtime.registry import open_device
     from tilewright.sparse.tuning import checked_options
+    from tilewright.tuning.cluster.connection import connected
+    from tilewright.tuning.cluster.many import target_of
+    from tilewright.tuning.crew import first_of
     from tilewright.tuning.settings import Settings
 
-    # Whatever can be refused is refused before the file is read.
-    Settings(budget, trials, seed, strategy)
-    check_outputs([Path(matrix)], [save, output], "the matrix, --save and --output")
-    info = open_device(device, threads).info
-    checked_options(info, design, deterministic, max_padding)
-
-    source = _load(matrix)
-    with showing_progress(f"Tuning {matrix} on {info}", budget) as progress:
-        op = sparse.tune(
-            source,
-            info.name,
-            budget=budget,
-            trials=trials,
-            seed=seed,
-            dtype=dtype and dtype.value,
-            threads=threads,
-            strategy=strategy,
-            progress=progress,
-            design=design,
-            deterministic=deterministic,
-            max_padding=max_padding,
+    # Whatever can be refused is refused before a file is read.
+    settings = Settings(budget, trials, seed, strategy, devices=options.device_list(devices))
+    folder = matrix if os.path.isdir(os.path.expanduser(matrix)) else None
+    matrices = matrices_in(folder) if folder else [matrix]
+    outputs = Outputs(folder, save, export, output, t4, report, as_json)
+    with nullcontext() if cluster is None else connected(cluster) as connection:
+        name = first_of(device, settings.devices)
+        info, is_here = (
+            target_of(connection, name, threads) if connection else (open_device(name, threads).info, True)
         )
-    del source
-    assert op.tuning is not None
-    if save:
-        op.save(save)
-    if output:
-        write_csv(output, op.tuning)
-    summary = replace(summarise(op, matrix), given=design is not None)
-    print(
-        json.dumps(summary.to_json())
-        if as_json
-        else summary.to_text(shutil.get_terminal_size((120, 0)).columns)
-    )
-
-
-def _load(matrix: str) -> Any:
-    from tilewright import sparse
-
-    if not matrix.startswith(_GALLERY):
-        return sparse.read(matrix)
-    from tilewright.sparse import gallery
-
-    name, _, scale = matrix.removeprefix(_GALLERY).partition(":")
-    try:
-        size = float(scale) if scale else _GALLERY_SCALE
-    except ValueError:
-        raise InputError(f"the scale in {matrix} must be a number, such as 0.5") from None
-    return gallery.generate(name.lower(), size)
+        checked_options(info, design, deterministic, max_padding)
+        if not is_here and (save or export or output or design):
+            raise InputError(f"--save, --export, --output and --design need {info.identity} on this machine")
+        outputs.check(matrices, info)
+        settings = replace(settings, cluster=connection)
+        run = Run(info, settings, dtype and dtype.value, threads, design, deterministic, max_padding)
+        if connection and design is None and (folder or not is_here):
+            outcomes = farm.search_all(
+                connection, info, [(partial(run.task, each), settings) for each in matrices]
+            )
+            if not is_here:
+                return farm.show(outcomes, as_json, report, t4)
+        return run.all(matrices, outputs)

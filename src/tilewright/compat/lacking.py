@@ -6,12 +6,16 @@ from typing import Any
 
 from tilewright.errors import UnsupportedError
 
-_TITLES = {"relay": "Relay", "relax": "Relax", "rpc": "RPC", "autotvm": "AutoTVM", "script": "TVMScript"}
+_TITLES = {"relay": "Relay", "relax": "Relax", "rpc": "RPC", "script": "TVMScript"}
 _PARTS = {
-    "tvm": "relay relax topi rpc autotvm auto_scheduler meta_schedule script dlight micro ir ir_pass arith "
+    "tvm": "relay relax topi rpc auto_scheduler meta_schedule script dlight micro ir ir_pass arith "
     "hybrid "
     "IRModule register_func get_global_func register_intrin_rule decl_tensor_intrin decl_buffer extern "
     "call_packed call_extern call_pure_extern call_pure_intrin ir_builder metal rocm vulkan",
+    "tvm.autotvm": "RPCRunner register_topi_compute register_topi_schedule tophub graph_tuner",
+    "tvm.autotvm.measure": "RPCRunner",
+    "tvm.autotvm.record": "split_workload",
+    "tvm.autotvm.task": "extract_from_program ApplyConfig",
     "tvm.contrib": "cblas cublas cudnn graph_executor graph_runtime tedd download",
     "tvm.nd": "from_dlpack",
     "tvm.testing": "main requires_cuda requires_gpu requires_llvm uses_gpu parametrize_targets",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from tilewright.gemm.task import heuristic
 from tilewright.operators.tracing import is_tracing
 from tilewright.runtime.arrays import Library, OpenclArrays, adopt
 from tilewright.runtime.kernel import Array
+
+if TYPE_CHECKING:
+    from tilewright.operators.export.package import Package
 
 _NAMES = "a", "b", "out"
 # The most elements of C in one launch, so that no count of tiles passes 31 bits.
@@ -77,6 +80,12 @@ class ListedOperator(GemmOperator):
             if view is not None:
                 route.libraries.c.assign(view, target)
         return list(result.arrays if out is None else out)
+
+    def _package(self) -> "Package":
+        from tilewright.gemm.exporting import list_package
+
+        general = None if self._device.info.kind == "cpu" else self._general
+        return list_package(self._buckets[0], general, self._lines)
 
     def _surveyed(self, route: Route, given: Sequence[Any], place: int) -> _Matrices | None:
         """All at once, if they are as the first is and need no copy."""

@@ -4,7 +4,7 @@ import os
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy import empty, ndarray
@@ -21,6 +21,9 @@ from tilewright.runtime.arrays import GradientNeeded, NumpyArrays, OpenclArrays,
 from tilewright.runtime.cpu import CpuProgram
 from tilewright.runtime.device import Program
 from tilewright.tuning.records import Result
+
+if TYPE_CHECKING:
+    from tilewright.operators.export.package import Package
 
 FAMILY = "gemm"
 FORMAT_VERSION = 3
@@ -98,6 +101,12 @@ class GemmOperator:
         """Its name, such as `cuda:0`."""
         return self._device.info.name
 
+    def _repr_html_(self) -> str:
+        from tilewright.gemm.portrait import portrait
+        from tilewright.report.html import card
+
+        return card(portrait(self), self.tuning)
+
     def __repr__(self) -> str:
         rows = "" if self._least is None else f"{self._least} to "
         return f"<GEMM {rows}{self._problem} on {self.device}: {self.description}>"
@@ -116,10 +125,22 @@ class GemmOperator:
             "least_m": self._least,
             "smaller_buckets": [(bucket.problem.m, bucket.case.description) for bucket in self._buckets[:-1]],
             "device": info.name,
-            "threads": info.units if info.kind == "cpu" else None,
+            "threads": info.threads,
         }
         arrays = {"listed": np.array(self._problem.listed, np.int64)} if self._problem.listed else {}
         saving.write(path, saving.Saved(FAMILY, facts, arrays, version=FORMAT_VERSION))
+
+    def export(self, folder: str | os.PathLike[str], name: str = "gemm") -> None:
+        """Writes it as C or CUDA that needs no Python: `name`.h, sources, data, an example and a Makefile."""
+        from tilewright.operators import export
+
+        export.check(folder, name, self._device.info)
+        export.write(folder, name, self._package())
+
+    def _package(self) -> "Package":
+        from tilewright.gemm.exporting import package
+
+        return package(self._buckets, self._least, self._vector_names)
 
     def _product(self, a: Any, b: Any, out: Any, first: Any = None, second: Any = None) -> Any:
         """In `out` if given, else in a new array of a's kind, in C's layout.

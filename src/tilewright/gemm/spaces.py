@@ -1,7 +1,6 @@
 """Search spaces that users define: ranges in a TOML file, or functions in a Python file."""
 
 import difflib
-import inspect
 import itertools
 import math
 import os
@@ -21,6 +20,7 @@ from tilewright.gemm.case import FORMS, KINDS, MAX_TILE, OPTIMIZED, Case, Tile, 
 from tilewright.gemm.operand import Operand, Operands, dtype_named, whole_number
 from tilewright.gemm.problem import Problem
 from tilewright.runtime.files import read_text, user_path
+from tilewright.tuning.formulas import names_taken
 
 MAX_CASES = 100_000
 _TOO_MANY = f"it has more than {MAX_CASES:,} cases; narrow its ranges, or take a longer step"
@@ -198,14 +198,7 @@ def _blaming(path: Path) -> Iterator[None]:
 
 def _by_name(function: Callable[..., Any], offered: Sequence[str]) -> Callable[..., Any]:
     """Called with all that is offered, it passes on what the function names."""
-    parameters = inspect.signature(function).parameters.values()
-    if any(each.kind == each.VAR_KEYWORD for each in parameters):
-        return function
-    if unknown := [
-        each.name for each in parameters if each.name not in offered and each.default is each.empty
-    ]:
-        raise InputError(f"a function takes {unknown[0]}, which is not among {', '.join(offered)}")
-    names = [each.name for each in parameters if each.name in offered]
+    names = names_taken(function, "a function", offered)
     return lambda **facts: function(**{name: facts[name] for name in names})
 
 

@@ -11,6 +11,7 @@ from tilewright.runtime.device import Device, Stream
 from tilewright.runtime.kernel import Array, Kernel, Launch
 
 _ENTRY_WORDS = 6
+ENTRY_BYTES = 8 * _ENTRY_WORDS
 # A kernel takes up to 32,764 bytes of arguments.
 _MOST_ENTRIES_A_LAUNCH = 680
 _ALIGNED = 16
@@ -43,6 +44,14 @@ class Table(NamedTuple):
         )
 
 
+def writing_launch(most_entries: int) -> tuple[int, Launch]:
+    """With how many entries it writes at a time."""
+    entries = min(most_entries, _MOST_ENTRIES_A_LAUNCH)
+    words = entries * _ENTRY_WORDS
+    kernel = Kernel.from_file(KERNELS / "write_table.cu", "write_table", f"Pq{8 * words}s", {"WORDS": words})
+    return entries, Launch(kernel, (), parts(words, 256), 256)
+
+
 class TableWriter:
     """Puts entries in a CUDA device's memory as a kernel's arguments.
 
@@ -50,14 +59,10 @@ class TableWriter:
     """
 
     def __init__(self, device: Device, most_entries: int) -> None:
-        self._entries = min(most_entries, _MOST_ENTRIES_A_LAUNCH)
-        words = self._entries * _ENTRY_WORDS
-        kernel = Kernel.from_file(
-            KERNELS / "write_table.cu", "write_table", f"Pq{8 * words}s", {"WORDS": words}
-        )
-        self._program = device.prepare([Launch(kernel, (), parts(words, 256), 256)])
+        self._entries, launch = writing_launch(most_entries)
+        self._program = device.prepare([launch])
 
     def write(self, stream: Stream, address: int, entries: Array) -> None:
         for first in range(0, len(entries), self._entries):
             some = entries[first : first + self._entries]
-            self._program(stream, address + 8 * _ENTRY_WORDS * first, some.size, some.tobytes())
+            self._program(stream, address + ENTRY_BYTES * first, some.size, some.tobytes())

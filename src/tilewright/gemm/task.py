@@ -1,8 +1,10 @@
 """A dense product as a task for the tuner."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import Any
 
 from tilewright.errors import InputError
 from tilewright.gemm import reference
@@ -15,12 +17,14 @@ from tilewright.runtime import host
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.kernel import Kernel, Launch, read_source
+from tilewright.tuning.ground import ESTIMATE
 from tilewright.tuning.space import Config, Listed, Union, config_key
 from tilewright.tuning.task import Task
 from tilewright.tuning.verify import Check
 
 _MOST_COPIES = 128
 _MOST_COPIED_BYTES = 1 << 30
+_WIDEST_LOAD = 16
 _THROTTLING_FLOPS = 1e10
 # Operations a second that even a poor tiling reaches, on one core or multiprocessor.
 _SLOWEST = {"cpu": 5e8, "opencl": 2e8, "cuda": 1e10}
@@ -90,7 +94,22 @@ class GemmTask(Task):
         return digest(*sorted(self.cases))
 
     def features(self) -> dict[str, float]:
-        return {"m": self.problem.m, "n": self.problem.n, "k": self.problem.k}
+        problem = self.problem
+        facts: dict[str, float] = {"m": problem.m, "n": problem.n, "k": problem.k, "groups": problem.groups}
+        for name, operand, multiple in zip("abc", problem.operands, problem.line_multiples, strict=True):
+            facts |= {
+                f"{name}_bytes": operand.itemsize,
+                f"{name}_by_row": int(operand.by_row),
+                f"{name}_blocked": int(operand.blocked),
+                f"{name}_alignment": math.gcd(multiple * operand.itemsize, _WIDEST_LOAD),
+            }
+        return facts | {form.name.lower(): int(problem.form == form) for form in Form if form != Form.PLAIN}
+
+    def coordinates(self, config: Config) -> Mapping[str, Any]:
+        case = self.case(config)
+        repacks = dict(zip(("repacks_a", "repacks_b"), case.variant.repacks, strict=True))
+        tiling = {name: value for name, value in config.items() if name not in ("kind", "padding")}
+        return tiling | repacks | self.engines.of(case).options(case) | {ESTIMATE: self.estimate(case)}
 
     def space(self) -> Union:
         groups = defaultdict(list)

@@ -16,13 +16,16 @@ from tilewright.gemm.case import Case
 from tilewright.gemm.catalogue import Catalogue, Selection
 from tilewright.gemm.kinds import operator_of
 from tilewright.gemm.operator import GemmOperator
+from tilewright.gemm.portrait import portrait
 from tilewright.gemm.problem import Form
 from tilewright.gemm.sizes import listed_sizes, ranged_sizes
 from tilewright.gemm.spaces import read_spaces
 from tilewright.gemm.task import GemmTask, require_room
+from tilewright.report.portrait import keep
 from tilewright.runtime import host
-from tilewright.runtime.device import Device
+from tilewright.runtime.device import Device, DeviceInfo
 from tilewright.runtime.registry import open_device
+from tilewright.tuning.crew import first_of
 from tilewright.tuning.records import Result
 from tilewright.tuning.search import search
 from tilewright.tuning.settings import Progress, Settings
@@ -46,12 +49,14 @@ def tune(
     trials: int | None = None,
     seed: int = 0,
     threads: int | None = None,
-    strategy: str = "local",
+    strategy: str = "auto",
     progress: Progress | None = None,
     space: str | os.PathLike[str] | None = None,
     kernels: str | None = None,
     group_count: int | None = None,
     block: tuple[int, int] | None = None,
+    devices: Any = None,
+    cluster: Any = None,
 ) -> GemmOperator:
     """Finds the fastest verified kernel for an m x k matrix times a k x n one, and returns it as an operator.
 
@@ -65,17 +70,19 @@ def tune(
         trials: The most candidates to run, counting those already stored for this problem.
         seed: For the order of the search and the test matrices.
         threads: On the CPU, the most threads to use. By default one a core.
-        strategy: `local`, `random` or `exhaustive`.
+        strategy: `model`, `local`, `random` or `exhaustive`. By default the one that suits the family.
         progress: Called with the search so far after every trial.
         space: A TOML or Python file that defines the search space.
         kernels: Keeps the cases whose description contains it. A whole description is that case.
         group_count: For the grouped kinds; by default 128.
         block: Rows and columns, for an operand in a padding layout that names none; by default 64 x 64.
+        devices: Local devices of one model to share the trials among, or `all`.
+        cluster: A Dask scheduler's address, or a `Client`, whose workers compile and time the candidates.
 
     Ctrl-C ends the search and returns the best so far.
     """
-    settings = Settings(budget, trials, seed, strategy, progress)
-    target = numbered_device(device, threads)
+    settings = Settings(budget, trials, seed, strategy, progress, devices, cluster)
+    target = numbered_device(first_of(device, devices), threads)
     spaces = () if space is None else read_spaces(space)
     select = partial(Selection, kind, (a, b, c), spaces, kernels, group_count, block)
     asked = listed_sizes(m, n, k) if select().forms == {Form.LISTED} else ranged_sizes(m, n, k)
@@ -112,16 +119,17 @@ def bucket_budgets(count: int, budget: float) -> list[float]:
     return [budget / searched if place in places else 0.0 for place in range(count)]
 
 
+def task_for(catalogue: Catalogue, device: DeviceInfo, settings: Settings) -> GemmTask:
+    cases = catalogue.cases if settings.strategy == "exhaustive" else catalogue.distinct
+    return GemmTask(catalogue.problem, cases, device, settings.seed)
+
+
 def tune_among(
     catalogues: Sequence[Catalogue], device: Device, settings: Settings, least: int | None = None
 ) -> GemmOperator:
     """A catalogue for each bucket. They share the budget, and after Ctrl-C the rest go by heuristic."""
     require_room(catalogues[-1].problem, device.info)
-    exhaustive = settings.strategy == "exhaustive"
-    tasks = [
-        GemmTask(each.problem, each.cases if exhaustive else each.distinct, device.info, settings.seed)
-        for each in catalogues
-    ]
+    tasks = [task_for(each, device.info, settings) for each in catalogues]
     shares = bucket_budgets(len(tasks), settings.budget)
     guesses = {task: task.heuristic() for task, share in zip(tasks, shares, strict=True) if not share}
     _compile(guesses, device)
@@ -134,9 +142,11 @@ def tune_among(
         if result.interrupted:
             result = Result(None, (), 0, 0.0, interrupted=True)
         else:
-            result = search(task, device, replace(settings, budget=share, started=now - late))
+            result = search(task, device.info, replace(settings, budget=share, started=now - late))
         case = task.case(result.best.config) if result.best else task.heuristic()
         buckets[task] = _verified(task, case, device)
+        if result.new_trials:
+            keep(result, portrait(operator_of([buckets[task]], None)))
     operator = operator_of([buckets[task] for task in tasks], least)
     operator.tuning = replace(result, seconds=settings.elapsed)
     return operator

@@ -1,7 +1,6 @@
 """Calling a program as y = alpha A x + beta y, on the arrays of any library."""
 
 import math
-import sys
 import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -13,7 +12,7 @@ from numpy import empty, ndarray
 from tilewright.errors import InputError
 from tilewright.operators.direct import Direct
 from tilewright.operators.routes import adapted_program, queue_program, staged_program
-from tilewright.operators.tracing import is_tracing
+from tilewright.operators.tracing import is_imported, is_tracing
 from tilewright.runtime.arrays import (
     GradientNeeded,
     Library,
@@ -159,7 +158,7 @@ class LinearOperator(ABC):
     @property
     def __torch_function__(self) -> Any:
         """Where torch.compile looks for the meaning of `op @ x`. Asking must not import PyTorch."""
-        if "torch._dynamo" not in sys.modules:
+        if not is_imported("torch._dynamo"):
             raise AttributeError("__torch_function__")
         from tilewright.operators.pytorch import reflected_matmul
 

@@ -25,7 +25,19 @@ def enrolled(key: int) -> Any:
     return operator
 
 
+def is_imported(module: str) -> bool:
+    return sys.modules.get(module) is not None
+
+
+# As `torch.compiler.assume_constant_result` would. A trace of `sys.modules` touches every module, and fails
+# if a lazy one, or another thread, imports meanwhile.
+vars(is_imported)["_dynamo_marked_constant"] = True
+
+
 def is_tracing() -> bool:
     """Whether `torch.compile` is reading the caller's code, and not running it."""
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_dynamo_compiling()
+    if not is_imported("torch"):
+        return False
+    import torch
+
+    return bool(torch.compiler.is_dynamo_compiling())

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,13 @@ from tilewright.gemm.problem import Call, Form, Problem
 from tilewright.gemm.task import copies_to_rotate
 from tilewright.peers.gemm_pieces import pieces_of, unblocked
 from tilewright.peers.turns import Times, time_apart
-from tilewright.report.units import counted
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Program
 from tilewright.runtime.host import off_line_array
 from tilewright.runtime.kernel import Array
 from tilewright.runtime.timing import Timed, time_in_turn
 from tilewright.tuning.verify import Verifier, WrongResult
+from tilewright.units import counted
 
 
 def compare(
@@ -146,8 +145,8 @@ def _as_called(op: Any, call: Call) -> Callable[[], object]:
 
 @contextmanager
 def _blas_threads(count: int | None) -> Iterator[str]:
-    """Limits them if that can be done, and says how many there are."""
-    if count is None or not find_spec("threadpoolctl"):
+    """Limits them, and says how many there are."""
+    if count is None:
         yield "its default CPU threads"
         return
     from threadpoolctl import threadpool_limits

@@ -128,6 +128,12 @@ class Plan:
             "a plan belongs to its arrays' memory, and cannot be copied; plan again with its design="
         )
 
+    def _repr_html_(self) -> str:
+        from tilewright.ragged.portrait import portrait
+        from tilewright.report.html import card
+
+        return card(portrait(self), self.tuning)
+
     def __repr__(self) -> str:
         tag = "" if self.tag is None else f" {self.tag!r}"
         return (

@@ -14,9 +14,11 @@ from tilewright.ragged.engines import engine_for
 from tilewright.ragged.engines.engine import Engine
 from tilewright.ragged.operands import device_of, gathered
 from tilewright.ragged.plan import Plan
+from tilewright.ragged.portrait import portrait
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.standin import compacted, sampled
 from tilewright.ragged.task import RaggedTask
+from tilewright.report.portrait import keep
 from tilewright.runtime.device import Device
 from tilewright.tuning.records import Result
 from tilewright.tuning.search import search
@@ -40,12 +42,14 @@ def plan_gemv(
     trials: int | None = None,
     seed: int = 0,
     threads: int | None = None,
-    strategy: str = "local",
+    strategy: str = "auto",
     progress: Progress | None = None,
     tag: Any = None,
     queue: Any = None,
     design: str | None = None,
     group_size: int | None = None,
+    devices: Any = None,
+    cluster: Any = None,
 ) -> Plan:
     """Finds the fastest verified kernel for, and returns a plan whose every call computes,
 
@@ -60,17 +64,19 @@ def plan_gemv(
         trials: The most candidates to run, counting those already stored for this geometry.
         seed: For the order of the search and the test arrays.
         threads: On the CPU, the most threads to use. By default one a core.
-        strategy: `local`, `random` or `exhaustive`.
+        strategy: `model`, `local`, `random` or `exhaustive`. By default the one that suits the family.
         progress: Called with the search so far after every trial.
         tag: A name of yours for the plan.
         queue: On OpenCL, an in-order queue of the arrays' context. By default Y's.
         design: `thread`, `group`, `split`, `scale`, `dot` or `shared`, for every class of outputs; or a
             plan's whole `design`, which needs no search.
         group_size: The threads that share a dot product, a power of two; on the CPU, its partial sums.
+        devices: Local devices of one model to share the trials among, or `all`.
+        cluster: A Dask scheduler's address, or a `Client`, whose workers compile and time the candidates.
 
     Ctrl-C ends the search and returns the best so far.
     """
-    settings = Settings(budget, trials, seed, strategy, progress)
+    settings = Settings(budget, trials, seed, strategy, progress, devices, cluster)
     arrays = {"A": A, "X": X, "Y": Y, "Y_in": Y if Y_in is None else Y_in}
     operands = gathered(arrays, A_js, X_js, (alpha, beta, gamma))
     target, problem = device_of(operands, device, threads, queue), operands.problem
@@ -85,11 +91,13 @@ def plan_gemv(
         with suppress(WrongResult, CompileError):
             verify(chosen)
         task = RaggedTask(compacted(problem), classes, engine, seed)
-        result = search(task, target, settings)
+        result = search(task, target.info, settings)
         chosen = task.design(result.best.config) if result.best else chosen
     if classes:
         verify(chosen)
     plan = Plan(operands, classes, engine, chosen, target, tag)
+    if result.new_trials:
+        keep(result, portrait(plan))
     plan.tuning = replace(result, seconds=settings.elapsed)
     return plan
 

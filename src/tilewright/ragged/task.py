@@ -1,8 +1,9 @@
 """A plan as a task for the tuner: a configuration has a tiling for each class."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
+from typing import Any
 
 from tilewright.ragged.classes import Class
 from tilewright.ragged.design import Design, Tiling
@@ -19,6 +20,7 @@ from tilewright.tuning.verify import Check
 _TUNED_SHARE = 0.02
 # Matrices that take this share of a GPU's cache will have left it when a program calls their plan again.
 _COLD_SHARE = 1 / 8
+_REMEMBERED_TILINGS = 4096
 
 
 class _Tilings(Space):
@@ -79,7 +81,21 @@ class RaggedTask(Task):
         return digest(astuple(self.engine.pins))
 
     def features(self) -> dict[str, float]:
-        return {"outputs": len(self.problem.y), "terms": len(self.problem.a), "flops": self.problem.flops}
+        """Only plans with as many classes have the same names, and so can be relatives."""
+        problem = self.problem
+        facts: dict[str, float] = {"outputs": len(problem.y), "terms": len(problem.a), "flops": problem.flops}
+        facts["value_bytes"] = problem.dtypes[0].itemsize
+        for i, each in enumerate(self.engine.geometries):
+            sizes = {"height": each.height.mean, "width": each.width.mean, "terms": each.terms.mean}
+            traits = {"by_column": each.by_column, "aligned": each.aligned, "sharing": each.sharing}
+            facts |= {f"class{i}_{name}": round(float(value), 2) for name, value in (sizes | traits).items()}
+        return facts
+
+    def coordinates(self, config: Config) -> Mapping[str, Any]:
+        numbers = {"threads": config["threads"]}
+        for i in range(len(self.classes)):
+            numbers |= _numbers(i, config[str(i)])
+        return numbers
 
     @cached_property
     def _space(self) -> Union:
@@ -124,6 +140,11 @@ class RaggedTask(Task):
 
     def checks(self) -> Sequence[Check]:
         return [check_of(self.problem, self.seed)]
+
+
+@lru_cache(_REMEMBERED_TILINGS)
+def _numbers(index: int, text: str) -> dict[str, Any]:
+    return {f"{index} {name}": value for name, value in vars(Tiling.parse(text)).items()}
 
 
 @cache

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
 
-from tilewright.report.units import counted, duration
+from tilewright.units import counted, duration
 
 Record = dict[str, Any]
 _SAMPLED = {

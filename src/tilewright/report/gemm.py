@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.report.trials import search_facts, search_line, write_table
-from tilewright.report.units import significant
 from tilewright.tuning.records import Result, Trial
+from tilewright.units import significant
 
 _LEADING = "case_id,task_duration(us),device_id,operation,description,m,n,k,A,B,C".split(",")  # noqa: SIM905
 _DURATION = _LEADING[1]

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tilewright.report.trials import search_line
-from tilewright.report.units import counted, duration, significant
+from tilewright.units import counted, duration, significant
 
 
 @dataclass(frozen=True)

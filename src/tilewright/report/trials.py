@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tilewright.report.units import counted, duration
 from tilewright.runtime.files import writing
 from tilewright.tuning.records import Result
+from tilewright.units import counted, duration
 
 
 def search_facts(result: Result) -> dict[str, Any]:
@@ -36,10 +36,10 @@ def search_line(facts: Mapping[str, Any], otherwise: str) -> str:
     )
 
 
-def write_csv(path: Path, result: Result) -> None:
+def write_csv(path: Path, result: Result, prefix: str = "matrix_") -> None:
     """A training set: a row a trial, with its parameters, its design and the problem's features."""
     parameters = sorted({name for trial in result.trials for name in trial.config})
-    features = [f"matrix_{name}" for name in result.features]
+    features = [prefix + name for name in result.features]
     rows = []
     for number, trial in enumerate(result.trials, 1):
         times = [None if time is None else f"{time * 1e6:.3f}" for time in (trial.time, trial.score)]

@@ -23,17 +23,22 @@ def read_bandwidth(device: Device) -> float:
 
 
 def _measure(device: Device) -> float:
-    info = device.info
-    nbytes = min(512, info.memory // 8 // _MEBIBYTE) * _MEBIBYTE
+    nbytes = min(512, device.info.memory // 8 // _MEBIBYTE) * _MEBIBYTE
+    return (
+        nbytes / time_in_turn([partial(device.clock, device.prepare([sweep(device.info, nbytes)]))], 0.1)[0]
+    )
+
+
+def sweep(info: DeviceInfo, nbytes: int) -> Launch:
+    """Reads a buffer of its own, of so many bytes rounded up to mebibytes."""
+    nbytes += -nbytes % _MEBIBYTE
     data = host.aligned_bytes(nbytes)
     words = data.view(np.uint32).reshape(-1, _MEBIBYTE // 4)
     # Random, since memory that compresses or was never touched reads faster than real data.
     words[:] = np.random.default_rng(0).integers(1, 1 << 32, words.shape[1], np.uint32)
     if info.kind == "cpu":
         kernel = Kernel.from_file(PRELUDES / "bandwidth.c", "read_all", "PPii", {})
-        launch = Launch(kernel, (data, Scratch(4), nbytes // 64, info.units))
-    else:
-        macros: dict[str, int | str] = {"REAL": "float", "REAL_BYTES": 4, "LOADS": _LOADS}
-        kernel = Kernel.from_file(PRELUDES / "bandwidth.cu", "read_all", "PP", macros)
-        launch = Launch(kernel, (data, Scratch(4)), nbytes // (16 * 256 * _LOADS), 256)
-    return nbytes / time_in_turn([partial(device.clock, device.prepare([launch]))], 0.1)[0]
+        return Launch(kernel, (data, Scratch(4), nbytes // 64, info.units))
+    macros: dict[str, int | str] = {"REAL": "float", "REAL_BYTES": 4, "LOADS": _LOADS}
+    kernel = Kernel.from_file(PRELUDES / "bandwidth.cu", "read_all", "PP", macros)
+    return Launch(kernel, (data, Scratch(4)), nbytes // (16 * 256 * _LOADS), 256)

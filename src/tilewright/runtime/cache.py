@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
@@ -13,6 +14,9 @@ from tilewright.errors import StoreError
 from tilewright.runtime.files import replacing, user_path
 
 _SEAL_BYTES = hashlib.sha256().digest_size
+
+Entry = tuple[Sequence[object], bytes]
+_used: ContextVar[list[Entry] | None] = ContextVar("used", default=None)
 
 
 def directory() -> Path:
@@ -67,7 +71,19 @@ def compiled(key: Sequence[object], build: Callable[[], bytes]) -> tuple[Path, b
     """The binary for `key` and the file that holds it, built unless a sound copy is there."""
     if (binary := recall(key)) is None:
         keep(key, binary := build())
+    if (used := _used.get()) is not None:
+        used.append((key, binary))
     return _path(key), binary
+
+
+@contextmanager
+def recording() -> Iterator[list[Entry]]:
+    """What this thread compiles or finds compiled, for `keep` on another machine."""
+    token = _used.set(used := list[Entry]())
+    try:
+        yield used
+    finally:
+        _used.reset(token)
 
 
 def binaries() -> list[Path]:

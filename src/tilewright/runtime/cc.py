@@ -1,5 +1,6 @@
 """The system's C compiler."""
 
+import errno
 import os
 import platform
 import shlex
@@ -9,14 +10,15 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from tilewright.errors import CompileError, DeviceMissingError
+from tilewright.errors import CompileError, DeviceMissingError, StoreError
 from tilewright.runtime.cache import compiled
 
-_NATIVE = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
+NATIVE = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
 # No fast-math: infinities and NaNs must go where IEEE sends them. Nothing reads errno or the exception
 # flags, which would keep loops with a square root or a select from being vectorized.
 _MATH = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
-_FLAGS = ("-std=gnu11", "-O2", _NATIVE, *_MATH, "-fopenmp", "-fPIC")
+FLAGS = ("-std=gnu11", "-O2", NATIVE, *_MATH, "-fopenmp", "-fPIC")
+_NO_ROOM = os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)
 _HOW_TO_GET = "install GCC, or Clang with OpenMP (on Debian: apt install gcc), or name one in CC"
 
 
@@ -28,7 +30,7 @@ def program() -> tuple[str, ...]:
 
 
 def _command() -> tuple[str, ...]:
-    return *program(), *_FLAGS
+    return *program(), *FLAGS
 
 
 def _run(command: Sequence[str], source: str) -> subprocess.CompletedProcess[str]:
@@ -69,6 +71,9 @@ def shared_library(source: str, flags: Sequence[str]) -> Path:
             output = Path(folder) / "kernel.so"
             done = _run([*command, *flags, "-shared", "-o", str(output), "-x", "c", "-", "-lm"], source)
             if done.returncode:
+                # Not a CompileError, which would be held against the kernel.
+                for cause in (cause for cause in _NO_ROOM if cause in done.stderr):
+                    raise StoreError(f"cannot compile in {folder}: {cause}; make room, or set TMPDIR")
                 raise CompileError(f"{command[0]} failed: {done.stderr.strip()}")
             return output.read_bytes()
 

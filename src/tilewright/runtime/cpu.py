@@ -16,6 +16,8 @@ from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Nativ
 from tilewright.runtime.kernel import PRELUDES, Array, Buffer, Kernel, Launch, read_source
 
 C_TYPES = {"P": "void *", "i": "int", "q": "long long", "f": "float", "d": "double"}
+C_TYPES |= {"b": "signed char", "h": "short", "?": "_Bool", "e": "_Float16"}
+C_TYPES |= {"B": "unsigned char", "H": "unsigned short", "I": "unsigned", "Q": "unsigned long long"}
 _OMP_PAUSE_SOFT = 1
 
 
@@ -59,6 +61,9 @@ class CpuDevice(Device):
 
     def read(self, buffer: Buffer, array: Array, offset: int = 0) -> None:
         ctypes.memmove(array.ctypes.data, buffer.handle + offset, array.nbytes)
+
+    def copy(self, stream: None, target: Buffer, source: Buffer) -> None:
+        ctypes.memmove(target.handle, source.handle, source.nbytes)
 
     def prepare(self, launches: Sequence[Launch]) -> Program:
         return CpuProgram(

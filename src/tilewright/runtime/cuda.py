@@ -22,6 +22,7 @@ _NON_BLOCKING = 1
 _PER_THREAD_STREAM = 2
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 _CAPTURING = -1
+_RECORD_IN_GRAPH = 1
 
 
 def check(result: tuple[Any, ...]) -> Any:
@@ -53,8 +54,7 @@ class CudaDevice(Device):
             return int(check(cu.cuDeviceGetAttribute(code, self._device)))
 
         major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
-        # The suffix opens the instructions that Hopper alone has.
-        self.architecture = f"sm_{major}{minor}" + "a" * (major == 9)
+        self.architecture = nvrtc.architecture_of(10 * major + minor)
         self.info = DeviceInfo(
             kind="cuda",
             name=f"cuda:{index}",
@@ -113,7 +113,7 @@ class CudaDevice(Device):
         with self.current():
             if binary not in self._modules:
                 self._modules[binary] = check(cu.cuModuleLoadData(binary))
-            return check(cu.cuModuleGetFunction(self._modules[binary], kernel.entry.encode()))
+            return check(cu.cuModuleGetFunction(self._modules[binary], nvrtc.symbol(kernel, binary)))
 
     def allow_dynamic_shared(self, function: int) -> None:
         """Always all there is, since operators that need different amounts share a function."""
@@ -145,6 +145,15 @@ class CudaDevice(Device):
             with self.current():
                 check(copy(target, source, nbytes, self.stream))
                 check(cu.cuStreamSynchronize(self.stream))
+
+    def copy(self, stream: int, target: Buffer, source: Buffer) -> None:
+        with self.current():
+            check(cu.cuMemcpyDtoDAsync(target.handle, source.handle, source.nbytes, stream))
+
+    @property
+    def serial(self) -> str:
+        """Processes may number a machine's GPUs differently."""
+        return bytes(check(cu.cuDeviceGetUuid(self._device)).bytes).hex()
 
     def prepare(self, launches: Sequence[Launch]) -> Program:
         return _Program(self, launches).run
@@ -214,6 +223,31 @@ class CudaDevice(Device):
         self.release_with(sample, cu.cuGraphExecDestroy, graph)
         self.release_with(sample, cu.cuEventDestroy, start)
         self.release_with(sample, cu.cuEventDestroy, stop)
+        return sample
+
+    def clock_after(self, before: Work, work: Work, repeats: int) -> Clock:
+        """One graph, with a pair of events around each run."""
+        events: list[Any] = []
+
+        def bracketed(stream: int) -> None:
+            events.extend(check(cu.cuEventCreate(0)) for _ in range(2))
+            before(stream)
+            check(cu.cuEventRecordWithFlags(events[-2], stream, _RECORD_IN_GRAPH))
+            work(stream)
+            check(cu.cuEventRecordWithFlags(events[-1], stream, _RECORD_IN_GRAPH))
+
+        graph = self._capture(bracketed, repeats)
+
+        def sample(kept: Work = bracketed) -> float:
+            with self._clock_lock, self.current():
+                check(cu.cuGraphLaunch(graph, self.clock_stream))
+                check(cu.cuStreamSynchronize(self.clock_stream))
+                times = map(cu.cuEventElapsedTime, events[::2], events[1::2])
+                return float(sum(map(check, times))) / 1e3 / repeats
+
+        self.release_with(sample, cu.cuGraphExecDestroy, graph)
+        for event in events:
+            self.release_with(sample, cu.cuEventDestroy, event)
         return sample
 
 

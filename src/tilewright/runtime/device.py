@@ -1,5 +1,7 @@
 """The interface that every device implements."""
 
+import socket
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -55,6 +57,11 @@ class DeviceInfo:
         return f"{self.kind}: {self.model}, {self._size}{vectors}"
 
     @property
+    def threads(self) -> int | None:
+        """What `open_device` takes to open the same device again."""
+        return self.units if self.kind == "cpu" else None
+
+    @property
     def can_overlap(self) -> bool:
         """Whether a launch may start before the one ahead of it has ended."""
         return self.kind == "cuda" and self.capability >= 90
@@ -107,6 +114,32 @@ class Device(ABC):
     @abstractmethod
     def clock(self, work: Work, repeats: int) -> Clock:
         """A clock whose every sample is the mean over `repeats` runs of `work`, back to back."""
+
+    @abstractmethod
+    def copy(self, stream: Stream, target: Buffer, source: Buffer) -> None:
+        """Queues a copy of the whole of `source`."""
+
+    @property
+    def serial(self) -> str:
+        """Names the physical device, whichever process reaches it."""
+        return f"{socket.gethostname()} {self.info.name}"
+
+    def window(self, buffer: Buffer, offset: int, nbytes: int) -> Buffer:
+        """A part of a buffer. The offset is a multiple of 4096."""
+        return Buffer(buffer.handle + offset, nbytes, buffer)
+
+    def clock_after(self, before: Work, work: Work, repeats: int) -> Clock:
+        """As `clock`, but every run of `work` follows one of `before`, whose time is left out."""
+
+        def once() -> float:
+            before(stream := self.stream)
+            self.synchronize()
+            start = time.perf_counter()
+            work(stream)
+            self.synchronize()
+            return time.perf_counter() - start
+
+        return lambda: sum(once() for _ in range(repeats)) / repeats
 
     def reload(self, program: Program, launches: Sequence[Launch]) -> bool:
         """Gives a program the data of launches that differ in nothing else, if graphs may point into it."""

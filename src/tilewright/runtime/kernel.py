@@ -19,7 +19,7 @@ PRELUDES = Path(__file__).parent / "kernels"
 class Kernel:
     """One entry point of a source text, with its compile-time parameters.
 
-    `signature` has one `struct` code a parameter: P for a pointer, and i, q, f or d for a number.
+    `signature` has one `struct` code a parameter: P for a pointer, and such as i, q, f or d for a number.
     On CUDA the last may be a structure, such as `48s`.
     """
 
@@ -29,6 +29,8 @@ class Kernel:
     macros: tuple[tuple[str, int | str], ...] = ()
     options: tuple[str, ...] = ()
     """For its compiler."""
+    mangled: bool = False
+    """Whether on CUDA the entry is any C++ name, such as that of a template's instance."""
 
     @classmethod
     def from_file(cls, path: Path, entry: str, signature: str, macros: Mapping[str, int | str]) -> "Kernel":

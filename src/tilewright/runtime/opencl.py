@@ -171,14 +171,21 @@ class OpenclDevice(Device):
         flags = ["-w", *kernel.flags]
         built = []
 
-        def build() -> bytes:
+        def from_source() -> Any:
             # PyOpenCL's own cache would be a second one, outside our directory.
-            built.append(cl.Program(context, kernel.source).build(flags, [native], cache_dir=False))
+            return cl.Program(context, kernel.source).build(flags, [native], cache_dir=False)
+
+        def build() -> bytes:
+            built.append(from_source())
             return bytes(built[0].binaries[built[0].devices.index(native)])
 
         key = [kernel.source, flags, native.platform.version, native.driver_version, native.name]
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                if native.platform.name == _POCL:
+                    # It has a cache of its own. Asked for a binary, it compiles each kernel for any size of
+                    # work-group, which takes longer than the build for the launch's size, and never runs.
+                    return from_source()
                 binary = compiled(key, build)[1]
                 return built[0] if built else cl.Program(context, [native], [binary]).build(flags, [native])
         except cl.Error as error:
@@ -199,6 +206,15 @@ class OpenclDevice(Device):
         if array.nbytes:
             with _driver():
                 cl.enqueue_copy(self.stream, array, buffer.handle, src_offset=offset)
+
+    def copy(self, stream: Any, target: Buffer, source: Buffer) -> None:
+        if source.nbytes:
+            with _driver():
+                cl.enqueue_copy(stream, target.handle, source.handle, byte_count=source.nbytes)
+
+    def window(self, buffer: Buffer, offset: int, nbytes: int) -> Buffer:
+        with _driver():
+            return Buffer(buffer.handle.get_sub_region(offset, max(nbytes, 1)), nbytes, buffer)
 
     def prepare(self, launches: Sequence[Launch]) -> Program:
         return _Program(self, launches)

@@ -64,6 +64,7 @@ class SparseOperator(LinearOperator):
         for vectors in self._prepared.keys() - {ONE_VECTOR}:
             programs[vectors] = self._verified(task, _launches(task, design, vectors), vectors, self._device)
         self._matrix, self._design = task.matrix, design
+        self._kernels = [launch.kernel for launch in launches]
         self._bytes = sum(array.nbytes for array in _arrays(launches)) + sum(self.shape) * self.dtype.itemsize
         self._install(programs)
 
@@ -182,12 +183,35 @@ class SparseOperator(LinearOperator):
         facts = {
             "shape": self.shape,
             "device": info.name,
-            "threads": info.units if info.kind == "cpu" else None,
+            "threads": info.threads,
             "design": self._design.line,
             "tuned_as_csr": self._order == Order(),
         }
         arrays = {"indptr": matrix.indptr, "indices": matrix.indices, "values": matrix.values}
         write(path, Saved(FAMILY, facts, arrays, version=FORMAT_VERSION))
+
+    def export(self, folder: str | os.PathLike[str], name: str = "spmv", *, vectors: int = 1) -> None:
+        """Writes it as C or CUDA that needs no Python: `name`.h, sources, data, an example and a Makefile.
+
+        With `vectors`, the exported call takes a block of that many.
+        """
+        from tilewright.operators import export
+        from tilewright.sparse.exporting import ALIGNED, package, vector_count
+
+        count = vector_count(vectors)
+        export.check(folder, name, self._device.info)
+        with self._changing:
+            # This verifies a kernel for blocks that no call has used yet.
+            self._block_program(count, ALIGNED)
+            task, design = self._task(self._matrix), self._design
+        launches = _launches(task, design, self._holding(count, ALIGNED))
+        export.write(folder, name, package(task, design, launches, count))
+
+    def _repr_html_(self) -> str:
+        from tilewright.report.html import card
+        from tilewright.sparse.portrait import portrait
+
+        return card(portrait(self), self.tuning)
 
     def __repr__(self) -> str:
         return f"<tilewright sparse operator: {self._matrix}, on {self._device.info}>"

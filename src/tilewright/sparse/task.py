@@ -1,6 +1,6 @@
 """A sparse product as a task for the tuner."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -79,6 +79,11 @@ class SpmvTask(Task):
 
     def features(self) -> dict[str, float]:
         return asdict(self.structure)
+
+    def coordinates(self, config: Config) -> Mapping[str, Any]:
+        """With what the skeletons have in common, so that one's trials tell of another's."""
+        in_flight = config["interleave"] * config.get("unroll", 1)
+        return config | {"loads_in_flight": in_flight, "least_time": self.least_time(config)}
 
     def space(self) -> Union:
         return self._white_list.space

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import InputError
+from tilewright.report.portrait import keep
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
 from tilewright.sparse.graph.design import Design
@@ -13,8 +14,10 @@ from tilewright.sparse.graph.operators import Cpu, Gpu
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import as_matrix, as_scipy
 from tilewright.sparse.operator import SparseOperator
+from tilewright.sparse.portrait import portrait
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import order_of
+from tilewright.tuning.crew import first_of
 from tilewright.tuning.records import Result
 from tilewright.tuning.search import search
 from tilewright.tuning.settings import Progress, Settings
@@ -30,11 +33,13 @@ def tune(
     seed: int = 0,
     dtype: Any = None,
     threads: int | None = None,
-    strategy: str = "local",
+    strategy: str = "auto",
     progress: Progress | None = None,
     design: Design | str | None = None,
     deterministic: bool | None = None,
     max_padding: float = MAX_PADDING,
+    devices: Any = None,
+    cluster: Any = None,
 ) -> SparseOperator:
     """Finds the fastest verified kernel for `A @ x` and returns it as an operator.
 
@@ -46,28 +51,24 @@ def tune(
         seed: For the order of the search and the test vector.
         dtype: float32, float64, complex64 or complex128. By default the matrix's own, or else float64.
         threads: On the CPU, the most threads to use. By default one a core.
-        strategy: `local`, `random` or `exhaustive`.
+        strategy: `model`, `local`, `random` or `exhaustive`. By default the one that suits the family.
         progress: Called with the search so far after every trial.
         design: A graph of operators, as text or as another operator's `design`. Nothing is then searched.
         deterministic: True refuses a design with atomic sums, and False lets the search try those too.
         max_padding: The most entries that a part may store for each real one.
+        devices: Local devices of one model to share the trials among, or `all`.
+        cluster: A Dask scheduler's address, or a `Client`, whose workers compile and time the candidates.
 
     Ctrl-C ends the search and returns the best so far.
     """
-    settings = Settings(budget, trials, seed, strategy, progress)
-    target = open_device(device, threads)
+    settings = Settings(budget, trials, seed, strategy, progress, devices, cluster)
+    target = open_device(first_of(device, devices), threads)
     chosen = checked_options(target.info, design, deterministic, max_padding)
     source = as_scipy(A)
-    task = SpmvTask(
-        as_matrix(source, dtype),
-        target.info,
-        seed,
-        float(min(max_padding, 1e300)),
-        deterministic is not None and not deterministic,
-    )
+    task = task_for(source, target.info, seed, dtype, deterministic, max_padding)
     order = order_of(source, task.matrix, source is not A)
     del source
-    result = search(task, target, settings) if chosen is None else Result(None, (), 0, 0.0)
+    result = search(task, target.info, settings) if chosen is None else Result(None, (), 0, 0.0)
     if result.best:
         chosen = parse(result.best.design, Cpu())
     try:
@@ -75,8 +76,17 @@ def tune(
         operator = SparseOperator(task.owning(), chosen, target, order)
     except Pruned as reason:
         raise InputError(f"the design does not suit this matrix on {target.info.name}: {reason}") from None
+    if result.new_trials:
+        keep(result, portrait(operator))
     operator.tuning = replace(result, seconds=settings.elapsed)
     return operator
+
+
+def task_for(
+    source: Any, device: DeviceInfo, seed: int, dtype: Any, deterministic: bool | None, max_padding: float
+) -> SpmvTask:
+    atomics = deterministic is not None and not deterministic
+    return SpmvTask(as_matrix(source, dtype), device, seed, float(min(max_padding, 1e300)), atomics)
 
 
 def checked_options(device: DeviceInfo, design: Any, deterministic: Any, max_padding: Any) -> Design | None:

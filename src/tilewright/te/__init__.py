@@ -60,6 +60,7 @@ from tilewright.te.functions import (
     truncdiv,
     truncmod,
 )
+from tilewright.te.knobs import orders, splits
 from tilewright.te.recurrence import ScanOp, scan
 from tilewright.te.reduction import comm_reducer, max, min, reduce_axis, sum
 from tilewright.te.schedule import AutoInlineInjective, Schedule, create_schedule
@@ -120,6 +121,7 @@ __all__ = [
     "min_value",
     "multiply",
     "nearbyint",
+    "orders",
     "placeholder",
     "popcount",
     "power",
@@ -131,6 +133,7 @@ __all__ = [
     "sin",
     "sinh",
     "size_var",
+    "splits",
     "sqrt",
     "subtract",
     "sum",

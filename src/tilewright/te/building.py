@@ -13,8 +13,9 @@ from tilewright.codegen.limits import Limits
 from tilewright.codegen.plan import Plan
 from tilewright.codegen.simt import simt_plan
 from tilewright.errors import DeviceMissingError, FileError, InputError, ScheduleError, UnsupportedError
+from tilewright.ir.function import Function
 from tilewright.operators import saving
-from tilewright.runtime.device import Device
+from tilewright.runtime.device import Device, DeviceInfo
 from tilewright.runtime.registry import open_device
 from tilewright.te.binding import Binder, kernel_of, steps_of
 from tilewright.te.lowering.lower import Lowered, loops_of
@@ -58,10 +59,14 @@ def build(
     function = function if name is None else replace(function, name=str(name))
     place = _place(kind, index)
     device = _present(place, threads)
-    if device and kind == "cpu":
-        return _compiled(cached_plan(cpu_plan, function, device.info.vector_bytes), place, threads)
-    limits = limits_of(device) if device else Limits(kind)
-    return _compiled(cached_plan(simt_plan, function, limits), place, threads)
+    plan = plan_for(function, device.info) if device else cached_plan(simt_plan, function, Limits(kind))
+    return _compiled(plan, place, threads)
+
+
+def plan_for(function: Function, device: DeviceInfo) -> Plan:
+    if device.kind == "cpu":
+        return cached_plan(cpu_plan, function, device.vector_bytes)
+    return cached_plan(simt_plan, function, limits_of(device))
 
 
 def load_module(path: str | os.PathLike[str], device: Any = None, *, threads: int | None = None) -> Module:

@@ -8,7 +8,7 @@ from tilewright.codegen.limits import Limits
 from tilewright.codegen.plan import Plan
 from tilewright.errors import InputError
 from tilewright.runtime import host
-from tilewright.runtime.device import Device, Program
+from tilewright.runtime.device import Device, DeviceInfo, Program
 from tilewright.te.binding import Binder, Binding
 
 _MOST_BINDINGS = 256
@@ -16,8 +16,8 @@ _MOST_PROGRAMS = 32
 _MOST_SCRATCH_BYTES = 256 << 20
 
 
-def limits_of(device: Device) -> Limits:
-    return Limits(device.info.kind, device.info.block_threads, device.info.shared_bytes)
+def limits_of(device: DeviceInfo) -> Limits:
+    return Limits(device.kind, device.block_threads, device.shared_bytes)
 
 
 class Programs:
@@ -25,7 +25,7 @@ class Programs:
         self.plan, self.device = plan, device
         self._bindings: dict[Hashable, Binding] = {}
         self.programs: dict[Hashable, Program] = {}
-        self._binder = Binder(plan, limits_of(device), device.info.units)
+        self._binder = Binder(plan, limits_of(device.info), device.info.units)
         self._costs: dict[Hashable, int] = {}
         self._contexts: dict[Any, Programs] = {}
         self._lock = threading.Lock()

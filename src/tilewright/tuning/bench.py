@@ -1,12 +1,14 @@
 """What the worker does with candidates: compile, verify, time."""
 
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from tilewright.errors import CompileError, DeviceError
-from tilewright.runtime import host
+from tilewright.runtime import cache, host
 from tilewright.runtime.device import Program
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.registry import open_device
@@ -14,7 +16,7 @@ from tilewright.runtime.timing import time_in_turn, turns
 from tilewright.tuning.records import Status, Trial, displaces
 from tilewright.tuning.space import Config
 from tilewright.tuning.task import Pruned, Task
-from tilewright.tuning.verify import Verifier, WrongResult
+from tilewright.tuning.verify import WrongResult
 
 _FIRST_WARM_UP = 0.05
 _WARM_UP = 0.004
@@ -22,6 +24,8 @@ _WARM_UP = 0.004
 _HOPELESS = 0.3
 # One that is about to take the lead gets this many times the turns, in case it was luck.
 _LEADING_PATIENCE = 3
+# One whose first run is this much slower than the anchor, and takes this long, is timed just once.
+_SLOW_FACTOR, _SLOW_SECONDS = 3, 0.005
 _FAILURES: dict[type[Exception], Status] = {
     Pruned: "pruned",
     CompileError: "compile_error",
@@ -34,37 +38,73 @@ _FAILURES: dict[type[Exception], Status] = {
 class Bench:
     def __init__(self, task: Task, device: str, threads: int | None) -> None:
         self._task = task
+        if threads:
+            # For kernels that leave the count to OpenMP.
+            os.environ["OMP_NUM_THREADS"] = str(threads)
         self._device = open_device(device, threads)
         start = time.perf_counter()
         _ = self._device.stream
         self.opening_seconds = time.perf_counter() - start
-        self._verifier = Verifier(self._device, task.checks(), task.copies)
+        self._verifier = task.verifier(self._device)
         self._warm_up = _FIRST_WARM_UP
         self._champion: tuple[Config, Program] | None = None
+        self._refused: dict[Kernel, str] = {}
+        self._loaded: tuple[Program, Callable[[], object]] | None = None
+        self._probed = 0.0
+
+    def kernels(self, configs: Sequence[Config]) -> list[Kernel]:
+        found: list[Kernel] = []
+        for config in configs:
+            with suppress(Pruned):
+                found += self._task.kernels(config)
+        return found
+
+    def keep(self, entries: Sequence[cache.Entry]) -> None:
+        """Takes binaries that other machines have compiled."""
+        for key, binary in entries:
+            cache.compiled(key, partial(bytes, binary))
 
     def compile(self, configs: Sequence[Config]) -> None:
         """Fills the cache, in parallel. It has all ended on return, so no timing is disturbed."""
 
         def attempt(kernel: Kernel) -> None:
-            # `measure` meets the same error, and reports it for the right configuration.
-            with suppress(CompileError):
+            try:
                 self._device.compile(kernel)
+            except CompileError as error:
+                self._refused[kernel] = str(error)
 
+        self._refused.clear()
         with ThreadPoolExecutor(min(host.cores(), self._task.compilers or host.cores())) as pool:
             started: dict[Kernel, Future[None]] = {}
             for config in configs:
-                with suppress(Pruned):
-                    for kernel in set(self._task.kernels(config)) - started.keys():
-                        started[kernel] = pool.submit(attempt, kernel)
+                for kernel in set(self.kernels([config])) - started.keys():
+                    started[kernel] = pool.submit(attempt, kernel)
             for future in started.values():
                 future.result()
+
+    def load(self, config: Config) -> None:
+        """Readies a candidate for `probe` and `measure`, which meets any failure again and reports it."""
+        self._loaded = None
+        with suppress(*_FAILURES):
+            program = self._prepare(config)
+            self._loaded = program, self._verifier.get_ready(program)
+
+    def probe(self) -> float:
+        """The seconds of its first run, which is a call of its own so that the caller can bound it."""
+        start = time.perf_counter()
+        with suppress(*_FAILURES):
+            if self._loaded:
+                self._loaded[1]()
+        self._probed = time.perf_counter() - start
+        return self._probed
 
     def measure(self, config: Config, anchor: Trial | None, best: float) -> Trial:
         """`best` is the leader's score."""
         start = time.perf_counter()
         checks = self._verifier.checks
+        loaded, self._loaded = self._loaded, None
         try:
-            program = self._prepare(config)
+            program = loaded[0] if loaded else self._prepare(config)
             error = self._verifier.run(program, checks[:1])
             seconds, score = self._time(program, anchor, best)
             # After many runs, so that state which one call leaves for the next is checked too.
@@ -76,6 +116,14 @@ class Bench:
             self._champion = config, program
         return Trial(config, "ok", seconds, error, "", time.perf_counter() - start, score)
 
+    def fault(self, config: Config) -> str:
+        """Verifies without timing. Empty if it passes."""
+        try:
+            self._verifier.run(self._prepare(config), self._verifier.checks)
+        except tuple(_FAILURES) as failure:
+            return str(failure) or "out of memory"
+        return ""
+
     def duel(self, champion: Config, challenger: Config) -> Config:
         """The faster of two finalists. Two at a time keeps the memory small."""
         rivals = [(champion, self._resident(champion)), (challenger, self._prepare(challenger))]
@@ -86,7 +134,11 @@ class Bench:
         return self._champion[0]
 
     def _prepare(self, config: Config) -> Program:
-        return self._device.prepare(self._task.build(config))
+        launches = self._task.build(config)
+        for launch in launches:
+            if launch.kernel in self._refused:
+                raise CompileError(self._refused[launch.kernel])
+        return self._device.prepare(launches)
 
     def _resident(self, config: Config) -> Program:
         if self._champion is None or self._champion[0] != config:
@@ -96,6 +148,10 @@ class Bench:
 
     def _time(self, program: Program, anchor: Trial | None, best: float) -> tuple[float, float]:
         """Time and score, from turns with the anchor."""
+        if anchor and anchor.time and self._probed > (slow := max(_SLOW_FACTOR * anchor.time, _SLOW_SECONDS)):
+            seconds = self._verifier.timed(program)(1)()
+            if seconds > slow:
+                return seconds, seconds / anchor.time * (anchor.score or 0.0)
         programs = [program] if anchor is None else [program, self._resident(anchor.config)]
         rounds = turns([self._verifier.timed(rival) for rival in programs], self._warm_up)
         self._warm_up = _WARM_UP

@@ -46,6 +46,21 @@ class Result:
     interrupted: bool = False
     features: Mapping[str, float] = field(default_factory=dict)
     """Facts about the problem, which with the trials make a training set."""
+    title: str = ""
+    device: str = ""
+    """The model that the times belong to."""
+    key: str = ""
+    """What the store files the problem under; empty if there was no search."""
+
+    def __repr__(self) -> str:
+        from tilewright.tuning.display import as_line
+
+        return as_line(self)
+
+    def _repr_html_(self) -> str:
+        from tilewright.tuning.display import as_html
+
+        return as_html(self)
 
 
 def displaces(score: float, anchor: Trial | None) -> bool:

@@ -3,69 +3,104 @@
 import math
 import random
 import time
-from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
-from tilewright.errors import DeviceError, TuningError
-from tilewright.runtime import host
-from tilewright.runtime.device import Device
-from tilewright.tuning.bench import Bench
+from tilewright.errors import CompileError, DeviceError, TuningError
+from tilewright.runtime.device import DeviceInfo
+from tilewright.tuning.causes import explained
+from tilewright.tuning.crew import COMPILE_SECONDS, Crew, Lane, local_devices
+from tilewright.tuning.ground import Ground, Proposals
 from tilewright.tuning.records import Result, Status, Trial, anchor_of, attempts, ranked
+from tilewright.tuning.relatives import relatives
 from tilewright.tuning.settings import Settings
-from tilewright.tuning.space import Config, config_key
+from tilewright.tuning.space import Barren, Config, config_key
 from tilewright.tuning.store import Finished, Problem, Store, open_store
-from tilewright.tuning.strategies import STRATEGIES, Proposals
+from tilewright.tuning.strategies import STRATEGIES
 from tilewright.tuning.task import Task
-from tilewright.tuning.worker import Crashed, Hung, OutOfTime, Worker
+from tilewright.tuning.worker import Crashed, Hung, Lost, OutOfTime
 
 _FINALISTS = 5
 _FINALIST_FACTOR = 1.15
 _FINALS_SHARE = 0.2
-_COMPILE_SECONDS = 60.0
 _MOST_IN_A_BATCH = 16
+_MOST_IN_A_CLUSTER_BATCH = 64
+# More than a trial takes, of the candidate and of the anchor.
+_RUNS_A_TRIAL = 60
 
 
-def search(task: Task, device: Device, settings: Settings) -> Result:
-    """Tunes the task, or finds that the store already has the answer. Ctrl-C gives the best so far."""
+class ReferenceFailed(TuningError):
+    """The configuration that the others are compared with does not work."""
+
+
+def search(task: Task, info: DeviceInfo, settings: Settings) -> Result:
+    """Tunes the task, or finds that the store already has the answer. Ctrl-C gives the best so far.
+
+    The device itself is needed only on the machine that times the candidates.
+    """
+    names = local_devices(info, settings.devices)
     if settings.budget == 0 or settings.trials == 0:
         return Result(None, (), 0, settings.elapsed)
     with open_store() as store:
-        return _Search(task, device, settings, store).run()
+        return _Search(task, info, settings, store).run(names)
+
+
+@contextmanager
+def _crew(task: Task, info: DeviceInfo, names: Sequence[str], cluster: object) -> Iterator[Crew]:
+    with ExitStack() as stack:
+        if cluster is None:
+            crew = Crew(task, info, names)
+        else:
+            from tilewright.tuning.cluster.connection import connected
+            from tilewright.tuning.cluster.crew import ClusterCrew, Share
+
+            whole, only = (cluster.cluster, cluster.serial) if isinstance(cluster, Share) else (cluster, None)
+            crew = ClusterCrew(task, info, names, stack.enter_context(connected(whole)), only)
+        yield stack.enter_context(closing(crew))
 
 
 class _Search:
-    def __init__(self, task: Task, device: Device, settings: Settings, store: Store) -> None:
-        self.task, self.settings, self.store = task, settings, store
+    crew: Crew
+
+    def __init__(self, task: Task, info: DeviceInfo, settings: Settings, store: Store) -> None:
+        self.task, self.info, self.settings, self.store = task, info, settings, store
         problem, source = task.identity()
-        self.problem = Problem(problem, device.info.identity, source, task.title, task.features())
-        self.method = f"{settings.strategy} {task.scope()}".strip()
+        self.problem = Problem(problem, info.identity, source, task.title, task.features())
+        self.strategy = task.strategy if settings.strategy == "auto" else settings.strategy
+        self.method = f"{self.strategy} {task.scope()}".strip()
         self.trials: dict[str, Trial] = {}
+        self.doubted: set[str] = set()
+        """Stored failures that this search tries again."""
         self.new_trials = 0
         self.winner: Config | None = None
-        info = device.info
-        self.worker = Worker(Bench, task, info.name, info.units if info.kind == "cpu" else None)
 
-    def run(self) -> Result:
+    def run(self, names: Sequence[str]) -> Result:
         settings = self.settings
         earlier = self.store.searches(self.problem)
         if any(self._covered_by(finished) for finished in earlier) and self._reuse(earlier):
             return self._result()
         self._adopt_stored()
+        exhausted = False
         try:
-            self._explore()
-            self._finals()
+            with _crew(self.task, self.info, names, settings.cluster) as self.crew:
+                with suppress(OutOfTime):
+                    self._try_reference()
+                    self._explore()
+                    exhausted = attempts(self.trials.values()) < (settings.trials or math.inf)
+                self.crew.settle()
+                self._finals()
         except KeyboardInterrupt:
             return self._result(interrupted=True)
-        finally:
-            self.worker.stop()
         result = self._result()
         if result.best is not None:
             limit = None if settings.trials is None else int(settings.trials)
             finished = Finished(self.method, float(settings.budget), limit, result.best.config)
             self.store.add_search(self.problem, finished)
         elif attempts(self.trials.values()):
-            raise TuningError(f"no candidate for {self.task.title} worked: {self._failures()}")
+            hint = "\nmore budget or trials would let it try others" * (not exhausted)
+            raise TuningError(f"no candidate for {self.task.title} worked:\n{explained(result.trials)}{hint}")
         return result
 
     def _reuse(self, earlier: list[Finished]) -> bool:
@@ -80,18 +115,25 @@ class _Search:
         return True
 
     def _adopt_stored(self) -> None:
-        """Takes over the stored trials, less the failures that may have been the machine's fault.
-
-        A compile error is cheap to meet again, as is a reason to prune, which may no longer hold.
-        A crash or a hang is not, so it stands if anything worked.
-        """
+        """Takes over the stored trials. If none has worked, the machine may have been at fault."""
         stored = self.store.trials(self.problem)
-        doubted = (
-            ["compile_error", "pruned"] if ranked(stored) else ["compile_error", "pruned", "crash", "timeout"]
-        )
+        leaders = ranked(stored)
+        limit = self._run_limit(leaders) or 0.0
         for trial in stored:
-            if trial.status not in doubted and self.task.admits(trial.config):
-                self.trials.setdefault(config_key(trial.config), trial)
+            stands = self.task.trusts(trial) if leaders else trial.status == "wrong"
+            stands &= trial.status != "timeout" or trial.cost >= limit
+            key = config_key(trial.config)
+            if not stands or (key in self.doubted and trial.status != "ok"):
+                self.doubted.add(key)
+            elif key not in self.trials and self.task.admits(trial.config):
+                self.trials[key] = trial
+
+    def _run_limit(self, leaders: Sequence[Trial]) -> float | None:
+        """One hang must not take a whole budget. What is stopped early had no chance of winning."""
+        limit, budget = self.task.run_limit, self.settings.budget
+        if limit is None or not leaders or limit <= budget / 2:
+            return limit
+        return min(limit, max(budget / 4, self.task.least_run_limit + 10 * (leaders[0].time or 0.0)))
 
     def _covered_by(self, finished: Finished) -> bool:
         return (
@@ -117,63 +159,77 @@ class _Search:
     def _result(self, interrupted: bool = False) -> Result:
         chosen = self.trials.get(config_key(self.winner)) if self.winner is not None else None
         best = chosen or next(iter(self._ranked()), None)
-        trials, features = tuple(self.trials.values()), self.problem.features
-        return Result(best, trials, self.new_trials, self.settings.elapsed, interrupted, features)
-
-    def _failures(self) -> str:
-        counts = Counter(trial.status for trial in self.trials.values())
-        examples = {trial.status: trial.detail for trial in self.trials.values()}
-        return "; ".join(f"{count} {status} ({examples[status]})" for status, count in counts.items())
+        problem, trials = self.problem, tuple(self.trials.values())
+        facts = problem.features, problem.title, problem.device, problem.key
+        return Result(best, trials, self.new_trials, self.settings.elapsed, interrupted, *facts)
 
     def _deadline(self, finals: bool) -> float:
         """When work must stop to leave time for the finals, if still to come, and for the operator."""
         settings = self.settings
         build = next((trial.cost for trial in self._ranked()), self.task.cold_build)
         # This process opens the device only once the worker is gone: a context takes much memory.
-        reserve = self.task.handover + self.worker.opening_seconds + build
+        reserve = self.task.handover + self.crew.opening_seconds + build
         if finals and len(finalists := self._finalists()) > 1:
             reserve += min(len(finalists) * (build + self.task.duel_seconds), _FINALS_SHARE * settings.budget)
         return settings.started + settings.budget - reserve
 
+    def _try_reference(self) -> None:
+        if (config := self.task.reference) is None:
+            return
+        if config not in (trial.config for trial in self._ranked()):
+            self._run([config])
+        if (trial := self.trials[config_key(config)]).status != "ok":
+            raise ReferenceFailed(
+                "the others are compared with the default configuration, and that failed:\n"
+                f"{explained([trial])}\nmend it, name another default, or give the expected results"
+            )
+
     def _explore(self) -> None:
         settings = self.settings
-        rng = random.Random(int(settings.seed))
-        proposals = STRATEGIES[settings.strategy](self.task.space(), self.task.priors(), self.trials, rng)
-        with suppress(OutOfTime):
-            while batch := self._next_batch(proposals):
-                # If a compiler crashes or hangs, `measure` finds out on which candidate.
-                with suppress(Crashed, Hung):
-                    self.worker.call(
-                        "compile", batch, timeout=_COMPILE_SECONDS, deadline=self._deadline(True)
-                    )
-                for config in batch:
-                    self._measure(config)
-                # Another run may be at work on the same problem.
-                self._adopt_stored()
+        ground = Ground(
+            self.task.space(),
+            self.task.priors(),
+            self.trials,
+            random.Random(int(settings.seed)),
+            settings.trials is None and self.task.patient,
+            self.task.coordinates,
+            partial(relatives, self.store, self.problem),
+        )
+        proposals = STRATEGIES[self.strategy](ground)
+        while batch := self._next_batch(proposals):
+            self._run(batch)
+            # Another run may be at work on the same problem.
+            self._adopt_stored()
 
     def _next_batch(self, proposals: Proposals) -> list[Config]:
         """As many as compile at once; the first is alone if there is nothing yet to fall back on."""
+        lanes = len(self.crew.lanes())
         most = 2 * self.task.compilers if self.task.compilers else _MOST_IN_A_BATCH
-        size = min(max(host.cores(), 2), most) if self.trials else 1
+        if self.settings.cluster is not None:
+            most = _MOST_IN_A_CLUSTER_BATCH
+        size = max(min(self.crew.compilers, most), 2 * lanes) if self.trials else 1
         if cost := next((trial.cost for trial in self._ranked()), 0.0):
             # No more than there is time to measure, with as long again to get them ready.
-            size = max(1, int(min(size, (self._deadline(finals=True) - time.monotonic()) / (2 * cost))))
+            size = max(
+                1, int(min(size, lanes * (self._deadline(finals=True) - time.monotonic()) / (2 * cost)))
+            )
         if self.settings.trials is not None:
             size = min(size, self.settings.trials - attempts(self.trials.values()))
         batch: dict[str, Config] = {}
-        for config in proposals if size > 0 else ():
-            if time.monotonic() >= self._deadline(finals=True):
-                raise OutOfTime
-            if config is None:
-                if batch:
+        with suppress(Barren):
+            for config in proposals if size > 0 else ():
+                if time.monotonic() >= self._deadline(finals=True):
+                    raise OutOfTime
+                if config is None:
+                    if batch:
+                        break
+                elif config_key(config) not in self.trials:
+                    if reason := self.task.prune(config) or self._hopeless(config):
+                        self._record(Trial(config, "pruned", detail=reason))
+                    else:
+                        batch[config_key(config)] = config
+                if len(batch) == size:
                     break
-            elif config_key(config) not in self.trials:
-                if reason := self.task.prune(config) or self._hopeless(config):
-                    self._record(Trial(config, "pruned", detail=reason))
-                else:
-                    batch[config_key(config)] = config
-            if len(batch) == size:
-                break
         return list(batch.values())
 
     def _hopeless(self, config: Config) -> str | None:
@@ -182,29 +238,44 @@ class _Search:
             return f"its bytes alone take {least * 1e6:.3g} us, and the best so far takes {best * 1e6:.3g} us"
         return None
 
-    def _measure(self, config: Config) -> None:
-        anchor = anchor_of(self.trials.values())
+    def _run(self, batch: Sequence[Config]) -> None:
+        outgoing = []
+        for config in batch:
+            try:
+                outgoing.append(self.task.outgoing(config))
+            except CompileError as error:
+                self._record(Trial(config, "compile_error", detail=str(error)))
+        for trial in self.crew.run(outgoing, self._attempt, self._deadline(finals=True)):
+            self._record(replace(trial, config=dict(trial.config)))
+
+    def _attempt(self, config: Config) -> Callable[[Lane], Trial]:
+        """A trial as things stand now, which any thread can run."""
+        if anchor := anchor_of(self.trials.values()):
+            anchor = replace(anchor, config=self.task.outgoing(anchor.config))
         best = next((trial.score for trial in self._ranked()), math.inf)
-        start = self.settings.elapsed
-        # A trial that is cut short takes the worker with it, and the finals would have to start another.
-        if time.monotonic() >= self._deadline(finals=True):
-            raise OutOfTime
-        try:
-            trial: Trial = self.worker.call(
-                "measure",
-                config,
-                anchor,
-                best,
-                timeout=self.task.timeout,
-                deadline=self._deadline(finals=False),
-            )
-        except (Crashed, Hung) as loss:
-            status: Status = "crash" if isinstance(loss, Crashed) else "timeout"
-            trial = Trial(config, status, detail=str(loss), cost=self.settings.elapsed - start)
-        if trial.status in ("crash", "wrong"):
-            # A CUDA error is sticky, and a wrong kernel may have written anywhere.
-            self.worker.stop()
-        self._record(trial)
+        limit = self._run_limit(self._ranked())
+        task, last_start, deadline = self.task, self._deadline(finals=True), self._deadline(finals=False)
+
+        def measure(lane: Lane) -> Trial:
+            # A trial that is cut short takes the worker with it, and the finals would have to start another.
+            if (start := time.monotonic()) >= last_start:
+                raise OutOfTime
+            call, timeout = partial(lane.call, deadline=deadline), task.timeout
+            try:
+                if limit is not None:
+                    call("load", config, timeout=COMPILE_SECONDS + timeout)
+                    seconds = call("probe", timeout=limit)
+                    timeout += _RUNS_A_TRIAL * (seconds + ((anchor and anchor.time) or 0.0))
+                trial: Trial = call("measure", config, anchor, best, timeout=timeout)
+            except (Crashed, Hung) as loss:
+                status: Status = "crash" if isinstance(loss, Crashed) else "timeout"
+                trial = Trial(config, status, detail=str(loss), cost=time.monotonic() - start)
+            if trial.status in ("crash", "wrong"):
+                # A CUDA error is sticky, and a wrong kernel may have written anywhere.
+                lane.stop()
+            return trial
+
+        return measure
 
     def _record(self, trial: Trial) -> None:
         trial = replace(trial, design=self.task.describe(trial.config))
@@ -215,16 +286,19 @@ class _Search:
             self.settings.progress(self._result())
 
     def _finals(self) -> None:
-        """The lowest of many noisy times is partly luck, so the leaders meet in pairs."""
+        """The lowest of many noisy times is partly luck, so the leaders meet in pairs, all on one device."""
         leaders = self._finalists()
-        for challenger in leaders[1:]:
+        slowest = max((trial.time or 0.0 for trial in leaders), default=0.0)
+        timeout = 2 * (self.task.timeout + _RUNS_A_TRIAL * slowest) + self.task.duel_seconds
+        while len(leaders) > 1:
+            lane, winner = self.crew.lanes()[0], leaders[0].config
             try:
-                self.winner = self.worker.call(
-                    "duel",
-                    leaders[0].config if self.winner is None else self.winner,
-                    challenger.config,
-                    timeout=2 * self.task.timeout + self.task.duel_seconds,
-                    deadline=self._deadline(finals=False),
-                )
+                for challenger in leaders[1:]:
+                    pair = map(self.task.outgoing, (winner, challenger.config))
+                    deadline = self._deadline(finals=False)
+                    self.winner = winner = dict(lane.call("duel", *pair, timeout=timeout, deadline=deadline))
+            except Lost:
+                continue
             except (OutOfTime, Crashed, Hung, DeviceError):
-                return
+                pass
+            return

@@ -20,8 +20,11 @@ class Settings:
     budget: float
     trials: int | None = None
     seed: int = 0
-    strategy: str = "local"
+    strategy: str = "auto"
     progress: Progress | None = None
+    devices: object = None
+    """The local ones to share the trials among: a list of names, or `all`."""
+    cluster: object = None
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
@@ -31,8 +34,8 @@ class Settings:
             raise InputError(f"trials must be a whole number, 0 or more, not {self.trials!r}")
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise InputError(f"seed must be a whole number, 0 or more, not {self.seed!r}")
-        if self.strategy not in list(STRATEGIES):
-            raise InputError(f"unknown strategy {self.strategy!r}; use one of {', '.join(STRATEGIES)}")
+        if self.strategy not in ["auto", *STRATEGIES]:
+            raise InputError(f"unknown strategy {self.strategy!r}; use auto, {', '.join(STRATEGIES)}")
         if self.progress is not None and not callable(self.progress):
             raise InputError(f"progress must be a function of one argument, not {self.progress!r}")
 

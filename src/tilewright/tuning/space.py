@@ -1,20 +1,26 @@
 """Spaces of configurations."""
 
-import inspect
 import itertools
 import json
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tilewright.errors import InputError
+from tilewright.tuning.constraints import Constraints
+from tilewright.tuning.formulas import formula
 
 Config = dict[str, Any]
 
-_DRAWS_A_SAMPLE = 1000
+_UNIFORM_DRAWS = 60
+_MOST_REFUSALS, _MOST_TRIES = 500_000, 200_000
+# A bound on a product or a sum is met near one end of the lists. Draws lean ever more to either.
+_MOST_LEAN = 24
+_MOST_VALUES = 1 << 20
+_FARTHEST = 500
 _NEAREST, _NEAR = 10, 40
 
 
@@ -23,59 +29,159 @@ def config_key(config: Config) -> str:
     return json.dumps(config, sort_keys=True)
 
 
+def config_text(config: Config, separator: str = ", ") -> str:
+    return separator.join(f"{name}={value}" for name, value in config.items())
+
+
+def config_of(key: str) -> Config:
+    return {name: plain(value) for name, value in json.loads(key).items()}
+
+
+class Barren(InputError):
+    """The constraints refuse so much in a row that walking the space would never end."""
+
+
 class Space:
     """Every combination of the parameters' values that `where` accepts.
 
-    `where` is one function or several, each taking by name the parameters it needs.
-    Values that stand side by side in a list are taken to behave alike.
+    `where` is one constraint or several: a function that takes by name the parameters it needs, or an
+    expression in a string. Values that stand side by side in a list are taken to behave alike.
     """
 
     def __init__(
         self,
-        parameters: Mapping[str, Sequence[Any]],
-        where: Callable[..., bool] | Sequence[Callable[..., bool]] = (),
+        parameters: Mapping[str, Iterable[Any]],
+        where: Callable[..., bool] | str | Sequence[Callable[..., bool] | str] | None = (),
     ) -> None:
-        self.parameters = {name: list(dict.fromkeys(values)) for name, values in parameters.items()}
-        for name, values in self.parameters.items():
-            if not values:
-                raise InputError(f"parameter {name} has no values")
-        rules = [where] if callable(where) else where
-        self._rules = [(rule, list(inspect.signature(rule).parameters)) for rule in rules]
-        for _, names in self._rules:
-            if unknown := [name for name in names if name not in self.parameters]:
-                raise InputError(f"a constraint takes {unknown[0]}, which is not among {list(parameters)}")
+        if not isinstance(parameters, Mapping) or not all(isinstance(name, str) for name in parameters):
+            raise InputError(f"a space maps each parameter's name to its values, unlike {parameters!r:.60}")
+        self._places = {name: _places(name, values) for name, values in parameters.items()}
+        self.parameters = {name: list(places) for name, places in self._places.items()}
+        rules = where if isinstance(where, list | tuple) else [where] * (where is not None)
+        formulas = [formula(rule, "a constraint", self.parameters) for rule in rules]
+        self._constraints = Constraints(formulas, self.parameters)
 
-    def _allows(self, config: Config) -> bool:
-        return all(rule(**{name: config[name] for name in names}) for rule, names in self._rules)
+    def __repr__(self) -> str:
+        counts = " x ".join(f"{len(values)} {name}" for name, values in self.parameters.items())
+        return f"Space({counts})"
 
     def __contains__(self, config: Config) -> bool:
         return (
             config.keys() == self.parameters.keys()
-            and all(config[name] in values for name, values in self.parameters.items())
-            and self._allows(config)
+            and all(_is_among(plain(config[name]), places) for name, places in self._places.items())
+            and self._constraints.allow(config)
         )
 
+    def own(self, config: Config) -> Config:
+        """An equal configuration of the very values that were given, which may have methods."""
+        return {name: values[self._places[name][config[name]]] for name, values in self.parameters.items()}
+
     def __iter__(self) -> Iterator[Config]:
-        combinations = itertools.product(*self.parameters.values())
-        return filter(self._allows, (dict(zip(self.parameters, c, strict=True)) for c in combinations))
+        """In the order of the lists, the last parameter changing fastest."""
+        names, refused = list(self.parameters), 0
+
+        def completions(chosen: Config) -> Iterator[Config]:
+            nonlocal refused
+            name, last = names[len(chosen)], len(chosen) + 1 == len(names)
+            for value in self.parameters[name]:
+                config = {**chosen, name: value}
+                if not (
+                    self._constraints.allow(config) if last else self._constraints.may_allow(config, name)
+                ):
+                    if (refused := refused + 1) > _MOST_REFUSALS:
+                        raise Barren(
+                            f"the constraints refuse over {_MOST_REFUSALS:,} configurations in a row"
+                        )
+                elif last:
+                    refused = 0
+                    yield config
+                else:
+                    yield from completions(config)
+
+        return completions({}) if names else filter(self._constraints.allow, [{}])
 
     def sample(self, rng: random.Random) -> Config | None:
-        """A uniform draw that never enumerates the space; None if the constraints refuse many in a row."""
-        for _ in range(_DRAWS_A_SAMPLE):
+        """A draw that never enumerates the space; None if the constraints refuse too much.
+
+        It is uniform, unless they accept so little that it must be built up a parameter at a time.
+        """
+        for _ in range(_UNIFORM_DRAWS):
             config = {name: rng.choice(values) for name, values in self.parameters.items()}
-            if self._allows(config):
+            if self._constraints.allow(config):
                 return config
-        return None
+        built: Config = {}
+        for names in self._constraints.groups:
+            if (part := self._built_up(names, rng)) is None:
+                return None
+            built |= part
+        return {name: built[name] for name in self.parameters} if self._constraints.allow(built) else None
+
+    def _built_up(self, names: Sequence[str], rng: random.Random) -> Config | None:
+        chosen: Config = {}
+        tries, restarts, lean = 0, 0, 1.0
+        while len(chosen) < len(names):
+            values = self.parameters[name := names[len(chosen)]]
+            place = int(len(values) * rng.random() ** abs(lean))
+            for value in itertools.chain([values[place if lean > 0 else ~place]], _shuffled(values, rng)):
+                chosen[name] = value
+                if (tries := tries + 1) > _MOST_TRIES:
+                    return None
+                if self._constraints.may_allow(chosen, name):
+                    break
+            else:
+                chosen, restarts = {}, restarts + 1
+                lean = rng.choice((1, -1)) * rng.uniform(1, min(1 + restarts / 8, _MOST_LEAN))
+        return chosen
 
     def neighbours(self, config: Config, reach: int | None = None) -> Iterator[Config]:
         """What differs from `config` in one parameter, by at most `reach` places in its list."""
+        reach = _FARTHEST if reach is None else reach
         for name, values in self.parameters.items():
-            here = values.index(config[name])
-            for place, value in enumerate(values):
-                if place != here and (reach is None or abs(place - here) <= reach):
-                    moved = {**config, name: value}
-                    if self._allows(moved):
-                        yield moved
+            here = self._places[name][config[name]]
+            for value in values[max(here - reach, 0) : here] + values[here + 1 : here + 1 + reach]:
+                if self._constraints.allow(moved := {**config, name: value}):
+                    yield moved
+
+
+def _is_among(value: Any, places: Mapping[Any, int]) -> bool:
+    try:
+        return value in places
+    except TypeError:
+        return False
+
+
+def _shuffled(values: Sequence[Any], rng: random.Random) -> Iterator[Any]:
+    """Lazily, since the first is usually enough."""
+    moved: dict[int, int] = {}
+    for left in range(len(values), 0, -1):
+        place = rng.randrange(left)
+        yield values[moved.get(place, place)]
+        moved[place] = moved.get(left - 1, left - 1)
+
+
+def plain(value: Any) -> Any:
+    """As it comes back from the store."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    return tuple(map(plain, value)) if isinstance(value, list) or type(value) is tuple else value
+
+
+def _places(name: str, values: Iterable[Any]) -> dict[Any, int]:
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"parameter {name} must have a list of values, such as [{values!r:.40}]")
+    listed = [plain(value) for value in itertools.islice(values, _MOST_VALUES + 1)]
+    if not listed:
+        raise InputError(f"parameter {name} has no values")
+    if len(listed) > _MOST_VALUES:
+        raise InputError(f"parameter {name} has over {_MOST_VALUES:,} values; make it several parameters")
+    try:
+        json.dumps(listed, allow_nan=False)
+        distinct = dict.fromkeys(sorted(listed, key=repr) if isinstance(values, Set) else listed)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"the values of {name} must be numbers, strings or tuples of them: {error}"
+        ) from None
+    return {value: place for place, value in enumerate(distinct)}
 
 
 class Listed:
@@ -123,7 +229,3 @@ class Union:
 
     def __iter__(self) -> Iterator[Config]:
         return itertools.chain.from_iterable(self.members)
-
-    def sample(self, rng: random.Random) -> Config | None:
-        """Each member is as likely as another, so a large one does not crowd out the rest."""
-        return rng.choice(self.members).sample(rng)

@@ -1,67 +1,89 @@
-"""Search strategies.
-
-A strategy is a generator of configurations. It reads `trials`, which grows as they are measured;
-the search skips what was already tried. Yielding None asks for the proposals so far to be measured first.
-"""
+"""Search strategies: generators of configurations."""
 
 import itertools
+import math
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from tilewright.tuning.ground import Ground, Proposals
+from tilewright.tuning.inheritance import inherited, starts
+from tilewright.tuning.pool import draws
 from tilewright.tuning.records import Trial, attempts, ranked
 from tilewright.tuning.space import Config, Union, config_key
 
-Proposals = Iterator[Config | None]
-Strategy = Callable[[Union, Sequence[Config], Mapping[str, Trial], random.Random], Proposals]
+Strategy = Callable[[Ground], Proposals]
 
 _REPEATS_BEFORE_ENUMERATING = 200
-# Local search stops after this many trials in a row that gain less than this share.
+# A model starts from this many trials, drawn at random where the starts are fewer.
+_OPENING = 8
+# A search stops after this many trials in a row that gain less than this share.
 _PATIENCE = 40
 _GAIN = 0.015
 # The leader of another member of the union is worth climbing from while within this factor.
 _CONTENDER = 1.25
 
 
-def exhaustive(
-    space: Union, priors: Sequence[Config], trials: Mapping[str, Trial], rng: random.Random
-) -> Proposals:
+def exhaustive(ground: Ground) -> Proposals:
     """Everything, the priors first in case the budget ends the walk."""
-    return itertools.chain(priors, space)
+    return itertools.chain(ground.priors, ground.space)
 
 
-def random_draws(
-    space: Union, priors: Sequence[Config], trials: Mapping[str, Trial], rng: random.Random
-) -> Proposals:
+def random_draws(ground: Ground) -> Proposals:
     drawn: set[str] = set()
     repeats = 0
-    while repeats < _REPEATS_BEFORE_ENUMERATING:
-        config = space.sample(rng)
-        if config is None or config_key(config) in drawn:
-            repeats += 1
-            continue
-        repeats = 0
-        drawn.add(config_key(config))
-        yield config
-    yield from space
+    for config in draws(ground.space, ground.rng):
+        if (key := config_key(config)) not in drawn:
+            repeats = 0
+            drawn.add(key)
+            yield config
+        elif (repeats := repeats + 1) == _REPEATS_BEFORE_ENUMERATING:
+            break
+    yield from ground.space
 
 
-def local(
-    space: Union, priors: Sequence[Config], trials: Mapping[str, Trial], rng: random.Random
-) -> Proposals:
-    """The priors, then one-parameter moves from the fastest so far, until nothing improves."""
-    yield from priors
+def local(ground: Ground) -> Proposals:
+    """The starts, then one-parameter moves from the fastest so far, until nothing improves."""
+    yield from starts(ground, inherited(ground))
     yield None
-    draws = random_draws(space, priors, trials, rng)
-    proposed: set[str] = set()
-    record, since = float("inf"), attempts(trials.values())
-    while True:
-        leaders = [trial for trial in ranked(trials.values()) if trial.config in space]
-        measured = attempts(trials.values())
-        if leaders and (fastest := leaders[0].score or 0.0) < record * (1 - _GAIN):
+    yield from _while_gaining(ground, _climb(ground))
+
+
+def model(ground: Ground) -> Proposals:
+    """The starts, then whatever a model of the trials so far finds most promising."""
+    from tilewright.tuning.model import Guide
+
+    relatives = inherited(ground)
+    yield from starts(ground, relatives)
+    yield None
+    fresh = (c for c in random_draws(ground) if c is not None and config_key(c) not in ground.trials)
+    yield from itertools.islice(fresh, max(_OPENING - len(ground.trials), 0))
+    yield None
+    if ground.trials:
+        choices = iter(Guide(ground, relatives).choose, None)
+        yield from _while_gaining(ground, choices) if ground.patient else choices
+
+
+def _while_gaining(ground: Ground, proposals: Proposals) -> Proposals:
+    record, since = math.inf, attempts(ground.trials.values())
+    for config in proposals:
+        measured = attempts(ground.trials.values())
+        leader = next(
+            (trial for trial in ranked(ground.trials.values()) if trial.config in ground.space), None
+        )
+        if leader and (fastest := leader.score or 0.0) < record * (1 - _GAIN):
             record, since = fastest, measured
         if measured - since >= _PATIENCE:
             return
-        for config in itertools.chain(_moves(space, leaders, rng), draws):
+        yield config
+
+
+def _climb(ground: Ground) -> Proposals:
+    space, trials = ground.space, ground.trials
+    fresh = random_draws(ground)
+    proposed: set[str] = set()
+    while True:
+        leaders = [trial for trial in ranked(trials.values()) if trial.config in space]
+        for config in itertools.chain(_moves(space, leaders, ground.rng), fresh):
             if config is not None and (key := config_key(config)) not in trials and key not in proposed:
                 proposed.add(key)
                 yield config
@@ -85,4 +107,9 @@ def _moves(space: Union, leaders: Sequence[Trial], rng: random.Random) -> Iterat
         yield from moves
 
 
-STRATEGIES: dict[str, Strategy] = {"local": local, "random": random_draws, "exhaustive": exhaustive}
+STRATEGIES: dict[str, Strategy] = {
+    "model": model,
+    "local": local,
+    "random": random_draws,
+    "exhaustive": exhaustive,
+}

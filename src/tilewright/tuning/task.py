@@ -1,11 +1,14 @@
 """The one thing a kernel family gives the tuner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from tilewright.runtime.device import Device
 from tilewright.runtime.kernel import Kernel, Launch
+from tilewright.tuning.records import Trial
 from tilewright.tuning.space import Config, Union
-from tilewright.tuning.verify import Check
+from tilewright.tuning.verify import Check, Verifier
 
 
 class Pruned(Exception):
@@ -17,6 +20,8 @@ class Task(ABC):
 
     title: str
     """For people, in listings of the store."""
+    strategy: str = "local"
+    """What `auto` stands for."""
     timeout: float = 10.0
     """Seconds that one trial may take."""
     compilers: int | None = None
@@ -31,6 +36,14 @@ class Task(ABC):
     """No turn starts after this long."""
     duel_seconds: float = 0.1
     """How long two finalists take turns."""
+    run_limit: float | None = None
+    """Seconds that one run may take. To hold that, each candidate first runs once by itself."""
+    least_run_limit: float = 1.0
+    """What a short budget may cut that down to."""
+    reference: Config | None = None
+    """The configuration whose results the others must match, if no others are known. It is tried first."""
+    patient: bool = True
+    """Whether a search may end before its budget and its space do."""
     copies: int = 1
     """Sets of arguments that timed calls go through, so that none finds its data in a cache."""
 
@@ -53,6 +66,10 @@ class Task(ABC):
         """Facts about the problem, stored beside its trials."""
         return {}
 
+    def coordinates(self, config: Config) -> Mapping[str, Any]:
+        """The numbers and names from which a cost model learns a configuration's time."""
+        return config
+
     def describe(self, config: Config) -> str:
         """What a configuration builds, stored with its trial."""
         return ""
@@ -60,6 +77,20 @@ class Task(ABC):
     def admits(self, config: Config) -> bool:
         """Whether a stored configuration serves here: some may depend on more than `identity` covers."""
         return True
+
+    def trusts(self, trial: Trial) -> bool:
+        """Whether a stored trial stands, in a search in which something has worked.
+
+        A compile error is cheap to meet again, as is a reason to prune, which may no longer hold.
+        """
+        return trial.status not in ("compile_error", "pruned")
+
+    def outgoing(self, config: Config) -> Config:
+        """What the worker gets for a configuration. It runs in the caller's process, as users' code must."""
+        return config
+
+    def verifier(self, device: Device) -> Verifier:
+        return Verifier(device, self.checks(), self.copies)
 
     def least_time(self, config: Config) -> float:
         """Seconds that a configuration cannot beat. It is pruned if the leader is faster."""

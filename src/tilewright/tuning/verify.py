@@ -1,6 +1,6 @@
 """Runs a program on known inputs and holds each output element to its own error bound."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -99,6 +99,16 @@ class Verifier:
                 self._device.read(self._buffers[key], self._mirrors[key])
                 worst = max(worst, output.compare(self._mirrors[key]))
         return worst
+
+    def get_ready(self, program: Program) -> Callable[[], object]:
+        """A function that runs the first check's call once and waits, with nothing else left to do."""
+        arguments, device = self._arguments(self.checks[0]), self._device
+
+        def once() -> None:
+            program(device.stream, *arguments)
+            device.synchronize()
+
+        return once
 
     @cached_property
     def _timed_calls(self) -> list[list[Any]]:

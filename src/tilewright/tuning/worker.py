@@ -32,6 +32,10 @@ class Hung(Exception):
     """A call passed its own time limit."""
 
 
+class Lost(Exception):
+    """The worker's machine has left the cluster, which says nothing about the candidate."""
+
+
 class OutOfTime(Exception):
     """The search's deadline came first, which says nothing about the candidate."""
 
@@ -57,15 +61,16 @@ class Worker:
         if time.monotonic() >= deadline:
             raise OutOfTime
         try:
-            if self._process is None:
-                self._process = _Process()
-                self._process.send("open", self._opening)
+            # Another thread may stop it meanwhile.
+            if (process := self._process) is None:
+                self._process = process = _Process()
+                process.send("open", self._opening)
                 try:
-                    self.opening_seconds = self._process.receive(float("inf"), deadline)
+                    self.opening_seconds = process.receive(float("inf"), deadline)
                 except Crashed as crash:
                     raise TuningError(f"the worker could not start: {crash}") from None
-            self._process.send(method, arguments)
-            return self._process.receive(timeout, deadline)
+            process.send(method, arguments)
+            return process.receive(timeout, deadline)
         except BaseException:
             self.stop()
             raise
@@ -142,8 +147,11 @@ class _Process:
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(1)
         code = self._child.returncode or 0
-        self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        last_words = []
+        # The log is closed if another thread has stopped the worker.
+        with suppress(ValueError):
+            self._log.seek(0)
+            last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
         return ": ".join([str(signal.strsignal(-code)) if code < 0 else f"exit status {code}", *last_words])
 
     def kill(self) -> None:
@@ -154,6 +162,7 @@ class _Process:
         self._requests.put(None)
         self._child.wait()
         self._courier.join()
+        self._replies.put((Crashed("it was stopped"), None))
         for stream in (self._child.stdin, self._child.stdout, self._log):
             with suppress(OSError):
                 assert stream is not None

@@ -3,8 +3,9 @@
 import json
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cache as remembering
 from numbers import Integral
@@ -97,6 +98,19 @@ def _examine(
     return report
 
 
+@contextmanager
+def _pool(jobs: int | None, cluster: Any) -> Iterator[Pool]:
+    if cluster is None:
+        with Pool(jobs or host.cores()) as pool:
+            yield pool
+        return
+    from tilewright.tuning.cluster.connection import connected
+    from tilewright.variants.compilers.cluster_pool import ClusterPool
+
+    with connected(cluster) as connection, ClusterPool(connection, jobs) as pool:
+        yield pool
+
+
 def check(
     paths: Paths,
     *,
@@ -106,12 +120,14 @@ def check(
     plan_only: bool = False,
     exact: bool = False,
     progress: Progress | None = None,
+    cluster: Any = None,
     **settings: Any,
 ) -> Report:
     """Compiles the macro variants of files, or of the .cl, .cu and .c files in folders.
 
     `settings` are the keys of `tilewright.toml`, such as `define`, `include` and `compiler`, and overrule it.
     `progress` is given the checks done, their number, and the compiler's runs so far.
+    `cluster` is a Dask scheduler's address, or a `Client`, whose workers compile.
     """
     start = time.monotonic()
     if jobs is not None and not (isinstance(jobs, Integral) and 1 <= jobs <= _MOST_JOBS):
@@ -145,7 +161,7 @@ def check(
             progress(done, len(work), runs)
 
     # Planning holds the interpreter's lock, so a few files at a time are enough to keep the compilers busy.
-    with ThreadPoolExecutor(min(jobs or host.cores(), 8) + 1) as threads, Pool(jobs or host.cores()) as pool:
+    with ThreadPoolExecutor(min(jobs or host.cores(), 8) + 1) as threads, _pool(jobs, cluster) as pool:
         chosen = [(subject, _compilers(subject, pool)) for subject in found]
         work = [
             (subject, compiler) for subject, group in chosen if isinstance(group, list) for compiler in group

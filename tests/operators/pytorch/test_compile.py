@@ -1,6 +1,8 @@
 """Operators under torch.compile and other tracers."""
 
 import gc
+import sys
+import types
 import weakref
 
 import numpy as np
@@ -185,3 +187,18 @@ def test_the_mixture_of_experts_example(torch, place):
     errors = [float(line.split()[-1]) for line in lines if "Tilewright" in line]
     assert len(errors) == (2 if place == "cpu" else 6)
     assert max(errors) < (1e-5 if place == "cpu" else 2e-2)
+
+
+def test_tracing_leaves_lazy_modules_alone(torch, monkeypatch):
+    class Lazy(types.ModuleType):
+        def __getattribute__(self, name):
+            touched.append(name)
+            return super().__getattribute__(name)
+
+    touched, (op, dense) = [], sparse()
+    x, function = torch.ones(7, dtype=torch.float64), lambda x: op @ x
+    compiled(function)(x)
+    torch.compiler.reset()
+    monkeypatch.setitem(sys.modules, "lazy", Lazy("lazy"))
+    assert_close(compiled(function)(x), dense @ x)
+    assert touched == []

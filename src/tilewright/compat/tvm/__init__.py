@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import nullcontext
+from importlib import import_module
 from typing import Any
 
 from tilewright import te
@@ -53,7 +54,12 @@ driver = sys.modules[__name__]
 sys.modules.update(
     {f"{__name__}.te": te, f"{__name__}.te.schedule": schedule, f"{__name__}.te.tensor": tensor}
 )
-__getattr__ = missing_names("tvm")
+_lacking = missing_names("tvm")
+
+
+def __getattr__(name: str) -> Any:
+    # It brings the whole tuner with it.
+    return import_module(f"{__name__}.{name}") if name == "autotvm" else _lacking(name)
 
 
 def build(

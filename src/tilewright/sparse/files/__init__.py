@@ -58,6 +58,13 @@ def _read_text(stream: IO[bytes], name: str) -> "sp.csr_array[Any]":
         return read_boeing(text) if is_boeing(name) else read_market(text)
 
 
+def is_matrix(name: str) -> bool:
+    """Whether a file's name is one that matrices have."""
+    name = name.lower()
+    packed = name.endswith((".npz", ".mat", ".tar.gz", ".tgz", ".tar.bz2", ".tar"))
+    return packed or _is_text_matrix(name.removesuffix(".gz").removesuffix(".bz2"))
+
+
 def _is_text_matrix(name: str) -> bool:
     return name.lower().endswith(".mtx") or is_boeing(name)
 

@@ -28,9 +28,7 @@ class Nvrtc(Compiler):
 
     @cached_property
     def _system_folders(self) -> tuple[str, ...]:
-        """Of NVIDIA's wheels or toolkit, for such headers as cuda_fp16.h."""
-        find = import_module("cuda.pathfinder").find_nvidia_header_directory
-        return tuple(dict.fromkeys(filter(None, map(find, ("cudart", "nvcc", "cccl")))))
+        return tuple(import_module("tilewright.runtime.nvrtc").header_folders())
 
     def reads(self, files: Iterable[bytes]) -> bool:
         return not any(data.startswith(BOM) for data in files)

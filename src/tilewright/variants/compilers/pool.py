@@ -11,11 +11,14 @@ from tilewright.errors import DeviceError, DeviceMissingError
 from tilewright.tuning.worker import Crashed, Hung, Worker
 from tilewright.variants.compilers.base import Compiler, Description, Diagnostic, Job, Verdict
 
-_OPENING_SECONDS = 120
+OPENING_SECONDS = 120
 _WORKERS_A_THREAD = 3
 
 
 class Pool:
+    shares_files = True
+    """Whether its compilers can read the user's files."""
+
     def __init__(self, jobs: int) -> None:
         self.jobs = jobs
         self._threads = ThreadPoolExecutor(jobs)
@@ -52,7 +55,7 @@ class Pool:
         if not worker.is_running:
             # Loading a driver is no part of the time that a compilation is allowed.
             try:
-                description = worker.call("describe", timeout=_OPENING_SECONDS, deadline=math.inf)
+                description = worker.call("describe", timeout=OPENING_SECONDS, deadline=math.inf)
             except (Crashed, Hung) as failure:
                 raise DeviceMissingError(f"the compiler could not start: {failure}") from failure
             if method == "describe":
@@ -62,7 +65,7 @@ class Pool:
     def describe(self, compiler: Compiler) -> Description:
         if compiler not in self._descriptions:
             self._descriptions[compiler] = self._threads.submit(
-                self._call, compiler, "describe", timeout=_OPENING_SECONDS
+                self._call, compiler, "describe", timeout=OPENING_SECONDS
             )
         return self._descriptions[compiler].result()
 

@@ -169,7 +169,8 @@ class Judge:
 
     def _whole_job(self, batch: Batch, variant: int) -> Job:
         job = self.job(batch.definitions(variant))
-        if self.compiler.reads(source.data for source in batch.expansion.sources.values()):
+        files = (source.data for source in batch.expansion.sources.values())
+        if self._pool.shares_files and self.compiler.reads(files):
             return job
         source = batch.expansion.flattened(int(batch.accepted[variant]))
         return replace(job, source=source, labelled=tuple(batch.expansion.sources))

@@ -1,0 +1,58 @@
+"""`tilewright replay`."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilewright.cli import options
+from tilewright.errors import TuningError
+
+
+def replay(
+    file: Annotated[Path, typer.Argument(help="A Kernel Tuner cache or a T4 file, gzipped or not.")],
+    trials: Annotated[int, typer.Option(min=1, help="How many configurations to look up.")] = 100,
+    seed: Annotated[int, typer.Option(help="Seed of the search.")] = 0,
+    strategy: Annotated[str, typer.Option(help="model, local, random or exhaustive.")] = "model",
+    output: Annotated[Path | None, typer.Option(help="Write every trial here, as JSON in T4.")] = None,
+    report: options.Report = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Run a search on a recorded space, with no device: it sees only the times that it asks for."""
+    from tilewright.report.t4 import write_t4
+    from tilewright.report.trials import search_facts, search_line
+    from tilewright.runtime.files import check_outputs
+    from tilewright.tuning import replay as replaying
+    from tilewright.tuning.recorded import read_recording
+    from tilewright.tuning.settings import Settings
+    from tilewright.tuning.space import config_key, config_text
+    from tilewright.units import counted, duration
+
+    settings = Settings(math.inf, trials, seed, strategy)
+    check_outputs([file], [output, report], "FILE, --output and --report")
+    recording = read_recording(file)
+    result = replaying.replay(recording, replaying.space_of(recording), settings)
+    if output:
+        write_t4(output, result)
+    if report:
+        from tilewright.report.html import Section, write_page
+        from tilewright.report.portrait import Portrait
+
+        write_page(report, [Section(result, Portrait())])
+    best = result.best
+    if as_json:
+        found = best and {"config": best.config, "time": recording.entries[config_key(best.config)].time}
+        print(json.dumps({"best": found, "trials": len(result.trials)}))
+    if best is None or best.time is None:
+        raise TuningError(f"every configuration failed in {counted(len(result.trials), 'trial')}; allow more")
+    if not as_json:
+        optimum = min(entry.trial.time or math.inf for entry in recording.entries.values())
+        print(
+            f"Space   {recording.title}, {counted(len(recording.entries), 'configuration')}",
+            f"Search  {strategy}, {search_line(search_facts(result), '')}",
+            f"Best    {config_text(best.config)}",
+            f"Time    {duration(best.time)}, {optimum / best.time:.1%} of the speed of the file's best",
+            sep="\n",
+        )

@@ -1,0 +1,62 @@
+"""`tilewright report`."""
+
+import json
+import os
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tilewright.errors import InputError
+
+if TYPE_CHECKING:
+    from tilewright.report.section import Section
+
+
+def report(
+    what: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[WHAT]",
+            help="A tuned problem's number or part of its title, or a saved operator. Default: the latest.",
+        ),
+    ] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="Write the page here.")] = Path(
+        "report.html"
+    ),
+    device: Annotated[
+        str | None, typer.Option(help="Where to time a saved operator. Default: where it was tuned.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Write one self-contained HTML page about a tuned problem."""
+    from tilewright.report.html import write_page
+    from tilewright.report.stored import find
+    from tilewright.runtime.files import check_outputs
+
+    saved = Path(what) if what and (what.lower().endswith(".twk") or os.path.isfile(what)) else None
+    if device is not None and saved is None:
+        raise InputError("--device is for a saved operator; a tuned problem's times belong to its own device")
+    check_outputs([saved], [output], "the operator and --output")
+    section = _of_saved(saved, device) if saved else find(what)
+    write_page(output, [section])
+    record = {"report": str(output), "title": section.title, "device": section.hardware}
+    print(json.dumps(record) if as_json else f"Wrote {output}: {section.title} on {section.hardware}")
+
+
+def _of_saved(path: Path, device: str | None) -> "Section":
+    """A saved operator holds no times, so it is timed now. The store may still have its trials."""
+    from tilewright.loading import load
+    from tilewright.report.section import Section
+    from tilewright.report.stored import behind
+    from tilewright.sparse.operator import SparseOperator
+
+    op = load(path, device)
+    family, peers = ("sparse", "spmv") if isinstance(op, SparseOperator) else ("gemm", "gemm")
+    portrait = import_module(f"tilewright.{family}.portrait").portrait(op)
+    times = import_module(f"tilewright.peers.{peers}").compare(op)
+    peer, peer_seconds = times.best_peer or ("", 0.0)
+    timed = replace(portrait, seconds=times.seconds, peer=peer, peer_seconds=peer_seconds)
+    return Section(behind(portrait), replace(timed, title=f"{path.name}: {portrait.title}"))

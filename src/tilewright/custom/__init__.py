@@ -1,0 +1,1 @@
+"""Tuning for users' own kernels and schedules."""

@@ -1,0 +1,186 @@
+"""Runs a user's kernel on copies of its arguments, between guard zones, from the same state every time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilewright.custom.arguments import Argument
+from tilewright.custom.expectation import Expectation, Tolerance, finfo, is_inexact, same_bytes
+from tilewright.errors import InputError
+from tilewright.runtime.bandwidth import sweep
+from tilewright.runtime.device import Clock, Device, Program, Stream, Work
+from tilewright.runtime.kernel import Array, Buffer, Kernel, Launch
+from tilewright.runtime.timing import Timed
+from tilewright.tuning.verify import Check, Verifier, WrongResult
+
+_GUARD_BYTES = 64 << 10
+# What comes between runs may take far longer than they do.
+_MOST_REPEATS = 16
+_MOST_COLD_REPEATS = 3
+# OpenCL drivers do not tell the size of a GPU's last cache.
+_UNKNOWN_CACHE_BYTES = 128 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    args: Sequence[Argument]
+    labels: Sequence[str]
+    expected: Mapping[int, Array]
+    """Empty if the reference's results stand for it."""
+    outputs: Sequence[int]
+    """The arrays to compare with the reference's."""
+    written: Sequence[int]
+    """The arrays that the kernel may change."""
+    tolerance: Tolerance
+    cold: bool
+
+
+class _Guarded:
+    """An array on the device, with a guard zone on either side."""
+
+    def __init__(self, device: Device, initial: Array, name: str, seed: int) -> None:
+        self._device, self.initial, self.name = device, initial, name
+        self._whole = device.allocate(initial.nbytes + 2 * _GUARD_BYTES)
+        self.buffer = device.window(self._whole, _GUARD_BYTES, initial.nbytes)
+        self._guard = _guard(initial.dtype, seed)
+        self._offsets = 0, _GUARD_BYTES + initial.nbytes
+
+    @cached_property
+    def pristine(self) -> Buffer:
+        return self._device.upload(self.initial)
+
+    def reset(self) -> None:
+        self._device.write(self._whole, self.initial, _GUARD_BYTES)
+        for offset in self._offsets:
+            self._device.write(self._whole, self._guard, offset)
+
+    def read(self) -> Array:
+        """Raises `WrongResult` if a guard has changed."""
+        seen, size = np.empty_like(self._guard), self.initial.itemsize
+        for offset in self._offsets:
+            self._device.read(self._whole, seen, offset)
+            if (changed := np.flatnonzero(seen != self._guard)).size:
+                index = (offset - _GUARD_BYTES + changed[0 if offset else -1]) // size
+                raise WrongResult(
+                    f"it writes out of bounds, to element {index} of {self.initial.size} in {self.name}"
+                )
+        contents = np.empty_like(self.initial)
+        self._device.read(self._whole, contents, _GUARD_BYTES)
+        return contents
+
+
+def _guard(dtype: np.dtype[Any], seed: int) -> Array:
+    """Random bytes, so that a stray copy of another guard shows.
+
+    Floats are signalling NaNs: arithmetic in place changes them, and a stray read spoils the result.
+    """
+    noise = np.random.default_rng(seed).integers(0, 256, _GUARD_BYTES, np.uint8)
+    if is_inexact(dtype) and (limits := finfo(dtype)).bits in (16, 32, 64):
+        words = noise.view(f"u{limits.bits // 8}")
+        words &= (1 << limits.nmant - 1) - 1
+        words |= ((1 << limits.nexp) - 1) << limits.nmant | 1
+    return noise
+
+
+class GuardedVerifier(Verifier):
+    def __init__(
+        self, device: Device, problem: Problem, wired: Sequence[int], reference: Sequence[Launch]
+    ) -> None:
+        super().__init__(device, [()])
+        self._problem, self._reference = problem, reference
+        distinct: dict[int, _Guarded] = {}
+        self._arrays: dict[int, _Guarded] = {}
+        for place, arg in enumerate(problem.args):
+            if isinstance(arg, np.ndarray):
+                if id(arg) not in distinct:
+                    distinct[id(arg)] = _Guarded(device, arg, problem.labels[place], place)
+                self._arrays[place] = distinct[id(arg)]
+        self._distinct = list(distinct.values())
+        self._values = [
+            self._arrays[place].buffer.handle if place in self._arrays else problem.args[place].item()
+            for place in wired
+        ]
+        writable = [self._arrays[place] for place in problem.written]
+        self._constant = [array for array in self._distinct if array not in writable]
+        self._changed: dict[_Guarded, None] = {}
+        """By any candidate so far."""
+
+    def _arguments(self, check: Check) -> list[Any]:
+        return self._values
+
+    def get_ready(self, program: Program) -> Callable[[], object]:
+        _ = self._expectations
+        self._reset()
+        return super().get_ready(program)
+
+    def _reset(self) -> None:
+        for array in self._distinct:
+            array.reset()
+
+    def _outcome(self, program: Program) -> dict[int, Array]:
+        self._reset()
+        program(self._device.stream, *self._values)
+        contents = {array: array.read() for array in self._distinct}
+        changed = [array for array, now in contents.items() if not same_bytes(now, array.initial)]
+        for array in (array for array in changed if array in self._constant):
+            raise WrongResult(f"it changes {array.name}, which is declared as an input")
+        self._changed |= dict.fromkeys(changed)
+        return {place: contents[array] for place, array in self._arrays.items()}
+
+    @cached_property
+    def _expectations(self) -> dict[int, Expectation]:
+        problem, expected = self._problem, self._problem.expected
+        if not expected:
+            outcome = self._outcome(self._device.prepare(self._reference))
+            expected = {place: outcome[place] for place in problem.outputs}
+            for place, values in expected.items():
+                if is_inexact(values.dtype) and values.size and np.isnan(values).all():
+                    raise WrongResult(f"it leaves only NaNs in {problem.labels[place]}")
+        inexact = [place for place in expected if is_inexact(problem.args[place].dtype)]
+        found = {
+            place: Expectation(problem.labels[place], values, problem.args[place].dtype, tolerance)
+            for place, values in expected.items()
+            for tolerance in [problem.tolerance if place in (inexact or expected) else Tolerance()]
+        }
+        try:
+            for place, expectation in found.items():
+                expectation.compare(self._arrays[place].initial)
+        except WrongResult:
+            return found
+        source = "what is expected" if problem.expected else "what the default configuration leaves in them"
+        raise InputError(
+            f"the arrays already hold {source}, so a kernel that does nothing would pass; "
+            "pass outputs that hold something else, and inputs that are not zeros"
+        )
+
+    def run(self, program: Program, checks: Sequence[Check]) -> float:
+        expectations = self._expectations
+        outcome = self._outcome(program)
+        return max(expectation.compare(outcome[place]) for place, expectation in expectations.items())
+
+    @cached_property
+    def _evict(self) -> Work:
+        device = self._device
+        if device.info.kind != "cpu":
+            return device.prepare([sweep(device.info, 2 * (device.info.cache_bytes or _UNKNOWN_CACHE_BYTES))])
+        kernel = Kernel.from_file(Path(__file__).with_name("kernels") / "evict.c", "evict", "Pq", {})
+        return device.prepare([Launch(kernel, (each.buffer, each.buffer.nbytes)) for each in self._distinct])
+
+    def timed(self, program: Program) -> Timed:
+        device, cold = self._device, self._problem.cold
+        copies = [partial(device.copy, target=each.buffer, source=each.pristine) for each in self._changed]
+        steps: list[Work] = [*copies, self._evict] if cold else [*copies]
+
+        def before(stream: Stream) -> None:
+            for step in steps:
+                step(stream)
+
+        def clock(repeats: int) -> Clock:
+            count = min(repeats, _MOST_COLD_REPEATS if cold else _MOST_REPEATS)
+            return device.clock_after(before, lambda stream: program(stream, *self._values), count)
+
+        return clock

@@ -1,0 +1,104 @@
+"""A job file: a user's kernel, its space and its arguments, in TOML."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilewright.custom.arguments import Argument
+from tilewright.custom.described import arguments_of, described_by, expected_of
+from tilewright.custom.source import SourceKernel
+from tilewright.errors import FileError, InputError
+from tilewright.runtime.files import read_text, user_path
+from tilewright.runtime.kernel import Array
+from tilewright.tuning.formulas import formula
+from tilewright.tuning.space import Space
+
+_OF_KERNEL = "language", "grid", "block", "shared_bytes", "options"
+_OF_TUNE = "device budget trials seed timeout strategy cache rtol atol default outputs flops"
+_KEYS = "source", "entry", "space", "where", "args", *_OF_KERNEL, *_OF_TUNE.split()
+_ARGUMENT_KEYS = "name", "dtype", "value", "shape", "fill", "file", "expected"
+
+
+@dataclass(frozen=True)
+class Job:
+    kernel: SourceKernel
+    space: Space
+    args: list[Argument]
+    expected: dict[int, Array] | None
+    options: dict[str, Any]
+    """For `tune`."""
+    files: list[Path]
+    """All that it reads."""
+
+
+def read_job(path: str | os.PathLike[str]) -> Job:
+    text, file = read_text(path), user_path(path)
+    try:
+        return _job(_keyed(tomllib.loads(text), _KEYS, "the top of the file"), file)
+    except (InputError, tomllib.TOMLDecodeError) as error:
+        raise FileError(f"cannot use the job {path}: {error}") from error
+
+
+def _keyed(table: object, known: Collection[str], where: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise InputError(f"{where} must be a table, not {table!r:.60}")
+    found = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    if len(found) < len(table):
+        raise InputError(f"two keys of {where} differ only in case")
+    for key in (key for key in found if key not in known):
+        if close := difflib.get_close_matches(key, list(known), 1):
+            raise InputError(f"{where} has the unknown key {key!r}; did you mean {close[0]}?")
+        hint = "; put it above the first table" if key in _KEYS else f"; its keys are {', '.join(known)}"
+        raise InputError(f"{where} has the unknown key {key!r}{hint}")
+    return found
+
+
+def _job(table: dict[str, Any], file: Path) -> Job:
+    if missing := [key for key in ("source", "entry", "space", "args") if key not in table]:
+        raise InputError(f"it lacks {', '.join(missing)}")
+    if not isinstance(table["args"], list):
+        raise InputError("args must be one [[args]] table for each argument, in order")
+    files = [file]
+
+    def beside(name: object) -> Path:
+        files.append(file.parent / user_path(name))
+        return files[-1]
+
+    space = _space(table)
+    launching = {key: table[key] for key in _OF_KERNEL if key in table}
+    kernel = SourceKernel(beside(table["source"]), table["entry"], **launching)
+    tables = [_keyed(each, _ARGUMENT_KEYS, f"argument {place}") for place, each in enumerate(table["args"])]
+    described = described_by(tables, kernel)
+    args = arguments_of(described, beside)
+    return Job(
+        kernel, space, [*args.values()], expected_of(described, args, beside), _options(table, args), files
+    )
+
+
+def _space(table: dict[str, Any]) -> Space:
+    parameters, where = table["space"], table.get("where")
+    if isinstance(parameters, dict):
+        # TOML puts whatever follows a table's heading into it.
+        where = parameters.pop("where", ()) if where is None else where
+        for key in ("where", *_OF_TUNE.split()):
+            if not isinstance(parameters.get(key, []), list):
+                raise InputError(f"[space] has {key}, which is a setting; put it above the first table")
+        parameters = {name: each if isinstance(each, list) else [each] for name, each in parameters.items()}
+    return Space(parameters, where)
+
+
+def _options(table: dict[str, Any], args: dict[str, Argument]) -> dict[str, Any]:
+    options, names = {key: table[key] for key in _OF_TUNE.split() if key in table}, list(args)
+    if isinstance(options.get("outputs"), list):
+        options["outputs"] = [names.index(each) if each in names else each for each in options["outputs"]]
+    if isinstance(options.get("flops"), str):
+        numbers = {name: arg.item() for name, arg in args.items() if isinstance(arg, np.generic)}
+        options["flops"] = formula(options["flops"], "flops", numbers)(numbers)
+    words = {key: options[key].lower() for key in ("cache", "strategy") if isinstance(options.get(key), str)}
+    return options | words

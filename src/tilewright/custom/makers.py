@@ -1,0 +1,183 @@
+"""The two things that users can tune: source with macros, and a function that makes a schedule."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.codegen.plan import Plan, wire_type
+from tilewright.custom.arguments import Argument, code_of, taken
+from tilewright.custom.calling import TunedKernel
+from tilewright.custom.declaration import Parameter
+from tilewright.custom.expectation import is_inexact
+from tilewright.custom.source import Recipe, SourceKernel, misfit
+from tilewright.custom.task import Maker, looks
+from tilewright.errors import CompileError, InputError, ScheduleError, TuningError
+from tilewright.ir.arithmetic import evaluate
+from tilewright.ir.dtypes import INDEX
+from tilewright.ir.expr import Buffer
+from tilewright.runtime.cache import digest
+from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.kernel import Launch
+from tilewright.te.binding import Binder
+from tilewright.te.building import plan_for
+from tilewright.te.lowering.lower import loops_of
+from tilewright.te.module import Module
+from tilewright.te.programs import limits_of
+from tilewright.te.schedule import Schedule
+from tilewright.tuning.causes import explained
+from tilewright.tuning.formulas import names_taken
+from tilewright.tuning.records import Trial
+from tilewright.tuning.space import Config, Space, config_key, config_of, config_text
+
+_PLANS_KEPT = 160
+
+
+class SourceMaker(Maker):
+    def __init__(self, kernel: SourceKernel, space: Space, args: Any, device: DeviceInfo) -> None:
+        parameters, self._device = kernel._parameters, device
+        self.title, self.names = kernel.entry, [each.name for each in parameters or ()]
+        self.args = taken(args, parameters, kernel.entry)
+        self.written = [
+            place
+            for place, arg in enumerate(self.args)
+            if isinstance(arg, np.ndarray) and not (parameters and parameters[place].is_const)
+        ]
+        self._recipe = Recipe(kernel, space.parameters, "".join(map(code_of, self.args)))
+
+    def identity(self) -> object:
+        return self._recipe.identity()
+
+    def launches(self, config: Config) -> Sequence[Launch]:
+        return [self._recipe.launch(config, self.args)]
+
+    def design(self, config: Config) -> str:
+        [launch] = self.launches(config)
+        settings = config_text(config, " ")
+        grid, block = (
+            "x".join(map(str, each)).removesuffix("x1").removesuffix("x1")
+            for each in (launch.grid, launch.block)
+        )
+        shared = f", {launch.shared_bytes} shared bytes" * bool(launch.shared_bytes)
+        return (settings + f" ({grid} blocks of {block}{shared})" * (self._device.kind != "cpu")).strip()
+
+    def misfit(self, config: Config) -> str | None:
+        return misfit(self.launches(config)[0], self._device)
+
+    def callable(self, config: Config) -> TunedKernel:
+        return TunedKernel(self._recipe, config, self.args, self._device.name)
+
+
+class ScheduleMaker(Maker):
+    is_quick = False
+
+    def __init__(self, function: Callable[..., Any], space: Space, args: Any, device: DeviceInfo) -> None:
+        self._function, self._space, self._device = function, space, device
+        self.title = getattr(function, "__name__", "schedule")
+        own = [
+            n for n, each in inspect.signature(function).parameters.items() if each.kind != each.VAR_KEYWORD
+        ]
+        whole = len(own) == 1 and own[0] in ("config", "cfg") and own[0] not in space.parameters
+        self._takes = None if whole else names_taken(function, f"the function {self.title}", space.parameters)
+        self._planned = lru_cache(_PLANS_KEPT)(self._make)
+        plan = self._first = self._first_plan()
+        self.names = [each.name for each in plan.parameters]
+        self.written = [place for place, each in enumerate(plan.parameters) if each in plan.written]
+        declared = [
+            Parameter(each.name, is_array, False, np.dtype(each.dtype if is_array else wire_type(each)))  # type: ignore[arg-type]
+            for each in plan.parameters
+            for is_array in [isinstance(each, Buffer)]
+        ]
+        self.args = taken(_random_arguments(plan) if args is None else args, declared, self.title)
+        for arg, parameter in zip(self.args, declared, strict=True):
+            if arg.dtype != parameter.dtype:
+                raise InputError(f"{parameter.name} is {arg.dtype}, and the schedule needs {parameter.dtype}")
+        if any(
+            arg is self.args[place]
+            for place in self.written
+            for arg in self.args[:place] + self.args[place + 1 :]
+        ):
+            raise InputError("an output is given twice; give each its own array")
+
+    def _first_plan(self) -> Plan:
+        refused = []
+        for config in looks(self._space):
+            if not isinstance(plan := self._planned(config_key(config)), str):
+                return plan
+            refused.append(Trial(config, "compile_error", detail=plan))
+        raise TuningError(f"no schedule of {self.title} can be built:\n{explained(refused)}")
+
+    def _make(self, key: str) -> Plan | str:
+        """Or why there is none."""
+        config = self._space.own(config_of(key))
+        try:
+            made = (
+                self._function(config)
+                if self._takes is None
+                else self._function(**{name: config[name] for name in self._takes})
+            )
+            if not (isinstance(made, list | tuple) and len(made) == 2 and isinstance(made[0], Schedule)):
+                raise InputError(
+                    f"{self.title} must return a schedule and a list of its arguments, not {made!r:.60}"
+                )
+            function, objections = loops_of(made[0], made[1], "default_function", None)
+            return objections[0] if objections else plan_for(function, self._device)
+        except ScheduleError as error:
+            return str(error)
+
+    def _plan(self, config: Config) -> Plan:
+        if isinstance(plan := self._planned(config_key(config)), str):
+            raise CompileError(plan)
+        if _outline(plan) != _outline(self._first):
+            raise InputError(
+                f"{self.title} must give every configuration the same arguments, unlike {config}"
+            )
+        return plan
+
+    def identity(self) -> object:
+        return "schedule", self.title
+
+    def wired(self) -> Sequence[int]:
+        plan = self._first
+        return [plan.parameters.index(each) for each in plan.trailing[len(plan.variables) :]]
+
+    def launches(self, config: Config) -> Sequence[Launch]:
+        plan, info = self._plan(config), self._device
+        facts = [
+            arg.shape if isinstance(each, Buffer) else arg.item() if each.dtype == INDEX else None
+            for each, arg in zip(plan.parameters, self.args, strict=True)
+        ]
+        try:
+            binding = Binder(plan, limits_of(info), info.units)(facts)
+        except ScheduleError as error:
+            raise CompileError(str(error)) from error
+        return [replace(each, args=(*each.args, *binding.sizes)) for each in binding.launches(plan, ())]
+
+    def design(self, config: Config) -> str:
+        settings = config_text(config, " ")
+        launches = [(each.kernel.source, each.grid, each.block) for each in self.launches(config)[:16]]
+        return f"{settings} (source {digest(launches)[:12]})"
+
+    def callable(self, config: Config) -> Module:
+        return Module(self._plan(config), self._device.name, None)
+
+
+def _outline(plan: Plan) -> list[tuple[bool, str]]:
+    return [(isinstance(each, Buffer), each.dtype) for each in plan.parameters]
+
+
+def _random_arguments(plan: Plan) -> list[Argument]:
+    """Floats from 0.5 to 1.5, at which most functions are defined, and integers that may be indices."""
+    rng, found = np.random.default_rng(0), list[Argument]()
+    for each in plan.parameters:
+        if not isinstance(each, Buffer) or any(extent.variables for extent in each.shape):
+            raise InputError(f"{each.name} has a size or a value that only a call can give; pass args")
+        shape, dtype = [evaluate(extent, {}) for extent in each.shape], np.dtype(each.dtype)
+        if each in plan.written:
+            found.append(np.full(shape, np.nan if is_inexact(dtype) else 101).astype(dtype))
+        else:
+            found.append(np.asarray(rng.uniform(0.5, 1.5, shape)).astype(dtype))
+    return found

@@ -1,0 +1,207 @@
+"""`tilewright.SourceKernel`: a user's C, CUDA or OpenCL, and how to launch it."""
+
+import hashlib
+import math
+import os
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from tilewright.custom.declaration import declared
+from tilewright.errors import InputError
+from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.files import read_text, user_path
+from tilewright.runtime.kernel import Extents, Kernel, Launch
+from tilewright.tuning.formulas import formula
+from tilewright.tuning.space import Config
+
+KINDS = {"c": "cpu", "cuda": "cuda", "opencl": "opencl"}
+"""The device of each language."""
+_SUFFIXES = {".c": "c", ".cu": "cuda", ".cl": "opencl"}
+# The last keeps a kernel that is named as a function of the C library is from calling that one.
+_C_OPTIONS = (
+    "-O3",
+    "-Werror=implicit-function-declaration",
+    "-Werror=int-conversion",
+    "-fno-semantic-interposition",
+)
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MULTILINE)
+_FOLDER_OPTION = re.compile(r"\0(?:-I|-isystem|-iquote|-idirafter|--include-path)[\0= ]?([^\0]+)")
+_HEADER_OPTION = re.compile(r"\0(?:-include|-imacros|--pre-include)[\0= ]?([^\0]+)")
+_MOST_BLOCKS = 2**31 - 1, 65535, 65535
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+
+Geometry = Callable[[Mapping[str, Any]], Extents]
+"""Of a configuration's values and the call's numbers, by name."""
+
+
+class SourceKernel:
+    """A kernel whose parameters arrive as macros.
+
+    Args:
+        source: Its text, or the `Path` of its file.
+        entry: The function to call. On CUDA it need not be `extern "C"`, and may be such as `scale<TILE>`.
+        language: `c`, `cuda` or `opencl`. By default that of the file's suffix, or else C.
+        grid, block: On a GPU, the blocks and the threads of each: a count, or up to three. Each may be a
+            function, or an expression in a string, of the parameters and of the entry's numbers, by name.
+        shared_bytes: On CUDA, a block's dynamic shared memory, given in the same ways.
+        options: For the compiler.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        entry: str,
+        language: str | None = None,
+        grid: Any = None,
+        block: Any = None,
+        *,
+        shared_bytes: Any = 0,
+        options: Sequence[str] = (),
+    ) -> None:
+        path = None if isinstance(source, str) else user_path(source).absolute()
+        self.source = source.removeprefix("\ufeff") if isinstance(source, str) else read_text(source)
+        self.language = str(language or _SUFFIXES.get(path.suffix.lower() if path else "", "c")).lower()
+        self.entry, self.grid, self.block, self.shared_bytes = entry, grid, block, shared_bytes
+        if self.language not in KINDS:
+            raise InputError(f"unknown language {language!r}; use c, cuda or opencl")
+        if not re.search(r"[{#]", self.source):
+            raise InputError(
+                f"the source has no function: {self.source!r:.60}; give a file as a pathlib.Path"
+            )
+        pattern = r"[\w:]+(<[^\n]*>)?" if self.language == "cuda" else _IDENTIFIER
+        if not isinstance(entry, str) or not re.fullmatch(pattern, entry):
+            raise InputError(f"entry must be the name of a function, not {entry!r}")
+        if not isinstance(options, list | tuple) or not all(isinstance(each, str) for each in options):
+            raise InputError(f'options must be a list of strings, such as ["-O2"], not {options!r}')
+        if (grid is None, block is None) != (self.language == "c",) * 2:
+            raise InputError("a CUDA or OpenCL kernel needs grid and block, and a C kernel takes neither")
+        if shared_bytes and self.language != "cuda":
+            raise InputError("shared_bytes is for CUDA alone")
+        self._name = re.sub(r"[^\w.+-]", "_", path.name if path else "kernel", flags=re.ASCII)
+        self._parameters = declared(self.source, entry)
+        self.options = tuple(options)
+        self._folder = path.parent if path else Path.cwd()
+
+    def __repr__(self) -> str:
+        return f"SourceKernel({self.entry}, {self.language})"
+
+
+class Recipe:
+    """A source kernel for one space and one signature, with its headers as they are now."""
+
+    def __init__(self, kernel: SourceKernel, names: Collection[str], signature: str) -> None:
+        self.kernel, self._signature, self.parameters = kernel, signature, kernel._parameters
+        for name in names:
+            if not _IDENTIFIER.fullmatch(name):
+                raise InputError(f"the parameter {name!r} cannot be a macro; name it as in C")
+        self.numbers = {
+            each.name: place
+            for place, each in enumerate(self.parameters or ())
+            if signature[place] != "P" and each.name not in names
+        }
+        """The places of the entry's scalars, by name."""
+        self.numbers_used: set[str] = set()
+        self._geometry = [
+            self._extents(1 if given is None else given, what, list(names))
+            for what, given in [
+                ("grid", kernel.grid),
+                ("block", kernel.block),
+                ("shared_bytes", kernel.shared_bytes),
+            ]
+        ]
+        words = "".join(f"\0{each}" for each in kernel.options)
+        folders = [kernel._folder, *map(Path, _FOLDER_OPTION.findall(words))]
+        forced = "".join(f'#include "{name}"\n' for name in _HEADER_OPTION.findall(words))
+        self._headers = _headers_digest(forced + kernel.source, folders + [Path.cwd()] * bool(forced))
+        # OpenCL takes its options as one line.
+        folder = (
+            f'"{kernel._folder}"'
+            if kernel.language == "opencl" and " " in str(kernel._folder)
+            else kernel._folder
+        )
+        self._options = (
+            *_C_OPTIONS * (kernel.language == "c"),
+            *[f"-I{folder}"] * bool(self._headers),
+            *kernel.options,
+        )
+
+    def identity(self) -> list[object]:
+        return [self.kernel.source, self.kernel.entry, self.kernel.options, self._headers, self._signature]
+
+    def _extents(self, given: Any, what: str, names: list[str]) -> Geometry:
+        parts = list(given) if isinstance(given, list | tuple) else [given]
+        formulas = [
+            each if isinstance(each, Real) else formula(each, what, [*names, *self.numbers]) for each in parts
+        ]
+        self.numbers_used |= {n for each in formulas for n in getattr(each, "names", ()) if n in self.numbers}
+
+        def extents(values: Mapping[str, Any]) -> Extents:
+            found = [each(values) if callable(each) else each for each in formulas]
+            counts: list[Any] = [
+                c for each in found for c in (each if isinstance(each, list | tuple) else [each])
+            ]
+            if not 1 <= len(counts) <= 3 or not all(map(_is_count, counts)):
+                raise InputError(
+                    f"{what} must be one to three whole numbers, and is {counts} for {dict(values)}"
+                )
+            return (*map(int, counts), 1, 1)[:3]
+
+        return extents
+
+    def text(self, config: Config) -> str:
+        defines = (f"#define {name} {_macro(name, value)}" for name, value in config.items())
+        # It is in the compile cache's key, so a header that changes is compiled again.
+        headers = [f"// Headers: {self._headers}"] * bool(self._headers)
+        undefines = (f"#undef {name}" for name in config if self.kernel.language == "c")
+        start = f'#line 1 "{self.kernel._name}"'
+        return "\n".join([*headers, *defines, start, self.kernel.source, "", *undefines])
+
+    def launch(self, config: Config, args: Sequence[Any]) -> Launch:
+        values = config | {name: args[place].item() for name, place in self.numbers.items()}
+        grid, block, (shared_bytes, _, _) = (extents(values) for extents in self._geometry)
+        mangled = self.kernel.language == "cuda"
+        kernel = Kernel(self.text(config), self.kernel.entry, self._signature, (), self._options, mangled)
+        return Launch(kernel, (), grid, block, shared_bytes)
+
+
+def misfit(launch: Launch, device: DeviceInfo) -> str | None:
+    """Why the device would refuse it."""
+    if (threads := math.prod(launch.block)) > device.block_threads or not threads:
+        return f"a block of {threads} threads is not within the device's 1 to {device.block_threads}"
+    if launch.shared_bytes > device.dynamic_shared_bytes:
+        return f"{launch.shared_bytes} shared bytes are over the device's {device.dynamic_shared_bytes}"
+    if device.kind == "cuda" and (launch.block[2] > 64 or any(map(int.__gt__, launch.grid, _MOST_BLOCKS))):
+        return f"a grid of {launch.grid} blocks of {launch.block} threads is past the device's limits"
+    return None
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Real) and float(value).is_integer() and float(value) >= 0
+
+
+def _macro(name: str, value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(_macro(name, each) for each in value)
+    text = "" if value is None else str(int(value) if isinstance(value, bool) else value)
+    if re.search(r"[\n\r\0]|\\\s*$|/\*", text):
+        raise InputError(
+            f"the value {value!r} of {name} cannot be a macro; keep it to one line, with no comment"
+        )
+    return text
+
+
+def _headers_digest(source: str, folders: Sequence[Path]) -> str:
+    """Of every file in the folders that it may include, at any depth. Empty if there is none."""
+    found: dict[Path, bytes] = {}
+    waiting = [(folders[0], source.encode(errors="replace"))]
+    while waiting:
+        beside, text = waiting.pop()
+        for name in _INCLUDE.findall(text):
+            for path in (Path(os.path.normpath(each / os.fsdecode(name))) for each in (beside, *folders)):
+                if path not in found and os.path.isfile(path) and os.access(path, os.R_OK):
+                    found[path] = path.read_bytes()
+                    waiting.append((path.parent, found[path]))
+    return hashlib.sha256(b"\0".join(found.values())).hexdigest()[:32] if found else ""

@@ -1,0 +1,237 @@
+"""A user's kernel or schedule as a task for the tuner."""
+
+import hashlib
+import itertools
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tilewright.custom.arguments import Argument
+from tilewright.custom.guarded import GuardedVerifier, Problem
+from tilewright.errors import CompileError, InputError, TuningError
+from tilewright.runtime.cache import digest
+from tilewright.runtime.device import Device, DeviceInfo
+from tilewright.runtime.kernel import Kernel, Launch
+from tilewright.tuning import store
+from tilewright.tuning.causes import explained
+from tilewright.tuning.pool import draws
+from tilewright.tuning.records import Trial, ranked
+from tilewright.tuning.space import Barren, Config, Space, Union
+from tilewright.tuning.task import Task
+from tilewright.tuning.verify import Check
+
+# A space of no more is walked to its end, if the budget allows.
+_SMALL = 100
+_FIRST_LOOKS = 50
+_LEADERS_CHECKED = 16
+_PROBES = 500
+# An OpenCL driver finishes compiling at the first launch.
+_FIRST_LAUNCH_SECONDS = 3.0
+
+
+class Maker(ABC):
+    """Turns configurations into launches. It holds the user's functions, so it stays in their process."""
+
+    title: str
+    names: Sequence[str]
+    """Of the arguments; empty if they are not known."""
+    args: Sequence[Argument]
+    written: Sequence[int]
+    """The arrays that it may write."""
+    is_quick = True
+    """Whether `design` costs next to nothing."""
+
+    @abstractmethod
+    def identity(self) -> object:
+        """What tells its source from another's, as JSON."""
+
+    @abstractmethod
+    def launches(self, config: Config) -> Sequence[Launch]:
+        """Raises `CompileError` if there are none."""
+
+    @abstractmethod
+    def design(self, config: Config) -> str:
+        """Changes with whatever `identity` leaves out."""
+
+    @abstractmethod
+    def callable(self, config: Config) -> Callable[..., None]: ...
+
+    def misfit(self, config: Config) -> str | None:
+        return None
+
+    def wired(self) -> Sequence[int]:
+        """The places of the arguments that the launches take, in their order."""
+        return range(len(self.args))
+
+
+class _Built(dict[str, Any]):
+    """A configuration on its way to a worker."""
+
+    launches: Sequence[Launch]
+
+
+class CustomTask(Task):
+    strategy = "model"
+    handover = 0.1
+
+    def __init__(
+        self,
+        maker: Maker,
+        space: Space,
+        problem: Problem,
+        device: DeviceInfo,
+        timeout: float,
+        default: Config | None,
+    ) -> None:
+        self._maker, self._space, self._problem, self._device = maker, space, problem, device
+        self._wired = maker.wired()
+        arrays = [arg for arg in problem.args if isinstance(arg, np.ndarray)]
+        shapes = dict.fromkeys(f"{each.dtype}[{','.join(map(str, each.shape))}]" for each in arrays)
+        self.title = f"{maker.title} on {', '.join(shapes)}" + ", cold" * problem.cold
+        self.run_limit = timeout + _FIRST_LAUNCH_SECONDS * (device.kind == "opencl")
+        self.least_run_limit = self.run_limit - timeout + 1.0
+        self.timeout = 10.0 + self.run_limit + 1e-7 * sum(each.nbytes for each in arrays)
+        self._listing = self._listed()
+        self.patient = self._listing is None
+        self._default = self._first_to_fit() if default is None else default
+        self._source = digest(maker.identity())
+        self._key, first = self._filed(default)
+        if not problem.expected:
+            self.reference = first or self._default
+        self._reference_launches = () if self.reference is None else self.outgoing(self.reference).launches
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_maker", "_space")}
+
+    def _listed(self) -> list[Config] | None:
+        if math.prod(map(len, self._space.parameters.values())) > _SMALL**2:
+            return None
+        configs = list(itertools.islice(self._space, _SMALL + 1))
+        return configs if len(configs) <= _SMALL else None
+
+    def _first_to_fit(self) -> Config:
+        refused = []
+        for config in looks(self._space):
+            try:
+                self._maker.launches(config)
+                if not (reason := self._maker.misfit(config)):
+                    return config
+                refused.append(Trial(config, "pruned", detail=reason))
+            except CompileError as error:
+                refused.append(Trial(config, "compile_error", detail=str(error)))
+        raise TuningError(f"no candidate for {self.title} can run:\n{explained(refused)}")
+
+    def _filed(self, default: Config | None) -> tuple[str, Config | None]:
+        """What the trials are filed under, and the configuration that those in the store were compared with.
+
+        A function cannot be digested. So stored trials serve while they build what they did then.
+        """
+        problem = self._problem
+        contents = hashlib.sha256()
+        for array in (np.asarray(each) for each in (*problem.args, *problem.expected.values())):
+            contents.update(f"{array.dtype} {array.shape}".encode())
+            contents.update(array.reshape(-1).view(np.uint8).data)
+        aliases = [[id(each) for each in problem.args].index(id(arg)) for arg in problem.args]
+        compared: object = list(problem.expected) or [list(problem.outputs), default]
+        facts = contents.hexdigest(), aliases, compared, repr(problem.tolerance), problem.cold
+        with store.open_store() as stored:
+            for edition in itertools.count():
+                key = digest(facts, edition)
+                trials = stored.trials(store.Problem(key, self._device.identity, self._source, ""))
+                first = next((trial.config for trial in trials if trial.status == "ok"), None)
+                has_reference = problem.expected or first is None or first in self._space
+                if has_reference and all(map(self._is_current, self._telling(trials))):
+                    return key, first
+        raise AssertionError
+
+    def _telling(self, trials: list[Trial]) -> list[Trial]:
+        trials = [trial for trial in trials if trial.config in self._space]
+        failed = [trial for trial in trials if trial.status != "ok"]
+        return trials if self._maker.is_quick else trials[:1] + ranked(trials)[:_LEADERS_CHECKED] + failed
+
+    def _is_current(self, trial: Trial) -> bool:
+        """In whatever order the parameters were listed."""
+        return sorted(trial.design.split()) == sorted(self.describe(trial.config).split())
+
+    def identity(self) -> tuple[str, str]:
+        return self._key, self._source
+
+    def scope(self) -> str:
+        """Constraints are known by what they let through."""
+        rng, space = random.Random(0), self._space
+        lists = sorted(space.parameters.items())
+        points = ({name: rng.choice(values) for name, values in lists} for _ in range(_PROBES))
+        seen: object = self._listing or [*(point in space for point in points), space.sample(rng)]
+        return digest(space.parameters, seen, self.run_limit)
+
+    def features(self) -> dict[str, float]:
+        sizes = [
+            arg.shape if isinstance(arg, np.ndarray) else [int(arg)] if isinstance(arg, np.integer) else []
+            for arg in self._problem.args
+        ]
+        return {
+            f"argument {i}, size {j}": size for i, each in enumerate(sizes) for j, size in enumerate(each)
+        }
+
+    def space(self) -> Union:
+        return Union((self._space,))
+
+    def priors(self) -> Sequence[Config]:
+        return [self._default]
+
+    def admits(self, config: Config) -> bool:
+        return config in self._space
+
+    def trusts(self, trial: Trial) -> bool:
+        return True
+
+    def describe(self, config: Config) -> str:
+        with suppress(CompileError):
+            return self._maker.design(self._space.own(config))
+        return ""
+
+    def prune(self, config: Config) -> str | None:
+        return self._maker.misfit(self._space.own(config))
+
+    def outgoing(self, config: Config) -> _Built:
+        built = _Built({name: tuple(v) if isinstance(v, tuple) else v for name, v in config.items()})
+        built.launches = self._maker.launches(self._space.own(config))
+        return built
+
+    def kernels(self, config: Config) -> Sequence[Kernel]:
+        # The launches of a schedule share one source.
+        return [launch.kernel for launch in self.build(config)][: 1 if self._device.kind != "cpu" else None]
+
+    def build(self, config: Config) -> Sequence[Launch]:
+        assert isinstance(config, _Built)
+        return config.launches
+
+    def checks(self) -> Sequence[Check]:
+        return [()]
+
+    def verifier(self, device: Device) -> GuardedVerifier:
+        return GuardedVerifier(device, self._problem, self._wired, self._reference_launches)
+
+
+def looks(space: Space) -> Iterator[Config]:
+    """The first configurations of a space, and then a few from anywhere in it. There is at least one."""
+    first: list[Config] = []
+    with suppress(Barren):
+        for config in itertools.islice(space, _FIRST_LOOKS):
+            first.append(config)
+            yield config
+        if 0 < len(first) < _FIRST_LOOKS:
+            return
+    for drawn in itertools.islice(draws(Union((space,)), random.Random(0)), _FIRST_LOOKS):
+        first.append(drawn)
+        yield drawn
+    if not first:
+        raise InputError(
+            "no configuration was found that the constraints accept; loosen them or, if the space is large "
+            "and they accept very little of it, list only the values that can pass"
+        )

@@ -1,0 +1,32 @@
+"""Self-contained pages, and the cards that a notebook shows."""
+
+import os
+from collections.abc import Sequence
+
+from tilewright.report.check import Record
+from tilewright.report.html.rendering import render
+from tilewright.report.portrait import Portrait
+from tilewright.report.section import Section
+from tilewright.runtime.files import writing
+from tilewright.tuning.records import Result
+
+__all__ = ["Section", "card", "write_check_page", "write_page"]
+
+
+def write_page(path: str | os.PathLike[str], sections: Sequence[Section]) -> None:
+    """Measures the roofs of each device that this machine has, which takes about a second."""
+    _write(path, render("tuning.html.j2", sections=sections))
+
+
+def write_check_page(path: str | os.PathLike[str], record: Record) -> None:
+    _write(path, render("check.html.j2", record=record))
+
+
+def card(portrait: Portrait, result: Result | None) -> str:
+    """An operator's `_repr_html_`. It measures nothing."""
+    return render("card.html.j2", section=Section(result or Result(None, (), 0, 0.0), portrait))
+
+
+def _write(path: str | os.PathLike[str], page: str) -> None:
+    with writing(path) as draft:
+        draft.write_text(page, encoding="utf-8")

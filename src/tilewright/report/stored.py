@@ -1,0 +1,55 @@
+"""From the trial store to a page's section."""
+
+from tilewright.errors import InputError
+from tilewright.report.portrait import Portrait
+from tilewright.report.section import Section
+from tilewright.tuning.records import Result, ranked
+from tilewright.tuning.store import Problem, Store, open_store
+
+
+def find(what: str | None) -> Section:
+    """The problem with this number, counted from 1, or with this in its title. By default the latest."""
+    with open_store() as store:
+        problems, latest = store.problems(), store.latest()
+        if latest is None:
+            raise InputError(
+                "nothing has been tuned yet, so there is nothing to report; tune something first"
+            )
+        return _section(store, latest if what is None else _chosen(problems, what))
+
+
+def behind(portrait: Portrait) -> Result:
+    """The stored search that tried a loaded operator's design on its problem and device, or an empty one."""
+    with open_store() as store:
+        for problem in reversed(store.problems()):
+            if (problem.title, problem.device) == (portrait.title, portrait.hardware):
+                stored = _section(store, problem)
+                # A title gives only a matrix's sizes.
+                alike = (stored.portrait.pattern, stored.portrait.row_lengths) == (
+                    portrait.pattern,
+                    portrait.row_lengths,
+                )
+                if alike and Section(stored.result, portrait).chosen:
+                    return stored.result
+    return Result(None, (), 0, 0.0)
+
+
+def _chosen(problems: list[Problem], what: str) -> Problem:
+    numbered, words = {str(number): each for number, each in enumerate(problems, 1)}, what.strip().casefold()
+    if words in numbered:
+        return numbered[words]
+    found = {number: each for number, each in numbered.items() if words in each.title.casefold()}
+    if len(found) == 1:
+        return next(iter(found.values()))
+    cause = f"{len(found)} tuned problems match" if found else "no file or tuned problem matches"
+    choices = (f"{number:>4}  {each.title} on {each.device}" for number, each in (found or numbered).items())
+    raise InputError("\n".join([f"{cause} {what!r}; give one of these numbers:", *choices]))
+
+
+def _section(store: Store, problem: Problem) -> Section:
+    portrait, trials = Portrait.from_json(store.portrait(problem.key)), store.trials(problem)
+    passed, winners = ranked(trials), [search.winner for search in store.searches(problem)][-1:]
+    # The finals may have chosen another than the lowest score.
+    best = next((trial for trial in passed if trial.config in winners), next(iter(passed), None))
+    facts = problem.features, problem.title, problem.device, problem.key
+    return Section(Result(best, tuple(trials), 0, 0.0, False, *facts), portrait)

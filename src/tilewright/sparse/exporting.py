@@ -1,0 +1,56 @@
+"""A sparse operator as a package to export."""
+
+from collections.abc import Sequence
+from numbers import Integral
+
+import numpy as np
+
+from tilewright.errors import InputError
+from tilewright.operators.export.package import Call, Example, Package, Routine
+from tilewright.operators.linear import MOST_VECTORS
+from tilewright.runtime.kernel import Launch
+from tilewright.sparse import reference
+from tilewright.sparse.graph.design import Design
+from tilewright.sparse.task import SpmvTask
+from tilewright.tuning.verify import Output
+
+ALIGNED = 16
+"""What an exported product with a block asks of addresses on a GPU."""
+
+
+def vector_count(vectors: object) -> int:
+    if isinstance(vectors, bool) or not isinstance(vectors, Integral) or int(vectors) < 1:
+        raise InputError(f"vectors must be a whole number, 1 or more, not {vectors!r}")
+    return int(vectors)
+
+
+def package(task: SpmvTask, design: Design, launches: Sequence[Launch], vectors: int) -> Package:
+    matrix, block = task.matrix, vectors > 1
+    real, is_complex = np.dtype(matrix.dtype.char.lower()), matrix.dtype.kind == "c"
+    on_gpu = ALIGNED if block else matrix.dtype.itemsize
+    facts = {
+        "matrix": matrix,
+        "real": real,
+        "complex": is_complex,
+        "vectors": vectors,
+        "most_vectors": MOST_VECTORS,
+        "alignment": real.itemsize if task.device.kind == "cpu" else on_gpu,
+    }
+    signature = "PP" + real.char * (4 if is_complex else 2) + "ii" * block
+    routine = Routine(f"the kernel for blocks of {vectors}" if block else design.line, signature, launches)
+    title = f"a sparse matrix ({matrix}) times {f'{vectors} vectors' if block else 'a vector'}"
+    return Package(title, task.device, "linear", facts, [routine], _example(task, vectors))
+
+
+def _example(task: SpmvTask, vectors: int) -> Example:
+    """The checks that the operator itself passed, which share x and what is expected."""
+    calls = []
+    for x, y, *numbers in reference.checks(task.planner.whole, task.seed, vectors):
+        assert isinstance(x, np.ndarray)
+        assert isinstance(y, Output)
+        with np.errstate(over="ignore"):
+            initial = y.initial.astype(y.dtype) if isinstance(y.initial, np.ndarray) else None
+        factors = tuple(number for number in numbers if isinstance(number, float))
+        calls.append(Call(factors, y.size, y.scale, initial))
+        example = Example({"x": x}, y.dtype, calls, y.expected, y.bound)
+    return example

@@ -1,0 +1,92 @@
+"""A sparse operator as a report shows it. A large matrix is sampled, so that this is always quick."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tilewright.report.portrait import SHADES, Bin, Node, Portrait, of_kernels
+from tilewright.runtime.kernel import Array
+from tilewright.sparse.graph.design import Fork, Graph, Leaf, Then
+from tilewright.sparse.matrix import Matrix
+
+if TYPE_CHECKING:
+    from tilewright.sparse.operator import SparseOperator
+
+_CELLS = 160
+_SAMPLE = 1 << 19
+_MOST_BINS = 16
+# A sample would miss the few long rows that decide a design, so rows of this length are all found.
+_LONG = 1024
+
+
+def portrait(op: "SparseOperator") -> Portrait:
+    matrix, design = op._matrix, op.design
+    graph = _node(design.graph)
+    return replace(
+        of_kernels(op._kernels, op._device.info),
+        title=f"spmv {matrix}",
+        design=design.line,
+        flops=(8 if matrix.dtype.kind == "c" else 2) * matrix.nnz,
+        nbytes=op._bytes,
+        arithmetic=np.finfo(matrix.dtype).dtype.name,
+        shape=(matrix.rows, matrix.columns),
+        pattern=_pattern(matrix) if matrix.nnz else "",
+        pattern_sampled=matrix.nnz > _SAMPLE,
+        row_lengths=_row_lengths(matrix) if matrix.nnz else (),
+        row_lengths_sampled=matrix.rows > _SAMPLE,
+        graph=Node((str(design.execution), *graph.steps), graph.branches),
+    )
+
+
+def _sample(count: int) -> Array:
+    """Ascending places, one at random from each equal stretch: a fixed stride would beat with a stencil."""
+    if count <= _SAMPLE:
+        return np.arange(count)
+    places = (np.arange(_SAMPLE) + np.random.default_rng(0).random(_SAMPLE)) * (count / _SAMPLE)
+    return np.minimum(places.astype(np.int64), count - 1)
+
+
+def _pattern(matrix: Matrix) -> str:
+    """Shades go by the logarithm of a cell's entries."""
+    # Cells of unequal sizes would show as stripes.
+    tall, wide = -(-matrix.rows // _CELLS), -(-matrix.columns // _CELLS)
+    height, width = -(-matrix.rows // tall), -(-matrix.columns // wide)
+    places = _sample(matrix.nnz)
+    first_rows = np.minimum(np.arange(height + 1) * tall, matrix.rows)
+    bands = np.repeat(np.arange(height), np.diff(np.searchsorted(places, matrix.indptr[first_rows])))
+    cells = bands * width + matrix.indices[places] // wide
+    counts = np.bincount(cells, minlength=height * width).reshape(height, width)
+    shades = np.ceil(SHADES * (np.log1p(counts) / np.log1p(counts).max())).astype(np.uint8)
+    return "\n".join(line.tobytes().decode() for line in shades + ord("0"))
+
+
+def _row_lengths(matrix: Matrix) -> tuple[Bin, ...]:
+    indptr, rows = matrix.indptr, _sample(matrix.rows)
+    short = indptr[rows + 1] - indptr[rows]
+    # A long row holds one of these entries.
+    probed = np.unique(np.searchsorted(indptr, np.arange(0, matrix.nnz, _LONG, dtype=np.int32), "right"))
+    long = indptr[probed] - indptr[probed - 1]
+    counts, long = np.bincount(short[short < _LONG]), long[long >= _LONG]
+    seen = np.flatnonzero(counts)
+    lengths = np.concatenate([seen, long])
+    weights = np.concatenate([counts[seen] * (matrix.rows / len(rows)), np.ones(len(long))])
+    least, most = int(lengths.min()), int(lengths.max())
+    if most - least < _MOST_BINS:
+        edges = np.arange(least, most + 2)
+    else:
+        edges = (1 << np.arange(least.bit_length(), most.bit_length() + 2)) // 2
+    bins = np.searchsorted(edges, lengths, "right") - 1
+    table = edges[:-1], edges[1:] - 1, np.bincount(bins, weights), np.bincount(bins, weights * lengths)
+    return tuple(Bin(*line) for line in np.rint(table).astype(np.int64).T.tolist())
+
+
+def _node(graph: Graph) -> Node:
+    match graph:
+        case Leaf():
+            return Node(tuple(str(graph).split(" > ")))
+        case Then(operator, rest):
+            steps, branches = _node(rest)
+            return Node((str(operator), *steps), branches)
+        case Fork(operator, first, second):
+            return Node((str(operator),), (_node(first), _node(second)))

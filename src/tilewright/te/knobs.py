@@ -1,0 +1,67 @@
+"""Values for the parameters of a tunable schedule: the ways to split an axis, and to order some."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from numbers import Integral
+from typing import Any
+
+from tilewright.errors import InputError
+from tilewright.te.stage import Stage
+
+_MOST_AXES = 8
+_MOST_EXTENT = 1 << 40
+_MOST_SPLITS = 1 << 20
+
+
+class Split(tuple[int, ...]):
+    """The extents of nested loops, the outermost first."""
+
+    def apply(self, stage: Stage, axis: Any) -> list[Any]:
+        """Splits the axis, and returns its parts in the same order."""
+        parts = []
+        for place in range(1, len(self)):
+            outer, axis = stage.split(axis, factor=math.prod(self[place:]))
+            parts.append(outer)
+        return [*parts, axis]
+
+
+class Order(tuple[int, ...]):
+    """Places in a list of axes, the outermost first."""
+
+    def apply(self, stage: Stage, axes: Sequence[Any]) -> list[Any]:
+        """Reorders the axes, and returns them in their new order."""
+        if len(axes) != len(self):
+            raise InputError(f"the order {self} is of {len(self)} axes, and was given {len(axes)}")
+        stage.reorder(*(ordered := [axes[place] for place in self]))
+        return ordered
+
+
+def splits(extent: int, parts: int = 2, *, most: int | None = None) -> list[Split]:
+    """Every way to split a loop evenly into `parts`, with at most `most` steps in each but the outermost."""
+    extent, parts = _whole(extent, "extent", _MOST_EXTENT), _whole(parts, "parts", _MOST_AXES)
+    low = [size for size in range(1, math.isqrt(extent) + 1) if extent % size == 0]
+    limit = extent if most is None else _whole(most, "most", _MOST_EXTENT)
+    sizes = sorted(size for size in {*low, *(extent // size for size in low)} if size <= limit)
+
+    def ways(left: int, count: int) -> Iterator[tuple[int, ...]]:
+        if count == 1:
+            yield (left,)
+        for size in (size for size in sizes if count > 1 and left % size == 0):
+            yield from ((*outer, size) for outer in ways(left // size, count - 1))
+
+    found = list(map(Split, itertools.islice(ways(extent, parts), _MOST_SPLITS + 1)))
+    if len(found) > _MOST_SPLITS:
+        raise InputError(f"{extent} has over {_MOST_SPLITS:,} splits into {parts} parts; give a lower most")
+    return found
+
+
+def orders(count: int) -> list[Order]:
+    """Every order of so many axes, the unchanged one first."""
+    return list(map(Order, itertools.permutations(range(_whole(count, "count", _MOST_AXES)))))
+
+
+def _whole(value: object, name: str, most: int) -> int:
+    if not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}")
+    return int(value)

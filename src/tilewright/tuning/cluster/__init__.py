@@ -1,0 +1,1 @@
+"""Workers on the machines of a Dask cluster. The search and the store stay with the caller."""

@@ -1,0 +1,191 @@
+"""A Dask cluster as its client sees it: who is there, and tasks for one worker, which may vanish."""
+
+import math
+import os
+import pickle
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from tilewright.errors import DeviceMissingError, InputError, TuningError
+from tilewright.runtime.device import DeviceInfo
+from tilewright.tuning.cluster import site
+from tilewright.tuning.worker import Lost, OutOfTime
+
+_CONNECTING_SECONDS = 10
+_PATIENCE_SECONDS = 30.0
+_SILENCE_SECONDS = 5.0
+_POLL_SECONDS = 0.25
+_ADVICE = "install the same Tilewright on the scheduler and on every worker"
+_NO_SCHEDULER = "the connection to the cluster's scheduler is closed; the work so far is stored"
+
+
+class Deserted(TuningError):
+    """No worker is left that can do the job."""
+
+
+@dataclass(frozen=True)
+class Seat:
+    address: str
+    threads: int
+    offer: site.Offer
+
+
+class Parcel:
+    """A value that travels to each worker once."""
+
+    def __init__(self, value: object) -> None:
+        self.data = pickle.dumps(value, 5)
+        self.delivered: dict[str, Any] = {}
+        self.lock = threading.Lock()
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._offers: dict[tuple[str, str, int | None], site.Offer] = {}
+        self._checked: set[str] = set()
+        self._lock = threading.RLock()
+        self._clock_offset = -math.inf
+        """The scheduler's clock less this machine's, as the newest heartbeat shows it."""
+        self.is_closed = False
+
+    def _present(self) -> dict[str, int]:
+        """Their threads. Dask waits minutes for a worker that has fallen silent, and a search cannot."""
+        self._require_open()
+        try:
+            workers = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
+        except (OSError, CancelledError, RuntimeError, AttributeError, KeyError) as error:
+            raise Deserted(_NO_SCHEDULER) from error
+        now = time.monotonic()
+        self._clock_offset = max(
+            [self._clock_offset, *(each["last_seen"] - now for each in workers.values())]
+        )
+        # The more workers there are, the less often each reports.
+        oldest = now + self._clock_offset - _SILENCE_SECONDS * (1 + len(workers) / 50)
+        return {address: each["nthreads"] for address, each in workers.items() if each["last_seen"] > oldest}
+
+    def _require_open(self) -> None:
+        if self.is_closed or self._client.status != "running":
+            raise Deserted(_NO_SCHEDULER)
+
+    def workers(self) -> dict[str, int]:
+        """The threads of each. A batch system may be slow to start them, or to replace one."""
+        end = time.monotonic() + _PATIENCE_SECONDS
+        while not (present := self._present()):
+            if time.monotonic() > end:
+                raise Deserted(
+                    f"the cluster has had no worker for {_PATIENCE_SECONDS:g} s; start some and run again, "
+                    "since the work so far is stored"
+                )
+            time.sleep(_POLL_SECONDS)
+        with self._lock:
+            for address, theirs in self._ask(present.keys() - self._checked, site.package_digest).items():
+                if theirs != site.package_digest():
+                    raise InputError(f"the worker at {address} runs another Tilewright; {_ADVICE}")
+                self._checked.add(address)
+        return {address: present[address] for address in sorted(present.keys() & self._checked)}
+
+    def seats(self, kind: str, threads: int | None) -> list[Seat]:
+        workers = self.workers()
+        with self._lock:
+            new = {address for address in workers if (address, kind, threads) not in self._offers}
+            for address, offer in self._ask(new, site.survey, kind, threads).items():
+                self._offers[address, kind, threads] = offer
+        offers = {address: self._offers.get((address, kind, threads)) for address in workers}
+        return [Seat(address, workers[address], offer) for address, offer in offers.items() if offer]
+
+    def models(self, kind: str, threads: int | None) -> list[DeviceInfo]:
+        """One device of each model, the commonest first."""
+        devices = {
+            serial: i for seat in self.seats(kind, threads) for serial, i in seat.offer.devices.items()
+        }
+        examples = {info.identity: info for info in devices.values()}
+        return [examples[name] for name, _ in Counter(i.identity for i in devices.values()).most_common()]
+
+    def _ask(self, addresses: set[str], function: Callable[..., Any], *arguments: object) -> dict[str, Any]:
+        """The answers of those that stay."""
+        answers = {}
+        for address, future in [(each, self.submit(each, function, *arguments)) for each in addresses]:
+            try:
+                answers[address] = self.result(address, future, lambda: False)
+            except Lost:
+                pass
+            except (ImportError, AttributeError, RuntimeError, pickle.UnpicklingError) as error:
+                raise InputError(f"the cluster cannot run Tilewright ({error}); {_ADVICE}") from error
+        return answers
+
+    def submit(self, address: str, function: Callable[..., Any], *arguments: object) -> Any:
+        self._require_open()
+        return self._client.submit(function, *arguments, workers=[address], pure=False)
+
+    def deliver(self, parcel: Parcel, address: str) -> Any:
+        with parcel.lock:
+            if address not in parcel.delivered:
+                try:
+                    [parcel.delivered[address]] = self._client.scatter(
+                        [parcel.data], workers=[address], hash=False, timeout=1
+                    )
+                except (OSError, KeyError) as error:
+                    raise Lost(f"the cluster's worker at {address} is gone") from error
+            return parcel.delivered[address]
+
+    def result(self, address: str, future: Any, is_late: Callable[[], bool]) -> Any:
+        """A task that is bound to a worker would wait for ever for it to come back, so this watches."""
+        killed = import_module("distributed").KilledWorker
+        with suppress(CancelledError, import_module("asyncio").CancelledError, killed):
+            while True:
+                with suppress(TimeoutError):
+                    future.exception(_POLL_SECONDS)
+                    return future.result(_PATIENCE_SECONDS)
+                if is_late():
+                    raise OutOfTime
+                if address not in self._present():
+                    break
+        self._require_open()
+        raise Lost(f"the cluster's worker at {address} is gone")
+
+
+@contextmanager
+def connected(cluster: Any) -> Iterator[Cluster]:
+    """To a scheduler's address or file, a Dask cluster object, or a `Client`, which stays open."""
+    if isinstance(cluster, Cluster):
+        yield cluster
+        return
+    try:
+        distributed = import_module("distributed")
+    except ImportError as error:
+        raise DeviceMissingError(
+            "cannot use a cluster: Dask is not installed; install Tilewright with its extra [cluster]"
+        ) from error
+    client = cluster if isinstance(cluster, distributed.Client) else _client(distributed, cluster)
+    connection = Cluster(client)
+    try:
+        yield connection
+    finally:
+        connection.is_closed = True
+        if client is not cluster:
+            client.close()
+
+
+def _client(distributed: Any, cluster: Any) -> Any:
+    where = {"address": cluster}
+    if isinstance(cluster, str | os.PathLike) and str(cluster).strip():
+        text = os.fspath(cluster).strip()
+        where = {"scheduler_file": text} if os.path.isfile(text) else {"address": text}
+    elif not hasattr(cluster, "scheduler_address"):
+        raise InputError(
+            f"cluster must be a scheduler's address or a dask.distributed.Client, not {cluster!r}"
+        )
+    try:
+        return distributed.Client(**where, timeout=_CONNECTING_SECONDS, set_as_default=False)
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise DeviceMissingError(
+            f"cannot reach a Dask scheduler at {cluster}: {error}; give such as tcp://HOST:8786"
+        ) from error

@@ -1,0 +1,151 @@
+"""A search's workers on a cluster: a lane for each device of its model, and compilers everywhere."""
+
+import queue
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+
+from tilewright.errors import Error
+from tilewright.runtime import cache
+from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.registry import open_device
+from tilewright.tuning.bench import Bench
+from tilewright.tuning.cluster.connection import Cluster, Deserted, Parcel, Seat
+from tilewright.tuning.cluster.remote import RemoteWorker
+from tilewright.tuning.crew import COMPILE_SECONDS, Crew, Lane
+from tilewright.tuning.space import Config
+from tilewright.tuning.task import Task
+from tilewright.tuning.worker import Crashed, Hung, Lost
+
+
+@dataclass(frozen=True)
+class Share:
+    """One device of a cluster, for one of several searches that run at once."""
+
+    cluster: Cluster
+    serial: str
+
+
+class Forge:
+    """Compiles for a device. For CUDA it needs none."""
+
+    def __init__(self, info: DeviceInfo) -> None:
+        self._compile: Callable[[Kernel], object]
+        if info.kind == "cuda":
+            nvrtc = import_module("tilewright.runtime.nvrtc")
+            self._compile = partial(nvrtc.cubin, architecture=nvrtc.architecture_of(info.capability))
+        else:
+            self._compile = open_device(info.name).compile
+
+    def build(self, kernel: Kernel) -> list[cache.Entry]:
+        # The trial meets the same error, and reports it for the right configuration.
+        with cache.recording() as entries, suppress(Error):
+            self._compile(kernel)
+        return entries
+
+
+class ClusterCrew(Crew):
+    """If the cluster has no device of the model, it only compiles, and the local ones in `names` time."""
+
+    def __init__(
+        self, task: Task, info: DeviceInfo, names: Sequence[str], cluster: Cluster, only: str | None = None
+    ) -> None:
+        self._info, self._cluster, self._only = info, cluster, only
+        self._remote: dict[str, RemoteWorker] = {}
+        self._forges: dict[tuple[str, int], RemoteWorker] = {}
+        seats = cluster.seats(info.kind, info.threads)
+        self._times_remotely = bool(only) or any(map(self._devices, seats))
+        if not self._times_remotely and not any(seat.offer.has_nvrtc for seat in seats):
+            offered = (
+                "; ".join(each.identity for each in cluster.models(info.kind, None)) or "none of the kind"
+            )
+            raise Deserted(f"no worker of the cluster has {info.identity}; it has {offered}")
+        super().__init__(task, info, () if self._times_remotely else names)
+        self._task = Parcel(task if self._times_remotely else None)
+        self._muster(seats)
+
+    def _devices(self, seat: Seat) -> dict[str, DeviceInfo]:
+        return {
+            serial: info
+            for serial, info in seat.offer.devices.items()
+            if info.identity == self._info.identity and self._only in (None, serial)
+        }
+
+    def _muster(self, seats: Sequence[Seat]) -> None:
+        """Takes on the workers that have come, and drops those that have gone."""
+        cluster, present = self._cluster, {seat.address for seat in seats}
+        self._remote = {s: w for s, w in self._remote.items() if not w.is_lost and w.address in present}
+        self._forges = {s: w for s, w in self._forges.items() if not w.is_lost and w.address in present}
+        for seat in seats:
+            devices = self._devices(seat)
+            for serial, info in devices.items():
+                if self._times_remotely and serial not in self._remote:
+                    self._remote[serial] = RemoteWorker(
+                        cluster,
+                        seat.address,
+                        Bench,
+                        self._task,
+                        info.name,
+                        info.threads,
+                        claim=(serial, True),
+                    )
+            # A worker whose GPU is another search's compiles for that one.
+            if devices or (seat.offer.has_nvrtc and not (self._only and seat.offer.devices)):
+                serial, info = next(iter(devices.items()), ("", self._info))
+                claim = (serial, False) if info.kind == "cpu" else None
+                for slot in ((seat.address, thread) for thread in range(seat.threads)):
+                    if slot not in self._forges:
+                        self._forges[slot] = RemoteWorker(
+                            cluster, seat.address, Forge, Parcel(info), claim=claim
+                        )
+        if self._times_remotely:
+            self._lanes = list(self._remote.values())
+
+    def lanes(self) -> Sequence[Lane]:
+        self._muster(self._cluster.seats(self._info.kind, self._info.threads))
+        if not self._lanes:
+            raise Deserted(
+                f"the cluster has lost its last {self._info.identity}; the trials so far are stored"
+            )
+        return self._lanes
+
+    @property
+    def compilers(self) -> int:
+        return len(self._forges)
+
+    def _compile(self, shares: Mapping[Lane, Sequence[Config]], deadline: float) -> None:
+        wanted = {lane: kernels or [] for lane, kernels in self._on_each(shares, "kernels", deadline).items()}
+        built = self.build(list({kernel: None for each in wanted.values() for kernel in each}), deadline)
+        entries = {
+            lane: [e for kernel in each for e in built.get(kernel, ())] for lane, each in wanted.items()
+        }
+        self._on_each(entries, "keep", deadline)
+
+    def build(self, kernels: Sequence[Kernel], deadline: float) -> dict[Kernel, list[cache.Entry]]:
+        """What is missing from the result, its lane compiles."""
+        waiting: queue.SimpleQueue[Kernel] = queue.SimpleQueue()
+        for kernel in kernels:
+            waiting.put(kernel)
+        built = {}
+
+        def work(forge: Lane) -> None:
+            with suppress(queue.Empty, Lost):
+                while kernel := waiting.get_nowait():
+                    with suppress(Crashed, Hung):
+                        built[kernel] = forge.call(
+                            "build", kernel, timeout=COMPILE_SECONDS, deadline=deadline
+                        )
+
+        # Every worker's first thread before any one's second.
+        forges = [self._forges[slot] for slot in sorted(self._forges, key=lambda slot: slot[1])]
+        for future in [self._start(work, forge) for forge in forges[: len(kernels)]]:
+            future.result()
+        return built
+
+    def _stop(self) -> None:
+        super()._stop()
+        for forge in self._forges.values():
+            forge.stop()

@@ -1,0 +1,68 @@
+"""A worker process on another machine, called as a `Worker` is."""
+
+import os
+import pickle
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tilewright.tuning.cluster import site
+from tilewright.tuning.cluster.connection import Cluster, Parcel
+from tilewright.tuning.worker import Lost, OutOfTime
+
+# For the answer to a call that its own machine ended at the deadline.
+_GRACE_SECONDS = 0.25
+
+
+class RemoteWorker:
+    """It serves `opener(the parcel's value, *arguments)`.
+
+    `claim` is the serial of a device that every call holds, and whether it holds it alone.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        address: str,
+        opener: Callable[..., object],
+        parcel: Parcel,
+        *arguments: object,
+        claim: tuple[str, bool] | None = None,
+    ) -> None:
+        self._cluster, self.address, self._parcel, self._claim = cluster, address, parcel, claim
+        self._opening = pickle.dumps((opener, arguments, os.getcwd()))
+        self._session: Any = None
+        self._stops = 0
+        self.opening_seconds = 0.0
+        self.is_running = self.is_lost = False
+
+    def call(self, method: str, *arguments: object, timeout: float, deadline: float) -> Any:
+        cluster, address, stops = self._cluster, self.address, self._stops
+        if time.monotonic() >= deadline:
+            raise OutOfTime
+        self.is_running = False
+        try:
+            if self.is_lost:
+                raise Lost(f"the cluster's worker at {address} is gone")
+            if self._session is None:
+                parcel = cluster.deliver(self._parcel, address)
+                self._session = cluster.submit(address, site.Session, self._opening, parcel)
+            request = method, arguments, timeout, deadline - time.monotonic(), self._claim
+            reply = cluster.result(
+                address,
+                cluster.submit(address, site.call, self._session, pickle.dumps(request)),
+                lambda: self._stops != stops or time.monotonic() > deadline + _GRACE_SECONDS,
+            )
+        except (Lost, OutOfTime) as error:
+            self.is_lost, self._session = isinstance(error, Lost), None
+            raise
+        failure, value, self.opening_seconds = pickle.loads(reply)
+        if failure is not None:
+            raise failure
+        self.is_running = True
+        return value
+
+    def stop(self) -> None:
+        """Dask drops the session, and its process ends with it."""
+        self._stops += 1
+        self._session, self.is_running = None, False

@@ -1,0 +1,87 @@
+"""Moves stored trials as a whole: to another machine, or out of a damaged file."""
+
+import hashlib
+import os
+import shutil
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from tilewright.errors import FileError, StoreError
+from tilewright.runtime import cache
+from tilewright.runtime.files import user_path, writing
+from tilewright.tuning import store
+from tilewright.tuning.store import Store, open_store
+
+_PAGE_BYTES = 4096
+_LEAST_ROW_BYTES = 48
+# The header's count of pages. If it is zero, the file's own size counts.
+_PAGE_COUNT = slice(28, 32)
+
+
+class Tally(NamedTuple):
+    problems: int
+    trials: int
+
+
+def _tally(of: Store) -> Tally:
+    problems = of.problems()
+    return Tally(len(problems), sum(len(of.trials(problem)) for problem in problems))
+
+
+def export_store(path: str | os.PathLike[str]) -> Tally:
+    """A copy as it is at one moment, even while searches write to it."""
+    if os.path.realpath(user_path(path)) == os.path.realpath(store.path()):
+        raise FileError(f"{path} is the trial store itself; name another file")
+    with open_store() as stored, closing(sqlite3.connect(":memory:")) as copy:
+        stored.copy_to(copy)
+        tally, image = _tally(Store(copy)), copy.serialize()
+    with writing(path) as draft:
+        draft.write_bytes(image)
+    return tally
+
+
+def import_store(path: str | os.PathLike[str]) -> Tally:
+    """Adds what the store lacks, all or nothing, and returns how much that was. The file is not changed."""
+    with closing(sqlite3.connect(":memory:")) as copy:
+        try:
+            copy.deserialize(user_path(path).read_bytes() or b"\0")
+            store.upgrade(copy, Path(path), must_exist=True)
+            other = Store(copy)
+            other.check()
+        except OSError as error:
+            raise FileError(f"cannot read {path}: {error.strerror}") from error
+        except StoreError as error:
+            raise FileError(str(error)) from error
+        except sqlite3.Error as error:
+            raise FileError(
+                f"cannot import {path}: it is damaged, or is not from `tilewright cache export` ({error})"
+            ) from error
+        with open_store() as stored:
+            before = _tally(stored)
+            stored.merge(other)
+            return Tally(*(now - was for now, was in zip(_tally(stored), before, strict=True)))
+
+
+def repair_store() -> tuple[Tally, Path | None]:
+    """What the store holds afterwards and, if it was damaged, where the file is kept as it was."""
+    with suppress(store.Damaged), open_store() as stored:
+        stored.check()
+        return _tally(stored), None
+    file = store.path()
+    with cache.explaining_failure():
+        image = bytearray(file.read_bytes())
+        kept = file.with_name(f"trials-damaged-{hashlib.sha256(image).hexdigest()[:8]}.sqlite")
+        shutil.copyfile(file, kept)
+    with closing(sqlite3.connect(":memory:")) as sound, closing(sqlite3.connect(":memory:")) as damaged:
+        store.upgrade(sound, file)
+        # The first page lists the tables, which start at the same pages in every store.
+        image[:_PAGE_BYTES] = sound.serialize()[:_PAGE_BYTES]
+        image[_PAGE_COUNT] = bytes(4)
+        del image[len(image) // _PAGE_BYTES * _PAGE_BYTES :]
+        damaged.deserialize(image.ljust(len(sound.serialize()), b"\0"))
+        Store(sound).salvage(damaged, len(image) // _LEAST_ROW_BYTES)
+        with writing(file) as draft:
+            draft.write_bytes(sound.serialize())
+        return _tally(Store(sound)), kept

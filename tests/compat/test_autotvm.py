@@ -1,0 +1,90 @@
+import json
+
+import pytest
+from support import tilewright
+
+import tilewright as tw
+from tilewright.compat.tvm import autotvm, te
+
+SCRIPT = """
+import sys
+import numpy as np
+import tvm
+from tvm import autotvm, te
+from tvm.autotvm.tuner import XGBTuner
+
+@autotvm.template("sums")
+def sums(n, dtype):
+    a, k = te.placeholder((n, n), dtype), te.reduce_axis((0, n))
+    b = te.compute((n,), lambda i: te.sum(a[i, k], axis=k))
+    s, cfg = te.create_schedule(b.op), autotvm.get_config()
+    parts = cfg.define_split("rows", b.op.axis[0], num_outputs=2)
+    cfg.define_reorder("order", [parts[1], k], policy="all")
+    cfg.define_knob("unroll", [False, True])
+    _, inner = cfg["rows"].apply(s, b, b.op.axis[0])
+    cfg["order"].apply(s, b, [inner, k])
+    if cfg["unroll"].val:
+        s[b].unroll(inner)
+    sums.chosen = [cfg["rows"].size, cfg["order"].perm, cfg["unroll"].val]
+    return s, [a, b]
+
+task = autotvm.task.create("sums", args=(32, "float32"), target="llvm")
+option = autotvm.measure_option(builder="local", runner=autotvm.LocalRunner(number=5))
+for tuner in (autotvm.tuner.RandomTuner, XGBTuner):
+    tuner(task).tune(n_trial=3, measure_option=option, callbacks=[autotvm.callback.log_to_file(sys.argv[1])])
+with autotvm.apply_history_best(sys.argv[1]), tvm.target.Target("llvm"):
+    f = tvm.build(*sums(32, "float32"))
+f(tvm.nd.array(np.ones((32, 32), "float32")), b := tvm.nd.empty((32,)))
+print(__import__("json").dumps([len(task.config_space), task.flop, sums.chosen, b.numpy().tolist()]))
+"""
+
+
+def test_a_script_tunes_logs_and_applies_the_best(tmp_path):
+    (tmp_path / "s.py").write_text(SCRIPT)
+    size, flop, chosen, sums = json.loads(tilewright("run-tvm", tmp_path / "s.py", tmp_path / "s.log").stdout)
+    assert (size, flop, sums) == (6 * 2 * 2, 32 * 32, [32] * 32)
+    records = [json.loads(line) for line in (tmp_path / "s.log").read_text().splitlines()]
+    assert len(records) == 6
+    assert chosen == [value for *_, value in min(records, key=lambda r: r["result"][0])["config"]["entity"]]
+
+
+@autotvm.template("knobs")
+def knobs(n, options=()):
+    cfg = autotvm.get_config()
+    cfg.define_split("tile", n, **dict(options))
+    return te.create_schedule(te.compute((n,), lambda i: i).op), cfg["tile"].size
+
+
+@pytest.mark.parametrize(
+    ("options", "inner"),
+    [
+        ({}, [1, 2, 3, 4, 6, 12]),
+        ({"policy": "power2"}, [1, 2, 4, 8]),
+        ({"policy": "verbose", "max_factor": 8}, [1, 2, 3, 4, 6, 8]),
+        ({"policy": "power2", "no_tail": True}, [1, 2, 4]),
+        ({"filter": lambda each: each.size[-1] > 4}, [6, 12]),
+        ({"policy": "candidate", "candidate": [[-1, 5]]}, [5]),
+    ],
+)
+def test_split_policies(options, inner):
+    space = autotvm.task.create("knobs", (12, options), "llvm").config_space
+    assert [space.get(index)["tile"].size for index in range(len(space))] == [[-1, size] for size in inner]
+
+
+def test_a_log_of_tvms_gives_its_fastest_success_for_that_target_and_those_arguments(tmp_path, caplog):
+    def line(target, n, size, cost, error=0):
+        config = {"index": 3, "code_hash": None, "entity": [["tile", "sp", [-1, size]]]}
+        return json.dumps(
+            {"input": [target, "knobs", [n], {}], "config": config, "result": [[cost], error, 1, 2]}
+        )
+
+    lines = [line("llvm", 12, 1, float("nan"))]
+    lines += [line("llvm -keys=cpu ", 12, 2, 3.0), line("llvm", 12, 4, 2.0), line("llvm", 12, 6, 0.1, 4), ""]
+    lines += [line("cuda", 12, 3, 0.1), line("metal", 12, 3, 0.1), line("llvm", 24, 8, 0.1), '{"input": ["ll']
+    (log := tmp_path / "a.log").write_bytes(("\ufeff" + "\r\n".join(lines)).encode())
+    with autotvm.apply_history_best(log):
+        assert [knobs(n)[1] for n in (12, 24, 36)] == [[-1, 4], [-1, 8], [-1, 1]]
+    assert "line 9" in caplog.text
+    assert "No log has knobs(36,)" in caplog.text
+    with pytest.raises(tw.FileError, match="No such file"):
+        autotvm.apply_history_best(tmp_path / "absent.log")

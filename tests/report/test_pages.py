@@ -1,0 +1,223 @@
+"""The pages, as text and in a browser."""
+
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from checking import check_body
+from support import absent
+
+from tilewright.report import roofs
+from tilewright.report.html import Section, write_check_page, write_page
+from tilewright.report.portrait import Node, Portrait
+from tilewright.runtime.registry import open_device
+from tilewright.tuning.records import Result, Trial, ranked
+
+MARKUP = '</script></pre><img src=x onerror="document.title=1">'
+FLAGS = "gpu", "quic", "background-networking", "component-update", "sync"
+PROBE = """<script>addEventListener("load", () => {
+  const table = [...document.querySelectorAll("table")].at(-1);
+  const heads = [...table.querySelectorAll("th button")];
+  const column = name => {
+    const place = heads.findIndex(head => head.textContent === name);
+    return [...table.tBodies[0].rows].map(row => row.cells[place].textContent);
+  };
+  const click = name => (heads.find(head => head.textContent === name).click(), column(name));
+  const seen = {first: column("Time"), up: click("size"), down: click("size")};
+  seen.slow = click("Time") && click("Time");
+  table.closest(".sortable").querySelector(".more").click();
+  seen.more = column("Time").length;
+  seen.details = click("Detail");
+  seen.images = [...document.images].map(image => [image.naturalWidth, image.naturalHeight]);
+  seen.source = document.querySelector(".source").textContent;
+  seen.title = document.title;
+  seen.fits = document.documentElement.scrollWidth <= innerWidth;
+  document.body.textContent = JSON.stringify(seen);
+})</script>"""
+
+
+def result_of(trials, **facts):
+    return Result(next(iter(ranked(trials)), None), tuple(trials), len(trials), 1.0, **facts)
+
+
+def passed(seconds, **config):
+    return Trial(config, "ok", seconds, score=seconds)
+
+
+@pytest.fixture
+def page(tmp_path):
+    def write(*sections):
+        write_page(tmp_path / "page.html", sections)
+        return (tmp_path / "page.html").read_text(encoding="utf-8")
+
+    return write
+
+
+def words(page):
+    bare = re.sub(r"<(script|style)\b.*?</\1>|<[^>]*>", "", page, flags=re.DOTALL)
+    return " ".join(html.unescape(bare).split())
+
+
+def test_in_a_browser_columns_sort_by_value_and_text_stays_text(page, tmp_path):
+    if not (chromium := shutil.which("chromium")):
+        absent("chromium", "Chromium is not installed")
+    trials = [Trial({}, "crash", detail=MARKUP), *(passed((301 - i) * 1e-5, size=i) for i in range(1, 301))]
+    graph = Node(("top",), (Node(("wide " * 50,)), Node((MARKUP,))))
+    portrait = Portrait(note=MARKUP, source=MARKUP, shape=(2, 3), pattern="901\n090", graph=graph)
+    probed = tmp_path / "probed.html"
+    probed.write_text(
+        page(Section(result_of(trials, title=MARKUP + "x" * 200), portrait)) + PROBE, encoding="utf-8"
+    )
+    command = [chromium, "--headless", "--no-first-run", *(f"--disable-{flag}" for flag in FLAGS)]
+    command += ["--no-sandbox"] * (os.geteuid() == 0)
+    command += [
+        f"--user-data-dir={tmp_path / 'profile'}",
+        "--window-size=500,800",
+        "--dump-dom",
+        probed.as_uri(),
+    ]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    seen = json.loads(html.unescape(re.search(r"<body[^>]*>(.*)</body>", dom, re.DOTALL)[1]))
+    assert seen["first"][:2] == ["10.0 us", "20.0 us"]
+    assert seen["up"] == [str(size) for size in range(1, 101)]
+    assert seen["down"] == [str(size) for size in range(300, 200, -1)]
+    assert seen["slow"][:2] == ["3.00 ms", "2.99 ms"]
+    assert seen["more"] == 301
+    assert seen["details"][:2] == [MARKUP, ""]
+    assert (seen["source"], seen["title"]) == (MARKUP, MARKUP + "x" * 200)
+    assert seen["images"] == [[3, 2]]
+    assert seen["fits"]
+
+
+@pytest.mark.parametrize(
+    ("trials", "expected"),
+    [
+        ([], "Searchnone"),
+        ([passed(2e-3, tile=8)], "2.00 msa run, as the search timed it"),
+        (
+            [passed(1e-3, tile=8), passed(1e-3, tile=[1, 2]), passed(1e-3, tile=None)],
+            "no effect beyond chance",
+        ),
+        ([Trial({"tile": 8}, "timeout", detail="no result")], "1 timeout no result"),
+        ([passed(1e-9, tile=1), passed(1e4, tile=2)], "10,000 s"),
+    ],
+)
+def test_a_page_needs_few_trials_and_no_portrait_or_network(page, trials, expected):
+    text = page(Section(result_of(trials), Portrait()))
+    assert expected in words(text)
+    assert "Roofline" not in text
+    assert not re.search(r"https?:|<link|src=|url\(", text)
+
+
+def test_a_page_of_20000_trials_stays_small(page):
+    rng = np.random.default_rng(0)
+    rows = zip(rng.uniform(1, 2, 20_000).tolist(), *rng.integers(1, 5, (3, 20_000)).tolist(), strict=True)
+    text = page(Section(result_of([passed(noise * a, a=a, b=b, c=c) for noise, a, b, c in rows]), Portrait()))
+    assert len(text) < 1_500_000
+    assert text.count("<tr") == 101
+    assert "no effect beyond chance showed for b, c." in words(text)
+
+
+def test_several_sections_have_an_overview_that_links_to_them(page):
+    timed = Portrait(title="web\udcff.mtx", flops=4e6, seconds=1e-3, peer="SciPy", peer_seconds=3e-3)
+    text = page(Section(result_of([]), timed), Section(result_of([], title="road"), Portrait()))
+    assert "web?.mtx1.00 ms4.003.00x0 road0" in words(text)
+    assert (
+        re.findall('href="#(problem-.)"', text)
+        == re.findall('id="(problem-.)"', text)
+        == ["problem-1", "problem-2"]
+    )
+
+
+def test_the_time_of_another_design_is_not_given_for_the_portrayed_one(page):
+    trials = [replace(passed(1e-3, a=1), design="fast"), replace(passed(4e-3, a=2), design="slow")]
+    assert "4.00 msa run" in words(page(Section(result_of(trials), Portrait(design="slow"))))
+    assert "a run" not in words(page(Section(result_of(trials), Portrait(design="untried"))))
+
+
+def reading(page, axis, position):
+    """A position in the last chart as a value, by interpolating between its first and last labels."""
+    ticks = re.findall(
+        rf'<text class="{axis}"[^>]*? {axis}="([\d.]+)"[^>]*>([\d.,]+)<', page.split("<svg")[-1]
+    )
+    (start, low), (end, high) = (
+        (float(at), float(text.replace(",", ""))) for at, text in (ticks[0], ticks[-1])
+    )
+    return low * (high / low) ** ((float(position) - start) / (end - start))
+
+
+def test_the_curve_falls_only_where_a_trial_beats_all_before_it(page):
+    text = page(Section(result_of([passed(ms * 1e-3, a=ms) for ms in (80, 90, 20, 40, 5, 6)]), Portrait()))
+    heights = re.findall(r"[ML][\d.]+ ([\d.]+)", re.search('class="best" d="(.*?)"', text)[1])
+    assert [reading(text, "y", y) for y in heights] == pytest.approx([80, 80, 20, 20, 5, 5], rel=0.01)
+    assert "16.00xthe speed of the first trial" in words(text)
+
+
+@pytest.fixture
+def on_cpu():
+    portrait = Portrait(device="cpu", threads=1, flops=8e6, nbytes=4e6, arithmetic="float32")
+    return Section(result_of([passed(1e-3)], device=open_device("cpu", 1).info.identity), portrait)
+
+
+def test_the_roofline_puts_the_kernel_under_the_measured_roofs(page, on_cpu, monkeypatch):
+    monkeypatch.setattr(roofs, "read_bandwidth", lambda device: 10e9)
+    monkeypatch.setattr(roofs, "_peak", lambda info, arithmetic: 100e9)
+    text = page(on_cpu)
+    assert "40% of the memory's 10.0 GB/s, and 8% of the peak of 100 GFLOP/s in float32." in words(text)
+    ours = re.search('cx="(.*?)" cy="(.*?)"', text).groups()
+    ridge = re.search(r'class="roof" d="M.*?L(\S+) (\S+)L', text).groups()
+    read = [reading(text, axis, at) for axis, at in zip("xyxy", (*ours, *ridge), strict=True)]
+    assert read == pytest.approx([2, 8, 10, 100], rel=0.01)
+    text = page(replace(on_cpu, portrait=replace(on_cpu.portrait, arithmetic="")))
+    assert "40% of the memory's 10.0 GB/s. The peak of arithmetic is not known" in words(text)
+
+
+@pytest.mark.parametrize(
+    "change", [{"device": "cuda:99", "threads": 0}, {"device": ""}, {"threads": 1000}, {}]
+)
+def test_no_roof_is_drawn_for_a_device_that_is_not_here(page, on_cpu, change):
+    result = on_cpu.result if change else replace(on_cpu.result, device="cpu: another model, 1 thread")
+    text = page(Section(result, replace(on_cpu.portrait, **change)))
+    assert "2.00 operations a byte. The roofs are not known" in words(text)
+    assert 'class="roof"' not in text
+
+
+def test_the_kernel_behind_the_peak_does_the_operations_that_are_counted(device):
+    target = open_device(device)
+    if not target.info.float64:
+        pytest.skip("the device has no float64")
+    launch, threads, flops = roofs.workload(replace(target.info, units=1), "float64")
+    sums = np.zeros(threads)
+    buffer = target.upload(sums)
+    target.prepare([launch])(target.stream, buffer.handle)
+    target.read(buffer, sums)
+    chains, steps = dict(launch.kernel.macros)["CHAINS"], launch.args[1]
+    # Chain i starts at i + 1, and each step multiplies it by 1 + rate.
+    numbers = sums.sum() / (1 + roofs.RATE) ** steps / ((chains + 1) / 2)
+    assert 2 * numbers * steps == pytest.approx(flops, rel=1e-9)
+
+
+def test_a_check_page_gives_each_failure_with_its_macros(tmp_path):
+    body = "#if defined(A) && !defined(B)\nx[0] = x[1] <b> 1;\n#endif\n#if defined(A) && !defined(A)\n#endif"
+    record = check_body(tmp_path, body).to_json()
+    write_check_page(tmp_path / "page.html", record)
+    text = words((tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert "1 failure in 4 variants" in text
+    assert "x[0] = x[1] <b> 1; Macros A=1, without B Hits1 variant" in text
+    assert record["failures"][0]["command"] in text
+    assert "k.c:5 #if defined(A) && !defined(A)" in text
+
+    unchecked = [{"file": "other.cu", "reason": "no compiler", "excused": False}]
+    files = [record["files"][0] | {"coverage": "pairs"}]
+    write_check_page(
+        tmp_path / "page.html", record | {"failures": [], "unchecked": unchecked, "files": files}
+    )
+    text = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert '<h1 class="bad">No failures in 4 variants; 1 file not checked</h1>' in text
+    assert "Only a sample of the variants was checked in 1 file" in text
