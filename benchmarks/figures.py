@@ -46,19 +46,29 @@ def verdict(figure, target):
     return f" (at most {target:,.4g}: {'met' if figure <= target else 'MISSED'})"
 
 
-def main(description, *functions):
-    """Each function takes a device's name, and yields (name, figure, target, unit)."""
-    parts = {part.__name__: part for part in functions}
+def parser_for(description, functions):
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
-    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    args = parser.parse_args()
+    names = ", ".join(part.__name__ for part in functions)
+    parser.add_argument("parts", nargs="*", help=f"any of {names}; by default all")
+    return parser
+
+
+def run(parser, functions, given=lambda args: args):
+    """Reports the figures of the parts that the command line names."""
+    args, parts = parser.parse_args(), {part.__name__: part for part in functions}
     if unknown := set(args.parts) - set(parts):
         parser.error(f"unknown part {unknown.pop()}")
     print(f"{open_device(args.device).info}; host {host.processor()}, {host.cores()} cores")
-    report(figure for part in args.parts or parts for figure in parts[part](args.device))
+    report(figure for part in args.parts or parts for figure in parts[part](given(args)))
+
+
+def main(description, *functions):
+    """Each function takes a device's name, and yields (name, figure, target, unit)."""
+    parser = parser_for(description, functions)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    run(parser, functions, lambda args: args.device)
 
 
 def report(figures):

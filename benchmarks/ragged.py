@@ -10,7 +10,6 @@ mixes     Products of mixed sizes, far larger than the caches, as a share of the
 planning  100,000 outputs with a budget of 0, once their kernel is compiled.
 """
 
-import argparse
 import json
 import statistics
 import time
@@ -18,12 +17,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from figures import AtLeast, graph_clock, report
+from figures import AtLeast, graph_clock, parser_for, run
 from ragged_workloads import MIXES, NETWORKS, mixed, network
 
 import tilewright as tw
 from tilewright.peers.turns import time_apart
-from tilewright.runtime import host
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.registry import open_device
 from tilewright.runtime.timing import time_in_turn
@@ -176,19 +174,12 @@ def planning(args):
 
 
 def main():
-    parts = {part.__name__: part for part in (networks, serving, mixes, planning)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("parts", nargs="*", help="by default all")
+    parts = networks, serving, mixes, planning
+    parser = parser_for(__doc__, parts)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--budget", type=float, default=5, help="seconds for each plan")
     parser.add_argument("--nengo-ocl", type=Path, metavar="FILE")
-    args = parser.parse_args()
-    if unknown := set(args.parts) - set(parts):
-        parser.error(f"unknown part {unknown.pop()}")
-    print(f"{open_device(args.device).info}; host {host.processor()}, {host.cores()} cores")
-    report(figure for part in args.parts or parts for figure in parts[part](args))
+    run(parser, parts)
 
 
 if __name__ == "__main__":
