@@ -1,7 +1,6 @@
 """`tilewright spmv`."""
 
 import os
-from contextlib import nullcontext
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
@@ -61,10 +60,8 @@ def spmv(
     """Tune the product of a sparse matrix and a vector, and compare it with the vendor library."""
     from tilewright.cli import farm
     from tilewright.cli.spmv_run import Outputs, Run, matrices_in
-    from tilewright.runtime.registry import open_device
     from tilewright.sparse.tuning import checked_options
-    from tilewright.tuning.cluster.connection import connected
-    from tilewright.tuning.cluster.many import target_of
+    from tilewright.tuning.cluster.many import targeting
     from tilewright.tuning.crew import first_of
     from tilewright.tuning.settings import Settings
 
@@ -73,11 +70,7 @@ def spmv(
     folder = matrix if os.path.isdir(os.path.expanduser(matrix)) else None
     matrices = matrices_in(folder) if folder else [matrix]
     outputs = Outputs(folder, save, export, output, t4, report, as_json)
-    with nullcontext() if cluster is None else connected(cluster) as connection:
-        name = first_of(device, settings.devices)
-        info, is_here = (
-            target_of(connection, name, threads) if connection else (open_device(name, threads).info, True)
-        )
+    with targeting(cluster, first_of(device, settings.devices), threads) as (connection, info, is_here):
         checked_options(info, design, deterministic, max_padding)
         if not is_here and (save or export or output or design):
             raise InputError(f"--save, --export, --output and --design need {info.identity} on this machine")

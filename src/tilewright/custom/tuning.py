@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -18,10 +17,8 @@ from tilewright.custom.task import CustomTask, Maker
 from tilewright.errors import InputError, TuningError
 from tilewright.report.portrait import Portrait, keep, of_kernels
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.registry import open_device
 from tilewright.tuning.bench import Bench
-from tilewright.tuning.cluster.connection import connected
-from tilewright.tuning.cluster.many import target_of
+from tilewright.tuning.cluster.many import targeting
 from tilewright.tuning.crew import COMPILE_SECONDS, first_of
 from tilewright.tuning.records import Result, Trial
 from tilewright.tuning.search import search
@@ -104,9 +101,7 @@ def tune(
     tolerance, space = Tolerance(rtol, atol), space if isinstance(space, Space) else Space(space)
     _check(kernel, space, timeout, cache, default, flops)
     kind = KINDS[kernel.language] if isinstance(kernel, SourceKernel) else None
-    with nullcontext() if cluster is None else connected(cluster) as connection:
-        name = first_of(device, devices) or kind or "cpu"
-        info, is_here = target_of(connection, name, None) if connection else (open_device(name).info, True)
+    with targeting(cluster, first_of(device, devices) or kind or "cpu", None) as (connection, info, is_here):
         maker = _maker(kernel, space, args, info)
         problem = _problem(maker, expected, outputs, tolerance, cache == "cold")
         task = CustomTask(maker, space, problem, info, float(timeout), default and space.own(default))

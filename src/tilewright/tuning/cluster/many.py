@@ -1,15 +1,16 @@
 """Many problems on a cluster: each device searches for one at a time."""
 
 import queue
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from dataclasses import replace
 from time import monotonic
 
 from tilewright.errors import DeviceMissingError, Error
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device, parse_name
-from tilewright.tuning.cluster.connection import Cluster, Deserted
+from tilewright.tuning.cluster.connection import Cluster, Deserted, connected
 from tilewright.tuning.cluster.crew import Share
 from tilewright.tuning.records import Result
 from tilewright.tuning.search import search
@@ -35,6 +36,18 @@ def target_of(cluster: Cluster, device: object, threads: int | None) -> tuple[De
         if local and kind == "cuda":
             return local, True
     raise DeviceMissingError(f"no worker of the cluster has a device of the kind {kinds[-1]}")
+
+
+@contextmanager
+def targeting(
+    cluster: object, device: object, threads: int | None
+) -> Iterator[tuple[Cluster | None, DeviceInfo, bool]]:
+    """The connection and `target_of` it; with no cluster, None and the local device."""
+    if cluster is None:
+        yield None, open_device(device, threads).info, True
+        return
+    with connected(cluster) as connection:
+        yield connection, *target_of(connection, device, threads)
 
 
 def search_many(
