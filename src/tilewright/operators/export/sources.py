@@ -19,6 +19,7 @@ from tilewright.runtime import cc
 from tilewright.runtime.cache import digest
 from tilewright.runtime.cpu import C_TYPES
 from tilewright.runtime.kernel import PRELUDES, Array, Kernel, Scratch, read_source
+from tilewright.runtime.templates import environment_for
 
 # That of a GPU's allocations, which the launches count on.
 _ALIGNED = 256
@@ -145,12 +146,8 @@ def _for_make(words: Iterable[str]) -> str:
 
 @cache
 def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
+    environment = environment_for(
+        Path(__file__).parent / "templates", lstrip_blocks=True, keep_trailing_newline=True
     )
     environment.filters["for_make"] = _for_make
     return environment

@@ -8,6 +8,7 @@ import jinja2
 from tilewright import units
 from tilewright.report import importance, roofs
 from tilewright.report.html import charts, picture, tables
+from tilewright.runtime.templates import environment_for
 from tilewright.tuning import causes
 from tilewright.tuning.display import census
 
@@ -19,13 +20,7 @@ def render(template: str, **context: object) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
+    environment = environment_for(Path(__file__).parent / "templates", autoescape=True, lstrip_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals.update(
         charts=charts,
