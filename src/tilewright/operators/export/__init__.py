@@ -31,5 +31,5 @@ def check(folder: str | os.PathLike[str], name: str, device: DeviceInfo) -> None
 
 
 def write(folder: str | os.PathLike[str], name: str, package: Package) -> None:
-    check(folder, name, package.device)
+    """`check` comes first, before the work of making the package."""
     folders.publish(folder, name, files_of(package, name))
