@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from tilewright.custom.arguments import Argument
 from tilewright.custom.described import arguments_of, described_by, expected_of
 from tilewright.custom.source import SourceKernel
 from tilewright.errors import FileError, InputError
-from tilewright.runtime.files import read_text, user_path
+from tilewright.runtime.files import read_toml, user_path
 from tilewright.runtime.kernel import Array
 from tilewright.tuning.formulas import formula
 from tilewright.tuning.space import Space
@@ -38,10 +37,10 @@ class Job:
 
 
 def read_job(path: str | os.PathLike[str]) -> Job:
-    text, file = read_text(path), user_path(path)
+    table, file = read_toml(path), user_path(path)
     try:
-        return _job(_keyed(tomllib.loads(text), _KEYS, "the top of the file"), file)
-    except (InputError, tomllib.TOMLDecodeError) as error:
+        return _job(_keyed(table, _KEYS, "the top of the file"), file)
+    except InputError as error:
         raise FileError(f"cannot use the job {path}: {error}") from error
 
 

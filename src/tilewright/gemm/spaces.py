@@ -6,7 +6,6 @@ import math
 import os
 import runpy
 import sys
-import tomllib
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -19,7 +18,7 @@ from tilewright.errors import FileError, InputError
 from tilewright.gemm.case import FORMS, KINDS, MAX_TILE, OPTIMIZED, Case, Tile, Variant, kind_named
 from tilewright.gemm.operand import Operand, Operands, dtype_named, whole_number
 from tilewright.gemm.problem import Problem
-from tilewright.runtime.files import read_text, user_path
+from tilewright.runtime.files import read_text, read_toml, user_path
 from tilewright.tuning.formulas import names_taken
 
 MAX_CASES = 100_000
@@ -139,13 +138,13 @@ def read_spaces(path: str | os.PathLike[str]) -> list[UserSpace]:
     file = user_path(path)
     if (suffix := file.suffix.lower()) not in (".toml", ".py"):
         raise FileError(f"cannot read the space {file}: its name must end in .toml or .py")
-    text = read_text(file)
+    content = read_toml(file) if suffix == ".toml" else read_text(file)
     spaces: list[UserSpace] = []
     token = _reading.set((file, spaces))
     try:
         with _blaming(file):
-            if suffix == ".toml":
-                _register_ranges(tomllib.loads(text))
+            if isinstance(content, dict):
+                _register_ranges(content)
             else:
                 runpy.run_path(str(file))
             if not spaces:
@@ -189,8 +188,7 @@ def _blaming(path: Path) -> Iterator[None]:
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
         ]
-        named = isinstance(error, InputError | tomllib.TOMLDecodeError)
-        cause = str(error) if named else f"{type(error).__name__}: {error}"
+        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise FileError(
             f"cannot use the space {path}{f', line {lines[-1]}' if lines else ''}: {cause}"
         ) from error

@@ -1,36 +1,100 @@
-"""Users' paths, and writing a file so that it is either whole or as it was."""
+"""Users' files: reading one within limits, and writing one so that it is either whole or as it was."""
 
+import io
 import os
+import re
+import select
 import shutil
+import stat
 import tempfile
+import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from tilewright.errors import FileError, InputError
 
-_MOST_TEXT = 1 << 20
+MAX_TEXT_LENGTH = 1 << 20
+MAX_TOML_LENGTH = 1 << 19
+MAX_TOML_DEPTH = 16
+MAX_PIPE_WAIT_SECONDS = 3
+
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_DOTTED_KEY = rf"(?:\.{_KEY_PART}){{{MAX_TOML_DEPTH}}}"
 
 
 def user_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected the path of a file, not {type(path).__name__}")
+    if "\0" in str(path):
+        raise InputError(f"a path cannot hold a null character, and {str(path)!r:.80} does")
     # Path.expanduser would raise on a name such as ~draft.mtx.
     return Path(os.path.expanduser(path))
 
 
-def read_text(path: object) -> str:
+@contextmanager
+def reading(path: object) -> Iterator[io.BufferedReader]:
+    """Opens a user's file or pipe. Unlike `open`, it does not wait for a writer that never comes."""
+    try:
+        with open(
+            user_path(path), "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)
+        ) as file:
+            os.set_blocking(file.fileno(), True)
+            if file.isatty():
+                raise FileError(f"cannot read {path}: it is a terminal; give a file or a pipe")
+            if stat.S_ISFIFO(os.fstat(file.fileno()).st_mode):
+                waiting = select.poll()
+                waiting.register(file, select.POLLIN)
+                # With no writer, peek returns nothing at once. With a slow one, it waits for the data.
+                if not waiting.poll(1000 * MAX_PIPE_WAIT_SECONDS) and not file.peek(1):
+                    raise FileError(f"cannot read {path}: it is a pipe that no program is writing to")
+            yield file
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def read_text(path: object, max_length: int = MAX_TEXT_LENGTH) -> str:
     """A small file that a user typed."""
     try:
-        with user_path(path).open(encoding="utf-8-sig") as file:
-            text = file.read(_MOST_TEXT + 1)
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror}") from error
+        with reading(path) as file, io.TextIOWrapper(file, encoding="utf-8-sig") as decoded:
+            text = decoded.read(max_length + 1)
     except UnicodeDecodeError as error:
         raise FileError(f"cannot read {path}: it is not UTF-8 text; save it as that") from error
-    if len(text) > _MOST_TEXT:
-        raise FileError(f"cannot read {path}: it is longer than {_MOST_TEXT:,} characters")
+    if len(text) > max_length:
+        raise FileError(f"cannot read {path}: it is longer than {max_length:,} characters")
     return text
+
+
+def read_toml(path: object) -> dict[str, Any]:
+    """A TOML file whose values are shallow and small enough to walk and to print."""
+    text = read_text(path, MAX_TOML_LENGTH)
+    too_deep = f"cannot read {path}: its tables, lists or dotted keys nest more than {MAX_TOML_DEPTH} deep"
+    too_large = f"cannot read {path}: it has an integer of more than 64 bits"
+    # tomllib's time and memory grow with the square of a dotted key's length, so this is checked first.
+    if re.search(_LONG_DOTTED_KEY, text):
+        raise FileError(too_deep)
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise FileError(f"cannot read {path}: it is not valid TOML: {error}") from error
+    except RecursionError:
+        raise FileError(too_deep) from None
+    except ValueError as error:
+        raise FileError(too_large) from error
+    level: list[Any] = [table]
+    for _ in range(MAX_TOML_DEPTH + 1):
+        if any(isinstance(value, int) and value.bit_length() > 64 for value in level):
+            raise FileError(too_large)
+        level = [
+            child
+            for value in level
+            if isinstance(value, dict | list)
+            for child in (value.values() if isinstance(value, dict) else value)
+        ]
+    if level:
+        raise FileError(too_deep)
+    return table
 
 
 @contextmanager
