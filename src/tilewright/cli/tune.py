@@ -43,7 +43,8 @@ def tune(
     from tilewright.tuning.settings import Settings
 
     read = read_job(job)
-    check_outputs(read.files, [output, t4, report], "the job's files, --output, --t4 and --report")
+    inputs = [*read.files, Path(cluster) if cluster else None]
+    check_outputs(inputs, [output, t4, report], "the job's files, --output, --t4 and --report")
     given: dict[str, Any] = {
         "device": device,
         "budget": budget,

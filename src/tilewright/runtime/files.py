@@ -6,12 +6,15 @@ import re
 import select
 import shutil
 import stat
+import sys
 import tempfile
 import tomllib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 from tilewright.errors import FileError, InputError
 
@@ -19,6 +22,9 @@ MAX_TEXT_LENGTH = 1 << 20
 MAX_TOML_LENGTH = 1 << 19
 MAX_TOML_DEPTH = 16
 MAX_PIPE_WAIT_SECONDS = 3
+
+# What Tilewright keeps in the cache directory, which may be a folder that holds users' files too.
+_OWN_DATA = "binaries", *(f"trials.sqlite{ending}" for ending in ("", "-journal", "-wal", "-shm"))
 
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _LONG_DOTTED_KEY = rf"(?:\.{_KEY_PART}){{{MAX_TOML_DEPTH}}}"
@@ -31,6 +37,11 @@ def user_path(path: object) -> Path:
         raise InputError(f"a path cannot hold a null character, and {str(path)!r:.80} does")
     # Path.expanduser would raise on a name such as ~draft.mtx.
     return Path(os.path.expanduser(path))
+
+
+def cache_directory() -> Path:
+    chosen = os.environ.get("TILEWRIGHT_CACHE_DIR")
+    return user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("tilewright")
 
 
 @contextmanager
@@ -111,37 +122,96 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def writing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """`replacing`, for a path that the user chose."""
-    target = user_path(path)
-    try:
-        if target.exists() and not target.is_file():
-            # A pipe or a device such as /dev/null is written to, never replaced.
+    with _explaining_write(path) as target:
+        if _is_stream(target):
             yield target
+        elif descriptor := _redirected_to(target):
+            # As in `--output /dev/stdout >> log`, where replacing the log would lose what it holds.
+            with tempfile.NamedTemporaryFile() as file, open(descriptor, "wb", closefd=False) as stream:
+                yield Path(file.name)
+                sys.stdout.flush()
+                shutil.copyfileobj(file, stream)
         else:
-            with replacing(Path(os.path.realpath(target))) as draft:
+            with replacing(_real(target)) as draft:
                 yield draft
+                # Otherwise a crash soon after the rename could leave neither the old file nor the new.
+                with draft.open("rb") as written:
+                    os.fsync(written.fileno())
+
+
+def check_outputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None], names: str) -> None:
+    """Finds out before a long job that an output has nowhere to go, or would replace another of its files.
+
+    Two paths are the same file if they lead to it by any spelling or link. No output is opened or created.
+    """
+    taken = {_identity(user_path(path)): path for path in inputs if path}
+    with ExitStack() as cleanup:
+        probes: dict[Path, Path] = {}
+        for path in filter(None, outputs):
+            with _explaining_write(path) as target:
+                if _is_stream(target):
+                    continue
+                real = _real(target)
+                identities = [_identity(real)]
+                if not _redirected_to(target):
+                    if real.parent not in probes:
+                        folder = tempfile.TemporaryDirectory(dir=real.parent, prefix=".draft-")
+                        probes[real.parent] = Path(cleanup.enter_context(folder))
+                    # A file of the same name nearby shows whether the file system allows that name, and
+                    # whether it tells it from an earlier output's that differs only in case.
+                    (probe := probes[real.parent] / real.name).touch()
+                    identities.append(_identity(probe))
+            if other := next((taken[each] for each in identities if each in taken), None):
+                raise InputError(f"{names} must be different files, and writing {path} would replace {other}")
+            taken |= dict.fromkeys(identities, path)
+
+
+def refuse_own_data(path: str | os.PathLike[str]) -> None:
+    """Raises if a file or folder written at `path` would replace or be among Tilewright's stored data."""
+    cache, real = _real(cache_directory()), _real(user_path(path))
+    own = {_identity(cache / name) for name in _OWN_DATA}
+    inside = any(_identity(each) in own for each in (real, *real.parents))
+    if inside or (cache.is_relative_to(real) and not os.path.isdir(real)):
+        raise FileError(
+            f"cannot write {path}: Tilewright keeps its own trials and compiled kernels there; "
+            f"choose a path outside {cache_directory()}"
+        )
+
+
+@contextmanager
+def _explaining_write(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Refuses a path that must not be written, and turns a failure to write it into a `FileError`."""
+    target = user_path(path)
+    refuse_own_data(path)
+    try:
+        with suppress(FileNotFoundError):
+            if stat.S_ISDIR(target.stat().st_mode):
+                raise FileError(f"cannot write {path}: it is a folder")
+            if not os.access(target, os.W_OK):
+                raise FileError(f"cannot write {path}: permission denied")
+        yield target
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def check_outputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None], names: str) -> None:
-    """Finds out before a long job that an output has nowhere to go, or would replace another of its files."""
-    taken = {os.path.realpath(user_path(path)) for path in inputs if path}
-    for path in filter(None, outputs):
-        _check_writable(path)
-        if (real := os.path.realpath(user_path(path))) in taken:
-            raise InputError(f"{names} must be different files")
-        taken.add(real)
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
-def _check_writable(path: Path) -> None:
-    target = user_path(path)
+def _identity(path: Path | int) -> object:
+    """Equal for every name of a file. One that does not exist is known by its path, with links followed."""
     try:
-        # Opening a pipe would wait for its reader.
-        if target.is_dir() or not target.exists():
-            target.open("a").close()
-            target.resolve().unlink()
-        elif not os.access(target, os.W_OK):
-            raise FileError(f"cannot write {path}: permission denied")
-    except OSError as error:
-        cause = "it is a folder" if os.path.isdir(target) else error.strerror
-        raise FileError(f"cannot write {path}: {cause}") from error
+        status = os.stat(path)
+    except OSError:
+        return path if isinstance(path, int) else _real(path)
+    return status.st_dev, status.st_ino
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device such as /dev/null is written to, never replaced."""
+    return path.exists() and not path.is_file()
+
+
+def _redirected_to(path: Path) -> int | None:
+    """The descriptor of standard output or standard error, if it goes to this file."""
+    return next((descriptor for descriptor in (1, 2) if _identity(descriptor) == _identity(path)), None)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tilewright.errors import FileError, StoreError
 from tilewright.runtime import cache
-from tilewright.runtime.files import user_path, writing
+from tilewright.runtime.files import replacing, user_path, writing
 from tilewright.tuning import store
 from tilewright.tuning.store import Store, open_store
 
@@ -32,8 +32,6 @@ def _tally(of: Store) -> Tally:
 
 def export_store(path: str | os.PathLike[str]) -> Tally:
     """A copy as it is at one moment, even while searches write to it."""
-    if os.path.realpath(user_path(path)) == os.path.realpath(store.path()):
-        raise FileError(f"{path} is the trial store itself; name another file")
     with open_store() as stored, closing(sqlite3.connect(":memory:")) as copy:
         stored.copy_to(copy)
         tally, image = _tally(Store(copy)), copy.serialize()
@@ -82,6 +80,6 @@ def repair_store() -> tuple[Tally, Path | None]:
         del image[len(image) // _PAGE_BYTES * _PAGE_BYTES :]
         damaged.deserialize(image.ljust(len(sound.serialize()), b"\0"))
         Store(sound).salvage(damaged, len(image) // _LEAST_ROW_BYTES)
-        with writing(file) as draft:
+        with cache.explaining_failure(), replacing(file.resolve()) as draft:
             draft.write_bytes(sound.serialize())
         return _tally(Store(sound)), kept

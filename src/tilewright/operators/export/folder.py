@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tilewright.errors import FileError
-from tilewright.runtime.files import user_path
+from tilewright.runtime.files import refuse_own_data, user_path
 
 Files = Mapping[str, Sequence[bytes | memoryview] | None]
 """The pieces of each file, by its name. None is for one that `make` will write."""
@@ -47,11 +47,11 @@ def publish(folder: str | os.PathLike[str], name: str, files: Files) -> None:
 
 @contextmanager
 def _explaining(folder: str | os.PathLike[str]) -> Iterator[Path]:
-    path = user_path(folder)
-    if not os.fspath(folder) or "\0" in str(path):
+    if isinstance(folder, str) and (not folder or "\0" in folder):
         raise FileError(f"cannot export to {os.fspath(folder)!r}: it is not the name of a folder")
+    refuse_own_data(folder)
     try:
-        yield Path(os.path.realpath(path))
+        yield Path(os.path.realpath(user_path(folder)))
     except OSError as error:
         raise FileError(f"cannot export to {folder}: {error.strerror or error}") from error
 

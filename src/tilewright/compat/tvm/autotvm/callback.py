@@ -10,7 +10,7 @@ from typing import Any
 from tilewright.compat.tvm.autotvm.measure import MeasureInput, MeasureResult
 from tilewright.compat.tvm.autotvm.record import encode
 from tilewright.errors import FileError
-from tilewright.runtime.files import user_path
+from tilewright.runtime.files import refuse_own_data, user_path
 
 Callback = Callable[[Any, Sequence[MeasureInput], Sequence[MeasureResult]], None]
 
@@ -20,6 +20,8 @@ def log_to_file(file_out: Any) -> Callback:
 
     def log(tuner: Any, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
         named = isinstance(file_out, str | os.PathLike)
+        if named:
+            refuse_own_data(file_out)
         try:
             with user_path(file_out).open("a", encoding="utf-8") if named else nullcontext(file_out) as file:
                 file.writelines(f"{encode(*record)}\n" for record in zip(inputs, results, strict=True))
