@@ -135,7 +135,7 @@ def assert_gemm(c, a, b, gelu=False, bias=0.0, scale=1.0):
         exact = a @ b + bias
         error = 2e-6 * (np.abs(a) @ np.abs(b) + np.abs(bias))
         if integer:
-            exact = exact.astype(np.int64).astype(np.int32) * scale
+            exact = exact.astype(np.int64).astype(np.int32) if c.dtype == np.int32 else exact * scale
             error = 3e-7 * np.abs(exact)
         if gelu:
             exact = 0.5 * exact * (1 + np.tanh((2 / np.pi) ** 0.5 * (exact + 0.044715 * exact**3)))

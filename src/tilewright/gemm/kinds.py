@@ -33,7 +33,7 @@ class ScaledOperator(GemmOperator):
     def __call__(
         self, a: Any, b: Any, scale: Any = None, per_token_scale: Any = None, out: Any = None
     ) -> Any:
-        """Returns `(a @ b) * scale * per_token_scale[:, None]`, where the product is in int32."""
+        """Returns `(a @ b) * scale * per_token_scale[:, None]`, where the product is exact for any k."""
         return self._product(a, b, out, scale, per_token_scale)
 
 

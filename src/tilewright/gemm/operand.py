@@ -22,6 +22,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "int32": np.dtype(np.int32),
 }
 FLOATS, BYTES = ("fp16", "bf16", "fp32"), ("int8", "u8")
+EXTREMES = {"int8": -128, "u8": 255}
+"""The value of each 8-bit type that is furthest from zero."""
 
 
 class _Order(NamedTuple):

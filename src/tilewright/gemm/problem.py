@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tilewright.errors import InputError
-from tilewright.gemm.operand import BYTES, FLOATS, Operand, Operands, Shape, Storage, whole_number
+from tilewright.gemm.operand import BYTES, EXTREMES, FLOATS, Operand, Operands, Shape, Storage, whole_number
 from tilewright.runtime.cache import digest
 
 MAX_GROUPS = 65535
@@ -105,6 +105,26 @@ class Problem:
     @property
     def integer(self) -> bool:
         return self.a.dtype in BYTES
+
+    @property
+    def max_int32_terms(self) -> int:
+        """How many products of an element of A and one of B always fit an int32 sum. For 8-bit inputs."""
+        return (2**31 - 1) // abs(EXTREMES[self.a.dtype] * EXTREMES[self.b.dtype])
+
+    @property
+    def needs_wide_sums(self) -> bool:
+        """Whether C is a float, and the integer sum behind it could overflow int32.
+
+        The engines then split k into parts of at most `max_int32_terms`, and add the parts in int64.
+        An int32 C needs no such care: a sum that wraps on the way is still exact if its total fits.
+        """
+        return self.form == Form.SCALED and self.k > self.max_int32_terms
+
+    def min_splits(self, step: int) -> int:
+        """The fewest parts into which k may be split, if each is a whole number of steps of this length."""
+        if not self.needs_wide_sums:
+            return 1
+        return math.ceil(math.ceil(self.k / step) / max(self.max_int32_terms // step, 1))
 
     @property
     def m_may_shrink(self) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.gemm.judging import Lines, PooledOutput, limits
-from tilewright.gemm.operand import Operand
+from tilewright.gemm.operand import EXTREMES, Operand
 from tilewright.gemm.packing import pack
 from tilewright.gemm.problem import TYPE_CODES, Call, Form, Problem
 from tilewright.gemm.table import Table
@@ -125,6 +125,9 @@ def _pool(
     size = min(size, max(count, problem.groups))
     if problem.integer:
         vectors = rng.integers(0, 256, (size, depth), np.uint8).view(operand.numpy)
+        if exact and depth > problem.max_int32_terms:
+            # Random terms mostly cancel. The largest sum that there can be shows an overflow.
+            vectors[0] = EXTREMES[operand.dtype]
     else:
         # So that GELU meets sums near its bend. A power of two keeps signs exact.
         unit = 2.0 ** -(depth.bit_length() // 4) if problem.form == Form.GELU else 1.0
@@ -148,7 +151,7 @@ def _products(
             sums[i] += left @ right.T
             sizes[i] += 0 if exact else np.abs(left) @ np.abs(right).T
     sums = sums.cumsum(0)
-    if problem.integer:
+    if problem.c.dtype == "int32":
         sums = sums.astype(np.int64).astype(np.int32).astype(np.float64)
     # Tensor cores cut their sums off where others round them, so the error grows faster than Sum|a||b| does.
     return sums, 2.0**-23 * (4 + np.sqrt(depths) / 4)[:, None, None] * sizes.cumsum(0)

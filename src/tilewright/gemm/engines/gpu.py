@@ -36,7 +36,7 @@ def slowest(*limits: float) -> float:
 class GpuEngine(Engine):
     """Its parameter `split` cuts k into parts that are multiplied apart, and summed by a last kernel.
 
-    That kernel also writes any C that is in blocks.
+    That kernel also writes any C that is in blocks. k has more parts than `split` where fewer could overflow.
     """
 
     @abstractmethod
@@ -74,9 +74,16 @@ class GpuEngine(Engine):
         swapped = self._swaps(case)
         return view_of(self.problem, case.variant.repacks, swapped), case.transposed if swapped else case
 
+    def _split_step(self, case: Case) -> int:
+        """The length by which the parts of a split k may differ."""
+        return case.l1.k
+
+    def _split_count(self, case: Case) -> int:
+        return max(self.options(case)["split"], self.problem.min_splits(self._split_step(case)))
+
     def _finishes(self, case: Case) -> bool:
         """Whether the main kernel writes C."""
-        return self.options(case)["split"] == 1 and not self.problem.c.blocked
+        return self._split_count(case) == 1 and not self.problem.c.blocked
 
     @property
     def _whole(self) -> View:
@@ -98,7 +105,10 @@ class GpuEngine(Engine):
             return "k has fewer L1 tiles than the parts it is split into"
         if splits > 1 and 4 * splits * self.problem.m * self.problem.n > _MOST_PARTIAL_BYTES:
             return f"the partial sums of its split would pass {_MOST_PARTIAL_BYTES >> 20} MB"
-        if self._whole.tiles(*case.l1[:2]) * (2 if self.problem.grouped else splits) >= 1 << 30:
+        if (
+            self._whole.tiles(*case.l1[:2]) * (2 if self.problem.grouped else self._split_count(case))
+            >= 1 << 30
+        ):
             return "it has too many tiles for one launch"
         view, seen = self._seen(case)
         if 2 * view.repacked_bytes > self.device.memory:
@@ -106,7 +116,7 @@ class GpuEngine(Engine):
         return self._misfit(view, seen)
 
     def estimate(self, case: Case) -> float:
-        problem, splits = self.problem, self.options(case)["split"]
+        problem, splits = self.problem, self._split_count(case)
         bandwidth = 0.9 * self.device.peak_bandwidth or _UNIT_BANDWIDTH * self.device.units
         view, seen = self._seen(case)
         seconds = slowest(
@@ -120,7 +130,7 @@ class GpuEngine(Engine):
         return seconds
 
     def launches(self, case: Case) -> list[Launch]:
-        problem, splits = self.problem, self.options(case)["split"]
+        problem, splits = self.problem, self._split_count(case)
         view, seen = self._seen(case)
         overlap = self.device.can_overlap
         shared: Macros = {
@@ -185,6 +195,7 @@ class GpuEngine(Engine):
     def _finishing(self, partial: Scratch, splits: int, shared: Macros) -> Launch:
         c, storage = self.problem.c, self.problem.storages[2]
         macros = {**shared, "SWAP": int(not c.by_row), "C_GROUP": 0}
+        macros["WIDE_SUMS"] = int(self.problem.needs_wide_sums)
         if c.blocked:
             macros |= {
                 "C_GROUP": storage.group,
@@ -225,7 +236,9 @@ class GpuEngine(Engine):
         if self.problem.grouped:
             return {1}
         most = min(blocks // self._whole.tiles(tile.m, tile.n), self.problem.k // (2 * tile.k))
-        return {1, max(most, 1), max(most // 2, 1)}
+        # A case with a smaller split would run as the one with 1 does.
+        needed = self.problem.min_splits(tile.k)
+        return {1, *(count for count in (most, most // 2) if count > needed)}
 
     def _swizzled(self, case: Case) -> Iterator[Case]:
         """The order matters once the tiles do not all run together."""
@@ -241,7 +254,7 @@ class BlockEngine(GpuEngine):
     """A kernel with several blocks on a multiprocessor. Unless the form is grouped, a block has one job."""
 
     def _blocks(self, view: View, case: Case) -> int:
-        return view.tiles(*case.l1[:2]) * self.options(case)["split"]
+        return view.tiles(*case.l1[:2]) * self._split_count(case)
 
     def _launch(self, view: View, case: Case, threads: int, shared_bytes: int) -> Launch:
         kernel = Kernel.from_file(KERNELS / f"{self.name}.cu", "gemm", SIGNATURE, {})

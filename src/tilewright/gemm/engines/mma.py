@@ -105,7 +105,7 @@ class Mma(BlockEngine):
         )
         cycles = max(m * n / 1100, (m * across + n * down) / 64) * 16 / self._depth + copying / 2
         each = parts(self._blocks(view, case), self.device.units)
-        steps = parts(view.steps(m, n, k), self.options(case)["split"])
+        steps = parts(view.steps(m, n, k), self._split_count(case))
         # A multiprocessor needs eight warps to hide its waits.
         step = max(each * k * cycles * math.sqrt(max(1.0, 8 / (each * down * across))), 500)
         return (steps * step + each * m * n / 8) / 1.6e9

@@ -127,7 +127,7 @@ class Simt(BlockEngine):
         )
         rounds = parts(each, max(min(room), 1))
         step = each * cycles + rounds * (400 + 5 * fetched + 0.23 * fetched**2)
-        steps = parts(view.steps(m, n, k), options["split"])
+        steps = parts(view.steps(m, n, k), self._split_count(case))
         return (steps * step + 600 * rounds + each * m * n * options["slices"] / 200) / 1.6e9
 
     def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:

@@ -133,10 +133,14 @@ class Wgmma(GpuEngine):
     def _swaps(self, case: Case) -> bool:
         return ("swap", 1) in case.options
 
+    def _split_step(self, case: Case) -> int:
+        """A cluster's blocks add their sums in int32, and each may have one L1 tile more than its share."""
+        return case.l1.k * max(self.options(case)["clusterk"], 1)
+
     def _plan(self, view: View, case: Case) -> Plan:
         options = self.options(case)
         cluster = Tile(*self._along_sides(case, "clusterm", "clustern"), options["clusterk"])
-        groups, stages, splits = options["groups"], options["stages"], options["split"]
+        groups, stages, splits = options["groups"], options["stages"], self._split_count(case)
         return Plan(
             view,
             case.l1,

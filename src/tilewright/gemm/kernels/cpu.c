@@ -13,7 +13,8 @@
 // _PIECE and _PIECES_FIRST. LANES is the 32-bit cells in a vector, DEPTH the elements in a cell, and
 // ROWS x VECTORS the vectors of sums. DOT picks the micro-kernel, B_IN_PLACE says that B is not packed, and
 // LOOKAHEAD how many rows ahead a packed B is brought into the first cache. With SWAP the caller's B is A
-// here, and its A is B. The rest, in plan_t, needs no new binary.
+// here, and its A is B. WIDE_SUMS says that k is split so that no part overflows int32, and that the parts
+// are added in int64. The rest, in plan_t, needs no new binary.
 
 #include "team.h"
 #include "forms.h"

@@ -46,12 +46,15 @@ INLINE void read_vector(float *to, const void *vector, int type, long first, lon
     }
 }
 
-// `first` and `second` are the elements of the caller's vectors that go with the sums.
+// `first` and `second` are the elements of the caller's vectors that go with the sums. With WIDE_SUMS the
+// cells hold the bits of floats, as `add_parts` leaves them.
 INLINE outputs finished(cells sums, floats first, floats second) {
 #if C_TYPE == INT32
     return sums;
 #else
-#if FORM == SCALED
+#if WIDE_SUMS
+    const floats values = (floats)sums * first * second;
+#elif FORM == SCALED
     const floats values = __builtin_convertvector((ints)sums, floats) * first * second;
 #elif FORM == GELU
     const floats values = gelu(sums + first);
@@ -149,8 +152,17 @@ static void add_parts(void *argument, int member) {
         if (i >= tile.rows) continue;
         const cell_t *part = job->sums + x / slots * p->sums_cells + slot * SLOT;
         cells total[SLOT / LANES + 1] = {0};
+#if WIDE_SUMS
+        long long wide[SLOT] = {0};
+        for (long count = 0; count < p->split; count++, part += tiles * p->sums_cells)
+            for (int cell = 0; cell < SLOT; cell++) wide[cell] += (int)part[cell];
+        float rounded[SLOT];
+        for (int cell = 0; cell < SLOT; cell++) rounded[cell] = wide[cell];
+        __builtin_memcpy(total, rounded, sizeof rounded);
+#else
         for (long count = 0; count < p->split; count++, part += tiles * p->sums_cells)
             for (int v = 0; v < SLOT / LANES; v++) total[v] += ((const cells *)part)[v];
+#endif
         store(job, tile.of, (const cell_t *)total, tile.i + i, tile.j + j, least(ROWS, tile.rows - i),
               least(COLUMNS, tile.columns - j));
     }

@@ -46,11 +46,26 @@ INLINE float gelu(float x) {
 #endif
 }
 
-INLINE result_t finish(sum_t sum, float of_row, float of_column) {
+// A total is the sum over all of k. With WIDE_SUMS it is made of int32 parts that together may not fit one.
+#if WIDE_SUMS
+#ifdef __OPENCL_VERSION__
+typedef long total_t;
+#else
+typedef long long total_t;
+#endif
+#define SIGNED_TOTAL(total) (total)
+#define AS_TOTAL(part) (int)(part)
+#else
+typedef sum_t total_t;
+#define SIGNED_TOTAL(total) (int)(total)
+#define AS_TOTAL(part) (part)
+#endif
+
+INLINE result_t finish(total_t sum, float of_row, float of_column) {
 #if EPILOGUE == GELU
     return gelu(sum + (SWAP ? of_row : of_column));
 #elif EPILOGUE == SCALED
-    return (float)(int)sum * (SWAP ? of_row : of_column) * (SWAP ? of_column : of_row);
+    return (float)SIGNED_TOTAL(sum) * (SWAP ? of_row : of_column) * (SWAP ? of_column : of_row);
 #else
     return sum;
 #endif

@@ -30,12 +30,12 @@ KERNEL(THREADS) finish_planes(GLOBAL const sum_t *partial, int width, int splits
     const epilogue_t epilogue = epilogue_of(first, second, codes);
     const uint of_row = fetch_factor(epilogue.of_rows, line, lines);
     const uint of_column = fetch_factor(epilogue.of_columns, along, length);
-    sum_t sum = 0;
+    total_t sum = 0;
     for (int done = 0; done < splits; done += 16) {
         // Loaded together, since the trip to the cache is all that takes time.
         sum_t terms[16];
         UNROLLED for (int i = 0; i < 16; i++) terms[i] = done + i < splits ? partial[(done + i) * size + at] : 0;
-        UNROLLED for (int i = 0; i < 16; i++) sum += terms[i];
+        UNROLLED for (int i = 0; i < 16; i++) sum += AS_TOTAL(terms[i]);
     }
     ((GLOBAL output_t *)c)[index] =
         narrow(finish(sum, factor_of(epilogue.of_rows, of_row), factor_of(epilogue.of_columns, of_column)));

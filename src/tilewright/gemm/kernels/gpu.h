@@ -24,7 +24,7 @@ typedef struct { ulong offsets[3], m, n, k; } entry_t;
 #define INTEGER (X_TYPE >= INT8)
 #define ITEM (INTEGER ? 1 : X_TYPE == FP32 ? 4 : 2)
 
-// Integers are summed without a sign, so that they wrap.
+// Integers are summed without a sign, so that they wrap. For a float output, k is split so that no part does.
 #if INTEGER
 typedef uchar input_t;
 typedef uint sum_t;

@@ -76,6 +76,7 @@ class Cpu(Engine):
             "DOT": method.dot,
             "B_IN_PLACE": int(method.b_source == IN_PLACE),
             "LOOKAHEAD": method.lookahead,
+            "WIDE_SUMS": int(view.needs_wide_sums),
         }
         kernel = Kernel.from_file(KERNELS / "cpu.c", "gemm", "P" * 7 + CALL_SIGNATURE, macros)
         # Vectorizing the copies of small structs only stalls the loads that follow their fields' stores.

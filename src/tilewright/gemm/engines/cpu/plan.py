@@ -125,10 +125,13 @@ class Planner:
         (m, n, k), (band, direction) = case.l1, case.swizzle
         if method.swap:
             m, n, direction = n, m, 1 - direction
+        if view.needs_wide_sums:
+            k = min(k, view.max_int32_terms // self.depth * self.depth)
         k, step = (rounded_up(min(size, view.k), self.depth) for size in (k, min(case.l0_k, k)))
         tile = m, n, k = min(m, view.m), min(n, view.n), k
         counts = parts(view.m, m), parts(view.n, n), parts(view.k, k)
-        split, columns, members = options["split"], self.columns(method), self.device.units
+        split = max(options["split"], view.min_splits(k))
+        columns, members = self.columns(method), self.device.units
         if not view.grouped:
             members = min(members, counts[0] * counts[1] * split)
         strips, panels = parts(m, method.rows), parts(n, columns)
