@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -26,6 +26,7 @@ from tilewright.te.expr import (
     operation,
 )
 from tilewright.te.functions import max_value, min_value
+from tilewright.te.rearranging import UNCHANGED, Rearrangement, Terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,10 @@ class Fold:
     """These may depend on the spatial axes, and on data."""
     where: ir.Expr = ir.TRUE
     init: tuple[ir.Expr, ...] = ()
+    terms: Terms | None = None
+    """None if the reducer is known to allow any order and grouping."""
+    rearrangement: Rearrangement = UNCHANGED
+    """What rfactor has done to the terms before they reach this fold."""
 
     @property
     def expressions(self) -> tuple[ir.Expr, ...]:
@@ -46,7 +51,7 @@ class Fold:
 
     def rewritten(self, change: ir.Rewriter) -> "Fold":
         starts, extents, init = (tuple(map(change, part)) for part in (self.starts, self.extents, self.init))
-        return Fold(self.reducer, self.axes, starts, extents, change(self.where), init)
+        return replace(self, starts=starts, extents=extents, where=change(self.where), init=init)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,6 +104,8 @@ class CommReducer:
     fcombine: Callable[[Any, Any], Any]
     fidentity: Callable[..., Any]
     name: str
+    lawful: bool = False
+    """Whether it is known to be associative and commutative, with a true identity."""
 
     def __call__(self, expr: Any, *more: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
         """Reduces over `axis`. Given values in its place, as in `te.max(x, 0)`, it combines them."""
@@ -113,13 +120,15 @@ class CommReducer:
             raise InputError(f"{self.name} needs distinct axes made by te.reduce_axis, and was given {axis}")
         several = isinstance(expr, list | tuple)
         values = tuple(expr_of(value).stored for value in listed(expr))
+        reducer = self._reducer(values, several)
         fold = Fold(
-            self._reducer(values, several),
+            reducer,
             axes,
             tuple(domain.min.node for domain in domains),
             tuple(domain.extent.node for domain in domains),
             ir.TRUE if where is None else condition_of(where, "where"),
             () if init is None else self._typed(init, values, "init"),
+            None if self.lawful else Terms(values, tuple(axis.node for axis in axes)),
         )
         results = tuple(Reduce(fold, values, place) for place in range(len(values)))
         return results if several else results[0]
@@ -143,7 +152,11 @@ class CommReducer:
 def comm_reducer(
     fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce"
 ) -> CommReducer:
-    """A reducer. A schedule may combine the values in any order and grouping."""
+    """A reducer, from a function of two operands and a function from their dtypes to its identity.
+
+    `build` refuses a schedule that changes the order or grouping of the terms, if a quick numeric test shows
+    that this changes the result. That cannot happen if `fcombine` is associative and commutative.
+    """
     if not callable(fidentity) or not callable(fcombine) or len(inspect.signature(fcombine).parameters) < 2:
         raise InputError(
             "comm_reducer takes a function of two operands, and a function from dtypes to identities"
@@ -151,11 +164,17 @@ def comm_reducer(
     return CommReducer(fcombine, fidentity, str(name))
 
 
-sum = CommReducer(lambda x, y: x + y, lambda dtype: const(0, dtype), "sum")
+sum = CommReducer(lambda x, y: x + y, lambda dtype: const(0, dtype), "sum", lawful=True)
 # Infinite identities, or the greatest of several -inf would come out finite.
 min = CommReducer(
-    lambda x, y: operation("min", x, y), lambda t: const(math.inf, t) if t in FLOATS else max_value(t), "min"
+    lambda x, y: operation("min", x, y),
+    lambda t: const(math.inf, t) if t in FLOATS else max_value(t),
+    "min",
+    lawful=True,
 )
 max = CommReducer(
-    lambda x, y: operation("max", x, y), lambda t: const(-math.inf, t) if t in FLOATS else min_value(t), "max"
+    lambda x, y: operation("max", x, y),
+    lambda t: const(-math.inf, t) if t in FLOATS else min_value(t),
+    "max",
+    lawful=True,
 )

@@ -58,6 +58,26 @@ def family(relations: Sequence[Relation], axis: IterVar) -> set[IterVar]:
     return found
 
 
+def keeps_order(
+    relations: Sequence[Relation], roots: Sequence[IterVar], loops: Sequence[IterVar], extents: ByAxis
+) -> bool:
+    """Whether these nested loops visit the points of `roots` in the order in which those would as loops."""
+    order = list(roots)
+    for relation in relations:
+        before, after = relation.ends
+        if not before or before[0] not in order:
+            continue
+        moving = [axis for axis in before if extents[axis] is not ONE] or [before[0]]
+        first = order.index(moving[0])
+        if [axis for axis in order[first:] if axis in moving or extents[axis] is not ONE][
+            : len(moving)
+        ] != moving:
+            return False
+        order[first:first] = after
+        order = [axis for axis in order if axis not in before]
+    return [a for a in order if extents[a] is not ONE] == [a for a in loops if extents[a] is not ONE]
+
+
 def extents_of(
     relations: Sequence[Relation],
     roots: Mapping[IterVar, Expr],

@@ -8,8 +8,16 @@ from tilewright.ir import expr as ir
 from tilewright.ir.linear import linear
 from tilewright.ir.simplify import Simplifier
 from tilewright.te.expr import Expr, IterVar, Range
+from tilewright.te.rearranging import Rearrangement, for_partial_results
 from tilewright.te.reduction import Fold
-from tilewright.te.relations import ByAxis, extents_of, family, leaves_from_roots, roots_from_leaves
+from tilewright.te.relations import (
+    ByAxis,
+    extents_of,
+    family,
+    keeps_order,
+    leaves_from_roots,
+    roots_from_leaves,
+)
 from tilewright.te.stage import Stage
 from tilewright.te.tensor import ComputeOp, Tensor, new_compute, spatial_axes
 
@@ -82,7 +90,7 @@ def factored(stage: Stage, axis: IterVar, position: int) -> ComputeOp:
     loops = [*new, *kept] if needs_new else [*kept, *new]
     where = ir.conjunction([_needed(guards, [partial, *fresh], simplify), fold.where])
     axes, starts, lengths = zip(*loops, strict=True) if loops else ((), (), ())
-    inner = Fold(fold.reducer, axes, starts, lengths, where)
+    inner = replace(fold, axes=axes, starts=starts, extents=lengths, where=where, init=())
     offsets = {
         k.node: ir.binary("+", s, values[k])
         for k, s in zip(fold.axes, fold.starts, strict=True)
@@ -104,7 +112,16 @@ def factored(stage: Stage, axis: IterVar, position: int) -> ComputeOp:
     partials = new_compute(f"{op.name}.rf", _inserted(spatial, position, partial), moved.values, moved.fold)
     across = _reduce_axis(f"{axis.name}.v", extents[axis])
     indices = tuple(each.node for each in _inserted(op.axis, position, across))
-    last = Fold(fold.reducer, (across,), (ir.ZERO,), (extents[axis],), init=fold.init)
+    others = [k for k, _, _ in kept]
+    order = [axis, *leaves, *others] if needs_new else [axis, *others, *leaves]
+    in_order = keeps_order(
+        [r for r in stage.relations if related.issuperset(r.ends[1])], fold.axes, order, spans | extents
+    )
+    # With no other reduce loop, and no term left out, each partial result is just one term.
+    regrouped = bool(loops) or where is not ir.TRUE
+    reducer = for_partial_results(fold.reducer) if regrouped else fold.reducer
+    change = fold.rearrangement | Rearrangement(reordered=not in_order, regrouped=regrouped)
+    last = Fold(reducer, (across,), (ir.ZERO,), (extents[axis],), ir.TRUE, fold.init, fold.terms, change)
     stage.restart(op.redefined([ir.Load(buffer, indices) for buffer in partials.buffers], last))
     return partials
 

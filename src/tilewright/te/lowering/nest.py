@@ -21,6 +21,7 @@ from tilewright.ir.stmt import (
     seq,
 )
 from tilewright.te.expr import IterVar
+from tilewright.te.rearranging import for_partial_results
 from tilewright.te.recurrence import ScanOp
 from tilewright.te.reduction import Fold
 from tilewright.te.relations import ByAxis, ancestors, extents_of, roots_from_leaves
@@ -169,12 +170,13 @@ def _across_threads(axes: _Axes, op: ComputeOp, fold: Fold, result: Callable[...
     loops = axes.loops(axes.variables(spatial + reducing))
     slots = tuple(ir.Load(ir.Buffer(f"{b.name}.partial", b.dtype, (), "local"), ()) for b in op.buffers)
     when = ir.conjunction([loops.inside, loops.counted, fold.where])
+    merger = for_partial_results(fold.reducer)
     body = seq(
         *[Allocate(slot.buffer) for slot in slots],
         Store(slots, fold.reducer.identities),
         loops.around(reducing, _store(loops, slots, fold.reducer.combine(slots, op.values), when)),
-        AllReduce(fold.reducer, slots, tuple(stage.kind(k) for k in reducing if stage.kind(k) in THREADS)),
-        result(loops, fold.reducer.combine(fold.init, slots) if fold.init else slots),
+        AllReduce(merger, slots, tuple(stage.kind(k) for k in reducing if stage.kind(k) in THREADS)),
+        result(loops, merger.combine(fold.init, slots) if fold.init else slots),
     )
     return loops.around(spatial, body)
 

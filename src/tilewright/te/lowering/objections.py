@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from tilewright.ir import expr as ir
+from tilewright.ir.simplify import Simplifier
 from tilewright.ir.stmt import BLOCKS, THREADS, VIRTUAL
 from tilewright.ir.text import expr_text
 from tilewright.te.lowering.graph import Graph
+from tilewright.te.rearranging import UNCHANGED, Rearrangement, counterexample
+from tilewright.te.relations import extents_of, keeps_order
 from tilewright.te.schedule import Schedule
 from tilewright.te.stage import Stage
-from tilewright.te.tensor import PlaceholderOp, Storage
+from tilewright.te.tensor import ComputeOp, PlaceholderOp, Storage
 
 
 def objections(schedule: Schedule, graph: Graph, arguments: Sequence[Storage]) -> Iterator[str]:
@@ -16,6 +19,7 @@ def objections(schedule: Schedule, graph: Graph, arguments: Sequence[Storage]) -
         yield from _to_argument(buffer, schedule.by_buffer.get(buffer), graph)
     for stage in graph.ops:
         yield from _to_loops(stage)
+        yield from _to_rearrangement(stage)
         yield from _to_predicate(stage)
         if stage.doubled and (stage not in graph.sites or stage.op.buffers[0] in graph.aliases):
             yield f"cannot double-buffer {stage.name}: it is computed only once; use compute_at first"
@@ -62,6 +66,31 @@ def _to_loops(stage: Stage) -> Iterator[str]:
             )
         if kind in BLOCKS + THREADS:
             bound[kind] = leaf.name
+
+
+def _to_rearrangement(stage: Stage) -> Iterator[str]:
+    if not isinstance(stage.op, ComputeOp) or not (fold := stage.op.fold) or not fold.terms:
+        return
+    loops = [leaf for leaf in stage.leaves if leaf.role == "reduce"]
+    # Threads combine their results in the order of their numbers, in which x changes fastest.
+    bound = [leaf for axis in reversed(THREADS) for leaf in loops if stage.kind(leaf) == axis]
+    order = [*bound, *(leaf for leaf in loops if stage.kind(leaf) not in THREADS)]
+    extents = extents_of(stage.relations, dict(zip(fold.axes, fold.extents, strict=True)), (), Simplifier())
+    reordered = not keeps_order(stage.relations, fold.axes, order, extents)
+    change = fold.rearrangement | Rearrangement(reordered, regrouped=bool(bound))
+    if change == UNCHANGED or not (found := counterexample(fold.reducer, fold.terms, fold.init, change)):
+        return
+    if bound:
+        action = f"reduce axis {bound[0].name} of {stage.name} across threads"
+    elif fold.rearrangement != UNCHANGED:
+        action = f"rfactor {stage.name}"
+    else:
+        action = f"put the reduce loops of {stage.name} in the order {', '.join(leaf.name for leaf in loops)}"
+    yield (
+        f"cannot {action}: the result of its reducer {fold.reducer.name} would change, as {found}; "
+        "keep the reduce loops in their order on one thread, or use a reducer that is associative and "
+        "commutative, and whose identity leaves every value unchanged"
+    )
 
 
 def _to_predicate(stage: Stage) -> Iterator[str]:

@@ -1,0 +1,189 @@
+"""A quick numeric test of whether a reducer's result survives a change in the order or grouping of its terms.
+
+It reduces a few random terms in the written order, and again as a schedule would. So it asks no more than
+the schedule needs: subtraction survives a change of order, and a matrix product a change of grouping.
+"""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from tilewright.ir import expr as ir
+from tilewright.ir.arithmetic import evaluate
+from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, LIMITS, Number
+from tilewright.ir.stmt import Reducer
+
+TRIALS = 64
+MAX_TERMS = 8
+# Floats are tested as float64. This leaves room for the likes of a small constant in a denominator.
+TOLERANCE = 1e-4
+
+Value = tuple[Number, ...]
+"""A term or a result, with a number for each value that the reducer combines."""
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """A reduction's values as they were written, such as Welford's `(1, A[k], 0)`, and its reduce axes."""
+
+    values: tuple[ir.Expr, ...]
+    axes: tuple[ir.Var, ...]
+
+
+@dataclass(frozen=True)
+class Rearrangement:
+    reordered: bool = False
+    regrouped: bool = False
+    """Whether groups of terms are reduced apart, each from the identity, and their results then combined."""
+
+    def __or__(self, other: "Rearrangement") -> "Rearrangement":
+        return Rearrangement(self.reordered or other.reordered, self.regrouped or other.regrouped)
+
+
+UNCHANGED = Rearrangement()
+
+
+def for_partial_results(reducer: Reducer) -> Reducer:
+    """The reducer that combines the results of groups, some of which may have had no terms.
+
+    Log-sum-exp and Welford's mean make a NaN of two identities, by inf - inf or 0 / 0. Such a reducer
+    is made to skip an empty group.
+    """
+    identity = tuple(evaluate(each, {}) for each in reducer.identities)
+    if any(map(math.isnan, identity)) or not any(map(math.isnan, _combiner(reducer)(identity, identity))):
+        return reducer
+    empty = ir.conjunction(
+        ir.Binary("==", *pair) for pair in zip(reducer.right, reducer.identities, strict=True)
+    )
+    results = (ir.Select(empty, *pair) for pair in zip(reducer.left, reducer.results, strict=True))
+    return replace(reducer, results=tuple(results))
+
+
+def counterexample(
+    reducer: Reducer, terms: Terms, init: Sequence[ir.Expr], change: Rearrangement
+) -> str | None:
+    """Describes some terms whose result the change alters, if it finds any."""
+    rng = random.Random(0)
+    combine, merge = _combiner(reducer), _combiner(for_partial_results(reducer))
+    identity = tuple(evaluate(each, {}) for each in reducer.identities)
+    for start, values in _samples(terms, init, rng):
+        start = start or identity
+        written = reduce(combine, values, start)
+        moved = list(values)
+        while change.reordered and moved == values and len(set(values)) > 1:
+            rng.shuffle(moved)
+        if change.regrouped:
+            cuts = [0, *sorted(rng.choices(range(len(moved) + 1), k=rng.randint(1, 3))), len(moved)]
+            groups = [reduce(combine, moved[a:b], identity) for a, b in itertools.pairwise(cuts)]
+            scheduled = reduce(merge, groups, start)
+        else:
+            scheduled = reduce(combine, moved, start)
+        # Anything else has overflowed, or has left the domain of a function.
+        meaningful = all(
+            math.isfinite(x) or (math.isinf(x) and x in identity)
+            for value in [written, *values]
+            for x in value
+        )
+        if meaningful and not _agree(written, scheduled, values, terms):
+            listed = ", ".join(map(_text, values))
+            return f"the terms {listed} give {_text(written)} as written, and {_text(scheduled)} rearranged"
+    return None
+
+
+def _agree(a: Value, b: Value, values: Sequence[Value], terms: Terms) -> bool:
+    """To rounding, or but for a tie: each is one of the terms, and those are equal in a value that varies."""
+    same = []
+    for place, (x, y) in enumerate(zip(a, b, strict=True)):
+        scale = max((abs(value[place]) for value in values if math.isfinite(value[place])), default=0) or 1
+        inexact = terms.values[place].dtype in FLOATS
+        same.append(math.isclose(x, y, rel_tol=TOLERANCE, abs_tol=TOLERANCE * scale) if inexact else x == y)
+    varying = [not value.variables.isdisjoint(terms.axes) for value in terms.values]
+    tied = a in values and b in values and any(itertools.compress(same, varying))
+    return all(same) or tied
+
+
+def _text(value: Value) -> str:
+    numbers = ", ".join(f"{number:g}" if isinstance(number, float) else str(number) for number in value)
+    return f"({numbers})" if len(value) > 1 else numbers
+
+
+def _samples(terms: Terms, init: Sequence[ir.Expr], rng: random.Random) -> list[tuple[Value, list[Value]]]:
+    """For each trial, the initial value if there is one, and the terms that random data gives."""
+    term_of, start_of = _evaluator(terms.values), _evaluator(init)
+    leaves = ir.nodes([*terms.values, *init], lambda node: () if isinstance(node, ir.Load) else node.children)
+    inputs: list[ir.Expr] = [node for node in leaves if isinstance(node, ir.Var | ir.Load)]
+    varying = [node for node in inputs if not node.variables.isdisjoint(terms.axes)]
+    samples, spares = [], []
+    for trial in range(TRIALS):
+        draw = _Data(rng, trial, several=len(terms.values) > 1)
+        common = {node: draw(node.dtype) for node in inputs}
+        count = 2 + trial * (MAX_TERMS - 1) // TRIALS
+        values = [term_of(common | {node: draw(node.dtype) for node in varying}) for _ in range(count)]
+        samples.append((start_of(common), values))
+        spares.append([tuple(draw(value.dtype) for value in terms.values) for _ in values])
+    # Random data can miss every condition, as in `if_then_else(A[k] == 7, 1, 0)`. Any numbers stand in then.
+    stuck = [
+        not value.variables.isdisjoint(terms.axes)
+        and len({term[place] for _, values in samples for term in values if math.isfinite(term[place])}) < 2
+        for place, value in enumerate(terms.values)
+    ]
+
+    def mended(term: Value, spare: Value) -> Value:
+        return tuple(new if unusable else old for old, new, unusable in zip(term, spare, stuck, strict=True))
+
+    return [
+        (start, list(map(mended, values, spare)))
+        for (start, values), spare in zip(samples, spares, strict=True)
+    ]
+
+
+class _Data:
+    """One trial's random numbers. Their magnitudes differ, so that ties are rare.
+
+    Where a reducer combines several values they are small and positive, since some may be counts or weights.
+    """
+
+    def __init__(self, rng: random.Random, trial: int, several: bool) -> None:
+        self._rng, self._magnitudes = rng, itertools.cycle(rng.sample(range(1, 128), 127))
+        self._signed = not several and trial % 2 == 1
+        self._large = not several and trial % 4 >= 2
+
+    def __call__(self, dtype: str) -> Number:
+        if dtype == BOOL:
+            return self._rng.random() < 0.5
+        number = next(self._magnitudes)
+        if self._signed and dtype != INDEX and not dtype.startswith("u"):
+            number *= self._rng.choice([-1, 1])
+        if dtype in FLOATS:
+            return number / 32
+        if self._large and dtype != INDEX:
+            number *= min(LIMITS[dtype][1] // 127, 255)
+        return number
+
+
+def _combiner(reducer: Reducer) -> Callable[[Value, Value], Value]:
+    results, operands = _evaluator(reducer.results), reducer.left + reducer.right
+    return lambda left, right: results(dict(zip(operands, left + right, strict=True)))
+
+
+def _evaluator(roots: Sequence[ir.Expr]) -> Callable[[Mapping[ir.Expr, Number]], Value]:
+    """A function from the variables and loads to the roots. Each node is evaluated once, in wide floats."""
+    names: dict[ir.Expr, ir.Var] = {}
+    steps: dict[ir.Var, ir.Expr] = {}
+    for node in ir.nodes(roots, lambda node: () if isinstance(node, ir.Load) else node.children):
+        names[node] = name = ir.Var("value", "float64" if node.dtype in FLOATS else node.dtype)
+        if isinstance(node, ir.Cast):
+            steps[name] = ir.Cast(names[node.value], name.dtype)
+        elif not isinstance(node, ir.Var | ir.Load):
+            steps[name] = ir.with_children(node, [names[child] for child in node.children])
+
+    def run(given: Mapping[ir.Expr, Number]) -> Value:
+        values = {names[node]: number for node, number in given.items() if node in names}
+        for name, step in steps.items():
+            values[name] = evaluate(step, values)
+        return tuple(values[names[root]] for root in roots)
+
+    return run
