@@ -160,6 +160,32 @@ def bandwidth(device):
         )
 
 
+def gather(device, rows, width, check_bounds):
+    """B = A[J], where a row of A has `width` elements."""
+    A, J = te.placeholder((rows, width)), te.placeholder(te.var("n"), "int32")
+    B = te.compute((J.shape[0], width), lambda i, j: A[J[i], j])
+    s = te.create_schedule(B.op, check_bounds=check_bounds)
+    if device != "cpu":
+        block, thread = s[B].split(s[B].fuse(*B.op.axis), 256)
+        s[B].bind(block, te.thread_axis("blockIdx.x"))
+        s[B].bind(thread, te.thread_axis("threadIdx.x"))
+    return tw.build(s, [A, J, B], device)
+
+
+def bounds_checks(device):
+    """A gather does nothing but read, so this is the most that its check can cost."""
+    rng, elements = np.random.default_rng(0), 1 << (18 if device == "cpu" else 26)
+    for rows, width in (1 << 12, 1), (1 << 24, 1), (1 << 12, 64):
+        a, j = rng.random((rows, width), np.float32), rng.integers(0, rows, elements // width, np.int32)
+        arrays = [tvm.nd.array(each, tvm.device(device)) for each in (a, j, a[j] * np.nan)]
+        functions = [gather(device, rows, width, checked) for checked in (True, False)]
+        functions[0](*arrays)
+        require_close(arrays[2].numpy(), a[j], 1)
+        timers = [function.time_evaluator(number=10) for function in functions]
+        checked, unchecked = np.median([[timer(*arrays).mean for timer in timers] for _ in range(41)], 0)
+        yield f"a checked gather from {rows:,} x {width}", checked / unchecked, None, "x the time unchecked"
+
+
 def compiler(device):
     name, n = ("cpu_gemm", 1024) if device == "cpu" else ("gpu_gemm", 4096)
     # A new schedule each time, so that nothing of the last one's is remembered.
@@ -200,4 +226,4 @@ def call(device):
 
 
 if __name__ == "__main__":
-    main(__doc__, gemm, bandwidth, compiler, call)
+    main(__doc__, gemm, bandwidth, bounds_checks, compiler, call)

@@ -60,18 +60,33 @@ class Case:
             steps *= evaluate(stmt.extent, self.sizes) if stmt.extent.fixed else 10
         return steps
 
+    def _interpret(self, *arrays):
+        function = self.lowered.function
+        interpret(function.body, dict(zip(function.parameters, arrays, strict=True)), self.sizes)
+
     def check(self, where):
-        inputs, outputs = self.program.inputs, self.program.outputs
-        arrays = [value.array.copy() for value in inputs] + [
-            np.full_like(value.array, 99) for value in outputs
-        ]
-        if where == "interpreter":
-            function = self.lowered.function
-            interpret(function.body, dict(zip(function.parameters, arrays, strict=True)), self.sizes)
-        else:
-            tw.build(self.lowered, target=where)(*arrays)
-        for value, array in zip(self.values, arrays, strict=True):
-            np.testing.assert_array_equal(array, value.array, f"seed {self.seed} on {where}:\n{self.lowered}")
+        """Runs it, and then again with each array of indices spoiled in one place."""
+        function = self._interpret if where == "interpreter" else tw.build(self.lowered, target=where)
+        self._compare(function, where)
+        for spoiled in self.program.indices:
+            try:
+                # If no output needs that index, it need not be read.
+                self._compare(function, where, spoiled)
+            except tw.InputError as error:
+                if "reads out of bounds" not in str(error):
+                    raise
+
+    def _compare(self, function, where, spoiled=None):
+        inputs = [value.array.copy() for value in self.program.inputs]
+        outputs = [np.full_like(value.array, 99) for value in self.program.outputs]
+        for value, array in zip(self.program.inputs, inputs, strict=True):
+            if value is spoiled:
+                array[self.seed % len(array)] = 2**30
+        function(*inputs, *outputs)
+        for value, array in zip(self.values, inputs + outputs, strict=True):
+            if value is not spoiled:
+                message = f"seed {self.seed} on {where}:\n{self.lowered}"
+                np.testing.assert_array_equal(array, value.array, message)
 
 
 def failures(places, seed):

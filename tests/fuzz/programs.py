@@ -26,6 +26,8 @@ class Program:
         )
         self.symbolic = rng.random() < 0.25
         self.inputs, self.ragged = [], set()
+        self.indices = []
+        """The inputs that say where to read."""
         self.values = [self.input([self.extent() for _ in range(rng.choice([1, 2, 2, 2, 3]))])]
         count = rng.randint(1, 4)
         while len(self.values) <= count:
@@ -149,10 +151,18 @@ def merge(p, a):
 def gather(p, a):
     d = p.rng.randrange(a.array.ndim)
     picks = p.input([p.extent()], 0, a.array.shape[d] - 1, "int32")
-    tensor = p.compute(
-        put(a.tensor.shape, d, picks.tensor.shape[0]), lambda *i: a.tensor(*put(i, d, picks.tensor[i[d]]))
-    )
-    return tensor, a.array.take(picks.array, d)
+    p.indices.append(picks)
+    guarded = picks.array.sum() % 2 == 1
+
+    def body(*i):
+        value = a.tensor(*put(i, d, at := picks.tensor[i[d]]))
+        return te.if_then_else(at >= 0, value, p.const(1)) if guarded else value
+
+    expected = a.array.take(picks.array, d)
+    if guarded:
+        picks.array[::3] = -(2**30)
+        expected[(slice(None),) * d + (slice(None, None, 3),)] = 1
+    return p.compute(put(a.tensor.shape, d, picks.tensor.shape[0]), body), expected
 
 
 def reduce(p, a):
@@ -223,6 +233,8 @@ def pair(p, a):
 def prefix(p, a):
     """Sums whose ranges depend on the element, or on data."""
     ends = p.input(extents(a)[:1], 0, a.array.shape[0], "int32") if p.rng.random() < 0.5 else None
+    if ends:
+        p.indices.append(ends)
 
     def body(i, *rest):
         k = te.reduce_axis((0, ends.tensor[i] if ends else i + 1), "k")

@@ -7,9 +7,15 @@ from tilewright.codegen.plan import Plan, Repeat, Step
 from tilewright.ir.expr import Binary, Buffer, Call, Cast, Const, Select, Var
 from tilewright.ir.function import Read, Size
 
+VERSION = 2
+"""Version 2 added `faults`, and with them an argument to the entry points."""
+
 # Each record's fields, in the order of its constructor. A field may be added at the end, with a default.
 _RECORDS: dict[str, tuple[type, str]] = {
-    "plan": (Plan, "name kind source parameters written variables sizes reads steps team options alignment"),
+    "plan": (
+        Plan,
+        "name kind source parameters written variables sizes reads steps team options alignment faults",
+    ),
     "step": (Step, "entry stage temporaries counters grid block"),
     "repeat": (Repeat, "counter extent steps"),
     "size": (Size, "value complaint"),

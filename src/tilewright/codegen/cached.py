@@ -7,10 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tilewright.codegen.archive import from_records, table, to_records
 from tilewright.codegen.plan import Plan
 from tilewright.ir.function import Function
 from tilewright.runtime.cache import compiled, digest
+from tilewright.runtime.kernel import PRELUDES, read_source
 
 # Neither has any bearing on what a program computes.
 _IGNORED = ("label", "serial")
@@ -25,10 +28,14 @@ def cached_plan(generate: Callable[[Function, Any], Plan], function: Function, f
 
 @cache
 def _generator() -> str:
-    """Changes with any file that has a hand in a plan."""
+    """Changes with the passes and printers, the C that they paste in, and NumPy, which folds constants.
+
+    Lowering is not cached: its result, the function, is part of the key.
+    """
     package = Path(__file__).parents[1]
-    patterns = "codegen/*.py", "ir/**/*.py", "runtime/kernels/team.h"
-    return digest([path.read_text("utf-8") for pattern in patterns for path in sorted(package.glob(pattern))])
+    paths = [path for folder in ("codegen", "ir") for path in sorted((package / folder).rglob("*.py"))]
+    texts = [path.read_text("utf-8") for path in paths]
+    return digest(texts, read_source(PRELUDES / "team.h"), np.__version__)
 
 
 def _every_field(thing: Any) -> tuple[str, list[str]]:

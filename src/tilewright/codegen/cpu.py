@@ -5,10 +5,18 @@ from dataclasses import replace
 from functools import partial
 
 from tilewright.codegen.dialects import C
-from tilewright.codegen.plan import Plan, Step, size_variables, trailing, written_buffers, written_parameters
+from tilewright.codegen.plan import (
+    Plan,
+    Step,
+    fault_messages,
+    size_variables,
+    trailing,
+    written_buffers,
+    written_parameters,
+)
 from tilewright.codegen.printer import APART, PARTIAL_UNROLL, Printer, entry_name, indented
 from tilewright.errors import ScheduleError
-from tilewright.ir.expr import ONE, Binary, Buffer, Load, Var, nodes
+from tilewright.ir.expr import ONE, STATUS, Binary, Buffer, Fault, Load, Var, nodes
 from tilewright.ir.function import Function, simplifier_for
 from tilewright.ir.passes.accumulators import hold_sums
 from tilewright.ir.passes.cpu_vectors import cpu_vectors
@@ -72,10 +80,12 @@ def cpu_plan(function: Function, vector_bytes: int) -> Plan:
 
     variables = (*size_variables(function), TEAM)
     written = written_buffers(body)
-    printer = _CpuPrinter(simplify, written)
+    faults = fault_messages(function.body)
+    printer = _CpuPrinter(simplify, written, faults)
     entry = entry_name(function.name, 0)
     parameters = [
-        printer.parameter(p, written) for p in (*temporaries, *trailing(function.parameters, variables))
+        printer.parameter(p, written)
+        for p in (*temporaries, *trailing(function.parameters, variables, faults))
     ]
     printer.function(f"void {entry}", parameters, [], _in_pieces(body))
     return Plan(
@@ -90,6 +100,7 @@ def cpu_plan(function: Function, vector_bytes: int) -> Plan:
         steps=(Step(entry, function.name, tuple(temporaries)),),
         team=TEAM,
         options=_options(body),
+        faults=faults,
     )
 
 
@@ -140,8 +151,8 @@ def _too_large_for_stack(body: Stmt) -> list[Buffer]:
 
 
 class _CpuPrinter(Printer):
-    def __init__(self, simplify: Simplifier, written: set[Buffer]) -> None:
-        super().__init__(C, simplify)
+    def __init__(self, simplify: Simplifier, written: set[Buffer], faults: tuple[str, ...]) -> None:
+        super().__init__(C, simplify, faults)
         self.written = written
         self.parallel = False
         self.names.fix(MEMBER, "member")
@@ -181,9 +192,9 @@ class _CpuPrinter(Printer):
             *(node.buffer for node in find(loop, Allocate)),
         }
         used = [
-            n.buffer if isinstance(n, Load) else n
+            n if isinstance(n, Var) else n.buffer if isinstance(n, Load) else STATUS
             for n in nodes(expressions(loop.body))
-            if isinstance(n, Load | Var)
+            if isinstance(n, Load | Var | Fault)
         ]
         captured = [
             thing for thing in dict.fromkeys([*used, *[TEAM] * (loop.kind == APART)]) if thing not in own

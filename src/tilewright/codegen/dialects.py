@@ -23,6 +23,8 @@ class Dialect:
     vector_store: str
     helpers: Mapping[str, str]
     """As `_HELPERS`."""
+    record_fault: str
+    """The body of a function of `status`, `number`, `a` and `b`, which fills in `STATUS`."""
     barrier: str = ""
     kernel: str = ""
     block_index: str = ""
@@ -43,6 +45,7 @@ _HELPERS = {
     "shift_left": "return ({U})b < {bits} ? ({T})(({U})a << b) : 0;",
     "shift_right": "return ({U})b < {bits} ? a >> b : a < 0 ? -1 : 0;",
 }
+_FAULT_DETAILS = "status[2 * number - 1] = a; status[2 * number] = b;"
 _HOST_HALF = """
 #ifdef __FLT16_MAX__
     union {{ _Float16 value; unsigned short bits; }} half;
@@ -94,6 +97,7 @@ C = Dialect(
         "from_half": _HOST_HALF + " half.bits = a;\n    return half.value;\n",
         "to_half": _HOST_HALF + " half.value = a;\n    return half.bits;\n",
     },
+    record_fault=f"if (!status[0]) {{ {_FAULT_DETAILS} status[0] = number; }}",
 )
 
 CUDA = Dialect(
@@ -122,6 +126,8 @@ CUDA = Dialect(
         "shuffle_down": "return __shfl_down_sync(~0u, a, (int)b);",
         "shuffle_first": "return __shfl_sync(~0u, a, 0, (int)b);",
     },
+    # The status is in the host's memory, where a store is quick and a load or an atomic is not.
+    record_fault=f"{_FAULT_DETAILS} status[0] = number;",
     barrier="__syncthreads();",
     kernel='extern "C" __global__ void __launch_bounds__({threads})',
     block_index="blockIdx.{letter}",
@@ -148,6 +154,7 @@ OPENCL = Dialect(
         "from_half": "return vload_half(0, (const __private half *)&a);",
         "to_half": "unsigned short h; vstore_half_rte(a, 0, (__private half *)&h); return h;",
     },
+    record_fault=f"if (!atomic_cmpxchg((volatile __global int *)status, 0, number)) {{ {_FAULT_DETAILS} }}",
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",
     kernel="__kernel void",
     block_index="get_group_id({place})",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.errors import ScheduleError
+from tilewright.ir.bounds_check import is_arithmetic
 from tilewright.ir.expr import Var
 from tilewright.ir.passes.workspace import nbytes
 from tilewright.ir.stmt import (
@@ -22,7 +23,6 @@ from tilewright.ir.stmt import (
     own_expressions,
 )
 from tilewright.ir.text import expr_text
-from tilewright.ir.witness import is_arithmetic
 
 _CUDA_GRID = ((1 << 31) - 1, 65535, 65535)
 _CUDA_DEPTH = 64

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tilewright.errors import InputError
 from tilewright.ir.dtypes import FLOATS, INDEX
-from tilewright.ir.expr import Buffer, Expr, Var, nodes
+from tilewright.ir.expr import STATUS, Buffer, Expr, Fault, Var, nodes
 from tilewright.ir.function import Function, Read, Size
 from tilewright.ir.stmt import Stmt, Store, expressions, find
 
@@ -46,16 +46,26 @@ class Plan:
     """For the compiler."""
     alignment: int = 1
     """Unless every array starts on a multiple of this, the source needs the macro TW_UNALIGNED."""
+    faults: tuple[str, ...] = ()
+    """The messages of its bounds checks, in the order of their numbers."""
 
     @property
     def trailing(self) -> tuple[Buffer | Var, ...]:
-        return trailing(self.parameters, self.variables)
+        return trailing(self.parameters, self.variables, self.faults)
+
+    @property
+    def status_words(self) -> int:
+        """The length of `STATUS`, if the entry points take it."""
+        return 1 + 2 * len(self.faults)
 
 
-def trailing(parameters: tuple[Buffer | Var, ...], variables: tuple[Var, ...]) -> tuple[Buffer | Var, ...]:
-    """What every entry point takes last: the sizes, the other scalars, and the arrays."""
+def trailing(
+    parameters: tuple[Buffer | Var, ...], variables: tuple[Var, ...], faults: tuple[str, ...]
+) -> tuple[Buffer | Var, ...]:
+    """What every entry point takes last: the sizes, `STATUS` if it has checks, other scalars, and arrays."""
+    status = [STATUS] if faults else []
     scalars = [each for each in parameters if isinstance(each, Var) and each.dtype != INDEX]
-    return *variables, *scalars, *(each for each in parameters if isinstance(each, Buffer))
+    return *variables, *status, *scalars, *(each for each in parameters if isinstance(each, Buffer))
 
 
 def wire_type(scalar: Var) -> str:
@@ -85,7 +95,12 @@ def size_variables(function: Function) -> tuple[Var, ...]:
 
 
 def written_buffers(body: Stmt) -> set[Buffer]:
-    return {target.buffer for store in find(body, Store) for target in store.targets}
+    return {STATUS, *(target.buffer for store in find(body, Store) for target in store.targets)}
+
+
+def fault_messages(body: Stmt) -> tuple[str, ...]:
+    found = nodes(expressions(body), lambda node: node.children if STATUS in node.buffers else ())
+    return tuple(dict.fromkeys(node.message for node in found if isinstance(node, Fault)))
 
 
 def written_parameters(function: Function) -> tuple[Buffer, ...]:

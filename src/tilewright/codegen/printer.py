@@ -41,9 +41,9 @@ def entry_name(function: str, number: int) -> str:
 
 
 class Printer:
-    def __init__(self, dialect: Dialect, simplify: Simplifier) -> None:
+    def __init__(self, dialect: Dialect, simplify: Simplifier, faults: tuple[str, ...]) -> None:
         self.dialect = dialect
-        self.value = ValuePrinter(dialect, simplify)
+        self.value = ValuePrinter(dialect, simplify, faults)
         self.names = self.value.names
         self.functions: list[str] = []
         self._addresses: dict[Load, Load] = {}

@@ -16,6 +16,7 @@ from tilewright.codegen.plan import (
     Plan,
     Repeat,
     Step,
+    fault_messages,
     size_variables,
     trailing,
     written_buffers,
@@ -71,6 +72,7 @@ def simt_plan(function: Function, limits: Limits) -> Plan:
         reads=function.reads,
         steps=steps,
         alignment=generator.alignment,
+        faults=generator.faults,
     )
 
 
@@ -96,7 +98,8 @@ class _Generator:
         self.simplify = simplify = simplifier_for(function.sizes)
         self.alignment = 1
         self.variables = size_variables(function)
-        self.printer = Printer(CUDA if limits.kind == "cuda" else OPENCL, simplify)
+        self.faults = fault_messages(function.body)
+        self.printer = Printer(CUDA if limits.kind == "cuda" else OPENCL, simplify, self.faults)
         host = mark_kernels(flatten(function.body, simplify))
         chosen = [node.buffer for node in find(host, Allocate) if node.buffer.scope == "global"]
         self.host, self.temporaries = move_to_workspace(host, chosen, simplify)
@@ -158,7 +161,11 @@ class _Generator:
         temporaries = tuple(buffer for buffer in self.temporaries if buffer in touched)
         entry = entry_name(self.function.name, len(printer.functions))
         with printer.names.block():
-            things = (*temporaries, *counters, *trailing(self.function.parameters, self.variables))
+            things = (
+                *temporaries,
+                *counters,
+                *trailing(self.function.parameters, self.variables, self.faults),
+            )
             written = written_buffers(body)
             restrict = not _chooses_own_element(kernel)
             parameters = [printer.parameter(thing, written, restrict) for thing in things]

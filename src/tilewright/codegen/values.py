@@ -12,12 +12,14 @@ from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS, ITEM_BYTES, LIMI
 from tilewright.ir.expr import (
     COMPARISONS,
     FALSE,
+    STATUS,
     Binary,
     Buffer,
     Call,
     Cast,
     Const,
     Expr,
+    Fault,
     Load,
     Select,
     Var,
@@ -59,8 +61,8 @@ def infix(a: Text, op: str, b: Text) -> Text:
 
 
 class ValuePrinter:
-    def __init__(self, dialect: Dialect, simplify: Simplifier) -> None:
-        self.dialect, self.simplify = dialect, simplify
+    def __init__(self, dialect: Dialect, simplify: Simplifier, faults: tuple[str, ...]) -> None:
+        self.dialect, self.simplify, self.faults = dialect, simplify, faults
         self.names = Names(identifier)
         self.index_type = "int64"
         self.declarations: dict[str, str] = {}
@@ -121,7 +123,19 @@ class ValuePrinter:
                 return f"!{within(self.text(a), _CAST)}", _CAST
             case Binary():
                 return self._binary(expr)
+            case Fault():
+                return self._fault(expr)
         raise AssertionError(expr)
+
+    def _fault(self, fault: Fault) -> Text:
+        dialect, word = self.dialect, self.dialect.long
+        parameters = f"{dialect.spaces.get('global', '')}{word} *status, int number, {word} a, {word} b"
+        self.declarations["fault"] = (
+            f"{dialect.inline} void tw_fault({parameters}) {{ {dialect.record_fault} }}"
+        )
+        arguments = self.names[STATUS], str(self.faults.index(fault.message) + 1), *map(self, fault.details)
+        result = const(math.nan if fault.dtype in FLOATS else 0, fault.dtype)
+        return f"(tw_fault({', '.join(arguments)}), {self(result)})", _ATOM
 
     def _declare_vector_math(self, name: str, dtype: str, count: int) -> None:
         function, own = name + "f" * (dtype != "float64"), self.type(dtype)

@@ -2,26 +2,27 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from tilewright.codegen.plan import Plan, wire_type
+from tilewright.codegen.plan import Plan, trailing, wire_type
 from tilewright.custom.arguments import Argument, code_of, taken
 from tilewright.custom.calling import TunedKernel
 from tilewright.custom.declaration import Parameter
 from tilewright.custom.expectation import is_inexact
 from tilewright.custom.source import Recipe, SourceKernel, misfit
 from tilewright.custom.task import Maker, looks
-from tilewright.errors import CompileError, InputError, ScheduleError, TuningError
+from tilewright.errors import CompileError, DeviceMissingError, InputError, ScheduleError, TuningError
 from tilewright.ir.arithmetic import evaluate
-from tilewright.ir.dtypes import INDEX
-from tilewright.ir.expr import Buffer
+from tilewright.ir.dtypes import INDEX, ITEM_BYTES
+from tilewright.ir.expr import STATUS, Buffer
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Launch
+from tilewright.runtime.kernel import Launch, Scratch
 from tilewright.te.binding import Binder
 from tilewright.te.building import plan_for
 from tilewright.te.lowering.lower import loops_of
@@ -142,7 +143,7 @@ class ScheduleMaker(Maker):
 
     def wired(self) -> Sequence[int]:
         plan = self._first
-        return [plan.parameters.index(each) for each in plan.trailing[len(plan.variables) :]]
+        return [plan.parameters.index(each) for each in trailing(plan.parameters, (), ())]
 
     def launches(self, config: Config) -> Sequence[Launch]:
         plan, info = self._plan(config), self._device
@@ -154,7 +155,10 @@ class ScheduleMaker(Maker):
             binding = Binder(plan, limits_of(info), info.units)(facts)
         except ScheduleError as error:
             raise CompileError(str(error)) from error
-        return [replace(each, args=(*each.args, *binding.sizes)) for each in binding.launches(plan, ())]
+        status = [Scratch(plan.status_words * ITEM_BYTES[STATUS.dtype])] if plan.faults else []
+        return [
+            replace(each, args=(*each.args, *binding.sizes, *status)) for each in binding.launches(plan, ())
+        ]
 
     def design(self, config: Config) -> str:
         settings = config_text(config, " ")
@@ -162,7 +166,19 @@ class ScheduleMaker(Maker):
         return f"{settings} (source {digest(launches)[:12]})"
 
     def callable(self, config: Config) -> Module:
-        return Module(self._plan(config), self._device.name, None)
+        plan = self._plan(config)
+        module = Module(plan, self._device.name, None)
+        if plan.faults:
+            self._check_bounds(module)
+        return module
+
+    def _check_bounds(self, module: Module) -> None:
+        """A trial goes on past a failed bounds check, so the winner is run once as its user would run it."""
+        try:
+            with suppress(DeviceMissingError):
+                module(*[arg.copy() for arg in self.args])
+        except InputError as error:
+            raise InputError(f"cannot tune {self.title}: {error}; pass args that are in bounds") from error
 
 
 def _outline(plan: Plan) -> list[tuple[bool, str]]:

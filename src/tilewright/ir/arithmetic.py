@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.errors import InputError
 from tilewright.ir.dtypes import FLOATS, ITEM_BYTES, Number, converted
-from tilewright.ir.expr import COMPARISONS, Binary, Call, Cast, Const, Expr, Load, Select, Var
+from tilewright.ir.expr import COMPARISONS, Binary, Call, Cast, Const, Expr, Fault, Load, Select, Var
 
 
 def _truncated(a: int, b: int) -> int:
@@ -87,4 +88,6 @@ def evaluate(
         case Call(name, args):
             numbers = [evaluate(arg, values, read) for arg in args]
             return converted(_floating(FUNCTIONS[name])(*numbers), expr.dtype)
+        case Fault(message, details):
+            raise InputError(message.format(*[evaluate(detail, values, read) for detail in details]))
     raise AssertionError(f"cannot evaluate {expr}")

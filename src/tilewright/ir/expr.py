@@ -139,6 +139,26 @@ class Load(Expr, metaclass=_Interned):
         self._adopt(*self.indices, dtype=self.buffer.dtype, buffers=frozenset([self.buffer]))
 
 
+STATUS = Buffer("status", "int64", ())
+"""Where a kernel records a `Fault`. Word 0 is its number n, from 1; words 2n - 1 and 2n are its details."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fault(Expr, metaclass=_Interned):
+    """What stands in for a read that has failed its bounds check. Evaluating it makes the call fail.
+
+    `message` is a template for `str.format`, which takes the two `details`, such as an index and an extent.
+    A kernel records the fault in `STATUS`, and goes on with NaN, or with 0 if `dtype` has no NaN.
+    """
+
+    message: str
+    details: tuple[Expr, Expr]
+    dtype: str
+
+    def __post_init__(self) -> None:
+        self._adopt(*self.details, buffers=frozenset([STATUS]))
+
+
 def const(value: Number, dtype: str = INDEX) -> Const:
     return Const(converted(value, dtype), dtype)
 
@@ -198,6 +218,8 @@ def with_children(expr: Expr, children: Sequence[Expr]) -> Expr:
             return Cast(children[0], expr.dtype)
         case Select():
             return Select(*children)
+        case Fault():
+            return Fault(expr.message, (children[0], children[1]), expr.dtype)
     return expr
 
 

@@ -62,8 +62,15 @@ class Facts:
 
     def _holding(self, term: Expr) -> list[Linear]:
         found = [fact for fact in self._by_term.get(term, ()) if len(fact.terms) > 1]
-        if max(map(abs, self.interval(term))) < HUGE:
-            return found
+        return found + self.defining(term) if self.needs_definition(term) else found
+
+    def needs_definition(self, term: Expr) -> bool:
+        """Definitions are slow to use, so they are kept for terms whose interval says nothing."""
+        return max(map(abs, self.interval(term))) >= HUGE
+
+    def defining(self, term: Expr) -> list[Linear]:
+        """The inequalities that follow from what the term is."""
+        found = []
         match term:
             case Var(limit=Expr() as limit):
                 found.append(linear(limit).plus(Linear({term: 1}, 1), -1))
@@ -96,7 +103,7 @@ class Facts:
             case Var(loop=True):
                 return 0, LIMITS[INDEX][1]
             case Binary(op, a, b) if expr.dtype == INDEX:
-                return _combined(op, self.interval(a), self.interval(b))
+                return combined(op, self.interval(a), self.interval(b))
             case Select(_, a, b) if expr.dtype == INDEX:
                 ends = self.interval(a) + self.interval(b)
                 return min(ends), max(ends)
@@ -107,7 +114,7 @@ class Facts:
         return LIMITS[expr.dtype]
 
 
-def _combined(op: str, a: Interval, b: Interval) -> Interval:
+def combined(op: str, a: Interval, b: Interval) -> Interval:
     largest = max(map(abs, a))
     match op:
         case "+":

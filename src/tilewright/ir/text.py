@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from tilewright.ir.dtypes import FLOATS, INDEX
-from tilewright.ir.expr import FALSE, Binary, Buffer, Call, Cast, Const, Expr, Load, Select, Var, nodes
+from tilewright.ir.expr import FALSE, Binary, Buffer, Call, Cast, Const, Expr, Fault, Load, Select, Var, nodes
 from tilewright.ir.function import Function, simplifier_for
 from tilewright.ir.passes.flatten import strides
 from tilewright.ir.passes.share import share_values
@@ -45,7 +45,11 @@ def _spelled(name: str) -> str:
 
 def number_text(value: Const) -> str:
     """The fewest digits that give the number back in its own type."""
-    return str(np.dtype(value.dtype).type(value.value) if value.dtype in FLOATS else value.value)
+    if value.dtype not in FLOATS:
+        return str(value.value)
+    # The caller may have asked NumPy for its legacy printing, which drops digits.
+    with np.printoptions(legacy=False):
+        return str(np.dtype(value.dtype).type(value.value))
 
 
 class _Writer:
@@ -70,6 +74,8 @@ class _Writer:
                 return self.expr(value, within) if dtype == INDEX else f"{dtype}({self.expr(value)})"
             case Call(name, args):
                 return f"{name}({self.listed(args)})"
+            case Fault():
+                return "out_of_bounds()"
             case Select():
                 return f"if_then_else({self.listed(expr.children)})"
             case Binary("==", a, b) if b is FALSE:

@@ -14,10 +14,11 @@ from tilewright.ir.expr import Buffer, Var
 from tilewright.runtime.arrays import Library, NumpyArrays, adopt, library_of
 from tilewright.runtime.device import Device, Program, Stream
 from tilewright.te import ndarray
-from tilewright.te.direct import Last, direct_call
+from tilewright.te.direct import Last, checked_call, direct_call
 from tilewright.te.expr import Operand
 from tilewright.te.ndarray import NDArray, NDArrays
 from tilewright.te.programs import Programs
+from tilewright.te.status import Status
 
 Arguments = Sequence[Any]
 
@@ -29,6 +30,7 @@ class Call(NamedTuple):
     device: Device
     arguments: Arguments
     """Keeps alive what `values` point into."""
+    status: Status | None
 
 
 class Route(ABC):
@@ -113,10 +115,14 @@ class _InPlace(Route):
     def __call__(self, arguments: Arguments) -> None:
         call = self.resolve(arguments)
         call.program(call.stream, *call.values)
+        if call.status:
+            call.status.after_call(call.stream)
 
     @contextmanager
     def resolved(self, arguments: Arguments) -> Iterator[Call]:
-        yield self.resolve(arguments)
+        yield (call := self.resolve(arguments))
+        if call.status:
+            call.status.after_call(call.stream)
 
     def resolve(self, arguments: Arguments) -> Call:
         programs, slots = self._programs, self._slots
@@ -143,9 +149,11 @@ class _InPlace(Route):
         programs = programs.on_queue(stream) if self._opencl else programs
         unaligned = any(start % programs.plan.alignment for start in starts)
         program = programs.programs.get((binding.key, unaligned)) or programs.prepare(binding, unaligned)
-        return Call(
-            program, stream, [*binding.sizes, *numbers.values(), *handles], programs.device, arguments
-        )
+        values = [*binding.sizes, *numbers.values(), *handles]
+        if status := programs.status():
+            status.before_call()
+            values.insert(len(binding.sizes), status.handle)
+        return Call(program, stream, values, programs.device, arguments, status)
 
     def _stream(self, arguments: Arguments) -> Stream:
         streams = [
@@ -195,8 +203,10 @@ class _Direct(_InPlace):
                 return
         except RuntimeError as error:
             raise _unusable(error) from error
-        program, stream, values, device, used = self.resolve(arguments)
+        program, stream, values, device, used, status = self.resolve(arguments)
         program(stream, *values)
+        if status:
+            status.after_call(stream)
         native, alignment = device.in_c(program, stream), self._programs.plan.alignment
         # An unaligned call has a slower program, which the calls after it should not inherit.
         if native and used is arguments and not any(start % alignment for start in values[-len(used) :]):
@@ -205,8 +215,9 @@ class _Direct(_InPlace):
                 (given if isinstance(given, np.ndarray) else None, slot.written, nbytes)
                 for given, slot, nbytes in zip(arguments, self._slots, binding.nbytes, strict=True)
             ]
+            call = direct_call(native, values[: -len(used)], arrays, alignment)
             vars(last).update(
-                facts=facts, program=program, call=direct_call(native, binding.sizes, arrays, alignment)
+                facts=facts, program=program, call=checked_call(call, status, stream) if status else call
             )
 
 
@@ -242,6 +253,8 @@ class _Staging(Route):
                 outputs[place] = given
         with self._dispatch(staged).resolved(staged) as call:
             yield call
+        if call.status:
+            call.status.wait(earlier=False)
         for place, given in outputs.items():
             self._device.read(staged[place].memory, given)
         self._device.synchronize()

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.runtime.builtin import builtin
-from tilewright.runtime.device import Native
+from tilewright.runtime.device import Native, Stream
+from tilewright.te.status import Status
 
 
 class Last(threading.local):
@@ -22,10 +23,25 @@ class Last(threading.local):
         return False
 
 
+def checked_call(call: Callable[..., bool], status: Status, stream: Stream) -> Callable[..., bool]:
+    """A direct call of kernels that have bounds checks."""
+
+    def checked(*arrays: Any) -> bool:
+        status.before_call()
+        if ran := call(*arrays):
+            status.after_call(stream)
+        return ran
+
+    return checked
+
+
 def direct_call(
     native: Native, sizes: Sequence[int], arrays: Sequence[tuple[Any, bool, int]], alignment: int
 ) -> Callable[..., bool]:
-    """`arrays` has each one's NumPy array or else None, whether it is written, and its bytes."""
+    """`arrays` has each one's NumPy array or else None, whether it is written, and its bytes.
+
+    `sizes` are all the 64-bit arguments before the arrays.
+    """
     words = [alignment, len(native.steps), native.has_status]
     for array, written, nbytes in arrays:
         described = (0, 0) if array is None else (ord(array.dtype.char), array.ndim, *array.shape)

@@ -6,7 +6,7 @@ from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
-from tilewright.codegen.archive import to_records
+from tilewright.codegen.archive import VERSION, to_records
 from tilewright.codegen.plan import Plan
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.operators import saving
@@ -38,6 +38,12 @@ class Module:
         if (types := tuple(map(type, args))) not in self._routes:
             self._routes[types] = route_for(self._programs, args, self._route)
         return self._routes[types]
+
+    def synchronize(self) -> None:
+        """Waits for this thread's calls on a GPU, and raises `InputError` if one failed a bounds check."""
+        for status in self._programs.own_statuses():
+            status.wait()
+        self._programs.device.synchronize()
 
     @property
     def entry_func(self) -> "Module":
@@ -91,7 +97,8 @@ class Module:
 
     def export_library(self, file_name: str | os.PathLike[str], fcompile: Any = None) -> None:
         """Writes the source and its plan for `load_module`, as one archive whatever the name's suffix."""
-        saving.write(file_name, saving.Saved(saving.LIBRARY, {"plan": to_records(self._plan)}, {}))
+        facts = {"plan": to_records(self._plan)}
+        saving.write(file_name, saving.Saved(saving.LIBRARY, facts, {}, version=VERSION))
 
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
         self.export_library(file_name)

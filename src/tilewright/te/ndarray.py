@@ -13,6 +13,7 @@ from tilewright.runtime.arrays import Library, Shape
 from tilewright.runtime.kernel import Array
 from tilewright.runtime.registry import open_device
 from tilewright.te.expr import dtype_name
+from tilewright.te.status import wait_for_checks
 
 DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4}
 
@@ -63,6 +64,7 @@ class Device:
 
     def sync(self) -> None:
         self.open().synchronize()
+        wait_for_checks(self.open())
 
     def __str__(self) -> str:
         return self.kind if self.kind == "cpu" else f"{self.kind}:{self.device_id}"
@@ -90,6 +92,7 @@ class NDArray:
         """A copy."""
         array = np.empty(self.shape, self.dtype)
         self._home.read(self.memory, array)
+        wait_for_checks(self._home)
         return array
 
     asnumpy = numpy

@@ -10,6 +10,7 @@ from tilewright.errors import InputError
 from tilewright.runtime import host
 from tilewright.runtime.device import Device, DeviceInfo, Program
 from tilewright.te.binding import Binder, Binding
+from tilewright.te.status import Status, new_status
 
 _MOST_BINDINGS = 256
 _MOST_PROGRAMS = 32
@@ -28,7 +29,21 @@ class Programs:
         self._binder = Binder(plan, limits_of(device.info), device.info.units)
         self._costs: dict[Hashable, int] = {}
         self._contexts: dict[Any, Programs] = {}
+        self._statuses: dict[int, Status] = {}
         self._lock = threading.Lock()
+
+    def status(self) -> Status | None:
+        """The calling thread's, so that it gets only its own errors. None if the kernels have no checks."""
+        if not self.plan.faults:
+            return None
+        if (thread := threading.get_ident()) not in self._statuses:
+            self._statuses[thread] = new_status(self.plan, self.device)
+        return self._statuses[thread]
+
+    def own_statuses(self) -> list[Status]:
+        """The calling thread's, in every context."""
+        found = (each._statuses.get(threading.get_ident()) for each in [self, *self._contexts.values()])
+        return [status for status in found if status]
 
     def binding(self, facts: tuple[Any, ...]) -> Binding:
         if not (found := self._bindings.get(facts)):

@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 from tilewright.errors import ScheduleError, UnsupportedError
 from tilewright.ir.expr import Buffer
 from tilewright.te import rewrites
+from tilewright.te.checks import with_checks
 from tilewright.te.expr import IterVar, listed
+from tilewright.te.reads import sort_reads
 from tilewright.te.recurrence import ScanOp
 from tilewright.te.relations import Fuse
 from tilewright.te.stage import Stage, scope_name
@@ -37,11 +39,15 @@ def _operation(thing: Any) -> Operation:
 
 
 class Schedule:
-    def __init__(self, ops: Any) -> None:
+    def __init__(self, ops: Any, check_bounds: bool = True) -> None:
         self.outputs = [_operation(op) for op in listed(ops)]
         self.written = producers_first(self.outputs, lambda op: [tensor.op for tensor in op.input_tensors])
         self.stages = [Stage(op) for op in self.written]
         self.by_buffer: dict[Buffer, Stage] = {b: stage for stage in self.stages for b in stage.op.buffers}
+        self.reads = sort_reads(self.written)
+        if check_bounds:
+            for op, bounds in self.reads.in_kernel.items():
+                self[op].op = with_checks(op, bounds)
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
         op = _operation(key)
@@ -110,9 +116,15 @@ class Schedule:
         raise UnsupportedError("create_group is not supported by Tilewright; use compute_at on each stage")
 
 
-def create_schedule(ops: Any) -> Schedule:
-    """The plain loops that compute an op, or a list of them."""
-    return Schedule(ops)
+def create_schedule(ops: Any, *, check_bounds: bool = True) -> Schedule:
+    """The plain loops that compute an op, or a list of them.
+
+    Args:
+        ops: The outputs, as ops or tensors.
+        check_bounds: Whether the kernel checks each index that cannot be proved in bounds, such as the
+            `J[i]` of `A[J[i]]`. Without that, a bad index reads other memory or ends the process.
+    """
+    return Schedule(ops, check_bounds)
 
 
 def AutoInlineInjective(sch: Schedule) -> None:

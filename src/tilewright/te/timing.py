@@ -36,6 +36,9 @@ def measure(call: Call, number: int, repeat: int, least_seconds: float) -> Bench
     work(call.stream)
     # A caller's own OpenCL queue is not one that the device knows of.
     getattr(call.stream, "finish", call.device.synchronize)()
+    if call.status:
+        call.status.after_call(call.stream)
+        call.status.wait(earlier=False)
     batch = min(number, _MOST_IN_A_SAMPLE)
     clock = call.device.clock(work, batch)
     results = []

@@ -12,6 +12,7 @@ from tilewright.ir.expr import (
     Binary,
     Buffer,
     Expr,
+    Fault,
     Load,
     Select,
     Var,
@@ -85,7 +86,7 @@ class _Sharer:
                 continue
             short = with_children(node, [known.get(child) or conditional[child] for child in node.children])
             waiting = any(child in conditional for child in node.children)
-            if node not in certain and (waiting or isinstance(node, Load)):
+            if node not in certain and (waiting or isinstance(node, Load | Fault)):
                 conditional[node] = short
             elif waiting and _large(short):
                 known[node] = self._branched(node, known, steps, into if node in values else None)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tilewright.errors import InputError, ScheduleError, UnsupportedError
+from tilewright.errors import InputError, UnsupportedError
 from tilewright.ir import expr as ir
 from tilewright.ir.function import Function, Size, simplifier_for
 from tilewright.ir.passes.double_buffer import double_buffer
@@ -21,7 +21,6 @@ from tilewright.te.lowering.magnitudes import overflow_limits
 from tilewright.te.lowering.objections import objections
 from tilewright.te.lowering.placing import Placer
 from tilewright.te.lowering.prefetch import add_prefetches
-from tilewright.te.lowering.reads import doubtful_reads
 from tilewright.te.recurrence import ScanOp
 from tilewright.te.schedule import Schedule
 from tilewright.te.tensor import ComputeOp, PlaceholderOp, Storage, Tensor
@@ -76,13 +75,9 @@ def loops_of(inp: Schedule, args: Any, name: str, binds: Any) -> tuple[Function,
     body = tidy(vectorize(body, simplify), simplify)
     body = mark_small_loops(hoist_guards(body))
 
-    function = Function(str(name), parameters, body, sizes)
+    function = Function(str(name), parameters, body, sizes, tuple(inp.reads.at_call))
     faults = [*objections(inp, graph, arguments), *placer.objections, *_missing(inp, graph, arguments)]
-    try:
-        function = replace(function, reads=tuple(doubtful_reads(inp, graph, simplify)))
-    except ScheduleError as error:
-        faults.append(str(error))
-    return function, tuple(faults)
+    return function, (*faults, *inp.reads.objections)
 
 
 def _parameters(args: Any) -> tuple[ir.Buffer | ir.Var, ...]:
