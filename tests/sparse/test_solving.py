@@ -42,27 +42,63 @@ def test_new_values_reach_the_vector_block_and_transposed_products(device, tmp_p
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo"])
-def test_new_values_are_in_the_order_of_the_matrix_that_was_tuned(form, tmp_path):
-    inner, values = np.array([2, 0, 2, 1]), np.array([1.0, 2, 3, 4])
-    parts = (values, ([1, 0, 1, 0], inner)) if form == "coo" else (values, inner, [0, 3, 4, 4])
-    matrix = getattr(sp, f"{form}_array")(parts, shape=(3, 3))
-    op, x, new = quick(matrix), vector(3), revalued(matrix, [10, 200, 3000, 40_000])
+def test_new_values_are_in_the_order_of_a_sorted_matrix_that_was_tuned(form):
+    matrix = sp.csr_array([[0, 1.0, 2], [3, 0, 0], [4, 5, 0]]).asformat(form)
+    op, x, new = quick(matrix), vector(3), revalued(matrix, [1, 20, 300, 4000, 50_000])
     op.update_values(new.data.astype(int).tolist())
     assert_product(op @ x, new, x)
-    op.save(tmp_path / "op.twk")
-    loaded = tw.load(tmp_path / "op.twk")
+
+
+UNSORTED = {
+    "unsorted csr": sp.csr_array(([1.0, 2, 3], [2, 0, 1], [0, 2, 3, 3]), shape=(3, 3)),
+    "unsorted csc": sp.csc_array(([1.0, 2, 3], [2, 0, 1], [0, 2, 3, 3]), shape=(3, 3)),
+    "coo by columns": sp.coo_array(([1.0, 2, 3], ([1, 0, 2], [0, 0, 1])), shape=(3, 3)),
+    "csr with duplicates": sp.csr_array(([1.0, 2, 3], [0, 0, 1], [0, 2, 3, 3]), shape=(3, 3)),
+    "csc with duplicates": sp.csc_array(([1.0, 2, 3], [0, 0, 1], [0, 2, 3, 3]), shape=(3, 3)),
+}
+
+
+@pytest.mark.parametrize("name", UNSORTED)
+def test_an_array_is_refused_where_scipy_could_have_reordered_the_tuned_matrix(name):
+    op, x = quick(matrix := UNSORTED[name].copy()), vector(3)
+    # This sorts the old matrix in place, and then drops it.
+    matrix = matrix.power(2)
     with pytest.raises(tw.InputError, match="pass the sparse matrix itself"):
-        loaded.update_values(values[:3])
-    loaded.update_values(matrix)
-    assert_product(loaded @ x, matrix, x)
-
-
-def test_an_array_is_refused_once_scipy_has_reordered_the_tuned_matrix():
-    matrix = sp.csr_array(([1.0, 2], [1, 0], [0, 2]))
-    op = quick(matrix)
-    matrix.sort_indices()
-    with pytest.raises(tw.InputError, match="reordered"):
         op.update_values(matrix.data)
+    op.update_values(matrix)
+    assert_product(op @ x, matrix, x)
+
+
+def test_a_loaded_operator_takes_an_array_only_if_it_was_tuned_by_rows(tmp_path):
+    matrix, x = sp.csr_array([[1.0, 2], [3, 4]]), vector(2)
+    for form in "csr", "csc":
+        quick(matrix.asformat(form)).save(tmp_path / f"{form}.twk")
+    (loaded := tw.load(tmp_path / "csr.twk")).update_values(2 * matrix.data)
+    assert_product(loaded @ x, 2 * matrix, x)
+    with pytest.raises(tw.InputError, match="pass the sparse matrix itself"):
+        tw.load(tmp_path / "csc.twk").update_values(matrix.data)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_values_that_require_grad_are_refused_while_gradients_are_on():
+    torch = need_module("torch")
+    matrix, x = sp.csr_array([[1.0, 2], [0, 3]]), vector(2)
+    op, values = quick(matrix), torch.tensor(2 * matrix.data, requires_grad=True)
+    tensor = torch.sparse_coo_tensor(np.array(matrix.nonzero()), values)
+    calls = [
+        lambda: quick(tensor),
+        lambda: op.update_values(values),
+        lambda: op.update_values(tensor),
+        lambda: tw.ragged.RaggedArray([values], "cpu"),
+    ]
+    for call in calls:
+        with pytest.raises(tw.InputError, match=r"requires grad.*detach\(\)"):
+            call()
+    assert_product(op @ x, matrix, x)
+    with torch.no_grad():
+        made = [call() for call in calls]
+    for each in op, made[0]:
+        assert_product(each @ x, 2 * matrix, x)
 
 
 def test_an_update_that_fails_half_way_leaves_the_pair_as_it_was(monkeypatch):

@@ -86,6 +86,19 @@ def test_an_explicit_zero_meets_infinity_as_in_scipy(device):
     np.testing.assert_array_equal(quick(matrix, device) @ np.array([np.inf, 1.0]), [np.nan, 2])
 
 
+@pytest.mark.parametrize(("shape", "width"), [((4, 4), 4), ((3, 6), 6), ((6, 3), 5), ((5, 5), 3)])
+def test_a_dia_matrix_keeps_the_zeros_on_its_diagonals(shape, width):
+    offsets = [1, -2, 0, 9]
+    data = np.arange(4.0 * width).reshape(4, width)
+    zeros = sp.dia_array((data * (data % 2), offsets), shape)
+    full = sp.dia_array((data + 1, offsets), shape)
+    op, x = quick(zeros), vector(shape[1])
+    assert op.nnz == np.count_nonzero(full.toarray())
+    assert_product(op @ x, zeros, x)
+    op.update_values(full)
+    assert_product(op @ x, full, x)
+
+
 @pytest.mark.parametrize("flavour", ["array", "matrix"])
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "bsr", "dia", "dok", "lil"])
 def test_every_scipy_format(form, flavour):

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewright.errors import InputError
 from tilewright.runtime.arrays import is_of
+from tilewright.runtime.arrays.of_torch import require_untracked
 from tilewright.runtime.kernel import Array
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -49,6 +50,7 @@ def on_host(array: Any, name: str) -> Array:
     if type(array) is not np.ndarray:
         if is_of(array, "numpy.ma", "MaskedArray"):
             raise InputError(f"{name} is a masked array, whose mask would be ignored; pass array.filled(0)")
+        require_untracked(array, name, "ragged product")
         try:
             array = np.asarray(_fetched(array))
         except (RuntimeError, TypeError, ValueError) as error:

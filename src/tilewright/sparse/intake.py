@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from tilewright.errors import InputError
+from tilewright.runtime.arrays.of_torch import GradientNeeded, require_untracked
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
 from tilewright.sparse.matrix import MAX_SIZE, Matrix
@@ -56,7 +57,7 @@ def canonical_csr(source: Any, wide: np.dtype[Any], keep: np.dtype[Any]) -> Any:
     """CSR with sorted rows and duplicates summed in `wide`. Values that need no sum may stay `keep`."""
     if source.format not in ("csr", "csc", "bsr", "coo"):
         try:
-            source = source.tocoo()
+            source = _diagonal_entries(source) if source.format == "dia" else source.tocoo()
         except (OverflowError, ValueError) as error:
             raise InputError(f"the matrix is not valid: {error}") from error
     # SciPy's conversions trust the indices, and write out of bounds on bad ones.
@@ -78,6 +79,19 @@ def canonical_csr(source: Any, wide: np.dtype[Any], keep: np.dtype[Any]) -> Any:
         csr = sp.csr_array((csr.data.astype(wide), csr.indices.copy(), csr.indptr.copy()), shape=csr.shape)
         csr.sum_duplicates()
     return csr
+
+
+def _diagonal_entries(source: Any) -> Any:
+    """All that a DIA matrix stores inside its shape, as COO. SciPy's own conversions drop the zeros."""
+    if source.data.ndim != 2 or source.offsets.shape != source.data.shape[:1]:
+        raise ValueError("it must have one offset for each row of its data")
+    offsets, (rows, columns) = source.offsets.astype(np.int64), source.shape
+    # data[d, j] is the entry in column j and row j - offsets[d].
+    firsts, ends = np.maximum(offsets, 0), np.minimum(rows + offsets, min(columns, source.data.shape[1]))
+    lengths = np.maximum(ends - firsts, 0)
+    diagonal = np.repeat(np.arange(len(offsets), dtype=np.int32), lengths)
+    column = np.arange(len(diagonal)) + np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths)
+    return sp.coo_array((source.data[diagonal, column], (column - offsets[diagonal], column)), source.shape)
 
 
 def check_integer_sums(source: Any, summed: Any) -> None:
@@ -153,9 +167,21 @@ def on_host(array: Any) -> Array:
     return np.asarray(array.get() if cupy and isinstance(array, cupy.ndarray) else array)
 
 
+def require_no_gradient(values: Any, name: str) -> None:
+    """The operator keeps a copy of a matrix's values, so no gradient could reach them."""
+    try:
+        require_untracked(values, name)
+    except GradientNeeded:
+        raise InputError(
+            f"{name} requires grad, and a sparse operator has no gradient for its matrix's values; "
+            f"pass {name}.detach(), or call this under torch.no_grad()"
+        ) from None
+
+
 def as_scipy(source: Any) -> Any:
     if sp.issparse(source):
         return source
+    require_no_gradient(source, "A")
     try:
         if is_sparse(source):
             return (

@@ -66,7 +66,7 @@ def tune(
     chosen = checked_options(target.info, design, deterministic, max_padding)
     source = as_scipy(A)
     task = task_for(source, target.info, seed, dtype, deterministic, max_padding)
-    order = order_of(source, task.matrix, source is not A)
+    order = order_of(source, task.matrix)
     del source
     result = search(task, target.info, settings) if chosen is None else Result(None, (), 0, 0.0)
     if result.best:

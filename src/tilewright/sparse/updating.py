@@ -1,7 +1,5 @@
 """New values for a matrix's entries, in the order that the user knows them by."""
 
-import weakref
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,45 +8,42 @@ import scipy.sparse as sp
 
 from tilewright.errors import InputError
 from tilewright.runtime.kernel import Array
-from tilewright.sparse.intake import as_matrix, is_sparse, on_host
+from tilewright.sparse.intake import as_matrix, is_sparse, on_host, require_no_gradient
 from tilewright.sparse.matrix import Matrix
 
 
 @dataclass(frozen=True)
 class Order:
-    """How the tuned matrix listed its entries. With no format, as the operator does: in sorted CSR."""
+    """How the tuned matrix listed its entries: sorted by rows, as the operator does, or by columns."""
 
-    format: str = ""
+    format: str = "csr"
     structure: tuple[Array, ...] = field(default=(), compare=False)
-    source: Callable[[], Any] = field(default=lambda: None, compare=False)
-    """The user's matrix while it lives. SciPy sorts a matrix in place at the slightest cause."""
-
-    @property
-    def holds(self) -> bool:
-        return (source := self.source()) is None or _equal(_structure(source), self.structure)
+    """For CSC, the indices and indptr."""
 
 
-def _structure(source: Any) -> tuple[Array, ...]:
-    return tuple(source.coords) if source.format == "coo" else (source.indices, source.indptr)
+def order_of(source: Any, matrix: Matrix) -> Order | None:
+    """None unless the source's `data` is sure to stay in its present order.
 
-
-def _equal(a: tuple[Array, ...], b: tuple[Array, ...]) -> bool:
-    return all(map(np.array_equal, a, b))
-
-
-def order_of(source: Any, matrix: Matrix, converted: bool) -> Order | None:
-    """None where `data` is not one list of the entries, or where a change to that list could not be seen."""
-    if source.format not in ("csr", "csc", "coo"):
+    Many of SciPy's and CuPy's methods sort a matrix in place and add up its duplicates, even those that only
+    seem to read it. So the order is certain only where that would change nothing.
+    """
+    if source.format not in ("csr", "csc", "coo") or len(source.data) != matrix.nnz:
         return None
-    if source.format == "csr" and _equal(_structure(source), (matrix.indices, matrix.indptr)):
-        return Order()
-    if converted:
-        return None
-    return Order(source.format, tuple(each.copy() for each in _structure(source)), weakref.ref(source))
+    if source.format == "csc":
+        # A new object, because the source's own flag may be stale.
+        fresh = sp.csc_array((source.data, source.indices, source.indptr), shape=source.shape)
+        return Order("csc", (fresh.indices.copy(), fresh.indptr.copy())) if fresh.has_sorted_indices else None
+    if source.format == "coo":
+        rows, columns = source.coords
+        by_rows = bool(np.all(rows[:-1] <= rows[1:]))
+        return Order() if by_rows and np.array_equal(columns, matrix.indices) else None
+    same = np.array_equal(source.indices, matrix.indices) and np.array_equal(source.indptr, matrix.indptr)
+    return Order() if same else None
 
 
 def with_values(matrix: Matrix, order: Order | None, data: Any) -> Matrix:
     """The result shares no values with `data`."""
+    require_no_gradient(data, "data")
     changed = as_matrix(data if is_sparse(data) else _as_listed(matrix, order, data), matrix.dtype)
     if not changed.same_structure(matrix):
         raise InputError(
@@ -61,26 +56,20 @@ def with_values(matrix: Matrix, order: Order | None, data: Any) -> Matrix:
 def _as_listed(matrix: Matrix, order: Order | None, data: Any) -> Any:
     if order is None:
         raise InputError(
-            "this operator cannot tell in which order an array would list its entries; "
-            "pass the sparse matrix itself to update_values"
+            "this operator cannot tell in which order an array would list its entries; pass the sparse "
+            "matrix itself to update_values, or tune a CSR or CSC matrix after calling its sum_duplicates()"
         )
-    if not order.holds:
-        raise InputError(
-            "the tuned matrix has since had its entries reordered, so an array could be in either order; "
-            "pass the sparse matrix itself to update_values"
-        )
-    structure = order.structure or (matrix.indices, matrix.indptr)
     try:
         values = on_host(data)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"the new values are not an array: {error}") from error
     if values.dtype.kind not in "biufc" or isinstance(data, np.ma.MaskedArray):
         raise InputError(f"the new values must be plain numbers, not {type(data).__name__} of {values.dtype}")
-    if values.shape != structure[0].shape:
+    if values.shape != (matrix.nnz,):
         raise InputError(
-            f"the new values have shape {values.shape}, and the tuned matrix's data had {structure[0].shape}"
+            f"the new values have shape {values.shape}, and the tuned matrix's data had {(matrix.nnz,)}"
         )
     # SciPy has no half precision, and takes only its machine's byte order.
     values = values.astype(np.result_type(values.dtype, np.float32), copy=False)
-    parts = (values, structure) if order.format == "coo" else (values, *structure)
-    return getattr(sp, f"{order.format or 'csr'}_array")(parts, shape=(matrix.rows, matrix.columns))
+    structure = order.structure or (matrix.indices, matrix.indptr)
+    return getattr(sp, f"{order.format}_array")((values, *structure), shape=(matrix.rows, matrix.columns))
