@@ -140,7 +140,7 @@ def test_a_changed_grid_or_header_is_another_problem(tmp_path):
         kernel = tw.SourceKernel(tmp_path / "k.cl", "f", grid=grid, block=8)
         return tw.tune(kernel, {}, [np.zeros(16, np.int32)], {0: 1}, device=need_device("opencl"))
 
-    assert run(2, 1).best.design == "(2 blocks of 8)"
+    assert run(2, 1).best.design.startswith("(2 blocks of 8, source ")
     for grid, by, words in [(1, 1, "element 8"), (2, 2, "is 2, and should be 1")]:
         with pytest.raises(tw.TuningError, match=words):
             run(grid, by)

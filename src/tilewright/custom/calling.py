@@ -1,7 +1,8 @@
 """A tuned source kernel, as something to call."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from tilewright.custom.arguments import Argument, labels, scalar
 from tilewright.custom.declaration import Parameter
 from tilewright.custom.source import Recipe, misfit
 from tilewright.errors import InputError
+from tilewright.runtime import forks
 from tilewright.runtime.arrays import NumpyArrays, adopt, library_of
 from tilewright.runtime.device import Device, Program
-from tilewright.runtime.kernel import Array, Buffer
+from tilewright.runtime.kernel import Array, Buffer, Kernel
 from tilewright.runtime.registry import open_device
 from tilewright.tuning.space import Config
 
@@ -22,7 +24,10 @@ _MOST_PROGRAMS = 32
 class TunedKernel:
     """Takes the arguments that it was tuned with, or others of their types, and returns nothing."""
 
-    def __init__(self, recipe: Recipe, config: Config, args: Sequence[Argument], device: str) -> None:
+    def __init__(
+        self, recipe: Recipe, config: Config, kernel: Kernel, args: Sequence[Argument], device: str
+    ) -> None:
+        self._kernel = kernel
         self._recipe, self._device_name, self.config = recipe, device, config
         self._outlines = [(isinstance(arg, np.ndarray), arg.dtype, arg.shape) for arg in args]
         self._labels = labels(len(args), [each.name for each in recipe.parameters or ()])
@@ -71,7 +76,12 @@ class TunedKernel:
             buffers.append(device.upload(array))
             for place in places:
                 values[place] = buffers[-1].handle
-        self._program(stream, values)(stream, *(v.item() if isinstance(v, np.generic) else v for v in values))
+        plain = [value.item() if isinstance(value, np.generic) else value for value in values]
+        if forks.is_child and device.info.kind == "cpu":
+            # The kernel may use OpenMP.
+            forks.on_new_thread(partial(self._program(stream, values), stream, *plain))
+        else:
+            self._program(stream, values)(stream, *plain)
         for buffer, (array, places) in zip(buffers, staged.values(), strict=True):
             if any(map(self._is_written, places)):
                 device.read(buffer, array)
@@ -85,7 +95,7 @@ class TunedKernel:
         context = stream.context if device.info.kind == "opencl" else None
         key = context, *(values[recipe.numbers[name]] for name in recipe.numbers_used)
         if (program := self._programs.get(key)) is None:
-            launch = recipe.launch(self.config, values)
+            launch = replace(recipe.launch(self.config, values), kernel=self._kernel)
             if reason := misfit(launch, device.info):
                 raise InputError(f"cannot launch {recipe.kernel.entry} for these arguments: {reason}")
             if len(self._programs) == _MOST_PROGRAMS:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_COMMENT = re.compile(r'//[^\r\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*+"?', re.DOTALL)
 _QUALIFIERS = re.compile(r"\b(?:_*(?:const|constant|global|volatile|restrict|signed|register)_*)\b")
 _SPELLINGS = {
     "bool": "bool,_Bool",

@@ -1,6 +1,6 @@
 """What a user's kernel must leave in its arrays, and how closely."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -14,6 +14,8 @@ from tilewright.runtime.kernel import Array
 from tilewright.tuning.verify import WrongResult
 
 _CHUNK = 1 << 16
+# How far an error may pass the estimates of it, which come from samples.
+_MARGIN = 4
 finfo: Any = ml_dtypes.finfo
 
 
@@ -38,48 +40,113 @@ class Tolerance:
                 raise InputError(f"{name} must be a number, 0 or more, not {value!r}")
 
 
-class Expectation:
-    """Of one array, whose type is `dtype`."""
+def default_rtol(dtype: np.dtype[Any]) -> float:
+    """Two thirds of the digits: room for sums in another order, and none for a lost term."""
+    return float(float(finfo(dtype).eps) ** (2 / 3))
 
-    def __init__(self, name: str, values: Array, dtype: np.dtype[Any], tolerance: Tolerance) -> None:
-        self._name, self._values = name, values.reshape(-1)
+
+Movements = Iterable[Array]
+"""How far each element moves, run by run, for a relative change of 1 in a random part of the inputs."""
+
+
+class Expectation:
+    """Of one array, whose type is `dtype`.
+
+    With no `atol`, an element is held to `rtol` of its own size, however small it is beside the others.
+    That is too strict for an element that is small because larger terms cancelled, since it keeps their
+    rounding errors. So an element may instead be off by `rtol` of the array's median size, but only if it
+    shows that it cancelled: by moving that much when the inputs are changed by `rtol`, or by having a correct
+    leading digit and no more error than the elements that passed.
+
+    `exact_zeros` says that a zero among the values is the true result, and not perhaps a lost one.
+    """
+
+    def __init__(
+        self, name: str, values: Array, dtype: np.dtype[Any], tolerance: Tolerance, exact_zeros: bool = True
+    ) -> None:
+        self._name, self._values, self._exact_zeros = name, values.reshape(-1), exact_zeros
         self._wide = np.complex128 if dtype.kind == "c" else np.float64
         self._rtol, self._atol = tolerance.rtol or 0.0, tolerance.atol or 0.0
+        self._cancellation = 0.0
+        """What an element that cancelled may be off by, besides."""
+        self._allowances: Array | None = None
+        """What earlier candidates have shown each element to need."""
         self._exact = not is_inexact(dtype)
         if self._exact:
             return
-        limits = finfo(dtype)
         if tolerance.rtol is None:
-            # Two thirds of the digits: room for sums in another order, and none for a lost term.
-            self._rtol = float(limits.eps) ** (2 / 3)
-        if tolerance.atol is None:
-            # An element that cancels to near zero has the error of its neighbours.
+            self._rtol = default_rtol(dtype)
+        if tolerance.atol is None and self._rtol:
+            limits = finfo(dtype)
             sizes = np.abs(self._values[:: 1 + 2 * (self._values.size // _CHUNK)].astype(self._wide))
             usual = sizes[np.isfinite(sizes) & (sizes > 0)]
-            self._atol = self._rtol * (float(np.median(usual)) if usual.size else 0.0)
-            self._atol += float(limits.smallest_subnormal) * bool(self._rtol)
+            self._cancellation = self._rtol * (float(np.median(usual)) if usual.size else 0.0)
+            self._atol = float(limits.smallest_subnormal)
+            if limits.bits >= 32:
+                # Devices may flush subnormal numbers to zero.
+                self._atol += min(float(limits.smallest_normal), self._cancellation)
 
-    def compare(self, actual: Array) -> float:
-        """The largest error as a share of its bound. Raises `WrongResult` past 1."""
-        worst, actual = 0.0, actual.reshape(-1)
+    def compare(self, actual: Array, movements: Movements = ()) -> float:
+        """The largest error as a share of its bound. Raises `WrongResult` past 1.
+
+        `movements` is read only as far as is needed to excuse the elements that may have cancelled.
+        """
+        worst, noise, actual = 0.0, 0.0, actual.reshape(-1)
+        doubtful = []
         for start in range(0, actual.size, _CHUNK):
             got, want = actual[start : start + _CHUNK], self._values[start : start + _CHUNK]
             if (equal := got == want).all():
                 continue
-            share, bound = np.where(equal, 0.0, np.inf), np.zeros(got.size)
-            if not got.dtype.names and (self._rtol or self._atol or not self._exact):
-                with np.errstate(all="ignore"):
-                    a, b = got.astype(self._wide), want.astype(self._wide)
-                    bound = self._atol + self._rtol * np.abs(b)
-                    share = np.where(equal | (np.isnan(a) & np.isnan(b)), 0.0, np.abs(a - b) / bound)
+            if got.dtype.names or (self._exact and not self._rtol and not self._atol):
+                raise self._wrong(actual, start + int(np.argmin(equal)), 0.0)
+            error, bound = self._errors(got, want)
+            with np.errstate(all="ignore"):
+                share = np.where(error == 0, 0.0, error / (bound + self._cancellation))
             if (bad := np.flatnonzero(~(share <= 1))).size:
-                i = bad[0]
-                within = f" within {bound[i]:.3g}" * bool(0 < bound[i] < np.inf)
-                raise WrongResult(
-                    f"element {start + i} of {self._name} is {got[i]!s}, and should be {want[i]!s}{within}"
-                )
+                raise self._wrong(actual, start + bad[0], bound[bad[0]] + self._cancellation)
             worst = max(worst, float(share.max()))
+            needs_excuse = error > bound
+            noise = max(noise, float(error.max(initial=0.0, where=~needs_excuse)))
+            doubtful.append(start + np.flatnonzero(needs_excuse))
+        if doubtful:
+            self._require_cancellation(actual, np.concatenate(doubtful), noise, movements)
         return worst
+
+    def _errors(self, got: Array, want: Array) -> tuple[Array, Array]:
+        """Each element's error, and its bound if it did not cancel."""
+        with np.errstate(all="ignore"):
+            a, b = got.astype(self._wide), want.astype(self._wide)
+            error = np.where((got == want) | (np.isnan(a) & np.isnan(b)), 0.0, np.abs(a - b))
+            return error, self._atol + self._rtol * np.abs(b)
+
+    def _require_cancellation(self, actual: Array, places: Array, noise: float, movements: Movements) -> None:
+        error, bound = self._errors(actual[places], self._values[places])
+        size = np.abs(self._values[places].astype(self._wide))
+        excused = (error <= _MARGIN * noise) & (error < size / 2)
+        if self._exact_zeros:
+            excused |= size == 0
+        if self._allowances is not None:
+            excused |= error <= self._allowances[places]
+        if excused.all():
+            return
+        allowances = np.zeros(actual.size)
+        for movement in movements:
+            # Unlike maximum, fmax passes over NaNs.
+            np.fmax(allowances, _MARGIN * self._rtol * movement.reshape(-1), out=allowances)
+            excused |= error <= allowances[places]
+            if excused.all():
+                self._allowances = (
+                    allowances if self._allowances is None else np.fmax(allowances, self._allowances)
+                )
+                return
+        first = int(np.argmin(excused))
+        way_out = f"; if errors this small do not matter, give an atol such as {self._cancellation:.1g}"
+        raise WrongResult(f"{self._wrong(actual, places[first], bound[first])}{way_out}")
+
+    def _wrong(self, actual: Array, place: int, bound: float) -> WrongResult:
+        within = f" within {bound:.3g}" if 0 < bound < np.inf else ""
+        got, want = actual[place], self._values[place]
+        return WrongResult(f"element {place} of {self._name} is {got!s}, and should be {want!s}{within}")
 
 
 def expected_arrays(

@@ -1,6 +1,6 @@
 """Runs a user's kernel on copies of its arguments, between guard zones, from the same state every time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.custom.arguments import Argument
-from tilewright.custom.expectation import Expectation, Tolerance, finfo, is_inexact, same_bytes
+from tilewright.custom.expectation import Expectation, Tolerance, default_rtol, finfo, is_inexact, same_bytes
 from tilewright.errors import InputError
 from tilewright.runtime.bandwidth import sweep
 from tilewright.runtime.device import Clock, Device, Program, Stream, Work
@@ -18,6 +18,8 @@ from tilewright.runtime.timing import Timed
 from tilewright.tuning.verify import Check, Verifier, WrongResult
 
 _GUARD_BYTES = 64 << 10
+# The most pairs of runs on slightly changed inputs, which tell the outputs that cancel.
+_MAX_PERTURBATIONS = 4
 # What comes between runs may take far longer than they do.
 _MOST_REPEATS = 16
 _MOST_COLD_REPEATS = 3
@@ -53,8 +55,8 @@ class _Guarded:
     def pristine(self) -> Buffer:
         return self._device.upload(self.initial)
 
-    def reset(self) -> None:
-        self._device.write(self._whole, self.initial, _GUARD_BYTES)
+    def reset(self, contents: Array | None = None) -> None:
+        self._device.write(self._whole, self.initial if contents is None else contents, _GUARD_BYTES)
         for offset in self._offsets:
             self._device.write(self._whole, self._guard, offset)
 
@@ -131,36 +133,87 @@ class GuardedVerifier(Verifier):
         self._changed |= dict.fromkeys(changed)
         return {place: contents[array] for place, array in self._arrays.items()}
 
+    def _movements(self, program: Program, place: int, before: Array) -> Iterator[Array]:
+        """How far an output moves as a random half of the arrays' floats shrinks, and then the other half.
+
+        They shrink and never grow, so that a float that serves as a position stays in range.
+        """
+        floats = [each for each in self._distinct if is_inexact(each.initial.dtype)]
+        if not floats:
+            return
+        step, rng = max(default_rtol(each.initial.dtype) for each in floats), np.random.default_rng(0)
+        self._reset()
+        wide = np.complex128 if before.dtype.kind == "c" else np.float64
+        for _ in range(_MAX_PERTURBATIONS):
+            halves = {each: rng.integers(0, 2, each.initial.shape, dtype=bool) for each in floats}
+            for half in True, False:
+                with np.errstate(all="ignore"):
+                    for each in floats:
+                        shrunk = each.initial * np.where(halves[each] == half, 1 - step, 1)
+                        each.reset(np.array(shrunk, each.initial.dtype, order="C"))
+                    program(self._device.stream, *self._values)
+                    movement = np.abs(self._arrays[place].read().astype(wide) - before.astype(wide)) / step
+                self._reset()
+                yield movement
+
     @cached_property
     def _expectations(self) -> dict[int, Expectation]:
-        problem, expected = self._problem, self._problem.expected
-        if not expected:
-            outcome = self._outcome(self._device.prepare(self._reference))
-            expected = {place: outcome[place] for place in problem.outputs}
-            for place, values in expected.items():
-                if is_inexact(values.dtype) and values.size and np.isnan(values).all():
-                    raise WrongResult(f"it leaves only NaNs in {problem.labels[place]}")
-        inexact = [place for place in expected if is_inexact(problem.args[place].dtype)]
-        found = {
-            place: Expectation(problem.labels[place], values, problem.args[place].dtype, tolerance)
+        if expected := self._problem.expected:
+            found, source = self._expecting(expected), "what is expected"
+        else:
+            found = self._results_of(self._device.prepare(self._reference))
+            source = "what the default configuration leaves in them"
+        if self._hold_already(found):
+            raise InputError(
+                f"the arrays already hold {source}, so a kernel that does nothing would pass; "
+                "pass outputs that hold something else, and inputs that are not zeros"
+            )
+        return found
+
+    def _results_of(self, reference: Program) -> dict[int, Expectation]:
+        outcome = self._outcome(reference)
+        for place in self._problem.outputs:
+            if is_inexact((values := outcome[place]).dtype) and values.size and np.isnan(values).all():
+                raise WrongResult(f"it leaves only NaNs in {self._problem.labels[place]}")
+        return self._expecting({place: outcome[place] for place in self._problem.outputs})
+
+    def _expecting(self, expected: Mapping[int, Array]) -> dict[int, Expectation]:
+        problem = self._problem
+        # Where there are floats, a tolerance is meant for them alone.
+        tolerant = [place for place in expected if is_inexact(problem.args[place].dtype)] or list(expected)
+        return {
+            place: Expectation(
+                problem.labels[place],
+                values,
+                problem.args[place].dtype,
+                problem.tolerance if place in tolerant else Tolerance(),
+                exact_zeros=bool(problem.expected),
+            )
             for place, values in expected.items()
-            for tolerance in [problem.tolerance if place in (inexact or expected) else Tolerance()]
         }
+
+    def _hold_already(self, expectations: Mapping[int, Expectation]) -> bool:
         try:
-            for place, expectation in found.items():
+            for place, expectation in expectations.items():
                 expectation.compare(self._arrays[place].initial)
         except WrongResult:
-            return found
-        source = "what is expected" if problem.expected else "what the default configuration leaves in them"
-        raise InputError(
-            f"the arrays already hold {source}, so a kernel that does nothing would pass; "
-            "pass outputs that hold something else, and inputs that are not zeros"
-        )
+            return False
+        return True
 
     def run(self, program: Program, checks: Sequence[Check]) -> float:
-        expectations = self._expectations
+        return self._check(program, self._expectations)
+
+    def compare(self, reference: Program, program: Program) -> None:
+        if self._hold_already(expectations := self._results_of(reference)):
+            raise WrongResult("it changes nothing")
+        self._check(program, expectations)
+
+    def _check(self, program: Program, expectations: Mapping[int, Expectation]) -> float:
         outcome = self._outcome(program)
-        return max(expectation.compare(outcome[place]) for place, expectation in expectations.items())
+        return max(
+            expectation.compare(outcome[place], self._movements(program, place, outcome[place]))
+            for place, expectation in expectations.items()
+        )
 
     @cached_property
     def _evict(self) -> Work:

@@ -1,4 +1,4 @@
-"""The two things that users can tune: source with macros, and a function that makes a schedule."""
+"""A function that makes a schedule, as something to tune."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.codegen.plan import Plan, trailing, wire_type
-from tilewright.custom.arguments import Argument, code_of, taken
-from tilewright.custom.calling import TunedKernel
+from tilewright.custom.arguments import Argument, taken
 from tilewright.custom.declaration import Parameter
 from tilewright.custom.expectation import is_inexact
-from tilewright.custom.source import Recipe, SourceKernel, misfit
 from tilewright.custom.task import Maker, looks
 from tilewright.errors import CompileError, DeviceMissingError, InputError, ScheduleError, TuningError
 from tilewright.ir.arithmetic import evaluate
@@ -35,41 +33,6 @@ from tilewright.tuning.records import Trial
 from tilewright.tuning.space import Config, Space, config_key, config_of, config_text
 
 _PLANS_KEPT = 160
-
-
-class SourceMaker(Maker):
-    def __init__(self, kernel: SourceKernel, space: Space, args: Any, device: DeviceInfo) -> None:
-        parameters, self._device = kernel._parameters, device
-        self.title, self.names = kernel.entry, [each.name for each in parameters or ()]
-        self.args = taken(args, parameters, kernel.entry)
-        self.written = [
-            place
-            for place, arg in enumerate(self.args)
-            if isinstance(arg, np.ndarray) and not (parameters and parameters[place].is_const)
-        ]
-        self._recipe = Recipe(kernel, space.parameters, "".join(map(code_of, self.args)))
-
-    def identity(self) -> object:
-        return self._recipe.identity()
-
-    def launches(self, config: Config) -> Sequence[Launch]:
-        return [self._recipe.launch(config, self.args)]
-
-    def design(self, config: Config) -> str:
-        [launch] = self.launches(config)
-        settings = config_text(config, " ")
-        grid, block = (
-            "x".join(map(str, each)).removesuffix("x1").removesuffix("x1")
-            for each in (launch.grid, launch.block)
-        )
-        shared = f", {launch.shared_bytes} shared bytes" * bool(launch.shared_bytes)
-        return (settings + f" ({grid} blocks of {block}{shared})" * (self._device.kind != "cpu")).strip()
-
-    def misfit(self, config: Config) -> str | None:
-        return misfit(self.launches(config)[0], self._device)
-
-    def callable(self, config: Config) -> TunedKernel:
-        return TunedKernel(self._recipe, config, self.args, self._device.name)
 
 
 class ScheduleMaker(Maker):

@@ -1,6 +1,5 @@
 """`tilewright.SourceKernel`: a user's C, CUDA or OpenCL, and how to launch it."""
 
-import hashlib
 import math
 import os
 import re
@@ -10,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.custom.declaration import declared
-from tilewright.errors import InputError
+from tilewright.custom.headers import may_read_files
+from tilewright.errors import FileError, InputError
+from tilewright.runtime import cc
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.files import read_text, user_path
+from tilewright.runtime.files import reading, user_path
 from tilewright.runtime.kernel import Extents, Kernel, Launch
 from tilewright.tuning.formulas import formula
 from tilewright.tuning.space import Config
@@ -23,14 +24,14 @@ _SUFFIXES = {".c": "c", ".cu": "cuda", ".cl": "opencl"}
 # The last keeps a kernel that is named as a function of the C library is from calling that one.
 _C_OPTIONS = (
     "-O3",
+    "-fopenmp",
     "-Werror=implicit-function-declaration",
     "-Werror=int-conversion",
     "-fno-semantic-interposition",
 )
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MULTILINE)
-_FOLDER_OPTION = re.compile(r"\0(?:-I|-isystem|-iquote|-idirafter|--include-path)[\0= ]?([^\0]+)")
-_HEADER_OPTION = re.compile(r"\0(?:-include|-imacros|--pre-include)[\0= ]?([^\0]+)")
-_MOST_BLOCKS = 2**31 - 1, 65535, 65535
+_QUOTED_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*")([^"\r\n]+)"', re.MULTILINE)
+MAX_SOURCE_BYTES = 16 << 20
+_MAX_BLOCKS = 2**31 - 1, 65535, 65535
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 Geometry = Callable[[Mapping[str, Any]], Extents]
@@ -41,7 +42,7 @@ class SourceKernel:
     """A kernel whose parameters arrive as macros.
 
     Args:
-        source: Its text, or the `Path` of its file.
+        source: Its text or bytes, or the `Path` of its file, in any encoding that the compiler takes.
         entry: The function to call. On CUDA it need not be `extern "C"`, and may be such as `scale<TILE>`.
         language: `c`, `cuda` or `opencl`. By default that of the file's suffix, or else C.
         grid, block: On a GPU, the blocks and the threads of each: a count, or up to three. Each may be a
@@ -52,7 +53,7 @@ class SourceKernel:
 
     def __init__(
         self,
-        source: str | os.PathLike[str],
+        source: str | bytes | os.PathLike[str],
         entry: str,
         language: str | None = None,
         grid: Any = None,
@@ -61,12 +62,17 @@ class SourceKernel:
         shared_bytes: Any = 0,
         options: Sequence[str] = (),
     ) -> None:
-        path = None if isinstance(source, str) else user_path(source).absolute()
-        self.source = source.removeprefix("\ufeff") if isinstance(source, str) else read_text(source)
+        path = None if isinstance(source, str | bytes) else user_path(source).absolute()
+        self.source = _text_of(source).removeprefix("\ufeff")
         self.language = str(language or _SUFFIXES.get(path.suffix.lower() if path else "", "c")).lower()
         self.entry, self.grid, self.block, self.shared_bytes = entry, grid, block, shared_bytes
         if self.language not in KINDS:
             raise InputError(f"unknown language {language!r}; use c, cuda or opencl")
+        if "\0" in self.source:
+            raise InputError(
+                f"{path or 'the source'} has NUL bytes, as UTF-16 does, and compilers do not read that; "
+                "save it as UTF-8"
+            )
         if not re.search(r"[{#]", self.source):
             raise InputError(
                 f"the source has no function: {self.source!r:.60}; give a file as a pathlib.Path"
@@ -89,8 +95,20 @@ class SourceKernel:
         return f"SourceKernel({self.entry}, {self.language})"
 
 
+def _text_of(source: str | bytes | os.PathLike[str]) -> str:
+    """Bytes that are not UTF-8 are escaped, and reach the compiler as they were."""
+    if isinstance(source, str):
+        return source
+    if not isinstance(source, bytes):
+        with reading(path := source) as file:
+            source = file.read(MAX_SOURCE_BYTES + 1)
+        if len(source) > MAX_SOURCE_BYTES:
+            raise FileError(f"cannot read {path}: it is over the limit of {MAX_SOURCE_BYTES >> 20} MiB")
+    return source.decode(errors="surrogateescape")
+
+
 class Recipe:
-    """A source kernel for one space and one signature, with its headers as they are now."""
+    """A source kernel for one space and one signature."""
 
     def __init__(self, kernel: SourceKernel, names: Collection[str], signature: str) -> None:
         self.kernel, self._signature, self.parameters = kernel, signature, kernel._parameters
@@ -112,24 +130,11 @@ class Recipe:
                 ("shared_bytes", kernel.shared_bytes),
             ]
         ]
-        words = "".join(f"\0{each}" for each in kernel.options)
-        folders = [kernel._folder, *map(Path, _FOLDER_OPTION.findall(words))]
-        forced = "".join(f'#include "{name}"\n' for name in _HEADER_OPTION.findall(words))
-        self._headers = _headers_digest(forced + kernel.source, folders + [Path.cwd()] * bool(forced))
-        # OpenCL takes its options as one line.
-        folder = (
-            f'"{kernel._folder}"'
-            if kernel.language == "opencl" and " " in str(kernel._folder)
-            else kernel._folder
-        )
-        self._options = (
-            *_C_OPTIONS * (kernel.language == "c"),
-            *[f"-I{folder}"] * bool(self._headers),
-            *kernel.options,
-        )
+        self._source = _with_own_headers_first(kernel) if kernel.language == "opencl" else kernel.source
+        self._reads_files = may_read_files(kernel.language, kernel.source, kernel.options)
 
     def identity(self) -> list[object]:
-        return [self.kernel.source, self.kernel.entry, self.kernel.options, self._headers, self._signature]
+        return [self.kernel.source, self.kernel.entry, self.kernel.options, self._signature]
 
     def _extents(self, given: Any, what: str, names: list[str]) -> Geometry:
         parts = list(given) if isinstance(given, list | tuple) else [given]
@@ -153,18 +158,58 @@ class Recipe:
 
     def text(self, config: Config) -> str:
         defines = (f"#define {name} {_macro(name, value)}" for name, value in config.items())
-        # It is in the compile cache's key, so a header that changes is compiled again.
-        headers = [f"// Headers: {self._headers}"] * bool(self._headers)
         undefines = (f"#undef {name}" for name in config if self.kernel.language == "c")
-        start = f'#line 1 "{self.kernel._name}"'
-        return "\n".join([*headers, *defines, start, self.kernel.source, "", *undefines])
+        return "\n".join([*defines, f'#line 1 "{self.kernel._name}"', self._source, "", *undefines])
+
+    def compilable(self, config: Config) -> Kernel:
+        """One configuration, for the compiler."""
+        kernel = self.kernel
+        values = " ".join(_macro(name, value) for name, value in config.items())
+        reads_files = self._reads_files or may_read_files(kernel.language, values, ())
+        options = _options(kernel, reads_files)
+        mangled = kernel.language == "cuda"
+        return Kernel(self.text(config), kernel.entry, self._signature, (), options, mangled, reads_files)
 
     def launch(self, config: Config, args: Sequence[Any]) -> Launch:
         values = config | {name: args[place].item() for name, place in self.numbers.items()}
         grid, block, (shared_bytes, _, _) = (extents(values) for extents in self._geometry)
-        mangled = self.kernel.language == "cuda"
-        kernel = Kernel(self.text(config), self.kernel.entry, self._signature, (), self._options, mangled)
-        return Launch(kernel, (), grid, block, shared_bytes)
+        return Launch(self.compilable(config), (), grid, block, shared_bytes)
+
+
+def _options(kernel: SourceKernel, reads_files: bool) -> tuple[str, ...]:
+    """Headers are found beside the source, then where the user's options say, then in the current folder."""
+    first: list[str] = list(_C_OPTIONS) if kernel.language == "c" else []
+    last = []
+    if kernel.language == "c" and "-Ofast" in kernel.options:
+        # GCC would let the -fno-fast-math of our own flags overrule it.
+        first.append("-ffast-math")
+    if reads_files:
+        # OpenCL takes its options as one line.
+        quoted = kernel.language == "opencl" and " " in str(kernel._folder)
+        first.append(f'-I"{kernel._folder}"' if quoted else f"-I{kernel._folder}")
+        last.append("-idirafter." if kernel.language == "c" else "-I.")
+    return *first, *kernel.options, *last
+
+
+def _with_own_headers_first(kernel: SourceKernel) -> str:
+    """OpenCL looks in the current folder first, so a header that one there would hide gets its path."""
+
+    def qualified(match: re.Match[str]) -> str:
+        beside = kernel._folder / match[2]
+        hidden = (
+            os.path.isfile(beside) and os.path.isfile(match[2]) and not os.path.samefile(beside, match[2])
+        )
+        return f'{match[1]}{beside}"' if hidden else match[0]
+
+    return _QUOTED_INCLUDE.sub(qualified, kernel.source)
+
+
+def included_files(kernel: SourceKernel, config: Config) -> list[Path]:
+    """The headers of one configuration, as the C preprocessor finds them, and the files that options name."""
+    defines = "".join(f"#define {name} {_macro(name, value)}\n" for name, value in config.items())
+    options = [f"-I{kernel._folder}", *cc.preprocessor_options(kernel.options), "-idirafter."]
+    names = cc.included_files(Kernel(defines + kernel.source, "", "", (), tuple(options), reads_files=True))
+    return [Path(name) for name in [*names, *kernel.options] if os.path.isfile(name)]
 
 
 def misfit(launch: Launch, device: DeviceInfo) -> str | None:
@@ -173,7 +218,7 @@ def misfit(launch: Launch, device: DeviceInfo) -> str | None:
         return f"a block of {threads} threads is not within the device's 1 to {device.block_threads}"
     if launch.shared_bytes > device.dynamic_shared_bytes:
         return f"{launch.shared_bytes} shared bytes are over the device's {device.dynamic_shared_bytes}"
-    if device.kind == "cuda" and (launch.block[2] > 64 or any(map(int.__gt__, launch.grid, _MOST_BLOCKS))):
+    if device.kind == "cuda" and (launch.block[2] > 64 or any(map(int.__gt__, launch.grid, _MAX_BLOCKS))):
         return f"a grid of {launch.grid} blocks of {launch.block} threads is past the device's limits"
     return None
 
@@ -191,17 +236,3 @@ def _macro(name: str, value: object) -> str:
             f"the value {value!r} of {name} cannot be a macro; keep it to one line, with no comment"
         )
     return text
-
-
-def _headers_digest(source: str, folders: Sequence[Path]) -> str:
-    """Of every file in the folders that it may include, at any depth. Empty if there is none."""
-    found: dict[Path, bytes] = {}
-    waiting = [(folders[0], source.encode(errors="replace"))]
-    while waiting:
-        beside, text = waiting.pop()
-        for name in _INCLUDE.findall(text):
-            for path in (Path(os.path.normpath(each / os.fsdecode(name))) for each in (beside, *folders)):
-                if path not in found and os.path.isfile(path) and os.access(path, os.R_OK):
-                    found[path] = path.read_bytes()
-                    waiting.append((path.parent, found[path]))
-    return hashlib.sha256(b"\0".join(found.values())).hexdigest()[:32] if found else ""

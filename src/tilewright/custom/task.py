@@ -16,14 +16,17 @@ from tilewright.custom.guarded import GuardedVerifier, Problem
 from tilewright.errors import CompileError, InputError, TuningError
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import Device, DeviceInfo
+from tilewright.runtime.fingerprints import REFUSED
 from tilewright.runtime.kernel import Kernel, Launch
 from tilewright.tuning import store
 from tilewright.tuning.causes import explained
 from tilewright.tuning.pool import draws
 from tilewright.tuning.records import Trial, ranked
+from tilewright.tuning.search import filed_under
 from tilewright.tuning.space import Barren, Config, Space, Union
 from tilewright.tuning.task import Task
 from tilewright.tuning.verify import Check
+from tilewright.tuning.versions import code_digest
 
 # A space of no more is walked to its end, if the budget allows.
 _SMALL = 100
@@ -64,6 +67,15 @@ class Maker(ABC):
     def misfit(self, config: Config) -> str | None:
         return None
 
+    def read_ahead(self, configs: Sequence[Config]) -> None:  # noqa: B027
+        """Gets ready to give the `design` of many."""
+
+    def require_unchanged(self, config: Config) -> None:  # noqa: B027
+        """Raises if a file that the configuration reads has changed since `design` first saw it."""
+
+    def tried(self, config: Config) -> None:  # noqa: B027
+        """Called before a trial is stored, and may raise as `require_unchanged` does."""
+
     def wired(self) -> Sequence[int]:
         """The places of the arguments that the launches take, in their order."""
         return range(len(self.args))
@@ -99,10 +111,12 @@ class CustomTask(Task):
         self._listing = self._listed()
         self.patient = self._listing is None
         self._default = self._first_to_fit() if default is None else default
-        self._source = digest(maker.identity())
-        self._key, first = self._filed(default)
+        self._source = digest(maker.identity(), code_digest("custom"))
+        first = self._choose_key(default)
         if not problem.expected:
             self.reference = first or self._default
+        # The first look at the headers, which `require_unchanged` compares with.
+        self.describe(self._default)
         self._reference_launches = () if self.reference is None else self.outgoing(self.reference).launches
 
     def __getstate__(self) -> dict[str, Any]:
@@ -118,18 +132,19 @@ class CustomTask(Task):
         refused = []
         for config in looks(self._space):
             try:
-                self._maker.launches(config)
                 if not (reason := self._maker.misfit(config)):
+                    self._maker.launches(config)
                     return config
                 refused.append(Trial(config, "pruned", detail=reason))
             except CompileError as error:
                 refused.append(Trial(config, "compile_error", detail=str(error)))
         raise TuningError(f"no candidate for {self.title} can run:\n{explained(refused)}")
 
-    def _filed(self, default: Config | None) -> tuple[str, Config | None]:
-        """What the trials are filed under, and the configuration that those in the store were compared with.
+    def _choose_key(self, default: Config | None) -> Config | None:
+        """Sets what trials are filed under. Returns the configuration that stored ones were compared with.
 
-        A function cannot be digested. So stored trials serve while they build what they did then.
+        A function cannot be digested, and each configuration may read other headers. So stored trials serve
+        while they build what they did then, and otherwise the problem gets a new version.
         """
         problem = self._problem
         contents = hashlib.sha256()
@@ -140,13 +155,13 @@ class CustomTask(Task):
         compared: object = list(problem.expected) or [list(problem.outputs), default]
         facts = contents.hexdigest(), aliases, compared, repr(problem.tolerance), problem.cold
         with store.open_store() as stored:
-            for edition in itertools.count():
-                key = digest(facts, edition)
-                trials = stored.trials(store.Problem(key, self._device.identity, self._source, ""))
+            for version in itertools.count():
+                self._key = digest(facts, version)
+                trials = stored.trials(filed_under(self, self._device))
                 first = next((trial.config for trial in trials if trial.status == "ok"), None)
                 has_reference = problem.expected or first is None or first in self._space
-                if has_reference and all(map(self._is_current, self._telling(trials))):
-                    return key, first
+                if has_reference and self._are_current(self._telling(trials)):
+                    return first
         raise AssertionError
 
     def _telling(self, trials: list[Trial]) -> list[Trial]:
@@ -154,8 +169,18 @@ class CustomTask(Task):
         failed = [trial for trial in trials if trial.status != "ok"]
         return trials if self._maker.is_quick else trials[:1] + ranked(trials)[:_LEADERS_CHECKED] + failed
 
+    def _are_current(self, trials: list[Trial]) -> bool:
+        # The first shows most changes.
+        if not all(map(self._is_current, trials[:1])):
+            return False
+        self._maker.read_ahead([self._space.own(trial.config) for trial in trials])
+        return all(map(self._is_current, trials))
+
     def _is_current(self, trial: Trial) -> bool:
         """In whatever order the parameters were listed."""
+        if trial.status != "compile_error" and f"source {REFUSED}" in trial.design:
+            # It was built, and nothing tells from what.
+            return False
         return sorted(trial.design.split()) == sorted(self.describe(trial.config).split())
 
     def identity(self) -> tuple[str, str]:
@@ -194,6 +219,16 @@ class CustomTask(Task):
         with suppress(CompileError):
             return self._maker.design(self._space.own(config))
         return ""
+
+    def check_trial(self, trial: Trial) -> None:
+        if trial.status != "pruned":
+            self._maker.tried(self._space.own(trial.config))
+
+    def require_unchanged(self, best: Trial | None) -> None:
+        """Raises if a header was edited during the search, whose trials then cannot be compared."""
+        self._maker.require_unchanged(self._space.own(self._default))
+        if best is not None and best.config != self._default:
+            self._maker.require_unchanged(self._space.own(best.config))
 
     def prune(self, config: Config) -> str | None:
         return self._maker.misfit(self._space.own(config))

@@ -11,8 +11,9 @@ import numpy as np
 from tilewright.custom.arguments import labels
 from tilewright.custom.expectation import Tolerance, expected_arrays, position
 from tilewright.custom.guarded import Problem
-from tilewright.custom.makers import ScheduleMaker, SourceMaker
+from tilewright.custom.makers import ScheduleMaker
 from tilewright.custom.source import KINDS, SourceKernel
+from tilewright.custom.source_maker import SourceMaker
 from tilewright.custom.task import CustomTask, Maker
 from tilewright.errors import InputError, TuningError
 from tilewright.report.portrait import Portrait, keep, of_kernels
@@ -102,11 +103,17 @@ def tune(
     _check(kernel, space, timeout, cache, default, flops)
     kind = KINDS[kernel.language] if isinstance(kernel, SourceKernel) else None
     with targeting(cluster, first_of(device, devices) or kind or "cpu", None) as (connection, info, is_here):
-        maker = _maker(kernel, space, args, info)
+        maker = _maker(kernel, space, args, info, cluster is not None)
         problem = _problem(maker, expected, outputs, tolerance, cache == "cold")
         task = CustomTask(maker, space, problem, info, float(timeout), default and space.own(default))
-        result = _searched(task, info, replace(settings, cluster=connection))
+        try:
+            result = _searched(task, info, replace(settings, cluster=connection))
+        except TuningError:
+            task.require_unchanged(None)
+            raise
     assert result.best is not None
+    if result.new_trials:
+        task.require_unchanged(result.best)
     fresh = result.trials[len(result.trials) - result.new_trials :] if cluster is None else ()
     if is_here and result.best not in fresh:
         _confirm(task, info, result.best)
@@ -141,12 +148,14 @@ def _check(kernel: object, space: Space, timeout: object, cache: object, default
         )
 
 
-def _maker(kernel: SourceKernel | Callable[..., Any], space: Space, args: Any, info: DeviceInfo) -> Maker:
+def _maker(
+    kernel: SourceKernel | Callable[..., Any], space: Space, args: Any, info: DeviceInfo, on_cluster: bool
+) -> Maker:
     if not isinstance(kernel, SourceKernel):
         return ScheduleMaker(kernel, space, args, info)
     if KINDS[kernel.language] != info.kind:
         raise InputError(f"the kernel is {kernel.language}, and cannot run on {info.name}; name its language")
-    return SourceMaker(kernel, space, args, info)
+    return SourceMaker(kernel, space, args, info, on_cluster)
 
 
 def _problem(maker: Maker, expected: Any, outputs: Any, tolerance: Tolerance, cold: bool) -> Problem:

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from tilewright.errors import InputError
@@ -11,16 +10,17 @@ from tilewright.gemm import reference
 from tilewright.gemm.case import Case
 from tilewright.gemm.catalogue import Catalogue
 from tilewright.gemm.engines import Engines
-from tilewright.gemm.engines.engine import KERNELS, parts
+from tilewright.gemm.engines.engine import parts
 from tilewright.gemm.problem import Form, Problem
 from tilewright.runtime import host
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Kernel, Launch, read_source
+from tilewright.runtime.kernel import Kernel, Launch
 from tilewright.tuning.ground import ESTIMATE
 from tilewright.tuning.space import Config, Listed, Union, config_key
 from tilewright.tuning.task import Task
 from tilewright.tuning.verify import Check
+from tilewright.tuning.versions import code_digest
 
 _MOST_COPIES = 128
 _MOST_COPIED_BYTES = 1 << 30
@@ -88,7 +88,7 @@ class GemmTask(Task):
         return min(self.cases.values(), key=self.estimate)
 
     def identity(self) -> tuple[str, str]:
-        return self.title, _source_digest(self.device.kind == "cpu")
+        return self.title, code_digest("gemm")
 
     def scope(self) -> str:
         return digest(*sorted(self.cases))
@@ -145,9 +145,3 @@ class GemmTask(Task):
 
     def checks(self) -> Sequence[Check]:
         return reference.checks(self.problem, self.seed)
-
-
-@cache
-def _source_digest(on_cpu: bool) -> str:
-    suffixes = (".c",) if on_cpu else (".cu", ".j2")
-    return digest(*(read_source(path) for path in sorted(KERNELS.iterdir()) if path.suffix in suffixes))

@@ -1,7 +1,6 @@
 """Calling a program as y = alpha A x + beta y, on the arrays of any library."""
 
 import math
-import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any
@@ -13,6 +12,7 @@ from tilewright.errors import InputError
 from tilewright.operators.direct import Direct
 from tilewright.operators.routes import adapted_program, queue_program, staged_program
 from tilewright.operators.tracing import is_imported, is_tracing
+from tilewright.runtime import forks
 from tilewright.runtime.arrays import (
     GradientNeeded,
     Library,
@@ -46,7 +46,7 @@ class LinearOperator(ABC):
         self._x_shape: Shape = shape[1:]
         self._vector_bytes = self._sizes(1)
         self._prepared: dict[Any, Program] = {}
-        self._lock = threading.RLock()
+        self._lock = forks.reentrant_lock()
 
     @abstractmethod
     def _holding(self, count: int, alignment: int) -> Any:

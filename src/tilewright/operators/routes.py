@@ -1,7 +1,6 @@
 """Programs for arrays that are not where the operator's own program can reach them."""
 
 import ctypes
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import InputError
+from tilewright.runtime import forks
 from tilewright.runtime.device import Device, Program, Stream
 from tilewright.runtime.kernel import Array, Buffer
 
@@ -21,7 +21,7 @@ class Staging:
     """Device memory through which arrays on the host reach a program. It grows to the largest call."""
 
     def __init__(self, device: Device) -> None:
-        self._device, self._lock = device, threading.Lock()
+        self._device, self._lock = device, forks.lock()
         self._buffers: dict[int, Buffer] = {}
 
     def run(
@@ -67,7 +67,7 @@ def adapted_program(program: Program, is_complex: bool, count: int, most: int) -
 def queue_program(device: Any, prepare: Callable[[Device, Any], Program], holding: object) -> Program:
     """Runs on the caller's OpenCL queue. Contexts share no memory, so each gets its own program."""
     programs: dict[Any, Program] = {}
-    lock = threading.Lock()
+    lock = forks.lock()
     # Weak, so that the operator and its device memory go as soon as the user drops it.
     preparer = weakref.WeakMethod(prepare)
 

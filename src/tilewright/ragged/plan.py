@@ -1,6 +1,5 @@
 """What `plan_gemv` returns."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +14,7 @@ from tilewright.ragged.routing import Router
 from tilewright.ragged.standin import arguments_of, compacted
 from tilewright.ragged.streams import Place
 from tilewright.ragged.task import RaggedTask
+from tilewright.runtime import forks
 from tilewright.runtime.chain import chained
 from tilewright.runtime.device import Device
 from tilewright.runtime.timing import time_in_turn
@@ -61,7 +61,7 @@ class Plan:
             launches.append(replace(launch, args=(*launch.args, self._tables, *buffers)))
         self._program = device.prepare(launches)
         self._call = self._place.caller(chained(device, [self._program]))
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
 
     def __call__(self) -> None:
         self._call()

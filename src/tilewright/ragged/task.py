@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from tilewright.ragged.classes import Class
 from tilewright.ragged.design import Design, Tiling
-from tilewright.ragged.engines.engine import KERNELS, Engine
+from tilewright.ragged.engines.engine import Engine
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.standin import check_of, length_of
 from tilewright.runtime.cache import digest
-from tilewright.runtime.kernel import Kernel, Launch, read_source
+from tilewright.runtime.kernel import Kernel, Launch
 from tilewright.tuning.space import Config, Listed, Space, Union
 from tilewright.tuning.task import Task
 from tilewright.tuning.verify import Check
+from tilewright.tuning.versions import code_digest
 
 # A class with less of the work than this keeps to the guesses.
 _TUNED_SHARE = 0.02
@@ -75,7 +76,7 @@ class RaggedTask(Task):
         classes = [
             (astuple(replace(each, sharing=0)), self.engine.sharers(each)) for each in self.engine.geometries
         ]
-        return digest("ragged", facts, classes), _source_digest()
+        return digest("ragged", facts, classes), code_digest("ragged")
 
     def scope(self) -> str:
         return digest(astuple(self.engine.pins))
@@ -145,8 +146,3 @@ class RaggedTask(Task):
 @lru_cache(_REMEMBERED_TILINGS)
 def _numbers(index: int, text: str) -> dict[str, Any]:
     return {f"{index} {name}": value for name, value in vars(Tiling.parse(text)).items()}
-
-
-@cache
-def _source_digest() -> str:
-    return digest(*(read_source(path) for path in sorted(KERNELS.iterdir()) if path.suffix in (".h", ".j2")))

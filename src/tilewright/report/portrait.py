@@ -106,7 +106,8 @@ def of_kernels(kernels: Iterable[Kernel], device: DeviceInfo) -> Portrait:
         defines = (f"#define {name} {value}" for name, value in macros)
         texts.append("\n".join([f"// Entry: {', '.join(dict.fromkeys(names))}", *defines, "", source]))
     return Portrait(
-        source="\n".join(texts),
+        # A user's source may hold bytes that are not UTF-8.
+        source="\n".join(texts).encode(errors="surrogateescape").decode(errors="replace"),
         language="c" if device.kind == "cpu" else device.kind,
         device=device.name,
         threads=device.threads or 0,

@@ -67,9 +67,11 @@ def keep(key: Sequence[object], binary: bytes) -> None:
             draft.write_bytes(binary + hashlib.sha256(binary).digest())
 
 
-def compiled(key: Sequence[object], build: Callable[[], bytes]) -> tuple[Path, bytes]:
-    """The binary for `key` and the file that holds it, built unless a sound copy is there."""
-    if (binary := recall(key)) is None:
+def compiled(
+    key: Sequence[object], build: Callable[[], bytes], is_current: Callable[[bytes], bool] = lambda _: True
+) -> tuple[Path, bytes]:
+    """The binary for `key` and the file that holds it, built unless a sound and current copy is there."""
+    if (binary := recall(key)) is None or not is_current(binary):
         keep(key, binary := build())
     if (used := _used.get()) is not None:
         used.append((key, binary))

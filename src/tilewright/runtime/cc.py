@@ -1,25 +1,44 @@
 """The system's C compiler."""
 
 import errno
+import json
 import os
 import platform
+import re
 import shlex
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 from tilewright.errors import CompileError, DeviceMissingError, StoreError
-from tilewright.runtime.cache import compiled
+from tilewright.runtime import fingerprints
+from tilewright.runtime.cache import compiled, digest
+from tilewright.runtime.kernel import Kernel
 
 NATIVE = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
-# No fast-math: infinities and NaNs must go where IEEE sends them. Nothing reads errno or the exception
-# flags, which would keep loops with a square root or a select from being vectorized.
-_MATH = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
-FLAGS = ("-std=gnu11", "-O2", NATIVE, *_MATH, "-fopenmp", "-fPIC")
+# No fast-math, even if CC asks for it: infinities and NaNs must go where IEEE sends them. Nothing reads errno
+# or the exception flags, which would keep loops with a square root or a select from being vectorized.
+_MATH = ("-fno-fast-math", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
+# Our kernels use OpenMP's hints for vectors, and never its threads or its runtime library.
+FLAGS = ("-std=gnu11", "-O2", NATIVE, *_MATH, "-fopenmp-simd", "-fPIC")
+MAX_PREPROCESSING_SECONDS = 60
+# These change which files and programs the compiler finds.
+_ENVIRONMENT = "CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX", "SDKROOT"
+# Options with which the compiler reads nothing that its preprocessed text does not show.
+_SHOWN_BY_PREPROCESSING = re.compile(
+    r"-[DUIOgmw].*|-i(nclude|macros|system|quote|dirafter).*|-std=.*|--param=.*|-pedantic|-pthread|-pipe"
+    r"|-W(?![alp],).*|-f(?!.*(profile|branch-prob|plugin|list)).*|-l(m|dl|rt|pthread)",
+    re.DOTALL,
+)
+_TAKES_A_WORD = re.compile(r"-[DUI]|-i(nclude|macros|system|quote|dirafter)|--param")
+_ASSEMBLER_READS = re.compile(rb"\.(incbin|include)\b")
+_FIXED_CLOCK = tuple(f'-D{name}=""' for name in ("__DATE__", "__TIME__", "__TIMESTAMP__"))
 _NO_ROOM = os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)
-_HOW_TO_GET = "install GCC, or Clang with OpenMP (on Debian: apt install gcc), or name one in CC"
+_HOW_TO_GET = "install GCC or Clang (on Debian: apt install gcc), or name one in CC"
 
 
 def program() -> tuple[str, ...]:
@@ -33,48 +52,145 @@ def _command() -> tuple[str, ...]:
     return *program(), *FLAGS
 
 
-def _run(command: Sequence[str], source: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, input=source, capture_output=True, encoding="utf-8", errors="replace")
+def identity(command: tuple[str, ...] = ()) -> str:
+    """Changes with the compiler's release, its options, its target, and any script that wraps it."""
+    command = command or _command()
+    programs = _programs(command)
+    return digest(command, programs, _predefined(command, programs))
+
+
+def _programs(command: tuple[str, ...]) -> tuple[str, ...]:
+    """Of each word that names a program or a file, as both words do in `sh wrapper.sh`."""
+    paths = (shutil.which(word) or word for word in command if not word.startswith("-"))
+    return tuple(fingerprints.of_program(path) for path in paths if os.path.isfile(path))
 
 
 @cache
-def _predefined(command: tuple[str, ...]) -> str:
+def _predefined(command: tuple[str, ...], programs: tuple[str, ...]) -> str:
     """The compiler's own macros, which spell out its version and the instructions it will use."""
     try:
-        done = _run([*command, "-dM", "-E", "-x", "c", "-"], "#include <omp.h>\n")
+        done = subprocess.run([*command, "-dM", "-E", "-x", "c", "-"], input=b"", capture_output=True)
     except OSError as error:
         raise DeviceMissingError(
             f"cannot run the C compiler {command[0]!r}: {error.strerror}; {_HOW_TO_GET}"
         ) from error
     if done.returncode:
-        cause = next(iter(done.stderr.strip().splitlines()), f"exit status {done.returncode}")
+        cause = next(iter(_text(done.stderr).splitlines()), f"exit status {done.returncode}")
         raise DeviceMissingError(f"the C compiler {command[0]!r} does not work ({cause}); {_HOW_TO_GET}")
-    return "\n".join(sorted(done.stdout.splitlines()))
+    return "\n".join(sorted(_text(done.stdout).splitlines()))
+
+
+def _text(output: bytes) -> str:
+    return output.decode(errors="replace").strip()
+
+
+def _defines(macro: str) -> bool:
+    command = _command()
+    return f"#define {macro} " in _predefined(command, _programs(command))
 
 
 def vector_bytes() -> int:
-    macros = _predefined(_command())
-    return 64 if "#define __AVX512F__ " in macros else 32 if "#define __AVX2__ " in macros else 16
+    return 64 if _defines("__AVX512F__") else 32 if _defines("__AVX2__") else 16
 
 
 def has_vnni() -> bool:
     """For the widest vectors."""
-    name = "__AVX512VNNI__" if vector_bytes() == 64 else "__AVXVNNI__"
-    return f"#define {name} " in _predefined(_command())
+    return _defines("__AVX512VNNI__" if vector_bytes() == 64 else "__AVXVNNI__")
 
 
-def shared_library(source: str, flags: Sequence[str]) -> Path:
-    command = _command()
+def shared_library(kernel: Kernel) -> Path:
+    """Compiles the kernel, or finds it in the cache.
+
+    The library is followed by a NUL and the list of headers that the compiler read, which loaders ignore.
+    """
+    environment = [os.environ.get(name) for name in _ENVIRONMENT]
+    key = [kernel.source, kernel.flags, identity(), environment, kernel.fingerprint]
 
     def build() -> bytes:
-        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-            output = Path(folder) / "kernel.so"
-            done = _run([*command, *flags, "-shared", "-o", str(output), "-x", "c", "-", "-lm"], source)
-            if done.returncode:
-                # Not a CompileError, which would be held against the kernel.
-                for cause in (cause for cause in _NO_ROOM if cause in done.stderr):
-                    raise StoreError(f"cannot compile in {folder}: {cause}; make room, or set TMPDIR")
-                raise CompileError(f"{command[0]} failed: {done.stderr.strip()}")
-            return output.read_bytes()
+        library, headers = _compile(kernel)
+        # A user's kernel must stay the one that was verified, so only its fingerprint may replace it.
+        listed = [] if kernel.reads_files else _stamps(headers)
+        return b"\0".join([library, json.dumps(listed).encode()])
 
-    return compiled([source, flags, command, _predefined(command)], build)[0]
+    def is_current(stored: bytes) -> bool:
+        listed = json.loads(stored.rpartition(b"\0")[2])
+        return bool(listed == _stamps([path for path, *_ in listed]))
+
+    return compiled(key, partial(fingerprints.build_unchanged, kernel, build, fingerprint), is_current)[0]
+
+
+def _stamps(paths: Sequence[str]) -> list[list[str | int]]:
+    stamps: list[list[str | int]] = []
+    for path in paths:
+        with suppress(OSError):
+            facts = os.stat(path)
+            stamps.append([path, facts.st_size, facts.st_mtime_ns])
+    return stamps
+
+
+def _run(kernel: Kernel, *options: str, timeout: float | None = None) -> subprocess.CompletedProcess[bytes]:
+    # For a source called "-", the current folder's headers would hide those of every folder in the options.
+    name = "/dev/fd/0" if kernel.reads_files else "-"
+    # Libraries among the flags must follow the source, or the linker finds no use for them.
+    command = [*_command(), *options, "-x", "c", name, "-x", "none", *kernel.flags]
+    return subprocess.run(command, input=kernel.source_bytes, capture_output=True, timeout=timeout)
+
+
+def _compile(kernel: Kernel) -> tuple[bytes, list[str]]:
+    """The shared library, and the headers that went into it."""
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+        output, rule = Path(folder, "kernel.so"), Path(folder, "kernel.d")
+        options = ["-shared", "-o", str(output), *([] if kernel.reads_files else ["-MD", "-MF", str(rule)])]
+        done = _run(kernel.with_options("-lm"), *options)
+        if done.returncode:
+            # Not a CompileError, which would be held against the kernel.
+            for cause in (cause for cause in _NO_ROOM if cause in _text(done.stderr)):
+                raise StoreError(f"cannot compile in {folder}: {cause}; make room, or set TMPDIR")
+            raise CompileError(f"{program()[0]} failed: {_text(done.stderr)}")
+        return output.read_bytes(), _prerequisites(rule.read_bytes()) if rule.exists() else []
+
+
+def _prerequisites(rule: bytes) -> list[str]:
+    """The files in a Makefile rule, as a compiler writes one."""
+    words = re.findall(r"(?:\\ |\S)+", os.fsdecode(rule).replace("\\\n", " ").partition(": ")[2])
+    return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
+
+
+def included_files(kernel: Kernel) -> list[str]:
+    """What the C preprocessor reads for the kernel, passing over headers that it cannot find."""
+    with suppress(subprocess.TimeoutExpired):
+        return _prerequisites(_run(kernel, "-M", "-MG", timeout=MAX_PREPROCESSING_SECONDS).stdout)
+    return []
+
+
+def preprocessor_options(options: Sequence[str]) -> list[str]:
+    """Those that define macros or find headers, from the options of any C-like compiler."""
+    kept, words = [], iter(options)
+    for word in words:
+        if _TAKES_A_WORD.match(word):
+            kept += [word, next(words, "")] if _TAKES_A_WORD.fullmatch(word) else [word]
+    return kept
+
+
+def reads_more_than_headers(options: Sequence[str]) -> bool:
+    """Whether the options may name a library, another source, a profile or a file of more options."""
+    words = iter(options)
+    for word in words:
+        if _TAKES_A_WORD.fullmatch(word):
+            next(words, None)
+        elif not _SHOWN_BY_PREPROCESSING.fullmatch(word):
+            return True
+    return False
+
+
+def fingerprint(kernel: Kernel) -> str:
+    """See `fingerprints`. Where the assembler or the linker reads files too, it takes a whole compilation."""
+    timeless = kernel.with_options("-w", *_FIXED_CLOCK)
+    with suppress(CompileError, subprocess.TimeoutExpired):
+        done = _run(timeless, "-E", "-P", timeout=MAX_PREPROCESSING_SECONDS)
+        if done.returncode:
+            return fingerprints.REFUSED
+        if reads_more_than_headers(kernel.options) or _ASSEMBLER_READS.search(done.stdout):
+            return fingerprints.of_bytes(_compile(timeless)[0])
+        return fingerprints.of_bytes(done.stdout)
+    return fingerprints.REFUSED

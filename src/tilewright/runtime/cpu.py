@@ -1,24 +1,27 @@
-"""The CPU as a device: C, with OpenMP or the threads of `team.h`, loaded with ctypes."""
+"""The CPU as a device: C, with the threads of `team.h`, loaded with ctypes."""
 
 import ctypes
 import struct
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tilewright.errors import CompileError
-from tilewright.runtime import cc, host
+from tilewright.runtime import affinity, cc, host
 from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Native, Program, Work
 from tilewright.runtime.kernel import PRELUDES, Array, Buffer, Kernel, Launch, read_source
 
 C_TYPES = {"P": "void *", "i": "int", "q": "long long", "f": "float", "d": "double"}
 C_TYPES |= {"b": "signed char", "h": "short", "?": "_Bool", "e": "_Float16"}
 C_TYPES |= {"B": "unsigned char", "H": "unsigned short", "I": "unsigned", "Q": "unsigned long long"}
-_OMP_PAUSE_SOFT = 1
+# More than a fenv_t takes on any system.
+_FLOAT_ENVIRONMENT_BYTES = 1024
 
 
 class CpuDevice(Device):
@@ -31,6 +34,7 @@ class CpuDevice(Device):
             memory=host.total_memory(),
             vector_bytes=cc.vector_bytes(),
             vnni=cc.has_vnni(),
+            compiler=cc.identity(),
         )
 
     @property
@@ -38,14 +42,7 @@ class CpuDevice(Device):
         return None
 
     def compile(self, kernel: Kernel) -> Callable[[bytes], None]:
-        fields = "".join(f"{C_TYPES[code]} a{i};" for i, code in enumerate(kernel.signature))
-        arguments = ",".join(f"a.a{i}" for i in range(len(kernel.signature)))
-        flags = [f"-DTW_ENTRY={kernel.entry}", f"-DTW_FIELDS={fields}", f"-DTW_ARGUMENTS={arguments}"]
-        source = "\n".join([kernel.source, read_source(PRELUDES / "trampoline.h")])
-        library = load_library(source, kernel.flags + flags)
-        if hasattr(library, "run_team"):
-            ctypes.c_void_p.in_dll(library, "run_team").value = _team()
-        call = library.tw_call
+        call = with_team(_load(with_trampoline(kernel))).tw_call
         call.restype = None
         return call
 
@@ -105,13 +102,46 @@ def host_clock(work: Callable[[], object], repeats: int) -> Clock:
     return sample
 
 
+def with_trampoline(kernel: Kernel) -> Kernel:
+    """The kernel as it is compiled: followed by the function that unpacks its arguments."""
+    fields = "".join(f"{C_TYPES[code]} a{i};" for i, code in enumerate(kernel.signature))
+    arguments = ",".join(f"a.a{i}" for i in range(len(kernel.signature)))
+    macros = ("TW_ENTRY", kernel.entry), ("TW_FIELDS", fields), ("TW_ARGUMENTS", arguments)
+    source = "\n".join([kernel.source, read_source(PRELUDES / "trampoline.h")])
+    return replace(kernel, source=source, macros=(*kernel.macros, *macros))
+
+
 def load_library(source: str, flags: Sequence[str]) -> ctypes.CDLL:
     """Compiles C source and loads it into this process."""
-    path = cc.shared_library(source, flags)
+    return _load(Kernel(source, "", "", options=tuple(flags)))
+
+
+def _load(kernel: Kernel) -> ctypes.CDLL:
+    path = cc.shared_library(kernel)
     try:
-        return ctypes.CDLL(str(path))
+        # Loading runs start-up code: -ffast-math's turns on flush-to-zero, and OpenMP's pins the thread.
+        with _restoring_float_environment(), affinity.restoring():
+            return ctypes.CDLL(str(path))
     except OSError as error:
         raise CompileError(f"cannot load a compiled kernel: {error}") from error
+
+
+def with_team(library: ctypes.CDLL) -> ctypes.CDLL:
+    """Connects a library that includes `team.h` to the process's one pool of threads."""
+    if hasattr(library, "run_team"):
+        ctypes.c_void_p.in_dll(library, "run_team").value = _team()
+    return library
+
+
+@contextmanager
+def _restoring_float_environment() -> Iterator[None]:
+    """Undoes changes to how the calling thread rounds, and to how it treats subnormal numbers."""
+    process, saved = ctypes.CDLL(None), ctypes.create_string_buffer(_FLOAT_ENVIRONMENT_BYTES)
+    process.fegetenv(saved)
+    try:
+        yield
+    finally:
+        process.fesetenv(saved)
 
 
 def symbol_address(symbol: Any) -> int | None:
@@ -121,9 +151,7 @@ def symbol_address(symbol: Any) -> int | None:
 @cache
 def _team() -> int | None:
     library = load_library(read_source(PRELUDES / "team.c"), ["-pthread"])
+    if affinity.openmp_pins_threads():
+        cores = sorted(affinity.usable_cores())
+        library.set_helper_cores((ctypes.c_int * len(cores))(*cores), len(cores))
     return symbol_address(library.run_team)
-
-
-def end_openmp_threads(library: ctypes.CDLL) -> None:
-    """Idle ones spin on the cores that a kernel is about to use, and a forked child would wait for them."""
-    library.omp_pause_resource_all(_OMP_PAUSE_SOFT)

@@ -12,7 +12,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from tilewright.errors import DeviceError, DeviceMissingError
-from tilewright.runtime import nvrtc
+from tilewright.runtime import forks, nvrtc
 from tilewright.runtime.cpu import load_library, symbol_address
 from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Native, Program, Work
 from tilewright.runtime.kernel import PRELUDES, Array, Buffer, Kernel, Launch, read_source
@@ -28,18 +28,24 @@ _RECORD_IN_GRAPH = 1
 def check(result: tuple[Any, ...]) -> Any:
     """What a driver call returned after its status, which must be success."""
     if result[0]:
+        forks.require_driver("CUDA")
         raise DeviceError(f"the CUDA driver reports {result[0].name}")
     return result[-1]
 
 
 def count() -> int:
     try:
-        check(cu.cuInit(0))
+        started = cu.cuInit(0)
+        if forks.is_child and started[0] == cu.CUresult.CUDA_ERROR_NOT_INITIALIZED:
+            forks.driver_inherited("CUDA")
+        check(started)
     except (RuntimeError, DeviceError) as error:
+        forks.require_driver("CUDA")
         cause = error if isinstance(error, DeviceError) else "no NVIDIA driver was found"
         raise DeviceMissingError(
             f"cannot use CUDA: {cause}; it needs an NVIDIA GPU with driver 580 or newer"
         ) from error
+    forks.driver_started("CUDA")
     nvrtc.version()
     return int(check(cu.cuDeviceGetCount()))
 
@@ -68,11 +74,12 @@ class CudaDevice(Device):
             cache_bytes=attribute("L2_CACHE_SIZE"),
             # Kilohertz and bits, at two transfers a cycle.
             peak_bandwidth=attribute("MEMORY_CLOCK_RATE") * 2e3 * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8,
+            compiler=nvrtc.identity(),
         )
         self._modules: dict[bytes, Any] = {}
         self.clock_stream: int | None = None
         """Clocks' graphs are captured and replayed here, in turn, so they can share a program's scratch."""
-        self._clock_lock = threading.Lock()
+        self._clock_lock = forks.lock()
 
     @cached_property
     def context(self) -> Any:
@@ -87,6 +94,7 @@ class CudaDevice(Device):
     @contextmanager
     def current(self) -> Iterator[None]:
         """Makes this device current, and lets memory come and go without spoiling a graph capture."""
+        forks.require_driver("CUDA")
         check(cu.cuCtxPushCurrent(self.context))
         mode = cu.cuThreadExchangeStreamCaptureMode(_RELAXED)[1]
         try:
@@ -172,6 +180,7 @@ class CudaDevice(Device):
             check(cu.cuCtxSynchronize())
 
     def failure(self, status: int) -> DeviceError:
+        forks.require_driver("CUDA")
         return DeviceError(f"the CUDA driver reports {cu.CUresult(status).name}")
 
     def _capture(self, work: Work, repeats: int) -> Any:
@@ -287,7 +296,7 @@ class _Program:
         self._scratch: list[Buffer] = []
         self.captured = False
         # Keeps the launches of one call together on their stream.
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
 
     def run(self, stream: int, *arguments: Any, capture: int | None = None) -> None:
         shared = capture is None and stream != _PER_THREAD_STREAM

@@ -49,6 +49,8 @@ class DeviceInfo:
     """Whether one of a CPU's instructions adds four products of bytes to each 32-bit lane of a vector."""
     emulating_vector_bytes: int = 0
     """The vectors of the CPU on which an OpenCL driver runs its work-items, if it takes `vectors.h`."""
+    compiler: str = ""
+    """A digest of the compiler that makes its kernels. Stored trials lapse when it changes."""
 
     @property
     def identity(self) -> str:

@@ -1,10 +1,14 @@
 """Facts about the host: its processor, cores and memory."""
 
+import math
 import os
 import platform
 import re
+import subprocess
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +16,46 @@ import numpy as np
 import psutil
 
 from tilewright.errors import InputError
+from tilewright.runtime import affinity, cgroups
 from tilewright.runtime.kernel import Array
 
 _CACHE_LINE = 64
+# Where x86, POWER and RISC-V name the model.
+_NAME_FIELDS = "model name", "cpu", "uarch"
+_ARM_FIELDS = "CPU implementer", "CPU part", "CPU variant"
 
 
+@cache
 def processor() -> str:
+    """The model, which stored times are filed under."""
+    model = ""
     with suppress(OSError):
-        fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-        if "model name" in fields:
+        if sys.platform == "darwin":
+            model = subprocess.getoutput("sysctl -n machdep.cpu.brand_string")
+        else:
+            model = model_in(Path("/proc/cpuinfo").read_text())
+    return model or platform.processor() or platform.machine()
+
+
+def model_in(cpuinfo: str) -> str:
+    """The model that the text of /proc/cpuinfo describes. A chip with several kinds of core lists each."""
+    models = set()
+    for block in cpuinfo.split("\n\n"):
+        fields = dict(re.findall(r"^(.+?)[ \t]*: (.*)$", block, re.MULTILINE))
+        name = next((fields[key] for key in _NAME_FIELDS if key in fields), "")
+        if "CPU part" in fields:
+            # Arm cores have no name, or one that they all share.
+            models.add(f"Arm [{'/'.join(fields[key] for key in _ARM_FIELDS if key in fields)}]")
+        elif name:
             # Virtual machines give many generations one name; the numbers tell them apart.
             numbers = "/".join(fields[key] for key in ("cpu family", "model") if key in fields)
-            return f"{fields['model name']} [{numbers}]" if numbers else str(fields["model name"])
-    return platform.processor() or platform.machine()
+            models.add(f"{name} [{numbers}]" if numbers else name)
+    return " + ".join(sorted(models))
 
 
 def cores() -> int:
-    """The cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, or as many as its quota of processor time can keep busy."""
+    return math.ceil(min(len(affinity.usable_cores()), cgroups.cpu_quota()))
 
 
 def default_threads() -> int:
@@ -39,15 +65,12 @@ def default_threads() -> int:
 
 
 def total_memory() -> int:
-    return psutil.virtual_memory().total
+    return int(min(psutil.virtual_memory().total, cgroups.memory_limit()))
 
 
 def require_memory(nbytes: int, job: str) -> None:
     """Refuses a job that would only end in the kernel's out-of-memory killer."""
-    available = psutil.virtual_memory().available + psutil.swap_memory().free
-    # A container's limit is not in those figures. The file reads "max" where there is none.
-    with suppress(OSError, ValueError):
-        available = min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    available = min(psutil.virtual_memory().available + psutil.swap_memory().free, cgroups.memory_left())
     if nbytes > available:
         raise InputError(
             f"{job} needs about {nbytes / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB is available"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,10 @@ class Kernel:
     """For its compiler."""
     mangled: bool = False
     """Whether on CUDA the entry is any C++ name, such as that of a template's instance."""
+    reads_files: bool = False
+    """Whether compiling it may read a user's headers or libraries, which can change unseen."""
+    fingerprint: str = ""
+    """Ties it to those files as they were; see `fingerprints`. With none, its source must be unique."""
 
     @classmethod
     def from_file(cls, path: Path, entry: str, signature: str, macros: Mapping[str, int | str]) -> "Kernel":
@@ -39,6 +43,14 @@ class Kernel:
     @property
     def flags(self) -> list[str]:
         return [f"-D{name}={value}" for name, value in self.macros] + list(self.options)
+
+    @property
+    def source_bytes(self) -> bytes:
+        """What the compiler gets. In `source`, a user's bytes that are not UTF-8 are escaped."""
+        return self.source.encode(errors="surrogateescape")
+
+    def with_options(self, *options: str) -> "Kernel":
+        return replace(self, options=(*self.options, *options))
 
 
 @dataclass(frozen=True, eq=False)

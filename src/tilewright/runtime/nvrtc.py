@@ -1,15 +1,24 @@
 """CUDA source to machine code, with NVRTC. Needs no GPU."""
 
+import os
+import re
+import tempfile
 from collections.abc import Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from cuda.bindings import nvrtc
 
 from tilewright.errors import CompileError, DeviceMissingError
-from tilewright.runtime.cache import compiled
+from tilewright.runtime import fingerprints
+from tilewright.runtime.cache import compiled, digest
 from tilewright.runtime.kernel import Kernel
+
+# In preprocessed text: blank lines, the folders that headers are installed in, and __TIME__.
+_INCIDENTAL = re.compile(rb'^(#line .*)?\n|"\d\d:\d\d:\d\d"', re.MULTILINE)
 
 
 def _check(result: tuple[Any, ...]) -> Any:
@@ -26,6 +35,14 @@ def version() -> tuple[int, int]:
             "cannot use CUDA: NVRTC is not installed; install Tilewright with its extra [cuda]"
         ) from error
     return major, minor
+
+
+@cache
+def identity() -> str:
+    """Changes with every release, also one that keeps the version's two numbers."""
+    numbers = version()
+    library = import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc").abs_path
+    return digest(numbers, library and fingerprints.of_program(library))
 
 
 def architecture_of(capability: int) -> str:
@@ -68,20 +85,49 @@ def translate(
 
 def cubin(kernel: Kernel, architecture: str) -> bytes:
     """Machine code for an architecture such as `sm_90`."""
+    key = [kernel.source, _flags(kernel, architecture), _function(kernel), identity(), kernel.fingerprint]
+    build, check = partial(_compile, kernel, architecture), partial(fingerprint, architecture=architecture)
+    return compiled(key, partial(fingerprints.build_unchanged, kernel, build, check))[1]
+
+
+def fingerprint(kernel: Kernel, architecture: str) -> str:
+    """See `fingerprints`.
+
+    NVRTC's front end will write the preprocessed text, which is several times as quick as compiling. That is
+    not a documented option, so the machine code stands in wherever no text comes of it.
+    """
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder, suppress(CompileError):
+        output = Path(folder, "kernel.ii")
+        options = "-w", "-Xcudafe=--preprocess", f"-Xcudafe=--output={output}"
+        _, errors = _translate(kernel.with_options(*options), architecture)
+        if output.exists() and (text := output.read_bytes()):
+            return fingerprints.of_bytes(_INCIDENTAL.sub(b"", text) + errors.encode())
+        return fingerprints.of_bytes(_compile(kernel, architecture))
+    return fingerprints.REFUSED
+
+
+def _function(kernel: Kernel) -> str:
+    return kernel.entry if kernel.mangled else ""
+
+
+def _flags(kernel: Kernel, architecture: str) -> list[str]:
     flags = [f"--gpu-architecture={architecture}", "--std=c++17", *kernel.flags]
-    function = kernel.entry * kernel.mangled
     # A user's kernel may include NVIDIA's headers.
-    flags += [f"-I{folder}" for folder in header_folders()] if function else []
+    return flags + [f"-I{folder}" for folder in (header_folders() if kernel.reads_files else ())]
 
-    def build() -> bytes:
-        binary, log = translate(
-            kernel.source.encode(), b"kernel.cu", [*map(str.encode, flags)], function.encode()
-        )
-        if binary is None:
-            raise CompileError(f"NVRTC failed: {log}")
-        return binary
 
-    return compiled([kernel.source, flags, f"nvrtc{function}", version()], build)[1]
+def _translate(kernel: Kernel, architecture: str) -> tuple[bytes | None, str]:
+    # Headers beside the source hide those of the options' folders, so it is said to be where there are none.
+    name = b"/dev/fd/kernel.cu" if kernel.reads_files else b"kernel.cu"
+    flags = [os.fsencode(flag) for flag in _flags(kernel, architecture)]
+    return translate(kernel.source_bytes, name, flags, _function(kernel).encode())
+
+
+def _compile(kernel: Kernel, architecture: str) -> bytes:
+    binary, log = _translate(kernel, architecture)
+    if binary is None:
+        raise CompileError(f"NVRTC failed: {log}")
+    return binary
 
 
 def symbol(kernel: Kernel, binary: bytes) -> bytes:

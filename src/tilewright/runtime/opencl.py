@@ -1,43 +1,68 @@
 """An OpenCL device, through PyOpenCL."""
 
 import ctypes
+import os
 import struct
-import threading
 import time
+import uuid
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from operator import mul
 from typing import Any
 
 import pyopencl as cl
 
 from tilewright.errors import CompileError, DeviceError, DeviceMissingError, InputError
-from tilewright.runtime.cache import compiled
+from tilewright.runtime import affinity, fingerprints, forks
+from tilewright.runtime.cache import compiled, digest
 from tilewright.runtime.cpu import load_library, symbol_address
 from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Native, Program, Work
 from tilewright.runtime.kernel import PRELUDES, Array, Buffer, Kernel, Launch, read_source
 
 _POCL = "Portable Computing Language"
+# These add options to every build.
+_ENVIRONMENT = "PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS"
+_ANSWER_SECONDS = 5
 
 
 def _devices() -> list[Any]:
     """Every platform's devices, GPUs first."""
+    forks.require_driver("OpenCL")
     found = []
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        platforms = []
-    for platform in platforms:
-        found += platform.get_devices()
+    # A driver for the CPU starts its threads here.
+    with affinity.unpinned():
+        try:
+            platforms = cl.get_platforms()
+        except cl.Error:
+            platforms = []
+        for platform in platforms:
+            found += platform.get_devices()
     if not found:
         raise DeviceMissingError(
             "cannot use OpenCL: no driver offers a device; install your GPU vendor's driver, "
             "or PoCL for the CPU (on Debian: apt install pocl-opencl-icd)"
         )
+    forks.driver_started("OpenCL")
     return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
+
+
+@cache
+def _answers(device: Any) -> bool:
+    """Whether a command ends. None does after a fork, if any code in the parent had started the driver."""
+    with suppress(cl.Error):
+        queue = cl.CommandQueue(cl.Context([device]))
+        buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 1)
+        event = cl.enqueue_fill_buffer(queue, buffer, b"\0", 0, 1)
+        queue.flush()
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while time.monotonic() < deadline:
+            if event.command_execution_status == cl.command_execution_status.COMPLETE:
+                return True
+            time.sleep(0.001)
+    return False
 
 
 def count() -> int:
@@ -46,10 +71,20 @@ def count() -> int:
 
 @contextmanager
 def _driver() -> Iterator[None]:
+    forks.require_driver("OpenCL")
     try:
         yield
     except cl.Error as error:
         raise DeviceError(f"the OpenCL driver reports: {error}") from error
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            yield
+    except cl.Error as error:
+        raise CompileError(f"the OpenCL compiler failed: {error}") from error
 
 
 @cache
@@ -76,6 +111,7 @@ def _entry_points() -> tuple[Any, Any]:
 
 
 def _failure(status: int) -> DeviceError:
+    forks.require_driver("OpenCL")
     return DeviceError(f"the OpenCL driver reports: {cl.status_code.to_string(status, 'status %d')}")
 
 
@@ -87,6 +123,15 @@ def _check(status: int) -> None:
 @cache
 def _enqueuer() -> int | None:
     return symbol_address(load_library(read_source(PRELUDES / "enqueue.c"), []).enqueue)
+
+
+def _compiler(device: Any) -> str:
+    return digest(device.platform.version, device.driver_version, [*map(os.environ.get, _ENVIRONMENT)])
+
+
+def _source(kernel: Kernel) -> bytes:
+    """NVIDIA's driver caches builds by their source alone, so one that reads headers must never repeat."""
+    return kernel.source_bytes + (f"\n\n// {uuid.uuid4()}\n".encode() if kernel.reads_files else b"")
 
 
 class _Bound:
@@ -126,6 +171,9 @@ class OpenclDevice(Device):
     def __init__(self, index: int, context: Any = None) -> None:
         self.index = index
         self.native = native = _devices()[index]
+        if forks.is_child and not _answers(native):
+            forks.driver_inherited("OpenCL")
+            forks.require_driver("OpenCL")
         self._given_context = context
         self.info = DeviceInfo(
             kind="opencl",
@@ -146,6 +194,7 @@ class OpenclDevice(Device):
                 if native.type == cl.device_type.CPU and native.platform.name == _POCL
                 else 0
             ),
+            compiler=_compiler(native),
         )
 
     @classmethod
@@ -167,29 +216,38 @@ class OpenclDevice(Device):
         return vars(self).setdefault("stream", queue)
 
     def compile(self, kernel: Kernel) -> Any:
+        forks.require_driver("OpenCL")
         context, native = self.stream.context, self.native
         flags = ["-w", *kernel.flags]
         built = []
 
         def from_source() -> Any:
             # PyOpenCL's own cache would be a second one, outside our directory.
-            return cl.Program(context, kernel.source).build(flags, [native], cache_dir=False)
+            return cl.Program(context, _source(kernel)).build(flags, [native], cache_dir=False)
 
         def build() -> bytes:
-            built.append(from_source())
+            with _compiling():
+                built.append(from_source())
             return bytes(built[0].binaries[built[0].devices.index(native)])
 
-        key = [kernel.source, flags, native.platform.version, native.driver_version, native.name]
-        try:
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                if native.platform.name == _POCL:
-                    # It has a cache of its own. Asked for a binary, it compiles each kernel for any size of
-                    # work-group, which takes longer than the build for the launch's size, and never runs.
-                    return from_source()
-                binary = compiled(key, build)[1]
-                return built[0] if built else cl.Program(context, [native], [binary]).build(flags, [native])
-        except cl.Error as error:
-            raise CompileError(f"the OpenCL compiler failed: {error}") from error
+        key = [kernel.source, flags, native.name, _compiler(native), kernel.fingerprint]
+        with _compiling():
+            # PoCL has a cache of its own. Asked for a binary, it compiles each kernel for any size of
+            # work-group, which takes longer than the build for the launch's size, and never runs. But only a
+            # binary stays what was verified when a header changes.
+            if native.platform.name == _POCL and not kernel.reads_files:
+                return from_source()
+            binary = compiled(key, partial(fingerprints.build_unchanged, kernel, build, self.fingerprint))[1]
+            return built[0] if built else cl.Program(context, [native], [binary]).build(flags, [native])
+
+    def fingerprint(self, kernel: Kernel) -> str:
+        """See `fingerprints`. Drivers show no preprocessed text, so this compiles without linking."""
+        with suppress(CompileError), _compiling():
+            # Made in the usual way, it would warn of bypassing PyOpenCL's cache, which we do not use.
+            unit = cl.Program(cl._cl._Program(self.stream.context, _source(kernel)))
+            unit.compile(["-w", *kernel.flags], [self.native])
+            return fingerprints.of_bytes(bytes(unit.binaries[unit.devices.index(self.native)]))
+        return fingerprints.REFUSED
 
     def allocate(self, nbytes: int) -> Buffer:
         with _driver():
@@ -257,7 +315,7 @@ class _Program:
         # A queue runs its work in order, so scratch for each queue is enough.
         self._frames: dict[Any, tuple[list[_Bound], list[Buffer]]] = {}
         # A kernel object holds its arguments until it is queued.
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
         # Without their arrays, which the device has now.
         self._outlines = [replace(launch, args=()) for launch in launches]
         self._takes_arguments = any(len(each.args) < len(each.kernel.signature) for each in launches)

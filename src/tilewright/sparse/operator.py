@@ -1,7 +1,6 @@
 """The tuned sparse operator."""
 
 import os
-import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +13,7 @@ import numpy as np
 from tilewright.operators.linear import LinearOperator
 from tilewright.operators.saving import Saved, write
 from tilewright.operators.tracing import enrol, is_tracing
+from tilewright.runtime import forks
 from tilewright.runtime.arrays import adopt
 from tilewright.runtime.device import Device, Program
 from tilewright.runtime.kernel import Array, Launch
@@ -52,7 +52,7 @@ class SparseOperator(LinearOperator):
         self._order, self._seed = order, task.seed
         self._max_padding = min(task.max_padding, MAX_PADDING)
         self._transpose: Callable[[], SparseOperator | None] = lambda: None
-        self._changing = threading.RLock()
+        self._changing = forks.reentrant_lock()
         self._retired: list[Program] = []
         self._key = enrol(self)
         # It counts updates. An array is an input of compiled code, where a number would be compiled in.

@@ -2,17 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from tilewright.runtime.cache import digest
 from tilewright.runtime.cpu import C_TYPES
-from tilewright.runtime.kernel import Array, Kernel, Launch, Scratch, read_source
+from tilewright.runtime.kernel import Array, Kernel, Launch, Scratch
 from tilewright.runtime.templates import kernel_template
 from tilewright.sparse.graph.operators import Cpu, Gpu
-from tilewright.sparse.packing import native
 from tilewright.sparse.packing.plan import Plan
 from tilewright.sparse.packing.steps import Context, Step
 from tilewright.tuning.task import Pruned
@@ -23,12 +20,6 @@ _STEALABLE_CHUNKS = 8
 _WORTH_A_THREAD = 4000
 _CACHE_LINE = 64
 _CPU_SHARED_BYTES = 64 << 20
-
-
-@cache
-def source_digest() -> str:
-    files = [native.SOURCE, *sorted(path for path in _KERNELS.iterdir() if path.is_file())]
-    return digest(*map(read_source, files))
 
 
 @dataclass(frozen=True)

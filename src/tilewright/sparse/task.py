@@ -20,6 +20,7 @@ from tilewright.sparse.space.white_list import WhiteList
 from tilewright.tuning.space import Config, Union
 from tilewright.tuning.task import Pruned, Task
 from tilewright.tuning.verify import Check
+from tilewright.tuning.versions import code_digest
 
 MAX_PADDING = 4.0
 # Bytes a second that no core or multiprocessor reads, even from its own cache.
@@ -75,7 +76,7 @@ class SpmvTask(Task):
         options = f" {self.max_padding} {self.atomics}" * (
             (self.max_padding, self.atomics) != (MAX_PADDING, False)
         )
-        return self.matrix.structure_digest() + options, program.source_digest()
+        return self.matrix.structure_digest() + options, code_digest("sparse")
 
     def features(self) -> dict[str, float]:
         return asdict(self.structure)

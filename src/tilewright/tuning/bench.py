@@ -124,6 +124,14 @@ class Bench:
             return str(failure) or "out of memory"
         return ""
 
+    def agree(self, one: Config, other: Config) -> bool:
+        """Whether `other` would pass if the results of `one` were the expected ones."""
+        try:
+            self._verifier.compare(self._prepare(one), self._prepare(other))
+        except (CompileError, WrongResult):
+            return False
+        return True
+
     def duel(self, champion: Config, challenger: Config) -> Config:
         """The faster of two finalists. Two at a time keeps the memory small."""
         rivals = [(champion, self._resident(champion)), (challenger, self._prepare(challenger))]

@@ -9,14 +9,16 @@ from dataclasses import replace
 from functools import partial
 
 from tilewright.errors import CompileError, DeviceError, TuningError
+from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
+from tilewright.tuning import dissent
 from tilewright.tuning.causes import explained
 from tilewright.tuning.crew import COMPILE_SECONDS, Crew, Lane, local_devices
 from tilewright.tuning.ground import Ground, Proposals
 from tilewright.tuning.records import Result, Status, Trial, anchor_of, attempts, ranked
 from tilewright.tuning.relatives import relatives
 from tilewright.tuning.settings import Settings
-from tilewright.tuning.space import Barren, Config, config_key
+from tilewright.tuning.space import Barren, Config, config_key, config_text
 from tilewright.tuning.store import Finished, Problem, Store, open_store
 from tilewright.tuning.strategies import STRATEGIES
 from tilewright.tuning.task import Task
@@ -47,6 +49,12 @@ def search(task: Task, info: DeviceInfo, settings: Settings) -> Result:
         return _Search(task, info, settings, store).run(names)
 
 
+def filed_under(task: Task, info: DeviceInfo) -> Problem:
+    """Stored trials serve while the problem, the device's model, the kernels' code and the compiler hold."""
+    problem, source = task.identity()
+    return Problem(problem, info.identity, digest(source, info.compiler), task.title, task.features())
+
+
 @contextmanager
 def _crew(task: Task, info: DeviceInfo, names: Sequence[str], cluster: object) -> Iterator[Crew]:
     with ExitStack() as stack:
@@ -66,8 +74,7 @@ class _Search:
 
     def __init__(self, task: Task, info: DeviceInfo, settings: Settings, store: Store) -> None:
         self.task, self.info, self.settings, self.store = task, info, settings, store
-        problem, source = task.identity()
-        self.problem = Problem(problem, info.identity, source, task.title, task.features())
+        self.problem = filed_under(task, info)
         self.strategy = task.strategy if settings.strategy == "auto" else settings.strategy
         self.method = f"{self.strategy} {task.scope()}".strip()
         self.trials: dict[str, Trial] = {}
@@ -90,9 +97,11 @@ class _Search:
                     self._explore()
                     exhausted = attempts(self.trials.values()) < (settings.trials or math.inf)
                 self.crew.settle()
+                self._check_reference()
                 self._finals()
         except KeyboardInterrupt:
-            return self._result(interrupted=True)
+            result = self._result(interrupted=True)
+            return result if self._votes_against_reference() == math.inf else replace(result, best=None)
         result = self._result()
         if result.best is not None:
             limit = None if settings.trials is None else int(settings.trials)
@@ -183,6 +192,41 @@ class _Search:
                 "the others are compared with the default configuration, and that failed:\n"
                 f"{explained([trial])}\nmend it, name another default, or give the expected results"
             )
+
+    def _votes_against_reference(self) -> float:
+        if self.task.reference is None:
+            return math.inf
+        return dissent.votes_needed(list(self.trials.values()), whole_space=not self.task.patient)
+
+    def _check_reference(self) -> None:
+        """Stops if the candidates that differ from the reference agree with each other and outnumber it.
+
+        It runs whatever the budget, since the alternative may be to return a wrong kernel.
+        """
+        if (needed := self._votes_against_reference()) == math.inf:
+            return
+        wrong = [trial for trial in self.trials.values() if trial.status == "wrong"]
+        if not (group := dissent.agreeing([trial.config for trial in wrong], int(needed), self._agree)):
+            return
+        assert self.task.reference is not None
+        raise ReferenceFailed(
+            f"the default configuration ({config_text(self.task.reference)}) may be the wrong one: at least "
+            f"{len(group)} others, such as ({config_text(group[0])}), agree with each other "
+            f"and not with it:\n{explained([trial for trial in wrong if trial.config == group[0]])}\n"
+            "give the expected results, or name a default that you trust; "
+            "if they differ only by rounding, raise rtol or atol"
+        )
+
+    def _agree(self, one: Config, other: Config) -> bool:
+        pair = [self.task.outgoing(one), self.task.outgoing(other)]
+        timeout = 2 * (COMPILE_SECONDS + self.task.timeout)
+        while True:
+            try:
+                return bool(self.crew.lanes()[0].call("agree", *pair, timeout=timeout, deadline=math.inf))
+            except Lost:
+                continue
+            except (Crashed, Hung, DeviceError):
+                return False
 
     def _explore(self) -> None:
         settings = self.settings
@@ -278,6 +322,7 @@ class _Search:
         return measure
 
     def _record(self, trial: Trial) -> None:
+        self.task.check_trial(trial)
         trial = replace(trial, design=self.task.describe(trial.config))
         self.store.add_trial(self.problem, trial)
         self.trials[config_key(trial.config)] = trial

@@ -74,6 +74,9 @@ class Task(ABC):
         """What a configuration builds, stored with its trial."""
         return ""
 
+    def check_trial(self, trial: Trial) -> None:  # noqa: B027
+        """Raises if a trial that has just ended may be of other code than `describe` says."""
+
     def admits(self, config: Config) -> bool:
         """Whether a stored configuration serves here: some may depend on more than `identity` covers."""
         return True

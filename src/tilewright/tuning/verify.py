@@ -100,6 +100,10 @@ class Verifier:
                 worst = max(worst, output.compare(self._mirrors[key]))
         return worst
 
+    def compare(self, reference: Program, program: Program) -> None:
+        """Raises `WrongResult` unless the two give the same results. For tasks that have a `reference`."""
+        raise NotImplementedError
+
     def get_ready(self, program: Program) -> Callable[[], object]:
         """A function that runs the first check's call once and waits, with nothing else left to do."""
         arguments, device = self._arguments(self.checks[0]), self._device

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from tilewright.errors import TuningError
+from tilewright.runtime import affinity
 from tilewright.tuning.serve import GREETING
 
 # A new interpreter that never imports the caller's __main__, as multiprocessing would.
@@ -86,23 +87,18 @@ class _Process:
         # Also the worker's TMPDIR, so that a compiler killed half-way leaves no files.
         self._folder = tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._child = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-c",
-                _BOOT,
-                json.dumps([str(entry) for entry in sys.path]),
-                self._folder.name,
-            ],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            # Idle BLAS threads spin, on the cores that are being timed.
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "TMPDIR": self._folder.name},
-            # Its own group: Ctrl-C reaches only the parent, and one signal ends the compilers too.
-            start_new_session=True,
-        )
+        paths = json.dumps([str(entry) for entry in sys.path])
+        with affinity.unpinned():
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOT, paths, self._folder.name],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                # Idle BLAS threads spin, on the cores that are being timed.
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "TMPDIR": self._folder.name},
+                # Its own group: Ctrl-C reaches only the parent, and one signal ends the compilers too.
+                start_new_session=True,
+            )
         self._requests: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         # Pipes block, and the caller must stay free to meet its deadline and to hear Ctrl-C.

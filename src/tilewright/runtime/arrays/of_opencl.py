@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import InputError
+from tilewright.runtime import forks
 from tilewright.runtime.arrays.library import Library, Shape
 from tilewright.runtime.device import DeviceInfo, Stream
 
@@ -17,6 +18,7 @@ class OpenclArrays(Library):
         self.kind = self.cl.array.Array
 
     def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> Any:
+        forks.require_driver("OpenCL")
         if self.device.kind != "opencl":
             raise self.elsewhere(name, "an OpenCL device")
         if array.shape != shape or array.dtype != self.dtype:

@@ -5,6 +5,7 @@
 // for a scheduler's tick on every call. Here an idle helper yields its core, and the caller takes
 // back any member that a helper has not begun.
 
+#define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -59,7 +60,24 @@ static int claim(helper_t *helper, int state) {
     return atomic_compare_exchange_strong(&helper->state, &offered, state);
 }
 
+// A thread inherits the cores of the one that starts it, and OpenMP may have pinned that to a single core.
+#ifdef __linux__
+static cpu_set_t helper_cores;
+
+__attribute__((weak)) void set_helper_cores(const int *cores, int count) {
+    for (int i = 0; i < count; i++) CPU_SET(cores[i], &helper_cores);
+}
+
+static void leave_pinned_core(void) {
+    if (CPU_COUNT(&helper_cores)) sched_setaffinity(0, sizeof helper_cores, &helper_cores);
+}
+#else
+__attribute__((weak)) void set_helper_cores(const int *cores, int count) {}
+static void leave_pinned_core(void) {}
+#endif
+
 static void *help(void *own) {
+    leave_pinned_core();
     for (helper_t *helper = own;;) {
         if (!await(helper, OFFERED, AWAKE_SECONDS)) {
             pthread_mutex_lock(&helper->lock);

@@ -56,8 +56,10 @@ INLINE void write_item(call_t call, number_t *to, item_t item) {
 
 INLINE void add_item_atomically(call_t call, number_t *to, item_t item) {
     for (int i = 0; i < call.columns * NUMBER_REALS; i++) {
-#pragma omp atomic
-        ((real *)to)[i] += item.at[i];
+        real *const sum = (real *)to + i, before, after;
+        __atomic_load(sum, &before, __ATOMIC_RELAXED);
+        do after = before + item.at[i];
+        while (!__atomic_compare_exchange(sum, &before, &after, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
     }
 }
 

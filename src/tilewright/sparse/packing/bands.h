@@ -123,24 +123,37 @@ done:
     return status;
 }
 
+typedef struct {
+    batching_t how;
+    coding_t coding;
+    const int *firsts, *copies;
+    band_t *bands;
+    char **tiles;
+} pack_tile_t;
+
+STEP(pack_tile)(const part_t *part, const void *arguments, long b) {
+    const pack_tile_t *job = arguments;
+    const int first = job->firsts[b], count = job->firsts[b + 1] - first;
+    return pack_band(part, job->how, job->coding, first, count, job->copies, job->bands + b, job->tiles + b);
+}
+
 // Packs each band into memory of its own, since its size is known only then. Returns what went wrong.
 int pack_bands(const part_t *part, const batching_t *how, const coding_t *coding, const int *firsts, int count,
                const int *copies, band_t *bands, char **tiles) {
-    int status = 0;
-    IN_PARALLEL(count)
-    for (int b = 0; b < count; b++)
-        __atomic_fetch_or(
-            &status, pack_band(part, *how, *coding, firsts[b], firsts[b + 1] - firsts[b], copies, bands + b, tiles + b),
-            __ATOMIC_RELAXED);
-    return status;
+    return IN_PARALLEL(pack_tile, count, *how, *coding, firsts, copies, bands, tiles);
+}
+
+typedef struct { const long *offsets; char **tiles, *stream; } join_tile_t;
+
+STEP(join_tile)(const part_t *part, const void *arguments, long b) {
+    const join_tile_t *job = arguments;
+    const long *offsets = job->offsets;
+    if (job->stream) memcpy(job->stream + offsets[b] * UNIT, job->tiles[b], (offsets[b + 1] - offsets[b]) * UNIT);
+    free(job->tiles[b]);
+    return 0;
 }
 
 // Frees those tiles, after copying them to `stream` if there is one.
 int join_bands(const part_t *part, const long *offsets, char **tiles, int count, char *stream) {
-    IN_PARALLEL(count)
-    for (int b = 0; b < count; b++) {
-        if (stream) memcpy(stream + offsets[b] * UNIT, tiles[b], (offsets[b + 1] - offsets[b]) * UNIT);
-        free(tiles[b]);
-    }
-    return 0;
+    return IN_PARALLEL(join_tile, count, offsets, tiles, stream);
 }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilewright.runtime.cpu import C_TYPES, end_openmp_threads, load_library
+from tilewright.runtime.cpu import C_TYPES, load_library, with_team
 from tilewright.runtime.kernel import Array, read_source
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _WORTH_THREADS = 200_000
 
 @cache
 def _library(real: str) -> ctypes.CDLL:
-    return load_library(read_source(SOURCE), [f"-DREAL={real}"])
+    return with_team(load_library(read_source(SOURCE), [f"-DREAL={real}"]))
 
 
 def ints(*numbers: int) -> Array:
@@ -41,7 +41,4 @@ def call(name: str, part: "Part", *arguments: Array | bytes | int | None) -> int
     sizes = part.places, part.columns, part.height * part.breadth, 1 + (part.values.dtype.kind == "c")
     described = struct.pack("5P5i0P", *(array.ctypes.data for array in arrays), *sizes, threads)
     library = _library(C_TYPES[part.values.dtype.char.lower()])
-    result = int(getattr(library, name)(described, *map(convert, arguments)))
-    if threads > 1:
-        end_openmp_threads(library)
-    return result
+    return int(getattr(library, name)(described, *map(convert, arguments)))

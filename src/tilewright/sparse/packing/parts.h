@@ -1,62 +1,98 @@
 // The operators on a whole matrix: sorting, panels, splits, dense blocks, and groups of places.
 
+typedef struct { const int *keys, *breaks; int *order; } sort_stretch_t;
+
+STEP(sort_stretch)(const part_t *part, const void *arguments, long s) {
+    const sort_stretch_t job = *(const sort_stretch_t *)arguments;
+    const int first = job.breaks[s], end = job.breaks[s + 1];
+    int top = 0;
+    for (int p = first; p < end; p++) top = MAX(top, job.keys[p]);
+    int *next = calloc(top + 1L, sizeof(int));
+    if (!next) return 1;
+    for (int p = first; p < end; p++) next[job.keys[p]]++;
+    for (int key = top, at = first; key >= 0; key--) {
+        const int count = next[key];
+        next[key] = at, at += count;
+    }
+    for (int p = first; p < end; p++) job.order[next[job.keys[p]]++] = p;
+    free(next);
+    return 0;
+}
+
 // A stable counting sort of each stretch between breaks, highest key first. Returns 1 if memory runs out.
 int sort_places(const part_t *part, const int *keys, const int *breaks, int stretches, int *order) {
-    int failed = 0;
-    IN_PARALLEL(stretches)
-    for (int s = 0; s < stretches; s++) {
-        int top = 0;
-        for (int p = breaks[s]; p < breaks[s + 1]; p++) top = MAX(top, keys[p]);
-        int *next = calloc(top + 1L, sizeof(int));
-        if (!next) {
-            __atomic_store_n(&failed, 1, __ATOMIC_RELAXED);
-            continue;
-        }
-        for (int p = breaks[s]; p < breaks[s + 1]; p++) next[keys[p]]++;
-        for (int key = top, at = breaks[s]; key >= 0; key--) {
-            const int count = next[key];
-            next[key] = at, at += count;
-        }
-        for (int p = breaks[s]; p < breaks[s + 1]; p++) order[next[keys[p]]++] = p;
-        free(next);
+    return IN_PARALLEL(sort_stretch, stretches, keys, breaks, order);
+}
+
+typedef struct { const int *bounds; int panels, *starts, *lengths; } cut_place_t;
+
+STEP(cut_place)(const part_t *part, const void *arguments, long p) {
+    const cut_place_t job = *(const cut_place_t *)arguments;
+    int at = part->starts[p];
+    const int end = at + part->lengths[p];
+    for (long k = 0; k < job.panels; k++) {
+        const int start = at, bound = job.bounds[k + 1];
+        while (end - at > 16 && part->indices[at + 16] < bound) at += 16;
+        while (at < end && part->indices[at] < bound) at++;
+        job.starts[k * part->places + p] = start, job.lengths[k * part->places + p] = at - start;
     }
-    return failed;
+    return 0;
 }
 
 // The stretch of place p in panel k becomes place k * places + p. Panel k ends before column bounds[k + 1].
 int cut_panels(const part_t *part, const int *bounds, int panels, int *starts, int *lengths) {
-    IN_PARALLEL(part->places)
-    for (int p = 0; p < part->places; p++) {
-        int at = part->starts[p];
-        const int end = at + part->lengths[p];
-        for (long k = 0; k < panels; k++) {
-            const int start = at;
-            while (end - at > 16 && part->indices[at + 16] < bounds[k + 1]) at += 16;
-            while (at < end && part->indices[at] < bounds[k + 1]) at++;
-            starts[k * part->places + p] = start, lengths[k * part->places + p] = at - start;
-        }
+    return IN_PARALLEL(cut_place, part->places, bounds, panels, starts, lengths);
+}
+
+typedef struct { const int *ranks; int lowest, *indices; real *values; int *chosen; } split_place_t;
+
+STEP(split_place)(const part_t *part, const void *arguments, long p) {
+    const split_place_t job = *(const split_place_t *)arguments;
+    const size_t size = part->numbers * part->reals;
+    const int start = part->starts[p], end = start + part->lengths[p];
+    const int *rank = job.lowest ? job.ranks + job.lowest - part->targets[p] : job.ranks;
+    int count = 0;
+    for (int e = start; e < end; e++) count += rank[part->indices[e]] >= 0;
+    for (int e = start, first = start, second = start + count; e < end; e++) {
+        const int column = part->indices[e], to = rank[column] >= 0 ? first++ : second++;
+        job.indices[to] = rank[column] >= 0 && !job.lowest ? rank[column] : column;
+        for (size_t i = 0; i < size; i++) job.values[to * size + i] = part->values[e * size + i];
     }
+    job.chosen[p] = count;
     return 0;
 }
 
 // Copies each place with its chosen entries first, and counts those. An entry's rank is that of its
 // column, which then replaces the column; or with `lowest` rows, that of its diagonal. Negative is not chosen.
 int split_entries(const part_t *part, const int *ranks, int lowest, int *indices, real *values, int *chosen) {
-    const size_t size = part->numbers * part->reals;
-    IN_PARALLEL(part->places)
-    for (int p = 0; p < part->places; p++) {
-        const int start = part->starts[p], end = start + part->lengths[p];
-        const int *rank = lowest ? ranks + lowest - part->targets[p] : ranks;
-        int count = 0;
-        for (int e = start; e < end; e++) count += rank[part->indices[e]] >= 0;
-        for (int e = start, first = start, second = start + count; e < end; e++) {
-            const int column = part->indices[e], to = rank[column] >= 0 ? first++ : second++;
-            indices[to] = rank[column] >= 0 && !lowest ? rank[column] : column;
-            for (size_t i = 0; i < size; i++) values[to * size + i] = part->values[e * size + i];
+    return IN_PARALLEL(split_place, part->places, ranks, lowest, indices, values, chosen);
+}
+
+typedef struct { int height, breadth, stride, *counts; const int *starts; int *indices; real *values; } merge_row_t;
+
+STEP(merge_row)(const part_t *part, const void *arguments, long b) {
+    const merge_row_t job = *(const merge_row_t *)arguments;
+    const int reals = part->reals, breadth = job.breadth, size = job.height * breadth * reals;
+    const int first = b * job.stride * job.height, rows = MIN(job.height, part->places - first);
+    int at[6], end[6];
+    for (int h = 0; h < rows; h++) at[h] = part->starts[first + h], end[h] = at[h] + part->lengths[first + h];
+    for (int made = 0;; made++) {
+        int low = __INT_MAX__;
+        for (int h = 0; h < rows; h++) low = at[h] < end[h] ? MIN(low, part->indices[at[h]]) : low;
+        if (low == __INT_MAX__) {
+            job.counts[b] = made;
+            return 0;
         }
-        chosen[p] = count;
+        low = MIN(low, part->columns - breadth);
+        real *block = job.starts ? job.values + (size_t)(job.starts[b] + made) * size : NULL;
+        if (block) job.indices[job.starts[b] + made] = low;
+        for (int i = 0; block && i < size; i++) block[i] = -0.0;
+        for (int h = 0; h < rows; h++)
+            for (; at[h] < end[h] && part->indices[at[h]] < low + breadth; at[h]++)
+                for (int r = 0; block && r < reals; r++)
+                    block[(h * breadth + part->indices[at[h]] - low) * reals + r] =
+                        part->values[(size_t)at[h] * reals + r] + (real)0;
     }
-    return 0;
 }
 
 // Goes through the height x breadth blocks of every `stride`-th row of blocks, and counts each row's.
@@ -64,32 +100,8 @@ int split_entries(const part_t *part, const int *ranks, int lowest, int *indices
 // reach past the last column starts further left.
 int merge_blocks(const part_t *part, int height, int breadth, int stride, int *counts, const int *starts, int *indices,
                  real *values) {
-    const int reals = part->reals, size = height * breadth * reals;
     const long count = (part->places + (long)height * stride - 1) / ((long)height * stride);
-    IN_PARALLEL(count)
-    for (long b = 0; b < count; b++) {
-        const int first = b * stride * height, rows = MIN(height, part->places - first);
-        int at[6], end[6];
-        for (int h = 0; h < rows; h++) at[h] = part->starts[first + h], end[h] = at[h] + part->lengths[first + h];
-        for (int made = 0;; made++) {
-            int low = __INT_MAX__;
-            for (int h = 0; h < rows; h++) low = at[h] < end[h] ? MIN(low, part->indices[at[h]]) : low;
-            if (low == __INT_MAX__) {
-                counts[b] = made;
-                break;
-            }
-            low = MIN(low, part->columns - breadth);
-            real *block = starts ? values + (size_t)(starts[b] + made) * size : NULL;
-            if (block) indices[starts[b] + made] = low;
-            for (int i = 0; block && i < size; i++) block[i] = -0.0;
-            for (int h = 0; h < rows; h++)
-                for (; at[h] < end[h] && part->indices[at[h]] < low + breadth; at[h]++)
-                    for (int r = 0; block && r < reals; r++)
-                        block[(h * breadth + part->indices[at[h]] - low) * reals + r] =
-                            part->values[(size_t)at[h] * reals + r] + (real)0;
-        }
-    }
-    return 0;
+    return IN_PARALLEL(merge_row, count, height, breadth, stride, counts, starts, indices, values);
 }
 
 // Groups places, never across a break, for as long as two running totals stay within their limits.

@@ -88,42 +88,48 @@ static sections_t sections_of(const shape_t *shape, coding_t coding, slice_t sli
     return at;
 }
 
+typedef struct { const shape_t *shape; const coding_t *coding; slice_t *slices; } settle_slice_t;
+
+STEP(settle_slice)(const part_t *part, const void *arguments, long s) {
+    const settle_slice_t *job = arguments;
+    const shape_t *shape = job->shape;
+    const coding_t *coding = job->coding;
+    const int slots = shape->width * shape->stack;
+    slice_t slice = job->slices[s];
+    slice.base = shape->form == WIDE ? WIDE : 0;
+    if (shape->form != WIDE && part->columns > SHORT_SPAN) {
+        int low = __INT_MAX__, high = -1;
+        for (int p = slice.first; p < slice.first + slice.places; p++) {
+            const int *first = part->indices + part->starts[p], *end = first + part->lengths[p];
+            while (shape->hot_count && first < end && hot_place(shape, *first) >= 0) first++;
+            while (shape->hot_count && first < end && hot_place(shape, end[-1]) >= 0) end--;
+            if (first < end) low = MIN(low, *first), high = MAX(high, end[-1]);
+        }
+        slice.base = high < 0 ? 0 : high - low < (shape->hot_count ? ESCAPE : SHORT_SPAN) ? low : WIDE;
+    }
+    const int column_bytes = COLUMN_BYTES(slice.base);
+    if (shape->form == DELTAS && (long)slice.depth * (column_bytes - 1) > 4 && gaps_fit_a_byte(part, slice))
+        slice.base = DELTAS;
+    if (shape->form == DIAGONALS && !slice.log_lanes && slice.depth) {
+        // They may pad by the bytes that they save, and on the CPU by the cost of a gather too.
+        const int value_bytes = MAX(coding->entry_bytes, 2), saved = column_bytes + 6 * shape->on_cpu;
+        const int most = MIN((long)slice.depth * (value_bytes + saved) / value_bytes, MOST_DIAGONALS);
+        int list[MOST_DIAGONALS];
+        const int found = list_diagonals(part, slice, most, list);
+        // Every slot reads x, padding or not.
+        if (found <= most && list[0] >= 0 && list[found - 1] <= part->columns - slots)
+            slice.base = DIAGONALS, slice.depth = found;
+    }
+    const long padded = MAX((slice.depth + shape->multiple - 1L) / shape->multiple * shape->multiple, shape->least);
+    slice.depth = MIN(padded, __INT_MAX__);
+    slice.units = MIN(sections_of(shape, *coding, slice).end / UNIT, __INT_MAX__);
+    job->slices[s] = slice;
+    return 0;
+}
+
 // Settles each slice's base, depth and size.
 int choose_columns(const part_t *part, const shape_t *shape, const coding_t *coding, slice_t *slices, int count) {
-    const int slots = shape->width * shape->stack;
-    IN_PARALLEL(count)
-    for (int s = 0; s < count; s++) {
-        slice_t slice = slices[s];
-        slice.base = shape->form == WIDE ? WIDE : 0;
-        if (shape->form != WIDE && part->columns > SHORT_SPAN) {
-            int low = __INT_MAX__, high = -1;
-            for (int p = slice.first; p < slice.first + slice.places; p++) {
-                const int *first = part->indices + part->starts[p], *end = first + part->lengths[p];
-                while (shape->hot_count && first < end && hot_place(shape, *first) >= 0) first++;
-                while (shape->hot_count && first < end && hot_place(shape, end[-1]) >= 0) end--;
-                if (first < end) low = MIN(low, *first), high = MAX(high, end[-1]);
-            }
-            slice.base = high < 0 ? 0 : high - low < (shape->hot_count ? ESCAPE : SHORT_SPAN) ? low : WIDE;
-        }
-        const int column_bytes = COLUMN_BYTES(slice.base);
-        if (shape->form == DELTAS && (long)slice.depth * (column_bytes - 1) > 4 && gaps_fit_a_byte(part, slice))
-            slice.base = DELTAS;
-        if (shape->form == DIAGONALS && !slice.log_lanes && slice.depth) {
-            // They may pad by the bytes that they save, and on the CPU by the cost of a gather too.
-            const int value_bytes = MAX(coding->entry_bytes, 2), saved = column_bytes + 6 * shape->on_cpu;
-            const int most = MIN((long)slice.depth * (value_bytes + saved) / value_bytes, MOST_DIAGONALS);
-            int list[MOST_DIAGONALS];
-            const int found = list_diagonals(part, slice, most, list);
-            // Every slot reads x, padding or not.
-            if (found <= most && list[0] >= 0 && list[found - 1] <= part->columns - slots)
-                slice.base = DIAGONALS, slice.depth = found;
-        }
-        const long padded = MAX((slice.depth + shape->multiple - 1L) / shape->multiple * shape->multiple, shape->least);
-        slice.depth = MIN(padded, __INT_MAX__);
-        slice.units = MIN(sections_of(shape, *coding, slice).end / UNIT, __INT_MAX__);
-        slices[s] = slice;
-    }
-    return 0;
+    return IN_PARALLEL(settle_slice, count, shape, coding, slices);
 }
 
 static inline void put_column(const shape_t *shape, char *columns, int base, size_t at, int column) {
@@ -195,9 +201,21 @@ static void fill_slice(const part_t *whole, const shape_t *shape, coding_t codin
     }
 }
 
+typedef struct {
+    const shape_t *shape;
+    coding_t coding;
+    const slice_t *slices;
+    const long *offsets;
+    char *stream;
+} fill_tile_t;
+
+STEP(fill_tile)(const part_t *part, const void *arguments, long s) {
+    const fill_tile_t *job = arguments;
+    fill_slice(part, job->shape, job->coding, job->slices[s], job->stream + job->offsets[s] * UNIT);
+    return 0;
+}
+
 int fill_slices(const part_t *part, const shape_t *shape, const coding_t *coding, const slice_t *slices,
                 const long *offsets, int count, char *stream) {
-    IN_PARALLEL(count)
-    for (int s = 0; s < count; s++) fill_slice(part, shape, *coding, slices[s], stream + offsets[s] * UNIT);
-    return 0;
+    return IN_PARALLEL(fill_tile, count, shape, *coding, slices, offsets, stream);
 }

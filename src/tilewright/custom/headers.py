@@ -1,0 +1,97 @@
+"""The files that a user's kernel reads besides its own source, and knowing when they have changed."""
+
+import re
+import uuid
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property, partial
+from importlib import import_module
+from typing import Any
+
+from tilewright.errors import DeviceMissingError
+from tilewright.runtime import affinity, cc, host, registry
+from tilewright.runtime.cpu import with_trampoline
+from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.fingerprints import REFUSED, SourceChanged
+from tilewright.runtime.kernel import Kernel
+
+# No macro can write a directive, so a source that reads a file spells out one of these words.
+_READS_A_FILE = re.compile("include|import|embed|incbin|imacros")
+
+
+def may_read_files(language: str, source: str, options: Iterable[str]) -> bool:
+    """It errs towards True, which costs only time."""
+    options = list(options)
+    if language == "c" and cc.reads_more_than_headers(options):
+        return True
+    spliced = re.sub(r"\\[ \t]*(\r\n?|\n)", "", source)
+    return any(_READS_A_FILE.search(text) for text in [spliced, *options])
+
+
+class Headers:
+    """Ties each candidate of one search to the files as they were when the search first looked at it."""
+
+    def __init__(self, device: DeviceInfo, compiled_here: bool) -> None:
+        self._device, self._compiled_here = device, compiled_here
+        self._fingerprints: dict[Kernel, str] = {}
+        self._is_repeatable: bool | None = None
+        """Whether the compiler gives one fingerprint twice, as it may not with link-time optimisation."""
+        self._search = uuid.uuid4().hex
+        """Stands in where there are no fingerprints, so that nothing is carried over to another search."""
+
+    @cached_property
+    def _compiler(self) -> Callable[[Kernel], str] | None:
+        return _fingerprinter(self._device)
+
+    def fingerprint(self, kernel: Kernel) -> str:
+        """A stored trial stands only while this is what it was. Empty if the kernel reads no file."""
+        if not kernel.reads_files:
+            return ""
+        if kernel not in self._fingerprints:
+            self._fingerprints[kernel] = self._first_look(kernel)
+        return self._fingerprints[kernel]
+
+    def _first_look(self, kernel: Kernel) -> str:
+        if self._compiler is None or self._is_repeatable is False:
+            return self._search
+        fingerprint = self._compiler(kernel)
+        if self._is_repeatable is None and fingerprint != REFUSED:
+            self._is_repeatable = fingerprint == self._compiler(kernel)
+        return self._search if self._is_repeatable is False else fingerprint
+
+    def read_ahead(self, kernels: list[Kernel]) -> None:
+        """Finds many fingerprints at once."""
+        with ThreadPoolExecutor(host.cores(), initializer=affinity.unpin) as pool:
+            list(pool.map(self.fingerprint, [kernel for kernel in kernels if kernel.reads_files]))
+
+    def tied(self, kernel: Kernel) -> Kernel:
+        """The kernel as it is to be compiled, so that no binary of other headers can stand in for it."""
+        if not (fingerprint := self.fingerprint(kernel)):
+            return kernel
+        # Another machine's system headers may give another fingerprint.
+        if fingerprint not in (self._search, REFUSED) and self._compiled_here:
+            return replace(kernel, fingerprint=fingerprint)
+        return replace(kernel, source=f"{kernel.source}\n// Search {self._search}\n")
+
+    def require_unchanged(self, kernel: Kernel) -> None:
+        if (before := self.fingerprint(kernel)) in ("", self._search):
+            return
+        assert self._compiler is not None
+        if self._compiler(kernel) != before:
+            raise SourceChanged.of(kernel.entry)
+
+
+def _fingerprinter(device: DeviceInfo) -> Callable[[Kernel], str] | None:
+    """None if the device's compiler is only on a cluster."""
+    try:
+        if device.kind == "cpu":
+            return lambda kernel: cc.fingerprint(with_trampoline(kernel))
+        if device.kind == "cuda":
+            nvrtc = import_module("tilewright.runtime.nvrtc")
+            nvrtc.version()
+            return partial(nvrtc.fingerprint, architecture=nvrtc.architecture_of(device.capability))
+        local: Any = registry.open_device(device.name)
+        return local.fingerprint if local.info.identity == device.identity else None
+    except (DeviceMissingError, ImportError):
+        return None

@@ -1,0 +1,72 @@
+"""Source with macros, as something to tune."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tilewright.custom.arguments import code_of, taken
+from tilewright.custom.calling import TunedKernel
+from tilewright.custom.headers import Headers
+from tilewright.custom.source import Recipe, SourceKernel, misfit
+from tilewright.custom.task import Maker
+from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.kernel import Launch
+from tilewright.tuning.space import Config, Space, config_text
+
+
+class SourceMaker(Maker):
+    def __init__(
+        self, kernel: SourceKernel, space: Space, args: Any, device: DeviceInfo, on_cluster: bool
+    ) -> None:
+        parameters, self._device, self._on_cluster = kernel._parameters, device, on_cluster
+        self.title, self.names = kernel.entry, [each.name for each in parameters or ()]
+        self.args = taken(args, parameters, kernel.entry)
+        self.written = [
+            place
+            for place, arg in enumerate(self.args)
+            if isinstance(arg, np.ndarray) and not (parameters and parameters[place].is_const)
+        ]
+        self._recipe = Recipe(kernel, space.parameters, "".join(map(code_of, self.args)))
+        self._headers = Headers(device, compiled_here=not on_cluster)
+
+    def identity(self) -> object:
+        return self._recipe.identity()
+
+    def launches(self, config: Config) -> Sequence[Launch]:
+        launch = self._recipe.launch(config, self.args)
+        return [replace(launch, kernel=self._headers.tied(launch.kernel))]
+
+    def design(self, config: Config) -> str:
+        launch = self._recipe.launch(config, self.args)
+        facts = []
+        if self._device.kind != "cpu":
+            grid, block = (
+                "x".join(map(str, each)).removesuffix("x1").removesuffix("x1")
+                for each in (launch.grid, launch.block)
+            )
+            facts.append(f"{grid} blocks of {block}")
+        if launch.shared_bytes:
+            facts.append(f"{launch.shared_bytes} shared bytes")
+        if not misfit(launch, self._device) and (fingerprint := self._headers.fingerprint(launch.kernel)):
+            facts.append(f"source {fingerprint[:12]}")
+        return (config_text(config, " ") + (f" ({', '.join(facts)})" if facts else "")).strip()
+
+    def read_ahead(self, configs: Sequence[Config]) -> None:
+        self._headers.read_ahead([self._recipe.compilable(each) for each in configs if not self.misfit(each)])
+
+    def require_unchanged(self, config: Config) -> None:
+        self._headers.require_unchanged(self._recipe.compilable(config))
+
+    def tried(self, config: Config) -> None:
+        # A compiler on this machine has checked for itself.
+        if self._on_cluster:
+            self.require_unchanged(config)
+
+    def misfit(self, config: Config) -> str | None:
+        return misfit(self._recipe.launch(config, self.args), self._device)
+
+    def callable(self, config: Config) -> TunedKernel:
+        [launch] = self.launches(config)
+        return TunedKernel(self._recipe, config, launch.kernel, self.args, self._device.name)
