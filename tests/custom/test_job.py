@@ -1,3 +1,4 @@
+import io
 import json
 
 import numpy as np
@@ -71,6 +72,24 @@ def test_types_come_from_the_source_and_the_file_may_be_as_people_type_it(edited
         ('name = "matrix"', 'name = "out"', "one name"),
         ("fill = 0", 'dtype = "text"', "unknown dtype"),
         ('"transpose.c"', '"absent.c"', "No such file"),
+        ("<= 4096", "<= 4096, ROWS > 1", "is a list, which is always true"),
+        ("fill = 0", "fill = 1e300", "float32, which cannot hold"),
+        ('["n", "n"]', '[0, "2**62"]', "too large"),
+        ('["n", "n"]', '["2**8000"]', "too large"),
+        ("budget = 10", 'flops = "2**8000"', "too large"),
+        ("transpose(matrix)", "n ** 2**100", "64 bits or fewer"),
+        ("transpose(matrix)", "sum(matrix, dtype='O')", "must work on numbers"),
+        *(
+            ("transpose(matrix)", formula, "steps make more than")
+            for formula in [
+                "matrix[:, None] - matrix",
+                "matrix[:, None] < matrix",
+                "where(matrix[:, None], matrix, 0)",
+                "matrix[:, :, None] @ matrix[:, None]",
+                "matrix[None][[0] * 1000]",
+                "[matrix] * 1000",
+            ]
+        ),
     ],
 )
 def test_mistakes_are_named(edited, old, new, words):
@@ -82,3 +101,29 @@ def test_expected_integers_do_not_overflow_and_a_table_is_no_default(edited):
     job = edited('"transpose(matrix)"', '"n * n * n * n"', "budget = 10", "default = {ROWS = {a = 1}}")
     assert job.expected[0] == 1024**4
     assert job.options["default"] | {"COLUMNS": 1, "THREADED": True} not in job.space
+
+
+@pytest.mark.parametrize(
+    ("text", "by_numpy"),
+    [
+        ("matrix[:3] @ matrix[:, ::-1] - 2**n", lambda m: m[:3] @ m[:, ::-1] - 2**8),
+        ("where(matrix > 0, matrix % 0.25, -1)", lambda m: np.where(m > 0, m % 0.25, -1)),
+        ("sum(matrix[:, None] * matrix, axis=(0, 2))", lambda m: (m[:, None] * m).sum((0, 2))),
+        ("matrix[matrix <= 0][[2, 0]] if 0 < n < 9 else 0", lambda m: m[m <= 0][[2, 0]]),
+        ("reshape(matrix, [2] * 2 + [-1])[..., None]", lambda m: m.reshape(2, 2, -1, 1)),
+    ],
+)
+def test_expected_is_what_numpy_gives(edited, text, by_numpy):
+    job = edited("transpose(matrix)", text, "1024", "8")
+    np.testing.assert_array_equal(job.expected[0], by_numpy(job.args[1].astype(float)), strict=True)
+
+
+def test_an_array_file_is_held_to_its_header(edited, tmp_path):
+    np.save(tmp_path / "want.npy", np.asfortranarray([[1, 2], [3, 4]], ">f4"))
+    assert edited("transpose(matrix)", "want.npy").expected[0].tobytes() == np.float32([1, 2, 3, 4]).tobytes()
+    for descr, words in ("<f4", "cut short"), ("V0", "must be numbers"), ("(((", "such as numpy.save writes"):
+        header = {"descr": descr, "fortran_order": False, "shape": (1 << 40,)}
+        np.lib.format.write_array_header_1_0(data := io.BytesIO(), header)
+        (tmp_path / "want.npy").write_bytes(data.getvalue())
+        with pytest.raises(tw.FileError, match=words):
+            edited("transpose(matrix)", "want.npy")

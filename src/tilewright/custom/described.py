@@ -1,6 +1,7 @@
 """The arguments that the tables of a job file describe, and what is expected of them."""
 
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,16 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.custom.arguments import Argument, scalar
+from tilewright.custom.array_formulas import evaluated
 from tilewright.custom.declaration import Parameter
 from tilewright.custom.expectation import is_inexact
 from tilewright.custom.source import SourceKernel
 from tilewright.errors import InputError
+from tilewright.runtime.files import reading
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
+from tilewright.runtime.npy import read_npy
 from tilewright.tuning.formulas import formula
 
-_NUMPY = "abs cos cumsum exp log max maximum min minimum reshape sin sort sqrt sum tanh transpose where"
-_FUNCTIONS = {name: getattr(np, name) for name in _NUMPY.split()}
+MAX_ARGUMENTS = 256
+MAX_DIMENSIONS = 32
+MAX_ELEMENTS = 1 << 48
 # The arguments, their copies in a worker, and what is expected in float64.
 _COPIES = 6
 
@@ -32,6 +37,8 @@ class Described(NamedTuple):
 
 def described_by(tables: Sequence[Mapping[str, Any]], kernel: SourceKernel) -> list[Described]:
     """What a table leaves out comes from the entry's declaration."""
+    if len(tables) > MAX_ARGUMENTS:
+        raise InputError(f"it has {len(tables):,} arguments, and the limit is {MAX_ARGUMENTS}")
     declared = kernel._parameters or ()
     own_names = [each.name for each in declared]
     if declared and len(declared) != len(tables):
@@ -61,14 +68,23 @@ def arguments_of(described: Sequence[Described], beside: Callable[[object], Path
         if "value" in table
     }
     sizes, args = {name: number.item() for name, number in numbers.items()}, dict[str, Argument]()
+    shapes = {each.name: _shape(each.table["shape"], sizes) for each in described if "shape" in each.table}
+    nbytes = sum(
+        math.prod(shapes[name]) * dtype.itemsize
+        for name, _, _, dtype in described
+        if name in shapes and dtype is not None
+    )
+    require_memory(_COPIES * nbytes, f"tuning with arrays of the shapes {[*shapes.values()]!r:.200}")
     for name, table, _, dtype in described:
         if "file" in table:
             args[name] = _loaded(beside(table["file"]))
             if dtype is not None and args[name].dtype != dtype:
                 raise InputError(f"{table['file']} holds {args[name].dtype}, and {name} is {table['dtype']}")
+        elif "value" in table:
+            args[name] = numbers[name]
         else:
             assert dtype is not None
-            args[name] = numbers[name] if "value" in table else _filled(table, dtype, sizes, len(args))
+            args[name] = _filled(table.get("fill", "random"), shapes[name], dtype, len(args))
     return args
 
 
@@ -98,16 +114,19 @@ def _dtype(given: object, name: str) -> np.dtype[Any]:
     return dtype
 
 
-def _filled(table: Mapping[str, Any], dtype: np.dtype[Any], sizes: Mapping[str, Any], seed: int) -> Array:
-    given, fill = table["shape"], table.get("fill", "random")
-    shape = [
-        formula(each, "a shape", sizes)(sizes) if isinstance(each, str) else each
-        for each in (given if isinstance(given, list) else [given])
-    ]
-    if len(shape) > 32 or not all(isinstance(each, int | float) and each % 1 == 0 <= each for each in shape):
-        raise InputError(f"a shape must be whole numbers, 0 or more, and {given!r} is {shape}")
-    shape = list(map(int, shape))
-    require_memory(_COPIES * math.prod(shape) * dtype.itemsize, f"an array of shape {shape}")
+def _shape(given: object, sizes: Mapping[str, Any]) -> list[int]:
+    listed: list[Any] = given if isinstance(given, list) else [given]
+    if len(listed) > MAX_DIMENSIONS:
+        raise InputError(f"a shape may have {MAX_DIMENSIONS} sizes, and one has {len(listed):,}")
+    shape = [formula(each, "a shape", sizes)(sizes) if isinstance(each, str) else each for each in listed]
+    if not all(isinstance(each, int | float) and each % 1 == 0 <= each for each in shape):
+        raise InputError(f"a shape must be whole numbers, 0 or more, and {given!r:.80} is {shape!r:.80}")
+    if math.prod(max(int(each), 1) for each in shape) > MAX_ELEMENTS:
+        raise InputError(f"the shape {given!r:.80} is too large: its sizes may multiply to {MAX_ELEMENTS:,}")
+    return list(map(int, shape))
+
+
+def _filled(fill: object, shape: Sequence[int], dtype: np.dtype[Any], seed: int) -> Array:
     fill = {"zeros": 0, "ones": 1}.get(fill.lower(), fill.lower()) if isinstance(fill, str) else fill
     if fill == "random":
         rng = np.random.default_rng(seed)
@@ -121,28 +140,23 @@ def _filled(table: Mapping[str, Any], dtype: np.dtype[Any], sizes: Mapping[str, 
         return np.asarray(drawn).astype(dtype)
     if not isinstance(fill, int | float):
         raise InputError(f'fill must be a number, "zeros", "ones" or "random", not {fill!r}')
-    return np.full(
-        shape, fill if is_inexact(dtype) else scalar(fill, "fill", Parameter("", False, False, dtype)), dtype
-    )
+    if not is_inexact(dtype):
+        return np.full(shape, scalar(fill, "fill", Parameter("", False, False, dtype)), dtype)
+    with np.errstate(over="ignore"):
+        value = np.array(float(fill)).astype(dtype)
+    if math.isfinite(fill) and not np.isfinite(value):
+        raise InputError(f"fill is {dtype}, which cannot hold {fill}")
+    return np.full(shape, value, dtype)
 
 
 def _loaded(path: Path) -> Array:
-    try:
-        with path.open("rb") as file:
-            return np.ascontiguousarray(np.lib.format.read_array(file, allow_pickle=False))
-    except (OSError, ValueError, EOFError, MemoryError) as error:
-        raise InputError(f"cannot read {path} as a .npy file: {getattr(error, 'strerror', error)}") from error
+    with reading(path) as file:
+        try:
+            array = read_npy(file, file.seek(0, os.SEEK_END) - file.seek(0))
+        except ValueError as error:
+            raise InputError(f"cannot read {path} as a .npy file: {error}") from error
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
 
 
 def _evaluated(given: object, args: Mapping[str, Argument]) -> Array:
-    if isinstance(given, int | float):
-        return np.asarray(given)
-    expression = formula(given, "expected", args, _FUNCTIONS)
-    return np.asarray(expression({name: _widened(args[name]) for name in expression.names}))
-
-
-def _widened(arg: Argument) -> Argument:
-    """So that the kernel's rounding alone counts. What wraps round in C still does."""
-    if is_inexact(arg.dtype):
-        return arg.astype(np.complex128 if arg.dtype.kind == "c" else np.float64)
-    return arg.astype(np.int64) if arg.dtype.name in ("int8", "int16", "int32", "uint8", "uint16") else arg
+    return np.asarray(given) if isinstance(given, int | float) else evaluated(given, "expected", args)

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,6 +99,8 @@ def _options(table: dict[str, Any], args: dict[str, Argument]) -> dict[str, Any]
         options["outputs"] = [names.index(each) if each in names else each for each in options["outputs"]]
     if isinstance(options.get("flops"), str):
         numbers = {name: arg.item() for name, arg in args.items() if isinstance(arg, np.generic)}
-        options["flops"] = formula(options["flops"], "flops", numbers)(numbers)
+        options["flops"] = flops = formula(options["flops"], "flops", numbers)(numbers)
+        if isinstance(flops, int) and abs(flops) > sys.float_info.max:
+            raise InputError("flops is too large for a floating-point number")
     words = {key: options[key].lower() for key in ("cache", "strategy") if isinstance(options.get(key), str)}
     return options | words

@@ -15,11 +15,16 @@ from tilewright.tuning.formulas import formula
 
 Config = dict[str, Any]
 
+MAX_PARAMETERS = 256
+MAX_CONSTRAINTS = 1000
+MAX_VALUES = 1 << 20
+# How often the constraints may refuse in a row, when walking a space and when building up a draw.
+MAX_REFUSALS, MAX_TRIES = 500_000, 200_000
+# Constraints that take more steps than this get fewer tries in proportion, so that giving up takes no longer.
+_USUAL_COST = 300
 _UNIFORM_DRAWS = 60
-_MOST_REFUSALS, _MOST_TRIES = 500_000, 200_000
 # A bound on a product or a sum is met near one end of the lists. Draws lean ever more to either.
 _MOST_LEAN = 24
-_MOST_VALUES = 1 << 20
 _FARTHEST = 500
 _NEAREST, _NEAR = 10, 40
 
@@ -55,11 +60,23 @@ class Space:
     ) -> None:
         if not isinstance(parameters, Mapping) or not all(isinstance(name, str) for name in parameters):
             raise InputError(f"a space maps each parameter's name to its values, unlike {parameters!r:.60}")
+        if len(parameters) > MAX_PARAMETERS:
+            raise InputError(
+                f"a space may have {MAX_PARAMETERS} parameters, and this has {len(parameters):,}"
+            )
         self._places = {name: _places(name, values) for name, values in parameters.items()}
         self.parameters = {name: list(places) for name, places in self._places.items()}
         rules = where if isinstance(where, list | tuple) else [where] * (where is not None)
+        if len(rules) > MAX_CONSTRAINTS:
+            raise InputError(f"a space may have {MAX_CONSTRAINTS:,} constraints, and this has {len(rules):,}")
         formulas = [formula(rule, "a constraint", self.parameters) for rule in rules]
+        if listed := next((each for each in formulas if each.is_list), None):
+            raise InputError(f"{listed.what} is a list, which is always true; join its parts with and")
         self._constraints = Constraints(formulas, self.parameters)
+        cost = max(len(parameters) + sum(each.cost for each in formulas), _USUAL_COST)
+        self._max_refusals, self._max_tries = (
+            most * _USUAL_COST // cost for most in (MAX_REFUSALS, MAX_TRIES)
+        )
 
     def __repr__(self) -> str:
         counts = " x ".join(f"{len(values)} {name}" for name, values in self.parameters.items())
@@ -88,9 +105,9 @@ class Space:
                 if not (
                     self._constraints.allow(config) if last else self._constraints.may_allow(config, name)
                 ):
-                    if (refused := refused + 1) > _MOST_REFUSALS:
+                    if (refused := refused + 1) > self._max_refusals:
                         raise Barren(
-                            f"the constraints refuse over {_MOST_REFUSALS:,} configurations in a row"
+                            f"the constraints refuse over {self._max_refusals:,} configurations in a row"
                         )
                 elif last:
                     refused = 0
@@ -124,7 +141,7 @@ class Space:
             place = int(len(values) * rng.random() ** abs(lean))
             for value in itertools.chain([values[place if lean > 0 else ~place]], _shuffled(values, rng)):
                 chosen[name] = value
-                if (tries := tries + 1) > _MOST_TRIES:
+                if (tries := tries + 1) > self._max_tries:
                     return None
                 if self._constraints.may_allow(chosen, name):
                     break
@@ -169,11 +186,11 @@ def plain(value: Any) -> Any:
 def _places(name: str, values: Iterable[Any]) -> dict[Any, int]:
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise InputError(f"parameter {name} must have a list of values, such as [{values!r:.40}]")
-    listed = [plain(value) for value in itertools.islice(values, _MOST_VALUES + 1)]
+    listed = [plain(value) for value in itertools.islice(values, MAX_VALUES + 1)]
     if not listed:
         raise InputError(f"parameter {name} has no values")
-    if len(listed) > _MOST_VALUES:
-        raise InputError(f"parameter {name} has over {_MOST_VALUES:,} values; make it several parameters")
+    if len(listed) > MAX_VALUES:
+        raise InputError(f"parameter {name} has over {MAX_VALUES:,} values; make it several parameters")
     try:
         json.dumps(listed, allow_nan=False)
         distinct = dict.fromkeys(sorted(listed, key=repr) if isinstance(values, Set) else listed)
