@@ -51,7 +51,7 @@ def test_what_names_no_one_problem_is_answered_with_the_choices(tmp_path):
         report("gemm", page)
     with pytest.raises(tw.InputError, match=r"no file or tuned problem matches '4'.*\n +1  spmv on cpu: old"):
         report("4", page)
-    with pytest.raises(tw.InputError, match=r"cannot load .*absent\.twk"):
+    with pytest.raises(tw.InputError, match=r"cannot read .*absent\.twk"):
         report(str(tmp_path / "absent.twk"), page)
     with pytest.raises(tw.InputError, match="--device is for a saved operator"):
         report("1", page, "cpu")

@@ -14,7 +14,14 @@ from tilewright.gemm.operator import GemmOperator
 from tilewright.gemm.problem import MAX_GROUPS, Form, Problem
 from tilewright.gemm.sizes import Asked, listed_sizes
 from tilewright.gemm.task import heuristic, require_room
-from tilewright.operators.saving import Saved
+from tilewright.operators.saving import Saved, past_limit
+from tilewright.runtime.host import require_memory
+from tilewright.runtime.kernel import Scratch
+
+# The most that a range of m is ever divided into.
+MAX_BUCKETS = 30
+# By the model of the kernel's time, for one product in each bucket.
+MAX_PRODUCT_SECONDS = 60
 
 # What format 1 could not say otherwise.
 _FIRST_FORMAT: dict[str, Any] = {"group_count": 1, "least_m": None, "smaller_buckets": []}
@@ -25,21 +32,39 @@ def restore(saved: Saved, device: Any, threads: int | None) -> GemmOperator:
     with saved.parsing():
         cases, least = _parsed(saved)
     target = saved.open_device(device, threads)
-    buckets = []
+    seconds = 0.0
     for problem, case in cases.items():
         require_room(problem, target.info)
-        if (reason := Engines(problem, target.info).misfit(case)) and device is None:
+        engines = Engines(problem, target.info)
+        if reason := engines.misfit(case):
+            cases[problem] = case = heuristic(problem, target.info)
+        if reason and device is None:
             warnings.warn(
                 f"the case in {saved.path} cannot run on {target.info}: {reason}; tune again", stacklevel=3
             )
-        buckets.append(Bucket(problem, heuristic(problem, target.info) if reason else case, target))
-    return operator_of(buckets, least)
+        seconds += engines.of(case).estimate(case)
+        if target.info.kind == "cpu":
+            # Repacking pads a thin operand to many times its size.
+            args = [arg for launch in engines.of(case).launches(case) for arg in launch.args]
+            scratch = sum(arg.nbytes for arg in args if isinstance(arg, Scratch))
+            require_memory(scratch + sum(problem.nbytes), f"loading {saved.path}")
+    if seconds > MAX_PRODUCT_SECONDS:
+        raise past_limit(
+            saved.path,
+            f"loading checks its product, which would take about {seconds:,.0f} s on {target.info}, and the "
+            f"limit is {MAX_PRODUCT_SECONDS} s; load it on a faster device, or with more threads",
+        )
+    return operator_of([Bucket(problem, case, target) for problem, case in cases.items()], least)
 
 
 def _parsed(saved: Saved) -> tuple[dict[Problem, Case], int | None]:
     facts = {**(_FIRST_FORMAT if saved.version == 1 else {}), **saved.facts}
     m, n, k = facts["shape"]
     groups = whole_number(facts["group_count"], "group_count", most=MAX_GROUPS)
+    if len(facts["smaller_buckets"]) >= MAX_BUCKETS:
+        raise past_limit(saved.path, f"it divides its range of m into more than {MAX_BUCKETS} buckets")
+    if saved.arrays and saved.arrays["listed"].shape != (groups, 3):
+        raise InputError("its list of sizes does not have m, n and k for each product")
     asked = listed_sizes(*saved.arrays["listed"].T) if saved.arrays else Asked([(m, n, k)])
     cases = {}
     for end, description in [*facts["smaller_buckets"], (m, facts["description"])]:

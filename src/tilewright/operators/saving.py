@@ -5,25 +5,33 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import numpy as np
 
 from tilewright.errors import DeviceMissingError, FileError
 from tilewright.runtime import registry
 from tilewright.runtime.device import Device
-from tilewright.runtime.files import user_path, writing
+from tilewright.runtime.files import reading, user_path, writing
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
+from tilewright.runtime.npy import read_npy
 
 FORMAT_VERSION = 3
 """The newest of any family. Each writes the version in which its own contents last changed."""
 LIBRARY = "library"
 """The family of what `export_library` writes, which alone holds source code. `load` refuses it."""
+MAX_MEMBERS = 64
+MAX_HEADER_BYTES = 16 << 20
+MAX_HEADER_VALUES = 1 << 20
+# `write` does not compress. A file zipped again may unpack to this much, plus a multiple of its size.
+MAX_UNPACKED_BYTES, MAX_EXPANSION = 4 << 20, 20
+
 _HEADER = "operator.json"
+_PIECE_BYTES = 1 << 20
 # What zipfile, NumPy and json raise on bytes that are not what they should be.
 DAMAGE = (
     zipfile.BadZipFile,
@@ -48,13 +56,9 @@ class Saved:
     path: Path = Path()
     version: int = 1
 
-    @contextmanager
-    def parsing(self) -> Iterator[None]:
+    def parsing(self) -> AbstractContextManager[None]:
         """Blames the file for what goes wrong in making sense of its contents."""
-        try:
-            yield
-        except DAMAGE as error:
-            raise _damaged(self.path, error) from error
+        return _parsing(self.path)
 
     def open_device(self, name: Any, threads: int | None) -> Device:
         """By default the device it was tuned for, with as many of its threads as there are here."""
@@ -73,8 +77,16 @@ class Saved:
         return device
 
 
-def _damaged(path: Path, error: Exception) -> FileError:
-    return FileError(f"cannot load {path}: it is damaged, or is not a saved operator or library ({error})")
+@contextmanager
+def _parsing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileError:
+        raise
+    except DAMAGE as error:
+        raise FileError(
+            f"cannot load {path}: it is damaged, or is not a saved operator or library ({error!s:.300})"
+        ) from error
 
 
 def write(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -88,25 +100,69 @@ def write(path: str | os.PathLike[str], saved: Saved) -> None:
 
 def read(path: str | os.PathLike[str]) -> Saved:
     path = user_path(path)
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise FileError(f"cannot load {path}: {error.strerror}") from error
-    try:
-        with file, zipfile.ZipFile(file) as archive:
-            require_memory(sum(member.file_size for member in archive.infolist()), "unpacking it")
-            # Every checksum first, so that NumPy never parses a damaged header.
-            if bad := archive.testzip():
-                raise ValueError(f"{bad} fails its checksum")
-            header = json.loads(archive.read(_HEADER))
-            version, family = header["format"], str(header["family"])
-            if version <= FORMAT_VERSION:
-                arrays = {
-                    name: np.lib.format.read_array(archive.open(f"{name}.npy")) for name in header["arrays"]
-                }
-                return Saved(family, header, arrays, path, version)
-    except DAMAGE as error:
-        raise _damaged(path, error) from error
-    raise FileError(
-        f"{path} has format {version}, and this Tilewright reads up to {FORMAT_VERSION}; upgrade it"
-    )
+    with reading(path) as file, _parsing(path), _archive(file, path) as archive:
+        header = _header(archive, path)
+        version, family = header["format"], str(header["family"])
+        if version > FORMAT_VERSION:
+            raise FileError(
+                f"{path} has format {version}, and this Tilewright reads up to {FORMAT_VERSION}; upgrade it"
+            )
+        members = {name: archive.getinfo(f"{name}.npy") for name in header["arrays"]}
+        arrays = {name: read_npy(archive.open(member), member.file_size) for name, member in members.items()}
+    return Saved(family, header, arrays, path, version)
+
+
+def past_limit(path: Path, cause: str) -> FileError:
+    return FileError(f"cannot load {path}: {cause}")
+
+
+class _ShortReads:
+    """A file that refuses one long read.
+
+    zipfile reads a whole table of contents at once, and makes objects of ten times its size. Everything
+    else is read in small pieces.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.seek, self.tell, self.seekable = file.seek, file.tell, file.seekable
+
+    def read(self, size: int = -1) -> bytes:
+        if size > 4 * _PIECE_BYTES:
+            raise ValueError(f"its table of contents is far too long for {MAX_MEMBERS} members")
+        return self._file.read(_PIECE_BYTES if size < 0 else size)
+
+
+def _archive(file: IO[bytes], path: Path) -> zipfile.ZipFile:
+    """Within the limits, and with every checksum right, so that nothing damaged is ever parsed."""
+    max_unpacked = MAX_UNPACKED_BYTES + MAX_EXPANSION * file.seek(0, os.SEEK_END)
+    archive = zipfile.ZipFile(cast(IO[bytes], _ShortReads(file)))
+    members = archive.infolist()
+    if len(members) > MAX_MEMBERS:
+        raise past_limit(path, f"it has {len(members):,} members, and the limit is {MAX_MEMBERS}")
+    # zipfile unpacks the other methods with no bound, whatever size a member declares.
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
+        raise past_limit(
+            path, "it is compressed by a method other than deflate; use the file as it was saved"
+        )
+    if (unpacked := sum(member.file_size for member in members)) > max_unpacked:
+        raise past_limit(
+            path,
+            f"it unpacks to {unpacked:,} bytes, and the limit for a file of its size is {max_unpacked:,}; "
+            "use the file as it was saved, with no compression",
+        )
+    require_memory(unpacked, "unpacking it")
+    if bad := archive.testzip():
+        raise ValueError(f"{bad} fails its checksum")
+    return archive
+
+
+def _header(archive: zipfile.ZipFile, path: Path) -> Any:
+    if archive.getinfo(_HEADER).file_size > MAX_HEADER_BYTES:
+        raise past_limit(path, f"its {_HEADER} has more than {MAX_HEADER_BYTES:,} bytes")
+    with archive.open(_HEADER) as member:
+        text = b"".join(iter(lambda: member.read(_PIECE_BYTES), b""))
+    # Every JSON value but the first follows one of these, and may take 30 times its bytes in memory.
+    if sum(map(text.count, b",:[")) > MAX_HEADER_VALUES:
+        raise past_limit(path, f"its {_HEADER} has more than {MAX_HEADER_VALUES:,} values")
+    return json.loads(text)

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tilewright.errors import FileError
-from tilewright.runtime.files import refuse_own_data, user_path
+from tilewright.runtime.files import read_text, refuse_own_data, user_path
 
 Files = Mapping[str, Sequence[bytes | memoryview] | None]
 """The pieces of each file, by its name. None is for one that `make` will write."""
@@ -73,8 +73,8 @@ def _replaceable(path: Path, name: str, files: Files) -> list[str]:
     plain = {file for file in present if (path / file).is_file() and not (path / file).is_symlink()}
     earlier, digests = None, {}
     if _MANIFEST in plain:
-        with suppress(ValueError, LookupError, TypeError):
-            manifest = json.loads((path / _MANIFEST).read_bytes())
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            manifest = json.loads(read_text(path / _MANIFEST))
             earlier, digests = manifest["name"], dict(manifest["files"])
     if earlier not in (None, name):
         raise FileError(f"cannot export {name} to {path}: it holds the export {earlier}; use another folder")
