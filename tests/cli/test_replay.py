@@ -1,6 +1,7 @@
 import gzip
 import itertools
 import json
+import tracemalloc
 
 import pytest
 import typer
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 import tilewright as tw
 from tilewright.cli.replay import replay
 from tilewright.report.t4 import write_t4
+from tilewright.tuning import json_stream, recorded
 from tilewright.tuning.recorded import read_recording
 from tilewright.tuning.records import Result, Trial
 
@@ -82,12 +84,12 @@ def test_times_that_were_not_asked_for_change_nothing(file, tmp_path):
 @pytest.mark.parametrize(
     "data",
     [
-        gzip.compress(TEXT.encode()),
+        json.dumps(CACHE, sort_keys=True, indent=2).encode(),
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
         f"{TEXT[:-2]},\n".encode(),
     ],
-    ids=["gzip", "mark", "utf-16", "interrupted"],
+    ids=["sorted", "mark", "utf-16", "interrupted"],
 )
 def test_other_forms_of_a_cache(file, data):
     file.write_bytes(data)
@@ -99,6 +101,7 @@ def test_other_forms_of_a_cache(file, data):
     [
         (t4(), 2e-3),
         (t4("seconds"), 2),
+        (json.dumps(dict(reversed(json.loads(t4("seconds")).items()))).encode(), 2),
         (t4(measurements=[{"name": "time", "value": 2, "unit": "us"}]), 2e-6),
         (t4(measurements=[{"name": "GFLOP/s", "value": 9}], times={"runtimes": [1, 3]}), 2e-3),
     ],
@@ -111,9 +114,16 @@ def test_a_time_is_printed_in_the_files_unit(file, data, seconds):
 
 DAMAGED = {
     "not JSON": TEXT[:205].encode(),
-    "ended before": gzip.compress(TEXT.encode())[:-30],
-    "decode": b"\xff\x01\x02\x03",
-    "recursion": b"[" * 500_000,
+    "must end in .gz": gzip.compress(TEXT.encode()),
+    "cut short: Expecting value": t4()[:-2],
+    "cut short: Expecting a name": t4()[:-1],
+    "Extra data .line 2": t4() + b"\n" + t4(),
+    "nested too deeply": b'{"results": ' + b"[" * 500_000,
+    "too many digits": b'{"results": [' + b"9" * 5000,
+    "longer than 1,048,576": b'{"other": [' + b"{}," * 400_000 + b"{}]}",
+    "value is longer than": b'{"other": "' + b"a" * 4_000_000 + b'"}',
+    "more than 1,000 top-level keys": b"{" + b'"a": 1,' * 2000,
+    "more than 256 parameters": t4(configuration={"x": [1] * 257}),
     "neither a Kernel Tuner cache": b"[]",
     "entry '1,1' has no 'z'": json.dumps(CACHE | {"tune_params_keys": ["z"]}).encode(),
     "entry '2,3' must be a positive number": TEXT.replace(" 0.7}", ' "0.7"}').encode(),
@@ -133,11 +143,52 @@ def test_a_damaged_file_is_refused(file, words):
         read_recording(file)
 
 
-def test_a_file_that_unpacks_to_too_much_is_refused(file, monkeypatch):
-    monkeypatch.setattr("tilewright.tuning.recorded._MOST_BYTES", 5000)
-    file.write_bytes(gzip.compress(TEXT.encode() + b" " * 5000))
-    with pytest.raises(tw.InputError, match="more than 5,000 bytes"):
+def test_a_file_is_unpacked_if_its_name_says_so(tmp_path):
+    file = tmp_path / "space.JSON.GZ"
+    file.write_bytes(gzip.compress(TEXT.encode()))
+    assert json.loads(printed(file, "--json")) == WHOLE
+    for data, words in (file.read_bytes()[:-30], "ended before"), (TEXT.encode(), "not gzipped as its name"):
+        file.write_bytes(data)
+        with pytest.raises(tw.FileError, match=words):
+            read_recording(file)
+
+
+@pytest.mark.parametrize(("filler", "words"), [(b"{},", "result 1 needs"), (b"   ", "200 times its size")])
+def test_a_file_that_unpacks_to_gigabytes_is_refused_in_little_memory(tmp_path, filler, words):
+    file = tmp_path / "space.json.gz"
+    file.write_bytes(gzip.compress(b'{"results": [') + gzip.compress(filler * 2**20) * 1000)
+    tracemalloc.start()
+    with pytest.raises(tw.FileError, match=words):
         read_recording(file)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6
+
+
+@pytest.mark.parametrize(
+    ("limit", "size"),
+    [
+        ("MAX_TEXT_BYTES", len(TEXT)),
+        ("MAX_RESULTS", 20),
+        ("MAX_VALUES", 40),
+        ("MAX_CONFIGS_LENGTH", 320),
+        ("MAX_PARAMETER_SETS", 1),
+    ],
+)
+def test_a_file_is_read_up_to_each_limit_and_no_further(file, monkeypatch, limit, size):
+    monkeypatch.setattr(recorded, limit, size)
+    assert len(read_recording(file).entries) == 20
+    monkeypatch.setattr(recorded, limit, size - 1)
+    with pytest.raises(tw.FileError, match=f" {size - 1:,} "):
+        read_recording(file)
+
+
+def test_the_result_does_not_depend_on_where_the_text_is_divided(file, monkeypatch):
+    file.write_text(json.dumps(CACHE | {"kernel_name": "é" * 50}, indent=1, ensure_ascii=False))
+    whole = read_recording(file)
+    for length in range(120, 170):
+        monkeypatch.setattr(json_stream, "MAX_VALUE_LENGTH", length)
+        assert read_recording(file) == whole
 
 
 def test_the_output_may_not_replace_the_input(file):

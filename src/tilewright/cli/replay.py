@@ -12,7 +12,7 @@ from tilewright.errors import TuningError
 
 
 def replay(
-    file: Annotated[Path, typer.Argument(help="A Kernel Tuner cache or a T4 file, gzipped or not.")],
+    file: Annotated[Path, typer.Argument(help="A Kernel Tuner cache or a T4 file: .json or .json.gz.")],
     trials: Annotated[int, typer.Option(min=1, help="How many configurations to look up.")] = 100,
     seed: Annotated[int, typer.Option(help="Seed of the search.")] = 0,
     strategy: Annotated[str, typer.Option(help="model, local, random or exhaustive.")] = "model",
