@@ -70,6 +70,13 @@ def test_a_portrait_survives_json_with_keys_missing_or_added(op):
     assert Portrait.from_json({"note": "n", "graph": None}) == Portrait(note="n")
     with pytest.raises(tw.Error, match="damaged portrait"):
         Portrait.from_json({"source": "not compressed"})
+    for record in (
+        Portrait(source="a" * 17_000_000).to_json(),
+        Portrait(pattern="x").to_json(),
+        {"flops": "many"},
+    ):
+        with pytest.raises(tw.Error, match="damaged portrait"):
+            Portrait.from_json(record)
 
 
 def test_a_sparse_portrait_has_its_kernel(op):

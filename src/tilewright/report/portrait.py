@@ -1,6 +1,9 @@
 """What a report shows besides the trials. The store keeps it for ever, so any key may be missing."""
 
 import base64
+import math
+import operator
+import re
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -14,6 +17,8 @@ from tilewright.tuning.records import Result
 from tilewright.tuning.store import open_store
 
 SHADES = 9
+MAX_TEXT_BYTES = 16 << 20
+MAX_PATTERN_CELLS = 1 << 20
 _COMPRESSED = "source", "pattern"
 
 
@@ -80,13 +85,16 @@ class Portrait:
         """Keys that a later release added are passed over."""
         known = {field.name: record[field.name] for field in fields(cls) if record.get(field.name)}
         try:
-            return cls(
-                **known | {name: read(known[name]) for name, read in _READERS.items() if name in known}
-            )
-        except (TypeError, ValueError, zlib.error) as error:
+            portrait = cls(**{name: _READERS[name](value) for name, value in known.items()})
+            if portrait.pattern and not (len(portrait.shape) == 2 and all(portrait.shape)):
+                raise ValueError("its picture has no shape")
+            if portrait.row_lengths and not any(each.rows for each in portrait.row_lengths):
+                raise ValueError("its rows are not counted")
+        except (TypeError, ValueError, OverflowError, RecursionError, zlib.error) as error:
             raise StoreError(
                 f"the trial store holds a damaged portrait ({error}); tune the problem again"
             ) from error
+        return portrait
 
 
 def keep(result: Result, portrait: Portrait) -> None:
@@ -120,18 +128,46 @@ def _compressed(text: str) -> str:
 
 
 def _expanded(text: str) -> str:
-    return zlib.decompress(base64.b64decode(text)).decode()
+    decompressor = zlib.decompressobj()
+    data = decompressor.decompress(base64.b64decode(text), MAX_TEXT_BYTES)
+    if not decompressor.eof:
+        raise ValueError(f"a text in it is cut short, or has more than {MAX_TEXT_BYTES:,} bytes")
+    return data.decode()
+
+
+def _pattern(text: str) -> str:
+    pattern = _expanded(text)
+    if len(pattern) > MAX_PATTERN_CELLS or not re.fullmatch(r"[0-9][0-9\n]*", pattern):
+        raise ValueError("its picture is not one that Tilewright draws")
+    return pattern
+
+
+def _number(value: Any) -> float:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{value} is not a time or an amount")
+    return float(value)
+
+
+def _count(value: Any) -> int:
+    if not 0 <= operator.index(value) < 2**63:
+        raise ValueError("a count is out of range")
+    return int(value)
 
 
 def _node(record: Any) -> Node:
     steps, branches = record
-    return Node(tuple(steps), tuple(map(_node, branches)))
+    return Node(tuple(map(str, steps)), tuple(map(_node, branches)))
 
 
 _READERS: dict[str, Any] = {
-    **dict.fromkeys(_COMPRESSED, _expanded),
-    "facts": lambda pairs: tuple((label, text) for label, text in pairs),
-    "shape": tuple,
-    "row_lengths": lambda bins: tuple(Bin(*each) for each in bins),
+    **{
+        field.name: {str: str, float: _number, int: _count}.get(type(field.default), bool)
+        for field in fields(Portrait)
+    },
+    "source": _expanded,
+    "pattern": _pattern,
+    "facts": lambda pairs: tuple((str(label), str(text)) for label, text in pairs),
+    "shape": lambda sizes: tuple(map(_count, sizes)),
+    "row_lengths": lambda bins: tuple(Bin(*map(_count, each)) for each in bins),
     "graph": _node,
 }

@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tilewright.errors import FileError, StoreError
 from tilewright.runtime import cache
-from tilewright.runtime.files import replacing, user_path, writing
+from tilewright.runtime.files import replacing, writing
 from tilewright.tuning import store
+from tilewright.tuning.foreign_store import open_foreign
 from tilewright.tuning.store import Store, open_store
 
 _PAGE_BYTES = 4096
@@ -42,24 +42,10 @@ def export_store(path: str | os.PathLike[str]) -> Tally:
 
 def import_store(path: str | os.PathLike[str]) -> Tally:
     """Adds what the store lacks, all or nothing, and returns how much that was. The file is not changed."""
-    with closing(sqlite3.connect(":memory:")) as copy:
-        try:
-            copy.deserialize(user_path(path).read_bytes() or b"\0")
-            store.upgrade(copy, Path(path), must_exist=True)
-            other = Store(copy)
-            other.check()
-        except OSError as error:
-            raise FileError(f"cannot read {path}: {error.strerror}") from error
-        except StoreError as error:
-            raise FileError(str(error)) from error
-        except sqlite3.Error as error:
-            raise FileError(
-                f"cannot import {path}: it is damaged, or is not from `tilewright cache export` ({error})"
-            ) from error
-        with open_store() as stored:
-            before = _tally(stored)
-            stored.merge(other)
-            return Tally(*(now - was for now, was in zip(_tally(stored), before, strict=True)))
+    with open_foreign(path) as other, open_store() as stored:
+        before = _tally(stored)
+        stored.merge(other)
+        return Tally(*(now - was for now, was in zip(_tally(stored), before, strict=True)))
 
 
 def repair_store() -> tuple[Tally, Path | None]:
