@@ -71,13 +71,14 @@ def test_split_policies(options, inner):
     assert [space.get(index)["tile"].size for index in range(len(space))] == [[-1, size] for size in inner]
 
 
-def test_a_log_of_tvms_gives_its_fastest_success_for_that_target_and_those_arguments(tmp_path, caplog):
-    def line(target, n, size, cost, error=0):
-        config = {"index": 3, "code_hash": None, "entity": [["tile", "sp", [-1, size]]]}
-        return json.dumps(
-            {"input": [target, "knobs", [n], {}], "config": config, "result": [[cost], error, 1, 2]}
-        )
+def line(target, n, size, cost, error=0):
+    config = {"index": 3, "code_hash": None, "entity": [["tile", "sp", [-1, size]]]}
+    return json.dumps(
+        {"input": [target, "knobs", [n], {}], "config": config, "result": [[cost], error, 1, 2]}
+    )
 
+
+def test_a_log_of_tvms_gives_its_fastest_success_for_that_target_and_those_arguments(tmp_path, caplog):
     lines = [line("llvm", 12, 1, float("nan"))]
     lines += [line("llvm -keys=cpu ", 12, 2, 3.0), line("llvm", 12, 4, 2.0), line("llvm", 12, 6, 0.1, 4), ""]
     lines += [line("cuda", 12, 3, 0.1), line("metal", 12, 3, 0.1), line("llvm", 24, 8, 0.1), '{"input": ["ll']
@@ -88,3 +89,24 @@ def test_a_log_of_tvms_gives_its_fastest_success_for_that_target_and_those_argum
     assert "No log has knobs(36,)" in caplog.text
     with pytest.raises(tw.FileError, match="No such file"):
         autotvm.apply_history_best(tmp_path / "absent.log")
+
+
+def test_a_log_is_read_within_limits(tmp_path, monkeypatch):
+    (log := tmp_path / "a.log").write_text(
+        "\n".join(["[" * 9999, line("llvm", 1, 1, 10**400), line("llvm", 1, 1, 2)])
+    )
+    assert [result.costs for _, result in autotvm.record.load_from_file(log)] == [(2.0,)]
+    with pytest.raises(tw.FileError, match="line 1 has more than 65,536"):
+        autotvm.record.load_from_file("/dev/zero")
+    monkeypatch.setattr(autotvm.record, "MAX_LINES", 2)
+    with pytest.raises(tw.FileError, match="more than 2 lines"):
+        autotvm.record.load_from_file(log)
+
+
+def test_pick_best_keeps_the_records_of_its_output_that_it_cannot_compare(tmp_path):
+    others = [line("metal", 12, 3, 0.1), line("llvm", 24, 3, 0.1).replace('"sp"', '"an"')]
+    (best := tmp_path / "best.log").write_text("\n".join([line("llvm", 12, 2, 3.0), *others]))
+    (tmp_path / "new.log").write_text(line("llvm", 12, 4, 2.0))
+    autotvm.record.pick_best(tmp_path / "new.log", best)
+    first, *rest = best.read_text().splitlines()
+    assert (json.loads(first)["result"][0], rest) == ([2.0], others)

@@ -1,5 +1,6 @@
 """`tilewright run-tvm`."""
 
+import stat
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -21,6 +22,8 @@ def run_tvm(
     from tilewright.errors import Error, FileError
 
     try:
+        if not stat.S_ISREG(script.stat().st_mode):
+            raise FileError(f"cannot run {script}: it is a folder, a pipe or a device, and not a Python file")
         script.open("rb").close()
     except OSError as error:
         raise FileError(f"cannot run {script}: {error.strerror}") from error
