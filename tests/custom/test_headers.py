@@ -49,7 +49,9 @@ def define(path, value):
 def test_an_edited_header_is_compiled_again_and_an_unchanged_one_is_not_tuned_again(device, folder):
     # A header of the same name in the current folder must not hide the kernel's own.
     define(folder.parent / "outer.h", 99)
-    (folder / "outer.h").write_bytes(b'\xef\xbb\xbf#define NAME "inner.h"\n/* c */ #include NAME\n')
+    # NVRTC refuses a byte order mark in a header.
+    mark = "" if device == "cuda" else "\ufeff"
+    (folder / "outer.h").write_text(mark + '#define NAME "inner.h"\n/* c */ #include NAME\n', "utf-8")
     kernel, results = kernel_in(folder, '#include "outer.h"', device), []
     for value in 2, 3, 2:
         define(folder / "inner.h", value)

@@ -127,3 +127,19 @@ def test_an_array_file_is_held_to_its_header(edited, tmp_path):
         (tmp_path / "want.npy").write_bytes(data.getvalue())
         with pytest.raises(tw.FileError, match=words):
             edited("transpose(matrix)", "want.npy")
+
+
+@pytest.mark.parametrize("victim", ["table.csv", "later.h"])
+def test_no_output_replaces_a_header(tmp_path, victim):
+    files = {
+        "job.toml": 'source = "k.c"\nentry = "k"\n[space]\nT = [1]\n[[args]]\nshape = [1]\n',
+        "k.c": '#include "outer.h"\nvoid k(float *y) { *y = table[0]; }',
+        "outer.h": 'float table[] = {\n#include "table.csv"\n};\n#if T == 2\n#include "later.h"\n#endif\n',
+        "table.csv": "1, 2\n",
+        "later.h": "// For another space.\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    said = tilewright("tune", tmp_path / "job.toml", "--output", tmp_path / victim, status=2).stderr
+    assert "would replace" in said
+    assert (tmp_path / victim).read_text() == files[victim]

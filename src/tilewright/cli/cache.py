@@ -26,11 +26,12 @@ def cache(
 ) -> None:
     """Show, clear or repair what is stored, or carry the trials to another machine."""
     from tilewright.runtime import cache as compiled
+    from tilewright.runtime.files import cache_directory
     from tilewright.tuning import store, transfer
     from tilewright.tuning.records import ranked
     from tilewright.units import counted, duration, size
 
-    record: dict[str, Any] = {"directory": str(compiled.directory())}
+    record: dict[str, Any] = {"directory": str(cache_directory())}
     if (file is None) == (action in (Action.export, Action.import_)):
         raise InputError("export and import take a file, such as trials.sqlite, and the others take none")
     if file is not None:

@@ -43,8 +43,9 @@ def tune(
     from tilewright.tuning.settings import Settings
 
     read = read_job(job)
-    inputs = [*read.files, Path(cluster) if cluster else None]
-    check_outputs(inputs, [output, t4, report], "the job's files, --output, --t4 and --report")
+    outputs = [output, t4, report]
+    inputs = [*read.files, *read.headers_among(outputs), Path(cluster) if cluster else None]
+    check_outputs(inputs, outputs, "the job's files and headers, --output, --t4 and --report")
     given: dict[str, Any] = {
         "device": device,
         "budget": budget,

@@ -1,13 +1,14 @@
 """The files that a user's kernel reads besides its own source, and knowing when they have changed."""
 
+import math
 import re
 import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
-from typing import Any
 
 from tilewright.errors import DeviceMissingError
 from tilewright.runtime import affinity, cc, host, registry
@@ -15,6 +16,8 @@ from tilewright.runtime.cpu import with_trampoline
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.fingerprints import REFUSED, SourceChanged
 from tilewright.runtime.kernel import Kernel
+from tilewright.tuning.crew import COMPILE_SECONDS
+from tilewright.tuning.worker import Crashed, Hung, Worker
 
 # No macro can write a directive, so a source that reads a file spells out one of these words.
 _READS_A_FILE = re.compile("include|import|embed|incbin|imacros")
@@ -33,7 +36,12 @@ class Headers:
     """Ties each candidate of one search to the files as they were when the search first looked at it."""
 
     def __init__(self, device: DeviceInfo, compiled_here: bool) -> None:
-        self._device, self._compiled_here = device, compiled_here
+        self._device, self._worker = device, Worker(registry.open_device, device.name)
+        self.compiler_checks = compiled_here and device.kind != "opencl"
+        """Whether the process that builds a candidate gets the same fingerprints, and so checks them itself.
+
+        Another machine may have other system headers, and an OpenCL driver's output has a history.
+        """
         self._fingerprints: dict[Kernel, str] = {}
         self._is_repeatable: bool | None = None
         """Whether the compiler gives one fingerprint twice, as it may not with link-time optimisation."""
@@ -42,7 +50,27 @@ class Headers:
 
     @cached_property
     def _compiler(self) -> Callable[[Kernel], str] | None:
-        return _fingerprinter(self._device)
+        """None if the device's compiler is only on a cluster."""
+        device = self._device
+        with suppress(DeviceMissingError, ImportError):
+            if device.kind == "cpu":
+                return lambda kernel: cc.fingerprint(with_trampoline(kernel))
+            if device.kind == "cuda":
+                nvrtc = import_module("tilewright.runtime.nvrtc")
+                nvrtc.version()
+                return partial(nvrtc.fingerprint, architecture=nvrtc.architecture_of(device.capability))
+            if registry.open_device(device.name).info.identity == device.identity:
+                return self._from_driver
+        return None
+
+    def _from_driver(self, kernel: Kernel) -> str:
+        try:
+            return str(self._worker.call("fingerprint", kernel, timeout=COMPILE_SECONDS, deadline=math.inf))
+        except (Crashed, Hung):
+            return REFUSED
+
+    def close(self) -> None:
+        self._worker.stop()
 
     def fingerprint(self, kernel: Kernel) -> str:
         """A stored trial stands only while this is what it was. Empty if the kernel reads no file."""
@@ -62,15 +90,15 @@ class Headers:
 
     def read_ahead(self, kernels: list[Kernel]) -> None:
         """Finds many fingerprints at once."""
-        with ThreadPoolExecutor(host.cores(), initializer=affinity.unpin) as pool:
+        threads = 1 if self._device.kind == "opencl" else host.cores()
+        with ThreadPoolExecutor(threads, initializer=affinity.unpin) as pool:
             list(pool.map(self.fingerprint, [kernel for kernel in kernels if kernel.reads_files]))
 
     def tied(self, kernel: Kernel) -> Kernel:
         """The kernel as it is to be compiled, so that no binary of other headers can stand in for it."""
         if not (fingerprint := self.fingerprint(kernel)):
             return kernel
-        # Another machine's system headers may give another fingerprint.
-        if fingerprint not in (self._search, REFUSED) and self._compiled_here:
+        if fingerprint not in (self._search, REFUSED) and self.compiler_checks:
             return replace(kernel, fingerprint=fingerprint)
         return replace(kernel, source=f"{kernel.source}\n// Search {self._search}\n")
 
@@ -80,18 +108,3 @@ class Headers:
         assert self._compiler is not None
         if self._compiler(kernel) != before:
             raise SourceChanged.of(kernel.entry)
-
-
-def _fingerprinter(device: DeviceInfo) -> Callable[[Kernel], str] | None:
-    """None if the device's compiler is only on a cluster."""
-    try:
-        if device.kind == "cpu":
-            return lambda kernel: cc.fingerprint(with_trampoline(kernel))
-        if device.kind == "cuda":
-            nvrtc = import_module("tilewright.runtime.nvrtc")
-            nvrtc.version()
-            return partial(nvrtc.fingerprint, architecture=nvrtc.architecture_of(device.capability))
-        local: Any = registry.open_device(device.name)
-        return local.fingerprint if local.info.identity == device.identity else None
-    except (DeviceMissingError, ImportError):
-        return None

@@ -3,8 +3,9 @@
 import difflib
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 
 from tilewright.custom.arguments import Argument
 from tilewright.custom.described import arguments_of, described_by, expected_of
-from tilewright.custom.source import SourceKernel
+from tilewright.custom.source import SourceKernel, included_files
+from tilewright.custom.task import looks
 from tilewright.errors import FileError, InputError
 from tilewright.runtime.files import read_toml, user_path
 from tilewright.runtime.kernel import Array
@@ -22,6 +24,8 @@ from tilewright.tuning.space import Space
 _OF_KERNEL = "language", "grid", "block", "shared_bytes", "options"
 _OF_TUNE = "device budget trials seed timeout strategy cache rtol atol default outputs flops"
 _KEYS = "source", "entry", "space", "where", "args", *_OF_KERNEL, *_OF_TUNE.split()
+_SOURCE_SUFFIXES = ".c", ".cl", ".clh", ".cu", ".cuh", ".def", ".h", ".hpp", ".inc", ".inl"
+_CONFIGS_PREPROCESSED = 8
 _ARGUMENT_KEYS = "name", "dtype", "value", "shape", "fill", "file", "expected"
 
 
@@ -34,7 +38,19 @@ class Job:
     options: dict[str, Any]
     """For `tune`."""
     files: list[Path]
-    """All that it reads."""
+    """Those that the job file names, and itself."""
+
+    def headers_among(self, outputs: Iterable[Path | None]) -> list[Path]:
+        """Files that the kernel may include, enough of them to keep these outputs off every one.
+
+        Only the first configurations are preprocessed, so any file that is named as a header counts too.
+        """
+        if not (existing := [path for path in outputs if path and os.path.isfile(path)]):
+            return []
+        found = [path for path in existing if path.suffix.lower() in _SOURCE_SUFFIXES]
+        found += [path for path in existing if f'{path.name}"' in self.kernel.source]
+        configs = islice(looks(self.space), _CONFIGS_PREPROCESSED)
+        return found + [path for config in configs for path in included_files(self.kernel, config)]
 
 
 def read_job(path: str | os.PathLike[str]) -> Job:

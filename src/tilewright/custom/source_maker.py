@@ -20,7 +20,7 @@ class SourceMaker(Maker):
     def __init__(
         self, kernel: SourceKernel, space: Space, args: Any, device: DeviceInfo, on_cluster: bool
     ) -> None:
-        parameters, self._device, self._on_cluster = kernel._parameters, device, on_cluster
+        parameters, self._device = kernel._parameters, device
         self.title, self.names = kernel.entry, [each.name for each in parameters or ()]
         self.args = taken(args, parameters, kernel.entry)
         self.written = [
@@ -60,9 +60,11 @@ class SourceMaker(Maker):
         self._headers.require_unchanged(self._recipe.compilable(config))
 
     def tried(self, config: Config) -> None:
-        # A compiler on this machine has checked for itself.
-        if self._on_cluster:
+        if not self._headers.compiler_checks:
             self.require_unchanged(config)
+
+    def close(self) -> None:
+        self._headers.close()
 
     def misfit(self, config: Config) -> str | None:
         return misfit(self._recipe.launch(config, self.args), self._device)

@@ -76,6 +76,9 @@ class Maker(ABC):
     def tried(self, config: Config) -> None:  # noqa: B027
         """Called before a trial is stored, and may raise as `require_unchanged` does."""
 
+    def close(self) -> None:  # noqa: B027
+        """Ends any process that it has started."""
+
     def wired(self) -> Sequence[int]:
         """The places of the arguments that the launches take, in their order."""
         return range(len(self.args))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -102,21 +103,14 @@ def tune(
     tolerance, space = Tolerance(rtol, atol), space if isinstance(space, Space) else Space(space)
     _check(kernel, space, timeout, cache, default, flops)
     kind = KINDS[kernel.language] if isinstance(kernel, SourceKernel) else None
-    with targeting(cluster, first_of(device, devices) or kind or "cpu", None) as (connection, info, is_here):
-        maker = _maker(kernel, space, args, info, cluster is not None)
+    with ExitStack() as stack:
+        target = targeting(cluster, first_of(device, devices) or kind or "cpu", None)
+        connection, info, is_here = stack.enter_context(target)
+        maker = stack.enter_context(closing(_maker(kernel, space, args, info, cluster is not None)))
         problem = _problem(maker, expected, outputs, tolerance, cache == "cold")
         task = CustomTask(maker, space, problem, info, float(timeout), default and space.own(default))
-        try:
-            result = _searched(task, info, replace(settings, cluster=connection))
-        except TuningError:
-            task.require_unchanged(None)
-            raise
+        result = _winning(task, info, replace(settings, cluster=connection), is_here)
     assert result.best is not None
-    if result.new_trials:
-        task.require_unchanged(result.best)
-    fresh = result.trials[len(result.trials) - result.new_trials :] if cluster is None else ()
-    if is_here and result.best not in fresh:
-        _confirm(task, info, result.best)
     best = space.own(result.best.config)
     portrait = replace(
         of_kernels([launch.kernel for launch in maker.launches(best)], info),
@@ -169,6 +163,22 @@ def _problem(maker: Maker, expected: Any, outputs: Any, tolerance: Tolerance, co
     if not known and not places:
         raise InputError(f"{maker.title} writes no array, so nothing can be verified; give it an output")
     return Problem(args, labels(len(args), names), known, places, [*maker.written, *known], tolerance, cold)
+
+
+def _winning(task: CustomTask, info: DeviceInfo, settings: Settings, is_here: bool) -> Result:
+    """A search whose winner has been verified on this machine, if that has the device."""
+    try:
+        result = _searched(task, info, settings)
+        assert result.best is not None
+        fresh = result.trials[len(result.trials) - result.new_trials :] if settings.cluster is None else ()
+        if is_here and result.best not in fresh:
+            _confirm(task, info, result.best)
+    except TuningError:
+        # That would be the true cause.
+        task.require_unchanged(None)
+        raise
+    task.require_unchanged(result.best)
+    return result
 
 
 def _searched(task: CustomTask, info: DeviceInfo, settings: Settings) -> Result:

@@ -2,26 +2,18 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-import platformdirs
-
 from tilewright.errors import StoreError
-from tilewright.runtime.files import replacing, user_path
+from tilewright.runtime.files import cache_directory, replacing
 
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 Entry = tuple[Sequence[object], bytes]
 _used: ContextVar[list[Entry] | None] = ContextVar("used", default=None)
-
-
-def directory() -> Path:
-    chosen = os.environ.get("TILEWRIGHT_CACHE_DIR")
-    return user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("tilewright")
 
 
 def digest(*parts: object) -> str:
@@ -36,13 +28,13 @@ def explaining_failure() -> Iterator[None]:
         yield
     except OSError as error:
         raise StoreError(
-            f"cannot use the cache directory {directory()}: {error.strerror or error}; "
+            f"cannot use the cache directory {cache_directory()}: {error.strerror or error}; "
             "set TILEWRIGHT_CACHE_DIR to a writable folder with free space"
         ) from error
 
 
 def _path(key: Sequence[object]) -> Path:
-    return directory() / "binaries" / f"{digest(*key)}.bin"
+    return cache_directory() / "binaries" / f"{digest(*key)}.bin"
 
 
 def recall(key: Sequence[object]) -> bytes | None:
@@ -89,7 +81,7 @@ def recording() -> Iterator[list[Entry]]:
 
 
 def binaries() -> list[Path]:
-    return sorted((directory() / "binaries").glob("*.bin"))
+    return sorted((cache_directory() / "binaries").glob("*.bin"))
 
 
 def clear_binaries() -> int:

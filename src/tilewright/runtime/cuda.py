@@ -23,6 +23,7 @@ _PER_THREAD_STREAM = 2
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 _CAPTURING = -1
 _RECORD_IN_GRAPH = 1
+_NEEDS = "it needs an NVIDIA GPU with driver 580 or newer"
 
 
 def check(result: tuple[Any, ...]) -> Any:
@@ -35,16 +36,13 @@ def check(result: tuple[Any, ...]) -> Any:
 
 def count() -> int:
     try:
-        started = cu.cuInit(0)
+        check(started := cu.cuInit(0))
+    except RuntimeError as error:
+        raise DeviceMissingError(f"cannot use CUDA: no NVIDIA driver was found; {_NEEDS}") from error
+    except DeviceError as error:
         if forks.is_child and started[0] == cu.CUresult.CUDA_ERROR_NOT_INITIALIZED:
-            forks.driver_inherited("CUDA")
-        check(started)
-    except (RuntimeError, DeviceError) as error:
-        forks.require_driver("CUDA")
-        cause = error if isinstance(error, DeviceError) else "no NVIDIA driver was found"
-        raise DeviceMissingError(
-            f"cannot use CUDA: {cause}; it needs an NVIDIA GPU with driver 580 or newer"
-        ) from error
+            forks.refuse_driver("CUDA")
+        raise DeviceMissingError(f"cannot use CUDA: {error}; {_NEEDS}") from error
     forks.driver_started("CUDA")
     nvrtc.version()
     return int(check(cu.cuDeviceGetCount()))

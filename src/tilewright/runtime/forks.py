@@ -53,9 +53,10 @@ def driver_started(name: str) -> None:
     _started_drivers.add(name)
 
 
-def driver_inherited(name: str) -> None:
-    """Notes that other code had started that driver before this process was forked."""
+def refuse_driver(name: str) -> None:
+    """Raises, now and at every later use, since other code had started the driver before the fork."""
     _inherited_drivers.add(name)
+    require_driver(name)
 
 
 def require_driver(name: str) -> None:

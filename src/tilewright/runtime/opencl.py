@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from operator import mul
 from typing import Any
 
@@ -39,7 +39,12 @@ def _devices() -> list[Any]:
         except cl.Error:
             platforms = []
         for platform in platforms:
-            found += platform.get_devices()
+            try:
+                found += platform.get_devices()
+            except cl.Error:
+                # NVIDIA's driver fails so in a child, if the parent has used it or CUDA.
+                if forks.is_child:
+                    forks.refuse_driver("OpenCL")
     if not found:
         raise DeviceMissingError(
             "cannot use OpenCL: no driver offers a device; install your GPU vendor's driver, "
@@ -172,8 +177,7 @@ class OpenclDevice(Device):
         self.index = index
         self.native = native = _devices()[index]
         if forks.is_child and not _answers(native):
-            forks.driver_inherited("OpenCL")
-            forks.require_driver("OpenCL")
+            forks.refuse_driver("OpenCL")
         self._given_context = context
         self.info = DeviceInfo(
             kind="opencl",
@@ -226,22 +230,25 @@ class OpenclDevice(Device):
             return cl.Program(context, _source(kernel)).build(flags, [native], cache_dir=False)
 
         def build() -> bytes:
-            with _compiling():
-                built.append(from_source())
+            built.append(from_source())
             return bytes(built[0].binaries[built[0].devices.index(native)])
 
-        key = [kernel.source, flags, native.name, _compiler(native), kernel.fingerprint]
+        key = [kernel.source, flags, native.name, _compiler(native)]
         with _compiling():
             # PoCL has a cache of its own. Asked for a binary, it compiles each kernel for any size of
             # work-group, which takes longer than the build for the launch's size, and never runs. But only a
             # binary stays what was verified when a header changes.
             if native.platform.name == _POCL and not kernel.reads_files:
                 return from_source()
-            binary = compiled(key, partial(fingerprints.build_unchanged, kernel, build, self.fingerprint))[1]
+            binary = compiled(key, build)[1]
             return built[0] if built else cl.Program(context, [native], [binary]).build(flags, [native])
 
     def fingerprint(self, kernel: Kernel) -> str:
-        """See `fingerprints`. Drivers show no preprocessed text, so this compiles without linking."""
+        """See `fingerprints`. Drivers show no preprocessed text, so this compiles without linking.
+
+        What NVIDIA's driver gives depends on what the process has built before. So call it in a process that
+        builds nothing.
+        """
         with suppress(CompileError), _compiling():
             # Made in the usual way, it would warn of bypassing PyOpenCL's cache, which we do not use.
             unit = cl.Program(cl._cl._Program(self.stream.context, _source(kernel)))

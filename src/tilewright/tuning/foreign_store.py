@@ -96,7 +96,7 @@ def _schema(connection: sqlite3.Connection) -> set[tuple[str, ...]]:
 
 def _schema_of_format(version: int) -> set[tuple[str, ...]]:
     with closing(sqlite3.connect(":memory:")) as connection:
-        for statement in itertools.chain.from_iterable(store._MIGRATIONS[:version]):
+        for statement in itertools.chain.from_iterable(store.MIGRATIONS[:version]):
             connection.execute(statement)
         return _schema(connection)
 

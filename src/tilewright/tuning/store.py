@@ -3,6 +3,7 @@
 import itertools
 import json
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, dataclass, field
@@ -11,6 +12,7 @@ from typing import Any, TypeVar, get_args
 
 from tilewright.errors import StoreError
 from tilewright.runtime import cache
+from tilewright.runtime.files import cache_directory
 from tilewright.tuning.records import Status, Trial
 from tilewright.tuning.space import Config, config_key, config_of
 
@@ -18,7 +20,7 @@ T = TypeVar("T")
 _LOCK_WAIT_SECONDS = 60
 _SURROUNDINGS = "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM"
 # The statements that make each format from the one before.
-_MIGRATIONS = [
+MIGRATIONS = [
     [
         """CREATE TABLE problems (
             key TEXT PRIMARY KEY, problem TEXT NOT NULL, device TEXT NOT NULL, source TEXT NOT NULL,
@@ -35,7 +37,7 @@ _MIGRATIONS = [
     ],
     ["ALTER TABLE problems ADD COLUMN portrait TEXT NOT NULL DEFAULT '{}'"],
 ]
-FORMAT_VERSION = len(_MIGRATIONS)
+FORMAT_VERSION = len(MIGRATIONS)
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ def _read(reader: Callable[..., T], rows: Iterable[Sequence[Any]]) -> list[T]:
 
 
 def path() -> Path:
-    return cache.directory() / "trials.sqlite"
+    return cache_directory() / "trials.sqlite"
 
 
 class Store:
@@ -124,6 +126,13 @@ class Store:
             [problem.key],
         )
         return _read(_search, rows)
+
+    def _searches_by_key(self) -> defaultdict[str, list[tuple[Any, ...]]]:
+        """The rows of every problem, in one pass: the table has no index."""
+        rows = defaultdict(list)
+        for key, *row in self._db.execute("SELECT * FROM searches ORDER BY rowid"):
+            rows[key].append(tuple(row))
+        return rows
 
     def latest(self) -> Problem | None:
         """The problem of the newest trial."""
@@ -162,7 +171,8 @@ class Store:
         if verdict != "ok":
             raise sqlite3.DatabaseError(verdict)
         for problem in self.problems():
-            self.trials(problem), self.searches(problem), self.portrait(problem.key)
+            self.trials(problem), self.portrait(problem.key)
+        _read(_search, itertools.chain.from_iterable(self._searches_by_key().values()))
 
     def salvage(self, damaged: sqlite3.Connection, most_rows: int) -> None:
         """Adds each row that can be read. They are asked for singly: a scan would end at a bad page."""
@@ -180,14 +190,15 @@ class Store:
 
     def merge(self, other: "Store") -> None:
         """Adds what this lacks, in one transaction."""
+        ours, theirs = self._searches_by_key(), other._searches_by_key()
         with self._db:
             for problem in other.problems():
                 for trial in other.trials(problem):
                     self._insert_trial(problem, trial)
-                known = self.searches(problem)
-                for search in other.searches(problem):
-                    if search not in known:
-                        self._insert_search(problem, search)
+                known = set(ours[problem.key])
+                for row in theirs[problem.key]:
+                    if row not in known:
+                        self._insert_search(problem, *_read(_search, [row]))
                 self._db.execute(
                     "UPDATE problems SET portrait = ? WHERE key = ? AND portrait = '{}'",
                     [json.dumps(other.portrait(problem.key)), problem.key],
@@ -235,7 +246,7 @@ def upgrade(connection: sqlite3.Connection, file: Path, must_exist: bool = False
         connection.execute("BEGIN IMMEDIATE")
         # Read again under the lock: another run may have got here first.
         [(version,)] = connection.execute("PRAGMA user_version")
-        for statement in (statement for step in _MIGRATIONS[version:] for statement in step):
+        for statement in (statement for step in MIGRATIONS[version:] for statement in step):
             connection.execute(statement)
         connection.execute(f"PRAGMA user_version = {max(version, FORMAT_VERSION)}")
 
