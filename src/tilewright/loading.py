@@ -11,10 +11,13 @@ from tilewright.operators import saving
 _FAMILIES = ("sparse", "gemm")
 
 
-def load(path: str | os.PathLike[str], device: Any = None, *, threads: int | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str], device: Any = None, *, threads: int | None = None, limits: bool = True
+) -> Any:
     """The operator that `save` wrote, compiled and verified for this machine. Nothing is searched.
 
-    It runs on the device it was tuned for, unless `device` or `threads` says otherwise.
+    It runs on the device it was tuned for, unless `device` or `threads` says otherwise. A small file can
+    describe a product that takes gigabytes or minutes to verify; `limits=False` loads such a one too.
     """
     saved = saving.read(path)
     if saved.family == saving.LIBRARY:
@@ -23,4 +26,4 @@ def load(path: str | os.PathLike[str], device: Any = None, *, threads: int | Non
         raise FileError(
             f"{path} holds an operator of the unknown family {saved.family!r}; upgrade Tilewright"
         )
-    return import_module(f"tilewright.{saved.family}.restoring").restore(saved, device, threads)
+    return import_module(f"tilewright.{saved.family}.restoring").restore(saved, device, threads, limits)

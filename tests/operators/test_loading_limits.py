@@ -94,3 +94,12 @@ def test_an_export_does_not_trust_a_manifest_past_the_limits(tmp_path, manifest)
     (tmp_path / ".tilewright-export.json").write_text(manifest)
     with pytest.raises(tw.FileError, match=r"would replace \.tilewright-export\.json"):
         tw.load(FIXTURES / "sparse-v2.twk").export(tmp_path)
+
+
+def test_a_users_own_operator_past_a_limit_still_opens(tmp_path):
+    columns = (1 << 24) + 1000
+    matrix = sp.csr_array(([2.0], [columns - 1], [0, 1]), shape=(1, columns), dtype=np.float32)
+    tw.sparse.tune(matrix, "cpu", budget=0).save(path := tmp_path / "wide.twk")
+    with pytest.raises(tw.FileError, match="limits=False"):
+        tw.load(path)
+    assert (tw.load(path, limits=False) @ np.ones(columns, np.float32)).tolist() == [2]

@@ -27,7 +27,7 @@ MAX_PRODUCT_SECONDS = 60
 _FIRST_FORMAT: dict[str, Any] = {"group_count": 1, "least_m": None, "smaller_buckets": []}
 
 
-def restore(saved: Saved, device: Any, threads: int | None) -> GemmOperator:
+def restore(saved: Saved, device: Any, threads: int | None, limits: bool) -> GemmOperator:
     """A case that the device cannot run gives way to the heuristic."""
     with saved.parsing():
         cases, least = _parsed(saved)
@@ -48,11 +48,11 @@ def restore(saved: Saved, device: Any, threads: int | None) -> GemmOperator:
             args = [arg for launch in engines.of(case).launches(case) for arg in launch.args]
             scratch = sum(arg.nbytes for arg in args if isinstance(arg, Scratch))
             require_memory(scratch + sum(problem.nbytes), f"loading {saved.path}")
-    if seconds > MAX_PRODUCT_SECONDS:
+    if limits and seconds > MAX_PRODUCT_SECONDS:
         raise past_limit(
             saved.path,
             f"loading checks its product, which would take about {seconds:,.0f} s on {target.info}, and the "
-            f"limit is {MAX_PRODUCT_SECONDS} s; load it on a faster device, or with more threads",
+            f"limit is {MAX_PRODUCT_SECONDS} s; use a faster device, or tw.load(path, limits=False)",
         )
     return operator_of([Bucket(problem, case, target) for problem, case in cases.items()], least)
 

@@ -1,5 +1,6 @@
 """From a saved file of any format to the operator."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +22,7 @@ MAX_PADDED_ENTRIES = 1 << 22
 MAX_GROWTH_PER_ENTRY = 64
 
 
-def restore(saved: Saved, device: Any, threads: int | None) -> SparseOperator:
+def restore(saved: Saved, device: Any, threads: int | None, limits: bool) -> SparseOperator:
     """A design that the device cannot run, or that pads past the limit, gives way to the heuristic."""
     with saved.parsing():
         text = saved.facts["design"]
@@ -30,11 +31,11 @@ def restore(saved: Saved, device: Any, threads: int | None) -> SparseOperator:
         if saved.arrays["values"].dtype not in DTYPES:
             raise InputError("its values are not real or complex numbers of single or double precision")
         growth = MAX_GROWTH_PER_ENTRY * saved.arrays["values"].size
-        if columns > MAX_COLUMNS + growth:
+        if limits and columns > MAX_COLUMNS + growth:
             raise past_limit(
                 saved.path,
                 f"it has {columns:,} columns, and the limit for so few entries is {MAX_COLUMNS + growth:,}; "
-                "remove the matrix's empty columns, and tune it again",
+                "if the file is your own, use tw.load(path, limits=False)",
             )
         matrix = from_arrays((rows, columns), *(saved.arrays[key] for key in ("indptr", "indices", "values")))
     target = saved.open_device(device, threads)
@@ -44,7 +45,7 @@ def restore(saved: Saved, device: Any, threads: int | None) -> SparseOperator:
         used = target.info.units if used == saved.facts["threads"] != 1 else min(used, target.info.units)
         design = replace(design, execution=replace(design.execution, threads=used))
     order = Order() if saved.facts.get("tuned_as_csr") else None
-    max_padding = MAX_GROWTH_PER_ENTRY + MAX_PADDED_ENTRIES / max(matrix.nnz, 1)
+    max_padding = MAX_GROWTH_PER_ENTRY + MAX_PADDED_ENTRIES / max(matrix.nnz, 1) if limits else math.inf
     try:
         return SparseOperator(SpmvTask(matrix, target.info, max_padding=max_padding), design, target, order)
     except Pruned:
