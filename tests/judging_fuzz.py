@@ -144,13 +144,13 @@ def check(seed, folder, pool):
     ]
     for variant, whole in enumerate(wholes):
         inferred = outcomes.verdicts[outcomes.numbers[variant]]
-        assert telling(inferred) == telling(whole.result()), (
+        assert telling(inferred) == telling(whole.result().verdict), (
             seed,
             batch.definitions(variant),
             inferred,
             whole.result(),
         )
-    return len(wholes), sum(bool(whole.result()) for whole in wholes), judge.runs
+    return len(wholes), sum(bool(whole.result().verdict) for whole in wholes), judge.runs
 
 
 if __name__ == "__main__":

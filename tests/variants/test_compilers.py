@@ -127,9 +127,10 @@ def test_clang_says_the_same_without_its_library(tmp_path, monkeypatch):
     job = Job(
         str(write(tmp_path / "k.cl", kernel("x[0] = TWICE(\nnowhere);", ".cl"))), (("TWICE(a)", "2 * a"),)
     )
-    assert Clang((), "CL1.2", None).compile(job) == [
-        (job.path, 3, "use of undeclared identifier 'nowhere'", "error")
-    ]
+    assert Clang((), "CL1.2", None).compile(job) == (
+        ((job.path, 3, "use of undeclared identifier 'nowhere'", "error"),),
+        set(),
+    )
 
 
 def test_without_clang_a_driver_is_used_unless_a_device_is_to_be_imitated(tmp_path, monkeypatch):
@@ -141,12 +142,12 @@ def test_without_clang_a_driver_is_used_unless_a_device_is_to_be_imitated(tmp_pa
         tw.variants.check(path, extensions="fp16")
 
 
-def test_a_language_with_no_compiler_is_excused_unless_one_was_named(tmp_path, monkeypatch):
+def test_a_language_with_no_compiler_fails_the_check(tmp_path, monkeypatch):
     need_compiler("clang")
     monkeypatch.setenv("CC", "no-such-compiler")
     paths = [write(tmp_path / f"k{suffix}", kernel("", suffix)) for suffix in (".c", ".cl")]
     report = tw.variants.check(paths)
-    assert (report.ok, [each.file for each in report.unchecked]) == (True, [str(paths[0])])
+    assert (report.ok, [each.file for each in report.unchecked]) == (False, [str(paths[0])])
     with pytest.raises(tw.DeviceMissingError, match="no-such-compiler"):
         tw.variants.check(paths, compiler="cc")
 
@@ -208,7 +209,7 @@ def test_lines_are_put_right_for_a_driver_that_ignores_line_directives(tmp_path)
 
     source = b'#line 1 "tw0"\n\n#line 1 "tw1"\n\nhere\n#line 3 "tw0"\n\n\nthere\n'
     job = Job("k.cl", (("A", "1"), ("B", "nowhere")), source=source, labelled=("k.cl", "h.h"))
-    assert [each[:2] for each in Counting((), None, 0).compile(job)] == [
+    assert [each[:2] for each in Counting((), None, 0).compile(job).verdict] == [
         (None, None),
         ("h.h", 2),
         ("k.cl", 5),

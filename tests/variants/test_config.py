@@ -7,12 +7,12 @@ from support import ROOT
 
 import tilewright as tw
 from tilewright.variants.config import Config, nearest
-from tilewright.variants.subjects import subjects
+from tilewright.variants.subjects import select
 
 
 def grid_of(folder, text, name="k.c", **overrides):
     write(folder / "tilewright.toml", text)
-    ((subject,), _) = subjects([str(write(folder / name, ""))], None, [], overrides, exact=False)
+    (subject,) = select([str(write(folder / name, ""))], None, [], overrides, exact=False).subjects
     grid = subject.settings.grid
     return dict(grid.fixed), {axis.name: axis.labels for axis in grid.axes}
 
@@ -45,7 +45,7 @@ def test_the_manuals_example_is_read(tmp_path):
     ("text", "message"),
     [
         ("defines.A = 1", "did you mean 'define'"),
-        ("define = [", "cannot use .*tilewright.toml"),
+        ("define = [", "tilewright.toml: it is not valid TOML"),
         ("define.A = [1]", "must be a string, a number"),
         ('define."A B" = 1', "not a macro's name"),
         ('define.A = "1\\n#error"', "on one line"),
@@ -77,7 +77,8 @@ def test_folders_give_their_kernels_less_those_skipped(tmp_path):
         write(tmp_path / name, "")
     text = 'skip = "old"\nfiles."*.opencl".language = "opencl"\nfiles."i.c".skip = true'
     write(tmp_path / "tilewright.toml", text)
-    found, skipped = subjects([str(tmp_path), str(tmp_path / "a.c")], None, ["*subgroup*"], {}, exact=False)
+    selection = select([str(tmp_path), str(tmp_path / "a.c")], None, ["*subgroup*"], {}, exact=False)
+    found, skipped = selection.subjects, selection.skipped
     languages = {each.path.removeprefix(f"{tmp_path}/"): each.language for each in found}
     assert languages == {"a.c": "c", "B.CL": "opencl", "sub/c.cu": "cuda", "e.opencl": "opencl"}
     assert (len(found), len(skipped)) == (4, 3)

@@ -103,11 +103,7 @@ def check(
     if list_plan + init + bool(junit or page) > 1:
         raise InputError("give only one of --list, --init and --junit or --report")
     new_config = _new_config(paths, config) if init else None
-    check_outputs(
-        [*map(Path, paths), None if init else config],
-        [junit, page, new_config],
-        "the inputs, --junit and --report",
-    )
+    check_outputs([], [new_config], "the inputs and --init")
     macros = {
         head: text if equals else "1" for head, equals, text in (word.partition("=") for word in define or [])
     }
@@ -121,6 +117,7 @@ def check(
             exact=exact,
             progress=progress,
             cluster=cluster,
+            outputs=[path for path in (junit, page) if path],
             define={**macros, **dict.fromkeys(undefine or [])},
             include=include,
             profiles=profile,

@@ -1,5 +1,6 @@
 """A check of variants as text and as JUnit XML, from its JSON record."""
 
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,7 @@ _SAMPLED = {
 }
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _FOLLOWERS_SHOWN = 3
+_LEFT_OUT_SHOWN = 5
 
 
 def _printable(text: str) -> str:
@@ -48,6 +50,20 @@ def _extent(file: Record) -> str:
     return f"{subject}: {counted(file['variants'], 'variant')}, exhaustive"
 
 
+def left_out_lines(left_out: list[Record]) -> list[str]:
+    """A line for each reason, with its first few paths and one of every other ending."""
+    groups: dict[str, list[str]] = {}
+    for each in left_out:
+        groups.setdefault(each["reason"], []).append(each["path"])
+    lines = []
+    for reason, paths in groups.items():
+        one_of_each = {os.path.splitext(path)[1]: path for path in reversed(paths)}.values()
+        shown = {*one_of_each, *paths[:_LEFT_OUT_SHOWN]}
+        more = f" and {len(paths) - len(shown):,} more" if len(paths) > len(shown) else ""
+        lines.append(f"Left out ({reason}): {', '.join(path for path in paths if path in shown)}{more}")
+    return [_printable(line) for line in lines]
+
+
 def _notes(record: Record) -> Iterator[str]:
     if record["unreached"]:
         yield "Branches that no variant reached:"
@@ -59,6 +75,7 @@ def _notes(record: Record) -> Iterator[str]:
             left = f"{counted(file['abandoned'], 'variant')} of {file['file']}"
             yield f"Not checked: {left}, after the compiler failed so often"
     yield from (f"Not checked: {file['file']}: {file['reason']}" for file in record["unchecked"])
+    yield from left_out_lines(record["left_out"])
 
 
 def _totals(record: Record, *more: str) -> str:
@@ -128,7 +145,10 @@ def as_junit(record: Record, failures_of: list[list[Record]]) -> bytes:
                 message=failure["message"],
                 type=failure["kind"],
             )
-        if not failures:
+        if file["abandoned"]:
+            left = f"{counted(file['abandoned'], 'variant')} left, after the compiler failed so often"
+            case(file["file"], f"{file['compiler']}: not checked", "error", message=left)
+        elif not failures:
             case(file["file"], file["compiler"])
     for file in record["unchecked"]:
         case(file["file"], "not checked", "skipped" if file["excused"] else "error", message=file["reason"])

@@ -1,7 +1,6 @@
 """`tilewright.toml`: finding it, and what it says of a file."""
 
 import os
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.errors import FileError, InputError
-from tilewright.runtime.files import read_text
-from tilewright.variants.settings import Settings, texts
+from tilewright.runtime.files import read_toml
+from tilewright.variants.settings import Settings, check_limit, texts
 
 NAME = "tilewright.toml"
+MAX_PATTERNS = 2_000
 
 
 def matches(path: str, root: str, patterns: Iterable[str]) -> bool:
@@ -44,9 +44,8 @@ class Config:
     def read(cls, path: str | None) -> "Config":
         if path is None:
             return cls("", Settings(), (), {})
-        text, where = read_text(path), ""
+        table, where = read_toml(path), ""
         try:
-            table = tomllib.loads(text)
             sections, skips = table.pop("files", {}), texts(table.pop("skip", []), "skip")
             if not isinstance(sections, dict) or not all(
                 isinstance(section, dict) for section in sections.values()
@@ -54,6 +53,7 @@ class Config:
                 raise InputError(
                     'each of files must be a table with a pattern in quotes, such as [files."*.cl"]'
                 )
+            check_limit(len(sections) + len(skips), MAX_PATTERNS, "patterns in skip and files")
             common = Settings().updated(table, os.path.dirname(path))
             for pattern, section in sections.items():
                 where = f', in [files."{pattern}"]'
@@ -71,7 +71,7 @@ class Config:
                     },
                     os.path.dirname(path),
                 )
-        except (InputError, tomllib.TOMLDecodeError) as error:
+        except InputError as error:
             raise FileError(f"cannot use {path}{where}: {error}") from error
         return cls(path, common, skips, sections)
 

@@ -1,6 +1,5 @@
 """One file with one compiler: its plan, its verdicts, and their report."""
 
-import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ from tilewright.variants.compilers import messages
 from tilewright.variants.compilers.base import Diagnostic, Verdict
 from tilewright.variants.judging.batch import Batch
 from tilewright.variants.judging.judge import Judge, Outcomes
+from tilewright.variants.paths import tidy
 from tilewright.variants.planning.axes import name_of, rows_of
 from tilewright.variants.planning.plan import Plan
 from tilewright.variants.preprocessor.expressions import TooTangled
@@ -67,7 +67,7 @@ class Examination:
         reached = {branch for branch, variants in batch.expansion.reached.items() if variants & accepted}
         sources = batch.expansion.sources.values()
         return records.FileReport(
-            file=os.path.normpath(self._judge.path),
+            file=tidy(self._judge.path),
             compiler=self._judge.description.label,
             macros={axis.name: list(axis.labels) for axis in axes if not axis.profiles},
             profiles=[str(label) for axis in axes if axis.profiles for label in axis.labels],
@@ -134,7 +134,7 @@ class Examination:
         return {row: self._tried[row] for row in wanted}
 
     def _failure(self, cause: Cause, trigger: Trigger, count: int) -> records.Failure:
-        said, path = cause.lead(trigger.verdict), os.path.normpath(self._judge.path)
+        said, path = cause.lead(trigger.verdict), tidy(self._judge.path)
         assert said is not None
         chosen = [
             (self._grid.axes[place], self._grid.axes[place].labels[trigger.row[place]])
@@ -174,7 +174,7 @@ class Examination:
     def _lines(self) -> dict[str | None, list[str]]:
         """Of the files whose lines the compiler numbers as they lie."""
         sources = self._batch.expansion.sources.items()
-        return {os.path.normpath(path): source.lines for path, source in sources if not source.is_renumbered}
+        return {tidy(path): source.lines for path, source in sources if not source.is_renumbered}
 
     def _source_line(self, said: Diagnostic) -> str:
         return "".join(self._lines.get(said.path, [])[(said.line or 1) - 1 : said.line or 0])
@@ -194,9 +194,7 @@ class Examination:
 
 
 def _record(branch: Branch) -> records.Branch:
-    return records.Branch(
-        os.path.normpath(branch.path), branch.directive.line, as_typed(str(branch.directive))
-    )
+    return records.Branch(tidy(branch.path), branch.directive.line, as_typed(str(branch.directive)))
 
 
 def _unreached(body: list[Node], reached: set[Branch]) -> Iterator[Branch]:

@@ -70,7 +70,15 @@ class Unchecked:
     file: str
     reason: str
     excused: bool = False
-    """No compiler for its language is here and none was named, or its author rejects every variant."""
+    """`#error` rejects every variant with one compiler, and the file was checked with another."""
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A file or folder in a folder that was given, which might hold kernels and was not checked."""
+
+    path: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,7 @@ class Report:
     files: list[FileReport]
     unchecked: list[Unchecked]
     skipped: list[str]
+    left_out: list[LeftOut]
     seconds: float
 
     @property
@@ -117,7 +126,12 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return not self.failures and all(file.excused for file in self.unchecked)
+        """Whether every variant that was planned was checked, and none failed."""
+        return (
+            not self.failures
+            and all(file.excused for file in self.unchecked)
+            and not any(file.abandoned for file in self.files)
+        )
 
     def to_json(self) -> dict[str, Any]:
         summed_up = "reached", "unreached", "rule_macros"
@@ -133,6 +147,7 @@ class Report:
             "files": [{key: value for key, value in file.items() if key not in summed_up} for file in files],
             "unchecked": [asdict(file) for file in self.unchecked],
             "skipped": self.skipped,
+            "left_out": [asdict(each) for each in self.left_out],
             "seconds": self.seconds,
         }
 

@@ -1,14 +1,13 @@
 """How one file is to be checked, and the keys that say so in a configuration or a call."""
 
 import difflib
-import math
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, islice
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,10 +18,18 @@ from tilewright.variants.compilers.nvrtc import checked_architecture
 from tilewright.variants.planning.axes import Axis, Grid, Setting, macro_of, name_of
 from tilewright.variants.planning.plan import Rule
 from tilewright.variants.preprocessor import expressions
+from tilewright.variants.preprocessor.limits import TooLarge
 from tilewright.variants.preprocessor.tokens import as_source, solid, tokenize
 
 _FOLDER_OPTION = re.compile(r"(?:-I|--include-path=?) *(.*)")
 _HEAD = re.compile(r"[^\W\d][\w$]*(\([\w\s,.]*\))?")
+MAX_MACROS = 1_000
+MAX_VALUES = 1_000
+MAX_PROFILES = 100
+MAX_RULES = 2_000
+MAX_LIST_LENGTH = 1_000
+MAX_TEXT_LENGTH = 1 << 16
+MAX_TIMEOUT_SECONDS = 3_600
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,8 @@ class Settings:
     cap: int | None = None
     timeout: float = 30.0
     exact: bool = False
+    option_lists: tuple[tuple[str, ...], ...] = ()
+    """The target's options as they were given: a tuple for each table that has some."""
 
     @property
     def grid(self) -> Grid:
@@ -56,9 +65,9 @@ class Settings:
         profile = [Axis("profile", "profile", tuple(used), tuple(used.values()))] if used else []
         return Grid(tuple({**unset, **self.fixed}.values()), (*profile, *self.axes.values()))
 
-    def _without(self, name: str) -> "Settings":
+    def _without(self, names: Container[str]) -> "Settings":
         def less(macros: Mapping[str, Any]) -> dict[str, Any]:
-            return {key: value for key, value in macros.items() if key != name}
+            return {key: value for key, value in macros.items() if key not in names}
 
         profiles = {profile: less(macros) for profile, macros in self.profiles.items()}
         return replace(self, fixed=less(self.fixed), axes=less(self.axes), profiles=profiles)
@@ -79,7 +88,16 @@ class Settings:
                 else table[key]
             )
             settings = _KEYS[key](settings, value)
+        macros = {*settings.fixed, *settings.axes}.union(*settings.profiles.values())
+        check_limit(len(macros), MAX_MACROS, "macros")
+        check_limit(len(settings.profiles), MAX_PROFILES, "profiles")
+        check_limit(len(settings.folders), MAX_LIST_LENGTH, "folders to include from")
         return settings
+
+
+def check_limit(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise InputError(f"there are more than {limit:,} {things}, which is the limit")
 
 
 def texts(value: object, key: str) -> tuple[str, ...]:
@@ -94,12 +112,15 @@ def _words(value: object, key: str, check: Callable[[str], str]) -> tuple[str, .
     """Commas part them too. A version may have been written as a number."""
     listed = value if isinstance(value, list | tuple) else [value]
     spelled = texts([str(item) if isinstance(item, Real) else item for item in listed], key)
-    return tuple(dict.fromkeys(check(word) for text in spelled for word in text.replace(",", " ").split()))
+    words = dict.fromkeys(check(word) for text in spelled for word in text.replace(",", " ").split())
+    check_limit(len(words), MAX_LIST_LENGTH, f"names in {key}")
+    return tuple(words)
 
 
 def _table(value: object, key: str) -> Mapping[str, Any]:
     if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
         raise InputError(f"{key} must be a table of names, not {value!r}")
+    check_limit(len(value), MAX_LIST_LENGTH, f"names in {key}")
     return value
 
 
@@ -107,6 +128,7 @@ def _setting(head: str, value: Any) -> Setting:
     if not isinstance(value, str | int | float | np.number | None):
         raise InputError(f"the value of {head} must be a string, a number, true or false, not {value!r}")
     text = None if value is None or value is False else "1" if value is True else str(value)
+    check_limit(len(f"{head}{text}"), MAX_TEXT_LENGTH, f"characters in the macro {head:.40}")
     tokens = tokenize(as_source(text or ""))
     is_open = any(token.startswith("/*") for token in tokens) or (text or "").rstrip().endswith("\\")
     if not _HEAD.fullmatch(head):
@@ -117,24 +139,25 @@ def _setting(head: str, value: Any) -> Setting:
 
 
 def _define(settings: Settings, table: object) -> Settings:
-    for head, value in _table(table, "define").items():
-        settings = settings._without(name_of(head))
-        settings = replace(settings, fixed={**settings.fixed, name_of(head): _setting(head, value)})
-    return settings
+    fixed = {name_of(head): _setting(head, value) for head, value in _table(table, "define").items()}
+    settings = settings._without(fixed)
+    return replace(settings, fixed={**settings.fixed, **fixed})
 
 
-def _lists(key: str) -> Callable[[Settings, object], Settings]:
+def _lists(key: Literal["values", "expressions"]) -> Callable[[Settings, object], Settings]:
     def add(settings: Settings, table: object) -> Settings:
+        axes = {}
         for head, listed in _table(table, key).items():
             if not isinstance(listed, list | tuple | range) or not listed:
                 raise InputError(f"{key}.{head} must be a list with something in it, not {listed!r}")
+            # A range may be too long for `len`.
+            check_limit(len(listed[: MAX_VALUES + 1]), MAX_VALUES, f"{key} for {head}")
             labels = list(dict.fromkeys(_setting(head, value)[1] for value in listed))
             if key == "values":
                 labels.sort(key=lambda label: label is not None)
-            axis = Axis(head, "values" if key == "values" else "expressions", tuple(labels))
-            settings = settings._without(name_of(head))
-            settings = replace(settings, axes={**settings.axes, name_of(head): axis})
-        return settings
+            axes[name_of(head)] = Axis(head, key, tuple(labels))
+        settings = settings._without(axes)
+        return replace(settings, axes={**settings.axes, **axes})
 
     return add
 
@@ -165,18 +188,29 @@ def _condition(text: str) -> str:
 
     try:
         expressions.parse(solid(tokenize(as_source(text))), refuse)
+    except TooLarge as error:
+        raise InputError(f"the rule {text!r:.40} cannot be used: {error}") from None
     except (expressions.Malformed, RecursionError):
-        raise InputError(f"{text!r} is not a condition such as RELU or TILE >= 8 && !defined(BIAS)") from None
+        raise InputError(
+            f"{text!r:.200} is not a condition such as RELU or TILE >= 8 && !defined(BIAS)"
+        ) from None
     return as_source(text.strip())
 
 
+def _with_rules(settings: Settings, rules: Iterable[Rule]) -> Settings:
+    joined = (*settings.rules, *islice(rules, MAX_RULES + 1))
+    check_limit(len(joined), MAX_RULES, "rules (each pair in a list of excludes is one)")
+    return replace(settings, rules=joined)
+
+
 def _requires(settings: Settings, table: object) -> Settings:
-    rules = [
-        Rule((_condition(given),), _condition(needed))
-        for given, listed in _table(table, "requires").items()
+    conditions = [(_condition(given), given, listed) for given, listed in _table(table, "requires").items()]
+    rules = (
+        Rule((condition,), _condition(needed))
+        for condition, given, listed in conditions
         for needed in texts(listed, f"requires.{given}")
-    ]
-    return replace(settings, rules=(*settings.rules, *rules))
+    )
+    return _with_rules(settings, rules)
 
 
 def _excludes(settings: Settings, groups: object) -> Settings:
@@ -184,9 +218,8 @@ def _excludes(settings: Settings, groups: object) -> Settings:
         isinstance(group, list | tuple) and len(group) > 1 for group in groups
     ):
         raise InputError(f'excludes must be a list of lists such as [["RELU", "RELU6"]], not {groups!r}')
-    listed = [[_condition(text) for text in texts(group, "excludes")] for group in groups]
-    rules = [Rule(pair) for group in listed for pair in combinations(group, 2)]
-    return replace(settings, rules=(*settings.rules, *rules))
+    listed = ([_condition(text) for text in texts(group, "excludes")] for group in groups)
+    return _with_rules(settings, (Rule(pair) for group in listed for pair in combinations(group, 2)))
 
 
 def _language(name: str) -> str:
@@ -214,7 +247,8 @@ def _options(settings: Settings, value: object) -> Settings:
             folders.append(match[1] or next(words, ""))
         else:
             others.append(word)
-    return _target(_include(settings, folders), options=(*settings.target.options, *others))
+    settings = replace(_include(settings, folders), option_lists=(*settings.option_lists, tuple(others)))
+    return _target(settings, options=(*settings.target.options, *others))
 
 
 def _checked(key: str, is_fit: Callable[[Any], bool], wanted: str) -> Callable[[Settings, Any], Settings]:
@@ -250,7 +284,7 @@ _KEYS: dict[str, Callable[[Settings, Any], Settings]] = {
     ),
     "timeout": _checked(
         "timeout",
-        lambda value: isinstance(value, Real) and 0 < float(value) < math.inf,
-        "a number of seconds above 0",
+        lambda value: isinstance(value, Real) and not value <= 0 and value <= MAX_TIMEOUT_SECONDS,
+        f"a number of seconds above 0, and at most {MAX_TIMEOUT_SECONDS:,}",
     ),
 }

@@ -1,17 +1,20 @@
 """From the paths that a user gives to the files to check, each with its settings."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
 from tilewright.errors import FileError
+from tilewright.variants import folders
+from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.config import Config, matches, nearest
+from tilewright.variants.paths import as_operand
+from tilewright.variants.records import LeftOut, Unchecked
 from tilewright.variants.settings import Settings
-
-_LANGUAGES = {".c": "c", ".cu": "cuda", ".cl": "opencl"}
 
 
 @dataclass(frozen=True)
@@ -19,56 +22,111 @@ class Subject:
     path: str
     language: str
     settings: Settings
+    found_config: str = ""
+    """Its configuration, if the user did not name that."""
+    found_options: tuple[tuple[str, ...], ...] = ()
+    """The lists of options in that configuration."""
+
+    def check_options(self, compiler: Compiler, name: str) -> None:
+        """A configuration that came with the files must not make a compiler run or write anything."""
+        for options in self.found_options:
+            if (flag := compiler.first_unsafe(options)) is not None:
+                raise FileError(
+                    f"cannot use {self.found_config}: it passes {flag!r} to {name}, and a configuration that "
+                    "is found by itself may pass only flags that are known not to run or write anything. "
+                    f"If you trust it, give --config {shlex.quote(self.found_config)}; or move the flag to "
+                    "--option on the command line, or a macro to [define]"
+                )
 
 
-def _within(given: str) -> Iterator[str]:
-    def refuse(error: OSError) -> None:
-        raise FileError(f"cannot read {error.filename}: {error.strerror}") from error
-
-    for folder, folders, names in os.walk(given, onerror=refuse):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (os.path.join(folder, name) for name in sorted(names) if not name.startswith("."))
+@dataclass
+class Selection:
+    subjects: list[Subject] = field(default_factory=list)
+    skipped: dict[str, Settings] = field(default_factory=dict)
+    left_out: list[LeftOut] = field(default_factory=list)
+    unreadable: list[Unchecked] = field(default_factory=list)
+    """Folders."""
+    headers: list[str] = field(default_factory=list)
+    """Those in the folders, which are checked only through the files that include them."""
+    skipped_others: list[str] = field(default_factory=list)
+    """What would be among the headers or be left out, but for a pattern to skip."""
+    configs: set[str] = field(default_factory=set)
 
 
 def _plain(path: str) -> str:
-    """As a compiler can take it: not as an option, nor as a file of options."""
-    path = path.removeprefix("./").lstrip("/") if path.startswith("./") else path
-    return f"./{path}" if path.startswith(("-", "@")) else path
+    return as_operand(path.removeprefix("./").lstrip("/") if path.startswith("./") else path)
 
 
-def subjects(
+def _refuse_phones(settings: Settings, found_config: str) -> None:
+    if any(name.startswith("adb") for name in settings.compilers):
+        raise FileError(
+            f"cannot use {found_config}: the compiler adb installs and runs a program on a phone, which a "
+            "configuration that is found by itself may not ask for. If you trust it, give "
+            f"--config {shlex.quote(found_config)}; or give --adb on the command line"
+        )
+
+
+def select(
     paths: Sequence[str], config: str | None, skips: Sequence[str], overrides: Mapping[str, Any], exact: bool
-) -> tuple[list[Subject], list[str]]:
-    """With the files that are skipped."""
+) -> Selection:
+    """The files to check among some files and folders, and what else was found there."""
     read, above = cache(Config.read), cache(lambda folder, given: nearest(os.path.join(folder, "_"), given))
+    selection = Selection(configs={config} if config else set())
     found: dict[str, list[Subject]] = {}
-    skipped: dict[str, None] = {}
     for given in paths:
         if not (is_folder := os.path.isdir(given)) and not os.path.isfile(given):
             raise FileError(
                 f"cannot read {given}: "
                 + ("it is not a file" if os.path.exists(given) else "there is no such file or folder")
             )
-        for path in map(_plain, _within(given) if is_folder else [given]):
-            chosen = read(None if exact else config or above(os.path.dirname(path), given))
-            usual = _LANGUAGES.get(os.path.splitext(path)[1].lower())
-            if (
-                is_folder
-                and not usual
-                and not matches(path, os.path.dirname(chosen.path), chosen.gives_languages)
-            ):
+        for entry in folders.walk(given) if is_folder else [folders.Entry(given)]:
+            path = _plain(entry.path)
+            config_path = config or above(os.path.dirname(path), given)
+            selection.configs.update([config_path] if config_path else [])
+            chosen = read(None if exact else config_path)
+            usual = folders.language_of(path)
+            is_kernel = not entry.is_folder and bool(
+                usual or not is_folder or matches(path, os.path.dirname(chosen.path), chosen.gives_languages)
+            )
+            if not (is_kernel or entry.is_folder or folders.is_header(path) or folders.is_other_source(path)):
                 continue
-            if (
+            is_skipped = (
                 chosen.skips_file(path)
                 or matches(path, given if is_folder else os.path.dirname(path), skips)
                 or any(fnmatchcase(path, skip) for skip in skips)
-            ):
-                skipped[path] = None
-                continue
-            settings = replace(chosen.settings(path).updated(overrides), exact=exact)
-            if not (languages := settings.languages or ([usual] if usual else [])):
-                raise FileError(f"the name of {path} does not end in .cl, .cu or .c; give its --language")
-            found.setdefault(
-                os.path.realpath(path), [Subject(path, language, settings) for language in languages]
             )
-    return [subject for each in found.values() for subject in each], list(skipped)
+            if is_skipped and is_kernel and not entry.passed_over:
+                selection.skipped[path] = chosen.common.updated(
+                    {key: overrides[key] for key in ("include", "options") if key in overrides}
+                )
+            elif is_skipped:
+                selection.skipped_others.append(path)
+            elif entry.error:
+                selection.unreadable.append(Unchecked(path, f"cannot read the folder: {entry.error}"))
+            elif entry.passed_over:
+                selection.left_out.append(LeftOut(path, entry.passed_over))
+            elif is_kernel:
+                subjects = _subjects(path, chosen, config is None, overrides, exact)
+                found.setdefault(os.path.realpath(path), subjects)
+            elif folders.is_header(path):
+                selection.headers.append(path)
+            else:
+                selection.left_out.append(LeftOut(path, "not .cl, .cu or .c"))
+    selection.subjects = [subject for each in found.values() for subject in each]
+    return selection
+
+
+def _subjects(
+    path: str, config: Config, was_found: bool, overrides: Mapping[str, Any], exact: bool
+) -> list[Subject]:
+    """One for each language of the file."""
+    configured = config.settings(path)
+    settings = replace(configured.updated(overrides), exact=exact)
+    usual = folders.language_of(path)
+    if not (languages := settings.languages or ([usual] if usual else [])):
+        raise FileError(f"the name of {path} does not end in .cl, .cu or .c; give its --language")
+    if not was_found:
+        return [Subject(path, language, settings) for language in languages]
+    if "compiler" not in overrides:
+        _refuse_phones(settings, config.path)
+    return [Subject(path, language, settings, config.path, configured.option_lists) for language in languages]

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 from tilewright.errors import DeviceMissingError
+from tilewright.variants.compilers import safe_options
+from tilewright.variants.paths import as_operand, tidy
 
 Kind = Literal["error", "warning", "crash", "timeout"]
 
@@ -23,6 +25,12 @@ class Diagnostic(NamedTuple):
 
 Verdict = tuple[Diagnostic, ...]
 """Empty for a success."""
+
+
+class Compilation(NamedTuple):
+    verdict: Verdict
+    read: frozenset[str] | None = None
+    """The real paths of the headers that the compiler says it read, or None if it did not say."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Job:
     def flags(self) -> list[str]:
         return [
             *(f"-D{head}={text}" for head, text in self.macros),
-            *(f"-I{folder}" for folder in self.folders),
+            *(f"-I{as_operand(folder)}" for folder in self.folders),
         ]
 
     def place(self, path: str, line: int | None) -> tuple[str | None, int | None]:
@@ -52,7 +60,7 @@ class Job:
             path = ""
         # Such as <command line> and the assembler's {standard input}.
         is_file = path and (path[0] not in "<{" or os.path.isfile(path))
-        return (os.path.normpath(path), line) if line and is_file else (None, None)
+        return (tidy(path), line) if line and is_file else (None, None)
 
     def file(self) -> str:
         """Its source is written to the worker's own temporary folder."""
@@ -66,8 +74,11 @@ class Job:
 class Description(NamedTuple):
     label: str
     identity: str
-    """Changes with anything that could change a verdict."""
+    """Its version and settings, which are the same on every machine that has this compiler."""
+    installation: str
+    """The rest of what could change a verdict: its files on this machine, and the environment."""
     system_folders: tuple[str, ...] = ()
+    quote_folders: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -76,6 +87,13 @@ class Compiler(ABC):
 
     options: tuple[str, ...]
     language: ClassVar[str]
+    lists_files: ClassVar[bool] = True
+    """Whether it can say which files it read."""
+    has_memory_limit: ClassVar[bool] = True
+
+    def first_unsafe(self, options: Sequence[str]) -> str | None:
+        """The first of these flags that is not known to be unable to run a program or write a file."""
+        return safe_options.first_unsafe(options, safe_options.GCC_AND_CLANG)
 
     def reads(self, files: Iterable[bytes]) -> bool:
         """Whether it can take these from their folders. Otherwise a job's source must hold its includes."""
@@ -91,8 +109,8 @@ class Compiler(ABC):
         """Raises `DeviceMissingError` if it cannot be used."""
 
     @abstractmethod
-    def compile(self, job: Job) -> list[Diagnostic]:
-        """All that makes the job fail, in the order that it was said."""
+    def compile(self, job: Job) -> Compilation:
+        """Its verdict has all that makes the job fail, in the order that it was said."""
 
     @abstractmethod
     def command(self, job: Job) -> list[str]:

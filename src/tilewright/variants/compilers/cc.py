@@ -1,14 +1,13 @@
 """A C compiler, run as a program."""
 
 import os
-import re
-import shutil
 from dataclasses import dataclass
 
 from tilewright.runtime import cc
-from tilewright.variants.compilers import logs
-from tilewright.variants.compilers.base import Compiler, Description, Diagnostic, Job, must_run
+from tilewright.variants.compilers import dependencies
+from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job
 from tilewright.variants.compilers.clang import find_clang
+from tilewright.variants.compilers.installation import Program
 
 
 @dataclass(frozen=True)
@@ -26,23 +25,24 @@ class CCompiler(Compiler):
         ]
 
     def describe(self) -> Description:
-        done = must_run(
-            [*self._program, "-E", "-v", "-dM", "-x", "c", os.devnull],
-            "install GCC or Clang, or name one in CC",
+        program = Program.ask([*self._program, "-x", "c"], "install GCC or Clang, or name one in CC")
+        return Description(
+            f"{program.name} {program.version}".strip(),
+            f"{self._program} {program.version} {program.prelude}",
+            program.installation,
+            program.system_folders,
+            program.quote_folders,
         )
-        listed = re.search(r"<\.\.\.> search starts here:\n(.*?)End of search", done.stderr, re.DOTALL)
-        folders = tuple(line.strip() for line in listed[1].splitlines()) if listed else ()
-        version = re.search(r"(\w+) version ([\d.]+)", done.stderr)
-        changed = [os.stat(path).st_mtime_ns for word in self._program if (path := shutil.which(word))]
-        identity = f"{self._program} {changed} {sorted(done.stdout.splitlines())}"
-        return Description(" ".join(version.groups()) if version else self._program[0], identity, folders)
 
-    def _line(self, job: Job) -> list[str]:
+    def _line(self, job: Job, source: str) -> list[str]:
         language = [] if job.source is None and job.path.endswith(".c") else ["-x", "c"]
-        return [*self._program, *job.flags, *language, "-c", job.file(), "-o", os.devnull]
+        return [*self._program, *job.flags, *language, "-c", source, "-o", os.devnull]
 
-    def compile(self, job: Job) -> list[Diagnostic]:
-        return logs.of_program([*self._line(job), "-pipe", "-fdiagnostics-color=never"], job)
+    def compile(self, job: Job) -> Compilation:
+        source = job.file()
+        return dependencies.run_listing(
+            [*self._line(job, source), "-pipe", "-fdiagnostics-color=never"], source, job
+        )
 
     def command(self, job: Job) -> list[str]:
-        return self._line(job) + ["-Werror"] * job.warnings
+        return self._line(job, job.path) + ["-Werror"] * job.warnings

@@ -4,18 +4,21 @@ import os
 import re
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from tilewright.errors import DeviceMissingError, InputError
 from tilewright.runtime import cache
-from tilewright.variants.compilers import logs
-from tilewright.variants.compilers.base import Compiler, Description, Diagnostic, Job, must_run
+from tilewright.variants.compilers import dependencies
+from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job, must_run
+from tilewright.variants.compilers.installation import Program, loaded_libraries, stamp
 from tilewright.variants.compilers.libclang import Libclang
 
 _ADVICE = "install Clang 14 or newer (on Debian: apt install clang), or name one in CLANG"
+_CHECK_OPTIONS = "check its options and extensions"
 _IMAGE_FEATURES = ["__opencl_c_images", "__opencl_c_read_write_images"]
 _ALWAYS = ["cl_khr_byte_addressable_store", *_IMAGE_FEATURES] + [
     f"cl_khr_{space}_int32_{kind}_atomics" for space in ("global", "local") for kind in ("base", "extended")
@@ -38,6 +41,15 @@ _GROUPS = {
 }
 _GROUP_OF = {"cl_khr_fp64": "fp64", "__opencl_c_fp64": "fp64", "__opencl_c_images": "images"}
 _IMAGE_TYPES = ("1d", "1d_buffer", "1d_array", "2d", "2d_array", "3d")
+
+
+@contextmanager
+def _blaming_options() -> Iterator[None]:
+    """A Clang that is here and refuses its options is no reason to turn to a driver."""
+    try:
+        yield
+    except DeviceMissingError as error:
+        raise InputError(str(error)) from error
 
 
 def find_clang() -> str:
@@ -134,50 +146,57 @@ class Clang(Compiler):
         return None
 
     @cached_property
+    def _own_headers(self) -> frozenset[str]:
+        """What the precompiled built-ins are made of."""
+        headers = [self._resources / "include" / name for name in ("opencl-c.h", "opencl-c-base.h")]
+        return frozenset(map(os.path.realpath, [*headers, Path(tempfile.gettempdir(), "builtins.h")]))
+
+    @cached_property
     def _description(self) -> Description:
-        said, header = (
-            must_run([find_clang(), "--version"], _ADVICE).stdout,
-            self._resources / "include" / "opencl-c.h",
-        )
+        header = self._resources / "include" / "opencl-c.h"
         if not header.is_file():
             raise DeviceMissingError(f"cannot find {header}; {_ADVICE}")
-        version = re.search(r"version (\S+)", said)
-        label = f"clang {version[1] if version else ''} as OpenCL {self.cl_std[2:]}"
-        identity = (
-            f"{said} {header} {header.stat().st_mtime_ns} {self._device} {self._no_images} {self._withheld}"
+        with _blaming_options():
+            program = Program.ask([find_clang(), *self._device], _CHECK_OPTIONS)
+        files = [
+            *map(str, header.parent.glob("opencl-c*.h")),
+            *(loaded_libraries("clang|LLVM") if self._library else ()),
+        ]
+        return Description(
+            f"clang {program.version} as OpenCL {self.cl_std[2:]}",
+            f"{program.version} {program.prelude} {self._device} {self._no_images} {self._withheld}",
+            program.installation + stamp(files),
+            program.system_folders,
+            program.quote_folders,
         )
-        return Description(label, identity, (str(header.parent),))
 
     @cached_property
     def _builtins(self) -> str:
         """The header that drivers use, precompiled. Clang's quicker table lacks the vendors' built-ins."""
         path, header = Path(tempfile.gettempdir(), "builtins.pch"), self._resources / "include" / "opencl-c.h"
         if withheld := "".join(f"#undef {name}\n" for name in self._withheld):
+            text = f'#include "{header.with_name("opencl-c-base.h")}"\n{withheld}#include "{header}"\n'
             header = path.with_suffix(".h")
-            header.write_text(
-                f"#include <opencl-c-base.h>\n{withheld}#include <opencl-c.h>\n", encoding="utf-8"
-            )
+            header.write_bytes(os.fsencode(text))
 
         def build() -> bytes:
             output = ["-Xclang", "-emit-pch", "-Xclang", "-o", "-Xclang", str(path)]
-            try:
-                must_run(
-                    [find_clang(), *self._device, "-fsyntax-only", *output, str(header)],
-                    "check its options and extensions",
-                )
-            except DeviceMissingError as error:
-                # Not a reason to turn to a driver.
-                raise InputError(str(error)) from error
+            with _blaming_options():
+                must_run([find_clang(), *self._device, "-fsyntax-only", *output, str(header)], _CHECK_OPTIONS)
             return path.read_bytes()
 
-        path.write_bytes(cache.compiled(["OpenCL built-ins", self._description.identity], build)[1])
+        if dependencies.has_hidden_includes(self.options):
+            # It then holds the user's headers too.
+            build()
+        else:
+            path.write_bytes(cache.compiled(["OpenCL built-ins", self._description], build)[1])
         return str(path)
 
     def describe(self) -> Description:
         _ = self._builtins
         return self._description
 
-    def compile(self, job: Job) -> list[Diagnostic]:
+    def compile(self, job: Job) -> Compilation:
         # The user's macros come after the built-ins, as they would if the file defined them.
         flags = [
             *self._device,
@@ -190,9 +209,10 @@ class Clang(Compiler):
         ]
         flags += "-ferror-limit=0", "-fno-spell-checking", "-resource-dir", str(self._resources)
         flags += [] if job.warnings or self.options else ["-w"]
-        if self._library is None or (found := self._library.parse(job, flags)) is None:
-            return logs.of_program([find_clang(), *flags, "-fsyntax-only", job.file()], job)
-        return found
+        source = job.file()
+        if self._library is None or (done := self._library.parse(source, job, flags)) is None:
+            done = dependencies.run_listing([find_clang(), *flags, "-fsyntax-only", source], source, job)
+        return done if done.read is None else done._replace(read=done.read - self._own_headers)
 
     def command(self, job: Job) -> list[str]:
         if self._no_images or self._withheld:

@@ -5,7 +5,7 @@ import re
 import tempfile
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -13,10 +13,13 @@ from typing import Any
 
 from tilewright.errors import InputError
 from tilewright.runtime.registry import open_device
-from tilewright.variants.compilers import logs
-from tilewright.variants.compilers.base import Compiler, Description, Diagnostic, Job
+from tilewright.variants.compilers import logs, safe_options
+from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job
+from tilewright.variants.compilers.installation import loaded_libraries, stamp
 
 _LABEL = re.compile(rb'#line (\d+) "(tw\d+)"')
+# The variables through which PoCL, AMD, Intel, Mesa and PyOpenCL add flags to every build.
+_BUILD_VARIABLE = re.compile(r"BUILD_(FLAGS|OPTIONS)|^IGC_|^(CLOVER|RUSTICL)_")
 
 
 def _relabelled(log: str, name: str, source: bytes) -> str:
@@ -36,6 +39,14 @@ def _relabelled(log: str, name: str, source: bytes) -> str:
 class Driver(Compiler):
     cl_std: str | None
     language = "opencl"
+    lists_files = False
+    # A driver maps its device's memory into the process.
+    has_memory_limit = False
+
+    def first_unsafe(self, options: Sequence[str]) -> str | None:
+        # A driver takes its options as one string, so one of them may hold several flags.
+        words = [word for option in options for word in option.split(" ") if word]
+        return safe_options.first_unsafe(words, safe_options.OPENCL_DRIVER)
 
     def reads(self, files: Iterable[bytes]) -> bool:
         return False
@@ -62,11 +73,16 @@ class Driver(Compiler):
 
     def describe(self) -> Description:
         model, version = self.device()
-        if refusals := self.compile(Job("empty.cl", source=b"kernel void empty(global int *x) { *x = 0; }")):
+        if refusals := self.compile(
+            Job("empty.cl", source=b"kernel void empty(global int *x) { *x = 0; }")
+        ).verdict:
             raise InputError(f"cannot use {model}: {refusals[0].message}")
-        return Description(f"{self.name} ({model})", f"{model} {version} {self.cl_std} {self.options}")
+        variables = sorted(each for each in os.environ.items() if _BUILD_VARIABLE.search(each[0]))
+        identity = f"{model} {version} {self.cl_std} {self.options} {variables}"
+        # Nothing tells which of the libraries are the driver's.
+        return Description(f"{self.name} ({model})", identity, stamp(loaded_libraries("")))
 
-    def compile(self, job: Job) -> list[Diagnostic]:
+    def compile(self, job: Job) -> Compilation:
         # Drivers split their options at spaces, each with its own idea of quotes, so macros go in the source.
         macros = b"".join(os.fsencode(f"#define {head} {text}\n") for head, text in job.macros)
         options = [*([f"-cl-std={self.cl_std}"] if self.cl_std else []), *self.options]
@@ -74,7 +90,7 @@ class Driver(Compiler):
         failed, log = self.build(source, " ".join(options))
         if log.strip() and self._source_name:
             log = _relabelled(log, self._source_name, source)
-        return logs.diagnostics(log, failed, job)
+        return Compilation(tuple(logs.diagnostics(log, failed, job)))
 
     def command(self, job: Job) -> list[str]:
         return self.through_tilewright(

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_uint, c_void_p
 from typing import Any
 
-from tilewright.variants.compilers.base import Diagnostic, Job
+from tilewright.variants.compilers.base import Compilation, Diagnostic, Job
+from tilewright.variants.compilers.dependencies import headers_among
 
 _WARNING = 2
 
@@ -19,6 +20,7 @@ class _Location(ctypes.Structure):
     _fields_ = (("data", c_void_p * 2), ("offset", c_uint))
 
 
+_Visitor = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_uint, c_void_p)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "createIndex": (c_void_p, c_uint, c_uint),
     "parseTranslationUnit": (
@@ -40,6 +42,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "getFileLocation": (None, _Location, c_void_p, c_void_p, c_void_p, c_void_p),
     "getLocationForOffset": (_Location, c_void_p, c_void_p, c_uint),
     "getPresumedLocation": (None, _Location, c_void_p, c_void_p, c_void_p),
+    "getInclusions": (None, c_void_p, _Visitor, c_void_p),
+    "getFileName": (_String, c_void_p),
     "getCString": (c_char_p, _String),
     "disposeString": (None, _String),
 }
@@ -71,11 +75,16 @@ class Libclang:
         )
         return self._text(name), line.value
 
-    def parse(self, job: Job, arguments: Sequence[str]) -> list[Diagnostic] | None:
+    def _files(self, unit: int) -> list[str]:
+        files: list[int] = []
+        self._library.clang_getInclusions(unit, _Visitor(lambda file, *_: files.append(file)), None)
+        return [self._text(self._library.clang_getFileName(file)) for file in set(files)]
+
+    def parse(self, source: str, job: Job, arguments: Sequence[str]) -> Compilation | None:
         """None if it could not start on the file."""
         library, listed = self._library, (c_char_p * len(arguments))(*map(os.fsencode, arguments))
         unit = library.clang_parseTranslationUnit(
-            self._index, os.fsencode(job.file()), listed, len(listed), None, 0, 0
+            self._index, os.fsencode(source), listed, len(listed), None, 0, 0
         )
         if not unit:
             return None
@@ -87,5 +96,6 @@ class Libclang:
                 message = self._text(library.clang_getDiagnosticSpelling(diagnostic))
                 place = job.place(*self._place(unit, diagnostic))
                 found.append(Diagnostic(*place, message, "warning" if severity == _WARNING else "error"))
+        read = headers_among(self._files(unit), source)
         library.clang_disposeTranslationUnit(unit)
-        return found
+        return Compilation(tuple(found), read)

@@ -22,8 +22,11 @@ _FORMS = [
     )
 ]
 _EXPANSION = re.compile(r"(.*?):(\d+):\d+: note: in expansion of macro")
+# A full disk or a lack of memory is no finding about the source either.
 _CRASH = re.compile(
-    r"^\S.*(?:internal compiler error|command failed due to signal|signal terminated program).*", re.M
+    r"^(?=\S).*(?:internal compiler error|command failed due to signal|signal terminated program"
+    r"|out of memory|memory exhausted|No space left on device).*",
+    re.MULTILINE,
 )
 
 

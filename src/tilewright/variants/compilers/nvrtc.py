@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -10,8 +10,9 @@ from pathlib import Path
 
 from tilewright.errors import InputError
 from tilewright.runtime.registry import backend
-from tilewright.variants.compilers import logs
-from tilewright.variants.compilers.base import Compiler, Description, Diagnostic, Job
+from tilewright.variants.compilers import logs, safe_options
+from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job
+from tilewright.variants.compilers.installation import files_under, loaded_libraries, stamp
 from tilewright.variants.preprocessor.tokens import BOM
 
 
@@ -25,10 +26,14 @@ def checked_architecture(name: str) -> str:
 class Nvrtc(Compiler):
     architecture: str
     language = "cuda"
+    lists_files = False
 
     @cached_property
     def _system_folders(self) -> tuple[str, ...]:
         return tuple(import_module("tilewright.runtime.nvrtc").header_folders())
+
+    def first_unsafe(self, options: Sequence[str]) -> str | None:
+        return safe_options.first_unsafe(options, safe_options.NVRTC)
 
     def reads(self, files: Iterable[bytes]) -> bool:
         return not any(data.startswith(BOM) for data in files)
@@ -38,21 +43,23 @@ class Nvrtc(Compiler):
         label = "NVRTC {}.{} for {}".format(
             *import_module("tilewright.runtime.nvrtc").version(), self.architecture
         )
-        if refusals := self.compile(Job("empty.cu", source=b"\n")):
+        if refusals := self.compile(Job("empty.cu", source=b"\n")).verdict:
             raise InputError(f"cannot use {label}: {refusals[0].message}")
-        return Description(label, f"{label} {self.options}", self._system_folders)
+        files = [*loaded_libraries("nvrtc"), *files_under(self._system_folders)]
+        return Description(label, f"{label} {self.options}", stamp(files), self._system_folders)
 
-    def compile(self, job: Job) -> list[Diagnostic]:
+    def compile(self, job: Job) -> Compilation:
         # Its cache is the driver's, which would fill with kernels that never run, and hide their warnings.
         os.environ["CUDA_CACHE_DISABLE"] = "1"
         flags = [f"--gpu-architecture={self.architecture}", *self.options, *job.flags]
         flags += [f"-I{folder}" for folder in self._system_folders]
         # It would take a NUL for the end of the file.
-        source = Path(job.file()).read_bytes().replace(b"\0", b" ")
+        path = job.file()
+        source = Path(path).read_bytes().replace(b"\0", b" ")
         binary, log = import_module("tilewright.runtime.nvrtc").translate(
-            source, os.fsencode(job.file()), [*map(os.fsencode, flags)]
+            source, os.fsencode(path), [*map(os.fsencode, flags)]
         )
-        return logs.diagnostics(log, binary is None, job)
+        return Compilation(tuple(logs.diagnostics(log, binary is None, job)))
 
     def command(self, job: Job) -> list[str]:
         return self.through_tilewright(job, f"--arch={self.architecture}")

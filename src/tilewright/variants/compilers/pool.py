@@ -1,18 +1,30 @@
 """Compilations in parallel, each in a worker that may crash or hang."""
 
 import math
+import sys
 import threading
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from copy import copy
 from types import TracebackType
 from typing import Any, Self
 
 from tilewright.errors import DeviceError, DeviceMissingError
 from tilewright.tuning.worker import Crashed, Hung, Worker
-from tilewright.variants.compilers.base import Compiler, Description, Diagnostic, Job, Verdict
+from tilewright.variants.compilers.base import Compilation, Compiler, Description, Diagnostic, Job
 
 OPENING_SECONDS = 120
+MAX_COMPILER_BYTES = 2 << 30
 _WORKERS_A_THREAD = 3
+
+
+def _limited(compiler: Compiler) -> Compiler:
+    """Runs in a new worker, and bounds its memory unless the user has, with `ulimit -d`."""
+    if compiler.has_memory_limit and sys.platform == "linux":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        if soft == resource.RLIM_INFINITY:
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_COMPILER_BYTES, hard))
+    return compiler
 
 
 class Pool:
@@ -47,7 +59,7 @@ class Pool:
 
     def _call(self, compiler: Compiler, method: str, *arguments: object, timeout: float) -> Any:
         workers = self._workers.setdefault(threading.get_ident(), {})
-        workers[compiler] = worker = workers.pop(compiler, None) or Worker(copy, compiler)
+        workers[compiler] = worker = workers.pop(compiler, None) or Worker(_limited, compiler)
         if len(workers) > _WORKERS_A_THREAD:
             workers.pop(next(iter(workers))).stop()
         if self._is_closed:
@@ -69,15 +81,16 @@ class Pool:
             )
         return self._descriptions[compiler].result()
 
-    def submit(self, compiler: Compiler, job: Job, timeout: float) -> Future[Verdict]:
+    def submit(self, compiler: Compiler, job: Job, timeout: float) -> Future[Compilation]:
         return self._threads.submit(self._compile, compiler, job, timeout)
 
-    def _compile(self, compiler: Compiler, job: Job, timeout: float) -> Verdict:
+    def _compile(self, compiler: Compiler, job: Job, timeout: float) -> Compilation:
         try:
-            return tuple(self._call(compiler, "compile", job, timeout=timeout))
+            done: Compilation = self._call(compiler, "compile", job, timeout=timeout)
         except DeviceMissingError:
             raise
         except (Crashed, DeviceError) as crash:
-            return (Diagnostic(None, None, f"the compiler crashed: {crash}", "crash"),)
+            return Compilation((Diagnostic(None, None, f"the compiler crashed: {crash}", "crash"),))
         except Hung as hang:
-            return (Diagnostic(None, None, f"the compiler hung: {hang}", "timeout"),)
+            return Compilation((Diagnostic(None, None, f"the compiler hung: {hang}", "timeout"),))
+        return done

@@ -75,6 +75,8 @@ class Batch:
             for number, span in enumerate(dict.fromkeys(piece.span for piece in expansion.pieces))
         }
         self._files += _digest(list(numbered))
+        # A new file that an include could mean makes new units, so the compiler is asked which it takes.
+        self._ambiguous = _digest(sorted(expansion.surroundings.ambiguous))
         self._places = [
             [_digest(*map(numbered.get, form.spans)) for form in region.forms] for region in self.regions
         ]
@@ -90,7 +92,7 @@ class Batch:
         return firsts.tolist(), numbers
 
     def _unit(self, text: object, places: Sequence[str], setting: str = "") -> Unit:
-        digest = _digest(text, setting)
+        digest = _digest(text, setting, self._ambiguous)
         placed = _digest(digest, places, self._files)
         return Unit(digest, placed if self._by_place else digest, placed, setting)
 

@@ -1,7 +1,6 @@
 """One compiler on one file: choosing what to compile, and drawing every variant's verdict from it."""
 
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -12,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.runtime import cache
-from tilewright.variants.compilers import messages, probing
-from tilewright.variants.compilers.base import Compiler, Diagnostic, Job, Verdict
+from tilewright.variants.compilers import dependencies, messages, probing
+from tilewright.variants.compilers.base import Compilation, Compiler, Diagnostic, Job, Verdict
 from tilewright.variants.compilers.pool import Pool
+from tilewright.variants.judging import provenance
 from tilewright.variants.judging.batch import Batch, Unit, cover
-from tilewright.variants.judging.bundles import abridged_bundles, bundles
+from tilewright.variants.judging.bundles import Bundle, abridged_bundles, bundles
 from tilewright.variants.judging.ledger import Ledger
 from tilewright.variants.planning.axes import Grid, Numbers, Rows, classes
 from tilewright.variants.preprocessor.expansion import Expansion
@@ -29,8 +29,6 @@ _MOST_HANGS = 4
 _WORTH_BUNDLING = 32
 # Texts outnumber what must be compiled where branches differ only in their place or their comments.
 _FORMS_A_COMPILATION = 4
-# Options with which a compiler may read a file that the preprocessor here does not.
-_HIDDEN_INCLUDES = re.compile(r"-i(?!system|dirafter)|--(pre-)?include|--imacros|-Wp,|-Xpreprocessor|@")
 
 
 @dataclass(frozen=True)
@@ -64,16 +62,23 @@ class Judge:
         pool: Pool,
         version: str,
         on_run: Callable[[], None],
+        shares_verdicts: bool = True,
     ) -> None:
+        """Where it `shares_verdicts` among variants and checks, judging may raise `provenance.Unexpected`."""
         self.path, self.settings, self.compiler = path, settings, compiler
         self.description = description = pool.describe(compiler)
         self.surroundings = Surroundings(
-            compiler.language, settings.folders, description.system_folders, self._probe
+            compiler.language,
+            settings.folders,
+            description.system_folders,
+            self._probe,
+            description.quote_folders,
         )
-        self._has_hidden_includes = any(map(_HIDDEN_INCLUDES.match, compiler.options))
+        self.read: set[str] = set()
+        """The headers that the compiler has listed."""
+        self._shares_verdicts = shares_verdicts and not dependencies.has_hidden_includes(compiler.options)
         self.ledger = Ledger(
-            ["verdicts", version, description.identity, settings.werror, os.path.basename(path)],
-            is_lasting=not self._has_hidden_includes,
+            ["verdicts", version, description, settings.werror, os.path.basename(path)], self._shares_verdicts
         )
         self._in_parts = compiler.judges_by_function and not settings.werror
         self.cap = (CAP_IN_PARTS if self._in_parts else CAP) if settings.cap is None else settings.cap
@@ -86,9 +91,8 @@ class Judge:
         if (said := self.ledger.get(key)) is None:
             source = probing.question(self.compiler.language, header, asked)
             job = Job(self.path, folders=self.settings.folders, source=source)
-            self.ledger.put(
-                key, said := self._pool.submit(self.compiler, job, self.settings.timeout).result()
-            )
+            said = self._pool.submit(self.compiler, job, self.settings.timeout).result().verdict
+            self.ledger.put(key, said)
         return probing.answers(asked, said)
 
     def job(self, macros: tuple[tuple[str, str], ...]) -> Job:
@@ -98,9 +102,11 @@ class Judge:
         """Raises `TooTangled` if it is far past a cap."""
         most = len(rows) if cap is None else max(cap * _FORMS_A_COMPILATION, min(len(rows), CAP))
         expansion = Expansion(self.surroundings, grid.table_of(rows), (1 << len(rows)) - 1, self.path, most)
-        if self._has_hidden_includes:
+        if not self._shares_verdicts:
             expansion.spell_out(expansion.everyone)
-        if expansion.unsure:
+        # A compiler that lists no files has all its own headers in its description.
+        is_opaque = self.compiler.lists_files and provenance.has_opaque_headers(expansion)
+        if expansion.unsure or is_opaque or provenance.has_hidden_lookups(expansion):
             self.ledger.is_lasting = False
         return Batch(grid, rows, expansion, most, self.settings.werror, self._in_parts)
 
@@ -129,12 +135,10 @@ class Judge:
                 firsts = np.unique(whole_of[candidates, 0], return_index=True)[1]
                 picks, may_bundle = candidates[firsts[:CAP]].tolist(), False
             if may_bundle and len(picks) > _WORTH_BUNDLING:
+                self._confirm_includes(batch, picks)
                 self._judge_bundled(batch, unknown)
             else:
-                for variant, said in self._run(
-                    (variant, self._whole_job(batch, variant)) for variant in picks
-                ):
-                    self._learn(batch, variant, said)
+                self._judge_whole(batch, picks)
             may_bundle = False
         # A variant's own verdict, where it has one, and otherwise those of its faulty units.
         own = np.where(np.array([bool(verdict) for verdict in of_wholes], bool)[whole_of], whole_of + 1, 0)
@@ -147,12 +151,25 @@ class Judge:
 
         return Outcomes([None if is_open[first] else verdict_of(first) for first in firsts], numbers)
 
+    def _confirm_includes(self, batch: Batch, variants: Sequence[int]) -> None:
+        """Bundles include no files, so a few whole variants must show that the right headers were found."""
+        unconfirmed = {source.real_path for source in list(batch.expansion.sources.values())[1:]} - self.read
+        chosen = []
+        for variant in variants if unconfirmed else ():
+            if not unconfirmed.isdisjoint(included := batch.expansion.included(int(batch.accepted[variant]))):
+                unconfirmed -= included
+                chosen.append(variant)
+        self._judge_whole(batch, chosen)
+
+    def _judge_whole(self, batch: Batch, variants: Iterable[int]) -> None:
+        for variant, job, done in self._run((each, self._whole_job(batch, each)) for each in variants):
+            self._confirm(batch, variant, job, done)
+            self._learn(batch, variant, done.verdict)
+
     def _judge_bundled(self, batch: Batch, unknown: NDArray[np.bool_]) -> None:
         twins: dict[Unit, Unit] = {}
         """Faulty units, each with an earlier one whose errors are the same."""
-        for bundle, said in self._run(
-            (each, each.job) for each in abridged_bundles(batch, self.path, unknown)
-        ):
+        for bundle, said in self._run_bundles(abridged_bundles(batch, self.path, unknown)):
             first_with: dict[Verdict, Unit] = {}
             for unit, faults in bundle.verdicts(said):
                 if not faults:
@@ -160,38 +177,74 @@ class Judge:
                 elif (first := first_with.setdefault(faults, unit)) != unit:
                     twins[unit] = first
         unknown = np.array([self.ledger.verdict(unit) is None for unit in batch.units.distinct], bool)
-        for bundle, said in self._run((each, each.job) for each in bundles(batch, self.path, unknown, twins)):
+        for bundle, said in self._run_bundles(bundles(batch, self.path, unknown, twins)):
             for unit, verdict in bundle.verdicts(said):
                 self.ledger.record(unit, verdict)
         for unit, first in twins.items():
             if faults := self.ledger.verdict(first) or ():
                 self.ledger.record(unit, faults)
 
-    def _whole_job(self, batch: Batch, variant: int) -> Job:
-        job = self.job(batch.definitions(variant))
-        files = (source.data for source in batch.expansion.sources.values())
-        if self._pool.shares_files and self.compiler.reads(files):
-            return job
-        source = batch.expansion.flattened(int(batch.accepted[variant]))
-        return replace(job, source=source, labelled=tuple(batch.expansion.sources))
+    def _run_bundles(self, listed: Iterable[Bundle]) -> Iterator[tuple[Bundle, Verdict]]:
+        for bundle, _, done in self._run((each, each.job) for each in listed):
+            if done.read:
+                raise provenance.Unexpected
+            yield bundle, done.verdict
 
-    def _run(self, jobs: Iterable[tuple[T, Job]]) -> Iterator[tuple[T, Verdict]]:
+    def _is_sealed(self, batch: Batch, variant: int) -> bool:
+        return (
+            not self.compiler.lists_files
+            and self._shares_verdicts
+            and not provenance.has_hidden_lookups(batch.expansion)
+            and provenance.can_be_sealed(
+                batch.expansion, int(batch.accepted[variant]), self.description.system_folders
+            )
+        )
+
+    def _whole_job(self, batch: Batch, variant: int) -> Job:
+        job, expansion = self.job(batch.definitions(variant)), batch.expansion
+        if self._is_sealed(batch, variant):
+            job = replace(job, folders=())
+        elif self.compiler.reads(source.data for source in expansion.sources.values()):
+            # A job that names its file stays on this machine, even with a cluster.
+            is_unsure = not self._shares_verdicts or expansion.unsure >> int(batch.accepted[variant]) & 1
+            if self._pool.shares_files or is_unsure:
+                return job
+        source = expansion.flattened(int(batch.accepted[variant]))
+        return replace(job, source=source, labelled=tuple(expansion.sources))
+
+    def _confirm(self, batch: Batch, variant: int, job: Job, done: Compilation) -> None:
+        """Keeps a verdict out of the cache unless it is known what the compiler read for it."""
+        self.read |= done.read or set()
+        row = int(batch.accepted[variant])
+        if not self._shares_verdicts or batch.expansion.unsure >> row & 1 or messages.is_mishap(done.verdict):
+            return
+        if self._is_sealed(batch, variant):
+            provenance.confirm_sealed(done)
+        elif done.read is None:
+            self.ledger.is_lasting = False
+        else:
+            provenance.confirm_listed(batch.expansion, row, done.read, is_flattened=job.source is not None)
+            if done.read and not self._pool.shares_files:
+                # Those are another machine's headers.
+                self.ledger.is_lasting = False
+
+    def _run(self, jobs: Iterable[tuple[T, Job]]) -> Iterator[tuple[T, Job, Compilation]]:
         """A few at a time, so that other files are not kept waiting, nor all the sources held at once."""
         waiting = iter(jobs)
-        running: deque[tuple[T, Future[Verdict]]] = deque()
+        running: deque[tuple[T, Job, Future[Compilation]]] = deque()
         while self._hangs < _MOST_HANGS:
             while len(running) < 4 * self._pool.jobs and (following := next(waiting, None)):
                 running.append(
-                    (following[0], self._pool.submit(self.compiler, following[1], self.settings.timeout))
+                    (*following, self._pool.submit(self.compiler, following[1], self.settings.timeout))
                 )
             if not running:
                 break
-            subject, future = running.popleft()
-            yield subject, (said := future.result())
+            subject, job, future = running.popleft()
+            yield subject, job, (done := future.result())
             self.runs += 1
-            self._hangs += any(each.kind == "timeout" for each in said)
+            self._hangs += any(each.kind == "timeout" for each in done.verdict)
             self._on_run()
-        for _, future in running:
+        for *_, future in running:
             future.cancel()
 
     def _learn(self, batch: Batch, variant: int, verdict: Verdict) -> None:

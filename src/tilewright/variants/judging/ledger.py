@@ -17,7 +17,7 @@ class Ledger:
         self.is_lasting = is_lasting
         """False if the compiler may have read a file that is not known here, so no edit of it would show."""
         self._key = key
-        kept = json.loads(cache.recall(key) or "{}")
+        kept = json.loads(cache.recall(key) or "{}") if is_lasting else {}
         self._kept = {
             name: tuple(Diagnostic(*fields) for fields in verdict) for name, verdict in kept.items()
         }
@@ -43,6 +43,6 @@ class Ledger:
 
     def save(self) -> None:
         lasting = {key: verdict for key, verdict in self._fresh.items() if not messages.is_mishap(verdict)}
-        if lasting and self.is_lasting:
+        if lasting:
             older = islice(self._kept.items(), max(0, _MOST_KEPT - len(lasting)))
             cache.keep(self._key, json.dumps(lasting | dict(older) | lasting).encode())

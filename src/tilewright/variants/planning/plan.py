@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import Any, Generic
 
 import numpy as np
 
+from tilewright.errors import FileError
 from tilewright.variants.planning import sampling, values
 from tilewright.variants.planning.axes import (
     Axis,
@@ -29,6 +31,7 @@ from tilewright.variants.preprocessor.walk import Walk
 from tilewright.variants.records import Coverage
 
 MOST_LISTED = 1 << 17
+MAX_PAIRS = 20_000
 _MOST_ROUNDS = 200
 _TANGLED = TooTangled, RecursionError
 
@@ -230,6 +233,15 @@ class Plan:
                 )
                 if crossed.count() <= MOST_LISTED:
                     yield "exhaustive", np.vstack([self.grid.plainest(crossed.rows()), others])
+                if (
+                    prod(
+                        sorted(size for place, size in enumerate(self.grid.sizes) if place not in lists)[-2:]
+                    )
+                    > MAX_PAIRS
+                ):
+                    raise FileError(
+                        f"two of its macros have more than {MAX_PAIRS:,} pairs of values; list fewer values"
+                    )
                 accepted = crossed & reach.accepted
                 covering = sampling.covering(accepted or crossed, list(reach.walk.ways.values()))
                 yield "pairs", np.vstack([self.grid.plainest(covering), others])

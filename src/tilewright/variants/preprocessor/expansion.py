@@ -5,19 +5,22 @@ same to the compiler. Where that cannot be known, a variant's macros and files b
 """
 
 import hashlib
-import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import NamedTuple
 
+from tilewright.variants.paths import tidy
 from tilewright.variants.preprocessor.expressions import gather
 from tilewright.variants.preprocessor.macros import PAINT, UNSET, Macro, Unexpandable, Unfinished
-from tilewright.variants.preprocessor.source import Directive, Source, Text, descend
+from tilewright.variants.preprocessor.source import Conditional, Directive, Source, Text, descend
 from tilewright.variants.preprocessor.surroundings import Surroundings
 from tilewright.variants.preprocessor.tokens import Tokens, solid
 from tilewright.variants.preprocessor.walk import Walk
+
+_HAS_INCLUDE = re.compile(r'__has_include\s*\(\s*("[^"]+"|<[^>]+>)\s*\)')
 
 
 class Span(NamedTuple):
@@ -26,7 +29,7 @@ class Span(NamedTuple):
     last: int
 
     def holds(self, path: str | None, line: int | None) -> bool:
-        return self.first <= (line or -1) <= self.last and os.path.normpath(self.path) == path
+        return self.first <= (line or -1) <= self.last and tidy(self.path) == path
 
 
 class Piece(NamedTuple):
@@ -69,19 +72,35 @@ class Expansion(Walk[int]):
         self._most, self._order = most, count()
         self._waiting: dict[Tokens, int] = {}
         """Text that ended within a macro's arguments."""
+        self._tested: set[str] = set()
+        self._influenced: dict[str, int] = {}
+        """For each system header, the variants that set a macro which it mentions."""
         self._root = self._inclusion = _Inclusion(surroundings.source(path), everyone)
         self.file(self._root.source, everyone)
         for variants in self._waiting.values():
             self.unsure |= variants
         if surroundings.probe_failed:
             self.unsure = everyone
-        self.spell_out(self.unsure)
+        inexact = self.unsure
+        for spelled, variants in self._influenced.items():
+            # The header's macros were probed with no others set, so a condition may have gone the other way.
+            if (header := surroundings.system_header(spelled)) and not header.defined.isdisjoint(
+                self._tested
+            ):
+                inexact |= variants
+        self.spell_out(inexact)
+
+    def states(self, name: str) -> dict[Macro, int]:
+        self._tested.add(name.partition("(")[0])
+        return super().states(name)
 
     def spell_out(self, variants: int) -> None:
         """Leaves these with the same text as another only if they have the same macros and files."""
+        if not variants:
+            return
         span = Span(self._root.source.path, 0, 0)
         self.irregular |= variants
-        self._note(str(sorted(self.surroundings.looked_at.items())), variants, span)
+        self._note(str(sorted(self.surroundings.snapshot.digests.items())), variants, span)
         for name, states in self.given.items():
             for macro, those in states.items():
                 self._note(_spelled(name, macro), variants & those, span)
@@ -171,10 +190,13 @@ class Expansion(Walk[int]):
         self.irregular |= active
         self._note(f"#include {spelled} {header.digest}", active, span)
         names = sorted(header.words.intersection(self.table))
+        if not header.defined.isdisjoint(names):
+            gather(self._influenced, spelled, active)
         for name in names:
             for macro, variants in self.table[name].items():
                 if macro.body is not None and variants & active:
                     self._note(_spelled(name, macro), variants & active, span)
+                    gather(self._influenced, spelled, variants & active)
                     names += [
                         word for word in dict.fromkeys(macro.body) if word in self.table and word not in names
                     ]
@@ -185,6 +207,13 @@ class Expansion(Walk[int]):
         outer.inner.extend([_Inclusion(nothing, active & self.seen_once(source), node), self._inclusion])
         self.file(source, active)
         self._inclusion = outer
+
+    def included(self, row: int) -> set[str]:
+        """The real paths of the user's headers that a variant includes."""
+        inclusions = [self._root]
+        for inclusion in inclusions:
+            inclusions += (inner for inner in inclusion.inner if inner.variants >> row & 1)
+        return {inclusion.source.real_path for inclusion in inclusions} - {self._root.source.real_path}
 
     def _line_directive(self, path: str, line: int) -> str:
         """It calls a file by its place among the sources, as in `"tw2"`, which any compiler can print."""
@@ -197,12 +226,21 @@ class Expansion(Walk[int]):
     def flattened(self, row: int) -> bytes:
         """Its source with the user's includes put in, for a compiler that cannot see their folders."""
 
+        def answer(path: str, test: re.Match[str]) -> str:
+            return " 1 " if self.surroundings.find(test[1], path) else test[0]
+
         def lines_of(inclusion: _Inclusion) -> list[str]:
             path, lines = inclusion.source.path, list(inclusion.source.lines)
             # Compilers warn of it in a main file.
             for each in descend(inclusion.source.body):
                 if isinstance(each, Directive) and str(each) == "#pragma once":
                     lines[each.line - 1 : each.last] = [""] * (each.last - each.line + 1)
+                elif isinstance(each, Conditional) and "__has_include" in inclusion.source.tested_words:
+                    for test in (branch.directive for branch in each.branches):
+                        lines[test.line - 1 : test.last] = [
+                            _HAS_INCLUDE.sub(partial(answer, path), line)
+                            for line in lines[test.line - 1 : test.last]
+                        ]
             for inner in reversed(inclusion.inner):
                 if inner.variants >> row & 1 and (node := inner.directive):
                     lines[node.line - 1 : node.last] = (

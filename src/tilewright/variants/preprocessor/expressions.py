@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from itertools import product
 from typing import NamedTuple, Protocol, Self, TypeVar
 
+from tilewright.variants.preprocessor.limits import MAX_CONDITION_TOKENS, TooLarge
 from tilewright.variants.preprocessor.macros import PAINT
 from tilewright.variants.preprocessor.tokens import NAME
 
@@ -109,6 +110,8 @@ def _literal(token: str) -> Number:
 
 def parse(tokens: list[str], call: Callable[[str, str], Expression]) -> Expression:
     """From tokens with no spaces. `call` gives the meaning of a name with text in parentheses after it."""
+    if len(tokens) > MAX_CONDITION_TOKENS:
+        raise TooLarge(f"a condition has more than {MAX_CONDITION_TOKENS:,} tokens")
     stack = ["", *reversed(tokens)]
 
     def take(expected: str | None = None) -> str:
@@ -134,9 +137,10 @@ def parse(tokens: list[str], call: Callable[[str, str], Expression]) -> Expressi
         if not NAME.fullmatch(token.removeprefix(PAINT)):
             return _literal(token)
         if stack[-1] == "(":
-            inside = [take()]
-            while inside.count("(") > inside.count(")"):
+            inside, depth = [take()], 1
+            while depth:
                 inside.append(take())
+                depth += (inside[-1] == "(") - (inside[-1] == ")")
             return call(token.removeprefix(PAINT), " ".join(inside[1:-1]).replace(PAINT, ""))
         return FALSE if token[0] == PAINT else Name(token)
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from tilewright.variants.preprocessor.limits import MAX_EXPANDED_TOKENS, TooLarge
 from tilewright.variants.preprocessor.tokens import NAME, SPACE, Tokens, solid, tokenize, trimmed
 
 Origin = Literal["outside", "default", "file", "compiler"]
 PAINT = "\uffff"
 """Precedes a name that was met within its own expansion, and so is never expanded."""
 _END = "\ufffe"
-_MOST_TOKENS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +34,16 @@ REMOVED = Macro(None, "file")
 
 
 class Unexpandable(Exception):
-    """The compiler will refuse this, or it is too large to follow."""
+    """The compiler will refuse this, or it is not followed here."""
 
 
 class Unfinished(Unexpandable):
     """The tokens end where a macro's arguments have not."""
+
+
+def check_expansion(tokens: int) -> None:
+    if tokens > MAX_EXPANDED_TOKENS:
+        raise TooLarge(f"its macros expand to more than {MAX_EXPANDED_TOKENS:,} tokens")
 
 
 def parse_definition(tokens: Tokens, origin: Origin) -> tuple[str, Macro] | None:
@@ -64,8 +69,8 @@ def parse_definition(tokens: Tokens, origin: Origin) -> tuple[str, Macro] | None
     tokens, ends = (tokens[0], *trimmed(body)), solid(body)[:1] + solid(body)[-1:]
     if "##" in ends or len(set(parameters or ())) < len(parameters or ()):
         return None
-    operands = (after for token, after in zip(body, [*body[1:], ""], strict=False) if token == "#")
-    if parameters is not None and any(name not in (*parameters, "__VA_OPT__") for name in operands):
+    operands = {after for token, after in zip(body, [*body[1:], ""], strict=False) if token == "#"}
+    if parameters is not None and not operands <= {*parameters, "__VA_OPT__"}:
         return None
     return tokens[0], Macro(tokens[1:], origin, parameters, variadic)
 
@@ -76,7 +81,12 @@ class Expander:
     def __init__(self, names: Container[str], lookup: Callable[[str], Macro], cplusplus: bool) -> None:
         self._names, self._lookup, self._cplusplus = names, lookup, cplusplus
         self._disabled: set[str] = set()
-        self._made = 0
+        self.made = 0
+        """Tokens so far. One that is made by `#` or `##` counts once for each of its characters."""
+
+    def _count(self, tokens: int) -> None:
+        self.made += tokens
+        check_expansion(self.made)
 
     def text(self, tokens: Sequence[str], is_last: bool) -> list[str]:
         """Unless it `is_last`, more may follow, such as the arguments of a macro that it ends with."""
@@ -115,9 +125,7 @@ class Expander:
                 done += token, SPACE
             else:
                 body = self._substitute(macro, stack)
-                self._made += len(body) + 1
-                if self._made > _MOST_TOKENS:
-                    raise Unexpandable
+                self._count(len(body) + 1)
                 disabled.add(token)
                 stack.append(_END + token)
                 stack += reversed(body)
@@ -172,12 +180,15 @@ class Expander:
             part: Sequence[str] = (token,)
             if arguments and token == "#":
                 part = (_quoted(arguments.get(after[0], ())),)
+                self._count(len(part[0]))
             elif token in arguments and "##" in (before, *after):
                 part = arguments[token] or ("",)
             elif token in arguments:
                 if token not in expanded:
+                    self._count(len(arguments[token]))
                     expanded[token] = self._scan(arguments[token], True, None)
                 part = expanded[token]
+            check_expansion(len(filled) + len(part))
             if before != "##":
                 filled += part
             elif token == rest and filled[-1] == ",":
@@ -190,6 +201,7 @@ class Expander:
         if not left or not right:
             return left + right
         joined = (left + right).replace(PAINT, "")
+        self._count(len(joined))
         if not NAME.fullmatch(joined) and len(tokenize(joined, self._cplusplus)) != 1:
             raise Unexpandable
         return joined

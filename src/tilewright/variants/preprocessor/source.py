@@ -1,10 +1,13 @@
 """A source file as a tree of conditionals, directives and text."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tilewright.variants.preprocessor.headers import scan
+from tilewright.variants.preprocessor.limits import MAX_BRANCHES, MAX_NESTING, TooLarge
 from tilewright.variants.preprocessor.macros import Macro, parse_definition
 from tilewright.variants.preprocessor.tokens import SPACE, Tokens, decode, logical_lines, solid, trimmed
 
@@ -71,6 +74,8 @@ class Branch:
 @dataclass(eq=False)
 class Conditional:
     branches: list[Branch]
+    present: set[str] = field(default_factory=set)
+    """The names for which some branch but the last asks only whether they are defined."""
 
 
 Node = Text | Directive | Conditional
@@ -87,6 +92,14 @@ class Source:
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
+
+    @cached_property
+    def real_path(self) -> str:
+        return os.path.realpath(self.path)
+
+    @cached_property
+    def has_hidden_lookup(self) -> bool:
+        return (b"__has_" in self.data or b".inc" in self.data) and scan(self.data).has_hidden_lookup
 
     @cached_property
     def lines(self) -> list[str]:
@@ -149,8 +162,15 @@ def parse(path: str, data: bytes, cplusplus: bool) -> Source:
         if name in _OPENERS:
             stack.append(Conditional([Branch(path, directive)]))
             body.append(stack[-1])
+            if len(stack) > MAX_NESTING:
+                raise TooLarge(f"{path}:{first}: conditionals nest more than {MAX_NESTING} deep")
         elif name in _ALTERNATIVES and stack and stack[-1].branches[-1].directive.name != "else":
+            match [token for token in solid(stack[-1].branches[-1].condition) if token not in "()"]:
+                case ["defined", tested]:
+                    stack[-1].present.add(tested)
             stack[-1].branches.append(Branch(path, directive))
+            if len(stack[-1].branches) > MAX_BRANCHES:
+                raise TooLarge(f"{path}:{first}: one #if has more than {MAX_BRANCHES:,} branches")
         elif name == "endif" and stack:
             stack.pop()
         elif name in (*_ALTERNATIVES, "endif"):
@@ -163,6 +183,5 @@ def parse(path: str, data: bytes, cplusplus: bool) -> Source:
 
 def _lacks(conditional: Conditional, define: Directive) -> bool:
     """Whether its latest branch is the one for when the name of `define` is not defined."""
-    name, (*earlier, latest) = "".join(define.tokens[:1]), conditional.branches
-    tests = ([token for token in solid(branch.condition) if token not in "()"] for branch in earlier)
-    return latest.absent_name == name or ["defined", name] in tests
+    name = "".join(define.tokens[:1])
+    return conditional.branches[-1].absent_name == name or name in conditional.present

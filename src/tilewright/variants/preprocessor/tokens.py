@@ -13,7 +13,7 @@ NAME = re.compile(r"[A-Za-z_$\x80-\xff][\w$\x80-\xff]*", re.ASCII)
 BOM = b"\xef\xbb\xbf"
 
 _NEWLINE = re.compile(r"\r\n?")
-_SPLICE = re.compile(r"\\[ \t]*\n")
+SPLICE = re.compile(r"\\[ \t]*\n")
 _CONTINUED = re.compile(r"^(?:.*\\[ \t]*\n)+.*", re.MULTILINE)
 _PUNCTUATORS = r"%:%:|\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||##|[-+*/%&|^<>=!]=|<:|:>|<%|%>|%:"
 _DIGRAPHS = {"<:": "[", ":>": "]", "<%": "{", "%>": "}", "%:": "#", "%:%:": "##"}
@@ -51,7 +51,7 @@ def logical_lines(text: str, cplusplus: bool) -> list[tuple[int, int, list[str]]
     Comments and runs of white space become one SPACE. A comment that is never closed stays as a token.
     """
     # The newlines of a continued line are put back after it, so that later lines keep their numbers.
-    text = _CONTINUED.sub(lambda lines: _SPLICE.sub("", lines[0]) + "\n" * lines[0].count("\n"), text)
+    text = _CONTINUED.sub(lambda lines: SPLICE.sub("", lines[0]) + "\n" * lines[0].count("\n"), text)
     lines: list[tuple[int, int, list[str]]] = []
     tokens: list[str] = []
     first = number = 1

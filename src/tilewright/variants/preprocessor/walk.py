@@ -5,7 +5,7 @@ work grows with the number of different outcomes at each line, not with the numb
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Generic, TypeVar
@@ -23,15 +23,25 @@ from tilewright.variants.preprocessor.expressions import (
     evaluate,
     gather,
 )
-from tilewright.variants.preprocessor.macros import REMOVED, UNSET, Expander, Macro, Unexpandable
+from tilewright.variants.preprocessor.limits import MAX_INCLUDES, MAX_REREAD_TOKENS, TooLarge
+from tilewright.variants.preprocessor.macros import (
+    REMOVED,
+    UNSET,
+    Expander,
+    Macro,
+    Unexpandable,
+    check_expansion,
+)
 from tilewright.variants.preprocessor.source import Branch, Conditional, Directive, Node, Source, Text
 from tilewright.variants.preprocessor.surroundings import Surroundings
 from tilewright.variants.preprocessor.tokens import NAME, Tokens, as_typed, solid, tokenize
 
 T = TypeVar("T")
 _DEEPEST_INCLUDE = 64
-_MOST_INCLUDES = 20_000
 _MOST_CASES = 20_000
+_MAX_TOKENS_IN_ALL_CASES = 10_000_000
+# A directive takes about as long as this many tokens of text.
+_DIRECTIVE_TOKENS = 10
 _HEADER = re.compile(r'"[^"]+"|<[^>]+>')
 
 
@@ -76,7 +86,9 @@ class Walk(Generic[S]):
         """The system's, by how they are spelled."""
         self._once: dict[str, S] = {}
         self._narrowed = everyone
-        self._depth = self._includes = 0
+        self._depth = self._includes = self._reread = self._made = 0
+        self._visited: set[Text | Directive] = set()
+        self._expander: Expander | None = None
 
     def on_text(self, source: Source, node: Text, active: S) -> None:
         pass
@@ -110,10 +122,21 @@ class Walk(Generic[S]):
 
     def seen_once(self, source: Source) -> S:
         """Those that have met its `#pragma once`."""
-        return self._once.get(source.path, self.everyone & ~self.everyone)
+        return self._once.get(source.real_path, self.everyone & ~self.everyone)
+
+    def _visit(self, node: Text | Directive) -> None:
+        if node in self._visited:
+            self._reread += len(node.tokens) + _DIRECTIVE_TOKENS
+            if self._reread > MAX_REREAD_TOKENS:
+                raise TooLarge(
+                    f"it includes the same headers again for more than {MAX_REREAD_TOKENS:,} tokens"
+                )
+        self._visited.add(node)
 
     def _nodes(self, source: Source, body: list[Node], active: S) -> None:
         for node in body:
+            if not isinstance(node, Conditional):
+                self._visit(node)
             if isinstance(node, Text):
                 self.on_text(source, node, active)
             elif isinstance(node, Directive):
@@ -122,6 +145,7 @@ class Walk(Generic[S]):
             else:
                 remaining = active
                 for branch in node.branches:
+                    self._visit(branch.directive)
                     if not remaining:
                         self.on_passed_over(node, branch, active)
                     elif taken := self._taken(node, branch, remaining):
@@ -140,11 +164,17 @@ class Walk(Generic[S]):
                 self._set(first, REMOVED, active)
             case "include":
                 self._include(source, node, active)
+            case "include_next" | "import" | "embed":
+                # They are left to the compiler, which must not be sent to a pipe or a device.
+                for spelled, _ in self._spellings(node, active):
+                    if spelled and not self.surroundings.find(spelled, source.path):
+                        self.surroundings.system_header(spelled)
+                self.unsure |= active
             case "error":
                 self.rejected |= active & ~self.unsure
                 self.last_error = f"{source.path}:{node.line}: {as_typed(str(node))}"
             case "pragma" if first == "once":
-                gather(self._once, source.path, active)
+                gather(self._once, source.real_path, active)
             case "pragma" if first not in ("push_macro", "pop_macro"):
                 pass
             case "warning" | "ident":
@@ -159,7 +189,9 @@ class Walk(Generic[S]):
         gather(states, macro, active)
         self.table[name] = states
 
-    def _include(self, source: Source, node: Directive, active: S) -> None:
+    def _spellings(self, node: Directive, active: S) -> Iterator[tuple[str, S]]:
+        """The `"name"` or `<name>` after a directive, or nothing where it has none."""
+
         def spell() -> str:
             if match := _HEADER.match("".join(node.tokens)):
                 return match[0]
@@ -168,10 +200,17 @@ class Walk(Generic[S]):
                     return match[0]
             return ""
 
-        for spelled, variants in self.cases(active, spell):
+        return self.cases(active, spell)
+
+    def _include(self, source: Source, node: Directive, active: S) -> None:
+        for spelled, variants in self._spellings(node, active):
             self._includes += 1
+            if self._includes > MAX_INCLUDES:
+                raise TooLarge(
+                    f"it comes to more than {MAX_INCLUDES:,} includes; does a header lack its guard?"
+                )
             path = spelled and self.surroundings.find(spelled, source.path)
-            if path and self._depth < _DEEPEST_INCLUDE and self._includes < _MOST_INCLUDES:
+            if path and self._depth < _DEEPEST_INCLUDE:
                 self._depth += 1
                 self.on_include(node, self.surroundings.source(path), variants)
                 self._depth -= 1
@@ -183,17 +222,34 @@ class Walk(Generic[S]):
 
     def cases(self, active: S, work: Callable[[], T], most: int = _MOST_CASES) -> Iterator[tuple[T, S]]:
         """Does `work` once for each set of variants that agree on the macros that it expands."""
+        made = largest = 0
         for _ in range(most):
-            self._narrowed = active
+            self._narrowed, self._expander = active, None
             result = work()
             active &= ~(variants := self._narrowed)
+            if self._expander:
+                # Each variant has one of the cases, so at worst the largest.
+                made += self._expander.made
+                self._made += max(0, self._expander.made - largest)
+                largest = max(largest, self._expander.made)
+                check_expansion(self._made)
             yield result, variants
             if not active:
                 return
+            if made > _MAX_TOKENS_IN_ALL_CASES:
+                break
         raise TooTangled
 
-    def expander(self) -> Expander:
-        return Expander(self.table, lambda name: self._choose(self.table[name]), self.surroundings.cplusplus)
+    def expander(
+        self, names: Container[str] | None = None, lookup: Callable[[str], Macro] | None = None
+    ) -> Expander:
+        """For the work of one case. By default it expands the macros of the table."""
+        self._expander = Expander(
+            self.table if names is None else names,
+            lookup or (lambda name: self._choose(self.table[name])),
+            self.surroundings.cplusplus,
+        )
+        return self._expander
 
     def _choose(self, states: Mapping[T, S]) -> T:
         for state, variants in states.items():
@@ -246,6 +302,8 @@ class Walk(Generic[S]):
             if name == "__has_include" and _HEADER.fullmatch(inside):
                 found = self.surroundings.find(inside, path) or self.surroundings.system_header(inside)
                 return TRUE if found else FALSE
+            if name in ("__has_include_next", "__has_embed"):
+                raise Malformed
             macro = (
                 self._choose(self.states(f"{name}({inside})")) if lookup(name).origin == "compiler" else UNSET
             )
@@ -253,9 +311,7 @@ class Walk(Generic[S]):
 
         def build() -> Expression | None:
             with suppress(Unexpandable, Malformed):
-                expanded = solid(
-                    Expander(_Everything(), lookup, self.surroundings.cplusplus).condition(tokens, keeps)
-                )
+                expanded = solid(self.expander(_Everything(), lookup).condition(tokens, keeps))
                 return expressions.parse(_with_keywords(expanded, keywords | {"__LINE__": str(line)}), call)
             return None
 

@@ -1,0 +1,47 @@
+"""The files that a compiler reads besides the source: those that it lists, and those that its flags name."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tilewright.variants.compilers import logs
+from tilewright.variants.compilers.base import Compilation, Job
+
+_WORD = re.compile(r"(?:\\[ #]|[^ \n])+")
+_ESCAPE = re.compile(r"\\([ #])|\$(\$)")
+# Flags with which a compiler may read a file that no `#include` names.
+_HIDDEN_INCLUDE = re.compile(
+    r"-i(?!system|dirafter|quote)|--(pre-)?include|--imacros|--?(use-)?pch|-Wp,|-Xpreprocessor|@"
+)
+_BEFORE_A_PATH = re.compile(r"^(?:@|-include|-imacros|--?[\w-]+=)")
+
+
+def has_hidden_includes(options: Sequence[str]) -> bool:
+    # A driver splits its options at spaces.
+    return any(_HIDDEN_INCLUDE.match(word) for option in options for word in option.split())
+
+
+def named_paths(options: Sequence[str]) -> list[str]:
+    """Whatever in these flags could be the path of a file."""
+    words = [word for option in options for word in (option, *re.split(r"[\s,]", option))]
+    return list(dict.fromkeys(_BEFORE_A_PATH.sub("", word).lstrip("=") for word in words))
+
+
+def headers_among(paths: Iterable[str], source: str) -> frozenset[str]:
+    """By their real paths. GCC always reads stdc-predef.h, whose text is part of the compiler's identity."""
+    real = {os.path.realpath(path) for path in paths if os.path.basename(path) != "stdc-predef.h"}
+    return frozenset(real - {os.path.realpath(source)})
+
+
+def run_listing(command: Sequence[str], source: str, job: Job) -> Compilation:
+    """Runs GCC or Clang, and has it list what it reads. It writes no list after a fatal error."""
+    listing = Path(tempfile.gettempdir(), "dependencies")
+    listing.unlink(missing_ok=True)
+    verdict = tuple(logs.of_program([*command, "-MD", "-MF", str(listing), "-MT", "x"], job))
+    if not listing.exists():
+        return Compilation(verdict, None)
+    rule = os.fsdecode(listing.read_bytes()).replace("\\\n", " ").partition("\n")[0]
+    paths = (_ESCAPE.sub(r"\1\2", word) for word in _WORD.findall(rule)[1:])
+    return Compilation(verdict, headers_among(paths, source))

@@ -1,0 +1,69 @@
+"""What tells one installation of a compiler from another, when both give the same version."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from tilewright.runtime import cache
+from tilewright.variants.compilers.base import must_run
+
+_WORKING_FOLDER = re.compile(r'"-f\w+-compilation-dir=[^"]*"|-f\w+-compilation-dir=\S+')
+_SEARCH_LISTS = re.compile(r"search starts here:\n(.*?)#include.*?\n(.*?)End of search", re.DOTALL)
+_SUBPROGRAM = re.compile(r'^ (?:"([^"]+)"|(\S+)) -', re.MULTILINE)
+
+
+def stamp(paths: Iterable[str]) -> str:
+    """Changes when any of these files is written or replaced."""
+    facts = []
+    for path in sorted({os.path.realpath(path) for path in paths}):
+        with suppress(OSError):
+            status = os.stat(path)
+            facts.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return cache.digest(facts)
+
+
+def loaded_libraries(pattern: str) -> list[str]:
+    """Those in this process whose paths match. macOS does not list them."""
+    process = psutil.Process()
+    paths = [each.path for each in process.memory_maps()] if hasattr(process, "memory_maps") else []
+    return [path for path in paths if ".so" in path and re.search(pattern, path)]
+
+
+def files_under(folders: Iterable[str]) -> list[str]:
+    walks = (step for folder in folders for step in os.walk(folder))
+    return [os.path.join(folder, name) for folder, _, names in walks for name in names]
+
+
+class Program(NamedTuple):
+    """What GCC or Clang says of itself, with the environment and any wrapper script taken into account."""
+
+    name: str
+    version: str
+    prelude: str
+    """The macros and the text that come before a file's first line."""
+    quote_folders: tuple[str, ...]
+    system_folders: tuple[str, ...]
+    installation: str
+
+    @classmethod
+    def ask(cls, command: Sequence[str], advice: str) -> "Program":
+        """The command must name the language."""
+        done = must_run([*command, "-E", "-v", "-dD", "-P", os.devnull], advice)
+        lists = _SEARCH_LISTS.search(done.stderr)
+        quoted, angled = (
+            tuple(line.strip() for line in text.splitlines())
+            for text in (lists.groups() if lists else ("", ""))
+        )
+        # The log has the whole command of the compiler proper, such as cc1, with all that a wrapper added.
+        subprograms = [first or second for first, second in _SUBPROGRAM.findall(done.stderr)]
+        programs = filter(None, (shutil.which(word) for word in (*command, *subprograms, "as")))
+        scripts = filter(os.path.isfile, command)
+        installation = cache.digest(stamp([*programs, *scripts]), _WORKING_FOLDER.sub("", done.stderr))
+        said = re.search(r"(\w+) version ([\d.]+)", done.stderr)
+        name, version = said.groups() if said else (command[0], "")
+        return cls(name, version, done.stdout, quoted, angled, installation)

@@ -1,0 +1,55 @@
+"""Whether the compiler read the files that the preprocessor here expected it to.
+
+Variants share a verdict, within a check and through the cache, when their texts here are the same. That is
+right only if the compiler read the same files. GCC and Clang list what they read, and each list is compared.
+NVRTC and the drivers cannot, so they get a sealed job: one source with the user's headers already in it, and
+no folder in which to find any other file of the user's.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+
+from tilewright.variants.compilers.base import Compilation
+from tilewright.variants.preprocessor.expansion import Expansion
+from tilewright.variants.preprocessor.headers import SystemHeader
+
+_NOT_FOUND = re.compile(r"open source file|file not found")
+
+
+class Unexpected(Exception):
+    """The compiler read other files, or looked for one."""
+
+
+def _system_headers(expansion: Expansion, row: int) -> list[SystemHeader]:
+    spellings = (spelled for spelled, variants in expansion.headers.items() if variants >> row & 1)
+    return [header for spelled in spellings if (header := expansion.surroundings.system_header(spelled))]
+
+
+def has_hidden_lookups(expansion: Expansion) -> bool:
+    """Whether a file could appear or change, and alter a verdict, with no sign of it here."""
+    return any(source.has_hidden_lookup for source in expansion.sources.values())
+
+
+def has_opaque_headers(expansion: Expansion) -> bool:
+    headers = map(expansion.surroundings.system_header, expansion.headers)
+    return any(header and header.is_opaque for header in headers)
+
+
+def can_be_sealed(expansion: Expansion, row: int, system_folders: Sequence[str]) -> bool:
+    """Whether all that a variant needs besides its flattened source is among the compiler's own headers."""
+    own = tuple(os.path.join(os.path.realpath(folder), "") for folder in system_folders)
+    files = (path for header in _system_headers(expansion, row) for path in header.files)
+    return not expansion.unsure >> row & 1 and all(path.startswith(own) for path in files)
+
+
+def confirm_sealed(compilation: Compilation) -> None:
+    if any(_NOT_FOUND.search(said.message) for said in compilation.verdict):
+        raise Unexpected
+
+
+def confirm_listed(expansion: Expansion, row: int, read: frozenset[str], is_flattened: bool) -> None:
+    followed = set() if is_flattened else expansion.included(row)
+    unfollowed = (header.files for header in _system_headers(expansion, row))
+    if not followed <= read <= followed.union(*unfollowed):
+        raise Unexpected

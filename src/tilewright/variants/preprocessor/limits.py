@@ -1,0 +1,20 @@
+"""How much the preprocessor takes on. A few lines of source can ask for more work than any machine can do."""
+
+from tilewright.errors import FileError
+
+MAX_FILE_BYTES = 16 << 20
+MAX_TOTAL_BYTES = 64 << 20
+"""Of a file and all that it includes."""
+MAX_INCLUDES = 20_000
+MAX_REREAD_TOKENS = 1_000_000
+"""In the second and later inclusions of headers."""
+MAX_EXPANDED_TOKENS = 2_000_000
+"""That macros make in one variant of a file."""
+MAX_NESTING = 200
+MAX_BRANCHES = 2_000
+"""Of one `#if`."""
+MAX_CONDITION_TOKENS = 10_000
+
+
+class TooLarge(FileError):
+    """Past one of these limits. The file is then not given to a compiler, which would fare no better."""
