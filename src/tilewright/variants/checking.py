@@ -21,7 +21,7 @@ from tilewright.variants import compilers
 from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.compilers.pool import Pool
 from tilewright.variants.examination import AllRejected, Examination
-from tilewright.variants.inputs import possible_inputs
+from tilewright.variants.inputs import possible_inputs, read_forced_includes
 from tilewright.variants.judging.judge import Judge
 from tilewright.variants.judging.provenance import Unexpected
 from tilewright.variants.paths import tidy
@@ -50,6 +50,10 @@ def _compilers(subject: Subject, pool: Pool) -> list[Compiler] | Unchecked:
     if not asked and language == "opencl" and target.extensions is not None:
         # No driver can imitate another device.
         asked = ["clang"]
+    try:
+        read_forced_includes(subject)
+    except FileError as error:
+        return Unchecked(subject.path, str(error))
     reasons = []
     for names in [asked] if asked else ([name] for name in compilers.DEFAULTS[language]):
         group = []

@@ -5,12 +5,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tilewright.errors import FileError
-from tilewright.variants.compilers.dependencies import named_paths
+from tilewright.variants.compilers.dependencies import forced_includes, named_paths
 from tilewright.variants.preprocessor.headers import reachable
 from tilewright.variants.preprocessor.snapshot import Snapshot
-from tilewright.variants.subjects import Selection
+from tilewright.variants.subjects import Selection, Subject
 
 _PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH")
+
+
+def read_forced_includes(subject: Subject) -> None:
+    """Raises `FileError` if a flag such as `-include` would send the compiler to a pipe or a device."""
+    options = subject.settings.target.options
+    if names := forced_includes(options):
+        folders = [*subject.settings.folders, *filter(os.path.isdir, named_paths(options))]
+        paths = [os.path.join(folder, name) for name in names for folder in ("", *folders)]
+        list(reachable(paths, folders, Snapshot()))
 
 
 def possible_inputs(selection: Selection) -> Iterator[str]:

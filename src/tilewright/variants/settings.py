@@ -25,6 +25,7 @@ _FOLDER_OPTION = re.compile(r"(?:-I|--include-path=?) *(.*)")
 _HEAD = re.compile(r"[^\W\d][\w$]*(\([\w\s,.]*\))?")
 MAX_MACROS = 1_000
 MAX_VALUES = 1_000
+MAX_VALUES_IN_ALL = 5_000
 MAX_PROFILES = 100
 MAX_RULES = 2_000
 MAX_LIST_LENGTH = 1_000
@@ -90,6 +91,8 @@ class Settings:
             settings = _KEYS[key](settings, value)
         macros = {*settings.fixed, *settings.axes}.union(*settings.profiles.values())
         check_limit(len(macros), MAX_MACROS, "macros")
+        values = sum(len(axis.labels) for axis in settings.axes.values())
+        check_limit(values, MAX_VALUES_IN_ALL, "values and expressions for one file")
         check_limit(len(settings.profiles), MAX_PROFILES, "profiles")
         check_limit(len(settings.folders), MAX_LIST_LENGTH, "folders to include from")
         return settings

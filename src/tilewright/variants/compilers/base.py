@@ -151,6 +151,6 @@ def must_run(command: Sequence[str], advice: str) -> subprocess.CompletedProcess
         raise DeviceMissingError(f"cannot run {command[0]}: {error.strerror}; {advice}") from error
     if done.returncode:
         lines = (done.stderr + done.stdout).strip().splitlines() or [f"exit status {done.returncode}"]
-        cause = next((line for line in lines if "error" in line.lower()), lines[0])
+        cause = next((line for line in lines if re.search(r"(?i)\berror\b|out of memory", line)), lines[0])
         raise DeviceMissingError(f"{command[0]} does not work ({cause}); {advice}")
     return done

@@ -16,11 +16,17 @@ _HIDDEN_INCLUDE = re.compile(
     r"-i(?!system|dirafter|quote)|--(pre-)?include|--imacros|--?(use-)?pch|-Wp,|-Xpreprocessor|@"
 )
 _BEFORE_A_PATH = re.compile(r"^(?:@|-include|-imacros|--?[\w-]+=)")
+_FORCED_INCLUDE = re.compile(r"(?<![^\0])--?(?:pre-include|include|imacros)[=\0]?([^\0]+)")
 
 
 def has_hidden_includes(options: Sequence[str]) -> bool:
     # A driver splits its options at spaces.
     return any(_HIDDEN_INCLUDE.match(word) for option in options for word in option.split())
+
+
+def forced_includes(options: Sequence[str]) -> list[str]:
+    """The headers that flags such as `-include` put before the source."""
+    return _FORCED_INCLUDE.findall("\0".join(options))
 
 
 def named_paths(options: Sequence[str]) -> list[str]:

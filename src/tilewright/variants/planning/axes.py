@@ -85,6 +85,12 @@ class Grid:
         for head, text in self.fixed:
             put(head, text, everyone)
         for place, axis in enumerate(self.axes):
+            if not axis.profiles:
+                # Every variant has one of its choices, so nothing earlier remains.
+                choices = table[as_source(name_of(axis.name))] = {}
+                for choice, text in enumerate(axis.labels):
+                    gather(choices, macro_of(axis.name, text) or UNSET, having(place, choice))
+                continue
             for choice in range(len(axis.labels)):
                 for head, text in axis.settings(choice):
                     put(head, text, having(place, choice))

@@ -13,6 +13,8 @@ from tilewright.variants.planning.axes import Rows
 from tilewright.variants.preprocessor.expressions import TooTangled
 
 _MOST_STEPS = 600_000
+# A step on an axis with many choices takes longer.
+_MAX_CHILDREN = 3_000_000
 
 
 class Diagram:
@@ -121,6 +123,7 @@ class Universe:
         self.everyone, self.nobody = Diagram(self, len(sizes), ()), Diagram(self, len(sizes), ())
         self._nodes: dict[tuple[int, tuple[Diagram, ...]], Diagram] = {}
         self._chosen: dict[tuple[Diagram, Diagram, Diagram], Diagram] = {}
+        self._children = 0
 
     def node(self, axis: int, children: tuple[Diagram, ...]) -> Diagram:
         if children.count(children[0]) == len(children):
@@ -145,9 +148,10 @@ class Universe:
         if inside is self.everyone and outside is self.nobody:
             return test
         if (key := (test, inside, outside)) not in self._chosen:
-            if len(self._chosen) > _MOST_STEPS:
+            if len(self._chosen) > _MOST_STEPS or self._children > _MAX_CHILDREN:
                 raise TooTangled
             axis, children = min(test.axis, inside.axis, outside.axis), []
+            self._children += self.sizes[axis]
             for i in range(self.sizes[axis]):
                 children.append(
                     self.choose(test.child(axis, i), inside.child(axis, i), outside.child(axis, i))

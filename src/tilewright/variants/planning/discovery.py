@@ -24,6 +24,7 @@ from tilewright.variants.preprocessor.expressions import (
     gather,
     parts,
 )
+from tilewright.variants.preprocessor.limits import MAX_COMPARISONS, TooLarge
 from tilewright.variants.preprocessor.macros import Macro
 from tilewright.variants.preprocessor.source import Branch, Conditional, Directive, Source, Text
 from tilewright.variants.preprocessor.surroundings import Surroundings
@@ -138,6 +139,10 @@ class Survey(Walk[S], Generic[S]):
                 )
                 for numbers in islice(product(*ranges), _MOST_FORMS):
                     self._uses.tests[_substituted(test, dict(zip(others, numbers, strict=True)))] = None
+        if len(self._uses.tests) > MAX_COMPARISONS:
+            raise TooLarge(
+                f"it makes more than {MAX_COMPARISONS:,} different comparisons; fix some macros with -D"
+            )
 
 
 def _only_gives_default(conditional: Conditional, branch: Branch) -> bool:

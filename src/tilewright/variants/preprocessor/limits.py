@@ -9,11 +9,16 @@ MAX_INCLUDES = 20_000
 MAX_REREAD_TOKENS = 1_000_000
 """In the second and later inclusions of headers."""
 MAX_EXPANDED_TOKENS = 2_000_000
-"""That macros make in one variant of a file."""
-MAX_NESTING = 200
+"""That macros make in one variant of a file. A long token counts as several."""
+MAX_EXPANDED_TOKENS_IN_ALL_FORMS = 5_000_000
+"""That macros make in one declaration, over all its forms. A form's first `FREE_TOKENS` are not counted."""
+FREE_TOKENS = 2_000
+MAX_NESTING = 64
+"""Of conditionals, and of includes."""
 MAX_BRANCHES = 2_000
 """Of one `#if`."""
 MAX_CONDITION_TOKENS = 10_000
+MAX_COMPARISONS = 2_000
 
 
 class TooLarge(FileError):

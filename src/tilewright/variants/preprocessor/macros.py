@@ -11,6 +11,7 @@ Origin = Literal["outside", "default", "file", "compiler"]
 PAINT = "\uffff"
 """Precedes a name that was met within its own expansion, and so is never expanded."""
 _END = "\ufffe"
+_CHARACTERS_A_TOKEN = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +126,7 @@ class Expander:
                 done += token, SPACE
             else:
                 body = self._substitute(macro, stack)
-                self._count(len(body) + 1)
+                self._count(len(body) + 1 + sum(map(len, body)) // _CHARACTERS_A_TOKEN)
                 disabled.add(token)
                 stack.append(_END + token)
                 stack += reversed(body)

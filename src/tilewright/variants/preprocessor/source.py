@@ -163,14 +163,14 @@ def parse(path: str, data: bytes, cplusplus: bool) -> Source:
             stack.append(Conditional([Branch(path, directive)]))
             body.append(stack[-1])
             if len(stack) > MAX_NESTING:
-                raise TooLarge(f"{path}:{first}: conditionals nest more than {MAX_NESTING} deep")
+                raise TooLarge(f"conditionals nest more than {MAX_NESTING} deep at {path}:{first}")
         elif name in _ALTERNATIVES and stack and stack[-1].branches[-1].directive.name != "else":
             match [token for token in solid(stack[-1].branches[-1].condition) if token not in "()"]:
                 case ["defined", tested]:
                     stack[-1].present.add(tested)
             stack[-1].branches.append(Branch(path, directive))
             if len(stack[-1].branches) > MAX_BRANCHES:
-                raise TooLarge(f"{path}:{first}: one #if has more than {MAX_BRANCHES:,} branches")
+                raise TooLarge(f"one #if has more than {MAX_BRANCHES:,} branches at {path}:{first}")
         elif name == "endif" and stack:
             stack.pop()
         elif name in (*_ALTERNATIVES, "endif"):

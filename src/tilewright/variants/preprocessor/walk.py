@@ -23,7 +23,14 @@ from tilewright.variants.preprocessor.expressions import (
     evaluate,
     gather,
 )
-from tilewright.variants.preprocessor.limits import MAX_INCLUDES, MAX_REREAD_TOKENS, TooLarge
+from tilewright.variants.preprocessor.limits import (
+    FREE_TOKENS,
+    MAX_EXPANDED_TOKENS_IN_ALL_FORMS,
+    MAX_INCLUDES,
+    MAX_NESTING,
+    MAX_REREAD_TOKENS,
+    TooLarge,
+)
 from tilewright.variants.preprocessor.macros import (
     REMOVED,
     UNSET,
@@ -37,11 +44,9 @@ from tilewright.variants.preprocessor.surroundings import Surroundings
 from tilewright.variants.preprocessor.tokens import NAME, Tokens, as_typed, solid, tokenize
 
 T = TypeVar("T")
-_DEEPEST_INCLUDE = 64
 _MOST_CASES = 20_000
-_MAX_TOKENS_IN_ALL_CASES = 10_000_000
 # A directive takes about as long as this many tokens of text.
-_DIRECTIVE_TOKENS = 10
+_DIRECTIVE_TOKENS = 30
 _HEADER = re.compile(r'"[^"]+"|<[^>]+>')
 
 
@@ -210,7 +215,10 @@ class Walk(Generic[S]):
                     f"it comes to more than {MAX_INCLUDES:,} includes; does a header lack its guard?"
                 )
             path = spelled and self.surroundings.find(spelled, source.path)
-            if path and self._depth < _DEEPEST_INCLUDE:
+            # A cycle is left to the compiler, which says where it is.
+            if path and self._depth >= MAX_NESTING and path not in self.sources:
+                raise TooLarge(f"its includes nest more than {MAX_NESTING} deep")
+            if path and self._depth < MAX_NESTING:
                 self._depth += 1
                 self.on_include(node, self.surroundings.source(path), variants)
                 self._depth -= 1
@@ -229,15 +237,18 @@ class Walk(Generic[S]):
             active &= ~(variants := self._narrowed)
             if self._expander:
                 # Each variant has one of the cases, so at worst the largest.
-                made += self._expander.made
+                made += max(0, self._expander.made - FREE_TOKENS)
                 self._made += max(0, self._expander.made - largest)
                 largest = max(largest, self._expander.made)
                 check_expansion(self._made)
             yield result, variants
             if not active:
                 return
-            if made > _MAX_TOKENS_IN_ALL_CASES:
-                break
+            if made > MAX_EXPANDED_TOKENS_IN_ALL_FORMS:
+                raise TooLarge(
+                    f"the forms of one declaration expand to more than {MAX_EXPANDED_TOKENS_IN_ALL_FORMS:,} "
+                    "tokens; fix some of its macros with -D"
+                )
         raise TooTangled
 
     def expander(
