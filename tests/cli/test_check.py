@@ -101,8 +101,9 @@ def test_a_file_that_could_not_be_checked_fails_the_check(folder):
     assert "nothing could be checked" in tilewright("check", folder / "bad.c", status=2).stderr
 
 
-def test_junit_never_replaces_an_input(folder):
-    tilewright("check", folder / "bad.c", "--junit", folder / "bad.c", status=2)
+@pytest.mark.parametrize("option", ["--junit", "--report"])
+def test_an_output_never_replaces_a_source_in_the_folder(option, folder):
+    tilewright("check", folder, option, folder / "bad.c", status=2)
     assert (folder / "bad.c").read_text() == BROKEN
 
 

@@ -1,5 +1,7 @@
+import os
+
 import pytest
-from checking import SUFFIXES, check_body, kernel, need_compiler, write
+from checking import SUFFIXES, check_body, kernel, need_compiler, script, write
 
 import tilewright as tw
 
@@ -69,3 +71,135 @@ def test_a_header_that_only_the_compiler_finds_is_read_each_time(compiler, way, 
         write(header, f"#define VALUE {value}")
         outcomes.append(tw.variants.check(path, compiler=compiler, options=options).ok)
     assert outcomes == [True, False, True]
+
+
+def passes(path, **settings):
+    return tw.variants.check(path, jobs=1, **settings).ok
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [
+        '#define NAME "inner.h"\n#include NAME',
+        '\ufeff/* A comment. */ #include "inner.h"',
+        "#include_next <inner.h>",
+    ],
+)
+def test_a_system_header_is_read_however_it_is_included(outer, tmp_path):
+    write(tmp_path / "first" / "outer.h", outer)
+    inner = write(tmp_path / "second" / "inner.h", "int value = VALUE;")
+    path = write(tmp_path / "k.c", "#include <outer.h>")
+    options = ["-isystem", tmp_path / "first", "-isystem", tmp_path / "second"]
+    report = tw.variants.check(path, options=options, values={"VALUE": [1, "nowhere"]})
+    assert [each.macros for each in report.failures] == [{"VALUE": "nowhere"}]
+    assert passes(path, options=options, define={"VALUE": 1})
+    write(inner, "int value = nowhere;")
+    assert not passes(path, options=options, define={"VALUE": 1})
+
+
+@pytest.mark.parametrize(
+    ("compiler", "hider"), [("cc", "quoted"), ("clang", "quoted"), ("cc", "early"), ("nvrtc", "k")]
+)
+def test_a_new_header_hides_the_one_that_was_read(compiler, hider, tmp_path, monkeypatch):
+    suffix = SUFFIXES[need_compiler(compiler)]
+    path = write(tmp_path / "k" / f"k{suffix}", '#include "h.h"\n' + kernel("x[0] = VALUE;", suffix))
+    write(tmp_path / "inc" / "h.h", "#define VALUE 1")
+    (tmp_path / hider).mkdir(exist_ok=True)
+    settings = {"include": [tmp_path / "inc"], "compiler": compiler}
+    if hider == "quoted":
+        settings["options"] = ["-iquote", tmp_path / hider]
+    elif hider == "early":
+        # GCC then moves `inc` behind the other folders.
+        monkeypatch.setenv("C_INCLUDE_PATH", str(tmp_path / "inc"))
+        monkeypatch.setenv("CPATH", str(tmp_path / hider))
+    assert [tw.variants.check(path, **settings).runs for _ in range(2)] == [1, 0]
+    write(tmp_path / hider / "h.h", "#define VALUE nowhere")
+    assert not passes(path, **settings)
+
+
+@pytest.mark.parametrize("compiler", SUFFIXES)
+def test_a_header_that_is_only_tested_for_counts(compiler, tmp_path):
+    body = '#if __has_include("h.h")\nx[0] = nowhere;\n#endif'
+    assert check_body(tmp_path, body, compiler).ok
+    write(tmp_path / "h.h", "")
+    assert not check_body(tmp_path, body, compiler).ok
+
+
+def test_a_system_header_that_tests_for_a_file_is_read_again_when_it_comes(tmp_path, monkeypatch):
+    write(tmp_path / "inc" / "outer.h", "#if __has_include(<new/h.h>)\nint x = nowhere;\n#endif")
+    monkeypatch.setenv("CPATH", str(tmp_path / "inc"))
+    path = write(tmp_path / "k.c", "#include <outer.h>")
+    assert passes(path)
+    write(tmp_path / "inc" / "new" / "h.h", "")
+    assert not passes(path)
+
+
+def test_an_edit_is_seen_in_a_branch_that_a_system_header_opens(tmp_path, monkeypatch):
+    write(tmp_path / "inc" / "level.h", "#ifdef A\n#define LEVEL 2\n#else\n#define LEVEL 1\n#endif")
+    monkeypatch.setenv("CPATH", str(tmp_path / "inc"))
+    source = "#include <level.h>\n#if LEVEL == 2\nint x = {};\n#endif"
+    outcomes = [passes(write(tmp_path / "k.c", source.format(text)), define={"A": 1}) for text in (1, "y")]
+    assert outcomes == [True, False]
+
+
+def test_dots_after_a_link_lead_where_the_compiler_goes(tmp_path):
+    (tmp_path / "far" / "away").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "far" / "away")
+    write(tmp_path / "h.h", "int decoy;")
+    header, path = (
+        write(tmp_path / "far" / "h.h", "int x;"),
+        write(tmp_path / "k.c", '#include "link/../h.h"'),
+    )
+    assert passes(path)
+    write(header, "int x = nowhere;")
+    (failure,) = tw.variants.check(path).failures
+    assert (os.path.samefile(failure.file, header), failure.source) == (True, "int x = nowhere;")
+
+
+def test_a_header_that_is_edited_during_the_check_leaves_no_verdict(tmp_path, monkeypatch):
+    header = write(tmp_path / "h.h", "int x = nowhere;")
+    wrapper = f"""#!/bin/sh
+cd '{tmp_path}'
+case "$*" in *" -c "*) if [ -e meddle ]; then
+    cp h.h old.h; echo 'int x;' > h.h; cc "$@"; status=$?; cp old.h h.h; rm meddle; exit $status
+fi;; esac
+exec cc "$@"
+"""
+    monkeypatch.setenv("CC", str(script(tmp_path / "meddler", wrapper)))
+    path = write(tmp_path / "k.c", '#include "h.h"')
+    write(tmp_path / "meddle", "")
+    assert (passes(path), header.read_text()) == (True, "int x = nowhere;")
+    assert not passes(path)
+
+
+def test_flags_that_a_wrapper_adds_are_part_of_the_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", str(script(tmp_path / "wrapper", '#!/bin/sh\nexec cc $MORE_FLAGS "$@"\n')))
+    path, outcomes = write(tmp_path / "k.c", kernel("int unused;")), []
+    forced = f"-include {tmp_path / 'h.h'}"
+    for flags, text in ("", ""), ("-Werror=unused", ""), (forced, ""), (forced, "int x = nowhere;"):
+        monkeypatch.setenv("MORE_FLAGS", flags)
+        write(tmp_path / "h.h", text)
+        outcomes.append(passes(path))
+    assert outcomes == [True, False, True, False]
+
+
+def test_a_forced_header_with_a_guard_is_not_kept_among_clangs_built_ins(tmp_path):
+    outcomes = []
+    for name in "value", "other":
+        header = write(tmp_path / "h.h", f"#ifndef H\n#define H\nconstant int {name} = 1;\n#endif")
+        outcomes.append(check_body(tmp_path, "x[0] = value;", "clang", options=["-include", header]).ok)
+    assert outcomes == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("compiler", "system"),
+    [("cc", "#include <stdio.h>"), ("clang", ""), ("nvrtc", "#include <cuda_fp16.h>"), ("opencl", "")],
+)
+def test_a_file_with_headers_is_not_compiled_twice(compiler, system, tmp_path):
+    suffix = SUFFIXES[need_compiler(compiler)]
+    write(tmp_path / "my $headers" / "h #1.h", f"#pragma once\n{system}\n#define VALUE 1")
+    path = write(tmp_path / f"k{suffix}", '#include "h #1.h"\n' + kernel("x[0] = VALUE;", suffix))
+    runs = [
+        tw.variants.check(path, compiler=compiler, include=tmp_path / "my $headers").runs for _ in range(2)
+    ]
+    assert runs == [1, 0]

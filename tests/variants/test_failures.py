@@ -90,6 +90,13 @@ def test_error_rejects_and_is_no_failure(tmp_path):
     )
 
 
+def test_a_file_that_error_always_rejects_fails_unless_another_compiler_checks_it(tmp_path):
+    write(tmp_path / "good.c", "int x;")
+    write(tmp_path / "k.c", "#ifndef __clang__\n#error\n#endif\nint x;")
+    choices = "cc", ["cc", need_compiler("clang")]
+    assert [tw.variants.check(tmp_path, compiler=each).ok for each in choices] == [False, True]
+
+
 def test_branches_that_nothing_reaches_are_listed(tmp_path):
     body = "#ifdef A\n#ifndef A\n#ifdef B\n#endif\n#endif\n#endif\n#if FIXED == 2\n#endif"
     unreached = check_body(tmp_path, body, define={"FIXED": 1}).unreached

@@ -131,12 +131,14 @@ def check(
             cap=0 if init else cap,
             timeout=timeout,
         )
+    record = report.to_json()
     if new_config:
         with writing(new_config) as draft:
             draft.write_text(starter(report, str(new_config.parent)), encoding="utf-8")
         print(json.dumps({"config": str(new_config)}) if as_json else f"Wrote {new_config}")
+        for line in reports.left_out_lines(record["left_out"]):
+            print(line, file=sys.stderr)
         return
-    record = report.to_json()
     if page:
         from tilewright.report.html import write_check_page
 

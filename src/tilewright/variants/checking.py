@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from functools import cache as remembering
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from tilewright.errors import DeviceMissingError, FileError, InputError
 from tilewright.report.check import left_out_lines
@@ -69,7 +69,7 @@ def _compilers(subject: Subject, pool: Pool) -> list[Compiler] | Unchecked:
             reasons.append(str(error))
         else:
             return group
-    return Unchecked(subject.path, "; and ".join(reasons))
+    return Unchecked(subject.path, "; and ".join(reasons) + "; or skip the file")
 
 
 class _Result(NamedTuple):
@@ -139,16 +139,17 @@ def _left_out(selection: Selection, read: set[str]) -> list[LeftOut]:
     ]
 
 
-def _refuse_empty(selection: Selection, given: Sequence[str]) -> None:
-    if selection.subjects:
-        return
-    causes = [f"{each.file}: {each.reason}" for each in selection.unreadable[:3]]
+def _refuse(cause: str, left_out: list[LeftOut]) -> NoReturn:
+    lines = left_out_lines([asdict(each) for each in left_out])
+    raise InputError("\n".join([f"nothing could be checked: {cause}", *lines]))
+
+
+def _why_empty(selection: Selection, given: Sequence[str]) -> str:
+    if selection.unreadable:
+        return f"{selection.unreadable[0].file}: {selection.unreadable[0].reason}"
     if selection.skipped:
-        causes.append("every file is skipped")
-    elif not causes:
-        causes.append(f"there is no .cl, .cu or .c file in {', '.join(given) or 'no paths'}")
-    causes += left_out_lines([asdict(each) for each in _left_out(selection, set())])
-    raise InputError("nothing could be checked: " + "\n".join(causes))
+        return "every file is skipped"
+    return f"there is no .cl, .cu or .c file in {', '.join(given) or 'no paths'}"
 
 
 @contextmanager
@@ -193,7 +194,8 @@ def check(
     selection = select(
         given, None if config is None else str(user_path(config)), texts(skip, "skip"), overrides, exact
     )
-    _refuse_empty(selection, given)
+    if not selection.subjects:
+        _refuse(_why_empty(selection, given), _left_out(selection, set()))
     found, written = selection.subjects, [Path(path) for path in texts(outputs, "outputs")]
     if written:
         check_outputs(map(Path, possible_inputs(selection)), written, _OUTPUT_NAMES)
@@ -235,10 +237,7 @@ def check(
     unchecked = list(dict.fromkeys(results + [report for report in reports if isinstance(report, Unchecked)]))
     checked = {file.file for file in files}
     unchecked = [replace(each, excused=each.excused and tidy(each.file) in checked) for each in unchecked]
+    left_out = _left_out(selection, read)
     if not files:
-        raise InputError(
-            "nothing could be checked: " + "; ".join(f"{each.file}: {each.reason}" for each in unchecked[:3])
-        )
-    return Report(
-        files, unchecked, list(selection.skipped), _left_out(selection, read), time.monotonic() - start
-    )
+        _refuse("; ".join(f"{each.file}: {each.reason}" for each in unchecked[:3]), left_out)
+    return Report(files, unchecked, list(selection.skipped), left_out, time.monotonic() - start)

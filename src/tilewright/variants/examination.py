@@ -35,7 +35,12 @@ class Examination:
         settings = judge.settings
         self._judge = judge
         self._plan = Plan(
-            judge.path, judge.surroundings, settings.grid, settings.rules, vary=not settings.exact
+            judge.path,
+            judge.surroundings,
+            settings.grid,
+            settings.rules,
+            vary=not settings.exact,
+            has_unseen_files=not judge.shares_verdicts,
         )
         self._grid = self._plan.grid
         self._coverage, self._batch = self._within_cap()

@@ -28,7 +28,7 @@ class CCompiler(Compiler):
         program = Program.ask([*self._program, "-x", "c"], "install GCC or Clang, or name one in CC")
         return Description(
             f"{program.name} {program.version}".strip(),
-            f"{self._program} {program.version} {program.prelude}",
+            f"{self._program} {program.identity}",
             program.installation,
             program.system_folders,
             program.quote_folders,

@@ -164,7 +164,7 @@ class Clang(Compiler):
         ]
         return Description(
             f"clang {program.version} as OpenCL {self.cl_std[2:]}",
-            f"{program.version} {program.prelude} {self._device} {self._no_images} {self._withheld}",
+            f"{program.identity} {self._device} {self._no_images} {self._withheld}",
             program.installation + stamp(files),
             program.system_folders,
             program.quote_folders,

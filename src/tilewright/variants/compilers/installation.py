@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tilewright.runtime import cache
+from tilewright.runtime import cache, fingerprints
 from tilewright.variants.compilers.base import must_run
 
 _WORKING_FOLDER = re.compile(r'"-f\w+-compilation-dir=[^"]*"|-f\w+-compilation-dir=\S+')
@@ -23,7 +23,7 @@ def stamp(paths: Iterable[str]) -> str:
     for path in sorted({os.path.realpath(path) for path in paths}):
         with suppress(OSError):
             status = os.stat(path)
-            facts.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            facts.append((path, status.st_size, status.st_mtime_ns))
     return cache.digest(facts)
 
 
@@ -44,8 +44,8 @@ class Program(NamedTuple):
 
     name: str
     version: str
-    prelude: str
-    """The macros and the text that come before a file's first line."""
+    identity: str
+    """Of its programs, and of the macros and the text that come before a file's first line."""
     quote_folders: tuple[str, ...]
     system_folders: tuple[str, ...]
     installation: str
@@ -61,9 +61,12 @@ class Program(NamedTuple):
         )
         # The log has the whole command of the compiler proper, such as cc1, with all that a wrapper added.
         subprograms = [first or second for first, second in _SUBPROGRAM.findall(done.stderr)]
-        programs = filter(None, (shutil.which(word) for word in (*command, *subprograms, "as")))
-        scripts = filter(os.path.isfile, command)
-        installation = cache.digest(stamp([*programs, *scripts]), _WORKING_FOLDER.sub("", done.stderr))
+        words = (shutil.which(word) or word for word in (*command, *subprograms, "as"))
+        programs = [fingerprints.of_program(path) for path in words if os.path.isfile(path)]
+        identity, installation = (
+            cache.digest(programs, done.stdout),
+            cache.digest(_WORKING_FOLDER.sub("", done.stderr)),
+        )
         said = re.search(r"(\w+) version ([\d.]+)", done.stderr)
         name, version = said.groups() if said else (command[0], "")
-        return cls(name, version, done.stdout, quoted, angled, installation)
+        return cls(name, version, identity, quoted, angled, installation)

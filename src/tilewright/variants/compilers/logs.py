@@ -24,8 +24,8 @@ _FORMS = [
 _EXPANSION = re.compile(r"(.*?):(\d+):\d+: note: in expansion of macro")
 # A full disk or a lack of memory is no finding about the source either.
 _CRASH = re.compile(
-    r"^(?=\S).*(?:internal compiler error|command failed due to signal|signal terminated program"
-    r"|out of memory|memory exhausted|No space left on device).*",
+    r"^\S.*(?:internal compiler error|command failed due to signal|signal terminated program).*"
+    r"|^\S.*: (?:out of memory(?: allocating .*)?|Cannot allocate memory|No space left on device)$",
     re.MULTILINE,
 )
 

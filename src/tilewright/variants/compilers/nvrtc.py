@@ -12,7 +12,7 @@ from tilewright.errors import InputError
 from tilewright.runtime.registry import backend
 from tilewright.variants.compilers import logs, safe_options
 from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job
-from tilewright.variants.compilers.installation import files_under, loaded_libraries, stamp
+from tilewright.variants.compilers.installation import files_under, stamp
 from tilewright.variants.preprocessor.tokens import BOM
 
 
@@ -40,13 +40,12 @@ class Nvrtc(Compiler):
 
     def describe(self) -> Description:
         backend("cuda")
-        label = "NVRTC {}.{} for {}".format(
-            *import_module("tilewright.runtime.nvrtc").version(), self.architecture
-        )
+        nvrtc = import_module("tilewright.runtime.nvrtc")
+        label = "NVRTC {}.{} for {}".format(*nvrtc.version(), self.architecture)
         if refusals := self.compile(Job("empty.cu", source=b"\n")).verdict:
             raise InputError(f"cannot use {label}: {refusals[0].message}")
-        files = [*loaded_libraries("nvrtc"), *files_under(self._system_folders)]
-        return Description(label, f"{label} {self.options}", stamp(files), self._system_folders)
+        headers = stamp(files_under(self._system_folders))
+        return Description(label, f"{label} {nvrtc.identity()} {self.options}", headers, self._system_folders)
 
     def compile(self, job: Job) -> Compilation:
         # Its cache is the driver's, which would fill with kernels that never run, and hide their warnings.

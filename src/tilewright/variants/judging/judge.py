@@ -76,9 +76,9 @@ class Judge:
         )
         self.read: set[str] = set()
         """The headers that the compiler has listed."""
-        self._shares_verdicts = shares_verdicts and not dependencies.has_hidden_includes(compiler.options)
+        self.shares_verdicts = shares_verdicts and not dependencies.has_hidden_includes(compiler.options)
         self.ledger = Ledger(
-            ["verdicts", version, description, settings.werror, os.path.basename(path)], self._shares_verdicts
+            ["verdicts", version, description, settings.werror, os.path.basename(path)], self.shares_verdicts
         )
         self._in_parts = compiler.judges_by_function and not settings.werror
         self.cap = (CAP_IN_PARTS if self._in_parts else CAP) if settings.cap is None else settings.cap
@@ -102,7 +102,7 @@ class Judge:
         """Raises `TooTangled` if it is far past a cap."""
         most = len(rows) if cap is None else max(cap * _FORMS_A_COMPILATION, min(len(rows), CAP))
         expansion = Expansion(self.surroundings, grid.table_of(rows), (1 << len(rows)) - 1, self.path, most)
-        if not self._shares_verdicts:
+        if not self.shares_verdicts:
             expansion.spell_out(expansion.everyone)
         # A compiler that lists no files has all its own headers in its description.
         is_opaque = self.compiler.lists_files and provenance.has_opaque_headers(expansion)
@@ -193,7 +193,7 @@ class Judge:
     def _is_sealed(self, batch: Batch, variant: int) -> bool:
         return (
             not self.compiler.lists_files
-            and self._shares_verdicts
+            and self.shares_verdicts
             and not provenance.has_hidden_lookups(batch.expansion)
             and provenance.can_be_sealed(
                 batch.expansion, int(batch.accepted[variant]), self.description.system_folders
@@ -206,7 +206,7 @@ class Judge:
             job = replace(job, folders=())
         elif self.compiler.reads(source.data for source in expansion.sources.values()):
             # A job that names its file stays on this machine, even with a cluster.
-            is_unsure = not self._shares_verdicts or expansion.unsure >> int(batch.accepted[variant]) & 1
+            is_unsure = not self.shares_verdicts or expansion.unsure >> int(batch.accepted[variant]) & 1
             if self._pool.shares_files or is_unsure:
                 return job
         source = expansion.flattened(int(batch.accepted[variant]))
@@ -216,7 +216,7 @@ class Judge:
         """Keeps a verdict out of the cache unless it is known what the compiler read for it."""
         self.read |= done.read or set()
         row = int(batch.accepted[variant])
-        if not self._shares_verdicts or batch.expansion.unsure >> row & 1 or messages.is_mishap(done.verdict):
+        if not self.shares_verdicts or batch.expansion.unsure >> row & 1 or messages.is_mishap(done.verdict):
             return
         if self._is_sealed(batch, variant):
             provenance.confirm_sealed(done)

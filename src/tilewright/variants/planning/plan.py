@@ -63,8 +63,16 @@ class _Reach(Generic[S]):
 
 class Plan:
     def __init__(
-        self, path: str, surroundings: Surroundings, configured: Grid, rules: tuple[Rule, ...], vary: bool
+        self,
+        path: str,
+        surroundings: Surroundings,
+        configured: Grid,
+        rules: tuple[Rule, ...],
+        vary: bool,
+        has_unseen_files: bool = False,
     ) -> None:
+        """A macro that is configured and never used is not varied, unless the file `has_unseen_files`."""
+        self._has_unseen_files = has_unseen_files
         self.path, self.surroundings, self._rules = path, surroundings, rules
         self._configured = self.grid = configured
         names = {name_of(head) for head, _ in configured.fixed}.union(
@@ -137,7 +145,8 @@ class Plan:
 
         def matters(axis: Axis) -> bool:
             # Pasting can make any name.
-            return "##" in used or bool(walk.unsure) or any(as_source(name) in used for name in axis.macros)
+            could_be_used = "##" in used or bool(walk.unsure) or self._has_unseen_files
+            return could_be_used or any(as_source(name) in used for name in axis.macros)
 
         configured = tuple(filter(matters, self._configured.axes))
         return Grid(self._configured.fixed, configured + found_axes(self._uses, walk, self._extra, probing))

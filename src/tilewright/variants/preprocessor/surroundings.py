@@ -76,7 +76,8 @@ class Surroundings:
         """With all that it might include, whatever the conditions."""
         if spelled not in self._headers:
             folders = [*self._folders, *self._system]
-            starts = self._present(as_typed(spelled[1:-1]), folders)
+            name = as_typed(spelled[1:-1])
+            starts = [name] if os.path.isabs(name) else self._present(name, folders)
             paths = list(reachable(starts, [*self._quote_folders, *folders], self.snapshot))
             self._headers[spelled] = SystemHeader.of(paths, self.snapshot) if paths else None
         return self._headers[spelled]
