@@ -181,8 +181,8 @@ def bounds_checks(device):
         functions = [gather(device, rows, width, checked) for checked in (True, False)]
         functions[0](*arrays)
         require_close(arrays[2].numpy(), a[j], 1)
-        timers = [function.time_evaluator(number=10) for function in functions]
-        checked, unchecked = np.median([[timer(*arrays).mean for timer in timers] for _ in range(41)], 0)
+        timers = [function.time_evaluator(number=1, repeat=5) for function in functions]
+        checked, unchecked = np.median([[timer(*arrays).median for timer in timers] for _ in range(41)], 0)
         yield f"a checked gather from {rows:,} x {width}", checked / unchecked, None, "x the time unchecked"
 
 

@@ -1,5 +1,6 @@
 """No read is out of bounds: it is proved, or else checked, whatever its index depends on."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -183,6 +184,23 @@ def test_the_pointers_and_columns_of_a_sparse_matrix_are_checked(device, dtype):
     ]:
         with pytest.raises(tw.InputError, match=message):
             function(np.array(pointers, dtype), np.array(columns, dtype), TABLE, y)
+
+
+@pytest.mark.parametrize("step", [1, -1, 3])
+def test_a_window_that_data_places_is_checked_to_its_last_element(step):
+    A, J = te.placeholder(8), te.placeholder(1, "int64")
+    B = te.compute(
+        te.var("m"), lambda i: A[J[0] + i if step == 1 else J[0] - i if step == -1 else J[0] + i * step]
+    )
+    function = tw.build(te.create_schedule(B.op), [A, J, B])
+    for start, length in itertools.product(range(-2, 10), range(4)):
+        indices, out = start + step * np.arange(length), np.zeros(length, "float32")
+        if bad := [index for index in indices if not 0 <= index < 8]:
+            with pytest.raises(tw.InputError, match=f"index {bad[0]},"):
+                function(TABLE, np.int64([start]), out)
+        else:
+            function(TABLE, np.int64([start]), out)
+            np.testing.assert_array_equal(out, TABLE[indices])
 
 
 def test_a_scan_may_look_up_only_its_past(device):

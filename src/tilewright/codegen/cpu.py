@@ -22,6 +22,7 @@ from tilewright.ir.passes.accumulators import hold_sums
 from tilewright.ir.passes.cpu_vectors import cpu_vectors
 from tilewright.ir.passes.flatten import flatten
 from tilewright.ir.passes.hoist import hoist_guards
+from tilewright.ir.passes.hoist_checks import hoist_checks
 from tilewright.ir.passes.tidy import tidy
 from tilewright.ir.passes.unroll import MOST_WRITTEN, write_out, write_out_where_asked
 from tilewright.ir.passes.vectorize import branch_on_selects
@@ -75,7 +76,7 @@ def cpu_plan(function: Function, vector_bytes: int) -> Plan:
     body = flatten(body, simplify)
     body, temporaries = move_to_workspace(body, _too_large_for_stack(body), simplify)
     body = hold_sums(tidy(body, simplify), vector_bytes)
-    body = cpu_vectors(tidy(body, simplify), vector_bytes)
+    body = cpu_vectors(hoist_checks(tidy(body, simplify)), vector_bytes)
     body = tidy(write_out(write_out_where_asked(body)), simplify)
 
     variables = (*size_variables(function), TEAM)
