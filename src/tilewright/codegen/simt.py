@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tilewright.codegen.dialects import CUDA, OPENCL
 from tilewright.codegen.limits import (
@@ -92,6 +93,14 @@ def _chooses_own_element(kernel: Stmt) -> bool:
     )
 
 
+def _rolled_around_barriers(stmt: Stmt) -> Stmt:
+    """PoCL 3.1 can miscompile `#pragma unroll` on a loop whose inner loop has a barrier."""
+    if isinstance(stmt, For) and stmt.kind == "unrolled":
+        nested = any(any(find(inner, Barrier)) for inner in find(stmt.body, For))
+        return replace(stmt, kind="serial") if nested else stmt
+    return stmt
+
+
 class _Generator:
     def __init__(self, function: Function, limits: Limits) -> None:
         self.function, self.limits = function, limits
@@ -133,7 +142,7 @@ class _Generator:
         body = hoist_guards(tidy(branch_on_selects(hoist_guards(body)), simplify))
         body = simt_vectors(flatten(body, simplify), simplify)
         body = tidy(write_out_where_asked(body), simplify)
-        return unroll_over_locals(body) if limits.kind == "cuda" else body
+        return unroll_over_locals(body) if limits.kind == "cuda" else transform(body, _rolled_around_barriers)
 
     def _kernel(self, kernel: Produce, counters: tuple[Var, ...]) -> Step:
         check_loops(kernel)
