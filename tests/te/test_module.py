@@ -267,3 +267,9 @@ def test_the_cache_tells_apart_programs_that_print_alike(own_cache):
     files = len(list(own_cache.glob("binaries/*")))
     assert [*results, built(0, 1, 1.0)] == [3, 1.5, np.inf, -np.inf, 3]
     assert len(list(own_cache.glob("binaries/*"))) == files
+
+
+def test_how_numpy_prints_does_not_reach_the_source():
+    B = te.compute(1, lambda i: te.const(1 / 3, "float64"))
+    with np.printoptions(legacy="1.13"):
+        assert run(te.create_schedule(B.op), [B], "cpu") == 1 / 3

@@ -122,6 +122,10 @@ REDUCERS = {
     ),
     "sum of squares": ((lambda x, y: x + y * y, [0]), IN_ORDER + REORDERING),
     "sum from 1": ((lambda x, y: x + y, [1], "int64"), IN_ORDER + REORDERING),
+    "sum of large terms from 1": (
+        (lambda x, y: x + y, [1], "float32", lambda a, k: a * 1e6),
+        IN_ORDER + REORDERING,
+    ),
     "product from 2": ((lambda x, y: x * y, [2], "float64"), IN_ORDER + REORDERING),
     "parity from true": ((lambda x, y: x ^ y, [True], "bool"), IN_ORDER + REORDERING),
     "average": ((lambda x, y: (x + y) / 2, [0]), IN_ORDER),
@@ -156,6 +160,10 @@ REDUCERS = {
     "welford": ((welford, [0, 0, 0], "float32", lambda a, k: (1.0, a, 0.0)), ALL),
     "welford of groups": ((welford, [0, 0, 0], "float32", lambda a, k: (a, a * 2, a * a)), ALL),
     "argmax": ((lambda x, y: pick(x[1] >= y[1], x, y), [-1, -INF], "float32", lambda a, k: (k, a)), ALL),
+    "argmax that ties with its identity": (
+        (lambda x, y: pick(x[1] > y[1], x, y), [-1, 0], "uint8", lambda a, k: (k, a % 2)),
+        ALL,
+    ),
     "argmin of few values": (
         (lambda x, y: pick(x[1] < y[1], x, y), [-1, 99], "int32", lambda a, k: (k, a % 2)),
         ALL,

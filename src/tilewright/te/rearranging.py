@@ -87,21 +87,21 @@ def counterexample(
             for value in [written, *values]
             for x in value
         )
-        if meaningful and not _agree(written, scheduled, values, terms):
+        if meaningful and not _agree(written, scheduled, values, identity, terms):
             listed = ", ".join(map(_text, values))
             return f"the terms {listed} give {_text(written)} as written, and {_text(scheduled)} rearranged"
     return None
 
 
-def _agree(a: Value, b: Value, values: Sequence[Value], terms: Terms) -> bool:
-    """To rounding, or but for a tie: each is one of the terms, and those are equal in a value that varies."""
+def _agree(a: Value, b: Value, values: Sequence[Value], identity: Value, terms: Terms) -> bool:
+    """To rounding, or but for a tie: each is a term or the identity, and they share a value that varies."""
     same = []
     for place, (x, y) in enumerate(zip(a, b, strict=True)):
         scale = max((abs(value[place]) for value in values if math.isfinite(value[place])), default=0) or 1
         inexact = terms.values[place].dtype in FLOATS
         same.append(math.isclose(x, y, rel_tol=TOLERANCE, abs_tol=TOLERANCE * scale) if inexact else x == y)
     varying = [not value.variables.isdisjoint(terms.axes) for value in terms.values]
-    tied = a in values and b in values and any(itertools.compress(same, varying))
+    tied = {a, b} <= {identity, *values} and any(itertools.compress(same, varying))
     return all(same) or tied
 
 
@@ -122,6 +122,10 @@ def _samples(terms: Terms, init: Sequence[ir.Expr], rng: random.Random) -> list[
         common = {node: draw(node.dtype) for node in inputs}
         count = 2 + trial * (MAX_TERMS - 1) // TRIALS
         values = [term_of(common | {node: draw(node.dtype) for node in varying}) for _ in range(count)]
+        if trial % 3 == 2 and len(terms.values) == 1 and terms.values[0].dtype in FLOATS:
+            # Very large or very small terms could hide a wrong identity within the tolerance.
+            scale = max(abs(number) for (number,) in values) or 1
+            values = [(number / scale,) for (number,) in values]
         samples.append((start_of(common), values))
         spares.append([tuple(draw(value.dtype) for value in terms.values) for _ in values])
     # Random data can miss every condition, as in `if_then_else(A[k] == 7, 1, 0)`. Any numbers stand in then.
