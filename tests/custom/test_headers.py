@@ -70,6 +70,13 @@ def test_a_header_that_one_configuration_reads_counts_for_it(folder):
         }
 
 
+def test_an_edit_of_the_kernels_own_file_counts(folder):
+    kernel = kernel_in(folder, "#define VALUE 2")
+    assert value_of(tune(kernel)) == 2
+    kernel_in(folder, "#define VALUE 3")
+    assert value_of(tune(kernel)) == 3
+
+
 def test_a_header_that_appears_counts(folder):
     kernel = kernel_in(folder, '#if __has_include("new.h")\n#include "new.h"\n#else\n#define VALUE 2\n#endif')
     assert value_of(tune(kernel)) == 2

@@ -89,7 +89,16 @@ class SourceKernel:
         self._name = re.sub(r"[^\w.+-]", "_", path.name if path else "kernel", flags=re.ASCII)
         self._parameters = declared(self.source, entry)
         self.options = tuple(options)
-        self._folder = path.parent if path else Path.cwd()
+        self._path, self._folder = path, path.parent if path else Path.cwd()
+
+    def _as_saved_now(self) -> "SourceKernel":
+        """Its file is read again for each search, as its headers are. A file that is gone stays as it was."""
+        if self._path is None or not self._path.is_file():
+            return self
+        launching = self.language, self.grid, self.block
+        return SourceKernel(
+            self._path, self.entry, *launching, shared_bytes=self.shared_bytes, options=self.options
+        )
 
     def __repr__(self) -> str:
         return f"SourceKernel({self.entry}, {self.language})"

@@ -149,7 +149,7 @@ def _maker(
         return ScheduleMaker(kernel, space, args, info)
     if KINDS[kernel.language] != info.kind:
         raise InputError(f"the kernel is {kernel.language}, and cannot run on {info.name}; name its language")
-    return SourceMaker(kernel, space, args, info, on_cluster)
+    return SourceMaker(kernel._as_saved_now(), space, args, info, on_cluster)
 
 
 def _problem(maker: Maker, expected: Any, outputs: Any, tolerance: Tolerance, cold: bool) -> Problem:

@@ -16,7 +16,7 @@ from tilewright.gemm.operand import EXTREMES, Operand
 from tilewright.gemm.packing import pack
 from tilewright.gemm.problem import TYPE_CODES, Call, Form, Problem
 from tilewright.gemm.table import Table
-from tilewright.runtime import host
+from tilewright.runtime import affinity, host
 from tilewright.runtime.kernel import Array
 
 _POOL_ELEMENTS = 1 << 20
@@ -224,6 +224,7 @@ def _stored(vectors: Array, which: Array, operand: Operand) -> Array:
     else:
         pool, axis = (bits, 0) if operand.by_row else (np.ascontiguousarray(bits.T), 1)
         # Touching the new pages is the slow part. With the default mode, NumPy would fill a copy first.
-        with ThreadPoolExecutor(min(host.default_threads(), 1 + stored.nbytes // _BYTES_A_THREAD)) as threads:
+        count = min(host.default_threads(), 1 + stored.nbytes // _BYTES_A_THREAD)
+        with ThreadPoolExecutor(count, initializer=affinity.unpin) as threads:
             list(threads.map(lambda matrix, rows: pool.take(rows, axis, matrix, "clip"), target, which))
     return stored[0] if len(which) == 1 else stored

@@ -22,7 +22,7 @@ from tilewright.gemm.sizes import listed_sizes, ranged_sizes
 from tilewright.gemm.spaces import read_spaces
 from tilewright.gemm.task import GemmTask, require_room
 from tilewright.report.portrait import keep
-from tilewright.runtime import host
+from tilewright.runtime import affinity, host
 from tilewright.runtime.device import Device, DeviceInfo
 from tilewright.runtime.registry import open_device
 from tilewright.tuning.crew import first_of
@@ -155,7 +155,7 @@ def tune_among(
 def _compile(cases: Mapping[GemmTask, Case], device: Device) -> None:
     """Fills the cache in parallel. An error is met again when the case is prepared."""
     kernels = {kernel for task, case in cases.items() for kernel in task.kernels(case.config)}
-    with ThreadPoolExecutor(host.cores()) as pool, suppress(CompileError):
+    with ThreadPoolExecutor(host.cores(), initializer=affinity.unpin) as pool, suppress(CompileError):
         list(pool.map(device.compile, kernels))
 
 
