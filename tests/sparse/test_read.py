@@ -41,7 +41,9 @@ FORMS = {
     "a.mtx.gz": gzip.compress(CLEAN.encode()),
     "A.MTX.BZ2": bz2.compress(CLEAN.encode()),
     "a.tar.gz": archive({"m/m_b.mtx": GENERAL + "1 1 0\n", "m/._m.mtx": "x", "m/m.mtx": CLEAN}),
+    "floats.mtx": GENERAL + "2.0 3.0 3e0\n1.000e+00 1.0 1.5\n2. 3D0 -2\n1 2 4e1\n",
     "csc.npz": npz(sp.csc_matrix(DENSE)),
+    "bsr.npz": npz(sp.bsr_array(DENSE)),
     "coo.npz": npz(sp.coo_array(DENSE)),
     "dia.npz": npz(sp.dia_array(DENSE)),
 }
@@ -82,6 +84,8 @@ def test_every_float_is_read_exactly(read, values):
         ("coordinate integer skew-symmetric\n2 2 1\n2 1 3", [[0, -3], [3, 0]]),
         ("coordinate complex hermitian\n2 2 1\n2 1 1 2", [[0, 1 - 2j], [1 + 2j, 0]]),
         ("coordinate integer general\n1 1 2\n1 1 9007199254740993\n1 1 2", [[9007199254740995]]),
+        ("coordinate integer general\n1 2 2\n1 1 1e3\n1 2 -3.0", [[1000, -3]]),
+        ("coordinate integer general\n1 1 1\n1.0 1 9007199254740993.0", [[9007199254740993]]),
         ("array real general\n2 3\n1\n2\n3\n0\n5\n6", [[1, 3, 5], [2, 0, 6]]),
         ("array real symmetric\n3 3\n1\n2\n3\n4\n5\n6", [[1, 2, 3], [2, 4, 5], [3, 5, 6]]),
         ("array real skew-symmetric\n3 3\n1\n2\n3", [[0, -1, -2], [1, 0, -3], [2, 3, 0]]),
@@ -106,6 +110,10 @@ def test_fields_and_symmetries(read, text, dense):
         (CLEAN.replace("2 3 -2", "1.5 3 -2"), "line 5 .* whole"),
         (GENERAL + "1000 1000 1\n1\u01fe 1 5\n", "line 3 .* not ASCII"),
         (CLEAN.replace("real", "integer"), "line 4 .* whole"),
+        (GENERAL.replace("real", "integer") + "1 1 1\n1 1 4503599627370496.5\n", "line 3 .* whole"),
+        (GENERAL.replace("real", "integer") + "1 1 1\n1 1 1e19\n", "line 3 .* 64 bits"),
+        (GENERAL + "2 2 1\n1 nan 1\n", "line 3 .* whole"),
+        (GENERAL + "2.5 2 0\n", "line 2 .* whole"),
         (CLEAN.replace("real", "pattern"), "line 4 .* should be row, column"),
         (CLEAN.replace("real", "quaternion"), "one of: real"),
         (CLEAN.replace("general", "symmetric"), "square"),
@@ -122,6 +130,34 @@ def test_fields_and_symmetries(read, text, dense):
 def test_a_bad_file_is_refused_with_the_cause(read, content, message):
     with pytest.raises(tw.FileError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("form", ["{:.10e}", "{:.3E}", "{:.6f}", "{:12.0f}", "0.5 {:.4e}"])
+def test_a_file_that_stops_inside_its_last_number_is_refused(read, form):
+    lines = [f"{i} {i} {form.format(value)}" for i, value in enumerate([1.25, -37.5, 500, 2500.5], 1)]
+    whole = GENERAL.replace("real", "complex" if " " in form else "real") + "4 4 4\n" + "\n".join(lines)
+    assert (read(whole) != read(whole + "\n")).nnz == 0
+    for lost in range(1, len(lines[-1].split()[-1])):
+        with pytest.raises(tw.FileError, match="line 6"):
+            read(whole[:-lost])
+
+
+@pytest.mark.parametrize(
+    "values", ["1.25 3.75 2.5", "1.0 2.0 3", "100 200 3", "1e-05 2e-05 0.5", "1.5e+00 2.5e+00 40", "1e-5 2"]
+)
+def test_a_short_last_number_alone_is_no_sign_of_truncation(read, values):
+    words = values.split()
+    lines = "".join(f"\n1 {j} {word}" for j, word in enumerate(words, 1))
+    assert read(f"{GENERAL}1 {len(words)} {len(words)}{lines}").data.tolist() == list(map(float, words))
+
+
+def test_the_indices_of_an_npz_may_be_floats_if_they_are_whole(tmp_path):
+    arrays = {"format": b"csr", "shape": [1.0, 3.0], "data": [7], "indptr": [0.0, 1.0]}
+    np.savez(tmp_path / "a.npz", indices=[2.0], **arrays)
+    assert tw.sparse.read(tmp_path / "a.npz").toarray().tolist() == [[0, 0, 7]]
+    np.savez(tmp_path / "a.npz", indices=[1.5], **arrays)
+    with pytest.raises(tw.FileError, match=r"whole numbers .* 1\.5"):
+        tw.sparse.read(tmp_path / "a.npz")
 
 
 def test_a_header_that_promises_more_than_memory_is_refused(read, monkeypatch):

@@ -100,11 +100,34 @@ def test_a_matrix_may_have_no_entries(read):
         ("(2G11.3)", "  1.50      0.250E-03", [1.5, 0.00025]),
         ("(3ES10.2)", "       NaN -Infinity  1.50E+00", [np.nan, -np.inf, 1.5]),
         ("(3E25.16)", "1.5 -2.5D0 0", [1.5, -2.5, 0]),
+        ("(1X,2F4.1)", " 12.5-1.5", [12.5, -1.5]),
+        ("(1X,2F4.1)", "-12.5 1.5", [-12.5, 1.5]),
+        ("(2(2X,2(F3.1)))", "  125250  375500", [12.5, 25, 37.5, 50]),
+        ("(F3.1,X,1P,F5.2,0P,I2)", "125 12500 7", [12.5, 12.5, 7]),
         ("(2E6.1)", "1.500000E+01 2.500000E+01", [15, 25]),
     ],
 )
 def test_numbers_mean_what_fortran_says(read, form, line, values):
     np.testing.assert_array_equal(read(one_row(form, len(values), line)).data, values)
+
+
+def test_later_lines_start_from_the_formats_last_group(read):
+    assert read(one_row("(2X,F2.1,2(F3.1))", 6, "  15250350", "450550", "650")).data.tolist() == [
+        1.5,
+        25,
+        35,
+        45,
+        55,
+        65,
+    ]
+
+
+@pytest.mark.parametrize("form", ["(4I20)", "(4F20.0)"])
+def test_whole_numbers_may_be_written_as_floats(read, form):
+    arrays = ["1.0", "2.", "3e0", "0.4D+01"], ["1.0", "1", "2.0"], ["1e3", "-2.0", "9007199254740993.0"]
+    lines = ("".join(word.rjust(20) for word in words) for words in arrays)
+    matrix = read(boeing("IUA", "2.0 3.0 3e0", form * 3, *lines, counts="3.0 1.0 1.0 1.0"))
+    assert (matrix.dtype, matrix.toarray().tolist()) == (np.int64, [[1000, -2, 0], [0, 0, 2**53 + 1]])
 
 
 @pytest.mark.parametrize(
@@ -149,7 +172,7 @@ def test_what_scipy_writes_is_read_back(tmp_path, dtype):
     ("content", "message"),
     [
         ("", "empty"),
-        ("%%MatrixMarket matrix coordinate real general\n1 1 0\n", r"end in \.mtx"),
+        ("%%MatrixMarket matrix coordinate real general\n1 1 0\n", "not Harwell-Boeing as its name says"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("Another title\n" + CLEAN, "line 2 .* counts of lines"),
         (CLEAN.replace("RUA", "RSE"), r"elemental matrix \(type RSE\)"),
@@ -161,7 +184,15 @@ def test_what_scipy_writes_is_read_back(tmp_path, dtype):
         (CLEAN + CLEAN, "several matrices"),
         (FORMS["sides.rua"] + CLEAN, "several matrices"),
         (CLEAN.replace("(2E12.4)", ""), "line 4 .* formats"),
-        (CLEAN.replace("(2E12.4)", "(E12.4,F12.1)"), "format .* unsupported"),
+        (CLEAN.replace("(2E12.4)", "(2A12)"), "format .* unsupported"),
+        (CLEAN.replace("(2E12.4)", "(2E12.4,(1X))"), "no field for a number"),
+        (CLEAN.replace("(2E12.4)", "(999(999(999E12.4)))"), "30,000 descriptors"),
+        (CLEAN.replace("(2E12.4)", "(99999999999(),2E12.4)"), "30,000 descriptors"),
+        (CLEAN.replace("(2E12.4)", "(999999999X,E12.4)"), "up to 99 columns"),
+        (CLEAN.replace("(2E12.4)", "(" * 50 + "E12.4" + ")" * 50), "more than 16 deep"),
+        (CLEAN.replace("(2E12.4)", "(" * 100_000), "limit of 1,000 characters"),
+        (CLEAN.replace("RUA", "IUA"), "line 7 .* whole"),
+        (CLEAN.replace(" 2   ", " 2.5 ", 1), "line 3 .* rows, columns"),
         (CLEAN.replace(BODY[0], "    0    1    2    3"), "must run from 1 to 4"),
         (CLEAN.replace(BODY[0], "    1    3    2    4"), "fall after column 2"),
         (CLEAN.replace(BODY[1], "    1    1    3"), "entry 3 .* out of the range 1 to 2"),

@@ -1,5 +1,8 @@
 import io
+import struct
 import sys
+import zlib
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -9,6 +12,7 @@ import scipy.sparse as sp
 from support import reader
 
 import tilewright as tw
+from tilewright.sparse.files import read_contents
 
 DENSE = np.array([[1.5, 40, 0], [0, 0, -2]])
 A = sp.csc_array(DENSE)
@@ -72,6 +76,31 @@ def test_a_suitesparse_problem_keeps_its_explicit_zeros(read):
     assert read(mat({"Problem": {"A": A}})).nnz == 3
 
 
+def test_the_other_matrices_in_a_file_are_named(tmp_path):
+    (tmp_path / "a.mat").write_bytes(mat({"other": A.T, "Problem": {**PROBLEM, "M": A}, "n": 3}))
+    assert read_contents(tmp_path / "a.mat").left_out == ["Problem.aux", "Problem.M", "other"]
+
+
+def test_files_that_matlab_wrote_read_as_scipy_reads_them():
+    files = sorted((Path(scipy.io.matlab.__file__).parent / "tests" / "data").glob("*sparse*.mat"))
+    if not files:
+        pytest.skip("SciPy was installed without its test data")
+    for file in files:
+        (theirs,) = filter(sp.issparse, scipy.io.loadmat(file, spmatrix=False).values())
+        np.testing.assert_array_equal(tw.sparse.read(file).toarray(), theirs.toarray(), file.name)
+
+
+def test_only_the_matrix_is_unpacked_and_only_within_the_limit(read):
+    def huge(value):
+        """A compressed variable that claims 3 GB."""
+        packed = zlib.compress(struct.pack("=II", 14, 3 * 10**9) + mat({"huge": value})[136:])
+        return struct.pack("=II", 15, len(packed)) + packed
+
+    assert read(mat({"A": A}) + huge(np.zeros(100))).nnz == 3
+    with pytest.raises(tw.FileError, match="limit is 250 times"):
+        read(mat({}) + huge(A))
+
+
 def out_of_range():
     bad = A.copy()
     bad.indices[0] = 10**8
@@ -90,6 +119,10 @@ def out_of_range():
         (mat({"Problem": {"A": A, "Zeros": A.T}}), "Problem.Zeros has shape"),
         ((2002).to_bytes(4, sys.byteorder) + mat({"A": A}, format="4")[4:], "VAX"),
         (mat({"A": out_of_range()}), "out of the range"),
+        (mat({"A": A}, format="4").replace(np.float64(1).tobytes(), np.float64(1.5).tobytes(), 1), "whole"),
+        (mat({"b": 1}) + mat({"b": 1})[128:] * 50_000, "limit of 50,000 variables"),
+        (mat({"b": 1}, format="4") * 50_001, "limit of 50,000 variables"),
+        (mat({"A": sp.csc_array((2_000_000_000, 1))}), "limit is 50,000,000 rows"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -145,3 +178,20 @@ def test_a_bad_version_7_3_file_is_refused(read, hdf5):
     ]:
         with pytest.raises(tw.FileError, match=message):
             read(content)
+
+
+def test_version_7_3_may_not_claim_gigabytes_or_refer_to_another_file(tmp_path, hdf5):
+    import h5py
+
+    (tmp_path / "other").write_bytes(bytes(24))
+    for options, message in [
+        ({"shape": (10**9,), "chunks": (1000,)}, "limit is 250 times"),
+        ({"shape": (3,), "maxshape": (None,), "chunks": (10**8,)}, "limit is 250 times"),
+        ({"shape": (3,), "external": [(tmp_path / "other", 0, 24)]}, "link to data elsewhere"),
+    ]:
+        (tmp_path / "a.mat").write_bytes(hdf5({"K": A}))
+        with h5py.File(tmp_path / "a.mat", "r+") as root:
+            del root["K/data"]
+            root.create_dataset("K/data", dtype="f8", **options)
+        with pytest.raises(tw.FileError, match=message):
+            tw.sparse.read(tmp_path / "a.mat")

@@ -1,100 +1,122 @@
 """`tilewright.sparse.read`: sparse matrices from files."""
 
-import bz2
-import gzip
 import io
 import os
-import tarfile
-import zipfile
-from pathlib import Path, PurePosixPath
+import stat
 from typing import IO, Any
 
 import scipy.sparse as sp
 
 from tilewright.errors import FileError, InputError
-from tilewright.operators.saving import DAMAGE
-from tilewright.runtime.files import user_path
-from tilewright.runtime.host import require_memory
-from tilewright.sparse.files.entries import checked_csr
+from tilewright.runtime.files import reading, user_path
+from tilewright.sparse.files.archives import Member, tar_members, zip_members
+from tilewright.sparse.files.entries import Contents
 from tilewright.sparse.files.harwell_boeing import is_boeing, read_boeing
 from tilewright.sparse.files.market import read_market
 from tilewright.sparse.files.matlab import read_matlab
+from tilewright.sparse.files.messages import expecting, listing, printable
+from tilewright.sparse.files.names import could_be_matrix, split_compression
+from tilewright.sparse.files.npz import read_npz
+from tilewright.sparse.files.unpacking import (
+    MAX_BOEING_AT_ANY_EXPANSION,
+    MAX_MARKET_AT_ANY_EXPANSION,
+    CountedFile,
+    unpacked,
+)
+
+_BINARY_READERS = {".npz": read_npz, ".mat": read_matlab}
 
 
 def read(path: str | os.PathLike[str]) -> "sp.csr_array[Any]":
     """Reads Matrix Market, Harwell-Boeing, Rutherford-Boeing, MATLAB's .mat or SciPy's .npz.
 
-    The name's ending picks the format. The text formats may be in a .gz, a .bz2 or SuiteSparse's .tar.gz.
-    The result has sorted rows; duplicates are added, and explicit zeros are kept.
+    Args:
+        path: The name's ending picks the format. The text formats may be compressed (.gz, .bz2, .xz),
+            and may be in a .zip or a tar archive such as SuiteSparse's.
+
+    Returns:
+        A CSR array with sorted rows. Duplicates are added, and explicit zeros are kept.
+
+    Example:
+        A = tw.sparse.read("web-Google.tar.gz")
     """
-    file = user_path(path)
-    name = file.name.lower()
-    try:
-        if name.endswith(".npz"):
-            return _read_npz(file)
-        if name.endswith(".mat"):
-            return read_matlab(file)
-        if name.endswith((".tar.gz", ".tgz", ".tar.bz2", ".tar")):
-            return _read_archive(file)
-        opener: Any = gzip.open if name.endswith(".gz") else bz2.open if name.endswith(".bz2") else open
-        with opener(file, "rb") as stream:
-            return _read_text(stream, name.removesuffix(".gz").removesuffix(".bz2"))
-    except InputError as error:
-        raise FileError(f"cannot read {path}: {error}") from None
-    except EOFError as error:
-        raise FileError(f"cannot read {path}: it is truncated ({error})") from error
-    except (*DAMAGE, tarfile.TarError) as error:
-        cause = getattr(error, "strerror", None) or f"it is damaged or truncated ({_first_line(error)})"
-        raise FileError(f"cannot read {path}: {cause}") from error
+    return read_contents(path).matrix
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0].rstrip(":")
-
-
-def _read_text(stream: IO[bytes], name: str) -> "sp.csr_array[Any]":
-    # Comments come in any encoding; a bad byte among the numbers is refused as any bad number is.
-    with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
-        return read_boeing(text) if is_boeing(name) else read_market(text)
+def read_contents(path: str | os.PathLike[str]) -> Contents:
+    """`read`, with the names of the file's other matrices."""
+    name = user_path(path).name.lower()
+    with reading(path) as file:
+        try:
+            return _read(file, name)
+        except InputError as error:
+            raise FileError(f"cannot read {path}: {error}") from error
+        except MemoryError:
+            raise FileError(f"cannot read {path}: it needs more memory than is available") from None
 
 
 def is_matrix(name: str) -> bool:
-    """Whether a file's name is one that matrices have."""
+    """Whether a file's name has an ending that `read` knows."""
     name = name.lower()
-    packed = name.endswith((".npz", ".mat", ".tar.gz", ".tgz", ".tar.bz2", ".tar"))
-    return packed or _is_text_matrix(name.removesuffix(".gz").removesuffix(".bz2"))
+    is_tar = split_compression(name)[0].endswith(".tar")
+    return is_tar or name.endswith((".zip", *_BINARY_READERS)) or _is_text_matrix(name)
 
 
 def _is_text_matrix(name: str) -> bool:
-    return name.lower().endswith(".mtx") or is_boeing(name)
+    plain = split_compression(name)[0]
+    return plain.endswith(".mtx") or is_boeing(plain)
 
 
-def _read_archive(file: Path) -> "sp.csr_array[Any]":
+def _read(file: IO[bytes], name: str) -> Contents:
+    plain, compression = split_compression(name)
+    ending = plain[plain.rfind(".") :]
+    counted = CountedFile(file)
+    if ending not in (".tar", ".zip", *_BINARY_READERS):
+        return Contents(_read_packed(counted, name, counted) if compression else _read_text(file, name))
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        raise InputError(f"a {ending} file cannot be read from a pipe or a device; save it first")
+    if ending == ".tar":
+        return _read_archive(tar_members(counted, compression), counted)
+    if compression:
+        raise InputError(f"a {ending} file is not read from inside a {compression} file; unpack it first")
+    with expecting(f"a {ending} file"):
+        if ending == ".zip":
+            return _read_archive(zip_members(counted), counted)
+        return _BINARY_READERS[ending](file)
+
+
+def _read_packed(stream: Any, name: str, file: CountedFile) -> "sp.csr_array[Any]":
+    plain, compression = split_compression(name)
+    allowance = MAX_BOEING_AT_ANY_EXPANSION if is_boeing(plain) else MAX_MARKET_AT_ANY_EXPANSION
+    return _read_text(unpacked(stream, compression, file, allowance), plain)
+
+
+def _read_text(data: IO[bytes], name: str) -> "sp.csr_array[Any]":
+    # Comments come in any encoding; a bad byte among the numbers is refused as any bad number is.
+    with io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace") as text:
+        return read_boeing(text) if is_boeing(name) else read_market(text)
+
+
+def _read_archive(members: list[Member], file: CountedFile) -> Contents:
+    members = [member for member in members if could_be_matrix(member.name.rpartition("/")[2])]
+    matrices = [member for member in members if member.open and _is_text_matrix(member.name)]
+    main = [member for member in matrices if _is_named_after_its_folder(member.name)] or matrices
+    if not main:
+        others = f"; it holds {listing([member.name for member in members])}" if members else ""
+        raise InputError(f"the archive has no .mtx or .rb file{others}; unpack it, and read the matrix")
+    if len(main) > 1:
+        names = listing([member.name for member in main])
+        raise InputError(f"the archive holds {names}; unpack it, and read one of them or the folder")
+    (chosen,) = main
+    assert chosen.open is not None
+    try:
+        matrix = _read_packed(chosen.open(), chosen.name, file)
+    except InputError as error:
+        raise InputError(f"in {printable(chosen.name)}: {error}") from error
+    return Contents(matrix, [member.name for member in members if member is not chosen])
+
+
+def _is_named_after_its_folder(name: str) -> bool:
     """SuiteSparse packs NAME/NAME.mtx or NAME/NAME.rb, beside right-hand sides such as NAME_b.mtx."""
-    with tarfile.open(file) as archive:
-        # Listing to the end also reaches the checksum of the compressed stream.
-        found = {PurePosixPath(m.name): m for m in archive if m.isfile() and _is_text_matrix(m.name)}
-        assert archive.fileobj is not None
-        while archive.fileobj.read(1 << 20):
-            pass
-        # macOS adds a file named ._NAME beside each one.
-        names = [name for name in found if not name.name.startswith("._")]
-        main = [name for name in names if name.stem == name.parent.name] or names
-        if len(main) != 1:
-            listing = (
-                f"{', '.join(map(str, main[:5]))}; unpack it and read one" if main else "no .mtx or .rb file"
-            )
-            raise InputError(f"the archive holds {listing}")
-        stream = archive.extractfile(found[main[0]])
-        assert stream is not None
-        return _read_text(stream, main[0].name)
-
-
-def _read_npz(file: Path) -> "sp.csr_array[Any]":
-    with zipfile.ZipFile(file) as archive:
-        if "format.npy" not in archive.namelist():
-            raise InputError("it holds no sparse matrix; write one with scipy.sparse.save_npz")
-        require_memory(3 * sum(member.file_size for member in archive.infolist()), "unpacking it")
-        if bad := archive.testzip():
-            raise InputError(f"it is damaged: {bad} fails its checksum")
-    return checked_csr(sp.load_npz(file))
+    folders, _, file = split_compression(name)[0].rpartition("/")
+    return file.rpartition(".")[0] == folders.rpartition("/")[2]

@@ -6,6 +6,7 @@ ways work they give the same numbers, because no field may be blank or have a bl
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -13,26 +14,14 @@ import numpy as np
 
 from tilewright.errors import InputError
 from tilewright.runtime.kernel import Array
-from tilewright.sparse.files.lines import Lines, shown
+from tilewright.sparse.files.fortran_format import MAX_WIDTH, Format, Layout
+from tilewright.sparse.files.lines import Lines
+from tilewright.sparse.files.messages import shown
+from tilewright.sparse.files.truncation import SAMPLE, check_last_number
+from tilewright.sparse.files.whole_numbers import MAX_EXACT, parse_whole
 
 _BLOCK = 1 << 15
-_LONGEST_NUMBER = 99
-_SCALE = r"(?:([-+]?\d{1,3})P,?)?"
-_FORMAT = re.compile(
-    rf"\({_SCALE}([1-9]\d{{0,3}})??(?:\({_SCALE})?(I|E[SN]?|[DFG])([1-9]\d?)(?:\.(\d\d?)(?:E\d)?)?\)?\)",
-    re.ASCII,
-)
 _EXPONENT_LETTERS = bytes.maketrans(b"DQ", b"EE")
-
-
-@dataclass(frozen=True)
-class Format:
-    text: str
-    repeat: int
-    width: int
-    whole: bool
-    decimals: int
-    scale: int
 
 
 @dataclass(frozen=True)
@@ -43,37 +32,42 @@ class _Block:
     rescaled: bool  # Some number's value depends on the format's decimals or scale factor.
 
 
-def parse_format(text: str) -> Format:
-    match = _FORMAT.fullmatch("".join(text.upper().split()))
-    if not match:
-        raise InputError(
-            f"its format {shown(text)} is unsupported; it must be one repeated I, E, D, F or G field, "
-            "such as (16I5) or (1P,3D24.15)"
-        )
-    outer_scale, repeat, inner_scale, letter, width, decimals = match.groups()
-    whole, scale = letter == "I", int(inner_scale or outer_scale or 0)
-    return Format(text, int(repeat or 1), int(width), whole, int(decimals or 0), scale)
+class _LineFormat:
+    """A layout as arrays, with how its numbers are to be read."""
+
+    def __init__(self, form: Format, layout: Layout, whole: bool) -> None:
+        self.text, self.integer, self.whole, self.repeat = form.text, form.integer, whole, len(layout)
+        start, width, self.decimals, self.scale = np.array(layout).T
+        self.width, self.span = int(width.max()), int(start[-1] + width[-1])
+        # Each field's columns, aligned to the right. Column `span` is a blank that pads the narrower ones.
+        columns = (start + width - self.width)[:, None] + np.arange(self.width)
+        self.columns = np.where(columns < start[:, None], self.span, columns).ravel()
+        self.skipped = np.r_[np.setdiff1d(np.arange(self.span), self.columns), self.span]
 
 
-def read_numbers(lines: Lines, form: Format, count: int, noun: str) -> Array:
+def read_numbers(lines: Lines, form: Format, count: int, noun: str, whole: bool) -> Array:
     """A block of lines at a time, so that memory follows what the file holds and not what it promises."""
-    parts: list[Array] = [np.empty(0, np.int64 if form.whole else np.float64)]
+    parts: list[Array] = [np.empty(0, np.int64 if whole else np.float64)]
+    first, later = (_LineFormat(form, layout, whole) for layout in (form.first, form.later))
     in_columns, rescaled, done = True, False, 0
+    last_fields: list[bytes] = []
     while done < count:
-        size = min(count - done, _BLOCK // form.repeat * form.repeat)
-        wanted = -(-size // form.repeat)
-        taken = _take(lines, wanted, form)
+        if not done and form.first != form.later:
+            line_format, size = first, min(count, first.repeat)
+        else:
+            line_format, size = later, min(count - done, _BLOCK // later.repeat * later.repeat)
+        wanted = -(-size // line_format.repeat)
+        taken = _take(lines, wanted, line_format)
         if len(taken) < wanted:
             raise InputError(f"it is truncated: it ends before the last of its {count:,} {noun}")
-        block = _parse([line for _, line in taken], form, size)
+        block = _parse([line for _, line in taken], line_format, size)
         if block is None:
-            raise _first_fault(taken, form, size, noun)
-        if not taken[-1][1].endswith("\n") and _looks_cut(block):
-            raise InputError(
-                f"it seems truncated: it stops at {shown(block.fields[-1].decode())} on line {taken[-1][0]}, "
-                "which is shorter than the numbers before it; if it is whole, end the line with a newline"
-            )
+            raise _first_fault(taken, line_format, size, noun)
         in_columns, rescaled = in_columns and block.in_columns, rescaled or block.rescaled
+        last_fields = last_fields[-SAMPLE:] + block.fields[-SAMPLE:].tolist()
+        if not taken[-1][1].endswith("\n"):
+            fields = [field.decode() if in_columns else field.decode().strip() for field in last_fields]
+            check_last_number(fields, in_columns, taken[-1][0])
         parts.append(block.numbers)
         done += size
     if rescaled and not in_columns:
@@ -84,9 +78,9 @@ def read_numbers(lines: Lines, form: Format, count: int, noun: str) -> Array:
     return np.concatenate(parts)
 
 
-def _take(lines: Lines, count: int, form: Format) -> list[tuple[int, str]]:
+def _take(lines: Lines, count: int, form: _LineFormat) -> list[tuple[int, str]]:
     """Refuses a long line as it comes, since a block of them could fill memory."""
-    taken, longest = [], (form.repeat + 10) * _LONGEST_NUMBER
+    taken, longest = [], form.span + (form.repeat + 10) * MAX_WIDTH
     for number, line in islice(lines, count):
         if len(line) > longest:
             raise InputError(f"line {number} has {len(line):,} characters, far more than {form.text} allows")
@@ -94,11 +88,11 @@ def _take(lines: Lines, count: int, form: Format) -> list[tuple[int, str]]:
     return taken
 
 
-def _parse(lines: list[str], form: Format, count: int) -> _Block | None:
+def _parse(lines: list[str], form: _LineFormat, count: int) -> _Block | None:
     for split in (_cut_at_columns, _split_at_blanks):
         try:
             fields = split(lines, form, count)
-            numbers, rescaled = (fields.astype(np.int64), False) if form.whole else _reals(fields, form)
+            numbers, rescaled = _whole_numbers(fields, form) if form.whole else _reals(fields, form)
         except (ValueError, OverflowError):
             continue
         return _Block(numbers, fields, split is _cut_at_columns, rescaled)
@@ -113,28 +107,49 @@ def _normalised(text: str) -> bytes:
     return data
 
 
-def _cut_at_columns(lines: list[str], form: Format, count: int) -> Array:
-    span = form.repeat * form.width
-    text = "".join([line.rstrip().ljust(span) for line in lines])
-    if len(text) != span * len(lines) or text[count * form.width :].strip() or "\t" in text:
+def _cut_at_columns(lines: list[str], form: _LineFormat, count: int) -> Array:
+    padded = form.span + 1
+    text = "".join([line.rstrip().ljust(padded) for line in lines])
+    if len(text) != padded * len(lines) or "\t" in text:
+        raise ValueError
+    table = np.frombuffer(_normalised(text), np.uint8).reshape(len(lines), -1)
+    cells = table.take(form.columns, axis=1).tobytes()
+    # Fortran would ignore a skipped column, and with it the sign or first digit of a misplaced number.
+    if cells[count * form.width :].strip() or np.any(table[:, form.skipped] != ord(" ")):
         raise ValueError
     # Old compilers write a blank for the exponent's plus sign.
-    return np.frombuffer(_normalised(text).replace(b"E ", b"E+"), f"S{form.width}", count)
+    return np.frombuffer(cells.replace(b"E ", b"E+"), f"S{form.width}", count)
 
 
-def _split_at_blanks(lines: list[str], form: Format, count: int) -> Array:
+def _split_at_blanks(lines: list[str], form: _LineFormat, count: int) -> Array:
     # A long negative number may touch the one before. An exponent has no point, so this is not one.
     text = re.sub(rb"-(?=\d*\.)", b" -", _normalised("".join(lines)))
     rows = [line.split() for line in text.splitlines()]
     words = [word for row in rows for word in row]
     if len(words) != count or set(map(len, rows[:-1])) - {form.repeat}:
         raise ValueError
-    if max(map(len, words)) > _LONGEST_NUMBER:
+    if max(map(len, words)) > MAX_WIDTH:
         raise ValueError
     return np.array(words)
 
 
-def _reals(fields: Array, form: Format) -> tuple[Array, bool]:
+def _whole_numbers(fields: Array, form: _LineFormat) -> tuple[Array, bool]:
+    if form.integer:
+        with suppress(ValueError):
+            return fields.astype(np.int64), False
+    # In an I field, 100-2 is two numbers out of place, and not an exponent without its letter.
+    reals, rescaled = (fields.astype(np.float64), False) if form.integer else _reals(fields, form)
+    if not np.all(np.isfinite(reals) & (reals == np.rint(reals))):
+        raise ValueError
+    large = np.abs(reals) > MAX_EXACT
+    numbers = np.where(large, 0, reals).astype(np.int64)
+    numbers[large] = [parse_whole(field.decode().strip()) for field in fields[large]]
+    if np.any(numbers != reals):
+        raise ValueError
+    return numbers, rescaled
+
+
+def _reals(fields: Array, form: _LineFormat) -> tuple[Array, bool]:
     """Fortran's rules: without a point, the last `decimals` digits are the fraction; without an
     exponent, the number is divided by 10 ** scale; an exponent with a sign needs no letter."""
     text: Array = np.strings.strip(fields)
@@ -143,7 +158,9 @@ def _reals(fields: Array, form: Format) -> tuple[Array, bool]:
     letterless = (letter < 0) & (sign > 0)
     has_exponent = (letter >= 0) | letterless
     named = np.strings.find(text, b"N") >= 0  # NaN and Inf
-    shift = form.decimals * (np.strings.find(text, b".") < 0) + form.scale * ~has_exponent
+    lines = -(-len(text) // form.repeat)
+    decimals, scale = (np.tile(each, lines)[: len(text)] for each in (form.decimals, form.scale))
+    shift = decimals * (np.strings.find(text, b".") < 0) + scale * ~has_exponent
     odd = (letterless | (shift != 0)) & ~named
     numbers = np.empty(len(text))
     with np.errstate(over="ignore", under="ignore"):
@@ -160,18 +177,7 @@ def _reals(fields: Array, form: Format) -> tuple[Array, bool]:
     return numbers, bool(np.any((shift != 0) & (numbers != 0) & ~named))
 
 
-def _looks_cut(block: _Block) -> bool:
-    """Whether the last number stops where none of the others does, or alone lacks a full exponent."""
-    if len(block.fields) == 1:
-        return False
-    if block.in_columns:
-        ends = np.strings.str_len(np.strings.rstrip(block.fields))
-        return bool(ends[-1] < ends[:-1].max() and ends[-1] not in ends[:-1])
-    full = [bool(re.search(rb"E[-+]\d\d", field)) for field in block.fields[-100:]]
-    return all(full[:-1]) and not full[-1]
-
-
-def _first_fault(taken: list[tuple[int, str]], form: Format, count: int, noun: str) -> InputError:
+def _first_fault(taken: list[tuple[int, str]], form: _LineFormat, count: int, noun: str) -> InputError:
     """Finds a line that fails, by halving."""
     while len(taken) > 1:
         half = len(taken) // 2

@@ -6,6 +6,7 @@ The numbers go through `numpy.loadtxt`, which refuses what it does not wholly un
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -15,7 +16,10 @@ import scipy.sparse as sp
 from tilewright.errors import InputError
 from tilewright.runtime.kernel import Array
 from tilewright.sparse.files.entries import assemble, check_header
-from tilewright.sparse.files.lines import MAX_LINE, numbered_lines, read_line, shown
+from tilewright.sparse.files.lines import MAX_LINE, Lines, Skipped, numbered_lines, read_line
+from tilewright.sparse.files.messages import shown
+from tilewright.sparse.files.truncation import SAMPLE, check_last_number
+from tilewright.sparse.files.whole_numbers import MAX_EXACT, parse_sizes, parse_whole
 
 # Field: the columns that hold a value, and the matrix's dtype.
 _FIELDS: dict[str, tuple[list[tuple[str, str]], type]] = {
@@ -45,22 +49,22 @@ class _Header:
 
 
 def read_market(text: IO[str]) -> "sp.csr_array[Any]":
-    header = _read_header(text)
+    skipped = Skipped()
+    header = _read_header(numbered_lines(text, skipped), skipped)
     shape = header.rows, header.columns
     check_header(shape, header.entries, header.symmetry)
-    records = np.concatenate([np.empty(0, header.record), *_read_records(text, header)])
+    records = np.concatenate([np.empty(0, header.record), *_read_records(text, header, skipped)])
     values = _values(records, header)
     if header.dense:
         row, column = _dense_places(header)
         row, column, values = (array[values != 0] for array in (row, column, values))
     else:
-        row, column = (records[name].astype(np.int32) - 1 for name in ("row", "column"))
+        row, column = (np.subtract(records[name], 1, dtype=np.int32) for name in ("row", "column"))
     del records
     return assemble(row, column, values, shape, header.symmetry)
 
 
-def _read_header(text: IO[str]) -> _Header:
-    lines = numbered_lines(text)
+def _read_header(lines: Lines, skipped: Skipped) -> _Header:
     number, banner = next(lines, (0, ""))
     words = banner.lower().strip().lstrip("%").split()
     if not banner:
@@ -69,7 +73,7 @@ def _read_header(text: IO[str]) -> _Header:
         raise InputError(
             f"it starts with {shown(banner)}, not with %%MatrixMarket; "
             "Matrix Market must be in UTF-8, and another format needs its own ending: "
-            ".rb, .hb or a type such as .rua for Harwell-Boeing, .mat for MATLAB, .npz for SciPy"
+            ".rb, .hb or a type such as .rua for Harwell-Boeing, .mat, .npz, .gz, .bz2, .xz, .tar or .zip"
         )
     choices = ["matrix"], ["coordinate", "array"], list(_FIELDS), _SYMMETRIES
     if len(words) != 5:
@@ -83,24 +87,31 @@ def _read_header(text: IO[str]) -> _Header:
             f"line {number}: a pattern has no values, so it cannot be an array or skew-symmetric"
         )
 
-    number, line = next((pair for pair in lines if not pair[1].lstrip().startswith("%")), (0, ""))
-    if not line:
+    for number, line in lines:
+        if not line.lstrip().startswith("%"):
+            break
+        skipped.add(1, len(line), number)
+    else:
         raise InputError("it is truncated: it ends before the line that gives the matrix's size")
-    sizes = line.partition("%")[0].split()
-    if len(sizes) != (2 if dense else 3) or not all(re.fullmatch(r"\+?[0-9]{1,30}", size) for size in sizes):
+    sizes = parse_sizes(line.partition("%")[0])
+    if len(sizes) != (2 if dense else 3):
         wanted = "rows and columns" if dense else "rows, columns and entries"
-        raise InputError(f"line {number} is {shown(line)}, and should be {wanted}, separated by spaces")
-    rows, columns, *count = map(int, sizes)
+        raise InputError(
+            f"line {number} is {shown(line)}, and should be {wanted}: whole numbers, separated by spaces"
+        )
+    rows, columns, *count = sizes
     triangle = rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
     entries = count[0] if count else rows * columns if symmetry == "general" else triangle
     return _Header(dense, field, symmetry, rows, columns, entries, number)
 
 
-def _read_records(text: IO[str], header: _Header) -> Iterator[Array]:
+def _read_records(text: IO[str], header: _Header, skipped: Skipped) -> Iterator[Array]:
     """A block of lines at a time, so that memory follows what the file holds and not what it promises."""
     number, count = header.lines + 1, 0
+    previous = last = ""
     while block := text.read(MAX_LINE // 2):
-        lines = (block + read_line(text)).removesuffix("\n")
+        previous, last = last, block + read_line(text)
+        lines = last.removesuffix("\n")
         try:
             records = _parse(lines, header)
         except ValueError:
@@ -108,12 +119,32 @@ def _read_records(text: IO[str], header: _Header) -> Iterator[Array]:
         count += len(records)
         if count > header.entries:
             raise InputError(f"it has more entries than the {header.entries:,} that its header gives")
-        number += lines.count("\n") + 1
+        line_count = lines.count("\n") + 1
+        number += line_count
+        # Blanks and comments among the entries are not measured, so all of the block's characters count.
+        skipped.add(line_count - len(records), len(lines), number - 1)
         yield records
     if count < header.entries:
         raise InputError(
             f"it is truncated: it has {count:,} of the {header.entries:,} entries its header gives"
         )
+    if last and not last[-1].isspace():
+        _check_last_line((previous + last).rsplit("\n", 2 * SAMPLE)[-2 * SAMPLE :], number - 1)
+
+
+def _check_last_line(lines: list[str], number: int) -> None:
+    """For a file that ends without a newline."""
+    if "%" in lines[-1]:
+        return
+    entries = [entry for line in lines if (entry := line.partition("%")[0].rstrip())]
+    words = [entry.split()[-1] for entry in entries]
+    # Numbers of different lengths that blanks bring to one last column.
+    in_columns = (
+        len(set(map(len, entries[:-1]))) == 1
+        and len(set(map(len, words[:-1]))) > 1
+        and any(entry.endswith(f"  {word}") for entry, word in zip(entries, words, strict=True))
+    )
+    check_last_number(entries if in_columns else words, in_columns, number)
 
 
 def _parse(lines: str, header: _Header) -> Array:
@@ -123,10 +154,26 @@ def _parse(lines: str, header: _Header) -> Array:
     if not lines.isascii() and not re.sub("%.*", "", lines).isascii():
         raise ValueError
     # Fortran writes exponents with a D.
-    records = np.loadtxt(lines.replace("D", "e").replace("d", "e").split("\n"), header.record, "%", ndmin=1)
+    records = _load(lines.replace("D", "e").replace("d", "e").split("\n"), header.record)
     for name, size in () if header.dense else (("row", header.rows), ("column", header.columns)):
         if records[name].min() < 1 or records[name].max() > size:
             raise _OutOfRange(f"its {name} is out of the range 1 to {size:,}")
+    return records
+
+
+def _load(lines: list[str], record: np.dtype[Any]) -> Array:
+    with suppress(ValueError):
+        return np.loadtxt(lines, record, "%", ndmin=1)
+    # Whole numbers may be written as floats, as numpy.savetxt and MATLAB write them.
+    names = record.names or ()
+    whole = {place: name for place, name in enumerate(names) if record[name].kind != "f"}
+    floats = np.loadtxt(lines, [(name, "f8") for name in names], "%", ndmin=1)
+    if any(np.abs(floats[name]).max() > MAX_EXACT for name in whole.values()):
+        return np.loadtxt(lines, record, "%", converters=dict.fromkeys(whole, parse_whole), ndmin=1)
+    with np.errstate(invalid="ignore"):
+        records = floats.astype(record)
+    if any(np.any(records[name] != floats[name]) for name in whole.values()):
+        raise ValueError
     return records
 
 

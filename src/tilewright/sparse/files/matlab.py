@@ -1,22 +1,23 @@
-"""MATLAB's .mat: SuiteSparse's struct `Problem`, or the file's only sparse matrix.
-
-SciPy reads versions 4 to 7. Version 7.3 is HDF5, and needs h5py.
-"""
+"""MATLAB's .mat: SuiteSparse's struct `Problem`, or the file's only sparse matrix."""
 
 import importlib
-import io
-import warnings
+import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from tilewright.errors import InputError
-from tilewright.runtime.kernel import Array
-from tilewright.sparse.files.entries import assemble, check_header, checked_csr
-from tilewright.sparse.files.matlab_variables import HEADER_BYTES, candidates
+from tilewright.sparse.files.entries import Contents, assemble, check_header, checked_csr
+from tilewright.sparse.files.matlab_hdf5 import hdf5_variables
+from tilewright.sparse.files.matlab_variables import (
+    HEADER_BYTES,
+    Variable,
+    version_4_variables,
+    version_5_variables,
+)
+from tilewright.sparse.files.messages import listing, printable
 
 # A header's last four bytes give the version and the byte order.
 _BYTE_ORDERS = {b"\0\1IM": "<", b"\1\0MI": ">"}
@@ -24,103 +25,56 @@ _HDF5_MARKS = (b"\0\2IM", b"\2\0MI")
 _SAVE_ALONE = "save('A.mat', 'A', '-v7')"
 
 
-def read_matlab(file: Path) -> "sp.csr_array[Any]":
-    with open(file, "rb") as stream:
-        header = stream.read(HEADER_BYTES)
-        if header[-4:] in _HDF5_MARKS:
-            matrix, zeros = _read_hdf5(file)
-        elif header[-4:] in _BYTE_ORDERS:
-            matrix, zeros = _read_version_5(stream, header)
-        elif 0 in header[:4]:
-            # Version 4 has no header, and starts with a small 32-bit number.
-            matrix, zeros = _read_version_4(stream), None
-        else:
-            raise InputError(
-                "it is truncated, or is not a binary MAT-file (Octave saves text by default); "
-                f"write one with {_SAVE_ALONE}"
-            )
-    result = _as_numbers(matrix)
-    return result if zeros is None else _with_zeros(result, _as_numbers(zeros))
+def read_matlab(file: IO[bytes]) -> Contents:
+    header = file.read(HEADER_BYTES)
+    if header[-4:] in _HDF5_MARKS:
+        with _h5py().File(file.name, "r") as root:
+            return _choose(hdf5_variables(root, file.seek(0, os.SEEK_END)))
+    if header[-4:] in _BYTE_ORDERS:
+        return _choose(version_5_variables(file, _BYTE_ORDERS[header[-4:]]))
+    # Version 4 has no header, and starts with a small 32-bit number.
+    if b"\0\0" in (header[:2], header[2:4]):
+        return _choose(version_4_variables(file))
+    raise InputError(
+        "it is truncated, or is not a binary MAT-file (Octave saves text by default); "
+        f"write one with {_SAVE_ALONE}"
+    )
 
 
-def _only(sparse_names: Iterable[str]) -> str:
-    names = list(sparse_names)
-    if not names:
-        raise InputError(
-            "it holds no sparse matrix, as a variable or as Problem.A; "
-            f"make one with A = sparse(...), then {_SAVE_ALONE}"
-        )
-    if len(names) > 1:
-        listing = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
-        raise InputError(
-            f"it holds {len(names)} sparse matrices ({listing}); save one alone, "
-            f"or pick it with scipy.io.loadmat(path)[{names[0]!r}]"
-        )
-    return names[0]
-
-
-def _load(stream: Any) -> dict[str, Any]:
-    # Imported late, because only this format needs it.
-    from scipy.io.matlab import MatReadError, loadmat
-
+def _h5py() -> Any:
     try:
-        return dict(loadmat(stream, spmatrix=False, chars_as_strings=False))
-    except (MatReadError, Warning) as error:
-        raise ValueError(error) from error
-
-
-def _read_version_4(stream: IO[bytes]) -> Any:
-    # SciPy only warns of VAX numbers and of indices that overflow, and then misreads them.
-    with warnings.catch_warnings(action="error"):
-        found = _load(stream)
-    return found[_only(name for name in found if sp.issparse(found[name]))]
-
-
-def _read_version_5(stream: IO[bytes], header: bytes) -> tuple[Any, Any]:
-    names, element = [], b""
-    for variable in candidates(stream, _BYTE_ORDERS[header[-4:]]):
-        if variable.sparse:
-            names.append(variable.name)
-            element = variable.element
-            continue
-        problem = _load(io.BytesIO(header + variable.element))["Problem"]
-        fields = {name: problem[name].item() for name in problem.dtype.names or () if problem.size == 1}
-        if sp.issparse(fields.get("A")):
-            return fields["A"], fields["Zeros"] if sp.issparse(fields.get("Zeros")) else None
-    name = _only(names)
-    return _load(io.BytesIO(header + element))[name], None
-
-
-def _read_hdf5(file: Path) -> tuple[Any, Any]:
-    try:
-        h5py = importlib.import_module("h5py")
+        return importlib.import_module("h5py")
     except ImportError:
         raise InputError(
             f"it is a version 7.3 MAT-file, which is HDF5; "
             f"run pip install h5py, or write it with {_SAVE_ALONE}"
         ) from None
-    with h5py.File(file, "r") as root:
-
-        def is_sparse(name: str) -> bool:
-            return name in root and "MATLAB_sparse" in root[name].attrs
-
-        if is_sparse("Problem/A"):
-            zeros = _from_group(root["Problem/Zeros"]) if is_sparse("Problem/Zeros") else None
-            return _from_group(root["Problem/A"]), zeros
-        return _from_group(root[_only(filter(is_sparse, root))]), None
 
 
-def _from_group(group: Any) -> Any:
-    """CSC arrays: pointers `jc`, then rows `ir` and `data`, which a matrix of no entries lacks."""
-    shape = int(np.asarray(group.attrs["MATLAB_sparse"]).item()), group["jc"].size - 1
-    entries = int(group["jc"][-1])
-    check_header(shape, entries, pointers=shape[1])
-    row: Array = group["ir"][:entries] if entries else np.empty(0)
-    values: Any = group["data"][:entries] if entries else np.empty(0)
-    if values.dtype.names:
-        parts, values = values, np.empty(len(values), np.complex128)
-        values.real, values.imag = parts["real"], parts["imag"]
-    return sp.csc_array((values, row.astype(np.int64), group["jc"][:].astype(np.int64)), shape=shape)
+def _choose(variables: Iterable[Variable]) -> Contents:
+    found = list(variables)
+    problem = next((each for each in found if each.name == "Problem"), None)
+    fields = problem.fields() if problem and problem.fields else []
+    sparse_fields = {field.name: field.load for field in fields if field.load}
+    if "A" in sparse_fields:
+        matrix = _as_numbers(sparse_fields["A"]())
+        if "Zeros" in sparse_fields:
+            matrix = _with_zeros(matrix, _as_numbers(sparse_fields["Zeros"]()))
+        others = [f"Problem.{field.name}" for field in fields if field.name not in ("A", "Zeros")]
+        return Contents(matrix, others + [each.name for each in found if each is not problem])
+    matrices = [(each.name, each.load) for each in found if each.load]
+    if not matrices:
+        raise InputError(
+            "it holds no sparse matrix, as a variable or as Problem.A; "
+            f"make one with A = sparse(...), then {_SAVE_ALONE}"
+        )
+    name, load = matrices[0]
+    if len(matrices) > 1:
+        raise InputError(
+            f"it holds {len(matrices)} sparse matrices ({listing([name for name, _ in matrices])}); "
+            f"save one alone, or pick it with scipy.io.loadmat(path)['{printable(name)}']"
+        )
+    return Contents(_as_numbers(load()), [each.name for each in found if not each.load])
 
 
 def _as_numbers(matrix: Any) -> "sp.csr_array[Any]":
