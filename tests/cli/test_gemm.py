@@ -122,10 +122,15 @@ def test_bad_usage_is_one_message(options, message, tmp_path, monkeypatch):
     assert (done.stdout, done.stderr.count("\n"), list(tmp_path.iterdir())) == ("", 1, [])
 
 
-def test_a_column_of_groups_is_not_silently_ignored(tmp_path):
-    (tmp_path / "model.csv").write_text("m,n,k,group_count\n32,16,16,4\n")
-    done = tilewright("gemm", "--shapes", tmp_path / "model.csv", "--kernels=slice_m", status=2)
-    assert "'group_count' would be ignored" in done.stderr
+def test_each_row_of_a_list_is_tuned_in_its_own_type_layout_and_batch(tmp_path):
+    (tmp_path / "model.csv").write_text(
+        "name,batch,m,n,k,dtype,transb\nqk,3,8,9,10,fp32,T\nup,1,8,9,10,bf16,N\n"
+    )
+    done = tilewright("gemm", "--shapes", tmp_path / "model.csv", "--device=cpu", "--budget=0", "--json")
+    batch, plain = json.loads(done.stdout)["results"]
+    assert (batch["B"], batch["group_count"], plain["B"]) == ("fp32:column", 3, "bf16:row")
+    assert batch["gflops"] == pytest.approx(3 * 2 * 8 * 9 * 10 / batch["time_us"] / 1e3)
+    assert "ignored: 'name'" in done.stderr
 
 
 def test_a_failing_peer_and_ctrl_c_lose_nothing_that_was_measured(tmp_path):

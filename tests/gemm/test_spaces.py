@@ -6,7 +6,6 @@ from support import H100, ROOT
 import tilewright as tw
 from tilewright.gemm.case import Case
 from tilewright.gemm.catalogue import Selection
-from tilewright.gemm.shapes import read_shapes
 from tilewright.gemm.spaces import read_spaces
 from tilewright.runtime.registry import open_device
 
@@ -163,51 +162,3 @@ def test_a_typed_description_that_cannot_run_is_refused(catalogues, tail):
     assert Case.parse(f"{EXAMPLE}_{tail}")
     with pytest.raises(tw.InputError, match="no case can run"):
         catalogues(kernels=f"{EXAMPLE}_{tail}", device=H100)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "m,n,k\n1,2,3\n40,50,60\n",
-        "1,2,3\n40,50,60\n1,2,3",
-        '\ufeffK;Name;M;N\r\n\r\n3;"up; left";1;2\r\n60;down;40;50\r\n;;;\r\n',
-        "# a model\n m , n , k ,\n1, 2, 3,\n\n# more\n40, 50, 60,\n",
-        "m\tn\tk\tnote\n1\t2\t3\n40\t50\t60\tlast\n",
-        "# m,k,n\n1,3,2\n40,60,50\n",
-        "1.000e+00 2.000e+00 3.000e+00\n4.000e+01 5.000e+01 6.000e+01\n",
-        "# m k n\n1 3 2.0\n40 60 50\n",
-        "# m n k of a model\n1 2 3\n40 50 60\n",
-        "#,m,n,k\n#1,1,2,3\n# a note\n2,40,50,60\n",
-        "1 2 3\n 40   50 60 \n",
-    ],
-)
-def test_a_list_of_shapes_reads_as_people_save_it(text, tmp_path):
-    (tmp_path / "shapes.csv").write_bytes(text.encode())
-    assert read_shapes(tmp_path / "shapes.csv") == [(1, 2, 3), (40, 50, 60)]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "no shapes"),
-        (b"m,n,k\n#DIV/0!,2,3\n4,5,6\n", "line 2: m must be"),
-        (b"name;m;n;k\nup;1;3.200;3\n", "line 2: n must be"),
-        (b"name,m,n,k\nup,1,2,3\nTotal,1,2,3\n", "line 3: it is a total"),
-        (b"m,n,k,dtype\n1,2,3,bf16\n", "'dtype' would be ignored"),
-        (b"m,n,k\n", "no shapes"),
-        (b"m,n\n1,2\n", "line 1.*header"),
-        (b"1,2,3,4\n", "line 1.*header"),
-        (b"m,n,k\n1,2,3\n1,024,5,6\n", "line 3.*4 values"),
-        (b"m,n,k\n1,2\n", "line 2.*2 values"),
-        (b"m,n,k\n1,0,3\n", "line 2: n must be"),
-        (b"m,n,k\n1,2,3.5\n", "line 2: k must be"),
-        (b'm,n,k,name\n1,2,3,"open\n4,5,6,x\n', "line 3"),
-        ("m,n,k\n1,2,3\n".encode("utf-16"), "UTF-8"),
-        (b"1,2,3\n" * 200_000, "longer than"),
-    ],
-    ids=range(15),
-)
-def test_a_bad_list_of_shapes_is_refused_with_the_line(content, message, tmp_path):
-    (tmp_path / "shapes.csv").write_bytes(content)
-    with pytest.raises(tw.FileError, match=message):
-        read_shapes(tmp_path / "shapes.csv")

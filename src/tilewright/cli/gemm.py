@@ -14,6 +14,7 @@ from tilewright.cli import options
 from tilewright.errors import InputError, TuningError
 
 _DEFAULT_SIZES = 256, 512, 1024
+_FILES = "--shapes, --space, --cluster and the outputs"
 _OPERAND = "as dtype:layout, such as bf16:column. Default: by rows, in the inputs' dtype or fp16."
 
 
@@ -31,7 +32,9 @@ def gemm(
         int | None,
         typer.Option("--group_count", "--group-count", help="Groups, in the grouped kinds. Default: 128."),
     ] = None,
-    shapes: Annotated[Path | None, typer.Option(help="A CSV file of m, n and k; each is tuned.")] = None,
+    shapes: Annotated[
+        Path | None, typer.Option(help="A CSV file of m, n and k, and perhaps types, transposes and batches.")
+    ] = None,
     device: Annotated[
         str | None,
         typer.Option(
@@ -72,10 +75,11 @@ def gemm(
     """Tune a dense matrix product, and show the ten best tilings beside the vendor library."""
     from tilewright.cli import farm
     from tilewright.cli.gemm_run import Run
+    from tilewright.cli.outputs import export_files, in_new_folders
     from tilewright.gemm.catalogue import Selection
-    from tilewright.gemm.problem import Form
     from tilewright.gemm.shapes import read_shapes
-    from tilewright.gemm.sizes import Asked, ranged_sizes
+    from tilewright.gemm.shapes.shape import Options
+    from tilewright.gemm.sizes import ranged_sizes
     from tilewright.gemm.spaces import read_spaces
     from tilewright.gemm.task import require_room
     from tilewright.gemm.tuning import bucket_budgets, numbered_device, task_for
@@ -94,19 +98,26 @@ def gemm(
     settings = Settings(budget, trials, seed, strategy, devices=options.device_list(devices))
     if shapes and (m, n, k) != (None, None, None):
         raise InputError("--shapes gives the sizes; leave out --m, --n and --k")
-    check_outputs([shapes, space], [output, save, t4, report], "--shapes, --space and the outputs")
+    inputs, outputs = [shapes, space, Path(cluster) if cluster else None], [output, save, t4, report]
+    check_outputs(inputs, outputs, _FILES)
     given = zip((None if m is None else _rows(m), n, k), _DEFAULT_SIZES, strict=True)
     sizes = (usual if size is None else size for size, usual in given)
-    selection = Selection(None, (a, b, c), read_spaces(space) if space else (), kernels, group_count)
+    wanted = Options((a, b, c), read_spaces(space) if space else (), kernels, group_count)
+    selection = Selection(None, *wanted)
     name = first_of(device, settings.devices)
     if cluster is None:
         connection, info, is_here = None, numbered_device(name, threads).info, True
     else:
         connection = context.with_resource(connected(cluster))
         info, is_here = target_of(connection, None if str(name).strip().isdecimal() else name, threads)
-    grouped = bool(selection.forms & {Form.SLICED, Form.LISTED})
-    asked = Asked(read_shapes(shapes, grouped)) if shapes else ranged_sizes(*sizes)
-    by_shape = [selection.catalogues(*each, info) for each in asked.buckets]
+    asked = ranged_sizes(*sizes)
+    if shapes:
+        listed = read_shapes(shapes)
+        by_shape = listed.catalogues(wanted, info)
+        for note in listed.notes:
+            print(f"{shapes}: {note}", file=sys.stderr)
+    else:
+        by_shape = [selection.catalogues(*each, info) for each in asked.buckets]
     catalogues = [catalogue for each in by_shape for catalogue in each]
     for each in catalogues:
         asked.require_served(each.problem)
@@ -130,6 +141,7 @@ def gemm(
         raise InputError(f"--t4 takes the trials of one problem, and this run has {len(catalogues)}")
     if export:
         exports.check(export, "gemm", info)
+        check_outputs(inputs, [*outputs, *in_new_folders(export_files(export, "gemm"))], _FILES)
     if (save or export) and (count := len(catalogues if asked.least is None else max(by_shape, key=len))) > 1:
         raise InputError(
             f"--{'save' if save else 'export'} takes one operator, "

@@ -59,7 +59,9 @@ def spmv(
 ) -> None:
     """Tune the product of a sparse matrix and a vector, and compare it with the vendor library."""
     from tilewright.cli import farm
-    from tilewright.cli.spmv_run import Outputs, Run, matrices_in
+    from tilewright.cli.matrix_folder import scan
+    from tilewright.cli.spmv_run import Outputs, Run
+    from tilewright.sparse.files import is_matrix
     from tilewright.sparse.tuning import checked_options
     from tilewright.tuning.cluster.many import targeting
     from tilewright.tuning.crew import first_of
@@ -68,13 +70,13 @@ def spmv(
     # Whatever can be refused is refused before a file is read.
     settings = Settings(budget, trials, seed, strategy, devices=options.device_list(devices))
     folder = matrix if os.path.isdir(os.path.expanduser(matrix)) else None
-    matrices = matrices_in(folder) if folder else [matrix]
+    matrices, left_out = scan(folder) if folder else ([matrix], [])
     outputs = Outputs(folder, save, export, output, t4, report, as_json)
     with targeting(cluster, first_of(device, settings.devices), threads) as (connection, info, is_here):
         checked_options(info, design, deterministic, max_padding)
         if not is_here and (save or export or output or design):
             raise InputError(f"--save, --export, --output and --design need {info.identity} on this machine")
-        outputs.check(matrices, info)
+        outputs.check(matrices, [*filter(is_matrix, left_out), cluster], info)
         settings = replace(settings, cluster=connection)
         run = Run(info, settings, dtype and dtype.value, threads, design, deterministic, max_padding)
         if connection and design is None and (folder or not is_here):
@@ -83,4 +85,4 @@ def spmv(
             )
             if not is_here:
                 return farm.show(outcomes, as_json, report, t4)
-        return run.all(matrices, outputs)
+        return run.all(matrices, left_out, outputs)

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from tilewright import sparse
+from tilewright.cli.outputs import export_files, in_new_folders
 from tilewright.cli.progress import showing_progress
-from tilewright.errors import Error, FileError, InputError, TuningError
+from tilewright.errors import Error, InputError, TuningError
 from tilewright.operators import export
 from tilewright.peers.spmv import summarise
 from tilewright.report.html import write_page
@@ -22,7 +23,8 @@ from tilewright.report.t4 import write_t4
 from tilewright.report.trials import write_csv
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.files import check_outputs, user_path
-from tilewright.sparse.files import is_matrix
+from tilewright.sparse.files import read_contents
+from tilewright.sparse.files.messages import printable
 from tilewright.sparse.operator import SparseOperator
 from tilewright.sparse.portrait import portrait
 from tilewright.sparse.tuning import task_for
@@ -51,16 +53,24 @@ class Outputs:
             else path
         )
 
-    def check(self, matrices: Sequence[str], info: DeviceInfo) -> None:
+    def check(self, matrices: Sequence[str], others: Sequence[str | None], info: DeviceInfo) -> None:
+        """No output may replace another, one of the matrices, or one of the `others`."""
         if self.folder and (self.csv or self.t4):
             raise InputError("--output and --t4 take the trials of one matrix, and this is a folder")
         if self.folder and self.save and os.path.isfile(self.save):
             raise InputError(f"for a folder of matrices --save names a folder, and {self.save} is a file")
-        files = [None if self.folder else self.save, self.csv, self.t4, self.report]
-        check_outputs(map(Path, matrices), files, "the matrix, --save, --output, --t4 and --report")
+        in_folders = []
         for matrix in matrices:
+            if self.save and self.folder:
+                in_folders.append(self._own(self.save, matrix, ".twk"))
             if self.export:
                 export.check(self._own(self.export, matrix), "spmv", info)
+                in_folders += export_files(self._own(self.export, matrix), "spmv")
+        check_outputs(
+            [Path(each) for each in (*matrices, *others) if each],
+            [None if self.folder else self.save, self.csv, self.t4, self.report, *in_new_folders(in_folders)],
+            "the inputs, --save, --export, --output, --t4 and --report",
+        )
 
     def write(self, op: SparseOperator, matrix: str) -> None:
         assert op.tuning is not None
@@ -89,12 +99,17 @@ class Run:
 
     def task(self, matrix: str) -> Task:
         return task_for(
-            load(matrix), self.info, self.settings.seed, self.dtype, self.deterministic, self.max_padding
+            load(matrix)[0], self.info, self.settings.seed, self.dtype, self.deterministic, self.max_padding
         )
 
-    def tune(self, matrix: str) -> SparseOperator:
+    def tune(self, matrix: str, left_out: list[str]) -> SparseOperator:
+        """Adds the file's other matrices to `left_out`."""
         settings = self.settings
-        tune = partial(sparse.tune, load(matrix), self.info.name, budget=settings.budget)
+        source, others = load(matrix)
+        for name in others:
+            print(f"left out {printable(name)} in {matrix}: a file gives one matrix", file=sys.stderr)
+            left_out.append(f"{matrix}:{name}")
+        tune = partial(sparse.tune, source, self.info.name, budget=settings.budget)
         with showing_progress(f"Tuning {matrix} on {self.info}", settings.budget) as progress:
             return tune(
                 trials=settings.trials,
@@ -110,14 +125,14 @@ class Run:
                 cluster=settings.cluster,
             )
 
-    def all(self, matrices: Sequence[str], outputs: Outputs) -> None:
+    def all(self, matrices: Sequence[str], left_out: list[str], outputs: Outputs) -> None:
         """In a folder, a matrix that fails does not stop the rest."""
         summaries: list[SpmvSummary] = []
         sections: list[Section] = []
         failures: list[Error] = []
         for matrix in matrices:
             try:
-                op = self.tune(matrix)
+                op = self.tune(matrix, left_out)
                 outputs.write(op, matrix)
                 summaries.append(summary := replace(summarise(op, matrix), given=self.design is not None))
             except (InputError, TuningError) as error:
@@ -135,7 +150,8 @@ class Run:
                 break
         records = [summary.to_json() for summary in summaries]
         if outputs.as_json:
-            print(json.dumps({"results": records} if outputs.folder else records[0]))
+            result = {"results": records} if outputs.folder else records[0]
+            print(json.dumps({**result, "left_out": left_out}))
         if outputs.report and sections:
             write_page(outputs.report, sections)
         if left := len(matrices) - len(summaries):
@@ -158,23 +174,10 @@ def _section(op: SparseOperator, summary: SpmvSummary) -> Section:
     )
 
 
-def matrices_in(folder: str) -> list[str]:
-    """At any depth, as SuiteSparse's archives unpack."""
-    root = user_path(folder)
-    files = (path for path in root.rglob("*") if path.is_file() and is_matrix(path.name))
-    found = sorted(
-        str(path) for path in files if not any(p.startswith(".") for p in path.relative_to(root).parts)
-    )
-    if not found:
-        raise FileError(
-            f"cannot read {folder}: the folder has no .mtx, .rb, .mat or .npz file, nor an archive"
-        )
-    return found
-
-
-def load(matrix: str) -> Any:
+def load(matrix: str) -> tuple[Any, Sequence[str]]:
+    """With the names of any other matrices in its file."""
     if not matrix.startswith(_GALLERY):
-        return sparse.read(matrix)
+        return read_contents(matrix)
     from tilewright.sparse import gallery
 
     name, _, scale = matrix.removeprefix(_GALLERY).partition(":")
@@ -182,4 +185,4 @@ def load(matrix: str) -> Any:
         size = float(scale) if scale else _GALLERY_SCALE
     except ValueError:
         raise InputError(f"the scale in {matrix} must be a number, such as 0.5") from None
-    return gallery.generate(name.lower(), size)
+    return gallery.generate(name.lower(), size), ()

@@ -1,0 +1,118 @@
+"""What a list's columns mean, in the words of people, BLAS, DeepBench, CUTLASS and the libraries' logs."""
+
+import re
+from collections.abc import Iterable
+
+from tilewright.errors import InputError
+from tilewright.gemm.operand import DTYPES, dtype_named, layout_named
+
+# A meaning, and a pattern for its names in lower case with only letters and digits.
+# In both, {x} stands for each of the matrices a, b and c. cuBLASLt and CUTLASS call the result D.
+_TYPE = "(?:d|data|elem|element)?type|precision|prec"
+_LAYOUT = "layout|order|major|storageorder"
+_MEANINGS = {
+    "m": "(?:size|dim|gemm|problem)?m(?:size|dim)?",
+    "n": "(?:size|dim|gemm|problem)?n(?:size|dim)?",
+    "k": "(?:size|dim|gemm|problem)?k(?:size|dim)?",
+    "dtype_a": f"(?:act|activation)(?:{_TYPE})",
+    "dtype_b": f"(?:w|weights?)(?:{_TYPE})",
+    "dtype_c": f"(?:out|output|result)(?:{_TYPE})|(?:{_TYPE})(?:out|output)",
+    "dtype": f"(?:in|input|inputs|ab)?(?:{_TYPE})|(?:{_TYPE})(?:in|input|ab)|dt",
+    "dtype_{x}": f"{{x}}(?:{_TYPE}|element)|(?:{_TYPE}|element){{x}}",
+    "operand_{x}": "{x}",
+    "layout": _LAYOUT,
+    "layout_{x}": f"{{x}}(?:{_LAYOUT})|(?:{_LAYOUT}){{x}}",
+    "transposes": "trans|transposes?|transposed|transab",
+    "transpose_{x}": "(?:t|op|trans|transposed?){x}|{x}(?:t|op|trans|transposed?)",
+    "ld_{x}": "ld{x}",
+    "stride_{x}": "(?:batch)?stride{x}",
+    "batch": "(?:num|n)?batch(?:es|count|size|num|cnt|dim)?|bs|bsz|l",
+    "groups": "(?:num|n)?(?:groups|experts)|group(?:count|num)?|g",
+    "accumulator": f"acc(?:um|umulate|umulation|umulator)?(?:{_TYPE})?|(?:compute|scale)(?:{_TYPE})",
+    "alpha": "alpha",
+    "beta": "beta",
+    "epilogue": "(?:has|use|with)?(?:bias|relu|gelu)|epilogue|activation(?:fn|function)?|act",
+}
+_PATTERNS = [
+    (meaning.replace("{x}", matrix), re.compile(pattern.replace("{x}", letter)))
+    for meaning, pattern in _MEANINGS.items()
+    for matrix, letter in ([("a", "a"), ("b", "b"), ("c", "[cd]")] if "{x}" in meaning else [("", "")])
+]
+_LABEL = re.compile(r"name|label|note|comment|remark|descr|layer|model|tag|status|detail")
+_PRODUCT_WORD = re.compile(
+    r"dtype|datatype|precision|layout|transpos|batch|stride|quant|spars|epilogue|bias|accum|conj|uplo|bits|scale"
+)
+
+_DTYPE_SPELLINGS = {
+    "fp16": "f16|h|16f|r16f|f16r|halft|hgemm",
+    "bf16": "16bf|r16bf|bf16r|bfloat16t|bfloat",
+    "fp32": "f32|s|single|32f|r32f|f32r|sgemm",
+    "int8": "i8|s8|8i|r8i|i8r|int8t",
+    "u8": "8u|r8u|u8r|uint8t",
+    "int32": "i32|s32|32i|r32i|i32r|int32t",
+}
+_LIKE_A_DTYPE = re.compile(
+    r"(?:mx|nv)?(?:fp|bf|tf|nf|float|bfloat|u?int|complex|[fsuic])(?:4|6|8|16|32|64|128)(?:e\dm\d\w*|r)?"
+    r"|e\dm\d|w\d+a\d+|half|float|single|double|[rc]\d+(?:f|bf|i|u)"
+)
+_NOT_TRANSPOSED, _TRANSPOSED = "n|0|f|false|no|none|notrans|notranspose", "t|c|1|true|y|yes|trans|transpose"
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
+
+
+def meaning_of(name: str) -> str | None:
+    """A remark in brackets, as in `M (rows)`, is no part of the name."""
+    letters = _letters(re.split(r"[(\[]", name)[0])
+    return next((meaning for meaning, pattern in _PATTERNS if pattern.fullmatch(letters)), None)
+
+
+def _dtype_letters(cell: str) -> str:
+    return _letters(re.sub(r"(?i)^(?:torch\.|np\.|numpy\.|cutlass::|cublas_compute_|cuda_|hip_)", "", cell))
+
+
+def parse_dtype(cell: str) -> str:
+    letters = _dtype_letters(cell)
+    known = (name for name, pattern in _DTYPE_SPELLINGS.items() if re.fullmatch(pattern, letters))
+    try:
+        return next(known, None) or dtype_named(letters)
+    except InputError:
+        raise InputError(f"the types that can run are {', '.join(DTYPES)}") from None
+
+
+def parse_layout(cell: str) -> str:
+    """With the block that may follow it. CUTLASS writes t for rows and n for columns."""
+    letters = re.sub("^(?:cublaslt|cblas|cutlasslayout)?(?:order)?", "", _letters(cell))
+    if letters in ("t", "r", "row", "rows", "rowmajor"):
+        return "row"
+    if letters in ("n", "col", "columns", "colmajor", "columnmajor"):
+        return "column"
+    return cell if cell[-1].isdigit() else layout_named(cell)
+
+
+def parse_transpose(cell: str) -> bool:
+    """C, the conjugate transpose, is the transpose for real numbers."""
+    letters = re.sub("^(?:cublasop|hipblasop|rocblasoperation|cblas)", "", _letters(cell.removesuffix(".0")))
+    if not re.fullmatch(f"{_NOT_TRANSPOSED}|{_TRANSPOSED}", letters):
+        raise InputError("it must be N or T, or false or true")
+    return bool(re.fullmatch(_TRANSPOSED, letters))
+
+
+def is_transpose_pair(cell: str) -> bool:
+    return bool(re.fullmatch("[nt]{2}", _letters(cell)))
+
+
+def is_like_a_dtype(cell: str) -> bool:
+    return bool(_LIKE_A_DTYPE.fullmatch(_dtype_letters(cell)))
+
+
+def may_change_product(name: str, cells: Iterable[str]) -> bool:
+    """For a column that has no meaning here: whether its name or any of its values suggests one."""
+    if _PRODUCT_WORD.search(_letters(name)):
+        return True
+    return not _LABEL.search(_letters(name)) and any(
+        is_like_a_dtype(cell.partition(":")[0])
+        or re.fullmatch("[nt]{1,3}|(?:row|col|column)major|(?:batched|grouped).*|bmm", _letters(cell))
+        for cell in cells
+    )
