@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from tilewright.operators.export.folder import _replaceable
+from tilewright.operators.export.folder import replaceable
 from tilewright.operators.export.sources import names_of
 from tilewright.runtime.files import user_path
 
@@ -12,7 +12,7 @@ from tilewright.runtime.files import user_path
 def export_files(folder: Path, name: str) -> list[Path]:
     """Those that every export writes, and those of an earlier one that this one would remove."""
     files = names_of(name)
-    return [folder / file for file in (*files, *_replaceable(user_path(folder), name, files))]
+    return [folder / file for file in (*files, *replaceable(user_path(folder), name, files))]
 
 
 def in_new_folders(paths: Iterable[Path]) -> list[Path]:

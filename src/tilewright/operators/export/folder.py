@@ -19,14 +19,14 @@ _MANIFEST = ".tilewright-export.json"
 
 def check(folder: str | os.PathLike[str], name: str, files: Files) -> None:
     with _explaining(folder) as path:
-        _replaceable(path, name, files)
+        replaceable(path, name, files)
         nearest = next(each for each in (path, *path.parents) if each.exists())
         tempfile.TemporaryFile(dir=nearest).close()
 
 
 def publish(folder: str | os.PathLike[str], name: str, files: Files) -> None:
     with _explaining(folder) as path, ExitStack() as undo:
-        old = _replaceable(path, name, files)
+        old = replaceable(path, name, files)
         for each in reversed((path, *path.parents)):
             if not each.exists():
                 each.mkdir()
@@ -67,7 +67,7 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _replaceable(path: Path, name: str, files: Files) -> list[str]:
+def replaceable(path: Path, name: str, files: Files) -> list[str]:
     """The files that an earlier export wrote and nobody has changed. Raises if any other is in the way."""
     present = set(os.listdir(path)) if path.exists() else set()
     plain = {file for file in present if (path / file).is_file() and not (path / file).is_symlink()}
