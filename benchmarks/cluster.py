@@ -24,6 +24,11 @@ from tilewright.tuning.cluster.crew import ClusterCrew
 
 KERNELS_A_WORKER = 8
 LEAST_EFFICIENCY = 0.6
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "worker_dashboard_address": "127.0.0.1:0",
+}
 
 
 def copies(kernels, count, label):
@@ -34,7 +39,7 @@ def copies(kernels, count, label):
 def kernels_a_second(task, info, kernels, workers):
     with (
         empty_cache(),
-        LocalCluster(n_workers=workers, threads_per_worker=1, dashboard_address=None) as local,
+        LocalCluster(n_workers=workers, threads_per_worker=1, **LOOPBACK) as local,
         connected(local) as cluster,
         closing(ClusterCrew(task, info, [info.name], cluster)) as crew,
     ):

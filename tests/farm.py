@@ -1,15 +1,45 @@
 """A real Dask scheduler and its workers, as processes on the loopback interface."""
 
 import json
+import logging
 import os
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from unittest.mock import patch
 
 from support import need_module
 
 _LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+
+
+@contextmanager
+def local_cluster(folder, count, **options):
+    """A Dask cluster object. Its workers have this process's environment, and so its cache."""
+    # Dask sets OMP_NUM_THREADS in this process as it starts a worker.
+    with (
+        patch.dict(os.environ),
+        need_module("distributed").LocalCluster(
+            n_workers=count,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            local_directory=str(folder),
+            silence_logs=logging.CRITICAL,
+            **options,
+        ) as cluster,
+    ):
+        yield cluster
+
+
+def wait_until(condition, seconds=60):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.05)
 
 
 @dataclass

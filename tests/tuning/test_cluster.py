@@ -17,7 +17,10 @@ from support import need_device, need_module, output_of, python, tilewright, wit
 from toy import Logged, Toy, run
 
 import tilewright as tw
+from tilewright.runtime import cache
+from tilewright.runtime.cpu import load_library
 from tilewright.tuning import store
+from tilewright.tuning.bench import Bench
 from tilewright.tuning.cluster import connection
 from tilewright.tuning.space import config_key
 
@@ -199,6 +202,40 @@ def test_bad_devices_and_clusters_are_refused(options, message):
     need_device("opencl"), need_module("distributed")
     with pytest.raises(tw.Error, match=message):
         tune(**options)
+
+
+@pytest.mark.parametrize("text", ["", "junk", "[1]", "{}", '{"address": null}', '{"address": ""}'])
+def test_a_scheduler_file_with_no_address_is_refused(text, tmp_path):
+    need_module("distributed")
+    write(tmp_path / "scheduler.json", text)
+    with pytest.raises(tw.InputError, match="has no scheduler's address"):
+        tune(cluster=tmp_path / "scheduler.json")
+
+
+def test_a_binary_from_another_machine_is_used_only_with_the_same_compiler(tmp_path, monkeypatch):
+    source, compiler = "int value(void) { return VALUE; }", os.environ.get("CC", "cc")
+
+    def move_to(machine, value):
+        monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / machine))
+        monkeypatch.setenv("CC", f"{compiler} -DVALUE={value}")
+
+    move_to("compiling", 1)
+    with cache.recording() as entries:
+        load_library(source, [])
+    for machine, value in ("alike", 1), ("different", 2):
+        move_to(machine, value)
+        Bench(Toy(), "cpu", None).keep(entries)
+        with cache.recording() as used:
+            assert load_library(source, []).value() == value
+        assert (used[-1][0] == entries[-1][0]) == (machine == "alike")
+
+
+def test_a_failed_connection_leaves_no_thread_behind():
+    need_module("distributed")
+    before = set(threading.enumerate())
+    with pytest.raises(tw.DeviceMissingError):
+        tune(cluster="nonsense://x")
+    assert set(threading.enumerate()) <= before
 
 
 def test_a_closed_connection_blames_no_candidate(cluster):

@@ -1,29 +1,35 @@
 """A Dask cluster as its client sees it: who is there, and tasks for one worker, which may vanish."""
 
+import json
 import math
 import os
 import pickle
 import threading
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 from tilewright.errors import DeviceMissingError, InputError, TuningError
 from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.files import read_text
 from tilewright.tuning.cluster import site
 from tilewright.tuning.worker import Lost, OutOfTime
 
 _CONNECTING_SECONDS = 10
 _PATIENCE_SECONDS = 30.0
+MAX_QUEUE_SECONDS = 300.0
+"""The longest wait for workers that a cluster object has asked a batch system for."""
 _SILENCE_SECONDS = 5.0
 _POLL_SECONDS = 0.25
-_ADVICE = "install the same Tilewright on the scheduler and on every worker"
 _NO_SCHEDULER = "the connection to the cluster's scheduler is closed; the work so far is stored"
+
+T = TypeVar("T")
 
 
 class Deserted(TuningError):
@@ -54,10 +60,20 @@ class Cluster:
         self._lock = threading.RLock()
         self._clock_offset = -math.inf
         """The scheduler's clock less this machine's, as the newest heartbeat shows it."""
+        self._last_running: dict[str, float] = {}
+        """Each worker's last heartbeat at which it took tasks, on the scheduler's clock."""
+        self._demand: Any = None
         self.is_closed = False
 
+    def close(self) -> None:
+        """Lets an adaptive cluster scale down again."""
+        self.is_closed, self._demand = True, None
+
     def _present(self) -> dict[str, int]:
-        """Their threads. Dask waits minutes for a worker that has fallen silent, and a search cannot."""
+        """Their threads. A worker that is silent, paused or retiring for a few seconds counts as gone.
+
+        Dask would keep its tasks waiting for minutes, or for ever.
+        """
         self._require_open()
         try:
             workers = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
@@ -69,31 +85,67 @@ class Cluster:
         )
         # The more workers there are, the less often each reports.
         oldest = now + self._clock_offset - _SILENCE_SECONDS * (1 + len(workers) / 50)
-        return {address: each["nthreads"] for address, each in workers.items() if each["last_seen"] > oldest}
+        for address, each in workers.items():
+            if each["status"] == "running":
+                self._last_running[address] = each["last_seen"]
+        return {
+            address: each["nthreads"]
+            for address, each in workers.items()
+            if self._last_running.get(address, -math.inf) > oldest
+        }
 
     def _require_open(self) -> None:
         if self.is_closed or self._client.status != "running":
             raise Deserted(_NO_SCHEDULER)
 
-    def workers(self) -> dict[str, int]:
-        """The threads of each. A batch system may be slow to start them, or to replace one."""
-        end = time.monotonic() + _PATIENCE_SECONDS
-        while not (present := self._present()):
-            if time.monotonic() > end:
-                raise Deserted(
-                    f"the cluster has had no worker for {_PATIENCE_SECONDS:g} s; start some and run again, "
-                    "since the work so far is stored"
-                )
+    def _has_queued_workers(self) -> bool:
+        """Whether the client's cluster object, if it has one, has asked for workers that have yet to come."""
+        manager = self._client.cluster
+        return bool(getattr(manager, "requested", set()) - getattr(manager, "observed", set()))
+
+    def wait_for(self, find: Callable[[], T], wanted: str = "worker") -> T:
+        """The first result of `find` that is not empty. A cluster takes time to start or replace a worker."""
+        self._require_open()
+        if self._demand is None or self._demand.status in ("cancelled", "error"):
+            # An adaptive cluster starts a worker only for a task that any worker can run, and keeps its last
+            # one while that holds a result. If the worker is lost, Dask runs the task again.
+            self._demand = self._client.submit(int, pure=False)
+        start, has_warned = time.monotonic(), False
+        while not (found := find()):
+            if (waited := time.monotonic() - start) > _PATIENCE_SECONDS:
+                if waited > MAX_QUEUE_SECONDS or not self._has_queued_workers():
+                    raise Deserted(
+                        f"the cluster has had no {wanted} for {waited:.0f} s, or only ones that are paused "
+                        "for lack of memory; start some and run again, since the work so far is stored"
+                    )
+                if not has_warned:
+                    message = f"waiting up to {MAX_QUEUE_SECONDS:g} s for the cluster's workers to start"
+                    warnings.warn(message, stacklevel=1)
+                    has_warned = True
             time.sleep(_POLL_SECONDS)
+        return found
+
+    def workers(self) -> dict[str, int]:
+        """The threads of each. It waits until there is one."""
+        return self.wait_for(self._checked_workers)
+
+    def _checked_workers(self) -> dict[str, int]:
+        present = self._present()
         with self._lock:
             for address, theirs in self._ask(present.keys() - self._checked, site.package_digest).items():
                 if theirs != site.package_digest():
-                    raise InputError(f"the worker at {address} runs another Tilewright; {_ADVICE}")
+                    raise InputError(
+                        f"the worker at {address} runs another Tilewright; {site.SAME_VERSION_ADVICE}"
+                    )
                 self._checked.add(address)
         return {address: present[address] for address in sorted(present.keys() & self._checked)}
 
     def seats(self, kind: str, threads: int | None) -> list[Seat]:
-        workers = self.workers()
+        """It waits until there is one."""
+        return self.wait_for(lambda: self.present_seats(kind, threads))
+
+    def present_seats(self, kind: str, threads: int | None) -> list[Seat]:
+        workers = self._checked_workers()
         with self._lock:
             new = {address for address in workers if (address, kind, threads) not in self._offers}
             for address, offer in self._ask(new, site.survey, kind, threads).items():
@@ -118,16 +170,21 @@ class Cluster:
             except Lost:
                 pass
             except (ImportError, AttributeError, RuntimeError, pickle.UnpicklingError) as error:
-                raise InputError(f"the cluster cannot run Tilewright ({error}); {_ADVICE}") from error
+                raise InputError(
+                    f"the cluster cannot run Tilewright ({error}); {site.SAME_VERSION_ADVICE}"
+                ) from error
         return answers
 
-    def submit(self, address: str, function: Callable[..., Any], *arguments: object) -> Any:
+    def submit(
+        self, address: str, function: Callable[..., Any], *arguments: object, key: str | None = None
+    ) -> Any:
         self._require_open()
-        return self._client.submit(function, *arguments, workers=[address], pure=False)
+        return self._client.submit(function, *arguments, key=key, workers=[address], pure=False)
 
     def deliver(self, parcel: Parcel, address: str) -> Any:
         with parcel.lock:
-            if address not in parcel.delivered:
+            # A worker that is restarted may come back at the same address, without what it held.
+            if address not in parcel.delivered or parcel.delivered[address].status != "finished":
                 try:
                     [parcel.delivered[address]] = self._client.scatter(
                         [parcel.data], workers=[address], hash=False, timeout=1
@@ -139,7 +196,7 @@ class Cluster:
     def result(self, address: str, future: Any, is_late: Callable[[], bool]) -> Any:
         """A task that is bound to a worker would wait for ever for it to come back, so this watches."""
         killed = import_module("distributed").KilledWorker
-        with suppress(CancelledError, import_module("asyncio").CancelledError, killed):
+        with suppress(CancelledError, import_module("asyncio").CancelledError, killed, Lost):
             while True:
                 with suppress(TimeoutError):
                     future.exception(_POLL_SECONDS)
@@ -169,23 +226,37 @@ def connected(cluster: Any) -> Iterator[Cluster]:
     try:
         yield connection
     finally:
-        connection.is_closed = True
+        connection.close()
         if client is not cluster:
             client.close()
 
 
+def _address_in(path: str) -> str:
+    """From a scheduler's file. Given one with no address, Dask would fail an assertion."""
+    with suppress(ValueError, RecursionError):
+        match json.loads(read_text(path)):
+            case {"address": str(address)} if address:
+                return address
+    raise InputError(f"{path} has no scheduler's address; give the file of `dask scheduler --scheduler-file`")
+
+
 def _client(distributed: Any, cluster: Any) -> Any:
-    where = {"address": cluster}
+    where = cluster
     if isinstance(cluster, str | os.PathLike) and str(cluster).strip():
         text = os.fspath(cluster).strip()
-        where = {"scheduler_file": text} if os.path.isfile(text) else {"address": text}
+        where = _address_in(text) if os.path.isfile(text) else text
     elif not hasattr(cluster, "scheduler_address"):
         raise InputError(
             f"cluster must be a scheduler's address or a dask.distributed.Client, not {cluster!r}"
         )
+    # In two steps, so that a failed client is closed now. If garbage collected, it can deadlock the next.
+    client = distributed.Client.__new__(distributed.Client)
     try:
-        return distributed.Client(**where, timeout=_CONNECTING_SECONDS, set_as_default=False)
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        client.__init__(where, timeout=_CONNECTING_SECONDS, set_as_default=False)
+    except (OSError, ValueError, KeyError, RuntimeError, TypeError) as error:
+        client.__del__()
         raise DeviceMissingError(
-            f"cannot reach a Dask scheduler at {cluster}: {error}; give such as tcp://HOST:8786"
+            f"cannot reach a Dask scheduler at {cluster}: {error}; give an address such as tls://HOST:8786, "
+            "and name the cluster's certificate in Dask's settings under distributed.comm.tls"
         ) from error
+    return client

@@ -104,12 +104,16 @@ class ClusterCrew(Crew):
         if self._times_remotely:
             self._lanes = list(self._remote.values())
 
+    def _present_lanes(self) -> Sequence[Lane]:
+        self._muster(self._cluster.present_seats(self._info.kind, self._info.threads))
+        return self._lanes
+
     def lanes(self) -> Sequence[Lane]:
-        self._muster(self._cluster.seats(self._info.kind, self._info.threads))
-        if not self._lanes:
-            raise Deserted(
-                f"the cluster has lost its last {self._info.identity}; the trials so far are stored"
-            )
+        if not self._only:
+            return self._cluster.wait_for(self._present_lanes, f"worker with {self._info.identity}")
+        # The search can go on with another device, so it does not wait for this one.
+        if not self._present_lanes():
+            raise Deserted(f"the cluster has lost its {self._info.identity}; the trials so far are stored")
         return self._lanes
 
     @property

@@ -3,7 +3,9 @@
 import os
 import pickle
 import time
+import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tilewright.tuning.cluster import site
@@ -46,7 +48,10 @@ class RemoteWorker:
                 raise Lost(f"the cluster's worker at {address} is gone")
             if self._session is None:
                 parcel = cluster.deliver(self._parcel, address)
-                self._session = cluster.submit(address, site.Session, self._opening, parcel)
+                key = f"tilewright-session-{uuid.uuid4().hex}"
+                # Bound in advance, since Dask takes an argument that equals a key for that task's result.
+                opener = partial(site.open_session, key, site.package_digest(), self._opening)
+                self._session = cluster.submit(address, opener, parcel, key=key)
             request = method, arguments, timeout, deadline - time.monotonic(), self._claim
             reply = cluster.result(
                 address,

@@ -4,21 +4,26 @@ import getpass
 import os
 import pickle
 import tempfile
+import threading
 import time
-import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-from tilewright.errors import Error
+from tilewright.errors import Error, InputError
 from tilewright.runtime import host, registry
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
-from tilewright.tuning.worker import Crashed, Hung, OutOfTime, Worker
+from tilewright.tuning.worker import Crashed, Hung, Lost, OutOfTime, Worker
+
+SAME_VERSION_ADVICE = "install the same Tilewright on the scheduler and on every worker, and restart them"
+_POLL_SECONDS = 0.05
+
+_sessions: dict[str, Worker] = {}
+"""By the key of the task that opened each. Dask may spill or move a task's result, so they are kept here."""
 
 
 @dataclass(frozen=True)
@@ -50,29 +55,44 @@ def survey(kind: str, threads: int | None) -> Offer:
     return Offer({device.serial: device.info for device in devices}, has_nvrtc)
 
 
-class Session:
-    """Holds a `Worker` as a task's result, so that it ends when the client lets go or is killed."""
+def open_session(key: str, client_digest: str, opening: bytes, parcel: bytes) -> str:
+    """Makes a `Worker` that lives as long as this Dask worker holds the task's result.
 
-    def __init__(self, opening: bytes = b"", parcel: bytes = b"") -> None:
-        self.worker = Worker(_opened, opening, parcel)
-        weakref.finalize(self, self.worker.stop)
+    `key` is the task's own, and is also its result. Dask drops that when the client lets go or is killed.
+    """
+    dask_worker = import_module("distributed").get_worker()
+    _sessions[key] = worker = Worker(_opened, client_digest, opening, parcel)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Dask copies results off a worker that it retires. The copy is never called."""
-        return Session, ()
+    def stop_when_dropped() -> None:
+        while key in dask_worker.state.tasks and dask_worker.status.name not in ("closed", "failed"):
+            time.sleep(_POLL_SECONDS)
+        _sessions.pop(key, None)
+        worker.stop()
+
+    threading.Thread(target=stop_when_dropped, daemon=True).start()
+    return key
 
 
-def _opened(opening: bytes, parcel: bytes) -> object:
+def _opened(client_digest: str, opening: bytes, parcel: bytes) -> object:
+    # This new process has read the package from disk, where it may have been replaced meanwhile.
+    if package_digest() != client_digest:
+        raise InputError(f"a worker now runs another Tilewright; {SAME_VERSION_ADVICE}")
     opener, arguments, folder = pickle.loads(opening)
     with suppress(OSError):
         os.chdir(folder)
     return opener(pickle.loads(parcel), *arguments)
 
 
-def call(session: Session, request: bytes) -> bytes:
-    """`(error, value, opening_seconds)`. Dask would look into anything but bytes."""
+def call(session: str, request: bytes) -> bytes:
+    """`(error, value, opening_seconds)`. Dask would look into anything but bytes.
+
+    Raises `Lost` if the session has ended, which is no fault of the candidate.
+    """
+    if (worker := _sessions.get(session)) is None:
+        raise Lost
     method, arguments, timeout, seconds, claim = pickle.loads(request)
-    worker, deadline = session.worker, time.monotonic() + seconds
+    deadline = time.monotonic() + seconds
+    reply: tuple[Exception | None, object]
     try:
         with ExitStack() as stack:
             if claim and claim[1]:
@@ -82,7 +102,10 @@ def call(session: Session, request: bytes) -> bytes:
                 stack.enter_context(_holding(deadline, *claim))
             reply = None, worker.call(method, *arguments, timeout=timeout, deadline=deadline)
     except (Error, Crashed, Hung, OutOfTime) as error:
-        return pickle.dumps((error, None, worker.opening_seconds))
+        reply = error, None
+    if session not in _sessions:
+        worker.stop()
+        raise Lost
     return pickle.dumps((*reply, worker.opening_seconds))
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 import threading
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from copy import copy
@@ -16,6 +16,9 @@ from tilewright.tuning.cluster.remote import RemoteWorker
 from tilewright.tuning.worker import Crashed, Hung, Lost, OutOfTime
 from tilewright.variants.compilers.base import Compiler, Job
 from tilewright.variants.compilers.pool import OPENING_SECONDS, Pool
+
+MAX_LOST_OPENINGS = 20
+"""Of one worker, before it is passed over. A worker that pauses or retires loses a few."""
 
 
 class ClusterPool(Pool):
@@ -30,6 +33,7 @@ class ClusterPool(Pool):
         self._remote: dict[tuple[int, Compiler], RemoteWorker] = {}
         self._unfit: dict[Compiler, set[str]] = defaultdict(set)
         self._unshared: set[Compiler] = set()
+        self._lost_openings: Counter[str] = Counter()
 
     def _call(self, compiler: Compiler, method: str, *arguments: object, timeout: float) -> Any:
         stands_alone = any(isinstance(job, Job) and job.labelled for job in arguments)
@@ -55,10 +59,17 @@ class ClusterPool(Pool):
                 break
             address = slots[next(self._turns) % len(slots)]
             worker = self._remote[key] = RemoteWorker(self._cluster, address, copy, Parcel(compiler))
-            with suppress(Error, Crashed, Hung, Lost, OutOfTime):
+            try:
                 theirs = worker.call("describe", timeout=OPENING_SECONDS, deadline=math.inf)
                 if theirs.identity == self.describe(compiler).identity:
+                    self._lost_openings[address] = 0
                     continue
+            except (Lost, OutOfTime):
+                self._lost_openings[address] += 1
+                if self._lost_openings[address] < MAX_LOST_OPENINGS:
+                    continue
+            except (Error, Crashed, Hung):
+                pass
             unfit.add(address)
             worker.stop()
         return None
