@@ -1,9 +1,12 @@
 """Several devices, and a real Dask cluster. Two PoCL devices stand for two GPUs."""
 
 import json
+import math
 import os
 import threading
 from collections import Counter
+from contextlib import closing
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,15 +16,16 @@ import scipy.io
 from checking import kernel, write
 from farm import farm
 from kernels import tune
-from support import need_device, need_module, output_of, python, tilewright, with_lengths
+from support import H100, need_device, need_module, output_of, python, tilewright, with_lengths
 from toy import Logged, Toy, run
 
 import tilewright as tw
 from tilewright.runtime import cache
 from tilewright.runtime.cpu import load_library
+from tilewright.runtime.kernel import Kernel
 from tilewright.tuning import store
 from tilewright.tuning.bench import Bench
-from tilewright.tuning.cluster import connection
+from tilewright.tuning.cluster import connection, crew
 from tilewright.tuning.space import config_key
 
 TWO_DEVICES = {"POCL_DEVICES": "pthread pthread"}
@@ -236,6 +240,24 @@ def test_a_failed_connection_leaves_no_thread_behind():
     with pytest.raises(tw.DeviceMissingError):
         tune(cluster="nonsense://x")
     assert set(threading.enumerate()) <= before
+
+
+def test_a_worker_with_another_copy_of_a_header_sends_no_binary(cluster, tmp_path, monkeypatch):
+    need_module("cuda.bindings.nvrtc", "nvrtc")
+    header, source = tmp_path / "value.h", '#include "value.h"\n__global__ void f(int *x) { *x = VALUE; }'
+    candidate = Kernel(source, "f", "P", (), (f"-I{tmp_path}",), mangled=True, reads_files=True)
+    # No worker has this model, so they only compile.
+    info = replace(H100, model="a GPU that only the client has")
+    write(header, "#define VALUE 1\n")
+    ours = crew._cuda_fingerprint(candidate, info)
+    monkeypatch.setattr(crew, "_cuda_fingerprint", lambda *_: ours)
+    with (
+        connection.connected(cluster.client) as connected,
+        closing(crew.ClusterCrew(Toy(), info, [], connected)) as compilers,
+    ):
+        assert compilers.build([candidate], math.inf)[candidate]
+        write(header, "#define VALUE 2\n")
+        assert compilers.build([candidate], math.inf)[candidate] == []
 
 
 def test_a_closed_connection_blames_no_candidate(cluster):

@@ -29,10 +29,16 @@ class Share:
     serial: str
 
 
+def _cuda_fingerprint(kernel: Kernel, info: DeviceInfo) -> str:
+    nvrtc = import_module("tilewright.runtime.nvrtc")
+    return str(nvrtc.fingerprint(kernel, nvrtc.architecture_of(info.capability)))
+
+
 class Forge:
     """Compiles for a device. For CUDA it needs none."""
 
     def __init__(self, info: DeviceInfo) -> None:
+        self._info = info
         self._compile: Callable[[Kernel], object]
         if info.kind == "cuda":
             nvrtc = import_module("tilewright.runtime.nvrtc")
@@ -40,7 +46,10 @@ class Forge:
         else:
             self._compile = open_device(info.name).compile
 
-    def build(self, kernel: Kernel) -> list[cache.Entry]:
+    def build(self, kernel: Kernel, fingerprint: str | None) -> list[cache.Entry]:
+        """Nothing if the headers on this machine do not give a CUDA kernel the `fingerprint` asked for."""
+        if fingerprint is not None and _cuda_fingerprint(kernel, self._info) != fingerprint:
+            return []
         # The trial meets the same error, and reports it for the right configuration.
         with cache.recording() as entries, suppress(Error):
             self._compile(kernel)
@@ -48,7 +57,7 @@ class Forge:
 
 
 class ClusterCrew(Crew):
-    """If the cluster has no device of the model, it only compiles, and the local ones in `names` time."""
+    """If the cluster has no device of the model, it only compiles CUDA, and the local ones in `names` time."""
 
     def __init__(
         self, task: Task, info: DeviceInfo, names: Sequence[str], cluster: Cluster, only: str | None = None
@@ -138,9 +147,12 @@ class ClusterCrew(Crew):
         def work(forge: Lane) -> None:
             with suppress(queue.Empty, Lost):
                 while kernel := waiting.get_nowait():
+                    # A binary timed here may become the user's, so it must come from the same headers.
+                    must_match = kernel.reads_files and not self._times_remotely
+                    fingerprint = _cuda_fingerprint(kernel, self._info) if must_match else None
                     with suppress(Crashed, Hung):
                         built[kernel] = forge.call(
-                            "build", kernel, timeout=COMPILE_SECONDS, deadline=deadline
+                            "build", kernel, fingerprint, timeout=COMPILE_SECONDS, deadline=deadline
                         )
 
         # Every worker's first thread before any one's second.
