@@ -4,6 +4,7 @@ import shutil
 import sys
 import threading
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -65,6 +66,21 @@ def test_spilling_neither_ends_a_search_nor_restarts_its_processes(spilling):
     assert statuses(run(Toy([20, 30, 40]), cluster=client, progress=progress)) == ["ok"] * 3
     assert any(spilled)
     assert set() < seen[0] <= seen[-1]
+    wait_until(lambda: not children(client), 10)
+
+
+def test_a_process_ends_with_its_session_though_a_reply_is_still_held(spilling):
+    client, replies, submit = spilling.client, [], spilling.client.submit
+
+    def keeping_replies(function, *arguments, **options):
+        future = submit(function, *arguments, **options)
+        if function is connection.site.call:
+            replies.append(future)
+        return future
+
+    with patch.object(client, "submit", keeping_replies):
+        run(Toy([20]), cluster=client)
+    assert replies
     wait_until(lambda: not children(client), 10)
 
 

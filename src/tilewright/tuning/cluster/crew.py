@@ -57,7 +57,7 @@ class Forge:
 
 
 class ClusterCrew(Crew):
-    """If the cluster has no device of the model, it only compiles CUDA, and the local ones in `names` time."""
+    """If the cluster has no device of the model, it only compiles CUDA, and those in `names` time."""
 
     def __init__(
         self, task: Task, info: DeviceInfo, names: Sequence[str], cluster: Cluster, only: str | None = None

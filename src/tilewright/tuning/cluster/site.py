@@ -63,8 +63,13 @@ def open_session(key: str, client_digest: str, opening: bytes, parcel: bytes) ->
     dask_worker = import_module("distributed").get_worker()
     _sessions[key] = worker = Worker(_opened, client_digest, opening, parcel)
 
+    def is_held() -> bool:
+        # Dask remembers a task that it has released for as long as it holds the reply to any call.
+        task = dask_worker.state.tasks.get(key)
+        return task is not None and task.state in ("executing", "memory")
+
     def stop_when_dropped() -> None:
-        while key in dask_worker.state.tasks and dask_worker.status.name not in ("closed", "failed"):
+        while is_held() and dask_worker.status.name not in ("closed", "failed"):
             time.sleep(_POLL_SECONDS)
         _sessions.pop(key, None)
         worker.stop()
