@@ -14,7 +14,7 @@ from tilewright.errors import DeviceMissingError, InputError
 from tilewright.runtime import cache
 from tilewright.variants.compilers import dependencies
 from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job, must_run
-from tilewright.variants.compilers.installation import Program, loaded_libraries, stamp
+from tilewright.variants.compilers.installation import Program, stamp
 from tilewright.variants.compilers.libclang import Libclang
 
 _ADVICE = "install Clang 14 or newer (on Debian: apt install clang), or name one in CLANG"
@@ -137,12 +137,17 @@ class Clang(Compiler):
         return Path(must_run([find_clang(), "-print-resource-dir"], _ADVICE).stdout.strip())
 
     @cached_property
+    def _library_paths(self) -> list[Path]:
+        """Those that lie with the program, and so are of its version."""
+        folders = self._resources.parents[1], *self._resources.parents[2].glob("lib64")
+        patterns = "libclang.*", "libclang-[0-9]*"
+        return [path for folder in folders for pattern in patterns for path in sorted(folder.glob(pattern))]
+
+    @cached_property
     def _library(self) -> Libclang | None:
-        """The one that lies with the program, and so is of its version."""
-        for folder in self._resources.parents[1], *self._resources.parents[2].glob("lib64"):
-            for path in sorted(folder.glob("libclang.*")) + sorted(folder.glob("libclang-[0-9]*")):
-                with suppress(OSError):
-                    return Libclang(str(path))
+        for path in self._library_paths:
+            with suppress(OSError):
+                return Libclang(str(path))
         return None
 
     @cached_property
@@ -158,10 +163,7 @@ class Clang(Compiler):
             raise DeviceMissingError(f"cannot find {header}; {_ADVICE}")
         with _blaming_options():
             program = Program.ask([find_clang(), *self._device], _CHECK_OPTIONS)
-        files = [
-            *map(str, header.parent.glob("opencl-c*.h")),
-            *(loaded_libraries("clang|LLVM") if self._library else ()),
-        ]
+        files = map(str, [*header.parent.glob("opencl-c*.h"), *self._library_paths])
         return Description(
             f"clang {program.version} as OpenCL {self.cl_std[2:]}",
             f"{program.identity} {self._device} {self._no_images} {self._withheld}",

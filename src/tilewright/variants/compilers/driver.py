@@ -11,15 +11,24 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any
 
+import psutil
+
 from tilewright.errors import InputError
 from tilewright.runtime.registry import open_device
 from tilewright.variants.compilers import logs, safe_options
 from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job
-from tilewright.variants.compilers.installation import loaded_libraries, stamp
+from tilewright.variants.compilers.installation import stamp
 
 _LABEL = re.compile(rb'#line (\d+) "(tw\d+)"')
 # The variables through which PoCL, AMD, Intel, Mesa and PyOpenCL add flags to every build.
 _BUILD_VARIABLE = re.compile(r"BUILD_(FLAGS|OPTIONS)|^IGC_|^(CLOVER|RUSTICL)_")
+
+
+def _loaded_libraries() -> list[str]:
+    """Those of this process. macOS does not list them."""
+    process = psutil.Process()
+    mapped = process.memory_maps() if hasattr(process, "memory_maps") else []
+    return [each.path for each in mapped if ".so" in each.path]
 
 
 def _relabelled(log: str, name: str, source: bytes) -> str:
@@ -80,7 +89,7 @@ class Driver(Compiler):
         variables = sorted(each for each in os.environ.items() if _BUILD_VARIABLE.search(each[0]))
         identity = f"{model} {version} {self.cl_std} {self.options} {variables}"
         # Nothing tells which of the libraries are the driver's.
-        return Description(f"{self.name} ({model})", identity, stamp(loaded_libraries("")))
+        return Description(f"{self.name} ({model})", identity, stamp(_loaded_libraries()))
 
     def compile(self, job: Job) -> Compilation:
         # Drivers split their options at spaces, each with its own idea of quotes, so macros go in the source.

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-import psutil
-
 from tilewright.runtime import cache, fingerprints
 from tilewright.variants.compilers.base import must_run
 
@@ -25,13 +23,6 @@ def stamp(paths: Iterable[str]) -> str:
             status = os.stat(path)
             facts.append((path, status.st_size, status.st_mtime_ns))
     return cache.digest(facts)
-
-
-def loaded_libraries(pattern: str) -> list[str]:
-    """Those in this process whose paths match. macOS does not list them."""
-    process = psutil.Process()
-    paths = [each.path for each in process.memory_maps()] if hasattr(process, "memory_maps") else []
-    return [path for path in paths if ".so" in path and re.search(pattern, path)]
 
 
 def files_under(folders: Iterable[str]) -> list[str]:
