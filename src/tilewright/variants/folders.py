@@ -12,6 +12,7 @@ _OTHER_SOURCES = {
     *(".cpp", ".cc", ".cxx", ".c++", ".hip", ".sycl", ".ispc"),
     *(".metal", ".comp", ".glsl", ".hlsl", ".wgsl"),
 }
+_MAX_NAMES_SEARCHED = 5_000
 _HIDDEN, _LINK = "hidden", "link to a folder"
 
 
@@ -43,8 +44,13 @@ def is_other_source(path: str) -> bool:
     return last in _OTHER_SOURCES or is_wrapped
 
 
-def _holds_sources(folder: str) -> bool:
-    return any(language_of(name) or is_other_source(name) for *_, names in os.walk(folder) for name in names)
+def _might_hold_sources(folder: str) -> bool:
+    """A folder that is too large to search quickly might."""
+    names = (name for _, inner, files in os.walk(folder) for name in (*files, *inner))
+    return any(
+        count > _MAX_NAMES_SEARCHED or language_of(name) or is_other_source(name)
+        for count, name in enumerate(names)
+    )
 
 
 def walk(given: str) -> Iterator[Entry]:
@@ -58,7 +64,7 @@ def walk(given: str) -> Iterator[Entry]:
             path = os.path.join(folder, name)
             if not name.startswith(".") and not os.path.islink(path):
                 entered.append(name)
-            elif name != ".git" and _holds_sources(path):
+            elif name != ".git" and _might_hold_sources(path):
                 yield Entry(path, is_folder=True, passed_over=_HIDDEN if name.startswith(".") else _LINK)
         inner[:] = entered
     for error in errors:
