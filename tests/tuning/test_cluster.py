@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -258,6 +259,21 @@ def test_a_worker_with_another_copy_of_a_header_sends_no_binary(cluster, tmp_pat
         assert compilers.build([candidate], math.inf)[candidate]
         write(header, "#define VALUE 2\n")
         assert compilers.build([candidate], math.inf)[candidate] == []
+
+
+def test_a_worker_with_another_copy_of_a_header_stores_no_trial(cluster, tmp_path, monkeypatch):
+    # The workers go to the folder that os.getcwd names, where the relative path leads to the other copy.
+    for name, value in ("here", 1), ("there", 2):
+        (tmp_path / name / "inc").mkdir(parents=True)
+        (tmp_path / name / "inc" / "value.h").write_text(f"#define VALUE {value}\n")
+    monkeypatch.chdir(tmp_path / "here")
+    kernel = tw.SourceKernel('#include "value.h"\nvoid f(int *x) { *x = VALUE; }', "f", options=["-Iinc"])
+    job = partial(tw.tune, kernel, {}, [np.zeros(1, np.int32)], {0: 1}, cluster=cluster.client)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getcwd", lambda: str(tmp_path / "there"))
+        with pytest.raises(tw.InputError, match=r"value\.h is missing or different"):
+            job()
+    assert [trial.status for trial in job().trials] == ["ok"]
 
 
 def test_a_closed_connection_blames_no_candidate(cluster):

@@ -213,11 +213,13 @@ def _with_own_headers_first(kernel: SourceKernel) -> str:
     return _QUOTED_INCLUDE.sub(qualified, kernel.source)
 
 
-def included_files(kernel: SourceKernel, config: Config) -> list[Path]:
+def included_files(kernel: SourceKernel, config: Config, system: bool = True) -> list[Path]:
     """The headers of one configuration, as the C preprocessor finds them, and the files that options name."""
     defines = "".join(f"#define {name} {_macro(name, value)}\n" for name, value in config.items())
     options = [f"-I{kernel._folder}", *cc.preprocessor_options(kernel.options), "-idirafter."]
-    names = cc.included_files(Kernel(defines + kernel.source, "", "", (), tuple(options), reads_files=True))
+    names = cc.included_files(
+        Kernel(defines + kernel.source, "", "", (), tuple(options), reads_files=True), system
+    )
     return [Path(name) for name in [*names, *kernel.options] if os.path.isfile(name)]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from tilewright.custom.arguments import code_of, taken
 from tilewright.custom.calling import TunedKernel
 from tilewright.custom.headers import Headers
-from tilewright.custom.source import Recipe, SourceKernel, misfit
+from tilewright.custom.source import Recipe, SourceKernel, included_files, misfit
 from tilewright.custom.task import Maker
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.kernel import Launch
@@ -20,7 +21,7 @@ class SourceMaker(Maker):
     def __init__(
         self, kernel: SourceKernel, space: Space, args: Any, device: DeviceInfo, on_cluster: bool
     ) -> None:
-        parameters, self._device = kernel._parameters, device
+        parameters, self._device, self._on_cluster = kernel._parameters, device, on_cluster
         self.title, self.names = kernel.entry, [each.name for each in parameters or ()]
         self.args = taken(args, parameters, kernel.entry)
         self.written = [
@@ -62,6 +63,11 @@ class SourceMaker(Maker):
     def tried(self, config: Config) -> None:
         if not self._headers.compiler_checks:
             self.require_unchanged(config)
+
+    def shared_files(self, config: Config) -> Sequence[Path]:
+        if self._on_cluster and self._recipe.compilable(config).reads_files:
+            return included_files(self._recipe.kernel, config, system=False)
+        return ()
 
     def close(self) -> None:
         self._headers.close()

@@ -4,9 +4,11 @@ import hashlib
 import itertools
 import math
 import random
+import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from tilewright.custom.guarded import GuardedVerifier, Problem
 from tilewright.errors import CompileError, InputError, TuningError
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import Device, DeviceInfo
-from tilewright.runtime.fingerprints import REFUSED
+from tilewright.runtime.fingerprints import REFUSED, of_bytes
 from tilewright.runtime.kernel import Kernel, Launch
 from tilewright.tuning import store
 from tilewright.tuning.causes import explained
@@ -76,6 +78,10 @@ class Maker(ABC):
     def tried(self, config: Config) -> None:  # noqa: B027
         """Called before a trial is stored, and may raise as `require_unchanged` does."""
 
+    def shared_files(self, config: Config) -> Sequence[Path]:
+        """The user's files that a worker on another machine must have the same copies of."""
+        return ()
+
     def close(self) -> None:  # noqa: B027
         """Ends any process that it has started."""
 
@@ -88,6 +94,14 @@ class _Built(dict[str, Any]):
     """A configuration on its way to a worker."""
 
     launches: Sequence[Launch]
+    files: Mapping[Path, str | None]
+    """Digests of the maker's `shared_files`."""
+
+
+def _digest_of(path: Path) -> str | None:
+    with suppress(OSError):
+        return of_bytes(path.read_bytes())
+    return None
 
 
 class CustomTask(Task):
@@ -239,6 +253,7 @@ class CustomTask(Task):
     def outgoing(self, config: Config) -> _Built:
         built = _Built({name: tuple(v) if isinstance(v, tuple) else v for name, v in config.items()})
         built.launches = self._maker.launches(self._space.own(config))
+        built.files = {path: _digest_of(path) for path in self._maker.shared_files(self._space.own(config))}
         return built
 
     def kernels(self, config: Config) -> Sequence[Kernel]:
@@ -247,6 +262,12 @@ class CustomTask(Task):
 
     def build(self, config: Config) -> Sequence[Launch]:
         assert isinstance(config, _Built)
+        for path, ours in config.files.items():
+            if _digest_of(path) != ours:
+                raise InputError(
+                    f"{path} is missing or different on {socket.gethostname()}; give every worker the same "
+                    "copy at that path, and do not edit it during a search"
+                )
         return config.launches
 
     def checks(self) -> Sequence[Check]:

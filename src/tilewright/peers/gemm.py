@@ -122,7 +122,7 @@ def _numpy(problem: Problem, call: Call, c: Array) -> Callable[[], None]:
 
 def _widened(problem: Problem, call: Call, a: Array, b: Array, c: Array) -> None:
     sums = a.astype(wide := _wide(problem), copy=False) @ b.astype(wide, copy=False)
-    if problem.integer:
+    if problem.c.dtype == "int32":
         sums = sums.astype(np.int64).astype(np.int32)
     if problem.form == Form.SCALED:
         sums = sums.astype(np.float32) * call.first * call.second[:, None]

@@ -156,10 +156,11 @@ def _prerequisites(rule: bytes) -> list[str]:
     return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
 
 
-def included_files(kernel: Kernel) -> list[str]:
+def included_files(kernel: Kernel, system: bool) -> list[str]:
     """What the C preprocessor reads for the kernel, passing over headers that it cannot find."""
+    listing = "-M" if system else "-MM"
     with suppress(subprocess.TimeoutExpired):
-        return _prerequisites(_run(kernel, "-M", "-MG", timeout=MAX_PREPROCESSING_SECONDS).stdout)
+        return _prerequisites(_run(kernel, listing, "-MG", timeout=MAX_PREPROCESSING_SECONDS).stdout)
     return []
 
 
