@@ -20,8 +20,9 @@ def test_gpu_schedules_in_the_interpreter(seed):
     Case(seed, gpu=True).check("interpreter")
 
 
-# 88 has blocks of one thread, with shared stages in nested loops. 127 unrolls such loops.
-@pytest.mark.parametrize("seed", [*range(30), 88, 127])
+# 88 has blocks of one thread, with shared stages in nested loops. 127 and 447 have barriers three
+# loops deep, which PoCL's optimizer gets wrong.
+@pytest.mark.parametrize("seed", [*range(30), 88, 127, 447])
 @pytest.mark.parametrize("target", ["opencl", "cuda"])
 def test_on_gpus(target, seed):
     Case(seed, gpu=True).check(need_device(target))

@@ -38,6 +38,8 @@ class Limits:
     kind: str
     block_threads: int = 1024
     shared_bytes: int = 48 << 10
+    pocl: bool = False
+    """Whether it is a CPU under PoCL, an OpenCL driver."""
 
 
 def check_loops(kernel: Produce) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tilewright.codegen.dialects import CUDA, OPENCL
 from tilewright.codegen.limits import (
@@ -58,6 +57,9 @@ from tilewright.ir.stmt import (
     transform,
 )
 
+# With barriers in deeper loops, PoCL 3.1's optimizer can make a kernel that gives wrong results.
+MAX_POCL_BARRIER_DEPTH = 2
+
 
 def simt_plan(function: Function, limits: Limits) -> Plan:
     generator = _Generator(function, limits)
@@ -72,6 +74,7 @@ def simt_plan(function: Function, limits: Limits) -> Plan:
         sizes=function.sizes,
         reads=function.reads,
         steps=steps,
+        options=generator.options,
         alignment=generator.alignment,
         faults=generator.faults,
     )
@@ -93,12 +96,12 @@ def _chooses_own_element(kernel: Stmt) -> bool:
     )
 
 
-def _rolled_around_barriers(stmt: Stmt) -> Stmt:
-    """PoCL 3.1 can miscompile `#pragma unroll` on a loop whose inner loop has a barrier."""
-    if isinstance(stmt, For) and stmt.kind == "unrolled":
-        nested = any(any(find(inner, Barrier)) for inner in find(stmt.body, For))
-        return replace(stmt, kind="serial") if nested else stmt
-    return stmt
+def _barrier_depth(stmt: Stmt, depth: int = 0) -> int:
+    """The most loops that are around any barrier."""
+    if isinstance(stmt, Barrier):
+        return depth
+    inner = depth + 1 if isinstance(stmt, For) else depth
+    return max((_barrier_depth(part, inner) for part in parts(stmt)), default=0)
 
 
 class _Generator:
@@ -106,6 +109,7 @@ class _Generator:
         self.function, self.limits = function, limits
         self.simplify = simplify = simplifier_for(function.sizes)
         self.alignment = 1
+        self.options: tuple[str, ...] = ()
         self.variables = size_variables(function)
         self.faults = fault_messages(function.body)
         self.printer = Printer(CUDA if limits.kind == "cuda" else OPENCL, simplify, self.faults)
@@ -142,7 +146,7 @@ class _Generator:
         body = hoist_guards(tidy(branch_on_selects(hoist_guards(body)), simplify))
         body = simt_vectors(flatten(body, simplify), simplify)
         body = tidy(write_out_where_asked(body), simplify)
-        return unroll_over_locals(body) if limits.kind == "cuda" else transform(body, _rolled_around_barriers)
+        return unroll_over_locals(body) if limits.kind == "cuda" else body
 
     def _kernel(self, kernel: Produce, counters: tuple[Var, ...]) -> Step:
         check_loops(kernel)
@@ -158,6 +162,8 @@ class _Generator:
 
         if self.limits.kind == "cuda" and any(loop.kind == "vector" for loop in find(body, For)):
             self.alignment = WIDEST_BYTES
+        if self.limits.pocl and _barrier_depth(body) > MAX_POCL_BARRIER_DEPTH:
+            self.options = ("-cl-opt-disable",)
         printer, dialect, used = self.printer, self.printer.dialect, expressions(body)
         least, most = LIMITS["int32"]
         ranges = (

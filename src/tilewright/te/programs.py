@@ -18,7 +18,7 @@ _MOST_SCRATCH_BYTES = 256 << 20
 
 
 def limits_of(device: DeviceInfo) -> Limits:
-    return Limits(device.kind, device.block_threads, device.shared_bytes)
+    return Limits(device.kind, device.block_threads, device.shared_bytes, bool(device.emulating_vector_bytes))
 
 
 class Programs:
