@@ -7,7 +7,7 @@ from typing import Any
 from tilewright.codegen.limits import Limits
 from tilewright.codegen.plan import Plan
 from tilewright.errors import InputError
-from tilewright.runtime import host
+from tilewright.runtime import forks, host
 from tilewright.runtime.device import Device, DeviceInfo, Program
 from tilewright.te.binding import Binder, Binding
 from tilewright.te.status import Status, new_status
@@ -30,7 +30,7 @@ class Programs:
         self._costs: dict[Hashable, int] = {}
         self._contexts: dict[Any, Programs] = {}
         self._statuses: dict[int, Status] = {}
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
 
     def status(self) -> Status | None:
         """The calling thread's, so that it gets only its own errors. None if the kernels have no checks."""
