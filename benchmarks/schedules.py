@@ -190,6 +190,8 @@ def compiler(device):
     name, n = ("cpu_gemm", 1024) if device == "cpu" else ("gpu_gemm", 4096)
     # A new schedule each time, so that nothing of the last one's is remembered.
     fresh = iter([SCHEDULES[name](n) for _ in range(31)])
+    # Making a schedule includes proving its reads in bounds.
+    yield "making the GEMM's schedule", 1e3 * median_seconds(lambda: SCHEDULES[name](n), 1), 50, "ms"
     yield "lowering the GEMM", 1e3 * median_seconds(lambda: tw.lower(*next(fresh)), 1), 50, "ms"
     tw.build(*next(fresh), device)
     yield "a cached build", 1e3 * median_seconds(lambda: tw.build(*next(fresh), device), 1), 60, "ms"

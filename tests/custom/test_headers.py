@@ -1,10 +1,11 @@
 """A user's kernel is compiled from its files as they are, and stored results last only while they do."""
 
+import shutil
 import subprocess
 
 import numpy as np
 import pytest
-from support import H100, need_device, need_module
+from support import H100, absent, need_device, need_module
 
 import tilewright as tw
 from tilewright.custom.headers import Headers
@@ -98,6 +99,25 @@ def test_files_that_the_preprocessor_does_not_show_count(way, folder):
         (folder / "options").write_text(f"-DVALUE={value}")
         (folder / "byte").write_bytes(bytes([value]))
         assert value_of(tune(kernel_in(folder, head, options=options))) == value
+
+
+def test_a_macro_that_only_a_pragma_uses_counts(folder, monkeypatch):
+    if not shutil.which("clang"):
+        absent("clang", "clang is not installed")
+    monkeypatch.setenv("CC", "clang")
+    head = '#include "n.h"\n#pragma pack(N)\nstruct s { char a; long b; };\n#define VALUE sizeof(struct s)'
+    for packing, size in (1, 9), (4, 12):
+        (folder / "n.h").write_text(f"#define N {packing}\n")
+        assert value_of(tune(kernel_in(folder, head))) == size
+
+
+def test_trials_lapse_when_a_shared_library_is_built_again(folder):
+    options = [f"-L{folder}", "-lgood", f"-Wl,-rpath,{folder}"]
+    kernel = kernel_in(folder, "int good(void);\n#define VALUE 1 + (T == good())", options=options)
+    for good in 1, 2:
+        source = f"int good(void) {{ return {good}; }}".encode()
+        subprocess.run(["cc", "-shared", "-xc", "-", "-o", folder / "libgood.so"], input=source, check=True)
+        assert tune(kernel, {"T": [1, 2]}, 2).best.config == {"T": good}
 
 
 def test_an_edit_during_a_search_stops_it_and_spoils_nothing(folder):

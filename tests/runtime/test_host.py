@@ -56,8 +56,11 @@ def test_version_1_limits_count_in_a_container_that_mounts_part_of_the_tree(grou
         "memory/memory.stat": f"inactive_file 0\ntotal_inactive_file {GB // 4}",
         "memory/inner/memory.limit_in_bytes": 9223372036854771712,
     }
-    mounts = [("cpu", "/box", "cgroup cgroup rw,cpu,cpuacct"), ("memory", "/box", "cgroup cgroup rw,memory")]
-    groups("4:memory:/box/inner\n3:cpuset:/\n2:cpu,cpuacct:/box/inner\n0::/", mounts, files)
+    mounts = [
+        ("cpu", r"/b\134ox", "cgroup cgroup rw,cpu,cpuacct"),
+        ("memory", "/box", "cgroup cgroup rw,memory"),
+    ]
+    groups("4:memory:/box/inner\n3:cpuset:/\n2:cpu,cpuacct:/b\\ox/inner\n0::/", mounts, files)
     assert (host.cores(), host.total_memory(), cgroups.memory_left()) == (1, GB, 3 * GB // 4)
 
 

@@ -20,6 +20,7 @@ import tilewright as tw
 from tilewright.runtime.registry import open_device
 from tilewright.tuning import store
 from tilewright.tuning.records import Trial
+from tilewright.tuning.search import filed_under
 from tilewright.tuning.transfer import export_store, import_store, repair_store
 
 PROBLEM = store.Problem("problem", "device", "source", "title")
@@ -198,7 +199,7 @@ def test_a_compiler_with_no_room_is_not_held_against_the_kernel(own_cache, tmp_p
 
 def test_failures_from_a_time_when_nothing_worked_are_all_tried_again(own_cache):
     task = Toy([1, 2, 3])
-    problem = store.Problem("toy", open_device("cpu").info.identity, task.source, "toy")
+    problem = filed_under(task, open_device("cpu").info)
     with store.open_store() as stored:
         for config in task.space():
             stored.add_trial(problem, Trial(config, "crash"))

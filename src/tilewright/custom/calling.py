@@ -1,5 +1,6 @@
 """A tuned source kernel, as something to call."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ from tilewright.custom.arguments import Argument, labels, scalar
 from tilewright.custom.declaration import Parameter
 from tilewright.custom.source import Recipe, misfit
 from tilewright.errors import InputError
-from tilewright.runtime import forks
+from tilewright.runtime import affinity, forks
 from tilewright.runtime.arrays import NumpyArrays, adopt, library_of
 from tilewright.runtime.device import Device, Program
 from tilewright.runtime.kernel import Array, Buffer, Kernel
@@ -19,6 +20,7 @@ from tilewright.runtime.registry import open_device
 from tilewright.tuning.space import Config
 
 _MOST_PROGRAMS = 32
+_OPENMP = re.compile(r"\bomp\b")
 
 
 class TunedKernel:
@@ -27,7 +29,8 @@ class TunedKernel:
     def __init__(
         self, recipe: Recipe, config: Config, kernel: Kernel, args: Sequence[Argument], device: str
     ) -> None:
-        self._kernel = kernel
+        self._kernel, self._openmp_pins = kernel, affinity.openmp_pins_threads()
+        self._may_use_openmp = device == "cpu" and (kernel.reads_files or bool(_OPENMP.search(kernel.source)))
         self._recipe, self._device_name, self.config = recipe, device, config
         self._outlines = [(isinstance(arg, np.ndarray), arg.dtype, arg.shape) for arg in args]
         self._labels = labels(len(args), [each.name for each in recipe.parameters or ()])
@@ -77,9 +80,9 @@ class TunedKernel:
             for place in places:
                 values[place] = buffers[-1].handle
         plain = [value.item() if isinstance(value, np.generic) else value for value in values]
-        if forks.is_child and device.info.kind == "cpu":
-            # The kernel may use OpenMP.
-            forks.on_new_thread(partial(self._program(stream, values), stream, *plain))
+        if self._may_use_openmp and (forks.is_child or self._openmp_pins):
+            with affinity.restoring():
+                forks.off_the_forking_thread(partial(self._program(stream, values), stream, *plain))
         else:
             self._program(stream, values)(stream, *plain)
         for buffer, (array, places) in zip(buffers, staged.values(), strict=True):

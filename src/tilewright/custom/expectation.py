@@ -16,6 +16,10 @@ from tilewright.tuning.verify import WrongResult
 _CHUNK = 1 << 16
 # How far an error may pass the estimates of it, which come from samples.
 _MARGIN = 4
+# Runs on changed inputs end after this many that excuse no further element.
+_MAX_IDLE_RUNS = 8
+# The sizes that float64's rounding errors reach, beside the largest value. Values all below these are real.
+_LEAST_RESIDUE, _RESIDUE = 2.0**-60, 2.0**-50
 finfo: Any = ml_dtypes.finfo
 
 
@@ -45,8 +49,8 @@ def default_rtol(dtype: np.dtype[Any]) -> float:
     return float(float(finfo(dtype).eps) ** (2 / 3))
 
 
-Movements = Iterable[Array]
-"""How far each element moves, run by run, for a relative change of 1 in a random part of the inputs."""
+Movements = Iterable[Iterable[Array]]
+"""For each way of changing the inputs slightly, run by run: how far each element moves, for a change of 1."""
 
 
 class Expectation:
@@ -54,9 +58,13 @@ class Expectation:
 
     With no `atol`, an element is held to `rtol` of its own size, however small it is beside the others.
     That is too strict for an element that is small because larger terms cancelled, since it keeps their
-    rounding errors. So an element may instead be off by `rtol` of the array's median size, but only if it
-    shows that it cancelled: by moving that much when the inputs are changed by `rtol`, or by having a correct
-    leading digit and no more error than the elements that passed.
+    rounding errors. So an element may be off by `rtol` of the array's median size besides, but only on one of
+    these signs that it cancelled:
+
+    - It should be zero, and is no further off than the elements that passed.
+    - It moves that much when the inputs are changed by `rtol`, as a sum of terms of both signs does.
+    - Other small elements have as large an error and still most of their digits. That is how digits fade in
+      such as `1 - exp(-x)`, and a fault in the small elements leaves them none.
 
     `exact_zeros` says that a zero among the values is the true result, and not perhaps a lost one.
     """
@@ -64,11 +72,13 @@ class Expectation:
     def __init__(
         self, name: str, values: Array, dtype: np.dtype[Any], tolerance: Tolerance, exact_zeros: bool = True
     ) -> None:
-        self._name, self._values, self._exact_zeros = name, values.reshape(-1), exact_zeros
+        self._name, self._values = name, values.reshape(-1)
         self._wide = np.complex128 if dtype.kind == "c" else np.float64
         self._rtol, self._atol = tolerance.rtol or 0.0, tolerance.atol or 0.0
         self._cancellation = 0.0
         """What an element that cancelled may be off by, besides."""
+        self._zero = -1.0
+        """Expected values up to this size stand for zero."""
         self._allowances: Array | None = None
         """What earlier candidates have shown each element to need."""
         self._exact = not is_inexact(dtype)
@@ -79,8 +89,13 @@ class Expectation:
         if tolerance.atol is None and self._rtol:
             limits = finfo(dtype)
             sizes = np.abs(self._values[:: 1 + 2 * (self._values.size // _CHUNK)].astype(self._wide))
-            usual = sizes[np.isfinite(sizes) & (sizes > 0)]
-            self._cancellation = self._rtol * (float(np.median(usual)) if usual.size else 0.0)
+            sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+            # Many values may be no more than the rounding errors of the float64 that they were found in.
+            residues = sizes <= _RESIDUE * sizes.max(initial=0.0)
+            has_residues = sizes[residues].max(initial=0.0) > _LEAST_RESIDUE * sizes.max(initial=0.0)
+            self._cancellation = self._rtol * (float(np.median(sizes)) if sizes.size else 0.0)
+            if exact_zeros:
+                self._zero = _RESIDUE * float(sizes.max()) if has_residues else 0.0
             self._atol = float(limits.smallest_subnormal)
             if limits.bits >= 32:
                 # Devices may flush subnormal numbers to zero.
@@ -120,28 +135,32 @@ class Expectation:
             return error, self._atol + self._rtol * np.abs(b)
 
     def _require_cancellation(self, actual: Array, places: Array, noise: float, movements: Movements) -> None:
+        """`noise` is the largest error of the elements that passed by their own size."""
         error, bound = self._errors(actual[places], self._values[places])
         size = np.abs(self._values[places].astype(self._wide))
-        excused = (error <= _MARGIN * noise) & (error < size / 2)
-        if self._exact_zeros:
-            excused |= size == 0
+        excused = (size <= self._zero) & (error <= max(_MARGIN * noise, self._zero))
         if self._allowances is not None:
             excused |= error <= self._allowances[places]
         if excused.all():
             return
-        allowances = np.zeros(actual.size)
-        for movement in movements:
-            # Unlike maximum, fmax passes over NaNs.
-            np.fmax(allowances, _MARGIN * self._rtol * movement.reshape(-1), out=allowances)
-            excused |= error <= allowances[places]
-            if excused.all():
-                self._allowances = (
-                    allowances if self._allowances is None else np.fmax(allowances, self._allowances)
-                )
-                return
-        first = int(np.argmin(excused))
-        way_out = f"; if errors this small do not matter, give an atol such as {self._cancellation:.1g}"
-        raise WrongResult(f"{self._wrong(actual, places[first], bound[first])}{way_out}")
+        allowances = np.zeros(actual.size) if self._allowances is None else self._allowances.copy()
+        for runs in movements:
+            idle = 0
+            for movement in runs if not excused.all() else ():
+                # Unlike maximum, fmax passes over NaNs.
+                np.fmax(allowances, _MARGIN * self._rtol * movement.reshape(-1), out=allowances)
+                moved = ~excused & (error <= allowances[places])
+                excused |= moved
+                idle = 0 if moved.any() else idle + 1
+                if excused.all() or idle == _MAX_IDLE_RUNS:
+                    break
+        fading = ~excused & (error <= np.cbrt(self._rtol) * size) & (error <= _MARGIN * noise)
+        floor = _MARGIN * error.max(initial=0.0, where=fading)
+        if (failed := np.flatnonzero(~excused & (error > floor))).size:
+            way_out = f"; if errors this small do not matter, give an atol such as {self._cancellation:.1g}"
+            raise WrongResult(f"{self._wrong(actual, places[failed[0]], bound[failed[0]])}{way_out}")
+        allowances[places[~excused]] = floor
+        self._allowances = allowances
 
     def _wrong(self, actual: Array, place: int, bound: float) -> WrongResult:
         within = f" within {bound:.3g}" if 0 < bound < np.inf else ""

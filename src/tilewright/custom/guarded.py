@@ -1,6 +1,7 @@
 """Runs a user's kernel on copies of its arguments, between guard zones, from the same state every time."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from tilewright.custom.arguments import Argument
-from tilewright.custom.expectation import Expectation, Tolerance, default_rtol, finfo, is_inexact, same_bytes
+from tilewright.custom.expectation import Expectation, Tolerance, finfo, is_inexact, same_bytes
+from tilewright.custom.perturbation import Perturbation, perturbations
 from tilewright.errors import InputError
 from tilewright.runtime.bandwidth import sweep
 from tilewright.runtime.device import Clock, Device, Program, Stream, Work
 from tilewright.runtime.kernel import Array, Buffer, Kernel, Launch
 from tilewright.runtime.timing import Timed
+from tilewright.tuning.dissent import FILLS_A_GAP
 from tilewright.tuning.verify import Check, Verifier, WrongResult
 
 _GUARD_BYTES = 64 << 10
-# The most pairs of runs on slightly changed inputs, which tell the outputs that cancel.
-_MAX_PERTURBATIONS = 4
 # What comes between runs may take far longer than they do.
 _MOST_REPEATS = 16
 _MOST_COLD_REPEATS = 3
@@ -88,6 +89,11 @@ def _guard(dtype: np.dtype[Any], seed: int) -> Array:
     return noise
 
 
+def _same_elements(one: Array, other: Array) -> Array:
+    """Bit for bit, so that a NaN equals itself."""
+    return np.asarray(one.view(f"V{one.itemsize}") == other.view(f"V{one.itemsize}"))
+
+
 class GuardedVerifier(Verifier):
     def __init__(
         self, device: Device, problem: Problem, wired: Sequence[int], reference: Sequence[Launch]
@@ -133,28 +139,29 @@ class GuardedVerifier(Verifier):
         self._changed |= dict.fromkeys(changed)
         return {place: contents[array] for place, array in self._arrays.items()}
 
-    def _movements(self, program: Program, place: int, before: Array) -> Iterator[Array]:
-        """How far an output moves as a random half of the arrays' floats shrinks, and then the other half.
-
-        They shrink and never grow, so that a float that serves as a position stays in range.
-        """
-        floats = [each for each in self._distinct if is_inexact(each.initial.dtype)]
-        if not floats:
-            return
-        step, rng = max(default_rtol(each.initial.dtype) for each in floats), np.random.default_rng(0)
-        self._reset()
+    def _movements(self, program: Program, place: int, before: Array) -> Iterator[Iterator[Array]]:
+        """How far an output moves when the inputs change slightly. Nothing runs until it is asked for."""
         wide = np.complex128 if before.dtype.kind == "c" else np.float64
-        for _ in range(_MAX_PERTURBATIONS):
-            halves = {each: rng.integers(0, 2, each.initial.shape, dtype=bool) for each in floats}
-            for half in True, False:
-                with np.errstate(all="ignore"):
-                    for each in floats:
-                        shrunk = each.initial * np.where(halves[each] == half, 1 - step, 1)
-                        each.reset(np.array(shrunk, each.initial.dtype, order="C"))
-                    program(self._device.stream, *self._values)
-                    movement = np.abs(self._arrays[place].read().astype(wide) - before.astype(wide)) / step
-                self._reset()
-                yield movement
+
+        def movement(perturbation: Perturbation) -> Array:
+            changed, step = perturbation
+            after = self._after(
+                program, {self._distinct[index]: each for index, each in changed.items()}, place
+            )
+            with np.errstate(all="ignore"):
+                return np.asarray(np.abs(after.astype(wide) - before.astype(wide)) / step)
+
+        for way in perturbations([each.initial for each in self._distinct]):
+            yield map(movement, way)
+
+    def _after(self, program: Program, starts: Mapping[_Guarded, Array], place: int) -> Array:
+        """One array after a run in which some start with other contents."""
+        for array in self._distinct:
+            array.reset(starts.get(array))
+        program(self._device.stream, *self._values)
+        after = self._arrays[place].read()
+        self._reset()
+        return after
 
     @cached_property
     def _expectations(self) -> dict[int, Expectation]:
@@ -201,15 +208,38 @@ class GuardedVerifier(Verifier):
         return True
 
     def run(self, program: Program, checks: Sequence[Check]) -> float:
-        return self._check(program, self._expectations)
+        expectations, outcome = self._expectations, self._outcome(program)
+        try:
+            return self._check(program, expectations, outcome)
+        except WrongResult as mismatch:
+            if not self._problem.expected and self._fills_a_gap(program, outcome):
+                raise WrongResult(f"{mismatch}; {FILLS_A_GAP}") from None
+            raise
+
+    def _fills_a_gap(self, program: Program, outcome: Mapping[int, Array]) -> bool:
+        """Whether it differs from the reference only in writing elements that the reference never writes."""
+        reference = self._device.prepare(self._reference)
+        theirs, merged, found = self._outcome(reference), dict(outcome), False
+        for place in self._problem.outputs:
+            array, ours = self._arrays[place], outcome[place]
+            gaps = _same_elements(theirs[place], array.initial) & ~_same_elements(ours, array.initial)
+            if gaps.any():
+                # The reference may write what the array held already, so it gets something else to replace.
+                marked = np.where(gaps, ours, array.initial)
+                gaps &= _same_elements(self._after(reference, {array: marked}, place), marked)
+                merged[place], found = np.where(gaps, theirs[place], ours), found or bool(gaps.any())
+        with suppress(WrongResult):
+            return found and self._check(program, self._expectations, merged) <= 1
+        return False
 
     def compare(self, reference: Program, program: Program) -> None:
         if self._hold_already(expectations := self._results_of(reference)):
             raise WrongResult("it changes nothing")
-        self._check(program, expectations)
+        self._check(program, expectations, self._outcome(program))
 
-    def _check(self, program: Program, expectations: Mapping[int, Expectation]) -> float:
-        outcome = self._outcome(program)
+    def _check(
+        self, program: Program, expectations: Mapping[int, Expectation], outcome: Mapping[int, Array]
+    ) -> float:
         return max(
             expectation.compare(outcome[place], self._movements(program, place, outcome[place]))
             for place, expectation in expectations.items()

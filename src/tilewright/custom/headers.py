@@ -19,8 +19,12 @@ from tilewright.runtime.kernel import Kernel
 from tilewright.tuning.crew import COMPILE_SECONDS
 from tilewright.tuning.worker import Crashed, Hung, Worker
 
-# No macro can write a directive, so a source that reads a file spells out one of these words.
-_READS_A_FILE = re.compile("include|import|embed|incbin|imacros")
+# No macro can write a directive, so a source that reads a file spells out one of these. A comment may stand
+# between the # and the word.
+_READS_A_FILE = re.compile(
+    r"(#|%:|\?\?=|\*/)\s*(include|import|embed)|__has_(include|embed)|incbin|\.include"
+)
+_NAMES_A_HEADER = re.compile("include|imacros")
 
 
 def may_read_files(language: str, source: str, options: Iterable[str]) -> bool:
@@ -29,7 +33,7 @@ def may_read_files(language: str, source: str, options: Iterable[str]) -> bool:
     if language == "c" and cc.reads_more_than_headers(options):
         return True
     spliced = re.sub(r"\\[ \t]*(\r\n?|\n)", "", source)
-    return any(_READS_A_FILE.search(text) for text in [spliced, *options])
+    return bool(_READS_A_FILE.search(spliced)) or any(map(_NAMES_A_HEADER.search, options))
 
 
 class Headers:

@@ -31,6 +31,8 @@ _C_OPTIONS = (
 )
 _QUOTED_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*")([^"\r\n]+)"', re.MULTILINE)
 MAX_SOURCE_BYTES = 16 << 20
+# A byte order mark, which is not UTF-8 and so is escaped, or the zero byte of a first ASCII character.
+_UTF16 = re.compile("[\udcfe\udcff]{2}|.?\0", re.DOTALL)
 _MAX_BLOCKS = 2**31 - 1, 65535, 65535
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
@@ -63,15 +65,16 @@ class SourceKernel:
         options: Sequence[str] = (),
     ) -> None:
         path = None if isinstance(source, str | bytes) else user_path(source).absolute()
-        self.source = _text_of(source).removeprefix("\ufeff")
+        text = _text_of(source).removeprefix("\ufeff")
+        # GCC takes a stray NUL for a space, where NVRTC and OpenCL would end the source at it.
+        self.source = text.replace("\0", " ")
         self.language = str(language or _SUFFIXES.get(path.suffix.lower() if path else "", "c")).lower()
         self.entry, self.grid, self.block, self.shared_bytes = entry, grid, block, shared_bytes
         if self.language not in KINDS:
             raise InputError(f"unknown language {language!r}; use c, cuda or opencl")
-        if "\0" in self.source:
+        if _UTF16.match(text):
             raise InputError(
-                f"{path or 'the source'} has NUL bytes, as UTF-16 does, and compilers do not read that; "
-                "save it as UTF-8"
+                f"{path or 'the source'} seems to be UTF-16, which compilers do not read; save it as UTF-8"
             )
         if not re.search(r"[{#]", self.source):
             raise InputError(
@@ -166,8 +169,9 @@ class Recipe:
         return extents
 
     def text(self, config: Config) -> str:
-        defines = (f"#define {name} {_macro(name, value)}" for name, value in config.items())
-        undefines = (f"#undef {name}" for name in config if self.kernel.language == "c")
+        # Sorted, so that listing the parameters in another order gives the same fingerprint.
+        defines = (f"#define {name} {_macro(name, config[name])}" for name in sorted(config))
+        undefines = (f"#undef {name}" for name in sorted(config) if self.kernel.language == "c")
         return "\n".join([*defines, f'#line 1 "{self.kernel._name}"', self._source, "", *undefines])
 
     def compilable(self, config: Config) -> Kernel:
@@ -194,6 +198,10 @@ def _options(kernel: SourceKernel, reads_files: bool) -> tuple[str, ...]:
         first.append("-ffast-math")
     if reads_files:
         # OpenCL takes its options as one line.
+        if kernel.language == "opencl" and not str(kernel._folder).isprintable():
+            raise InputError(
+                f"OpenCL cannot find headers in {str(kernel._folder)!r}; give the folder a UTF-8 name"
+            )
         quoted = kernel.language == "opencl" and " " in str(kernel._folder)
         first.append(f'-I"{kernel._folder}"' if quoted else f"-I{kernel._folder}")
         last.append("-idirafter." if kernel.language == "c" else "-I.")

@@ -22,6 +22,7 @@ from tilewright.runtime.fingerprints import REFUSED, of_bytes
 from tilewright.runtime.kernel import Kernel, Launch
 from tilewright.tuning import store
 from tilewright.tuning.causes import explained
+from tilewright.tuning.dissent import is_disputed
 from tilewright.tuning.pool import draws
 from tilewright.tuning.records import Trial, ranked
 from tilewright.tuning.search import filed_under
@@ -176,7 +177,12 @@ class CustomTask(Task):
                 self._key = digest(facts, version)
                 trials = stored.trials(filed_under(self, self._device))
                 first = next((trial.config for trial in trials if trial.status == "ok"), None)
-                has_reference = problem.expected or first is None or first in self._space
+                # A reference that the space no longer starts with is kept only while nothing disputes it.
+                has_reference = (
+                    problem.expected
+                    or first in (None, self._default)
+                    or (first in self._space and not is_disputed(trials, not self.patient))
+                )
                 if has_reference and self._are_current(self._telling(trials)):
                     return first
         raise AssertionError

@@ -35,7 +35,9 @@ _SHOWN_BY_PREPROCESSING = re.compile(
     re.DOTALL,
 )
 _TAKES_A_WORD = re.compile(r"-[DUI]|-i(nclude|macros|system|quote|dirafter)|--param")
-_ASSEMBLER_READS = re.compile(rb"\.(incbin|include)\b")
+# In preprocessed text: a file that the assembler reads, or a precompiled header.
+_READS_UNSEEN = re.compile(rb"\.(incbin|include)\b|#pragma GCC pch_preprocess")
+_SHARED_LIBRARY = re.compile(r"\.(so|dylib)[.\d]*$")
 _FIXED_CLOCK = tuple(f'-D{name}=""' for name in ("__DATE__", "__TIME__", "__TIMESTAMP__"))
 _NO_ROOM = os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)
 _HOW_TO_GET = "install GCC or Clang (on Debian: apt install gcc), or name one in CC"
@@ -107,9 +109,9 @@ def shared_library(kernel: Kernel) -> Path:
     key = [kernel.source, kernel.flags, identity(), environment, kernel.fingerprint]
 
     def build() -> bytes:
-        library, headers = _compile(kernel)
+        library, read = _compile(kernel)
         # A user's kernel must stay the one that was verified, so only its fingerprint may replace it.
-        listed = [] if kernel.reads_files else _stamps(headers)
+        listed = [] if kernel.reads_files else _stamps(read)
         return b"\0".join([library, json.dumps(listed).encode()])
 
     def is_current(stored: bytes) -> bool:
@@ -137,17 +139,18 @@ def _run(kernel: Kernel, *options: str, timeout: float | None = None) -> subproc
 
 
 def _compile(kernel: Kernel) -> tuple[bytes, list[str]]:
-    """The shared library, and the headers that went into it."""
+    """The shared library, and the files that went into it: our kernels' headers, or a user's libraries."""
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         output, rule = Path(folder, "kernel.so"), Path(folder, "kernel.d")
-        options = ["-shared", "-o", str(output), *([] if kernel.reads_files else ["-MD", "-MF", str(rule)])]
-        done = _run(kernel.with_options("-lm"), *options)
+        listing = ["-Wl,-t"] if kernel.reads_files else ["-MD", "-MF", str(rule)]
+        done = _run(kernel.with_options("-lm"), "-shared", "-o", str(output), *listing)
         if done.returncode:
             # Not a CompileError, which would be held against the kernel.
             for cause in (cause for cause in _NO_ROOM if cause in _text(done.stderr)):
                 raise StoreError(f"cannot compile in {folder}: {cause}; make room, or set TMPDIR")
             raise CompileError(f"{program()[0]} failed: {_text(done.stderr)}")
-        return output.read_bytes(), _prerequisites(rule.read_bytes()) if rule.exists() else []
+        read = _prerequisites(rule.read_bytes()) if rule.exists() else os.fsdecode(done.stdout).splitlines()
+        return output.read_bytes(), read
 
 
 def _prerequisites(rule: bytes) -> list[str]:
@@ -188,10 +191,14 @@ def fingerprint(kernel: Kernel) -> str:
     """See `fingerprints`. Where the assembler or the linker reads files too, it takes a whole compilation."""
     timeless = kernel.with_options("-w", *_FIXED_CLOCK)
     with suppress(CompileError, subprocess.TimeoutExpired):
-        done = _run(timeless, "-E", "-P", timeout=MAX_PREPROCESSING_SECONDS)
+        # -dD keeps the definitions of macros, which Clang leaves unexpanded in pragmas.
+        done = _run(timeless, "-E", "-P", "-dD", "-fpch-preprocess", timeout=MAX_PREPROCESSING_SECONDS)
         if done.returncode:
             return fingerprints.REFUSED
-        if reads_more_than_headers(kernel.options) or _ASSEMBLER_READS.search(done.stdout):
-            return fingerprints.of_bytes(_compile(timeless)[0])
+        if reads_more_than_headers(kernel.options) or _READS_UNSEEN.search(done.stdout):
+            library, linked = _compile(timeless)
+            # Shared libraries are not copied into it.
+            shared = [path for path in linked if _SHARED_LIBRARY.search(path) and os.path.isfile(path)]
+            return digest(fingerprints.of_bytes(library), [*map(fingerprints.of_program, shared)])
         return fingerprints.of_bytes(done.stdout)
     return fingerprints.REFUSED

@@ -6,6 +6,8 @@ differently, and a machine may mount both.
 """
 
 import math
+import os
+import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -67,15 +69,15 @@ def _memory_limits(process: Path) -> list[tuple[int, Path, str]]:
 def _folders(process: Path, controller: str) -> list[Path]:
     """The folders of the process's groups, and of the groups above them as far up as is mounted."""
     groups = {}
-    for line in _text(process / "cgroup").splitlines():
+    for line in _lines(process / "cgroup"):
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(group)
     folders = []
-    for line in _text(process / "mountinfo").splitlines():
+    for line in _lines(process / "mountinfo"):
         mount, _, source = line.partition(" - ")
-        root, mount_point = mount.split()[3:5]
-        kind, *_, options = source.split()
+        root, mount_point = map(_unescaped, mount.split(" ")[3:5])
+        kind, *_, options = source.split(" ")
         if kind in groups and (kind == "cgroup2" or controller in options.split(",")):
             # A container mounts only its own part of the tree.
             inside = groups[kind].relative_to(root) if groups[kind].is_relative_to(root) else PurePosixPath()
@@ -83,11 +85,16 @@ def _folders(process: Path, controller: str) -> list[Path]:
     return folders
 
 
-def _text(path: Path) -> str:
+def _unescaped(path: str) -> str:
+    """mountinfo writes a space or a backslash in octal, as \\040."""
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
+
+
+def _lines(path: Path) -> list[str]:
     with suppress(OSError):
-        return path.read_text(errors="surrogateescape")
-    return ""
+        return [line for line in os.fsdecode(path.read_bytes()).split("\n") if line]
+    return []
 
 
 def _words(path: Path) -> list[str]:
-    return _text(path).split()
+    return " ".join(_lines(path)).split()

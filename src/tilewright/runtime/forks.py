@@ -68,25 +68,27 @@ def require_driver(name: str) -> None:
         )
 
 
-def on_new_thread(work: Callable[[], T]) -> T:
-    """Runs `work` on a thread that was started after the fork.
+def off_the_forking_thread(work: Callable[[], T]) -> T:
+    """Runs `work` on a thread that was started after the fork, which the caller's may be.
 
-    GNU OpenMP keeps a pool for each calling thread. The forking thread's pool has lost its members, and a new
-    thread gets a new pool.
+    GNU OpenMP keeps a pool for each calling thread. The forking thread's pool has lost its members, and any
+    other thread gets a new one.
     """
-    return _new_threads().submit(work).result()
+    if is_child and threading.current_thread() is threading.main_thread():
+        return _new_thread().submit(work).result()
+    return work()
 
 
 @cache
-def _new_threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor()
+def _new_thread() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1)
 
 
 def _in_child() -> None:
     global is_child
     is_child = True
     _inherited_drivers.update(_started_drivers)
-    _new_threads.cache_clear()
+    _new_thread.cache_clear()
     for each in _locks:
         # The standard library resets its own locks in this way.
         each._at_fork_reinit()

@@ -6,10 +6,22 @@ from collections.abc import Callable, Sequence
 from tilewright.tuning.records import Trial
 from tilewright.tuning.space import Config
 
+FILLS_A_GAP = "it differs only in writing elements that the default configuration never writes"
+"""Ends the detail of such a trial. One is enough for doubt: many tile sizes may skip the same remainder."""
+
 # A search steers towards what passes, so only its first trials are a fair sample of a large space.
 _FAIR_SAMPLE = 16
 # Groups are gathered round at most this many candidates.
 _MAX_GROUPS = 8
+
+
+def gap_filler(trials: Sequence[Trial]) -> Trial | None:
+    return next((trial for trial in trials if trial.detail.endswith(FILLS_A_GAP)), None)
+
+
+def is_disputed(trials: Sequence[Trial], whole_space: bool) -> bool:
+    """Whether the default is in doubt until the wrong candidates have been compared with each other."""
+    return gap_filler(trials) is not None or votes_needed(trials, whole_space) < math.inf
 
 
 def votes_needed(trials: Sequence[Trial], whole_space: bool) -> float:

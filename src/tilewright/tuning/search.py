@@ -87,6 +87,10 @@ class _Search:
         settings = self.settings
         earlier = self.store.searches(self.problem)
         if any(self._covered_by(finished) for finished in earlier) and self._reuse(earlier):
+            # A longer search may since have found candidates that differ.
+            if self._is_disputed():
+                with _crew(self.task, self.info, names, settings.cluster) as self.crew:
+                    self._check_reference()
             return self._result()
         self._adopt_stored()
         exhausted = False
@@ -101,7 +105,7 @@ class _Search:
                 self._finals()
         except KeyboardInterrupt:
             result = self._result(interrupted=True)
-            return result if self._votes_against_reference() == math.inf else replace(result, best=None)
+            return replace(result, best=None) if self._is_disputed() else result
         result = self._result()
         if result.best is not None:
             limit = None if settings.trials is None else int(settings.trials)
@@ -193,27 +197,31 @@ class _Search:
                 f"{explained([trial])}\nmend it, name another default, or give the expected results"
             )
 
-    def _votes_against_reference(self) -> float:
-        if self.task.reference is None:
-            return math.inf
-        return dissent.votes_needed(list(self.trials.values()), whole_space=not self.task.patient)
+    def _is_disputed(self) -> bool:
+        trials = list(self.trials.values())
+        return self.task.reference is not None and dissent.is_disputed(trials, not self.task.patient)
 
     def _check_reference(self) -> None:
-        """Stops if the candidates that differ from the reference agree with each other and outnumber it.
+        """Stops if the candidates that differ from the reference suggest that it is the wrong one.
 
         It runs whatever the budget, since the alternative may be to return a wrong kernel.
         """
-        if (needed := self._votes_against_reference()) == math.inf:
+        if self.task.reference is None:
             return
-        wrong = [trial for trial in self.trials.values() if trial.status == "wrong"]
-        if not (group := dissent.agreeing([trial.config for trial in wrong], int(needed), self._agree)):
+        trials = list(self.trials.values())
+        if example := dissent.gap_filler(trials):
+            cause = f"({config_text(example.config)}) writes elements that it leaves as they were"
+        elif (needed := dissent.votes_needed(trials, not self.task.patient)) < math.inf:
+            wrong = [trial.config for trial in trials if trial.status == "wrong"]
+            if not (group := dissent.agreeing(wrong, int(needed), self._agree)):
+                return
+            example = self.trials[config_key(group[0])]
+            cause = f"at least {len(group)} others agree with each other and not with it"
+        else:
             return
-        assert self.task.reference is not None
         raise ReferenceFailed(
-            f"the default configuration ({config_text(self.task.reference)}) may be the wrong one: at least "
-            f"{len(group)} others, such as ({config_text(group[0])}), agree with each other "
-            f"and not with it:\n{explained([trial for trial in wrong if trial.config == group[0]])}\n"
-            "give the expected results, or name a default that you trust; "
+            f"the default configuration ({config_text(self.task.reference)}) may be the wrong one: {cause}:\n"
+            f"{explained([example])}\ngive the expected results, or name a default that you trust; "
             "if they differ only by rounding, raise rtol or atol"
         )
 
@@ -242,6 +250,8 @@ class _Search:
         proposals = STRATEGIES[self.strategy](ground)
         while batch := self._next_batch(proposals):
             self._run(batch)
+            if dissent.gap_filler(list(self.trials.values())):
+                return
             # Another run may be at work on the same problem.
             self._adopt_stored()
 

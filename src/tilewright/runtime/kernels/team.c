@@ -64,7 +64,7 @@ static int claim(helper_t *helper, int state) {
 #ifdef __linux__
 static cpu_set_t helper_cores;
 
-__attribute__((weak)) void set_helper_cores(const int *cores, int count) {
+void set_helper_cores(const int *cores, int count) {
     for (int i = 0; i < count; i++) CPU_SET(cores[i], &helper_cores);
 }
 
@@ -72,7 +72,7 @@ static void leave_pinned_core(void) {
     if (CPU_COUNT(&helper_cores)) sched_setaffinity(0, sizeof helper_cores, &helper_cores);
 }
 #else
-__attribute__((weak)) void set_helper_cores(const int *cores, int count) {}
+void set_helper_cores(const int *cores, int count) {}
 static void leave_pinned_core(void) {}
 #endif
 
