@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import tilewright as tw
@@ -49,6 +51,8 @@ def problems(read):
         "1,2,3 # a; b; c; d\n40,50,60#last\n",
         "layer #,m,n,k\nup #1,1,2,3\nup #2,40,50,60\n",
         ",,M (rows),,N,K,\n,,1,,2,3,\n,,40,,50,60,\n",
+        "M (tokens),N (batch),K [in features]\n1,2,3\n40,50,60\n",
+        "layer,m,n,k\nproj\u00d72 \u00e9,1,2,3\nup,40,50,60\n".encode("cp1252"),
         ",1,2,3\n,40,50,60\n",
         "m,n,k\n1,2,3\n\nk,n,m\n60,50,40\n",
         "| m | n | k |\n|---|---|---|\n| 1 | 2 | 3 |\n| 40 | 50 | 60 |\n",
@@ -82,7 +86,10 @@ def test_a_list_of_shapes_reads_as_people_save_it(read, text):
         (b"m,n,k\n1,0,3\n", "line 2: n must be"),
         (b"m,n,k\n1,2,3.5\n", "line 2: k must be"),
         (b'm,n,k,name\n1,2,3,"open\n4,5,6,x\n', "line 3"),
-        ("m,n,k\n1,2,3\n".encode("utf-16"), "UTF-8"),
+        ("m,n,k\n1,2,3\n".encode("utf-16"), "UTF-16"),
+        (b"m (x1000),n,k\n1,2,3\n", "line 1: .* multiplier"),
+        (b"m,n,k [in thousands]\n1,2,3\n", "line 1: .* multiplier"),
+        (b"m,n,k,batch\n" + b"".join(b"%d,1,1,65535\n" % m for m in range(1, 301)), "limit is 4,000,000"),
         (b"1,2,3\n" * 200_000, "longer than"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -112,6 +119,10 @@ def test_spellings_of_a_size(read, size, separator):
         ("transa,transb", "T,N", "fp16:column fp16:row fp16:row"),
         ("a_t,b_t", "false,true", "fp16:row fp16:column fp16:row"),
         ("layout,dtype", "NT,bf16", "bf16:row bf16:column bf16:row"),
+        ("layout (B),dtype [out]", "column,fp32", "fp16:row fp16:column fp32:row"),
+        ("dtype (weights),dtype (A)", "int8,u8", "u8:row int8:row int32:row"),
+        ("is_trans_a,adjoint_b", "1,false", "fp16:column fp16:row fp16:row"),
+        ("lhs_t,rhs_t,type", "0,1,sgemm", "fp32:row fp32:column fp32:row"),
         ("layout_b", "zN", "fp16:row fp16:zN fp16:row"),
         (
             "order,opA,opB,lda,ldb,ldc,alpha,beta,computeType",
@@ -166,11 +177,39 @@ def test_a_column_of_groups_gives_the_group_count(problems):
         ("sparsity", "2:4", {}),
         ("config", "w4a16", {}),
         ("mode", "TN", {}),
+        ("trans_x", "false", {}),
+        ("transW", "1", {}),
+        ("adj_y", "true", {}),
+        ("a_row_major", "0", {}),
+        ("format", "column", {}),
+        ("use_bf16", "True", {}),
+        ("routine", "dgemm", {}),
+        ("type", "complex", {}),
+        ("type", "q4_0", {}),
+        ("type", "d", {}),
+        ("layout (second)", "column", {}),
     ],
 )
 def test_what_cannot_run_is_refused_by_name(problems, name, value, options):
-    with pytest.raises(tw.FileError, match=rf"line \d: its column '{name}'"):
+    with pytest.raises(tw.FileError, match=rf"line \d: its column '{re.escape(name)}'"):
         problems(name, value, **options)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        "type qkv up",
+        "op fc1 c4",
+        "id C4",
+        "block s7 s8",
+        "model_scale 7B",
+        "quantile 0.5",
+        "L 0 1 2",
+        "fp16_ms 3",
+    ],
+)
+def test_a_label_is_not_mistaken_for_a_part_of_the_product(problems, column):
+    assert problems(*column.split()) == problems("name", "up")
 
 
 def test_labels_and_titles_are_named_as_they_are_passed_over(read):

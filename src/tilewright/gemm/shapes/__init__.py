@@ -9,13 +9,27 @@ from dataclasses import dataclass, field
 from tilewright.errors import FileError, InputError
 from tilewright.gemm.catalogue import Catalogue
 from tilewright.gemm.problem import Problem
-from tilewright.gemm.shapes.columns import is_like_a_dtype, is_transpose_pair, may_change_product, meaning_of
+from tilewright.gemm.shapes.columns import (
+    are_dtypes,
+    has_multiplier,
+    is_transpose_pair,
+    may_change_product,
+    meaning_of,
+)
 from tilewright.gemm.shapes.shape import Cell, Options, Shape
-from tilewright.gemm.shapes.table import cut_comment, is_number, rows_of, separator_of, starts_comment
+from tilewright.gemm.shapes.table import (
+    cut_comment,
+    is_number,
+    read_table,
+    rows_of,
+    separator_of,
+    starts_comment,
+)
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.files import read_text
 
 MAX_SHAPES = 10_000
+MAX_PRODUCTS = 4_000_000
+"""In all the batches together. Planning a batch takes time for each of its products."""
 MAX_COLUMNS = 1000
 _MAX_TITLES_QUOTED = 10
 
@@ -51,9 +65,10 @@ class _Table:
 
 def read_shapes(path: str | os.PathLike[str]) -> ShapeList:
     """Each distinct row: from the columns that a header names, or else from three columns of m, n and k."""
-    text = read_text(path)
+    text = read_table(path)
     shapes: dict[object, Shape] = {}
     ignored: list[str] = []
+    products = 0
     with _blaming(path):
         separator = separator_of(text, lambda cells: bool(_header(cells) or _are_sizes(cells)))
         tables, titles = _tables(text, separator)
@@ -66,7 +81,12 @@ def read_shapes(path: str | os.PathLike[str]) -> ShapeList:
                 with _on_line(line):
                     shape = Shape(line, cells, separator)
                     others = frozenset(item for item in cells.items() if item[0] not in ("m", "n", "k"))
-                    shapes.setdefault((shape.sizes, others), shape)
+                    if shapes.setdefault((shape.sizes, others), shape) is shape:
+                        products += shape.batch
+                    if products > MAX_PRODUCTS:
+                        raise InputError(
+                            f"the limit is {MAX_PRODUCTS:,} products in all the batches; split the list"
+                        )
                     if len(shapes) > MAX_SHAPES:
                         raise InputError(f"the limit is {MAX_SHAPES:,} different shapes; split the list")
     if not shapes:
@@ -178,6 +198,10 @@ def _settle_columns(table: _Table) -> list[str]:
             values[place] += [cell] if cell else []
     for place, (name, cells) in enumerate(zip(table.names, values, strict=True)):
         meaning = table.meanings[place] = _settled(table.meanings[place], name, cells)
+        if meaning in ("m", "n", "k", "batch", "groups") and has_multiplier(name):
+            raise InputError(
+                f"its column {name!r} has a multiplier; write the numbers in full, and remove it"
+            )
         if meaning and meaning in table.meanings[:place]:
             first = table.names[table.meanings.index(meaning)]
             if cells == values[table.meanings.index(meaning)]:
@@ -200,8 +224,10 @@ def _settled(meaning: str | None, name: str, cells: list[str]) -> str | None:
         return "batch"
     if meaning == "layout" and all(map(is_transpose_pair, cells)):
         return "transposes"
-    # These are also words for a kind of layer, a section of the list, a row's place in it and a width.
-    if name.lower() == "type" and not any(is_like_a_dtype(cell) or len(cell) < 3 for cell in cells):
+    # These are also words for a layer's kind or number, a section of the list, a place in it and a width.
+    if name.lower() == "type" and not are_dtypes(cells) and not set(map(str.lower, cells)) <= set("hsdcz"):
+        return None
+    if name.lower() == "l" and ("0" in cells or not any(map(is_number, cells))):
         return None
     if name.lower() == "group" and not any(map(is_number, cells)):
         return None

@@ -46,6 +46,10 @@ class Shape:
         return m, n, k
 
     @property
+    def batch(self) -> int:
+        return self._count("batch", MAX_GROUPS)
+
+    @property
     def has_transposes(self) -> bool:
         return any(meaning.startswith("transpose") for meaning in self.cells)
 
@@ -53,7 +57,7 @@ class Shape:
         """A batch is a list of equal products, which the kind grouped_matmul runs in one launch."""
         forms = Selection(None, *options).forms
         operands = self._operands(options, scaled=forms == {Form.SCALED})
-        groups, batch = options.group_count, self._count("batch", MAX_GROUPS)
+        groups, batch = options.group_count, self.batch
         count = self._count("groups", MAX_GROUPS)
         with self._blaming("groups") as text:
             if text and forms & {Form.SLICED, Form.LISTED}:

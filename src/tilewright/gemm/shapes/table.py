@@ -2,11 +2,13 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 
-from tilewright.errors import InputError
+from tilewright.errors import FileError, InputError
+from tilewright.runtime.files import MAX_TEXT_LENGTH, reading
 
 _SEPARATORS = "\t;|, "
 _SEPARATOR_LINE = re.compile(r'\s*"?sep=(.)"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)
@@ -14,6 +16,17 @@ _SPREADSHEET_ERROR = re.compile(r"#([a-z/0]+[!?]|n/a|#+)", re.IGNORECASE)
 _PLAIN = re.compile(r"\+?[0-9]{1,20}(\.[0-9]{0,20})?([eE]\+?[0-9]{1,2})?")
 # A decimal mark other than the thousands separator may follow, with zeros.
 _GROUPED = re.compile(r"\+?([1-9][0-9]{0,2}([,.'\u2019_\s])[0-9]{3}(?:\2[0-9]{3}){0,5})(?:(?!\2)[.,]0+)?")
+
+
+def read_table(path: str | os.PathLike[str]) -> str:
+    """Labels come in any encoding; a bad byte in a number is refused as any bad number is."""
+    with reading(path) as file, io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace") as decoded:
+        text = decoded.read(MAX_TEXT_LENGTH + 1)
+    if "\0" in text:
+        raise FileError(f"cannot read {path}: it is UTF-16 or a binary file; save it as CSV in UTF-8")
+    if len(text) > MAX_TEXT_LENGTH:
+        raise FileError(f"cannot read {path}: it is longer than {MAX_TEXT_LENGTH:,} characters")
+    return text
 
 
 def separator_of(text: str, starts_table: Callable[[list[str]], bool]) -> str:
