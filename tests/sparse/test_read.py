@@ -143,12 +143,40 @@ def test_a_file_that_stops_inside_its_last_number_is_refused(read, form):
 
 
 @pytest.mark.parametrize(
-    "values", ["1.25 3.75 2.5", "1.0 2.0 3", "100 200 3", "1e-05 2e-05 0.5", "1.5e+00 2.5e+00 40", "1e-5 2"]
+    "values",
+    [
+        "1.25 3.75 2.5",
+        "1.0 2.0 3",
+        "100 200 3",
+        "1e-05 2e-05 0.5",
+        "1.5e+00 2.5e+00 40",
+        "1e-5 2",
+        "0.5 " * 20 + "1",
+        "-0.25 1.75 " * 20 + "1",
+    ],
 )
 def test_a_short_last_number_alone_is_no_sign_of_truncation(read, values):
     words = values.split()
     lines = "".join(f"\n1 {j} {word}" for j, word in enumerate(words, 1))
     assert read(f"{GENERAL}1 {len(words)} {len(words)}{lines}").data.tolist() == list(map(float, words))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["1 1 1.25E-1", "1 2 -7.5E2", "1 3 6.0625E-3", "1 4 3.8275E-4"],
+        [f"1 {j}  {j + 11}" for j in range(100, 130)],
+        [f"{1:4}{j:4}{111:8}" for j in (1, 2, 3)],
+    ],
+    ids=["short exponents", "many aligned lines", "a few padded lines"],
+)
+def test_a_cut_shows_against_short_exponents_and_aligned_numbers_of_one_length(read, lines):
+    whole = f"{GENERAL}1 200 {len(lines)}\n" + "\n".join(lines)
+    last = lines[-1].split()[-1]
+    assert read(whole).data[-1] == float(last)
+    for lost in range(1, len(last)):
+        with pytest.raises(tw.FileError, match=f"line {len(lines) + 2}"):
+            read(whole[:-lost])
 
 
 def test_the_indices_of_an_npz_may_be_floats_if_they_are_whole(tmp_path):
@@ -160,13 +188,14 @@ def test_the_indices_of_an_npz_may_be_floats_if_they_are_whole(tmp_path):
         tw.sparse.read(tmp_path / "a.npz")
 
 
-def test_a_header_that_promises_more_than_memory_is_refused(read, monkeypatch):
+def test_a_header_that_promises_more_than_memory_is_refused(tmp_path, monkeypatch):
     import psutil
 
+    (tmp_path / "a.mtx").write_text(GENERAL + "9 9 2000000000\n1 1 1\n")
     memory = psutil.virtual_memory()._replace(available=10**9)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
     with pytest.raises(tw.FileError, match=r"promises .* GB of memory"):
-        read(GENERAL + "9 9 2000000000\n1 1 1\n")
+        tw.sparse.read(tmp_path / "a.mtx", limits=False)
 
 
 @pytest.mark.parametrize("name", ["a.mtx.gz", "A.MTX.BZ2", "a.tar.gz", "csc.npz"])

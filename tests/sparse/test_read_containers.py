@@ -12,6 +12,7 @@ import zlib
 
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse as sp
 from support import reader
 
@@ -19,6 +20,7 @@ import tilewright as tw
 from tilewright.sparse.files import lines, read_contents
 
 BANNER = b"%%MatrixMarket matrix coordinate real general\n"
+SYMMETRIC_ARRAY = b"%%MatrixMarket matrix array real symmetric\n"
 TEXT = BANNER + b"2 2 2\n1 1 1.5\n2 2 2.5\n"
 BOEING = b"title\n4 1 1 1 1\nRUA 2 2 2\n(3I2) (2I2) (2F4.1)\nF 1 0\n 1 2 3\n 1 2\n 1.5 2.5\n"
 LONG_NAME = "folder/" * 40 + "a.mtx"
@@ -67,6 +69,7 @@ FORMS = {
     "gnu.tgz": tarred({LONG_NAME: TEXT}, "gz", format=tarfile.GNU_FORMAT),
     "pax.tgz": tarred({LONG_NAME: TEXT}, "gz", pax_headers={"comment": "from git"}),
     "link.tar": tar_header("latest.mtx", 0, tarfile.SYMTYPE) + tarred({"a.mtx": TEXT}),
+    "windows.zip": zipped({"a\\": b"", "a\\a_b.mtx": b"x", "a\\a.mtx": TEXT}),
     "A.ZIP": zipped({"readme.html": b"x", "__MACOSX/._a.mtx": b"x", "a.mtx": TEXT}),
     "stored.zip": zipped({"a.mtx.gz": gzip.compress(TEXT)}, zipfile.ZIP_STORED),
     "bzip2.zip": zipped({"a.rb.bz2": bz2.compress(BOEING)}, zipfile.ZIP_BZIP2),
@@ -152,7 +155,19 @@ BOMBS = {
     "line.mtx.gz": (lambda: repeated(BANNER + b"1 1 1\n", b"1", 2000), "line of more than"),
     "blank.mtx.gz": (lambda: repeated(TEXT, b"\n", 2000), "limit of 2,000,000 lines"),
     "comments.mtx.gz": (lambda: repeated(BANNER, b"%" * 9999 + b"\n", 2000), "limit is 250 times"),
-    "rows.mtx": (lambda: BANNER + b"400000000 400000000 1\n1 1 1\n", "limit is 50,000,000 rows"),
+    "rows.mtx": (lambda: BANNER + b"400000000 400000000 1\n1 1 1\n", "limit on rows"),
+    "tall.mtx": (lambda: BANNER + b"7000000 2 1\n1 1 1\n", "so few entries"),
+    "wide.rb": (lambda: BOEING.replace(b"RUA 2 2", b"RUA 2 9000000"), "so few entries"),
+    "wide.mtx": (lambda: BANNER + b"2 100000000 1\n1 1 1\n", "so few entries"),
+    "mirrored.mtx.gz": (lambda: repeated(SYMMETRIC_ARRAY + b"3000 3000\n", b"1\n", 9), "so short a file"),
+    "diagonals.npz": (
+        lambda: npz(sp.dia_array((np.ones((8, 10**6), "i1"), range(8)), (10**6, 10**6))),
+        "so short a file",
+    ),
+    "block.npz": (
+        lambda: npz(sp.bsr_array((np.ones((1, 3000, 3000), "i1"), [0], [0, 1]))),
+        "so short a file",
+    ),
     "dictionary.mtx.xz": (xz_with_a_huge_dictionary, "limit of 256 MiB"),
     "name.tgz": (lambda: repeated(tar_header("x", 2**31, tarfile.GNUTYPE_LONGNAME), b"a", 9), "long name"),
     "pax.tgz": (lambda: repeated(tar_header("x", 2**31, tarfile.XHDTYPE), b"1", 9), "pax header"),
@@ -162,7 +177,7 @@ BOMBS = {
     "list.zip": (lambda: zipped({f"{i:060000}": b"" for i in range(150)}), "list of members"),
     "bzip2.zip": (lambda: bzip2_zip(b"1" * 2 * MEBIBYTE, 1000), "line of more than"),
     "size.npz": (lambda: zip_that_claims(npz(sp.eye_array(2, format="csr")), 2**31), "limit is 250 times"),
-    "rows.npz": (lambda: npz(sp.coo_array((400_000_000, 1))), "limit is 50,000,000 rows"),
+    "rows.npz": (lambda: npz(sp.coo_array((400_000_000, 1))), "limit on rows"),
 }
 
 
@@ -177,6 +192,35 @@ def test_a_small_file_that_would_cost_gigabytes_is_refused_in_little_memory(tmp_
         assert tracemalloc.get_traced_memory()[1] < 100 * MEBIBYTE
     finally:
         tracemalloc.stop()
+
+
+def test_the_limits_can_be_lifted_for_one_reading(tmp_path):
+    (tmp_path / "wide.mtx").write_bytes(BANNER + b"1 2000000000 1\n1 7 1.5\n")
+    (tmp_path / "padded.mtx.gz").write_bytes(repeated(TEXT, b"%" * 9999 + b"\n", 48))
+    for name, values in ("wide.mtx", [1.5]), ("padded.mtx.gz", [1.5, 2.5]):
+        assert tw.sparse.read(tmp_path / name, limits=False).data.tolist() == values
+        with pytest.raises(tw.FileError, match=r"limits=False.*--no-limits"):
+            tw.sparse.read(tmp_path / name)
+
+
+def test_a_regular_matrix_is_read_however_well_it_compresses(read):
+    blocks = sp.block_diag([np.ones((200, 200))] * 4, "csc")
+    scipy.io.hb_write(text := io.StringIO(), blocks)
+    assert (read(lzma.compress(text.getvalue().encode(), preset=1), "a.rua.xz") != blocks).nnz == 0
+
+
+def test_an_incremental_archive_of_gnu_tar_is_read(tmp_path):
+    def member(name, content, kind=tarfile.REGTYPE):
+        """With the times of access and change, where POSIX has the start of the name."""
+        header = bytearray(tar_header(name, len(content), kind))
+        header[345:369], header[148:156] = b"15000000000\0" * 2, b" " * 8
+        header[148:155] = b"%06o\0" % sum(header)
+        return header + content.ljust(512, b"\0")
+
+    folder = member("a/", b"Ya.mtx\0Ya_b.mtx\0\0", b"D")
+    (tmp_path / "a.tar").write_bytes(folder + member("a/a.mtx", TEXT) + member("a/a_b.mtx", b"x"))
+    matrix, left_out = read_contents(tmp_path / "a.tar")
+    assert (matrix.data.tolist(), left_out) == ([1.5, 2.5], ["a/a_b.mtx"])
 
 
 def test_an_archive_may_not_have_endless_members(read):

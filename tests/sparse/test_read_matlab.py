@@ -122,7 +122,7 @@ def out_of_range():
         (mat({"A": A}, format="4").replace(np.float64(1).tobytes(), np.float64(1.5).tobytes(), 1), "whole"),
         (mat({"b": 1}) + mat({"b": 1})[128:] * 50_000, "limit of 50,000 variables"),
         (mat({"b": 1}, format="4") * 50_001, "limit of 50,000 variables"),
-        (mat({"A": sp.csc_array((2_000_000_000, 1))}), "limit is 50,000,000 rows"),
+        (mat({"A": sp.csc_array((2_000_000_000, 1))}), "limit on rows"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -2,12 +2,16 @@
 
 import os
 import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from tilewright.errors import FileError
-from tilewright.runtime.files import user_path
+from tilewright.runtime.files import reading, user_path
 from tilewright.sparse.files import is_matrix
 from tilewright.sparse.files.messages import printable
 from tilewright.sparse.files.names import could_be_matrix
+
+_REPORT_START = b"<!doctype html>"
 
 
 def scan(folder: str) -> tuple[list[str], list[str]]:
@@ -20,6 +24,18 @@ def scan(folder: str) -> tuple[list[str], list[str]]:
             f"cannot read {folder}: the folder has no .mtx, .rb, .mat or .npz file, nor an archive"
         )
     return sorted(matrices), sorted(left_out)
+
+
+def possible_matrices(outputs: Iterable[Path | None], left_out: Iterable[str]) -> Iterator[str]:
+    """The outputs that are files left out, or could be matrices in a folder left out. A report is none."""
+    places = {Path(os.path.realpath(path)) for path in left_out}
+    for output in filter(None, outputs):
+        real = Path(os.path.realpath(user_path(output)))
+        is_inside = could_be_matrix(real.name) and not places.isdisjoint(real.parents)
+        if (real in places or is_inside) and os.path.isfile(real):
+            with reading(real) as file:
+                if file.read(len(_REPORT_START)) != _REPORT_START:
+                    yield str(real)
 
 
 def _walk(folder: str) -> tuple[list[str], dict[str, str]]:

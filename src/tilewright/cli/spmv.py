@@ -46,6 +46,10 @@ def spmv(
         typer.Option("--deterministic/--atomics", help="Refuse atomic sums, or let the search try them."),
     ] = None,
     max_padding: Annotated[float, typer.Option(help="The most entries to store for each real one.")] = 4.0,
+    no_limits: Annotated[
+        bool,
+        typer.Option("--no-limits", help="Read a matrix that is far larger than its file, if you trust it."),
+    ] = False,
     save: Annotated[Path | None, typer.Option(help="Write the operator here, for tilewright.load.")] = None,
     output: Annotated[
         Path | None, typer.Option(help="Write every trial here, as a training set in CSV.")
@@ -61,7 +65,6 @@ def spmv(
     from tilewright.cli import farm
     from tilewright.cli.matrix_folder import scan
     from tilewright.cli.spmv_run import Outputs, Run
-    from tilewright.sparse.files import is_matrix
     from tilewright.sparse.tuning import checked_options
     from tilewright.tuning.cluster.many import targeting
     from tilewright.tuning.crew import first_of
@@ -76,9 +79,11 @@ def spmv(
         checked_options(info, design, deterministic, max_padding)
         if not is_here and (save or export or output or design):
             raise InputError(f"--save, --export, --output and --design need {info.identity} on this machine")
-        outputs.check(matrices, [*filter(is_matrix, left_out), cluster], info)
+        outputs.check(matrices, left_out, cluster, info)
         settings = replace(settings, cluster=connection)
-        run = Run(info, settings, dtype and dtype.value, threads, design, deterministic, max_padding)
+        run = Run(
+            info, settings, dtype and dtype.value, threads, design, deterministic, max_padding, not no_limits
+        )
         if connection and design is None and (folder or not is_here):
             outcomes = farm.search_all(
                 connection, info, [(partial(run.task, each), settings) for each in matrices]

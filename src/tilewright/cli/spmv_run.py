@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright import sparse
+from tilewright.cli.matrix_folder import possible_matrices
 from tilewright.cli.outputs import export_files, in_new_folders
 from tilewright.cli.progress import showing_progress
 from tilewright.errors import Error, InputError, TuningError
@@ -23,7 +24,7 @@ from tilewright.report.t4 import write_t4
 from tilewright.report.trials import write_csv
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.files import check_outputs, user_path
-from tilewright.sparse.files import read_contents
+from tilewright.sparse.files import is_matrix, read_contents
 from tilewright.sparse.files.messages import printable
 from tilewright.sparse.operator import SparseOperator
 from tilewright.sparse.portrait import portrait
@@ -53,22 +54,32 @@ class Outputs:
             else path
         )
 
-    def check(self, matrices: Sequence[str], others: Sequence[str | None], info: DeviceInfo) -> None:
-        """No output may replace another, one of the matrices, or one of the `others`."""
+    def check(
+        self, matrices: Sequence[str], left_out: Sequence[str], cluster: str | None, info: DeviceInfo
+    ) -> None:
+        """No output may replace another, the cluster's file, or anything that could be a matrix."""
         if self.folder and (self.csv or self.t4):
             raise InputError("--output and --t4 take the trials of one matrix, and this is a folder")
         if self.folder and self.save and os.path.isfile(self.save):
             raise InputError(f"for a folder of matrices --save names a folder, and {self.save} is a file")
-        in_folders = []
+        saved, exported = [], []
         for matrix in matrices:
             if self.save and self.folder:
-                in_folders.append(self._own(self.save, matrix, ".twk"))
+                saved.append(self._own(self.save, matrix, ".twk"))
             if self.export:
                 export.check(self._own(self.export, matrix), "spmv", info)
-                in_folders += export_files(self._own(self.export, matrix), "spmv")
+                exported += export_files(self._own(self.export, matrix), "spmv")
+        # An export replaces only the files of an earlier one, whatever their endings.
+        others = *filter(is_matrix, left_out), *possible_matrices([self.report, *saved], left_out), cluster
         check_outputs(
             [Path(each) for each in (*matrices, *others) if each],
-            [None if self.folder else self.save, self.csv, self.t4, self.report, *in_new_folders(in_folders)],
+            [
+                None if self.folder else self.save,
+                self.csv,
+                self.t4,
+                self.report,
+                *in_new_folders(saved + exported),
+            ],
             "the inputs, --save, --export, --output, --t4 and --report",
         )
 
@@ -96,16 +107,18 @@ class Run:
     design: str | None
     deterministic: bool | None
     max_padding: float
+    limits: bool
 
     def task(self, matrix: str) -> Task:
+        source, _ = load(matrix, self.limits)
         return task_for(
-            load(matrix)[0], self.info, self.settings.seed, self.dtype, self.deterministic, self.max_padding
+            source, self.info, self.settings.seed, self.dtype, self.deterministic, self.max_padding
         )
 
     def tune(self, matrix: str, left_out: list[str]) -> SparseOperator:
         """Adds the file's other matrices to `left_out`."""
         settings = self.settings
-        source, others = load(matrix)
+        source, others = load(matrix, self.limits)
         for name in others:
             print(f"left out {printable(name)} in {matrix}: a file gives one matrix", file=sys.stderr)
             left_out.append(f"{matrix}:{name}")
@@ -174,10 +187,10 @@ def _section(op: SparseOperator, summary: SpmvSummary) -> Section:
     )
 
 
-def load(matrix: str) -> tuple[Any, Sequence[str]]:
+def load(matrix: str, limits: bool) -> tuple[Any, Sequence[str]]:
     """With the names of any other matrices in its file."""
     if not matrix.startswith(_GALLERY):
-        return read_contents(matrix)
+        return read_contents(matrix, limits=limits)
     from tilewright.sparse import gallery
 
     name, _, scale = matrix.removeprefix(_GALLERY).partition(":")

@@ -1,6 +1,7 @@
 """`tilewright.sparse.read`: sparse matrices from files."""
 
 import io
+import math
 import os
 import stat
 from typing import IO, Any
@@ -12,27 +13,24 @@ from tilewright.runtime.files import reading, user_path
 from tilewright.sparse.files.archives import Member, tar_members, zip_members
 from tilewright.sparse.files.entries import Contents
 from tilewright.sparse.files.harwell_boeing import is_boeing, read_boeing
+from tilewright.sparse.files.limits import MAX_TEXT_AT_ANY_EXPANSION, limited_by
 from tilewright.sparse.files.market import read_market
 from tilewright.sparse.files.matlab import read_matlab
 from tilewright.sparse.files.messages import expecting, listing, printable
 from tilewright.sparse.files.names import could_be_matrix, split_compression
 from tilewright.sparse.files.npz import read_npz
-from tilewright.sparse.files.unpacking import (
-    MAX_BOEING_AT_ANY_EXPANSION,
-    MAX_MARKET_AT_ANY_EXPANSION,
-    CountedFile,
-    unpacked,
-)
+from tilewright.sparse.files.unpacking import CountedFile, unpacked
 
 _BINARY_READERS = {".npz": read_npz, ".mat": read_matlab}
 
 
-def read(path: str | os.PathLike[str]) -> "sp.csr_array[Any]":
+def read(path: str | os.PathLike[str], *, limits: bool = True) -> "sp.csr_array[Any]":
     """Reads Matrix Market, Harwell-Boeing, Rutherford-Boeing, MATLAB's .mat or SciPy's .npz.
 
     Args:
         path: The name's ending picks the format. The text formats may be compressed (.gz, .bz2, .xz),
             and may be in a .zip or a tar archive such as SuiteSparse's.
+        limits: False also reads a matrix that is far larger than its file. Use it for files that you trust.
 
     Returns:
         A CSR array with sorted rows. Duplicates are added, and explicit zeros are kept.
@@ -40,15 +38,17 @@ def read(path: str | os.PathLike[str]) -> "sp.csr_array[Any]":
     Example:
         A = tw.sparse.read("web-Google.tar.gz")
     """
-    return read_contents(path).matrix
+    return read_contents(path, limits=limits).matrix
 
 
-def read_contents(path: str | os.PathLike[str]) -> Contents:
+def read_contents(path: str | os.PathLike[str], *, limits: bool = True) -> Contents:
     """`read`, with the names of the file's other matrices."""
     name = user_path(path).name.lower()
     with reading(path) as file:
+        length = os.fstat(file.fileno()).st_size or math.inf
         try:
-            return _read(file, name)
+            with limited_by(length if limits else None):
+                return _read(file, name)
         except InputError as error:
             raise FileError(f"cannot read {path}: {error}") from error
         except MemoryError:
@@ -87,8 +87,7 @@ def _read(file: IO[bytes], name: str) -> Contents:
 
 def _read_packed(stream: Any, name: str, file: CountedFile) -> "sp.csr_array[Any]":
     plain, compression = split_compression(name)
-    allowance = MAX_BOEING_AT_ANY_EXPANSION if is_boeing(plain) else MAX_MARKET_AT_ANY_EXPANSION
-    return _read_text(unpacked(stream, compression, file, allowance), plain)
+    return _read_text(unpacked(stream, compression, file, MAX_TEXT_AT_ANY_EXPANSION), plain)
 
 
 def _read_text(data: IO[bytes], name: str) -> "sp.csr_array[Any]":

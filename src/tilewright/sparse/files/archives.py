@@ -21,6 +21,7 @@ MAX_ZIP_DIRECTORY = 8 << 20
 _TAR = "a tar archive"
 _PAX_RECORD = re.compile(rb"^\d{1,9} (path|size)=(.*)$", re.MULTILINE)
 _EXTENDED_HEADERS = tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE
+_GNU_FOLDER_LISTING = b"D"
 _ZIP_ENCRYPTED = 1
 _ZIP_LZMA_STEP = 4096
 
@@ -51,12 +52,16 @@ def tar_members(file: CountedFile, compression: str) -> list[Member]:
                 size = info.size
                 extended |= _extended_header(stream, info)
             else:
-                name = extended.pop(b"path", info.name.encode()).decode(errors="replace")
-                size = int(extended.pop(b"size", info.size)) if info.isreg() else 0
+                # Where POSIX has the start of a long name, GNU's incremental archives have times.
+                is_gnu = block.startswith(tarfile.GNU_MAGIC, 257)
+                short_name = block[:100].partition(b"\0")[0] if is_gnu else info.name.encode()
+                name = extended.pop(b"path", short_name).decode(errors="replace")
+                has_data = info.isreg() or info.type not in tarfile.SUPPORTED_TYPES
+                size = int(extended.pop(b"size", info.size)) if has_data else 0
                 _check_limit(len(name), MAX_NAME_LENGTH, "characters in a name")
                 if info.isreg() and info.type != tarfile.GNUTYPE_SPARSE:
                     members[name] = Member(name, partial(_open_tar, file, compression, offset, size))
-                elif not info.isdir():
+                elif info.type not in (tarfile.DIRTYPE, _GNU_FOLDER_LISTING):
                     members[name] = Member(name, None)
                 _skip(stream, size)
             _skip(stream, -size % tarfile.BLOCKSIZE)
@@ -117,8 +122,13 @@ def open_zip(file: CountedFile) -> zipfile.ZipFile:
 
 def zip_members(file: CountedFile) -> list[Member]:
     archive = open_zip(file)
-    files = (info for info in archive.infolist() if not info.is_dir())
-    return [Member(info.filename, partial(_open_zip_member, file, archive, info)) for info in files]
+    # Some Windows programs separate folders with backslashes.
+    named = ((info.filename.replace("\\", "/"), info) for info in archive.infolist())
+    return [
+        Member(name, partial(_open_zip_member, file, archive, info))
+        for name, info in named
+        if not name.endswith("/")
+    ]
 
 
 def _open_zip_member(file: CountedFile, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:

@@ -9,10 +9,9 @@ import scipy.sparse as sp
 from tilewright.errors import InputError
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
+from tilewright.sparse.files.limits import check_size
 from tilewright.sparse.intake import canonical_csr, check_integer_sums, check_shape
 
-MAX_ROWS_WITHOUT_ENTRIES = 50_000_000
-MAX_ROWS_PER_ENTRY = 16
 _BYTES_AN_ENTRY = 56
 
 
@@ -29,20 +28,11 @@ def check_header(shape: tuple[int, int], entries: int, symmetry: str = "general"
         raise InputError(f"a {symmetry} matrix is square, and this is {rows:,} x {columns:,}")
     check_shape(shape, entries)
     stored = entries * (1 if symmetry == "general" else 2)
-    _check_rows(rows, stored)
+    check_size(rows, columns, stored, has_pointers=pointers > 0)
     require_memory(
         _BYTES_AN_ENTRY * stored + 8 * rows + 24 * pointers,
         f"the header promises {rows:,} rows, {columns:,} columns and {entries:,} entries, and reading them",
     )
-
-
-def _check_rows(rows: int, entries: int) -> None:
-    """An empty row takes memory in CSR, and no room in a file."""
-    if rows > MAX_ROWS_WITHOUT_ENTRIES + MAX_ROWS_PER_ENTRY * entries:
-        raise InputError(
-            f"it has {rows:,} rows for {entries:,} entries, and the limit is {MAX_ROWS_WITHOUT_ENTRIES:,} "
-            f"rows plus {MAX_ROWS_PER_ENTRY} for each entry; renumber the rows that are in use"
-        )
 
 
 def assemble(
@@ -60,7 +50,7 @@ def assemble(
 def checked_csr(matrix: Any) -> "sp.csr_array[Any]":
     """Takes a SciPy matrix whose indices came from a file unchecked."""
     check_shape(matrix.shape, matrix.nnz)
-    _check_rows(matrix.shape[0], matrix.data.size)
+    check_size(matrix.shape[0], matrix.shape[1], matrix.data.size)
     require_memory(8 * matrix.shape[0], f"a matrix of {matrix.shape[0]:,} rows")
     # Duplicates must not wrap round in a narrow integer type.
     wide = np.result_type(matrix.dtype, np.int64) if matrix.dtype.kind in "biu" else matrix.dtype

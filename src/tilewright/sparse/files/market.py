@@ -18,7 +18,7 @@ from tilewright.runtime.kernel import Array
 from tilewright.sparse.files.entries import assemble, check_header
 from tilewright.sparse.files.lines import MAX_LINE, Lines, Skipped, numbered_lines, read_line
 from tilewright.sparse.files.messages import shown
-from tilewright.sparse.files.truncation import SAMPLE, check_last_number
+from tilewright.sparse.files.truncation import ENOUGH_TO_SHOW_A_FORMAT, SAMPLE, check_last_number
 from tilewright.sparse.files.whole_numbers import MAX_EXACT, parse_sizes, parse_whole
 
 # Field: the columns that hold a value, and the matrix's dtype.
@@ -138,10 +138,12 @@ def _check_last_line(lines: list[str], number: int) -> None:
         return
     entries = [entry for line in lines if (entry := line.partition("%")[0].rstrip())]
     words = [entry.split()[-1] for entry in entries]
-    # Numbers of different lengths that blanks bring to one last column.
+    # Blanks bring the numbers to one last column. A few typed lines can be equally long by chance.
     in_columns = (
         len(set(map(len, entries[:-1]))) == 1
-        and len(set(map(len, words[:-1]))) > 1
+        and (
+            len(set(map(len, words[:-1]))) > 1 or len(words) > ENOUGH_TO_SHOW_A_FORMAT or entries[0][0] == " "
+        )
         and any(entry.endswith(f"  {word}") for entry, word in zip(entries, words, strict=True))
     )
     check_last_number(entries if in_columns else words, in_columns, number)

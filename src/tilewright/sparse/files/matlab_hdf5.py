@@ -9,8 +9,8 @@ import scipy.sparse as sp
 
 from tilewright.errors import InputError
 from tilewright.sparse.files.entries import check_header
+from tilewright.sparse.files.limits import check_expansion
 from tilewright.sparse.files.matlab_variables import Variable, check_count
-from tilewright.sparse.files.unpacking import check_expansion
 from tilewright.sparse.files.whole_numbers import as_indices
 
 

@@ -23,7 +23,7 @@ import scipy.sparse as sp
 from tilewright.errors import InputError
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.kernel import Array
-from tilewright.sparse.files.unpacking import check_expansion
+from tilewright.sparse.files.limits import check_expansion
 from tilewright.sparse.files.whole_numbers import as_indices
 
 MAX_VARIABLES = 50_000

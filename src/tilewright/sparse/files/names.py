@@ -5,7 +5,7 @@ import re
 _TAR_ABBREVIATIONS = {"tgz": ".gz", "tbz": ".bz2", "tbz2": ".bz2", "txz": ".xz"}
 # Documents, pictures, source code and Tilewright's outputs. macOS adds .DS_Store and ._NAME.
 _NOT_A_MATRIX = re.compile(
-    r"\._.*|\.ds_store|\.git.*|(readme|licen[cs]e)(\.txt)?|makefile"
+    r"\._.*|\.ds_store|\.git(ignore|attributes|modules|keep)?|(readme|licen[cs]e)(\.txt)?|makefile"
     r"|.*\.(md|rst|html?|pdf|png|jpe?g|gif|svg|py|m|c|h|cu|sh|toml|twk)"
 )
 

@@ -15,8 +15,9 @@ from tilewright.runtime.kernel import Array
 from tilewright.runtime.npy import read_npy
 from tilewright.sparse.files.archives import open_zip
 from tilewright.sparse.files.entries import Contents, checked_csr
+from tilewright.sparse.files.limits import check_expansion
 from tilewright.sparse.files.messages import shown
-from tilewright.sparse.files.unpacking import CountedFile, check_expansion
+from tilewright.sparse.files.unpacking import CountedFile
 from tilewright.sparse.files.whole_numbers import as_indices
 
 _ARRAYS = "format", "shape", "data", "indices", "indptr", "offsets", "row", "col", "coords", "_is_array"

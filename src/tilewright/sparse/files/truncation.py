@@ -12,7 +12,8 @@ from tilewright.sparse.files.messages import shown
 
 SAMPLE = 100
 """How many of a file's last numbers are compared."""
-_ENOUGH_TO_SHOW_A_FORMAT = 16
+ENOUGH_TO_SHOW_A_FORMAT = 16
+_ENOUGH_SHORT_EXPONENTS = 3
 
 
 def check_last_number(fields: Sequence[str], in_columns: bool, line: int) -> None:
@@ -34,12 +35,15 @@ def check_last_number(fields: Sequence[str], in_columns: bool, line: int) -> Non
 
 def _lacks_exponent(last: str, others: list[str]) -> bool:
     """As 2.50E-1 and 2.5 do after 1.25E-10. Neither 40 nor 0.5 can be the start of such a number."""
-    exponents = [re.search(r"E[-+](\d\d+)", word) for word in others]
+    exponents = [re.search(r"E[-+]?(\d+)", word) for word in others]
     if not all(exponents):
         return False
     digits = min(len(exponent[1]) for exponent in exponents if exponent)
+    # SciPy writes exponents of one digit, but so do people who type a few numbers.
+    if digits == 1 and len(others) < _ENOUGH_SHORT_EXPONENTS:
+        return False
     starts = {"9", *map(_integer_part, others)}
-    return _integer_part(last) in starts and not re.search(rf"E[-+]\d{{{digits}}}", last)
+    return _integer_part(last) in starts and not re.search(rf"E[-+]?\d{{{digits}}}", last)
 
 
 def _integer_part(word: str) -> str:
@@ -48,11 +52,11 @@ def _integer_part(word: str) -> str:
 
 
 def _lacks_decimals(last: str, others: list[str]) -> bool:
-    """As 2.7 does after 1.250 and 3.125. The 2.5 after a lone 1.25 may well be whole."""
+    """As 2.7 does after 1.250 and 3.125. Only a padding zero shows that the count of decimals is fixed."""
     fractions = [word.partition(".")[2] for word in others]
     decimals = len(fractions[0])
     if not all(fraction.isdigit() and len(fraction) == decimals for fraction in fractions):
         return False
-    is_padded = decimals > 1 and any(fraction.endswith("0") for fraction in fractions)
-    is_fixed = is_padded or len(others) >= _ENOUGH_TO_SHOW_A_FORMAT
+    is_padded = any(fraction.endswith("0") for fraction in fractions)
+    is_fixed = is_padded and (decimals > 1 or len(others) >= ENOUGH_TO_SHOW_A_FORMAT)
     return is_fixed and bool(re.fullmatch(rf"[-+]?\d*(\.\d{{0,{decimals - 1}}})?", last))

@@ -1,8 +1,4 @@
-"""Decompression, with limits that keep a small file from costing gigabytes.
-
-Matrices compress 3 to 150 times, and a run of one byte 1,000 times or more. A stream is refused as soon
-as it has given MAX_EXPANSION times the bytes that were read from the disk, plus an allowance.
-"""
+"""Decompression of a stream, which is refused as soon as it passes a limit."""
 
 import bz2
 import gzip
@@ -13,24 +9,12 @@ from types import SimpleNamespace
 from typing import IO, Any
 
 from tilewright.errors import InputError
+from tilewright.sparse.files.limits import MAX_BYTES_AT_ANY_EXPANSION, check_expansion
 from tilewright.sparse.files.messages import expecting
 
-MAX_EXPANSION = 250
-MAX_BYTES_AT_ANY_EXPANSION = 256 << 20
-# Lower, because parsing takes longer than copying or skipping. A Fortran number may be a single byte.
-MAX_MARKET_AT_ANY_EXPANSION = 32 << 20
-MAX_BOEING_AT_ANY_EXPANSION = 2 << 20
 MAX_XZ_MEMORY = 256 << 20
 MAX_COMPRESSION_OVERHEAD = 4 << 20
 _STEP = 1 << 16
-
-
-def check_expansion(size: int, packed: int, allowance: int = MAX_BYTES_AT_ANY_EXPANSION) -> None:
-    if size > allowance + MAX_EXPANSION * packed:
-        raise InputError(
-            f"{packed:,} of its bytes unpack to {size:,}, and the limit is {MAX_EXPANSION} times as many "
-            f"plus {allowance >> 20} MiB; if it is a real matrix, store it without compression"
-        )
 
 
 class CountedFile:
