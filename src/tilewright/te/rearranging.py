@@ -11,15 +11,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+import numpy as np
+
 from tilewright.ir import expr as ir
-from tilewright.ir.arithmetic import evaluate
-from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, LIMITS, Number
+from tilewright.ir.arithmetic import apply, evaluate
+from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS, LIMITS, Number
 from tilewright.ir.stmt import Reducer
 
 TRIALS = 64
+TRIALS_PER_SCALE = 6
+LARGE_SCALES = (1e2, 1e4, 1e6)
 MAX_TERMS = 8
-# Floats are tested as float64. This leaves room for the likes of a small constant in a denominator.
-TOLERANCE = 1e-4
+MAX_CONSTANTS = 16
+# A smaller constant is taken for a guard against division by zero, which real data stays clear of.
+MIN_CONSTANT = 1e-4
+# Floats are tested as float64. This leaves room for such a guard, and for constants rounded to float32.
+TOLERANCES = {"float16": 1e-4, "float32": 1e-4, "float64": 1e-6}
 
 Value = tuple[Number, ...]
 """A term or a result, with a number for each value that the reducer combines."""
@@ -67,24 +74,29 @@ def counterexample(
 ) -> str | None:
     """Describes some terms whose result the change alters, if it finds any."""
     rng = random.Random(0)
-    combine, merge = _combiner(reducer), _combiner(for_partial_results(reducer))
+    reducers = reducer, for_partial_results(reducer)
+    combiners = {wraps: [_combiner(each, wraps) for each in reducers] for wraps in (True, False)}
     identity = tuple(evaluate(each, {}) for each in reducer.identities)
-    for start, values in _samples(terms, init, rng):
-        start = start or identity
-        written = reduce(combine, values, start)
-        moved = list(values)
+    for scale, start, values in _samples(terms, init, _scales(reducer, identity), rng):
+        # Data that was scaled up until an integer overflows says nothing against, say, a modular product.
+        combine, merge = combiners[not scale]
+        start, moved = start or identity, list(values)
         while change.reordered and moved == values and len(set(values)) > 1:
             rng.shuffle(moved)
-        if change.regrouped:
-            cuts = [0, *sorted(rng.choices(range(len(moved) + 1), k=rng.randint(1, 3))), len(moved)]
-            groups = [reduce(combine, moved[a:b], identity) for a, b in itertools.pairwise(cuts)]
-            scheduled = reduce(merge, groups, start)
-        else:
-            scheduled = reduce(combine, moved, start)
+        try:
+            written = reduce(combine, values, start)
+            if change.regrouped:
+                cuts = [0, *sorted(rng.choices(range(len(moved) + 1), k=rng.randint(1, 3))), len(moved)]
+                groups = [reduce(combine, moved[a:b], identity) for a, b in itertools.pairwise(cuts)]
+                scheduled = reduce(merge, groups, start)
+            else:
+                scheduled = reduce(combine, moved, start)
+        except OverflowError:
+            continue
         # Anything else has overflowed, or has left the domain of a function.
         meaningful = all(
             math.isfinite(x) or (math.isinf(x) and x in identity)
-            for value in [written, *values]
+            for value in [written, *(values if math.isfinite(scale) else [])]
             for x in value
         )
         if meaningful and not _agree(written, scheduled, values, identity, terms):
@@ -93,13 +105,28 @@ def counterexample(
     return None
 
 
+def _scales(reducer: Reducer, identity: Value) -> list[float]:
+    """Magnitudes at which the reducer may behave otherwise than on small data, and NaN if it tests for that.
+
+    A constant that equals an identity only marks an empty result, and so is left out.
+    """
+    nodes = list(ir.nodes(reducer.results))
+    constants = {abs(node.value) for node in nodes if isinstance(node, ir.Const)} - set(map(abs, identity))
+    largest = sorted(each for each in constants if each >= MIN_CONSTANT)[-MAX_CONSTANTS:]
+    scales = {each * factor for each in largest for factor in (0.5, 1, 2)}.union(LARGE_SCALES)
+    tests_nan = any(
+        isinstance(node, ir.Binary) and node.op in ("==", "!=") and node.a is node.b for node in nodes
+    )
+    return [*sorted(scales), *([math.nan] if tests_nan else [])]
+
+
 def _agree(a: Value, b: Value, values: Sequence[Value], identity: Value, terms: Terms) -> bool:
     """To rounding, or but for a tie: each is a term or the identity, and they share a value that varies."""
     same = []
     for place, (x, y) in enumerate(zip(a, b, strict=True)):
         scale = max((abs(value[place]) for value in values if math.isfinite(value[place])), default=0) or 1
-        inexact = terms.values[place].dtype in FLOATS
-        same.append(math.isclose(x, y, rel_tol=TOLERANCE, abs_tol=TOLERANCE * scale) if inexact else x == y)
+        tolerance = TOLERANCES.get(terms.values[place].dtype)
+        same.append(math.isclose(x, y, rel_tol=tolerance, abs_tol=tolerance * scale) if tolerance else x == y)
     varying = [not value.variables.isdisjoint(terms.axes) for value in terms.values]
     tied = {a, b} <= {identity, *values} and any(itertools.compress(same, varying))
     return all(same) or tied
@@ -110,28 +137,32 @@ def _text(value: Value) -> str:
     return f"({numbers})" if len(value) > 1 else numbers
 
 
-def _samples(terms: Terms, init: Sequence[ir.Expr], rng: random.Random) -> list[tuple[Value, list[Value]]]:
-    """For each trial, the initial value if there is one, and the terms that random data gives."""
+def _samples(
+    terms: Terms, init: Sequence[ir.Expr], scales: Sequence[float], rng: random.Random
+) -> list[tuple[float, Value, list[Value]]]:
+    """For each trial, its scale or 0, the initial value if there is one, and the terms from random data."""
     term_of, start_of = _evaluator(terms.values), _evaluator(init)
     leaves = ir.nodes([*terms.values, *init], lambda node: () if isinstance(node, ir.Load) else node.children)
     inputs: list[ir.Expr] = [node for node in leaves if isinstance(node, ir.Var | ir.Load)]
     varying = [node for node in inputs if not node.variables.isdisjoint(terms.axes)]
     samples, spares = [], []
-    for trial in range(TRIALS):
-        draw = _Data(rng, trial, several=len(terms.values) > 1)
+    trial_scales = [0.0] * TRIALS + [scale for scale in scales for _ in range(TRIALS_PER_SCALE)]
+    for trial, scale in enumerate(trial_scales):
+        draw = _Data(rng, trial, scale, several=len(terms.values) > 1)
         common = {node: draw(node.dtype) for node in inputs}
-        count = 2 + trial * (MAX_TERMS - 1) // TRIALS
+        count = rng.randint(3, MAX_TERMS) if scale else 2 + trial * (MAX_TERMS - 1) // TRIALS
         values = [term_of(common | {node: draw(node.dtype) for node in varying}) for _ in range(count)]
-        if trial % 3 == 2 and len(terms.values) == 1 and terms.values[0].dtype in FLOATS:
+        if not scale and trial % 3 == 2 and len(terms.values) == 1 and terms.values[0].dtype in FLOATS:
             # Very large or very small terms could hide a wrong identity within the tolerance.
-            scale = max(abs(number) for (number,) in values) or 1
-            values = [(number / scale,) for (number,) in values]
+            largest = max(abs(number) for (number,) in values) or 1
+            values = [(number / largest,) for (number,) in values]
         samples.append((start_of(common), values))
         spares.append([tuple(draw(value.dtype) for value in terms.values) for _ in values])
     # Random data can miss every condition, as in `if_then_else(A[k] == 7, 1, 0)`. Any numbers stand in then.
+    unscaled = [term for _, values in samples[:TRIALS] for term in values]
     stuck = [
         not value.variables.isdisjoint(terms.axes)
-        and len({term[place] for _, values in samples for term in values if math.isfinite(term[place])}) < 2
+        and len({term[place] for term in unscaled if math.isfinite(term[place])}) < 2
         for place, value in enumerate(terms.values)
     ]
 
@@ -139,19 +170,26 @@ def _samples(terms: Terms, init: Sequence[ir.Expr], rng: random.Random) -> list[
         return tuple(new if unusable else old for old, new, unusable in zip(term, spare, stuck, strict=True))
 
     return [
-        (start, list(map(mended, values, spare)))
-        for (start, values), spare in zip(samples, spares, strict=True)
+        (scale, start, list(map(mended, values, spare)))
+        for scale, (start, values), spare in zip(trial_scales, samples, spares, strict=True)
     ]
 
 
 class _Data:
     """One trial's random numbers. Their magnitudes differ, so that ties are rare.
 
-    Where a reducer combines several values they are small and positive, since some may be counts or weights.
+    Where a reducer combines several values they are positive, since some may be counts or weights.
+    With a `scale`, they reach twice that, and one of the first is the scale itself, even if that is NaN.
     """
 
-    def __init__(self, rng: random.Random, trial: int, several: bool) -> None:
-        self._rng, self._magnitudes = rng, itertools.cycle(rng.sample(range(1, 128), 127))
+    _MIDDLE, _LARGEST = 64, 127
+
+    def __init__(self, rng: random.Random, trial: int, scale: float, several: bool) -> None:
+        magnitudes = rng.sample(range(1, self._LARGEST + 1), self._LARGEST)
+        if scale:
+            magnitudes.remove(self._MIDDLE)
+            magnitudes.insert(rng.randint(1, 4), self._MIDDLE)
+        self._rng, self._magnitudes, self._scale = rng, itertools.cycle(magnitudes), scale
         self._signed = not several and trial % 2 == 1
         self._large = not several and trial % 4 >= 2
 
@@ -161,20 +199,26 @@ class _Data:
         number = next(self._magnitudes)
         if self._signed and dtype != INDEX and not dtype.startswith("u"):
             number *= self._rng.choice([-1, 1])
+        step = self._scale / self._MIDDLE if math.isfinite(self._scale) else 0
         if dtype in FLOATS:
-            return number / 32
-        if self._large and dtype != INDEX:
-            number *= min(LIMITS[dtype][1] // 127, 255)
+            if step:
+                return number * min(step, float(np.finfo(dtype).max) / self._LARGEST)
+            return number * self._scale if self._scale and abs(number) == self._MIDDLE else number / 32
+        if (step or self._large) and dtype != INDEX:
+            return int(number * min(max(step or 255, 1), LIMITS[dtype][1] // self._LARGEST))
         return number
 
 
-def _combiner(reducer: Reducer) -> Callable[[Value, Value], Value]:
-    results, operands = _evaluator(reducer.results), reducer.left + reducer.right
+def _combiner(reducer: Reducer, wraps: bool = True) -> Callable[[Value, Value], Value]:
+    results, operands = _evaluator(reducer.results, wraps), reducer.left + reducer.right
     return lambda left, right: results(dict(zip(operands, left + right, strict=True)))
 
 
-def _evaluator(roots: Sequence[ir.Expr]) -> Callable[[Mapping[ir.Expr, Number]], Value]:
-    """A function from the variables and loads to the roots. Each node is evaluated once, in wide floats."""
+def _evaluator(roots: Sequence[ir.Expr], wraps: bool = True) -> Callable[[Mapping[ir.Expr, Number]], Value]:
+    """A function from the variables and loads to the roots. Each node is evaluated once, in wide floats.
+
+    Unless it `wraps`, it raises `OverflowError` where an integer would.
+    """
     names: dict[ir.Expr, ir.Var] = {}
     steps: dict[ir.Var, ir.Expr] = {}
     for node in ir.nodes(roots, lambda node: () if isinstance(node, ir.Load) else node.children):
@@ -188,6 +232,10 @@ def _evaluator(roots: Sequence[ir.Expr]) -> Callable[[Mapping[ir.Expr, Number]],
         values = {names[node]: number for node, number in given.items() if node in names}
         for name, step in steps.items():
             values[name] = evaluate(step, values)
+            if not wraps and isinstance(step, ir.Binary) and step.dtype in INTEGERS:
+                exact = apply(step.op, evaluate(step.a, values), evaluate(step.b, values), INDEX)
+                if exact != values[name]:
+                    raise OverflowError
         return tuple(values[names[root]] for root in roots)
 
     return run
