@@ -29,7 +29,8 @@ def test_flags_that_run_or_write_are_refused(compiler):
     -ftest-coverage; -fprofile-arcs; -fopt-info=x; -ftime-trace; -fmodules; -gsplit-dwarf; -time=x; --config x
     -module-dependency-dir x; -include-pch x; -isystem @more; -iquote@more; -D @more; -D@more; -D; -x c-header
     --create-pch=x; --pch; --fdevice-time-trace=x; -cl-intel-gtpin-rera; -target ../x; -fopenmp-targets=x
-    -fpass-plugin=x"""
+    -fpass-plugin=x; -fsanitize-ignorelist=x; -fsanitize-blacklist=x; -fsanitize-coverage-allowlist=x
+    -Wp,-DA,-MD,x; -Wa,--noexecstack,-a=x; -Xptxas=-v,-o,x; -fdiagnostics-format=sarif-file"""
     for line in lines.replace("\n", ";").split(";"):
         assert first_unsafe(compiler, ["-w", *line.split()]) == line.split()[0]
 
@@ -39,6 +40,9 @@ def test_flags_that_run_or_write_are_refused(compiler):
     [
         ("cc", ["-O3", "-Wall", "-Werror=vla", "-std=c11", "-fopenmp", "-mavx2", "-march=native"], None),
         ("cc", ["-D", "A", "-DT=unsigned int", "-U__x", "-isystem", "my headers", "-include", "h.h"], None),
+        ("cc", ["-ffunction-sections", "-ggdb", "-pipe", "-fsanitize=address,undefined", "-flto"], None),
+        ("clang", ["-cl-ext=-all,+cl_khr_fp16", "-Xclang", "-cl-ext=+cl_khr_fp64"], None),
+        ("nvrtc", ["--expt-relaxed-constexpr", "-Xptxas", "-v"], None),
         ("clang", ["-cl-fast-relaxed-math", "-fno-builtin", "-imacros", "h.h"], None),
         ("nvrtc", ["--use_fast_math", "-default-device", "--std=c++17", "-maxrregcount", "64"], None),
         ("opencl", ["-cl-mad-enable -D A=1", "-Werror"], None),

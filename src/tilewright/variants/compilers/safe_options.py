@@ -28,8 +28,11 @@ def _pattern(*forms: str) -> re.Pattern[str]:
 
 _MACROS = rf"-[DU]\0?{_MACRO}"
 _FEATURES = _any(
-    """asm associative-math asynchronous-unwind-tables blocks builtin(-\\w+)? common cx-limited-range
-    declspec dollars-in-identifiers exceptions fast-math finite-math-only freestanding gnu89-inline hosted
+    """align-(functions|jumps|labels|loops) analyzer asm associative-math asynchronous-unwind-tables blocks
+    builtin(-\\w+)? cf-protection color-diagnostics common cx-limited-range (data|function)-sections declspec
+    delete-null-pointer-checks diagnostics-color diagnostics-show-option dollars-in-identifiers exceptions
+    fast-math finite-math-only freestanding gnu89-inline hosted ident lto optimize-sibling-calls peel-loops
+    semantic-interposition stack-clash-protection strict-flex-arrays unroll-all-loops unwind-tables
     inline inline-functions lax-vector-conversions math-errno ms-extensions omit-frame-pointer openmp
     openmp-simd permissive pic PIC pie PIE plt reciprocal-math rounding-math short-enums short-wchar
     signed-char signed-zeros single-precision-constant slp-vectorize stack-protector(-all|-strong)?
@@ -37,13 +40,18 @@ _FEATURES = _any(
     unsafe-math-optimizations unsigned-char vectorize wrapv"""
 )
 _SETTINGS = _any(
-    """bracket-depth error-limit excess-precision exec-charset fp-contract fp-model input-charset
-    lax-vector-conversions max-errors openmp visibility"""
+    """align-(functions|jumps|labels|loops) bracket-depth cf-protection denormal-fp-math diagnostics-color
+    error-limit excess-precision exec-charset fp-contract fp-model input-charset lax-vector-conversions
+    max-errors message-length (no-)?sanitize(-recover|-trap)? openmp strict-flex-arrays tls-model
+    trivial-auto-var-init vect-cost-model visibility"""
 )
-_MACHINE_SETTINGS = _any("abi arch cmodel cpu float-abi fpmath fpu prefer-vector-width sve-vector-bits tune")
+_MACHINE_SETTINGS = _any(
+    "abi arch branch-protection cmodel cpu float-abi fpmath fpu prefer-vector-width sve-vector-bits tune"
+)
 _INSTRUCTIONS = _any(
     r"""16 32 64 adx aes altivec amx-\w+ arm avx[\w.-]* bmi2? clflushopt cx16 f16c fma4? gfni lasx lsx lzcnt
-    mmx movbe pclmul popcnt prfchw rdrnd sha simd128 ss?se[\w.]* thumb vaes vpclmulqdq vsx"""
+    mmx movbe omit-leaf-frame-pointer pclmul popcnt prfchw rdrnd rdseed red-zone sha simd128 ss?se[\w.]* thumb
+    vaes vpclmulqdq vsx vzeroupper xsave\w*"""
 )
 _OPENCL = "-cl-" + _any(
     r"""denorms-are-zero fast-relaxed-math finite-math-only fp32-correctly-rounded-divide-sqrt kernel-arg-info
@@ -53,6 +61,7 @@ _OPENCL = "-cl-" + _any(
 _NVRTC_SWITCHES = _any(
     """device-as-default-execution-space default-device device-debug G device-float128 device-int128
     disable-warnings w display-error-number err-no extra-device-vectorization extensible-whole-program ewp
+    expt-extended-lambda expt-relaxed-constexpr extended-lambda Wno-deprecated-gpu-targets
     generate-line-info lineinfo minimal no-display-error-number no-err-no restrict use_fast_math Wreorder"""
 )
 _NVRTC_SETTINGS = _any(
@@ -64,7 +73,10 @@ _NVRTC_SETTINGS = _any(
 GCC_AND_CLANG = _pattern(
     _MACROS,
     _OPENCL,
-    r"-(w|ansi|nostdinc|pedantic|pedantic-errors|pthread|trigraphs|g[0-3]?|O([0-3gsz]|fast)?)",
+    r"-(w|ansi|nostdinc|pedantic|pedantic-errors|pipe|pthread|trigraphs|undef|O([0-3gsz]|fast)?)",
+    r"-g(gdb)?[0-3]?|-g(dwarf(-\d)?|line-tables-only)|-flto=(auto|full|thin)",
+    r"(-Xclang\0)?-cl-ext=[\w+,-]+|(-Xclang\0)?-f(include-default-header|declare-opencl-builtins)",
+    r"-Wa,--noexecstack|-Wp,-[DU]\w+(=\w*)?",
     # With no comma, which -Wp, -Wl and -Wa need to pass flags on.
     r"-W[a-z#][\w#+-]*(=[\w#+-]*)?",
     rf"--?std={_VALUE}|(-target\0|--target=){_VALUE}|-x\0?(c|cl)",
@@ -77,6 +89,7 @@ NVRTC = _pattern(
     rf"--(un)?define-macro[=\0]{_MACRO}",
     rf"--?{_NVRTC_SWITCHES}|--?{_NVRTC_SETTINGS}[=\0]{_VALUE}",
     rf"(--pre-include|-include)[=\0]{_PATH}",
+    r"(-Xptxas|--ptxas-options)[=\0](-v|-O[0-3])",
 )
 OPENCL_DRIVER = _pattern(rf"-[DU]\0?{_DRIVER_MACRO}", _OPENCL, "-w|-Werror|-g")
 
