@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 import pytest
 from checking import SUFFIXES, check_body, kernel, need_compiler, script, write
@@ -140,6 +141,58 @@ def test_an_edit_is_seen_in_a_branch_that_a_system_header_opens(tmp_path, monkey
     source = "#include <level.h>\n#if LEVEL == 2\nint x = {};\n#endif"
     outcomes = [passes(write(tmp_path / "k.c", source.format(text)), define={"A": 1}) for text in (1, "y")]
     assert outcomes == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("settings", "start", "fault"),
+    [
+        ({"options": "-std=c89"}, "", "// A note."),
+        ({"options": "-ansi"}, "", "// A note."),
+        ({"options": "-std=c99"}, "", "// What??/\n/*\n*/"),
+        ({"options": "-pedantic-errors"}, "", "#define L(a...) a"),
+        ({"options": "-pedantic-errors"}, "", "#if 0\n#endif FAST"),
+        ({"options": "-Werror=undef"}, "", "#if __UNSET__\n#endif"),
+        ({"werror": True}, "", "#if 0\n#endif FAST"),
+        ({}, "#pragma GCC poison old", "#define A old"),
+        ({}, '#pragma GCC diagnostic error "-Wundef"', "#if __UNSET__\n#endif"),
+    ],
+)
+def test_a_fault_that_leaves_no_text_is_found_in_its_variant(settings, start, fault, tmp_path):
+    source = start + "\n#ifdef FAST\n{}\n#endif\nint x;\n"
+    assert passes(write(tmp_path / "k.c", source.format("")), **settings)
+    report = tw.variants.check(write(tmp_path / "k.c", source.format(fault)), jobs=1, **settings)
+    assert {tuple(each.macros) for each in report.failures} == {("FAST",)}
+
+
+def test_an_unset_macro_is_not_taken_for_zero_where_that_is_an_error(tmp_path):
+    path = write(tmp_path / "k.c", "#if A || B\n#endif\nint x;\n")
+    assert not passes(path, options="-Werror=undef", values={"A": [1, None], "B": [1]})
+    assert not passes(path, options="-Werror=undef", values={"A": [0, 1], "B": [0, None]})
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        '#pragma GCC dependency "x.s"',
+        r'__asm__(".inc" "lude \"x.s\"");',
+        '#define TAKE(name) __asm__(".INCBIN " #name)\nTAKE("x.s");',
+    ],
+)
+def test_a_file_that_the_compiler_needs_and_does_not_list_is_missed(source, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    needed, path = write(tmp_path / "x.s", "nop\n"), write(tmp_path / "k.c", source + "\n")
+    assert passes(path)
+    needed.unlink()
+    assert not passes(path)
+
+
+def test_a_new_precompiled_header_counts_as_it_does_for_the_compiler(tmp_path):
+    write(tmp_path / "h.h", "typedef int T;")
+    path = write(tmp_path / "k.c", '#include "h.h"\nT x;')
+    assert passes(path)
+    subprocess.run(["cc", write(tmp_path / "other.h", "int y;"), "-o", tmp_path / "h.h.gch"], check=True)
+    compiled = subprocess.run(["cc", "-fsyntax-only", path], capture_output=True)
+    assert passes(path) == (compiled.returncode == 0)
 
 
 def test_dots_after_a_link_lead_where_the_compiler_goes(tmp_path):

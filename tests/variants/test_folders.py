@@ -67,6 +67,18 @@ def test_no_output_may_be_an_input(tmp_path):
     assert tw.variants.check(".", outputs=write(tmp_path / "k" / "report.xml", "<old/>")).ok
 
 
+def test_an_output_cannot_replace_a_source_in_a_folder_that_is_left_out(tmp_path):
+    write(tmp_path / "k" / "k.c", "int x;")
+    for name in ".old/b.c", ".headers/deep/b.H", "../far/b.cl":
+        write(tmp_path / "k" / name, "")
+    (tmp_path / "k" / "link").symlink_to(tmp_path / "far")
+    (tmp_path / "alias.xml").symlink_to(tmp_path / "k" / ".old" / "b.c")
+    for name in ".old/b.c", ".headers/deep/b.H", "link/b.cl", "../far/b.cl", "../alias.xml":
+        with pytest.raises(tw.InputError, match="must be different files"):
+            tw.variants.check(".", outputs=name)
+    assert tw.variants.check(".", outputs=write(tmp_path / "k" / ".old" / "report.xml", "<old/>")).ok
+
+
 def test_a_header_is_an_input_when_the_report_comes_from_the_cache(tmp_path):
     write(tmp_path / "k" / "k.c", '#define NAME "../h.txt"\n#include NAME')
     header = write(tmp_path / "h.txt", "int x;")

@@ -21,9 +21,9 @@ from tilewright.variants import compilers
 from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.compilers.pool import Pool
 from tilewright.variants.examination import AllRejected, Examination
-from tilewright.variants.inputs import possible_inputs, read_forced_includes
+from tilewright.variants.inputs import possible_inputs, read_forced_includes, sources_among
 from tilewright.variants.judging.judge import Judge
-from tilewright.variants.judging.provenance import Unexpected
+from tilewright.variants.judging.provenance import Unexpected, has_precompiled_headers
 from tilewright.variants.paths import tidy
 from tilewright.variants.preprocessor.snapshot import still_hold
 from tilewright.variants.records import FileReport, LeftOut, Report, Unchecked
@@ -99,7 +99,7 @@ def _examine(
     ]
     if compiles and (kept := cache.recall(key)):
         depends_on, fields = json.loads(kept)
-        if still_hold(depends_on):
+        if still_hold(depends_on) and not has_precompiled_headers(depends_on):
             read = {path for path, digest in depends_on.items() if digest}
             return _Result(replace(FileReport.from_json(fields), runs=0), read)
     judge = Judge(subject.path, subject.settings, compiler, pool, _version(), on_run)
@@ -198,7 +198,9 @@ def check(
         _refuse(_why_empty(selection, given), _left_out(selection, set()))
     found, written = selection.subjects, [Path(path) for path in texts(outputs, "outputs")]
     if written:
-        check_outputs(map(Path, possible_inputs(selection)), written, _OUTPUT_NAMES)
+        folders = [*given, *(each.path for each in selection.left_out)]
+        inputs = [*map(Path, possible_inputs(selection)), *sources_among(written, folders)]
+        check_outputs(inputs, written, _OUTPUT_NAMES)
     named = Settings().updated({"compiler": overrides.get("compiler", ())})
     if named.compilers and not any(
         compilers.named(name, subject.language, named.target) for name in named.compilers for subject in found

@@ -1,11 +1,14 @@
 """Every file that a check reads or could be asked to read, none of which an output may replace."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from tilewright.errors import FileError
+from tilewright.runtime.files import user_path
 from tilewright.variants.compilers.dependencies import forced_includes, named_paths
+from tilewright.variants.folders import is_header, is_other_source, language_of
 from tilewright.variants.preprocessor.headers import reachable
 from tilewright.variants.preprocessor.snapshot import Snapshot
 from tilewright.variants.subjects import Selection, Subject
@@ -20,6 +23,16 @@ def read_forced_includes(subject: Subject) -> None:
         folders = [*subject.settings.folders, *filter(os.path.isdir, named_paths(options))]
         paths = [os.path.join(folder, name) for name in names for folder in ("", *folders)]
         list(reachable(paths, folders, Snapshot()))
+
+
+def sources_among(outputs: Iterable[Path], folders: Sequence[str]) -> Iterator[Path]:
+    """Those that are sources or headers under the folders, even in a hidden folder or behind a link."""
+    for path in filter(os.path.isfile, map(user_path, outputs)):
+        for spell in os.path.abspath, os.path.realpath:
+            name = spell(str(path))
+            is_source = language_of(name) or is_header(name) or is_other_source(name)
+            if is_source and any(Path(name).is_relative_to(spell(folder)) for folder in folders):
+                yield path
 
 
 def possible_inputs(selection: Selection) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """One compiler on one file: choosing what to compile, and drawing every variant's verdict from it."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -29,6 +30,13 @@ _MOST_HANGS = 4
 _WORTH_BUNDLING = 32
 # Texts outnumber what must be compiled where branches differ only in their place or their comments.
 _FORMS_A_COMPILATION = 4
+# With these flags a comment, or a directive that leaves no text, can fail a compilation.
+_STRICT_FLAG = re.compile(
+    r"(?<![\w-])--?(?:Werror(?!=implicit-function-declaration)|warning-as-error|diag-error|pedantic-errors"
+    r"|ansi|std(?!=gnu)|f?trigraphs|finput-charset|fno-dollars-in-identifiers)\b"
+)
+# With these, so can an unset macro in a condition, whichever branch is taken.
+_UNSET_MACRO_FLAG = re.compile(r"-W(?:error=)?(?:undef|everything)\b")
 
 
 @dataclass(frozen=True)
@@ -80,7 +88,9 @@ class Judge:
         self.ledger = Ledger(
             ["verdicts", version, description, settings.werror, os.path.basename(path)], self.shares_verdicts
         )
-        self._in_parts = compiler.judges_by_function and not settings.werror
+        # The identity has the flags in `CC` and those that a wrapper adds, as well as the options.
+        self._is_strict = settings.werror or bool(_STRICT_FLAG.search(description.identity))
+        self._in_parts = compiler.judges_by_function and not self._is_strict
         self.cap = (CAP_IN_PARTS if self._in_parts else CAP) if settings.cap is None else settings.cap
         self.runs = self._hangs = 0
         self._pool, self._on_run = pool, on_run
@@ -102,13 +112,18 @@ class Judge:
         """Raises `TooTangled` if it is far past a cap."""
         most = len(rows) if cap is None else max(cap * _FORMS_A_COMPILATION, min(len(rows), CAP))
         expansion = Expansion(self.surroundings, grid.table_of(rows), (1 << len(rows)) - 1, self.path, most)
-        if not self.shares_verdicts:
+        if self.shares_verdicts:
+            provenance.confirm_no_hidden_inputs(expansion)
+        minds_unset_macros = self._is_strict and _UNSET_MACRO_FLAG.search(self.description.identity)
+        if minds_unset_macros or not self.shares_verdicts:
             expansion.spell_out(expansion.everyone)
+        elif self._is_strict:
+            expansion.tell_branches_apart()
         # A compiler that lists no files has all its own headers in its description.
         is_opaque = self.compiler.lists_files and provenance.has_opaque_headers(expansion)
-        if expansion.unsure or is_opaque or provenance.has_hidden_lookups(expansion):
+        if expansion.unsure or is_opaque:
             self.ledger.is_lasting = False
-        return Batch(grid, rows, expansion, most, self.settings.werror, self._in_parts)
+        return Batch(grid, rows, expansion, most, self._is_strict, self._in_parts)
 
     def judge(self, batch: Batch) -> Outcomes:
         (units, units_of), (wholes, whole_of) = batch.units, batch.wholes
@@ -194,7 +209,6 @@ class Judge:
         return (
             not self.compiler.lists_files
             and self.shares_verdicts
-            and not provenance.has_hidden_lookups(batch.expansion)
             and provenance.can_be_sealed(
                 batch.expansion, int(batch.accepted[variant]), self.description.system_folders
             )

@@ -8,7 +8,7 @@ no folder in which to find any other file of the user's.
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tilewright.variants.compilers.base import Compilation
 from tilewright.variants.preprocessor.expansion import Expansion
@@ -18,7 +18,7 @@ _NOT_FOUND = re.compile(r"open source file|file not found")
 
 
 class Unexpected(Exception):
-    """The compiler read other files, or looked for one."""
+    """The compiler read other files, or looked for one, or may do so."""
 
 
 def _system_headers(expansion: Expansion, row: int) -> list[SystemHeader]:
@@ -26,9 +26,16 @@ def _system_headers(expansion: Expansion, row: int) -> list[SystemHeader]:
     return [header for spelled in spellings if (header := expansion.surroundings.system_header(spelled))]
 
 
-def has_hidden_lookups(expansion: Expansion) -> bool:
-    """Whether a file could appear or change, and alter a verdict, with no sign of it here."""
-    return any(source.has_hidden_lookup for source in expansion.sources.values())
+def has_precompiled_headers(paths: Iterable[str]) -> bool:
+    """GCC takes `NAME.gch` for a header wherever it looks for `NAME`, and then lists neither."""
+    return any(os.path.exists(f"{path}.gch") for path in paths)
+
+
+def confirm_no_hidden_inputs(expansion: Expansion) -> None:
+    """Raises `Unexpected` if something could alter a verdict with no sign of it in the text here."""
+    has_hidden = any(source.has_hidden_input for source in expansion.sources.values())
+    if has_hidden or has_precompiled_headers(expansion.surroundings.snapshot.digests):
+        raise Unexpected
 
 
 def has_opaque_headers(expansion: Expansion) -> bool:

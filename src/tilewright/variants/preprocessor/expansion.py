@@ -105,6 +105,11 @@ class Expansion(Walk[int]):
             for macro, those in states.items():
                 self._note(_spelled(name, macro), variants & those, span)
 
+    def tell_branches_apart(self) -> None:
+        """Gives variants different texts if they take different branches, even ones that leave no tokens."""
+        for branch, variants in self.reached.items():
+            self._note(f"{branch.path}:{branch.directive.line}", variants, Span(self._root.source.path, 0, 0))
+
     def _add(self, tokens: Tokens, variants: int, span: Span) -> None:
         if tokens and variants:
             self.pieces.append(Piece(tokens, variants, span, next(self._order)))

@@ -20,7 +20,10 @@ _INCLUDE = re.compile(rf"^[ \t]*+(?:#|%:)[ \t]*+(?:include(?:_next)?|import|embe
 _TEST_OF_SUPPORT = re.compile(r"(?:defined[ \t(]*+|def[ \t]++|define[ \t]++)__has_(?:include|embed)")
 _HAS_INCLUDE = re.compile(rf"__has_(?:include(?:_next)?|embed)\b[ \t(]*{_SPELLED}")
 _DEFINITION = re.compile(rf"#[ \t]*+(?:define|undef)[ \t]+({NAME.pattern})", re.ASCII)
-_ASSEMBLER_INCLUDE = re.compile(r'\.(?:incbin|include)[ \t]*\\"([^"\\\n]*)')
+_BETWEEN_LITERALS = re.compile(r'(?<!\\)"\s*+"')
+_ASSEMBLER_INCLUDE = re.compile(r'\.(?:incbin|include)(?:[ \t]|\\t)*+(?:\\"([^"\\\n]*)|")', re.IGNORECASE)
+# With these, a file that is not included, or a directive that leaves no text, can fail a compilation.
+_HIDDEN_PRAGMA = re.compile(r"(?:GCC|clang)\s++(?:dependency|poison|diagnostic\s++(?:error|fatal))\b")
 
 
 class Scan(NamedTuple):
@@ -29,8 +32,8 @@ class Scan(NamedTuple):
     includes: tuple[str, ...]
     """The names of the files that it includes or tests for."""
     has_computed_include: bool
-    has_hidden_lookup: bool
-    """Whether it depends on a file that neither this scan nor a compiler's list of dependencies shows."""
+    has_hidden_input: bool
+    """Whether its verdict depends on more than its preprocessed text and the files that a compiler lists."""
 
 
 @lru_cache(256)
@@ -38,13 +41,13 @@ def scan(data: bytes) -> Scan:
     code = _LITERAL_OR_COMMENT.sub(lambda match: match[1] or " ", SPLICE.sub("", decode(data)))
     included = [quoted or angled for quoted, angled in _INCLUDE.findall(code)]
     tested = [quoted or angled for quoted, angled in _HAS_INCLUDE.findall(_TEST_OF_SUPPORT.sub("", code))]
-    assembled = _ASSEMBLER_INCLUDE.findall(code)
+    assembled = _ASSEMBLER_INCLUDE.findall(_BETWEEN_LITERALS.sub("", code))
     return Scan(
         words=frozenset(NAME.findall(code)),
         defined=frozenset(_DEFINITION.findall(code)),
         includes=tuple(as_typed(name) for name in dict.fromkeys([*included, *tested, *assembled]) if name),
         has_computed_include="" in included,
-        has_hidden_lookup="" in tested or bool(assembled),
+        has_hidden_input="" in tested or bool(assembled or _HIDDEN_PRAGMA.search(code)),
     )
 
 
@@ -89,5 +92,5 @@ class SystemHeader:
             words=frozenset[str]().union(*(each.words for each in scans)),
             defined=frozenset[str]().union(*(each.defined for each in scans)),
             digest=hashlib.sha256(str([snapshot.digests[path] for path in paths]).encode()).hexdigest(),
-            is_opaque=any(each.has_computed_include or each.has_hidden_lookup for each in scans),
+            is_opaque=any(each.has_computed_include or each.has_hidden_input for each in scans),
         )

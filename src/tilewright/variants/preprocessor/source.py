@@ -98,8 +98,8 @@ class Source:
         return os.path.realpath(self.path)
 
     @cached_property
-    def has_hidden_lookup(self) -> bool:
-        return (b"__has_" in self.data or b".inc" in self.data) and scan(self.data).has_hidden_lookup
+    def has_hidden_input(self) -> bool:
+        return scan(self.data).has_hidden_input
 
     @cached_property
     def lines(self) -> list[str]:
