@@ -7,15 +7,17 @@ GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda,peers)
 NVRTC := $(if $(filter Linux,$(shell uname)),cuda)
 COMMA := ,
 
-.PHONY: demo test lint check-kernels
+.PHONY: demo test test-slow test-all lint check-kernels
 
 demo: $(VENV)/.demo
 	$(BIN)/tilewright spmv gallery:elasticity
 
 # Many tests start Python anew, and where it may not write bytecode each would compile the source again.
-test: $(VENV)/.test
+test: TIER := not slow
+test-slow: TIER := slow
+test test-slow test-all: $(VENV)/.test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "$(TIER)"
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check

@@ -1,8 +1,10 @@
 import os
+import time
+from contextlib import suppress
 
 import pytest
+from helpers.support import ROOT, need_device
 from hypothesis import HealthCheck, settings
-from support import need_device
 
 from tilewright.tuning import store
 
@@ -11,10 +13,21 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+KEPT_BINARIES = ROOT / "build" / "test-binaries"
+KEPT_DAYS = 14
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _shared_binaries(tmp_path_factory):
-    os.environ["TILEWRIGHT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    """Each process has its own trial store. Compiled kernels are shared, and kept for the next run."""
+    KEPT_BINARIES.mkdir(parents=True, exist_ok=True)
+    for path in KEPT_BINARIES.glob("*.bin"):
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - KEPT_DAYS * 86400:
+                path.unlink()
+    folder = tmp_path_factory.mktemp("cache")
+    (folder / "binaries").symlink_to(KEPT_BINARIES)
+    os.environ["TILEWRIGHT_CACHE_DIR"] = str(folder)
 
 
 @pytest.fixture(autouse=True)

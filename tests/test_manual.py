@@ -2,7 +2,7 @@ import re
 import runpy
 
 import pytest
-from support import ROOT
+from helpers.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import psutil
 import pytest
-from checking import kernel, need_compiler, script, write
-from support import ROOT, tilewright
+from helpers.checking import kernel, need_compiler, script, write
+from helpers.support import ROOT, tilewright
 
 BROKEN = kernel("#if defined A && N > 2\nx[0] = TILE; /* <\x01&> */\n#endif\n#if 0\n#endif")
 

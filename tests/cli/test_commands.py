@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.io
-from support import ROOT, assert_product, output_of, python, tilewright, vector, with_lengths
+from helpers.support import ROOT, assert_product, output_of, python, tilewright, vector, with_lengths
 
 import tilewright as tw
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import archive
+from helpers.support import archive
 from typer.testing import CliRunner
 
 import tilewright as tw

@@ -3,7 +3,7 @@ import json
 import re
 
 import pytest
-from support import ROOT, need_device, python, tilewright
+from helpers.support import ROOT, need_device, python, tilewright
 
 import tilewright as tw
 from tilewright.report.gemm import Cases, write_csv

@@ -6,8 +6,8 @@ import sys
 import tomllib
 
 import pytest
-from checking import SUFFIXES, kernel, need_compiler, write
-from support import ROOT, need_module
+from helpers.checking import SUFFIXES, kernel, need_compiler, write
+from helpers.support import ROOT, need_module
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 import typer
-from support import shared, tilewright
+from helpers.support import shared, tilewright
 from typer.testing import CliRunner
 
 import tilewright as tw

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support import tilewright
+from helpers.support import tilewright
 
 import tilewright as tw
 from tilewright.compat.tvm import autotvm, te

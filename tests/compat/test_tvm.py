@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import tilewright
+from helpers.support import tilewright
 
 import tilewright as tw
 import tilewright.compat.tvm as tvm

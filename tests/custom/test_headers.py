@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import H100, absent, need_device, need_module
+from helpers.support import H100, absent, need_device, need_module
 
 import tilewright as tw
 from tilewright.custom.headers import Headers

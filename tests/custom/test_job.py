@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 import pytest
-from support import ROOT, tilewright
+from helpers.support import ROOT, tilewright
 
 import tilewright as tw
 from tilewright.custom.job import read_job

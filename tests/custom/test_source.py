@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from kernels import FAULTS, scaling, tune
-from support import need_device, need_module
+from helpers.kernels import FAULTS, scaling, tune
+from helpers.support import need_device, need_module
 
 import tilewright as tw
 from tilewright.custom.declaration import declared

@@ -1,1 +1,1 @@
-"""Random programs under random schedules, checked against NumPy. `python -m fuzz --help` runs many."""
+"""Random inputs for each part of Tilewright, with independent checks. Each runs as `python -m fuzz.NAME`."""

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fencing import GUARD, assert_same, fenced
-from support import absent
+from helpers.fencing import GUARD, assert_same, fenced
+from helpers.support import absent
 
 from tilewright.errors import DeviceMissingError
 from tilewright.gemm.case import FORMS, KINDS, Case, Tile, Variant

@@ -4,10 +4,10 @@ from itertools import product
 
 import numpy as np
 import pytest
-from fencing import GUARD, assert_same, fenced
+from helpers.fencing import GUARD, assert_same, fenced
+from helpers.support import absent
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import absent
 
 from tilewright.errors import DeviceMissingError
 from tilewright.gemm.case import BASIC, KINDS, OPTIMIZED, Case, Tile, Variant

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from gemm_fuzz import assert_gemm, check_case, random_case
-from support import H100, absent, need_device, need_module, oclgrind, sanitize
+from fuzz.gemm import assert_gemm, check_case, random_case
+from helpers.support import H100, absent, need_device, need_module, oclgrind, sanitize
 
 import tilewright as tw
 from tilewright.gemm.case import Case, Tile
@@ -75,14 +75,14 @@ def test_persistent_blocks_store_every_one_of_their_tiles(tail, sizes, c):
 
 
 def test_the_simt_kernel_has_no_race_and_stays_in_bounds():
-    complaints, output = oclgrind("import gemm_fuzz; gemm_fuzz.main('opencl', 'simt', 8, 8, 41)")
+    complaints, output = oclgrind("from fuzz.gemm import main; main('opencl', 'simt', 8, 8, 41)")
     assert (complaints, output) == ("", "simt: 0 of 8 wrong\n")
 
 
 @pytest.mark.parametrize("engine", ["wgmma", "mma", "simt"])
 def test_the_cuda_kernels_stay_in_bounds(engine):
     with_engine("cuda", engine)
-    sanitize("memcheck", "gemm_fuzz", "cuda", engine, "200", "8", "300")
+    sanitize("memcheck", "fuzz.gemm", "cuda", engine, "200", "8", "300")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from gemm_fuzz import assert_gemm
-from support import FIXTURES, H100, need_device, need_module
+from fuzz.gemm import assert_gemm
+from helpers.support import FIXTURES, H100, need_device, need_module
 
 import tilewright as tw
 from tilewright.gemm.catalogue import Selection

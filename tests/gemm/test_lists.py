@@ -2,8 +2,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from gemm_fuzz import assert_gemm
-from support import need_device, need_module
+from fuzz.gemm import assert_gemm
+from helpers.support import need_device, need_module
 
 import tilewright as tw
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-from gemm_fuzz import assert_gemm, matrices
-from support import FIXTURES, need_device, need_module
+from fuzz.gemm import assert_gemm, matrices
+from helpers.support import FIXTURES, need_device, need_module
 
 import tilewright as tw
 

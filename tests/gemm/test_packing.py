@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from gemm_fuzz import BLOCKED, assert_gemm
+from fuzz.gemm import BLOCKED, assert_gemm
+from helpers.support import need_module
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import need_module
 
 import tilewright as tw
 

@@ -2,7 +2,7 @@ import ctypes
 
 import numpy as np
 import pytest
-from support import H100
+from helpers.support import H100
 
 from tilewright.gemm import reference
 from tilewright.gemm.engines.engine import KERNELS

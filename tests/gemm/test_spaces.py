@@ -1,7 +1,7 @@
 import itertools
 
 import pytest
-from support import H100, ROOT
+from helpers.support import H100, ROOT
 
 import tilewright as tw
 from tilewright.gemm.case import Case

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from gemm_fuzz import assert_gemm, run, stored
-from support import FIXTURES, H100, absent, need_device, need_module
+from fuzz.gemm import assert_gemm, run, stored
+from helpers.support import FIXTURES, H100, absent, need_device, need_module
 
 import tilewright as tw
 from tilewright.gemm import reference, unpack

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_product, need_device, need_module, uneven, vector, with_lengths
+from helpers.support import assert_product, need_device, need_module, uneven, vector, with_lengths
 
 import tilewright as tw
 

@@ -14,9 +14,9 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 import pytest
-import sparse_fuzz
-from gemm_fuzz import assert_gemm, random_case
-from support import H100, absent, assert_product, need_device, need_module, uneven, vector
+from fuzz import sparse as sparse_fuzz
+from fuzz.gemm import assert_gemm, random_case
+from helpers.support import H100, absent, assert_product, need_device, need_module, uneven, vector
 
 import tilewright as tw
 from tilewright.gemm import exporting

@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import FIXTURES
+from helpers.support import FIXTURES
 
 import tilewright as tw
 

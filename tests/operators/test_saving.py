@@ -3,7 +3,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import FIXTURES, assert_product, uneven, vector
+from helpers.support import FIXTURES, assert_product, uneven, vector
 
 import tilewright as tw
 from tilewright.sparse.graph.migration import from_format_1

@@ -3,7 +3,7 @@ import time
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import absent, with_lengths
+from helpers.support import absent, with_lengths
 
 import tilewright as tw
 from tilewright.peers import mkl

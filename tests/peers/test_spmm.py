@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import absent, need_device, with_lengths
+from helpers.support import absent, need_device, with_lengths
 
 import tilewright as tw
 from tilewright.peers.spmm import compare_block

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import absent, need_device, with_lengths
+from helpers.support import absent, need_device, with_lengths
 
 import tilewright as tw
 from tilewright.peers.spmv import compare

@@ -4,8 +4,8 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
-from fencing import assert_same
-from support import need_device, need_module
+from helpers.fencing import assert_same
+from helpers.support import need_device, need_module
 
 import tilewright as tw
 from tilewright.ragged import RaggedArray

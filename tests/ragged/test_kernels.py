@@ -6,10 +6,10 @@ from unittest.mock import ANY
 
 import numpy as np
 import pytest
+from fuzz.ragged import DTYPES, check, engine_of, random_case, random_design, uploaded
+from helpers.support import H100, absent, need_device, need_module, oclgrind, sanitize
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from ragged_fuzz import DTYPES, check, engine_of, random_case, random_design, uploaded
-from support import H100, absent, need_device, need_module, oclgrind, sanitize
 
 from tilewright.ragged import RaggedArray, plan_gemv
 from tilewright.ragged.classes import MOST_CLASSES, Geometry, Size, classified
@@ -52,7 +52,7 @@ def test_narrower_vectors_and_clang(compiler, seed, monkeypatch):
 
 def test_oclgrind_finds_no_race_and_no_access_out_of_bounds():
     code = """
-from ragged_fuzz import check
+from fuzz.ragged import check
 for seed in (1, 6, 9, 12, 14):
     print(check("opencl", "simt", seed, work=2100, most_threads=32))
 """
@@ -65,7 +65,7 @@ for seed in (1, 6, 9, 12, 14):
 def test_the_sanitizer_finds_nothing(tool, monkeypatch):
     need_device("cuda")
     monkeypatch.setenv("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")
-    sanitize(tool, "ragged_fuzz", "cuda", "simt", "100", "18")
+    sanitize(tool, "fuzz.ragged", "cuda", "simt", "100", "18")
 
 
 @pytest.mark.parametrize(("seed", "capability"), [(1, 90), (2, 90), (3, 75), (4, 80), (8, 90)])

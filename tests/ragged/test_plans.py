@@ -3,8 +3,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from ragged_fuzz import exactly
-from support import ROOT, need_device, need_module, output_of, python
+from fuzz.ragged import exactly
+from helpers.support import ROOT, need_device, need_module, output_of, python
 
 import tilewright as tw
 from tilewright.ragged import RaggedArray, plan_gemv, sequence

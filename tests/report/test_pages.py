@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from checking import check_body
-from support import absent
+from helpers.checking import check_body
+from helpers.support import absent
 
 from tilewright.report import roofs
 from tilewright.report.html import Section, write_check_page, write_page

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import uneven
+from helpers.support import uneven
 
 import tilewright as tw
 from tilewright.gemm.portrait import portrait as of_gemm

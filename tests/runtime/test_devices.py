@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import need_device
+from helpers.support import need_device
 
 import tilewright as tw
 from tilewright.runtime import cache

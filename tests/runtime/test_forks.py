@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import need_device, need_module, output_of, python
+from helpers.support import need_device, need_module, output_of, python
 
 IN_CHILD = """
 import gc, json, os, signal, sys
@@ -29,7 +29,7 @@ def in_child(calls):
 """
 
 EVERY_OPERATOR = """
-from kernels import scaling
+from helpers.kernels import scaling
 from tilewright import te
 from tilewright.ragged import RaggedArray, plan_gemv, sequence
 

@@ -3,7 +3,7 @@ import math
 import os
 
 import pytest
-from support import output_of, python
+from helpers.support import output_of, python
 
 import tilewright as tw
 from tilewright.runtime import affinity, cgroups, host

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import H100, assert_product, uneven, vector, with_lengths
+from helpers.support import H100, assert_product, uneven, vector, with_lengths
 
 import tilewright as tw
 from tilewright.runtime.registry import open_device

@@ -5,8 +5,18 @@ import platform
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import sparse_fuzz
-from support import H100, absent, need_device, need_module, oclgrind, sanitize, uneven, vector, with_lengths
+from fuzz import sparse as sparse_fuzz
+from helpers.support import (
+    H100,
+    absent,
+    need_device,
+    need_module,
+    oclgrind,
+    sanitize,
+    uneven,
+    vector,
+    with_lengths,
+)
 
 import tilewright as tw
 from tilewright.runtime.registry import open_device
@@ -39,7 +49,7 @@ def test_random_graphs_are_right_on_random_matrices(device, batch):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_compute_sanitizer_finds_nothing_in_random_graphs(tool):
     need_device("cuda")
-    sanitize(tool, "sparse_fuzz", "0", "24", "cuda")
+    sanitize(tool, "fuzz.sparse", "0", "24", "cuda")
 
 
 def test_oclgrind_finds_no_race_and_no_access_out_of_bounds():

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.support import H100, uneven, vector, with_lengths
 from hypothesis import given
 from hypothesis import strategies as st
-from support import H100, uneven, vector, with_lengths
 
 from tilewright.sparse import program
 from tilewright.sparse.graph.operators import Gpu

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+from helpers.support import archive, reader, shared, with_lengths
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import archive, reader, shared, with_lengths
 
 import tilewright as tw
 

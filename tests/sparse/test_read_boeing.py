@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
-from support import archive, reader, shared
+from helpers.support import archive, reader, shared
 
 import tilewright as tw
 

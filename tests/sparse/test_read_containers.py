@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
-from support import reader
+from helpers.support import reader
 
 import tilewright as tw
 from tilewright.sparse.files import lines, read_contents

@@ -9,7 +9,7 @@ import psutil
 import pytest
 import scipy.io
 import scipy.sparse as sp
-from support import reader
+from helpers.support import reader
 
 import tilewright as tw
 from tilewright.sparse.files import read_contents

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.support import assert_product, need_device, need_module, uneven, vector, with_lengths
 from scipy.sparse.linalg import lsqr
-from support import assert_product, need_device, need_module, uneven, vector, with_lengths
 
 import tilewright as tw
 

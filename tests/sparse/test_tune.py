@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg
-from support import assert_product, need_device, need_module, output_of, python, uneven, vector, with_lengths
+from helpers.support import (
+    assert_product,
+    need_device,
+    need_module,
+    output_of,
+    python,
+    uneven,
+    vector,
+    with_lengths,
+)
 
 import tilewright as tw
 from tilewright.sparse import gallery

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from scheduling import BX, TX, elementwise, run, spread, whole_numbers
-from support import FIXTURES, need_device, need_module, oclgrind
+from helpers.scheduling import BX, TX, elementwise, run, spread, whole_numbers
+from helpers.support import FIXTURES, need_device, need_module, oclgrind
 
 import tilewright as tw
 import tilewright.compat.tvm as tvm

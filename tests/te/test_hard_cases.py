@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import psutil
 import pytest
-from scheduling import BX, TX, TY, row_reduction, run, spread, two_stages, whole_numbers
-from support import ROOT, need_device, oclgrind
+from helpers.scheduling import BX, TX, TY, row_reduction, run, spread, two_stages, whole_numbers
+from helpers.support import ROOT, need_device, oclgrind
 
 import tilewright as tw
 from tilewright import te
@@ -240,7 +240,7 @@ def test_nested_double_buffers_and_the_example_do_not_race():
     code = f"""
 import runpy
 runpy.run_path({__file__!r})["nested_double_buffers"]("opencl")
-from scheduling import np, run, whole_numbers
+from helpers.scheduling import np, run, whole_numbers
 s, args = runpy.run_path({str(ROOT / "examples" / "schedules.py")!r})["gpu_gemm"](40, (2, 1), (4, 8), 8)
 a = whole_numbers(40, 40)
 print(np.array_equal(run(s, args, "opencl", a, a), a @ a))

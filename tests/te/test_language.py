@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 import scipy.special
-from scheduling import elementwise, row_reduction, run, spread, two_stages, whole_numbers
+from helpers.scheduling import elementwise, row_reduction, run, spread, two_stages, whole_numbers
 
 import tilewright as tw
 from tilewright import te

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from scheduling import run, spread, two_stages, whole_numbers
-from support import FIXTURES, ROOT, need_device, need_module, output_of, python
+from helpers.scheduling import run, spread, two_stages, whole_numbers
+from helpers.support import FIXTURES, ROOT, need_device, need_module, output_of, python
 
 import tilewright as tw
 import tilewright.compat.tvm as tvm

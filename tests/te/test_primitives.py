@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 import pytest
-from scheduling import BX, TX, row_reduction, two_stages, whole_numbers
-from support import ROOT
+from helpers.scheduling import BX, TX, row_reduction, two_stages, whole_numbers
+from helpers.support import ROOT
 
 import tilewright as tw
 from tilewright import te

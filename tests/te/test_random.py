@@ -1,8 +1,8 @@
 """Random programs under random schedules equal NumPy."""
 
 import pytest
-from fuzz.cases import Case
-from support import absent, need_device, need_module, oclgrind
+from fuzz.schedules.cases import Case
+from helpers.support import absent, need_device, need_module, oclgrind
 
 import tilewright as tw
 from tilewright.runtime.registry import open_device
@@ -18,6 +18,13 @@ def test_in_the_interpreter_and_on_the_cpu(seed):
 @pytest.mark.parametrize("seed", range(100))
 def test_gpu_schedules_in_the_interpreter(seed):
     Case(seed, gpu=True).check("interpreter")
+
+
+@pytest.mark.parametrize(("gpu", "least"), [(False, 0.75), (True, 0.45)])
+def test_most_random_schedules_are_accepted(gpu, least):
+    """A refused schedule is drawn again, so a compiler that refused too much would otherwise pass unseen."""
+    draws = [Case(seed, gpu).draws for seed in range(100)]
+    assert len(draws) / sum(draws) >= least
 
 
 # 88 has blocks of one thread, with shared stages in nested loops. 127 and 447 have barriers three
@@ -47,7 +54,7 @@ def test_with_clang(monkeypatch):
 
 def test_oclgrind_finds_no_race_and_no_access_out_of_bounds():
     code = """
-from fuzz.cases import Case
+from fuzz.schedules.cases import Case
 from tilewright.runtime.registry import open_device
 for seed in range(40, 100):
     Case(seed, gpu=True).check("opencl")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scheduling import TX, TY, run, whole_numbers
+from helpers.scheduling import TX, TY, run, whole_numbers
 from scipy.special import logsumexp
 
 import tilewright as tw

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scheduling import BX, TX, TY, row_reduction, run, two_stages
+from helpers.scheduling import BX, TX, TY, row_reduction, run, two_stages
 
 import tilewright as tw
 from tilewright import te

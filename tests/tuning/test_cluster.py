@@ -14,11 +14,11 @@ import numpy as np
 import psutil
 import pytest
 import scipy.io
-from checking import kernel, write
-from farm import farm
-from kernels import tune
-from support import H100, need_device, need_module, output_of, python, tilewright, with_lengths
-from toy import Logged, Toy, run
+from helpers.checking import kernel, write
+from helpers.cluster import farm
+from helpers.kernels import tune
+from helpers.support import H100, need_device, need_module, output_of, python, tilewright, with_lengths
+from helpers.toy import Logged, Toy, run
 
 import tilewright as tw
 from tilewright.runtime import cache
@@ -107,7 +107,7 @@ def test_inputs_travel_once_and_crashes_spare_the_workers(cluster, tmp_path):
 def test_two_searches_take_turns_on_one_device(cluster, tmp_path):
     code = """
 import sys
-from toy import Logged, run
+from helpers.toy import Logged, run
 task = Logged(sys.argv[1], range(20, 28))
 task.source += "// " + sys.argv[3]
 run(task, cluster=sys.argv[2])
@@ -184,7 +184,8 @@ def test_local_devices_share_the_trials(monkeypatch):
     need_device("opencl")
     monkeypatch.setenv(*next(iter(TWO_DEVICES.items())))
     code = """
-import psutil, kernels
+import psutil
+from helpers import kernels
 seen = set()
 note = lambda _: seen.update(p.pid for p in psutil.Process().children() if "serve" in str(p.cmdline()))
 result = kernels.tune("opencl", ["none"], [8, 16, 32, 64, 128], devices="all", progress=note)

@@ -8,9 +8,9 @@ from unittest.mock import patch
 
 import psutil
 import pytest
-from checking import kernel, write
-from farm import farm, local_cluster, wait_until
-from toy import Toy, run
+from helpers.checking import kernel, write
+from helpers.cluster import farm, local_cluster, wait_until
+from helpers.toy import Toy, run
 
 import tilewright as tw
 from tilewright.runtime.registry import open_device

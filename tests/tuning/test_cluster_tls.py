@@ -16,8 +16,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import scipy.io
-from farm import wait_until
-from support import ROOT, absent, need_module, with_lengths
+from helpers.cluster import wait_until
+from helpers.support import ROOT, absent, need_module, with_lengths
 
 import tilewright as tw
 from tilewright.tuning.cluster import connection

@@ -12,9 +12,9 @@ import time
 from contextlib import closing
 
 import pytest
-from kernels import tune
-from support import FIXTURES, output_of, python, tilewright
-from toy import Toy, run
+from helpers.kernels import tune
+from helpers.support import FIXTURES, output_of, python, tilewright
+from helpers.toy import Toy, run
 
 import tilewright as tw
 from tilewright.runtime.registry import open_device
@@ -114,7 +114,8 @@ def test_a_kill_in_mid_write_loses_no_finished_trial(own_cache):
 
 def test_eight_runs_at_once_share_a_new_cache(own_cache):
     code = """
-import sys, toy
+import sys
+from helpers import toy
 toy.Toy.scope = lambda _: sys.argv[1]
 toy.run(toy.Toy([20, int(sys.argv[1])], timeout=60), 999)
 """

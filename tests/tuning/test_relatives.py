@@ -3,7 +3,7 @@ import random
 
 import numpy as np
 import pytest
-from support import H100, uneven
+from helpers.support import H100, uneven
 
 import tilewright as tw
 from tilewright.gemm.catalogue import Selection

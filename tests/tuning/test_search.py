@@ -5,15 +5,15 @@ import time
 import numpy as np
 import psutil
 import pytest
-from support import need_device, output_of, python
-from toy import CUDA_SOURCE, FAULTS, Toy, run
+from helpers.simulation import Simulation
+from helpers.support import need_device, output_of, python
+from helpers.toy import CUDA_SOURCE, FAULTS, Toy, run
 
 import tilewright as tw
 from tilewright.tuning import store
-from tilewright.tuning.records import Trial
-from tilewright.tuning.worker import Worker
 
-SLOW_SPACE = "import toy; task = toy.Toy(range(3000, 3400));"
+TOY = "from helpers.toy import Toy, run;"
+SLOW_SPACE = f"{TOY} task = Toy(range(3000, 3400));"
 REPORTING = "progress=lambda r: print(len(r.trials), flush=True)"
 
 
@@ -51,34 +51,41 @@ def test_when_nothing_works_the_error_groups_the_reasons():
         run(Toy([1, 2], ["syntax", "wrong"]))
 
 
+@pytest.fixture
+def simulation(monkeypatch):
+    return Simulation(monkeypatch)
+
+
+def test_real_timing_finds_the_fastest():
+    assert run(Toy([3000, 2000, 10, 1500])).best.config["delay"] == 10
+
+
 @pytest.mark.parametrize("strategy", ["exhaustive", "random", "local"])
-def test_every_strategy_finds_the_fastest_and_tries_nothing_twice(strategy):
-    result = run(Toy([3000, 2000, 1000, 10, 1500]), strategy=strategy)
+def test_every_strategy_finds_the_fastest_and_tries_nothing_twice(simulation, strategy):
+    result = simulation.run(Toy([3000, 2000, 1000, 10, 1500]), strategy=strategy)
     assert result.best.config["delay"] == 10
     assert sorted(trial.config["delay"] for trial in result.trials) == [10, 1000, 1500, 2000, 3000]
 
 
 def test_luck_does_not_compound_and_bury_an_early_winner(monkeypatch):
     rng = random.Random(0)
-
-    def noisy_worker(self, method, *arguments, **limits):
-        if method == "measure":
-            config, anchor, _ = arguments
-            ratio = config["delay"] / anchor.config["delay"] * rng.uniform(0.8, 1.2) if anchor else 1
-            return Trial(config, "ok", config["delay"], score=ratio * (anchor.score if anchor else 100))
-        return min(arguments, key=lambda config: config["delay"]) if method == "duel" else None
-
-    monkeypatch.setattr(Worker, "call", noisy_worker)
-    result = run(Toy(delays=[100, *np.linspace(101, 110, 200).tolist()]))
+    noisy = Simulation(monkeypatch, lambda: rng.uniform(0.8, 1.2))
+    result = noisy.run(Toy(delays=[100, *np.linspace(101, 110, 200).tolist()]), budget=600)
+    assert len(result.trials) == 201
     assert all(0.8 <= trial.score / trial.time <= 1.2 for trial in result.trials)
     assert result.best.config["delay"] == 100
 
 
-def test_what_cannot_beat_the_leader_is_pruned_unrun(monkeypatch):
+def test_what_cannot_beat_the_leader_is_pruned_unrun(simulation, monkeypatch):
     monkeypatch.setattr(Toy, "least_time", lambda task, config: 60.0 * (config["delay"] != 30))
-    result = run(Toy([10, 20, 30]))
+    result = simulation.run(Toy([10, 20, 30]))
     # With no leader yet, the first is run whatever its bound.
     assert {t.config["delay"]: t.status for t in result.trials} == {10: "ok", 20: "pruned", 30: "ok"}
+
+
+@pytest.mark.parametrize("budget", [5, 20, 100])
+def test_a_search_uses_most_of_its_budget_and_no_more(simulation, budget):
+    assert 0.7 * budget <= simulation.run(Toy(range(3000, 4000)), budget=budget).seconds <= budget
 
 
 def test_the_budget_ends_a_search_even_inside_a_hung_kernel():
@@ -89,30 +96,30 @@ def test_the_budget_ends_a_search_even_inside_a_hung_kernel():
     assert [trial.status for trial in result.trials] == ["ok"]
 
 
-def test_a_second_search_is_free_unless_it_is_allowed_more():
+def test_a_second_search_is_free_unless_it_is_allowed_more(simulation):
     task = Toy(range(100, 110))
-    first = run(task, trials=3)
+    first = simulation.run(task, trials=3)
     assert first.new_trials == 3
-    again = run(task, budget=30, trials=2)
-    assert (again.new_trials, again.best) == (0, first.best)
-    more = run(task, trials=5)
+    again = simulation.run(task, budget=30, trials=2)
+    assert (again.new_trials, again.best, again.seconds) == (0, first.best, 0)
+    more = simulation.run(task, trials=5)
     assert (more.new_trials, more.trials[:3]) == (2, first.trials)
 
 
-def test_a_larger_budget_carries_on():
+def test_a_larger_budget_carries_on(simulation):
     task = Toy(range(3000, 3400))
-    first = run(task, budget=4)
-    assert run(task, budget=4).new_trials == 0
-    more = run(task, budget=5)
+    first = simulation.run(task, budget=4)
+    assert simulation.run(task, budget=4).new_trials == 0
+    more = simulation.run(task, budget=5)
     assert more.new_trials > 0
     assert more.trials[: len(first.trials)] == first.trials
 
 
-def test_other_threads_or_source_make_another_problem():
-    assert run(Toy(), threads=1).new_trials == 1
-    assert run(Toy(), threads=1).new_trials == 0
-    assert run(Toy(), threads=2).new_trials == 1
-    assert run(Toy(source=Toy().source + "\n"), threads=1).new_trials == 1
+def test_other_threads_or_source_make_another_problem(simulation):
+    assert simulation.run(Toy(), threads=1).new_trials == 1
+    assert simulation.run(Toy(), threads=1).new_trials == 0
+    assert simulation.run(Toy(), threads=2).new_trials == 1
+    assert simulation.run(Toy(source=Toy().source + "\n"), threads=1).new_trials == 1
 
 
 def test_no_budget_means_no_search():
@@ -143,7 +150,7 @@ def assert_gone(processes):
 def test_ctrl_c_returns_the_best_so_far_and_the_next_search_carries_on():
     process = python(
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
-        f"{SLOW_SPACE} r = toy.run(task, {REPORTING}); print(r.interrupted, r.best.status, len(r.trials))"
+        f"{SLOW_SPACE} r = run(task, {REPORTING}); print(r.interrupted, r.best.status, len(r.trials))"
     )
     workers = wait_for_trials(process, 3)
     process.send_signal(signal.SIGINT)
@@ -155,7 +162,7 @@ def test_ctrl_c_returns_the_best_so_far_and_the_next_search_carries_on():
 
 def test_a_killed_run_keeps_its_trials_and_leaves_no_hung_worker(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    process = python(f"import toy; toy.run(toy.Toy([1, 2, 3], ['none', 'hang'], timeout=600), {REPORTING})")
+    process = python(f"{TOY} run(Toy([1, 2, 3], ['none', 'hang'], timeout=600), {REPORTING})")
     workers = wait_for_trials(process, 3)
     time.sleep(1)
     process.kill()
@@ -167,7 +174,7 @@ def test_a_killed_run_keeps_its_trials_and_leaves_no_hung_worker(tmp_path, monke
 
 
 def test_runs_at_once_share_the_store():
-    processes = [python("import toy; print(toy.run(toy.Toy(range(12))).best.status)") for _ in range(3)]
+    processes = [python(f"{TOY} print(run(Toy(range(12))).best.status)") for _ in range(3)]
     assert [output_of(process).strip() for process in processes] == ["ok"] * 3
     result = run(Toy(range(12)))
     assert (len(result.trials), result.new_trials) == (12, 0)

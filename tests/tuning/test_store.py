@@ -3,7 +3,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from support import FIXTURES
+from helpers.support import FIXTURES
 
 import tilewright as tw
 from tilewright.tuning import store

@@ -5,8 +5,8 @@ import os
 
 import psutil
 import pytest
-from checking import kernel, need_compiler, script, write
-from support import tilewright
+from helpers.checking import kernel, need_compiler, script, write
+from helpers.support import tilewright
 
 import tilewright as tw
 

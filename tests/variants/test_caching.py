@@ -2,7 +2,7 @@ import os
 import subprocess
 
 import pytest
-from checking import SUFFIXES, check_body, kernel, need_compiler, script, write
+from helpers.checking import SUFFIXES, check_body, kernel, need_compiler, script, write
 
 import tilewright as tw
 

@@ -2,7 +2,7 @@ import time
 
 import psutil
 import pytest
-from checking import SUFFIXES, check_body, kernel, need_compiler, reproduce, script, write
+from helpers.checking import SUFFIXES, check_body, kernel, need_compiler, reproduce, script, write
 
 import tilewright as tw
 from tilewright.variants.compilers import logs

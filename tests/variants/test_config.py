@@ -2,8 +2,8 @@ import re
 import tomllib
 
 import pytest
-from checking import write
-from support import ROOT
+from helpers.checking import write
+from helpers.support import ROOT
 
 import tilewright as tw
 from tilewright.variants.config import Config, nearest

@@ -1,9 +1,9 @@
 import itertools
 import subprocess
 
-import judging_fuzz
 import pytest
-from checking import check_body, kernel, need_compiler, write
+from fuzz import judging as judging_fuzz
+from helpers.checking import check_body, kernel, need_compiler, write
 
 import tilewright as tw
 from tilewright.variants.compilers.pool import Pool

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from checking import SUFFIXES, kernel, need_compiler, write
+from helpers.checking import SUFFIXES, kernel, need_compiler, write
 
 import tilewright as tw
 from tilewright.report.check import as_junit, as_text

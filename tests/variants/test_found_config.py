@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from checking import kernel, need_compiler, write
+from helpers.checking import kernel, need_compiler, write
 
 import tilewright as tw
 from tilewright.variants.compilers import Target, named

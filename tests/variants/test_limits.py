@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from checking import plan_of, write
+from helpers.checking import plan_of, write
 
 import tilewright as tw
 from tilewright.variants.config import Config

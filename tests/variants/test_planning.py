@@ -1,9 +1,9 @@
 import itertools
 import random
 
-import preprocessor_fuzz
 import pytest
-from checking import macros_of, plan_of, write
+from fuzz import preprocessor as preprocessor_fuzz
+from helpers.checking import macros_of, plan_of, write
 
 import tilewright as tw
 

@@ -1,8 +1,8 @@
 import random
 
-import preprocessor_fuzz
 import pytest
-from checking import write
+from fuzz import preprocessor as preprocessor_fuzz
+from helpers.checking import write
 
 from tilewright.variants.planning.axes import Axis, Grid, rows_of
 from tilewright.variants.preprocessor.expansion import Expansion

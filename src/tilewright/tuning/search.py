@@ -2,7 +2,6 @@
 
 import math
 import random
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -265,14 +264,14 @@ class _Search:
         if cost := next((trial.cost for trial in self._ranked()), 0.0):
             # No more than there is time to measure, with as long again to get them ready.
             size = max(
-                1, int(min(size, lanes * (self._deadline(finals=True) - time.monotonic()) / (2 * cost)))
+                1, int(min(size, lanes * (self._deadline(finals=True) - self.settings.clock()) / (2 * cost)))
             )
         if self.settings.trials is not None:
             size = min(size, self.settings.trials - attempts(self.trials.values()))
         batch: dict[str, Config] = {}
         with suppress(Barren):
             for config in proposals if size > 0 else ():
-                if time.monotonic() >= self._deadline(finals=True):
+                if self.settings.clock() >= self._deadline(finals=True):
                     raise OutOfTime
                 if config is None:
                     if batch:
@@ -307,12 +306,12 @@ class _Search:
         if anchor := anchor_of(self.trials.values()):
             anchor = replace(anchor, config=self.task.outgoing(anchor.config))
         best = next((trial.score for trial in self._ranked()), math.inf)
-        limit = self._run_limit(self._ranked())
+        limit, clock = self._run_limit(self._ranked()), self.settings.clock
         task, last_start, deadline = self.task, self._deadline(finals=True), self._deadline(finals=False)
 
         def measure(lane: Lane) -> Trial:
             # A trial that is cut short takes the worker with it, and the finals would have to start another.
-            if (start := time.monotonic()) >= last_start:
+            if (start := clock()) >= last_start:
                 raise OutOfTime
             call, timeout = partial(lane.call, deadline=deadline), task.timeout
             try:
@@ -323,7 +322,7 @@ class _Search:
                 trial: Trial = call("measure", config, anchor, best, timeout=timeout)
             except (Crashed, Hung) as loss:
                 status: Status = "crash" if isinstance(loss, Crashed) else "timeout"
-                trial = Trial(config, status, detail=str(loss), cost=time.monotonic() - start)
+                trial = Trial(config, status, detail=str(loss), cost=clock() - start)
             if trial.status in ("crash", "wrong"):
                 # A CUDA error is sticky, and a wrong kernel may have written anywhere.
                 lane.stop()

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Integral, Real
 
 from tilewright.errors import InputError
@@ -25,9 +25,14 @@ class Settings:
     devices: object = None
     """The local ones to share the trials among: a list of names, or `all`."""
     cluster: object = None
-    started: float = field(default_factory=time.monotonic)
+    clock: Callable[[], float] = time.monotonic
+    """What the budget is spent by. Real workers keep `time.monotonic`, so another needs simulated ones."""
+    started: float = math.nan
+    """On that clock. By default, now."""
 
     def __post_init__(self) -> None:
+        if math.isnan(self.started):
+            object.__setattr__(self, "started", self.clock())
         if not isinstance(self.budget, Real) or math.isnan(self.budget) or self.budget < 0:
             raise InputError(f"budget must be a number of seconds, 0 or more, not {self.budget!r}")
         if self.trials is not None and not (isinstance(self.trials, Integral) and 0 <= self.trials < 2**63):
@@ -41,4 +46,4 @@ class Settings:
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self.started
+        return self.clock() - self.started

@@ -1,8 +1,8 @@
 """PyTorch with nothing compiled yet, on each device."""
 
 import pytest
-from support import need_device, need_module
-from torch_cases import compiled
+from helpers.support import need_device, need_module
+from helpers.torch_cases import compiled
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import weakref
 
 import numpy as np
 import pytest
-from support import ROOT, output_of, python, vector
-from torch_cases import (
+from helpers.support import ROOT, output_of, python, vector
+from helpers.torch_cases import (
     KINDS,
     M,
     arguments,

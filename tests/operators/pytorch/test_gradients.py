@@ -5,8 +5,8 @@ import weakref
 
 import numpy as np
 import pytest
-from support import vector
-from torch_cases import (
+from helpers.support import vector
+from helpers.torch_cases import (
     M,
     N,
     arguments,

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from support import need_device, need_module, vector, with_lengths
-from torch_cases import (
+from helpers.support import need_device, need_module, vector, with_lengths
+from helpers.torch_cases import (
     KINDS,
     M,
     arguments,

@@ -1,6 +1,6 @@
 """Random sources, whose every variant must come out as the C preprocessor has it.
 
-PYTHONPATH=tests python -m preprocessor_fuzz FIRST_SEED STOP_SEED
+PYTHONPATH=tests python -m fuzz.preprocessor FIRST_SEED STOP_SEED
 """
 
 import itertools

@@ -1,4 +1,7 @@
-"""Runs many seeds on all cores: `PYTHONPATH=tests python -m fuzz 0 5000 interpreter cpu opencl cuda`."""
+"""Runs many seeds on all cores.
+
+PYTHONPATH=tests python -m fuzz.schedules 0 5000 interpreter cpu opencl cuda
+"""
 
 import argparse
 import multiprocessing
@@ -6,7 +9,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from fuzz.cases import failures
+from fuzz.schedules.cases import failures
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -7,8 +7,8 @@ import traceback
 import numpy as np
 
 import tilewright as tw
-from fuzz.programs import Program
-from fuzz.schedules import Scheduler
+from fuzz.schedules.primitives import Scheduler
+from fuzz.schedules.programs import Program
 from tilewright.codegen.limits import Limits
 from tilewright.codegen.simt import simt_plan
 from tilewright.ir.arithmetic import evaluate
@@ -25,14 +25,16 @@ LIMITS = re.compile(
 # A site can miss some reads: those of a loop's own range, or those that a reduction across threads moves.
 MOVED = "is also read outside that loop"
 # Stages deep inside others can be computed again so often that the interpreter would take minutes.
-MOST_STEPS = 30_000
+MAX_STEPS = 30_000
+MAX_DRAWS = 30
 
 
 class Case:
     def __init__(self, seed, gpu):
         self.seed, rng = seed, random.Random(f"{seed} {gpu}")
-        while not self._draw(rng, gpu):
-            pass
+        self.draws = next((count for count in range(1, MAX_DRAWS + 1) if self._draw(rng, gpu)), None)
+        """How many were drawn before one was accepted, that one included."""
+        assert self.draws, f"seed {seed}: {MAX_DRAWS} schedules in a row were refused"
 
     def _draw(self, rng, gpu):
         self.program = program = Program(rng)
@@ -52,7 +54,7 @@ class Case:
             pair for v in program.inputs for pair in zip(v.tensor.buffer.shape, v.array.shape, strict=True)
         ]
         self.sizes = {size: extent for size, extent in shapes if isinstance(size, Var)}
-        return self._steps(self.lowered.function.body) <= MOST_STEPS
+        return self._steps(self.lowered.function.body) <= MAX_STEPS
 
     def _steps(self, stmt):
         steps = max(sum(map(self._steps, parts(stmt))), 1)

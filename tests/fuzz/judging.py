@@ -1,6 +1,6 @@
 """Random faulty kernels, whose verdicts by function must be those of compiling each variant whole.
 
-PYTHONPATH=tests python -m judging_fuzz FIRST_SEED STOP_SEED
+PYTHONPATH=tests python -m fuzz.judging FIRST_SEED STOP_SEED
 """
 
 import random

@@ -18,7 +18,7 @@ import tilewright as tw
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 H100 = DeviceInfo(
     "cuda",

@@ -1,6 +1,6 @@
 """Random ragged plans in random designs, each held to NumPy exactly.
 
-PYTHONPATH=tests python -m ragged_fuzz DEVICE ENGINE FIRST_SEED COUNT
+PYTHONPATH=tests python -m fuzz.ragged DEVICE ENGINE FIRST_SEED COUNT
 
 The numbers are small and whole, so every sum is exact. What lies between the items is NaN, and must stay so.
 """
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
-from fencing import assert_same, fenced
+from helpers.fencing import assert_same, fenced
 
 import tilewright as tw
 from tilewright.ragged import RaggedArray

@@ -6,9 +6,8 @@ import shutil
 import subprocess
 import sys
 
-from support import absent, need_device, need_module
-
 import tilewright as tw
+from helpers.support import absent, need_device, need_module
 from tilewright.variants.planning.plan import Plan
 from tilewright.variants.preprocessor.surroundings import Surroundings
 from tilewright.variants.settings import Settings

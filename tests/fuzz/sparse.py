@@ -1,6 +1,6 @@
 """Random valid graphs on random awkward matrices, against SciPy.
 
-PYTHONPATH=tests python -m sparse_fuzz FIRST_SEED END_SEED DEVICE...
+PYTHONPATH=tests python -m fuzz.sparse FIRST_SEED END_SEED DEVICE...
 """
 
 import random
@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 import scipy.sparse as sp
-from support import assert_product, vector, with_lengths
+from helpers.support import assert_product, vector, with_lengths
 
 import tilewright as tw
 from tilewright.runtime.registry import open_device

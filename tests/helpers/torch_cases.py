@@ -3,9 +3,9 @@
 from functools import cache, partial
 
 import numpy as np
-from support import need_module, vector, with_lengths
 
 import tilewright as tw
+from helpers.support import need_module, vector, with_lengths
 
 M, N, K, GROUPS = 24, 40, 32, 3
 ENDS = [5, 5, 20]

@@ -1,6 +1,6 @@
 """Random GEMM cases for the GPU kernels, and a check of one against NumPy.
 
-PYTHONPATH=tests python -m gemm_fuzz DEVICE ENGINE FIRST_SEED COUNT
+PYTHONPATH=tests python -m fuzz.gemm DEVICE ENGINE FIRST_SEED COUNT
 """
 
 import random

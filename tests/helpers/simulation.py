@@ -1,0 +1,37 @@
+"""Searches that take no real time: a clock that only the simulated worker moves."""
+
+from helpers.toy import run
+from tilewright.tuning.records import Trial
+from tilewright.tuning.worker import OutOfTime, Worker
+
+COMPILE_SECONDS, TRIAL_SECONDS, DUEL_SECONDS = 0.125, 0.25, 0.125
+
+
+class Simulation:
+    """Stands in for every worker. A toy candidate's time is its `delay` in microseconds, times `noise()`."""
+
+    def __init__(self, monkeypatch, noise=lambda: 1.0):
+        self.now, self._noise = 1000.0, noise
+        monkeypatch.setattr(Worker, "call", self._call)
+
+    def run(self, task, **options):
+        return run(task, clock=lambda: self.now, **options)
+
+    def _spend(self, seconds, deadline):
+        self.now = min(self.now + seconds, max(deadline, self.now))
+        if self.now >= deadline:
+            raise OutOfTime
+
+    def _call(self, method, *arguments, timeout, deadline):
+        match method, arguments:
+            case "compile", _:
+                return self._spend(COMPILE_SECONDS, deadline)
+            case "measure", (config, anchor, _):
+                self._spend(TRIAL_SECONDS, deadline)
+                seconds = config["delay"] * 1e-6
+                score = anchor.score * seconds / anchor.time * self._noise() if anchor else seconds
+                return Trial(config, "ok", seconds, 0.0, cost=TRIAL_SECONDS, score=score)
+            case "duel", pair:
+                self._spend(DUEL_SECONDS, deadline)
+                return min(pair, key=lambda config: config["delay"])
+        raise AssertionError(f"{method} is not simulated")
