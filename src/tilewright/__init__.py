@@ -6,7 +6,7 @@ The names in `__all__` and what they return are public; every other module is pr
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tilewright.errors import (
+from tilewright.core.errors import (
     CompileError,
     DeviceError,
     DeviceMissingError,

@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import Any
 
-from tilewright.errors import FileError
+from tilewright.core.errors import FileError
 from tilewright.operators import saving
 
 # Each is a package with a module `restoring`.

@@ -11,7 +11,7 @@ import pytest
 from helpers.fencing import GUARD, assert_same, fenced
 from helpers.support import absent
 
-from tilewright.errors import DeviceMissingError
+from tilewright.core.errors import DeviceMissingError
 from tilewright.gemm.case import FORMS, KINDS, Case, Tile, Variant
 from tilewright.gemm.engines.cpu.engine import Cpu
 from tilewright.gemm.operand import DTYPES, FLOATS, Operand

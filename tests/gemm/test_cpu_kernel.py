@@ -9,7 +9,7 @@ from helpers.support import absent
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tilewright.errors import DeviceMissingError
+from tilewright.core.errors import DeviceMissingError
 from tilewright.gemm.case import BASIC, KINDS, OPTIMIZED, Case, Tile, Variant
 from tilewright.gemm.engines.cpu.engine import Cpu
 from tilewright.gemm.operand import DTYPES, FLOATS, Operand

@@ -10,7 +10,7 @@ from tilewright.gemm.operand import Operand
 from tilewright.gemm.problem import Form, Problem
 from tilewright.gemm.task import copies_to_rotate
 from tilewright.runtime.cpu import load_library
-from tilewright.runtime.kernel import read_source
+from tilewright.runtime.sources import read_source
 from tilewright.tuning.verify import WrongResult
 
 

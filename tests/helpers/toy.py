@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from tilewright.runtime.kernel import Kernel, Launch
+from tilewright.core.program import Kernel, Launch
 from tilewright.runtime.registry import open_device
 from tilewright.tuning.search import search
 from tilewright.tuning.settings import Settings

@@ -3,9 +3,9 @@ import subprocess
 import numpy as np
 import pytest
 
+from tilewright.core.program import Kernel
 from tilewright.runtime import cc
 from tilewright.runtime.cpu import load_library
-from tilewright.runtime.kernel import Kernel
 
 VALUE = "int value(void) { return VALUE; }"
 

@@ -3,9 +3,10 @@ import pytest
 from helpers.support import need_device
 
 import tilewright as tw
+from tilewright.core.program import Kernel, Launch, Scratch
 from tilewright.runtime import cache
-from tilewright.runtime.kernel import PRELUDES, Kernel, Launch, Scratch, read_source
 from tilewright.runtime.registry import open_device
+from tilewright.runtime.sources import PRELUDES, read_source
 
 C = "void add(const float *a, float *sum, int n, float *y, double k) {"
 C += "for (int i = 0; i < n; i++) y[i] = sum[i] += k * a[i]; }"

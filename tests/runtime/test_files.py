@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError
 from tilewright.runtime import cache, files
 from tilewright.runtime.files import check_outputs, read_text, read_toml, writing
 from tilewright.tuning import store, transfer

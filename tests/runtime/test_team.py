@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tilewright.runtime.kernel import PRELUDES, Kernel, Launch, read_source
+from tilewright.core.program import Kernel, Launch
 from tilewright.runtime.registry import open_device
+from tilewright.runtime.sources import PRELUDES, read_source
 
 COUNT = """
 static void count(void *counts, int member) {

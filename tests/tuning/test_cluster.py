@@ -21,9 +21,9 @@ from helpers.support import H100, need_device, need_module, output_of, python, t
 from helpers.toy import Logged, Toy, run
 
 import tilewright as tw
+from tilewright.core.program import Kernel
 from tilewright.runtime import cache
 from tilewright.runtime.cpu import load_library
-from tilewright.runtime.kernel import Kernel
 from tilewright.tuning import store
 from tilewright.tuning.bench import Bench
 from tilewright.tuning.cluster import connection, crew

@@ -7,7 +7,7 @@ import typer
 
 from tilewright import __version__
 from tilewright.cli import cache, check, devices, gemm, replay, report, run_tvm, spmv, tune
-from tilewright.errors import DeviceMissingError, Error, InputError
+from tilewright.core.errors import DeviceMissingError, Error, InputError
 
 app = typer.Typer(
     add_completion=False,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 
 
 class Action(StrEnum):
@@ -25,11 +25,11 @@ def cache(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Show, clear or repair what is stored, or carry the trials to another machine."""
+    from tilewright.core.units import counted, duration, size
     from tilewright.runtime import cache as compiled
     from tilewright.runtime.files import cache_directory
     from tilewright.tuning import store, transfer
     from tilewright.tuning.records import ranked
-    from tilewright.units import counted, duration, size
 
     record: dict[str, Any] = {"directory": str(cache_directory())}
     if (file is None) == (action in (Action.export, Action.import_)):

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from tilewright.cli import options
-from tilewright.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError
 
 
 class Command(TyperCommand):

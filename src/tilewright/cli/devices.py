@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from tilewright.errors import CompileError, DeviceError
+from tilewright.core.errors import CompileError, DeviceError
 
 
 def devices(as_json: Annotated[bool, typer.Option("--json", help="Print the list as JSON.")] = False) -> None:
     """List the devices with their measured memory bandwidth, and say how to get a missing kind."""
+    from tilewright.core.units import significant, size
     from tilewright.runtime import registry
     from tilewright.runtime.bandwidth import read_bandwidth
-    from tilewright.units import significant, size
 
     found: list[dict[str, Any]] = []
     missing: dict[str, str] = {}

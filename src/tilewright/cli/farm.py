@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilewright.errors import Error, TuningError
+from tilewright.core.errors import Error, TuningError
 from tilewright.report import custom
 from tilewright.report.html import Section, write_page
 from tilewright.report.portrait import Portrait

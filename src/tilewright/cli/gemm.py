@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from tilewright.cli import options
-from tilewright.errors import InputError, TuningError
+from tilewright.core.errors import InputError, TuningError
 
 _DEFAULT_SIZES = 256, 512, 1024
 _FILES = "--shapes, --space, --cluster and the outputs"

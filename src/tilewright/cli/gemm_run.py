@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tilewright.cli.progress import showing_progress
-from tilewright.errors import Error
+from tilewright.core.errors import Error
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.catalogue import Catalogue
 from tilewright.gemm.kinds import operator_of

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tilewright.errors import FileError
+from tilewright.core.errors import FileError
 from tilewright.runtime.files import reading, user_path
 from tilewright.sparse.files import is_matrix
 from tilewright.sparse.files.messages import printable

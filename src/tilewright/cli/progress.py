@@ -12,9 +12,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from tilewright.core.units import counted, duration
 from tilewright.tuning.records import Result
 from tilewright.tuning.settings import Progress
-from tilewright.units import counted, duration
 
 _SECONDS_A_LINE = 10
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tilewright.cli import options
-from tilewright.errors import TuningError
+from tilewright.core.errors import TuningError
 
 
 def replay(
@@ -21,6 +21,7 @@ def replay(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Run a search on a recorded space, with no device: it sees only the times that it asks for."""
+    from tilewright.core.units import counted, duration
     from tilewright.report.t4 import write_t4
     from tilewright.report.trials import search_facts, search_line
     from tilewright.runtime.files import check_outputs
@@ -28,7 +29,6 @@ def replay(
     from tilewright.tuning.recorded import read_recording
     from tilewright.tuning.settings import Settings
     from tilewright.tuning.space import config_key, config_text
-    from tilewright.units import counted, duration
 
     settings = Settings(math.inf, trials, seed, strategy)
     check_outputs([file], [output, report], "FILE, --output and --report")

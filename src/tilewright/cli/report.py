@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 
 if TYPE_CHECKING:
     from tilewright.report.section import Section

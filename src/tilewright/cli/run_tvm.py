@@ -19,7 +19,7 @@ def run_tvm(
     import traceback
 
     from tilewright.compat.running import run_script
-    from tilewright.errors import Error, FileError
+    from tilewright.core.errors import Error, FileError
 
     try:
         if not stat.S_ISREG(script.stat().st_mode):

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from tilewright.cli import options
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 
 
 class Dtype(StrEnum):

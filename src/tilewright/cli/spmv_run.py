@@ -14,7 +14,7 @@ from tilewright import sparse
 from tilewright.cli.matrix_folder import possible_matrices
 from tilewright.cli.outputs import export_files, in_new_folders
 from tilewright.cli.progress import showing_progress
-from tilewright.errors import Error, InputError, TuningError
+from tilewright.core.errors import Error, InputError, TuningError
 from tilewright.operators import export
 from tilewright.peers.spmv import summarise
 from tilewright.report.html import write_page

@@ -13,7 +13,7 @@ from tilewright.codegen.archive import from_records, table, to_records
 from tilewright.codegen.plan import Plan
 from tilewright.ir.function import Function
 from tilewright.runtime.cache import compiled, digest
-from tilewright.runtime.kernel import PRELUDES, read_source
+from tilewright.runtime.sources import PRELUDES, read_source
 
 # Neither has any bearing on what a program computes.
 _IGNORED = ("label", "serial")

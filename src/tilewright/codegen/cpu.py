@@ -15,7 +15,7 @@ from tilewright.codegen.plan import (
     written_parameters,
 )
 from tilewright.codegen.printer import APART, PARTIAL_UNROLL, Printer, entry_name, indented
-from tilewright.errors import ScheduleError
+from tilewright.core.errors import ScheduleError
 from tilewright.ir.expr import ONE, STATUS, Binary, Buffer, Fault, Load, Var, nodes
 from tilewright.ir.function import Function, simplifier_for
 from tilewright.ir.passes.accumulators import hold_sums
@@ -41,7 +41,7 @@ from tilewright.ir.stmt import (
     seq,
     with_parts,
 )
-from tilewright.runtime.kernel import PRELUDES, read_source
+from tilewright.runtime.sources import PRELUDES, read_source
 
 _LARGEST_ON_STACK = 64 << 10
 _MOST_STAGES_TOGETHER = 16

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilewright.errors import ScheduleError
+from tilewright.core.errors import ScheduleError
 from tilewright.ir.bounds_check import is_arithmetic
 from tilewright.ir.expr import Var
 from tilewright.ir.passes.workspace import nbytes

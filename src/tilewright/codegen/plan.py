@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.ir.dtypes import FLOATS, INDEX
 from tilewright.ir.expr import STATUS, Buffer, Expr, Fault, Var, nodes
 from tilewright.ir.function import Function, Read, Size

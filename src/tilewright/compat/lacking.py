@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from tilewright.errors import UnsupportedError
+from tilewright.core.errors import UnsupportedError
 
 _TITLES = {"relay": "Relay", "relax": "Relax", "rpc": "RPC", "script": "TVMScript"}
 _PARTS = {

@@ -9,10 +9,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.custom.declaration import Parameter
-from tilewright.errors import InputError
 from tilewright.runtime.arrays import is_of
-from tilewright.runtime.kernel import Array
 
 Argument = Array | np.generic
 _CODES = {np.dtype(code).name: code for code in "?bBhHiIqQefd"}

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.custom.arguments import Argument
 from tilewright.custom.expectation import is_inexact
 from tilewright.runtime.host import require_memory
-from tilewright.runtime.kernel import Array
 from tilewright.tuning.formulas import BOUNDED_OPERATORS, Operators, formula
 
 # Of all the arrays that one formula makes: this many, and some more for each element of the arguments.

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array, Buffer, Kernel
 from tilewright.custom.arguments import Argument, labels, scalar
 from tilewright.custom.declaration import Parameter
 from tilewright.custom.source import Recipe, misfit
-from tilewright.errors import InputError
 from tilewright.runtime import affinity, forks
 from tilewright.runtime.arrays import NumpyArrays, adopt, library_of
-from tilewright.runtime.device import Device, Program
-from tilewright.runtime.kernel import Array, Buffer, Kernel
+from tilewright.runtime.device import Device, Executable
 from tilewright.runtime.registry import open_device
 from tilewright.tuning.space import Config
 
@@ -34,7 +34,7 @@ class TunedKernel:
         self._recipe, self._device_name, self.config = recipe, device, config
         self._outlines = [(isinstance(arg, np.ndarray), arg.dtype, arg.shape) for arg in args]
         self._labels = labels(len(args), [each.name for each in recipe.parameters or ()])
-        self._programs: dict[object, Program] = {}
+        self._programs: dict[object, Executable] = {}
         self.source = recipe.text(config)
         """With its macros defined."""
 
@@ -92,7 +92,7 @@ class TunedKernel:
     def _is_written(self, place: int) -> bool:
         return not (self._recipe.parameters and self._recipe.parameters[place].is_const)
 
-    def _program(self, stream: Any, values: Sequence[Any]) -> Program:
+    def _program(self, stream: Any, values: Sequence[Any]) -> Executable:
         recipe, device = self._recipe, self._device
         # OpenCL contexts share neither programs nor memory.
         context = stream.context if device.info.kind == "opencl" else None

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.custom.arguments import Argument, scalar
 from tilewright.custom.array_formulas import evaluated
 from tilewright.custom.declaration import Parameter
 from tilewright.custom.expectation import is_inexact
 from tilewright.custom.source import SourceKernel
-from tilewright.errors import InputError
 from tilewright.runtime.files import reading
 from tilewright.runtime.host import require_memory
-from tilewright.runtime.kernel import Array
 from tilewright.runtime.npy import read_npy
 from tilewright.tuning.formulas import formula
 

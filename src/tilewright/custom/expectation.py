@@ -8,9 +8,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.custom.arguments import Argument, on_host
-from tilewright.errors import InputError
-from tilewright.runtime.kernel import Array
 from tilewright.tuning.verify import WrongResult
 
 _CHUNK = 1 << 16

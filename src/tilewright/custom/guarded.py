@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array, Buffer, Launch
 from tilewright.custom.arguments import Argument
 from tilewright.custom.expectation import Expectation, Tolerance, finfo, is_inexact, same_bytes
 from tilewright.custom.perturbation import Perturbation, perturbations
-from tilewright.errors import InputError
 from tilewright.runtime.bandwidth import sweep
-from tilewright.runtime.device import Clock, Device, Program, Stream, Work
-from tilewright.runtime.kernel import Array, Buffer, Kernel, Launch
+from tilewright.runtime.device import Clock, Device, Executable, Stream, Work
+from tilewright.runtime.sources import read_kernel
 from tilewright.runtime.timing import Timed
 from tilewright.tuning.dissent import FILLS_A_GAP
 from tilewright.tuning.verify import Check, Verifier, WrongResult
@@ -120,7 +121,7 @@ class GuardedVerifier(Verifier):
     def _arguments(self, check: Check) -> list[Any]:
         return self._values
 
-    def get_ready(self, program: Program) -> Callable[[], object]:
+    def get_ready(self, program: Executable) -> Callable[[], object]:
         _ = self._expectations
         self._reset()
         return super().get_ready(program)
@@ -129,7 +130,7 @@ class GuardedVerifier(Verifier):
         for array in self._distinct:
             array.reset()
 
-    def _outcome(self, program: Program) -> dict[int, Array]:
+    def _outcome(self, program: Executable) -> dict[int, Array]:
         self._reset()
         program(self._device.stream, *self._values)
         contents = {array: array.read() for array in self._distinct}
@@ -139,7 +140,7 @@ class GuardedVerifier(Verifier):
         self._changed |= dict.fromkeys(changed)
         return {place: contents[array] for place, array in self._arrays.items()}
 
-    def _movements(self, program: Program, place: int, before: Array) -> Iterator[Iterator[Array]]:
+    def _movements(self, program: Executable, place: int, before: Array) -> Iterator[Iterator[Array]]:
         """How far an output moves when the inputs change slightly. Nothing runs until it is asked for."""
         wide = np.complex128 if before.dtype.kind == "c" else np.float64
 
@@ -154,7 +155,7 @@ class GuardedVerifier(Verifier):
         for way in perturbations([each.initial for each in self._distinct]):
             yield map(movement, way)
 
-    def _after(self, program: Program, starts: Mapping[_Guarded, Array], place: int) -> Array:
+    def _after(self, program: Executable, starts: Mapping[_Guarded, Array], place: int) -> Array:
         """One array after a run in which some start with other contents."""
         for array in self._distinct:
             array.reset(starts.get(array))
@@ -177,7 +178,7 @@ class GuardedVerifier(Verifier):
             )
         return found
 
-    def _results_of(self, reference: Program) -> dict[int, Expectation]:
+    def _results_of(self, reference: Executable) -> dict[int, Expectation]:
         outcome = self._outcome(reference)
         for place in self._problem.outputs:
             if is_inexact((values := outcome[place]).dtype) and values.size and np.isnan(values).all():
@@ -207,7 +208,7 @@ class GuardedVerifier(Verifier):
             return False
         return True
 
-    def run(self, program: Program, checks: Sequence[Check]) -> float:
+    def run(self, program: Executable, checks: Sequence[Check]) -> float:
         expectations, outcome = self._expectations, self._outcome(program)
         try:
             return self._check(program, expectations, outcome)
@@ -216,7 +217,7 @@ class GuardedVerifier(Verifier):
                 raise WrongResult(f"{mismatch}; {FILLS_A_GAP}") from None
             raise
 
-    def _fills_a_gap(self, program: Program, outcome: Mapping[int, Array]) -> bool:
+    def _fills_a_gap(self, program: Executable, outcome: Mapping[int, Array]) -> bool:
         """Whether it differs from the reference only in writing elements that the reference never writes."""
         reference = self._device.prepare(self._reference)
         theirs, merged, found = self._outcome(reference), dict(outcome), False
@@ -232,13 +233,13 @@ class GuardedVerifier(Verifier):
             return found and self._check(program, self._expectations, merged) <= 1
         return False
 
-    def compare(self, reference: Program, program: Program) -> None:
+    def compare(self, reference: Executable, program: Executable) -> None:
         if self._hold_already(expectations := self._results_of(reference)):
             raise WrongResult("it changes nothing")
         self._check(program, expectations, self._outcome(program))
 
     def _check(
-        self, program: Program, expectations: Mapping[int, Expectation], outcome: Mapping[int, Array]
+        self, program: Executable, expectations: Mapping[int, Expectation], outcome: Mapping[int, Array]
     ) -> float:
         return max(
             expectation.compare(outcome[place], self._movements(program, place, outcome[place]))
@@ -250,10 +251,10 @@ class GuardedVerifier(Verifier):
         device = self._device
         if device.info.kind != "cpu":
             return device.prepare([sweep(device.info, 2 * (device.info.cache_bytes or _UNKNOWN_CACHE_BYTES))])
-        kernel = Kernel.from_file(Path(__file__).with_name("kernels") / "evict.c", "evict", "Pq", {})
+        kernel = read_kernel(Path(__file__).with_name("kernels") / "evict.c", "evict", "Pq", {})
         return device.prepare([Launch(kernel, (each.buffer, each.buffer.nbytes)) for each in self._distinct])
 
-    def timed(self, program: Program) -> Timed:
+    def timed(self, program: Executable) -> Timed:
         device, cold = self._device, self._problem.cold
         copies = [partial(device.copy, target=each.buffer, source=each.pristine) for each in self._changed]
         steps: list[Work] = [*copies, self._evict] if cold else [*copies]

@@ -10,12 +10,12 @@ from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
 
-from tilewright.errors import DeviceMissingError
+from tilewright.core.errors import DeviceMissingError
+from tilewright.core.program import Kernel
 from tilewright.runtime import affinity, cc, host, registry
 from tilewright.runtime.cpu import with_trampoline
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.fingerprints import REFUSED, SourceChanged
-from tilewright.runtime.kernel import Kernel
 from tilewright.tuning.crew import COMPILE_SECONDS
 from tilewright.tuning.worker import Crashed, Hung, Worker
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.errors import FileError, InputError
+from tilewright.core.program import Array
 from tilewright.custom.arguments import Argument
 from tilewright.custom.described import arguments_of, described_by, expected_of
 from tilewright.custom.source import SourceKernel, included_files
 from tilewright.custom.task import looks
-from tilewright.errors import FileError, InputError
 from tilewright.runtime.files import read_toml, user_path
-from tilewright.runtime.kernel import Array
 from tilewright.tuning.formulas import formula
 from tilewright.tuning.space import Space
 

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from tilewright.codegen.plan import Plan, trailing, wire_type
+from tilewright.core.errors import CompileError, DeviceMissingError, InputError, ScheduleError, TuningError
+from tilewright.core.program import Launch, Scratch
 from tilewright.custom.arguments import Argument, taken
 from tilewright.custom.declaration import Parameter
 from tilewright.custom.expectation import is_inexact
 from tilewright.custom.task import Maker, looks
-from tilewright.errors import CompileError, DeviceMissingError, InputError, ScheduleError, TuningError
 from tilewright.ir.arithmetic import evaluate
 from tilewright.ir.dtypes import INDEX, ITEM_BYTES
 from tilewright.ir.expr import STATUS, Buffer
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Launch, Scratch
 from tilewright.te.binding import Binder
 from tilewright.te.building import plan_for
 from tilewright.te.lowering.lower import loops_of

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.custom.expectation import default_rtol, is_inexact
-from tilewright.runtime.kernel import Array
 
 _MAX_PAIRS = 16
 

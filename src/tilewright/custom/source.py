@@ -8,13 +8,13 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from tilewright.core.errors import FileError, InputError
+from tilewright.core.program import Extents, Kernel, Launch
 from tilewright.custom.declaration import declared
 from tilewright.custom.headers import may_read_files
-from tilewright.errors import FileError, InputError
 from tilewright.runtime import cc
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.files import reading, user_path
-from tilewright.runtime.kernel import Extents, Kernel, Launch
 from tilewright.tuning.formulas import formula
 from tilewright.tuning.space import Config
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.program import Launch
 from tilewright.custom.arguments import code_of, taken
 from tilewright.custom.calling import TunedKernel
 from tilewright.custom.headers import Headers
 from tilewright.custom.source import Recipe, SourceKernel, included_files, misfit
 from tilewright.custom.task import Maker
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Launch
 from tilewright.tuning.space import Config, Space, config_text
 
 

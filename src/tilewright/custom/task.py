@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.errors import CompileError, InputError, TuningError
+from tilewright.core.program import Kernel, Launch
 from tilewright.custom.arguments import Argument
 from tilewright.custom.guarded import GuardedVerifier, Problem
-from tilewright.errors import CompileError, InputError, TuningError
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import Device, DeviceInfo
 from tilewright.runtime.fingerprints import REFUSED, of_bytes
-from tilewright.runtime.kernel import Kernel, Launch
 from tilewright.tuning import store
 from tilewright.tuning.causes import explained
 from tilewright.tuning.dissent import is_disputed

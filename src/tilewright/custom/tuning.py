@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.errors import InputError, TuningError
 from tilewright.custom.arguments import labels
 from tilewright.custom.expectation import Tolerance, expected_arrays, position
 from tilewright.custom.guarded import Problem
@@ -16,7 +17,6 @@ from tilewright.custom.makers import ScheduleMaker
 from tilewright.custom.source import KINDS, SourceKernel
 from tilewright.custom.source_maker import SourceMaker
 from tilewright.custom.task import CustomTask, Maker
-from tilewright.errors import InputError, TuningError
 from tilewright.report.portrait import Portrait, keep, of_kernels
 from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning.bench import Bench

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.gemm.operand import DTYPES, FLOATS, Operand, Shape
 from tilewright.gemm.problem import TYPE_CODES, Form, Problem
 from tilewright.runtime.arrays import Library, OpenclArrays, library_of

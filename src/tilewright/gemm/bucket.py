@@ -8,7 +8,7 @@ from tilewright.gemm import reference
 from tilewright.gemm.case import Case
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.problem import Call, Problem
-from tilewright.runtime.device import Device, Program
+from tilewright.runtime.device import Device, Executable
 from tilewright.tuning.verify import Verifier
 
 
@@ -19,7 +19,7 @@ class Bucket:
         self.program = self.prepare(device)
         self._verify(reference.checks(problem, 0))
 
-    def prepare(self, device: Device, holding: None = None) -> Program:
+    def prepare(self, device: Device, holding: None = None) -> Executable:
         """On its device, or in another context of it."""
         return device.prepare(self.launches)
 

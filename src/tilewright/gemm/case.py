@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.gemm.operand import DTYPES, Operand, Operands
 from tilewright.gemm.problem import Form
 from tilewright.tuning.space import Config

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.gemm.case import BASIC, FORMS, KINDS, OPTIMIZED, Case, Variant, kind_named
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.operand import BYTES, FLOATS, Operand, Operands, whole_number

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.gemm import reference
 from tilewright.gemm.arguments import ALIGNED
 from tilewright.gemm.bucket import Bucket
@@ -12,7 +13,6 @@ from tilewright.gemm.operand import MAX_SIZE
 from tilewright.gemm.problem import CALL_SIGNATURE, TYPE_CODES, Form, Problem
 from tilewright.gemm.table import ENTRY_BYTES, Table, writing_launch
 from tilewright.operators.export.package import Call, Example, Package, Routine
-from tilewright.runtime.kernel import Array
 
 
 def package(buckets: Sequence[Bucket], least: int | None, vector_names: Sequence[str]) -> Package:
@@ -44,7 +44,7 @@ def list_package(tuned: Bucket, general: Bucket | None, lines: tuple[list[int], 
     problem, routines = tuned.problem, [_routine(tuned)]
     written, writer = writing_launch(problem.groups)
     if general:
-        routines += [_routine(general), Routine("the list's table", writer.kernel.signature, [writer])]
+        routines += [_routine(general), Routine("the list's table", writer.kernel.codes, [writer])]
     table = Table.end_to_end(problem, problem.products)
     facts = {
         "lines": list(zip(*lines, strict=True)),

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from tilewright.core.program import Array, Launch
 from tilewright.gemm.engines.engine import KERNELS
 from tilewright.gemm.operand import Operand, Shape
 from tilewright.gemm.packing import unpack
 from tilewright.gemm.problem import TYPE_CODES
 from tilewright.runtime import host
 from tilewright.runtime.cpu import CpuDevice
-from tilewright.runtime.device import Program
-from tilewright.runtime.kernel import Array, Kernel, Launch
+from tilewright.runtime.device import Executable
+from tilewright.runtime.sources import read_kernel
 from tilewright.tuning.verify import Output, WrongResult
 
 _ELEMENTS_A_THREAD = 1 << 18
@@ -47,7 +48,7 @@ class PooledOutput(Output):
         return self.elements
 
     @cached_property
-    def _judge(self) -> Program:
+    def _judge(self) -> Executable:
         narrow = self.dtype.itemsize == 2
         with np.errstate(invalid="ignore"):
             values = np.arange(narrow << 16, dtype=np.uint16).view(self.dtype).astype(np.float32)
@@ -56,7 +57,7 @@ class PooledOutput(Output):
         lines = (np.ascontiguousarray(each, np.int64) for each in self.lines)
         tables: tuple[Array, ...] = (values, *lines, self.places.astype(np.int32), self.expected, self.bound)
         macros = {"TYPE": TYPE_CODES[self.dtype.name]}
-        kernel = Kernel.from_file(KERNELS / "judge.c", "judge", "iqd" + "P" * 9, macros)
+        kernel = read_kernel(KERNELS / "judge.c", "judge", "iqd" + "P" * 9, macros)
         return CpuDevice().prepare([Launch(kernel, (members, self.lines.starts.size, largest, *tables))])
 
     def compare(self, actual: Array) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.lists import ListedOperator
 from tilewright.gemm.operator import GemmOperator

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.gemm.arguments import ALIGNED, Matrix, reach, target_for
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.operand import MAX_SIZE
@@ -18,7 +19,6 @@ from tilewright.gemm.table import Table, TableWriter, entries_of
 from tilewright.gemm.task import heuristic
 from tilewright.operators.tracing import is_tracing
 from tilewright.runtime.arrays import Library, OpenclArrays, adopt
-from tilewright.runtime.kernel import Array
 
 if TYPE_CHECKING:
     from tilewright.operators.export.package import Package

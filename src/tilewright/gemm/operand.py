@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 
 MAX_SIZE = 1 << 30
 MAX_BLOCK = 1 << 12

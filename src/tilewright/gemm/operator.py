@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 from numpy import empty, ndarray
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.gemm.arguments import Libraries, matrices, reach, target_for
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.direct import Direct
@@ -19,7 +19,7 @@ from tilewright.operators.routes import Staging, queue_program
 from tilewright.operators.tracing import enrol, is_tracing
 from tilewright.runtime.arrays import GradientNeeded, NumpyArrays, OpenclArrays, adopt, kind_of
 from tilewright.runtime.cpu import CpuProgram
-from tilewright.runtime.device import Program
+from tilewright.runtime.device import Executable
 from tilewright.tuning.records import Result
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Route(NamedTuple):
     libraries: Libraries
     staged: bool
     """Whether the arrays are on the host, and the device is not."""
-    programs: dict[Bucket, Program]
+    programs: dict[Bucket, Executable]
 
 
 class GemmOperator:
@@ -257,7 +257,7 @@ class GemmOperator:
         )
         return route
 
-    def _program_for(self, route: Route, bucket: Bucket) -> Program:
+    def _program_for(self, route: Route, bucket: Bucket) -> Executable:
         on_queue = isinstance(route.libraries.a, OpenclArrays)
         program = queue_program(self._device, bucket.prepare, None) if on_queue else bucket.program
         return route.programs.setdefault(bucket, program)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.gemm.operand import Operand, Storage, dtype_named, two_sizes
 from tilewright.runtime.arrays import adopt, is_array
 

@@ -6,7 +6,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.gemm.operand import BYTES, EXTREMES, FLOATS, Operand, Operands, Shape, Storage, whole_number
 from tilewright.runtime.cache import digest
 

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.gemm.judging import Lines, PooledOutput, limits
 from tilewright.gemm.operand import EXTREMES, Operand
 from tilewright.gemm.packing import pack
 from tilewright.gemm.problem import TYPE_CODES, Call, Form, Problem
 from tilewright.gemm.table import Table
 from tilewright.runtime import affinity, host
-from tilewright.runtime.kernel import Array
 
 _POOL_ELEMENTS = 1 << 20
 _BYTES_A_THREAD = 1 << 24

@@ -4,7 +4,8 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Scratch
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.case import FORMS, Case
 from tilewright.gemm.engines import Engines
@@ -16,7 +17,6 @@ from tilewright.gemm.sizes import Asked, listed_sizes
 from tilewright.gemm.task import heuristic, require_room
 from tilewright.operators.saving import Saved, past_limit
 from tilewright.runtime.host import require_memory
-from tilewright.runtime.kernel import Scratch
 
 # The most that a range of m is ever divided into.
 MAX_BUCKETS = 30

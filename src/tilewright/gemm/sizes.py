@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.gemm.operand import two_sizes, whole_number
 from tilewright.gemm.problem import MAX_GROUPS, Problem, Sizes
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tilewright.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError
 from tilewright.gemm.case import FORMS, KINDS, MAX_TILE, OPTIMIZED, Case, Tile, Variant, kind_named
 from tilewright.gemm.operand import Operand, Operands, dtype_named, whole_number
 from tilewright.gemm.problem import Problem

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.core.program import Array, Launch
 from tilewright.gemm.engines.engine import KERNELS, parts
 from tilewright.gemm.problem import Problem, Sizes
 from tilewright.runtime.device import Device, Stream
-from tilewright.runtime.kernel import Array, Kernel, Launch
+from tilewright.runtime.sources import read_kernel
 
 _ENTRY_WORDS = 6
 ENTRY_BYTES = 8 * _ENTRY_WORDS
@@ -48,7 +49,7 @@ def writing_launch(most_entries: int) -> tuple[int, Launch]:
     """With how many entries it writes at a time."""
     entries = min(most_entries, _MOST_ENTRIES_A_LAUNCH)
     words = entries * _ENTRY_WORDS
-    kernel = Kernel.from_file(KERNELS / "write_table.cu", "write_table", f"Pq{8 * words}s", {"WORDS": words})
+    kernel = read_kernel(KERNELS / "write_table.cu", "write_table", f"Pq{8 * words}s", {"WORDS": words})
     return entries, Launch(kernel, (), parts(words, 256), 256)
 
 

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Kernel, Launch
 from tilewright.gemm import reference
 from tilewright.gemm.case import Case
 from tilewright.gemm.catalogue import Catalogue
@@ -15,7 +16,6 @@ from tilewright.gemm.problem import Form, Problem
 from tilewright.runtime import host
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Kernel, Launch
 from tilewright.tuning.ground import ESTIMATE
 from tilewright.tuning.space import Config, Listed, Union, config_key
 from tilewright.tuning.task import Task

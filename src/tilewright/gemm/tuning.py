@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tilewright.errors import CompileError, DeviceMissingError, InputError
+from tilewright.core.errors import CompileError, DeviceMissingError, InputError
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.case import Case
 from tilewright.gemm.catalogue import Catalogue, Selection

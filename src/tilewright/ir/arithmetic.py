@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.ir.dtypes import FLOATS, ITEM_BYTES, Number, converted
 from tilewright.ir.expr import COMPARISONS, Binary, Call, Cast, Const, Expr, Fault, Load, Select, Var
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilewright.errors import ScheduleError
+from tilewright.core.errors import ScheduleError
 from tilewright.ir.expr import Buffer, Expr, Var
 from tilewright.ir.linear import linear
 from tilewright.ir.simplify import Simplifier

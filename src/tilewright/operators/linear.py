@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import empty, ndarray
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.operators.direct import Direct
 from tilewright.operators.routes import adapted_program, queue_program, staged_program
 from tilewright.operators.tracing import is_imported, is_tracing
@@ -25,7 +25,7 @@ from tilewright.runtime.arrays import (
     require_untracked,
 )
 from tilewright.runtime.cpu import CpuProgram
-from tilewright.runtime.device import Device, Program
+from tilewright.runtime.device import Device, Executable
 
 MOST_VECTORS = 32
 """The columns of a block that one pass over the matrix takes."""
@@ -45,7 +45,7 @@ class LinearOperator(ABC):
         self._y_shape: Shape = shape[:1]
         self._x_shape: Shape = shape[1:]
         self._vector_bytes = self._sizes(1)
-        self._prepared: dict[Any, Program] = {}
+        self._prepared: dict[Any, Executable] = {}
         self._lock = forks.reentrant_lock()
 
     @abstractmethod
@@ -53,20 +53,20 @@ class LinearOperator(ABC):
         """Names the kernel for `count` vectors at addresses that are multiples of `alignment`."""
 
     @abstractmethod
-    def _prepare(self, device: Device, holding: Any) -> Program:
+    def _prepare(self, device: Device, holding: Any) -> Executable:
         """That kernel's program, on the operator's device or in another context of it."""
 
     @abstractmethod
     def _in_pytorch(self, x: Any, out: Any, alpha: Any, beta: Any) -> Any:
         """The call as PyTorch can follow it, for a tensor that is traced or wants a gradient."""
 
-    def _install(self, programs: dict[Any, Program]) -> None:
+    def _install(self, programs: dict[Any, Executable]) -> None:
         """Replaces every program. They are keyed by `_holding`, and include the one for one vector."""
         with self._lock:
             self._prepared = programs
-            self._on_queues: dict[Any, Program] = {}
+            self._on_queues: dict[Any, Executable] = {}
             self._program = program = self._block_program(1)
-            self._routes: dict[type, tuple[Library, Program]] = {}
+            self._routes: dict[type, tuple[Library, Executable]] = {}
             self._direct = (
                 Direct(program, self.shape, self._dtype) if isinstance(program, CpuProgram) else None
             )
@@ -191,7 +191,7 @@ class LinearOperator(ABC):
         route = self._routes.get(type(array)) or self._route(array)
         return route is not None and type(route[0]) is type(library)
 
-    def _route(self, array: Any) -> tuple[Library, Program] | None:
+    def _route(self, array: Any) -> tuple[Library, Executable] | None:
         library = library_of(array, self._device.info, self._dtype)
         if library is None:
             return None
@@ -201,7 +201,7 @@ class LinearOperator(ABC):
             self._routes[library.kind] = self._routes[type(array)] = route
         return route
 
-    def _block_program(self, count: int, alignment: int = _ALIGNED) -> Program:
+    def _block_program(self, count: int, alignment: int = _ALIGNED) -> Executable:
         """For `count` vectors in the device's own memory."""
         if count > _MOST_COLUMNS:
             raise InputError(f"x has {count:,} columns, and the limit is {_MOST_COLUMNS:,}")
@@ -211,7 +211,7 @@ class LinearOperator(ABC):
                 self._prepared[holding] = self._prepare(self._device, holding)
             return adapted_program(self._prepared[holding], self._dtype.kind == "c", count, MOST_VECTORS)
 
-    def _program_for(self, library: Library, count: int = 1, alignment: int = _ALIGNED) -> Program:
+    def _program_for(self, library: Library, count: int = 1, alignment: int = _ALIGNED) -> Executable:
         if isinstance(library, OpenclArrays):
             holding = self._holding(count, alignment)
             with self._lock:

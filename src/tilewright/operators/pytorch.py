@@ -16,7 +16,7 @@ import torch
 from torch._dynamo.variables import builtin
 from torch.autograd import forward_ad
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.operators.tracing import enrolled
 from tilewright.runtime.arrays import GradientNeeded
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array, Buffer
 from tilewright.runtime import forks
-from tilewright.runtime.device import Device, Program, Stream
-from tilewright.runtime.kernel import Array, Buffer
+from tilewright.runtime.device import Device, Executable, Stream
 
 
 def _host_bytes(address: int, count: int) -> Array:
@@ -26,7 +26,7 @@ class Staging:
 
     def run(
         self,
-        program: Program,
+        program: Executable,
         arguments: Sequence[Any],
         sizes: Sequence[int],
         output: int,
@@ -45,13 +45,13 @@ class Staging:
             device.read(self._buffers[output], arrays[output])
 
 
-def staged_program(device: Device, program: Program, *sizes: int) -> Program:
+def staged_program(device: Device, program: Executable, *sizes: int) -> Executable:
     """Takes the host addresses of x and y, alpha and beta. y is read only if beta is not 0."""
     staging = Staging(device)
     return lambda stream, *arguments: staging.run(program, arguments, sizes, 1, bool(arguments[3]))
 
 
-def adapted_program(program: Program, is_complex: bool, count: int, most: int) -> Program:
+def adapted_program(program: Executable, is_complex: bool, count: int, most: int) -> Executable:
     """Takes a stream, x, y, alpha and beta, where the kernel takes reals and `most` of `count` columns."""
     if not is_complex and count == 1:
         return program
@@ -64,9 +64,9 @@ def adapted_program(program: Program, is_complex: bool, count: int, most: int) -
     return adapted
 
 
-def queue_program(device: Any, prepare: Callable[[Device, Any], Program], holding: object) -> Program:
+def queue_program(device: Any, prepare: Callable[[Device, Any], Executable], holding: object) -> Executable:
     """Runs on the caller's OpenCL queue. Contexts share no memory, so each gets its own program."""
-    programs: dict[Any, Program] = {}
+    programs: dict[Any, Executable] = {}
     lock = forks.lock()
     # Weak, so that the operator and its device memory go as soon as the user drops it.
     preparer = weakref.WeakMethod(prepare)

@@ -12,12 +12,12 @@ from typing import IO, Any, cast
 
 import numpy as np
 
-from tilewright.errors import DeviceMissingError, FileError
+from tilewright.core.errors import DeviceMissingError, FileError
+from tilewright.core.program import Array
 from tilewright.runtime import registry
 from tilewright.runtime.device import Device
 from tilewright.runtime.files import reading, user_path, writing
 from tilewright.runtime.host import require_memory
-from tilewright.runtime.kernel import Array
 from tilewright.runtime.npy import read_npy
 
 FORMAT_VERSION = 3

@@ -5,7 +5,7 @@ from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 
 _operators: WeakValueDictionary[int, Any] = WeakValueDictionary()
 # PyTorch makes a number that changes between calls an input of the graph, unless it is 0 or 1.

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from tilewright.errors import TuningError
-from tilewright.runtime.kernel import Array
+from tilewright.core.errors import TuningError
+from tilewright.core.program import Array
 from tilewright.sparse.matrix import Matrix
 
 POISON = 1e30

@@ -8,7 +8,7 @@ from typing import Any
 
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
-from tilewright.errors import DeviceError
+from tilewright.core.errors import DeviceError
 from tilewright.gemm.problem import Problem
 from tilewright.peers.gemm_pieces import Piece
 from tilewright.runtime.cuda import CudaDevice

@@ -11,10 +11,10 @@ from typing import Any, Literal
 import numpy as np
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
-from tilewright.errors import DeviceError
+from tilewright.core.errors import DeviceError
+from tilewright.core.program import Array, Buffer
 from tilewright.runtime.cuda import CudaDevice
 from tilewright.runtime.device import Work
-from tilewright.runtime.kernel import Array, Buffer
 from tilewright.sparse.matrix import MAX_SIZE, Matrix
 
 # From cusparse.h and library_types.h.

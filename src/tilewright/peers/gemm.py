@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import TuningError
+from tilewright.core.errors import TuningError
+from tilewright.core.program import Array
+from tilewright.core.units import counted
 from tilewright.gemm import reference
 from tilewright.gemm.operand import Operand
 from tilewright.gemm.operator import GemmOperator
@@ -17,18 +19,16 @@ from tilewright.gemm.task import copies_to_rotate
 from tilewright.peers.gemm_pieces import pieces_of, unblocked
 from tilewright.peers.turns import Times, time_apart
 from tilewright.runtime.cpu import host_clock
-from tilewright.runtime.device import Program
+from tilewright.runtime.device import Executable
 from tilewright.runtime.host import off_line_array
-from tilewright.runtime.kernel import Array
 from tilewright.runtime.timing import Timed, time_in_turn
 from tilewright.tuning.verify import Verifier, WrongResult
-from tilewright.units import counted
 
 
 def compare(
     op: GemmOperator,
     seconds: float = 0.5,
-    others: Mapping[str, Program] | None = None,
+    others: Mapping[str, Executable] | None = None,
     with_peers: bool = True,
 ) -> Times:
     """On CUDA beside cuBLAS and any `others`, which are called as our programs are; else beside NumPy."""
@@ -71,7 +71,7 @@ def _lenient(call: Call) -> Call:
     return call._replace(c=replace(call.c, bound=call.c.bound + slack))
 
 
-def _checked(name: str, program: Program, verifier: Verifier) -> Timed:
+def _checked(name: str, program: Executable, verifier: Verifier) -> Timed:
     with _checking(name):
         verifier.run(program, [_lenient(Call._make(verifier.checks[0]))])
     return verifier.timed(program)

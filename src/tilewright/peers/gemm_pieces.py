@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from numpy.lib.stride_tricks import as_strided
 
+from tilewright.core.program import Array
 from tilewright.gemm.operand import Operand, Operands
 from tilewright.gemm.problem import Call, Form, Problem, Sizes, shapes_of
-from tilewright.runtime.kernel import Array
 
 
 class Piece(NamedTuple):

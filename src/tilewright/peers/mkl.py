@@ -10,8 +10,8 @@ from functools import cache, partial
 from importlib import metadata
 from typing import Any
 
-from tilewright.errors import DeviceError
-from tilewright.runtime.kernel import Array
+from tilewright.core.errors import DeviceError
+from tilewright.core.program import Array
 from tilewright.sparse.matrix import Matrix
 
 # From mkl_spblas.h.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from tilewright.core.program import Array, Buffer
 from tilewright.peers.checking import POISON, Reference, as_scipy, random_values
 from tilewright.peers.spmv import SCIPY, Comparison
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Work
-from tilewright.runtime.kernel import Array, Buffer
 from tilewright.runtime.timing import Timed, time_in_turn
 from tilewright.sparse.matrix import Matrix
 from tilewright.sparse.operator import SparseOperator

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from tilewright.core.program import Array
 from tilewright.peers import mkl as intel
 from tilewright.peers.checking import POISON, Reference, as_scipy, random_values
 from tilewright.peers.turns import Times, time_apart
@@ -15,7 +16,6 @@ from tilewright.report.trials import search_facts
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Work
-from tilewright.runtime.kernel import Array
 from tilewright.runtime.timing import Timed, time_in_turn
 from tilewright.sparse.operator import SparseOperator
 

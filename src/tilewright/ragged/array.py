@@ -8,13 +8,13 @@ from typing import Any, overload
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.ragged.foreign import FLOAT32, FLOAT64, FLOATS, INDICES, dtype_named, on_host
 from tilewright.ragged.items import LINE_BYTES, Items, described, packed, pairs, require_within
 from tilewright.ragged.memory import Memory, borrowed, chosen_device, uploaded
 from tilewright.runtime import host
 from tilewright.runtime.arrays import is_array
-from tilewright.runtime.kernel import Array
 
 _ORDERS = {"c": False, "row": False, "f": True, "column": True}
 # Items this close are fetched by one copy.

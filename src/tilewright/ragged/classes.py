@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.ragged.items import LOAD_BYTES
 from tilewright.ragged.problem import Problem
-from tilewright.runtime.kernel import Array
 
 MOST_CLASSES = 8
 # What a row costs besides its products, in products.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 
 ENGINES = "simt", "vector"
 DESIGNS = "thread", "group", "split", "scale", "dot", "shared"

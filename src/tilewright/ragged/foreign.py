@@ -6,10 +6,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.runtime.arrays import is_of
 from tilewright.runtime.arrays.of_torch import require_untracked
-from tilewright.runtime.kernel import Array
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 FLOATS = {

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.ragged.array import RaggedArray
 from tilewright.ragged.foreign import on_host
 from tilewright.runtime.arrays import is_array
-from tilewright.runtime.kernel import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.ragged.foreign import on_host
 from tilewright.runtime.arrays import is_array
-from tilewright.runtime.kernel import Array
 
 MAX_SIZE = 1 << 30
 MAX_STRIDE = (1 << 31) - 1

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array, Buffer
 from tilewright.ragged.foreign import FLOATS, device_name, dtype_named
 from tilewright.ragged.items import LINE_BYTES
 from tilewright.runtime.arrays import (
@@ -22,7 +23,6 @@ from tilewright.runtime.arrays import (
     require_untracked,
 )
 from tilewright.runtime.device import Device
-from tilewright.runtime.kernel import Array, Buffer
 from tilewright.runtime.registry import backend, open_device, parse_name
 
 

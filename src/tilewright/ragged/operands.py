@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.ragged import problem as checks
 from tilewright.ragged.array import RaggedArray
 from tilewright.ragged.foreign import FLOAT32, FLOAT64
@@ -15,7 +16,6 @@ from tilewright.ragged.memory import Memory, chosen_device, is_named
 from tilewright.ragged.overlap import Footprint
 from tilewright.ragged.problem import FACTORS, Problem
 from tilewright.runtime.device import Device
-from tilewright.runtime.kernel import Array
 from tilewright.runtime.registry import open_device
 
 _WAY_OUT = "a plan cannot read what it writes, so write elsewhere or use two plans"

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.ragged.items import Items, unrolled
 from tilewright.ragged.memory import Memory
-from tilewright.runtime.kernel import Array
 
 _RUNS_AT_ONCE = 1 << 20
 

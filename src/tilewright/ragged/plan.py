@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.ragged.classes import Class
 from tilewright.ragged.design import Design
 from tilewright.ragged.engines.engine import Engine

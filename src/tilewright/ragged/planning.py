@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from tilewright.errors import CompileError, InputError
+from tilewright.core.errors import CompileError, InputError
 from tilewright.ragged.array import RaggedArray
 from tilewright.ragged.classes import Class, classified
 from tilewright.ragged.design import Design

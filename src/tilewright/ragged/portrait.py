@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tilewright.core.units import counted
 from tilewright.report.portrait import Node, Portrait, of_kernels
-from tilewright.units import counted
 
 if TYPE_CHECKING:
     from tilewright.ragged.plan import Plan

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.ragged.foreign import FLOAT32, FLOAT64, FLOATS, on_host
 from tilewright.ragged.indices import term_name
 from tilewright.ragged.items import Items, firsts, unrolled
-from tilewright.runtime.kernel import Array
 
 FACTORS = "alpha", "beta", "gamma"
 Factor = float | Array

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array, Buffer, Launch
 from tilewright.ragged.array import RaggedArray
 from tilewright.ragged.engines.engine import KERNELS, Macros
 from tilewright.ragged.foreign import INDICES, device_name
@@ -19,7 +20,7 @@ from tilewright.ragged.streams import Place, follow
 from tilewright.ragged.tables import records
 from tilewright.runtime.arrays import Library, is_array, is_of, library_of
 from tilewright.runtime.device import Stream
-from tilewright.runtime.kernel import Array, Buffer, Kernel, Launch
+from tilewright.runtime.sources import read_kernel
 
 _THREADS = 128
 # As in route.h.
@@ -83,7 +84,7 @@ class Router:
         overlap = info.can_overlap
         macros: Macros = {"THREADS": _THREADS, "CAPABILITY": info.capability, "OVERLAP": int(overlap)}
         file = KERNELS / ("route.c" if info.kind == "cpu" else "route.cu")
-        kernel = Kernel.from_file(file, "route", "PPPPiii" + "PPqi" * 2 + "qi", macros)
+        kernel = read_kernel(file, "route", "PPPPiii" + "PPqi" * 2 + "qi", macros)
         sizes = len(places), *(len(side.items) for side in self._sides)
         args: tuple[Any, ...] = self._slots, tables, *(side.table() for side in self._sides), *sizes
         self._program = device.prepare(

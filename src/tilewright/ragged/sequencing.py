@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.ragged.plan import Plan
 from tilewright.ragged.streams import Place
 from tilewright.runtime.chain import chained

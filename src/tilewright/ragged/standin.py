@@ -12,6 +12,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.ragged.classes import Class
 from tilewright.ragged.engines.engine import KERNELS
 from tilewright.ragged.items import LINE_BYTES, LOAD_BYTES, MAX_STRIDE, Items, firsts, rounded_up, unrolled
@@ -19,7 +20,7 @@ from tilewright.ragged.problem import Problem
 from tilewright.ragged.tables import term_records
 from tilewright.runtime import host
 from tilewright.runtime.cpu import load_library
-from tilewright.runtime.kernel import Array, read_source
+from tilewright.runtime.sources import read_source
 from tilewright.tuning.verify import Check, Output
 
 _UNIT, _MOST_UNITS = 1 / 8, 24

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.ragged.classes import Class, opens_run
 from tilewright.ragged.design import Tiling
 from tilewright.ragged.items import Items, firsts, rounded_up, unrolled
 from tilewright.ragged.problem import Problem
 from tilewright.runtime import host
-from tilewright.runtime.kernel import Array
 
 RECORD_BYTES = 32
 _MOST_RECORDS = (1 << 30) - 1

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
 
-from tilewright.units import counted, duration
+from tilewright.core.units import counted, duration
 
 Record = dict[str, Any]
 _SAMPLED = {

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from tilewright.core.units import duration, significant
 from tilewright.report.trials import search_facts, search_line
 from tilewright.tuning.causes import explained
 from tilewright.tuning.records import Result, ranked
-from tilewright.units import duration, significant
 
 _SHOWN = 5
 

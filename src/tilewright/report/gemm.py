@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tilewright.core.units import significant
 from tilewright.report.trials import search_facts, search_line, write_table
 from tilewright.tuning.records import Result, Trial
-from tilewright.units import significant
 
 _LEADING = "case_id,task_duration(us),device_id,operation,description,m,n,k,A,B,C".split(",")  # noqa: SIM905
 _DURATION = _LEADING[1]

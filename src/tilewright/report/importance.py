@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.report.values import ABSENT, in_order, score_of
-from tilewright.runtime.kernel import Array
 from tilewright.tuning.records import Trial
 
 _SHUFFLES = 199

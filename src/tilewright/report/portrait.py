@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
-from tilewright.errors import StoreError
+from tilewright.core.errors import StoreError
+from tilewright.core.program import Kernel
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Kernel
 from tilewright.tuning.records import Result
 from tilewright.tuning.store import open_store
 

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.errors import Error
+from tilewright.core.errors import Error
+from tilewright.core.program import Launch
 from tilewright.report.portrait import Portrait
 from tilewright.runtime import host
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.cpu import C_TYPES
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Kernel, Launch
 from tilewright.runtime.registry import open_device
+from tilewright.runtime.sources import read_kernel
 from tilewright.runtime.timing import warm_clock
 
 _KERNELS = Path(__file__).parent / "kernels"
@@ -69,11 +70,11 @@ def workload(info: DeviceInfo, arithmetic: str) -> Workload:
         many_registers = info.vector_bytes == 64 or platform.machine() in ("aarch64", "arm64")
         chains, steps, threads = 24 if many_registers else 12, 1 << 18, info.units
         macros |= {"CHAINS": chains, "VECTOR_BYTES": info.vector_bytes}
-        kernel = Kernel.from_file(_KERNELS / "multiply_add.c", "grow", "fiiP", macros)
+        kernel = read_kernel(_KERNELS / "multiply_add.c", "grow", "fiiP", macros)
         launch, lanes = Launch(kernel, (RATE, steps, threads)), info.vector_bytes // real.itemsize
     else:
         chains, steps, threads = 8, 1 << 12, 32 * info.units * 256
-        kernel = Kernel.from_file(_KERNELS / "multiply_add.cu", "grow", "fiP", macros | {"CHAINS": chains})
+        kernel = read_kernel(_KERNELS / "multiply_add.cu", "grow", "fiP", macros | {"CHAINS": chains})
         launch, lanes = Launch(kernel, (RATE, steps), threads // 256, 256), 1
     return Workload(launch, threads, 2 * threads * lanes * chains * steps)
 

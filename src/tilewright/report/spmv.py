@@ -5,8 +5,8 @@ import textwrap
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from tilewright.core.units import counted, duration, significant
 from tilewright.report.trials import search_line
-from tilewright.units import counted, duration, significant
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """From the trial store to a page's section."""
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.report.portrait import Portrait
 from tilewright.report.section import Section
 from tilewright.tuning.records import Result, ranked

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from tilewright.core.units import counted, duration
 from tilewright.runtime.files import writing
 from tilewright.tuning.records import Result
-from tilewright.units import counted, duration
 
 
 def search_facts(result: Result) -> dict[str, Any]:

@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from tilewright.core.program import Launch, Scratch
 from tilewright.runtime import host
 from tilewright.runtime.device import Device, DeviceInfo
-from tilewright.runtime.kernel import PRELUDES, Kernel, Launch, Scratch
+from tilewright.runtime.sources import PRELUDES, read_kernel
 from tilewright.runtime.timing import time_in_turn
 
 _MEBIBYTE = 1 << 20
@@ -37,8 +38,8 @@ def sweep(info: DeviceInfo, nbytes: int) -> Launch:
     # Random, since memory that compresses or was never touched reads faster than real data.
     words[:] = np.random.default_rng(0).integers(1, 1 << 32, words.shape[1], np.uint32)
     if info.kind == "cpu":
-        kernel = Kernel.from_file(PRELUDES / "bandwidth.c", "read_all", "PPii", {})
+        kernel = read_kernel(PRELUDES / "bandwidth.c", "read_all", "PPii", {})
         return Launch(kernel, (data, Scratch(4), nbytes // 64, info.units))
     macros: dict[str, int | str] = {"REAL": "float", "REAL_BYTES": 4, "LOADS": _LOADS}
-    kernel = Kernel.from_file(PRELUDES / "bandwidth.cu", "read_all", "PP", macros)
+    kernel = read_kernel(PRELUDES / "bandwidth.cu", "read_all", "PP", macros)
     return Launch(kernel, (data, Scratch(4)), nbytes // (16 * 256 * _LOADS), 256)

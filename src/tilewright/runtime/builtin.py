@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.runtime.cpu import load_library, symbol_address
-from tilewright.runtime.kernel import read_source
+from tilewright.runtime.sources import read_source
 
 # In the order of the table in builtin.h.
 _PYTHON_API = (

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from tilewright.errors import StoreError
+from tilewright.core.errors import StoreError
 from tilewright.runtime.files import cache_directory, replacing
 
 _SEAL_BYTES = hashlib.sha256().digest_size

@@ -14,10 +14,10 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-from tilewright.errors import CompileError, DeviceMissingError, StoreError
+from tilewright.core.errors import CompileError, DeviceMissingError, StoreError
+from tilewright.core.program import Kernel
 from tilewright.runtime import fingerprints
 from tilewright.runtime.cache import compiled, digest
-from tilewright.runtime.kernel import Kernel
 
 NATIVE = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
 # No fast-math, even if CC asks for it: infinities and NaNs must go where IEEE sends them. Nothing reads errno

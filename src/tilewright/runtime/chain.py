@@ -7,8 +7,8 @@ from functools import cache, lru_cache
 from typing import Any
 
 from tilewright.runtime.cpu import load_library
-from tilewright.runtime.device import Device, Program, Stream, Work
-from tilewright.runtime.kernel import PRELUDES, read_source
+from tilewright.runtime.device import Device, Executable, Stream, Work
+from tilewright.runtime.sources import PRELUDES, read_source
 
 _STREAMS_KEPT = 64
 
@@ -18,7 +18,7 @@ def _runner() -> Any:
     return load_library(read_source(PRELUDES / "chain.c"), []).run_chain
 
 
-def chained(device: Device, programs: Sequence[Program]) -> Work:
+def chained(device: Device, programs: Sequence[Executable]) -> Work:
     run_chain = _runner()
 
     @lru_cache(_STREAMS_KEPT)

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import CompileError
+from tilewright.core.errors import CompileError
+from tilewright.core.program import Array, Buffer, Kernel, Launch
 from tilewright.runtime import affinity, cc, host
-from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Native, Program, Work
-from tilewright.runtime.kernel import PRELUDES, Array, Buffer, Kernel, Launch, read_source
+from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Executable, Native, Work
+from tilewright.runtime.sources import PRELUDES, read_source
 
 C_TYPES = {"P": "void *", "i": "int", "q": "long long", "f": "float", "d": "double"}
 C_TYPES |= {"b": "signed char", "h": "short", "?": "_Bool", "e": "_Float16"}
@@ -62,12 +63,12 @@ class CpuDevice(Device):
     def copy(self, stream: None, target: Buffer, source: Buffer) -> None:
         ctypes.memmove(target.handle, source.handle, source.nbytes)
 
-    def prepare(self, launches: Sequence[Launch]) -> Program:
+    def prepare(self, launches: Sequence[Launch]) -> Executable:
         return CpuProgram(
             launches, [self.compile(launch.kernel) for launch in launches], Bindings(self, launches)
         )
 
-    def in_c(self, program: Program, stream: None) -> Native:
+    def in_c(self, program: Executable, stream: None) -> Native:
         assert isinstance(program, CpuProgram)
         return Native([(symbol_address(call), leading) for call, _, leading in program.steps])
 
@@ -82,7 +83,7 @@ class CpuProgram(threading.local):
         leading, self.scratch = bindings.frame()
         self.steps: list[tuple[Any, Callable[..., bytes], bytes]] = []
         for launch, call, args in zip(launches, calls, leading, strict=True):
-            signature = launch.kernel.signature
+            signature = launch.kernel.codes
             packed = struct.pack(signature[: len(args)], *args)
             # "0P" pads the end as C pads a struct.
             self.steps.append((call, struct.Struct(f"{len(packed)}s{signature[len(args) :]}0P").pack, packed))
@@ -104,8 +105,8 @@ def host_clock(work: Callable[[], object], repeats: int) -> Clock:
 
 def with_trampoline(kernel: Kernel) -> Kernel:
     """The kernel as it is compiled: followed by the function that unpacks its arguments."""
-    fields = "".join(f"{C_TYPES[code]} a{i};" for i, code in enumerate(kernel.signature))
-    arguments = ",".join(f"a.a{i}" for i in range(len(kernel.signature)))
+    fields = "".join(f"{C_TYPES[code]} a{i};" for i, code in enumerate(kernel.codes))
+    arguments = ",".join(f"a.a{i}" for i in range(len(kernel.codes)))
     macros = ("TW_ENTRY", kernel.entry), ("TW_FIELDS", fields), ("TW_ARGUMENTS", arguments)
     source = "\n".join([kernel.source, read_source(PRELUDES / "trampoline.h")])
     return replace(kernel, source=source, macros=(*kernel.macros, *macros))

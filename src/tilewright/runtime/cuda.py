@@ -11,11 +11,12 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from tilewright.errors import DeviceError, DeviceMissingError
+from tilewright.core.errors import DeviceError, DeviceMissingError
+from tilewright.core.program import Array, Buffer, Kernel, Launch
 from tilewright.runtime import forks, nvrtc
 from tilewright.runtime.cpu import load_library, symbol_address
-from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Native, Program, Work
-from tilewright.runtime.kernel import PRELUDES, Array, Buffer, Kernel, Launch, read_source
+from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Executable, Native, Work
+from tilewright.runtime.sources import PRELUDES, read_source
 
 _API_VERSION = 12000
 _NON_BLOCKING = 1
@@ -161,16 +162,16 @@ class CudaDevice(Device):
         """Processes may number a machine's GPUs differently."""
         return bytes(check(cu.cuDeviceGetUuid(self._device)).bytes).hex()
 
-    def prepare(self, launches: Sequence[Launch]) -> Program:
+    def prepare(self, launches: Sequence[Launch]) -> Executable:
         return _Program(self, launches).run
 
-    def reload(self, program: Program, launches: Sequence[Launch]) -> bool:
+    def reload(self, program: Executable, launches: Sequence[Launch]) -> bool:
         return _owner(program).reload(launches)
 
-    def in_c(self, program: Program, stream: int) -> Native | None:
+    def in_c(self, program: Executable, stream: int) -> Native | None:
         return _owner(program).in_c(stream)
 
-    def in_graph(self, program: Program) -> bool:
+    def in_graph(self, program: Executable) -> bool:
         return _owner(program).captured
 
     def synchronize(self) -> None:
@@ -287,7 +288,7 @@ class _Program:
             if launch.shared_bytes > device.info.shared_bytes:
                 device.allow_dynamic_shared(functions[launch.kernel])
             shape = *launch.grid, *launch.block, launch.shared_bytes, launch.overlap
-            self._shapes.append((launch.kernel.signature, functions[launch.kernel], shape, _mapping(launch)))
+            self._shapes.append((launch.kernel.codes, functions[launch.kernel], shape, _mapping(launch)))
         library, self._driver = _launcher()
         self._launch = library.launch
         self._frames: dict[Hashable, list[partial[bytes]]] = {}
@@ -358,7 +359,7 @@ def _mapping(launch: Launch) -> Any:
     """The `mapping_t` of `launch.c`, if the launch has tensor maps."""
     if not launch.maps:
         return None
-    codes = launch.kernel.signature
+    codes = launch.kernel.codes
     offsets = [struct.calcsize(f"{codes[:place]}0{code}") for place, code in enumerate(codes)]
     packed = struct.pack("2N", len(launch.maps), len(offsets))
     for each in launch.maps:

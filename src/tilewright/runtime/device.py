@@ -9,14 +9,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tilewright.errors import DeviceError
+from tilewright.core.errors import DeviceError
+from tilewright.core.program import Array, Buffer, Kernel, Launch, Scratch
 from tilewright.runtime import host
-from tilewright.runtime.kernel import Array, Buffer, Kernel, Launch, Scratch
 
 Stream = Any
 """Where work is queued: None on the CPU, a stream's handle on CUDA, a command queue on OpenCL."""
 
-Program = Callable[..., None]
+Executable = Callable[..., None]
 """`program(stream, *arguments)` queues prepared launches. Any number of threads may call it."""
 
 Work = Callable[[Stream], object]
@@ -110,7 +110,7 @@ class Device(ABC):
         """Fills a contiguous array, and waits."""
 
     @abstractmethod
-    def prepare(self, launches: Sequence[Launch]) -> Program:
+    def prepare(self, launches: Sequence[Launch]) -> Executable:
         """Compiles the kernels and uploads their constant data."""
 
     @abstractmethod
@@ -143,11 +143,11 @@ class Device(ABC):
 
         return lambda: sum(once() for _ in range(repeats)) / repeats
 
-    def reload(self, program: Program, launches: Sequence[Launch]) -> bool:
+    def reload(self, program: Executable, launches: Sequence[Launch]) -> bool:
         """Gives a program the data of launches that differ in nothing else, if graphs may point into it."""
         return False
 
-    def in_c(self, program: Program, stream: Stream) -> Native | None:
+    def in_c(self, program: Executable, stream: Stream) -> Native | None:
         """The program as this thread would run it on the stream, if C alone can do that."""
         return None
 
@@ -159,7 +159,7 @@ class Device(ABC):
         """The same work as one request to the driver, where there are such."""
         return work
 
-    def in_graph(self, program: Program) -> bool:
+    def in_graph(self, program: Executable) -> bool:
         """Whether a captured graph may point into the program's scratch, which must then be kept."""
         return False
 

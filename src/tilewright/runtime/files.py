@@ -16,7 +16,7 @@ from typing import Any
 
 import platformdirs
 
-from tilewright.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError
 
 MAX_TEXT_LENGTH = 1 << 20
 MAX_TOML_LENGTH = 1 << 19

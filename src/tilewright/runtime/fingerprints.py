@@ -10,8 +10,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
-from tilewright.errors import CompileError, InputError
-from tilewright.runtime.kernel import Kernel
+from tilewright.core.errors import CompileError, InputError
+from tilewright.core.program import Kernel
 
 REFUSED = "refused"
 """The fingerprint of a kernel that the compiler does not get through, as when a header is missing."""

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tilewright.errors import DeviceError
+from tilewright.core.errors import DeviceError
 
 T = TypeVar("T")
 # Linux's flag for a process that was forked and has not run a new program since.

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import psutil
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.runtime import affinity, cgroups
-from tilewright.runtime.kernel import Array
 
 _CACHE_LINE = 64
 # Where x86, POWER and RISC-V name the model.

@@ -7,8 +7,8 @@ from typing import IO
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.runtime.host import require_memory
-from tilewright.runtime.kernel import Array
 
 # NumPy's own limit is 10,000 characters, but it reads a header of any length before it applies that.
 MAX_HEADER_BYTES = 1 << 14

@@ -12,10 +12,10 @@ from typing import Any
 
 from cuda.bindings import nvrtc
 
-from tilewright.errors import CompileError, DeviceMissingError
+from tilewright.core.errors import CompileError, DeviceMissingError
+from tilewright.core.program import Kernel
 from tilewright.runtime import fingerprints
 from tilewright.runtime.cache import compiled, digest
-from tilewright.runtime.kernel import Kernel
 
 # In preprocessed text: blank lines, the folders that headers are installed in, and __TIME__.
 _INCIDENTAL = re.compile(rb'^(#line .*)?\n|"\d\d:\d\d:\d\d"', re.MULTILINE)

@@ -15,12 +15,13 @@ from typing import Any
 
 import pyopencl as cl
 
-from tilewright.errors import CompileError, DeviceError, DeviceMissingError, InputError
+from tilewright.core.errors import CompileError, DeviceError, DeviceMissingError, InputError
+from tilewright.core.program import Array, Buffer, Kernel, Launch
 from tilewright.runtime import affinity, fingerprints, forks
 from tilewright.runtime.cache import compiled, digest
 from tilewright.runtime.cpu import load_library, symbol_address
-from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Native, Program, Work
-from tilewright.runtime.kernel import PRELUDES, Array, Buffer, Kernel, Launch, read_source
+from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Executable, Native, Work
+from tilewright.runtime.sources import PRELUDES, read_source
 
 _POCL = "Portable Computing Language"
 # These add options to every build.
@@ -150,7 +151,7 @@ class _Bound:
             struct.pack("3N", *map(mul, launch.grid, launch.block)),
             struct.pack("3N", *launch.block),
         )
-        places = list(enumerate(launch.kernel.signature))
+        places = list(enumerate(launch.kernel.codes))
         self._set(places[: len(leading)], leading)
         self._rest = places[len(leading) :]
 
@@ -227,7 +228,7 @@ class OpenclDevice(Device):
 
         def from_source() -> Any:
             # PyOpenCL's own cache would be a second one, outside our directory.
-            return cl.Program(context, _source(kernel)).build(flags, [native], cache_dir=False)
+            return cl.Executable(context, _source(kernel)).build(flags, [native], cache_dir=False)
 
         def build() -> bytes:
             built.append(from_source())
@@ -241,7 +242,7 @@ class OpenclDevice(Device):
             if native.platform.name == _POCL and not kernel.reads_files:
                 return from_source()
             binary = compiled(key, build)[1]
-            return built[0] if built else cl.Program(context, [native], [binary]).build(flags, [native])
+            return built[0] if built else cl.Executable(context, [native], [binary]).build(flags, [native])
 
     def fingerprint(self, kernel: Kernel) -> str:
         """See `fingerprints`. Drivers show no preprocessed text, so this compiles without linking.
@@ -251,7 +252,7 @@ class OpenclDevice(Device):
         """
         with suppress(CompileError), _compiling():
             # Made in the usual way, it would warn of bypassing PyOpenCL's cache, which we do not use.
-            unit = cl.Program(cl._cl._Program(self.stream.context, _source(kernel)))
+            unit = cl.Executable(cl._cl._Program(self.stream.context, _source(kernel)))
             unit.compile(["-w", *kernel.flags], [self.native])
             return fingerprints.of_bytes(bytes(unit.binaries[unit.devices.index(self.native)]))
         return fingerprints.REFUSED
@@ -281,10 +282,10 @@ class OpenclDevice(Device):
         with _driver():
             return Buffer(buffer.handle.get_sub_region(offset, max(nbytes, 1)), nbytes, buffer)
 
-    def prepare(self, launches: Sequence[Launch]) -> Program:
+    def prepare(self, launches: Sequence[Launch]) -> Executable:
         return _Program(self, launches)
 
-    def in_c(self, program: Program, stream: Any) -> Native | None:
+    def in_c(self, program: Executable, stream: Any) -> Native | None:
         assert isinstance(program, _Program)
         return program.in_c(stream)
 
@@ -325,7 +326,7 @@ class _Program:
         self._lock = forks.lock()
         # Without their arrays, which the device has now.
         self._outlines = [replace(launch, args=()) for launch in launches]
-        self._takes_arguments = any(len(each.args) < len(each.kernel.signature) for each in launches)
+        self._takes_arguments = any(len(each.args) < len(each.kernel.codes) for each in launches)
 
     def _frame(self, queue: Any) -> list[_Bound]:
         key = queue if self._bindings.has_scratch else None

@@ -6,7 +6,7 @@ from importlib import import_module
 from numbers import Integral
 from types import ModuleType
 
-from tilewright.errors import DeviceMissingError, InputError
+from tilewright.core.errors import DeviceMissingError, InputError
 from tilewright.runtime.cpu import CpuDevice
 from tilewright.runtime.device import Device
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from tilewright.runtime.kernel import read_source
+from tilewright.runtime.sources import read_source
 
 
 def environment_for(folder: Path, **options: Any) -> jinja2.Environment:

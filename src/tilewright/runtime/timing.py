@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tilewright.runtime.device import Clock, Device, Program
+from tilewright.runtime.device import Clock, Device, Executable
 
 Timed = Callable[[int], Clock]
 """Something to time: given a number of repeats, its clock."""
@@ -17,7 +17,7 @@ _SAMPLE_SECONDS = 1e-3
 _MAX_REPEATS = 200
 
 
-def rotating(device: Device, program: Program, calls: Sequence[Sequence[Any]]) -> Timed:
+def rotating(device: Device, program: Executable, calls: Sequence[Sequence[Any]]) -> Timed:
     """The program on each call's arguments in turn. A sample goes round them a whole number of times."""
 
     def timed(repeats: int) -> Clock:

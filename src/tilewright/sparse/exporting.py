@@ -5,10 +5,10 @@ from numbers import Integral
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Launch
 from tilewright.operators.export.package import Call, Example, Package, Routine
 from tilewright.operators.linear import MOST_VECTORS
-from tilewright.runtime.kernel import Launch
 from tilewright.sparse import reference
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.task import SpmvTask

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.runtime.arrays.of_torch import GradientNeeded, require_untracked
 from tilewright.runtime.host import require_memory
-from tilewright.runtime.kernel import Array
 from tilewright.sparse.matrix import MAX_SIZE, Matrix
 
 DTYPES = np.float32, np.float64, np.complex64, np.complex128

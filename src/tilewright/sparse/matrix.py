@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.runtime.kernel import Array
+from tilewright.core.program import Array
 
 MAX_SIZE = 2**31 - 1
 """The most rows, columns or stored entries: indices are 32-bit."""

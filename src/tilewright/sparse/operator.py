@@ -10,13 +10,13 @@ from typing import Any, cast
 
 import numpy as np
 
+from tilewright.core.program import Array, Launch
 from tilewright.operators.linear import LinearOperator
 from tilewright.operators.saving import Saved, write
 from tilewright.operators.tracing import enrol, is_tracing
 from tilewright.runtime import forks
 from tilewright.runtime.arrays import adopt
-from tilewright.runtime.device import Device, Program
-from tilewright.runtime.kernel import Array, Launch
+from tilewright.runtime.device import Device, Executable
 from tilewright.sparse import program, reference
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.graph.syntax import parse
@@ -53,7 +53,7 @@ class SparseOperator(LinearOperator):
         self._max_padding = min(task.max_padding, MAX_PADDING)
         self._transpose: Callable[[], SparseOperator | None] = lambda: None
         self._changing = forks.reentrant_lock()
-        self._retired: list[Program] = []
+        self._retired: list[Executable] = []
         self._key = enrol(self)
         # It counts updates. An array is an input of compiled code, where a number would be compiled in.
         self._edition = np.zeros(1, np.int64)
@@ -68,7 +68,9 @@ class SparseOperator(LinearOperator):
         self._bytes = sum(array.nbytes for array in _arrays(launches)) + sum(self.shape) * self.dtype.itemsize
         self._install(programs)
 
-    def _verified(self, task: SpmvTask, launches: list[Launch], vectors: Vectors, device: Device) -> Program:
+    def _verified(
+        self, task: SpmvTask, launches: list[Launch], vectors: Vectors, device: Device
+    ) -> Executable:
         """Checked on the matrix's own values. It takes the memory of the program it replaces, if it can."""
         old = self._prepared.get(vectors) if device is self._device else None
         prepared = old if old and device.reload(old, launches) else device.prepare(launches)
@@ -86,7 +88,7 @@ class SparseOperator(LinearOperator):
     def _holding(self, count: int, alignment: int) -> Vectors:
         return ONE_VECTOR if count == 1 else vectors_for(count, self.dtype, self._device.info, alignment)
 
-    def _prepare(self, device: Device, vectors: Vectors) -> Program:
+    def _prepare(self, device: Device, vectors: Vectors) -> Executable:
         task = self._task(self._matrix)
         return self._verified(task, _launches(task, self._design, vectors), vectors, device)
 

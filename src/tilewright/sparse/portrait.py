@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.report.portrait import SHADES, Bin, Node, Portrait, of_kernels
-from tilewright.runtime.kernel import Array
 from tilewright.sparse.graph.design import Fork, Graph, Leaf, Then
 from tilewright.sparse.matrix import Matrix
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tilewright.core.program import Array, Kernel, Launch, Scratch
 from tilewright.runtime.cpu import C_TYPES
-from tilewright.runtime.kernel import Array, Kernel, Launch, Scratch
 from tilewright.runtime.templates import kernel_template
 from tilewright.sparse.graph.operators import Cpu, Gpu
 from tilewright.sparse.packing.plan import Plan

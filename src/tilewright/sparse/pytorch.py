@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.operators.pytorch import (
     Product,
     allocate,

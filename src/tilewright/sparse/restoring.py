@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.operators.saving import Saved, past_limit
 from tilewright.sparse.graph.migration import from_format_1
 from tilewright.sparse.graph.operators import Cpu

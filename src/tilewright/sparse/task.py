@@ -5,10 +5,10 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Kernel, Launch
 from tilewright.runtime import host
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Kernel, Launch
 from tilewright.sparse import program, reference
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.graph.operators import Gpu

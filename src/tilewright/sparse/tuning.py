@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.report.portrait import keep
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device

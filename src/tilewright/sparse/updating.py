@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from tilewright.errors import InputError
-from tilewright.runtime.kernel import Array
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.sparse.intake import as_matrix, is_sparse, on_host, require_no_gradient
 from tilewright.sparse.matrix import Matrix
 

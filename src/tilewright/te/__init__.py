@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tilewright.errors import UnsupportedError
+from tilewright.core.errors import UnsupportedError
 from tilewright.te.expr import const, size_var, var
 from tilewright.te.functions import (
     abs,

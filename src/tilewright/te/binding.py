@@ -7,14 +7,14 @@ from typing import Any
 
 from tilewright.codegen.limits import Limits, check_launch
 from tilewright.codegen.plan import Plan, Repeat, Step, struct_code
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Extents, Kernel, Launch, Scratch
 from tilewright.ir.arithmetic import evaluate
 from tilewright.ir.bounds_check import check_read
 from tilewright.ir.dtypes import INDEX, ITEM_BYTES
 from tilewright.ir.expr import Buffer, Expr, Var
 from tilewright.ir.linear import Linear, linear
 from tilewright.ir.text import expr_text
-from tilewright.runtime.kernel import Extents, Kernel, Launch, Scratch
 
 Values = Mapping[Var, int]
 

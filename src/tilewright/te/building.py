@@ -12,7 +12,7 @@ from tilewright.codegen.cpu import cpu_plan
 from tilewright.codegen.limits import Limits
 from tilewright.codegen.plan import Plan
 from tilewright.codegen.simt import simt_plan
-from tilewright.errors import DeviceMissingError, FileError, InputError, ScheduleError, UnsupportedError
+from tilewright.core.errors import DeviceMissingError, FileError, InputError, ScheduleError, UnsupportedError
 from tilewright.ir.function import Function
 from tilewright.operators import saving
 from tilewright.runtime.device import Device, DeviceInfo

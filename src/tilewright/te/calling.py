@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.ir.dtypes import FLOATS, INDEX, LIMITS, converted
 from tilewright.ir.expr import Buffer, Var
 from tilewright.runtime.arrays import Library, NumpyArrays, adopt, library_of
-from tilewright.runtime.device import Device, Program, Stream
+from tilewright.runtime.device import Device, Executable, Stream
 from tilewright.te import ndarray
 from tilewright.te.direct import Last, checked_call, direct_call
 from tilewright.te.expr import Operand
@@ -24,7 +24,7 @@ Arguments = Sequence[Any]
 
 
 class Call(NamedTuple):
-    program: Program
+    program: Executable
     stream: Stream
     values: list[Any]
     device: Device

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError, UnsupportedError
+from tilewright.core.errors import InputError, UnsupportedError
 from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS, ITEM_BYTES, LIMITS, STORED
 from tilewright.ir.simplify import Simplifier

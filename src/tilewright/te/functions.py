@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import FLOATS, INTEGERS, LIMITS
 from tilewright.te.expr import (

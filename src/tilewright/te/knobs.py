@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.te.stage import Stage
 
 _MOST_AXES = 8

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.codegen.archive import VERSION, to_records
 from tilewright.codegen.plan import Plan
-from tilewright.errors import InputError, UnsupportedError
+from tilewright.core.errors import InputError, UnsupportedError
 from tilewright.operators import saving
 from tilewright.runtime.registry import open_device
 from tilewright.te.calling import Arguments, Route, route_for

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import DeviceMissingError, InputError
+from tilewright.core.errors import DeviceMissingError, InputError
+from tilewright.core.program import Array
 from tilewright.runtime import device as runtime
 from tilewright.runtime.arrays import Library, Shape
-from tilewright.runtime.kernel import Array
 from tilewright.runtime.registry import open_device
 from tilewright.te.expr import dtype_name
 from tilewright.te.status import wait_for_checks

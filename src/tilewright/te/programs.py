@@ -6,9 +6,9 @@ from typing import Any
 
 from tilewright.codegen.limits import Limits
 from tilewright.codegen.plan import Plan
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.runtime import forks, host
-from tilewright.runtime.device import Device, DeviceInfo, Program
+from tilewright.runtime.device import Device, DeviceInfo, Executable
 from tilewright.te.binding import Binder, Binding
 from tilewright.te.status import Status, new_status
 
@@ -25,7 +25,7 @@ class Programs:
     def __init__(self, plan: Plan, device: Device) -> None:
         self.plan, self.device = plan, device
         self._bindings: dict[Hashable, Binding] = {}
-        self.programs: dict[Hashable, Program] = {}
+        self.programs: dict[Hashable, Executable] = {}
         self._binder = Binder(plan, limits_of(device.info), device.info.units)
         self._costs: dict[Hashable, int] = {}
         self._contexts: dict[Any, Programs] = {}
@@ -52,7 +52,7 @@ class Programs:
             found = self._bindings[facts] = self._binder(facts)
         return found
 
-    def prepare(self, binding: Binding, unaligned: bool) -> Program:
+    def prepare(self, binding: Binding, unaligned: bool) -> Executable:
         key, cost = (binding.key, unaligned), sum(binding.temporaries.values())
         with self._lock:
             for old in list(self.programs):

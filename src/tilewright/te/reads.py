@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from tilewright.errors import ScheduleError
+from tilewright.core.errors import ScheduleError
 from tilewright.ir import expr as ir
 from tilewright.ir.bounds_check import Prover, check_read, is_arithmetic
 from tilewright.ir.dtypes import FLOATS

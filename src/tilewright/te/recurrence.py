@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.ir.expr import binary
 from tilewright.ir.simplify import Simplifier
 from tilewright.te.expr import Expr, IterVar, Range

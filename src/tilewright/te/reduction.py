@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import FLOATS
 from tilewright.ir.simplify import Simplifier

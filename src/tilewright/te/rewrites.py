@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tilewright.errors import ScheduleError
+from tilewright.core.errors import ScheduleError
 from tilewright.ir import expr as ir
 from tilewright.ir.linear import linear
 from tilewright.ir.simplify import Simplifier

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from tilewright.errors import ScheduleError, UnsupportedError
+from tilewright.core.errors import ScheduleError, UnsupportedError
 from tilewright.ir.expr import Buffer
 from tilewright.te import rewrites
 from tilewright.te.checks import with_checks

@@ -6,7 +6,7 @@ A primitive checks only that its arguments make sense. Whether the whole schedul
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.errors import InputError, ScheduleError, UnsupportedError
+from tilewright.core.errors import InputError, ScheduleError, UnsupportedError
 from tilewright.ir import expr as ir
 from tilewright.ir.stmt import BLOCKS, THREADS, VIRTUAL
 from tilewright.te.expr import IterVar, condition_of, index_of

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.codegen.plan import Plan
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.runtime.device import Device, Stream
 
 

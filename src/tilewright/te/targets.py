@@ -4,7 +4,7 @@ import platform
 import re
 from collections.abc import Mapping
 
-from tilewright.errors import InputError, UnsupportedError
+from tilewright.core.errors import InputError, UnsupportedError
 
 _KINDS = {
     "llvm": "cpu",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError, UnsupportedError
+from tilewright.core.errors import InputError, UnsupportedError
 from tilewright.ir import expr as ir
 from tilewright.ir.simplify import Simplifier
 from tilewright.te.expr import Expr, IterVar, Operand, Range, Var, dtype_name, expr_of, index_of

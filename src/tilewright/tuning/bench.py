@@ -7,10 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from tilewright.errors import CompileError, DeviceError
+from tilewright.core.errors import CompileError, DeviceError
+from tilewright.core.program import Kernel
 from tilewright.runtime import cache, host
-from tilewright.runtime.device import Program
-from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.device import Executable
 from tilewright.runtime.registry import open_device
 from tilewright.runtime.timing import time_in_turn, turns
 from tilewright.tuning.records import Status, Trial, displaces
@@ -47,9 +47,9 @@ class Bench:
         self.opening_seconds = time.perf_counter() - start
         self._verifier = task.verifier(self._device)
         self._warm_up = _FIRST_WARM_UP
-        self._champion: tuple[Config, Program] | None = None
+        self._champion: tuple[Config, Executable] | None = None
         self._refused: dict[Kernel, str] = {}
-        self._loaded: tuple[Program, Callable[[], object]] | None = None
+        self._loaded: tuple[Executable, Callable[[], object]] | None = None
         self._probed = 0.0
 
     def kernels(self, configs: Sequence[Config]) -> list[Kernel]:
@@ -141,20 +141,20 @@ class Bench:
         self._champion = rivals[times[1] < times[0]]
         return self._champion[0]
 
-    def _prepare(self, config: Config) -> Program:
+    def _prepare(self, config: Config) -> Executable:
         launches = self._task.build(config)
         for launch in launches:
             if launch.kernel in self._refused:
                 raise CompileError(self._refused[launch.kernel])
         return self._device.prepare(launches)
 
-    def _resident(self, config: Config) -> Program:
+    def _resident(self, config: Config) -> Executable:
         if self._champion is None or self._champion[0] != config:
             self._champion = None
             self._champion = config, self._prepare(config)
         return self._champion[1]
 
-    def _time(self, program: Program, anchor: Trial | None, best: float) -> tuple[float, float]:
+    def _time(self, program: Executable, anchor: Trial | None, best: float) -> tuple[float, float]:
         """Time and score, from turns with the anchor."""
         if anchor and anchor.time and self._probed > (slow := max(_SLOW_FACTOR * anchor.time, _SLOW_SECONDS)):
             seconds = self._verifier.timed(program)(1)()

@@ -7,7 +7,7 @@ stand-in for c that gives up when touched, and a refusal rules out every c at on
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.tuning.formulas import Formula
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any, Protocol
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.runtime import host, registry
 from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning.bench import Bench

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from html import escape
 
+from tilewright.core.units import counted, duration
 from tilewright.tuning.records import Result, ranked
 from tilewright.tuning.space import config_text
-from tilewright.units import counted, duration
 
 _SHOWN = 10
 

@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from tilewright.errors import FileError, StoreError
+from tilewright.core.errors import FileError, StoreError
 from tilewright.runtime.files import reading
 from tilewright.tuning import store
 from tilewright.tuning.store import Store

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.tuning import arithmetic
 
 MAX_LENGTH = 10_000

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from tilewright.errors import FileError
+from tilewright.core.errors import FileError
 from tilewright.runtime.files import reading, user_path
 from tilewright.tuning.json_stream import JsonStream
 from tilewright.tuning.records import Status, Trial

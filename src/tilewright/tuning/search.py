@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from tilewright.errors import CompileError, DeviceError, TuningError
+from tilewright.core.errors import CompileError, DeviceError, TuningError
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning import dissent

@@ -9,7 +9,7 @@ import threading
 import traceback
 from typing import Any, BinaryIO
 
-from tilewright.errors import Error, TuningError
+from tilewright.core.errors import Error, TuningError
 
 GREETING = b"tilewright worker ready\n"
 """Ends whatever the interpreter printed as it started."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.tuning.records import Result
 from tilewright.tuning.strategies import STRATEGIES
 

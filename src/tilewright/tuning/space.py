@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.tuning.constraints import Constraints
 from tilewright.tuning.formulas import formula
 

@@ -10,7 +10,7 @@ from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from tilewright.errors import StoreError
+from tilewright.core.errors import StoreError
 from tilewright.runtime import cache
 from tilewright.runtime.files import cache_directory
 from tilewright.tuning.records import Status, Trial

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tilewright.core.program import Kernel, Launch
 from tilewright.runtime.device import Device
-from tilewright.runtime.kernel import Kernel, Launch
 from tilewright.tuning.records import Trial
 from tilewright.tuning.space import Config, Union
 from tilewright.tuning.verify import Check, Verifier

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import TuningError
-from tilewright.runtime.device import Device, Program
+from tilewright.core.errors import TuningError
+from tilewright.core.program import Array, Buffer
+from tilewright.runtime.device import Device, Executable
 from tilewright.runtime.host import off_line_array
-from tilewright.runtime.kernel import Array, Buffer
 from tilewright.runtime.timing import Timed, rotating
 
 _CHUNK = 1 << 15
@@ -85,7 +85,7 @@ class Verifier:
         keyed = [arg.expected if isinstance(arg, Output) else arg for arg in check]
         return [self._buffers[id(arg)].handle if isinstance(arg, np.ndarray) else arg for arg in keyed]
 
-    def run(self, program: Program, checks: Sequence[Check]) -> float:
+    def run(self, program: Executable, checks: Sequence[Check]) -> float:
         """The largest error as a share of its bound. Raises `WrongResult` past 1."""
         worst = 0.0
         for check in checks:
@@ -100,11 +100,11 @@ class Verifier:
                 worst = max(worst, output.compare(self._mirrors[key]))
         return worst
 
-    def compare(self, reference: Program, program: Program) -> None:
+    def compare(self, reference: Executable, program: Executable) -> None:
         """Raises `WrongResult` unless the two give the same results. For tasks that have a `reference`."""
         raise NotImplementedError
 
-    def get_ready(self, program: Program) -> Callable[[], object]:
+    def get_ready(self, program: Executable) -> Callable[[], object]:
         """A function that runs the first check's call once and waits, with nothing else left to do."""
         arguments, device = self._arguments(self.checks[0]), self._device
 
@@ -126,5 +126,5 @@ class Verifier:
             calls.append([copy.handle if isinstance(copy, Buffer) else copy for copy in copies])
         return calls
 
-    def timed(self, program: Program) -> Timed:
+    def timed(self, program: Executable) -> Timed:
         return rotating(self._device, program, self._timed_calls)

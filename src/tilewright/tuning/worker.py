@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tilewright.errors import TuningError
+from tilewright.core.errors import TuningError
 from tilewright.runtime import affinity
 from tilewright.tuning.serve import GREETING
 

@@ -13,7 +13,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from tilewright.errors import DeviceMissingError, FileError, InputError
+from tilewright.core.errors import DeviceMissingError, FileError, InputError
 from tilewright.report.check import left_out_lines
 from tilewright.runtime import cache, host
 from tilewright.runtime.files import check_outputs, user_path

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from tilewright.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError
 from tilewright.runtime.files import read_toml
 from tilewright.variants.settings import Settings, check_limit, texts
 

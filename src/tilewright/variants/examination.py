@@ -8,7 +8,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from tilewright.errors import FileError
+from tilewright.core.errors import FileError
 from tilewright.variants import records
 from tilewright.variants.causes import Cause, causes, key_of
 from tilewright.variants.compilers import messages

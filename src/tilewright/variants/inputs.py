@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tilewright.errors import FileError
+from tilewright.core.errors import FileError
 from tilewright.runtime.files import user_path
 from tilewright.variants.compilers.dependencies import forced_includes, named_paths
 from tilewright.variants.folders import is_header, is_other_source, language_of

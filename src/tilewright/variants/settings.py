@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.variants.compilers import DEFAULTS, Target, checked_name
 from tilewright.variants.compilers.clang import checked_extension, checked_version
 from tilewright.variants.compilers.nvrtc import checked_architecture

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from tilewright.errors import FileError
+from tilewright.core.errors import FileError
 from tilewright.variants import folders
 from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.config import Config, matches, nearest

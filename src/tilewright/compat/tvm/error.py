@@ -1,5 +1,5 @@
 """`tvm.error`."""
 
-from tilewright.errors import Error
+from tilewright.core.errors import Error
 
 TVMError = Error

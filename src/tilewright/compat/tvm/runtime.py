@@ -3,7 +3,7 @@
 from typing import Any
 
 from tilewright.compat.lacking import missing_names
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.te import building
 from tilewright.te.expr import const, expr_of
 from tilewright.te.module import Module

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any, Self
 
 from tilewright.compat.lacking import missing_names
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.te.ndarray import DEVICE_TYPES
 from tilewright.te.targets import device_of, target_text
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import ClassVar
 
+from tilewright.core.program import Launch
 from tilewright.gemm.case import Case, Tile, Variant
 from tilewright.gemm.problem import Problem
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Launch
 
 KERNELS = Path(__file__).parents[1] / "kernels"
 

@@ -4,11 +4,12 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from tilewright.core.program import Launch, Scratch
 from tilewright.gemm.case import OPTIMIZED, Case, Tile, Variant
 from tilewright.gemm.engines.engine import KERNELS, Engine, parts
 from tilewright.gemm.engines.view import View, view_of
 from tilewright.gemm.problem import CALL_SIGNATURE, Call, Form
-from tilewright.runtime.kernel import Kernel, Launch, Scratch
+from tilewright.runtime.sources import read_kernel
 
 Macros = Mapping[str, int | str]
 
@@ -212,7 +213,7 @@ class GpuEngine(Engine):
         self, name: str, leading: str, macros: Macros, args: tuple[Scratch | int, ...], threads: int
     ) -> Launch:
         block = self._copying_threads
-        kernel = Kernel.from_file(
+        kernel = read_kernel(
             KERNELS / f"{name}.cu", name, leading + CALL_SIGNATURE, {**macros, "THREADS": block}
         )
         return Launch(kernel, args, parts(threads, block), block)
@@ -257,7 +258,7 @@ class BlockEngine(GpuEngine):
         return view.tiles(*case.l1[:2]) * self._split_count(case)
 
     def _launch(self, view: View, case: Case, threads: int, shared_bytes: int) -> Launch:
-        kernel = Kernel.from_file(KERNELS / f"{self.name}.cu", "gemm", SIGNATURE, {})
+        kernel = read_kernel(KERNELS / f"{self.name}.cu", "gemm", SIGNATURE, {})
         blocks, units = self._blocks(view, case), self.device.units
         if self.problem.grouped:
             # A call's groups may have many more tiles than those that were tuned for.

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
+from tilewright.core.program import Launch
 from tilewright.gemm.case import Case, Tile, Variant
 from tilewright.gemm.engines.engine import parts, rounded_up
 from tilewright.gemm.engines.gpu import BlockEngine, Macros
 from tilewright.gemm.engines.view import Side, View, view_of
-from tilewright.runtime.kernel import Launch
 
 _MOST_STAGES = 8
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
+from tilewright.core.program import Launch
 from tilewright.gemm.case import Case, Tile, Variant
 from tilewright.gemm.engines.engine import parts, rounded_up
 from tilewright.gemm.engines.gpu import BlockEngine, Macros
 from tilewright.gemm.engines.view import View
 from tilewright.gemm.problem import Form
-from tilewright.runtime.kernel import Launch
 
 # The rows and columns of sums that a thread may own, the likeliest first.
 _SHARES = (16, 8), (8, 16), (8, 8), (8, 4), (4, 8), (4, 4)

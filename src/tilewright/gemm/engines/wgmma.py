@@ -9,13 +9,14 @@ from typing import ClassVar
 
 from jinja2 import Template
 
+from tilewright.core.program import Kernel, Launch, Scratch
 from tilewright.gemm.case import Case, Tile, Variant
 from tilewright.gemm.engines.engine import KERNELS, parts, rounded_up
 from tilewright.gemm.engines.gpu import PARAMETERS, SIGNATURE, GpuEngine, Macros, slowest
 from tilewright.gemm.engines.view import View, view_of
 from tilewright.gemm.engines.wgmma_plan import Plan
 from tilewright.gemm.problem import CALL_SIGNATURE, Form
-from tilewright.runtime.kernel import Kernel, Launch, Scratch, read_source
+from tilewright.runtime.sources import read_kernel, read_source
 
 _MOST_CLUSTER = 8
 _MAP_BYTES = 128
@@ -274,7 +275,7 @@ class Wgmma(GpuEngine):
             return Scratch(_MAP_BYTES * view.problem.grouped), []
         count, macros = 2 * view.problem.groups, dict(main.kernel.macros)
         needed = {name: macros[name] for name in _DESCRIBING_NEEDS}
-        kernel = Kernel.from_file(
+        kernel = read_kernel(
             KERNELS / "describe.cu", "describe", f"P{CALL_SIGNATURE}", needed | {"THREADS": 128}
         )
         workspace, models = (

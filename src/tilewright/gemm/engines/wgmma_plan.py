@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
+from tilewright.core.program import TensorMap
 from tilewright.gemm.case import Tile
 from tilewright.gemm.engines.engine import parts, rounded_up
 from tilewright.gemm.engines.gpu import PARAMETERS
 from tilewright.gemm.engines.view import Side, View
 from tilewright.gemm.problem import Form
-from tilewright.runtime.kernel import TensorMap
 
 _MOST_BOX_LINES = 256
 _GRAINED_BOX_LINES = 64

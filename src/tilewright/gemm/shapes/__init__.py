@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tilewright.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError
 from tilewright.gemm.catalogue import Catalogue
 from tilewright.gemm.problem import Problem
 from tilewright.gemm.shapes.columns import (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.gemm.operand import DTYPES, dtype_named, layout_named
 
 # A meaning, and a pattern for its names in lower case with only letters and digits.

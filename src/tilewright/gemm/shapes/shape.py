@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.gemm.catalogue import Selection
 from tilewright.gemm.operand import BYTES, MAX_SIZE, Operand, whole_number
 from tilewright.gemm.problem import MAX_GROUPS, Form, Problem, Sizes

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 
-from tilewright.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError
 from tilewright.runtime.files import MAX_TEXT_LENGTH, reading
 
 _SEPARATORS = "\t;|, "

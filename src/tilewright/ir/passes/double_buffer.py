@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tilewright.errors import ScheduleError
+from tilewright.core.errors import ScheduleError
 from tilewright.ir.expr import ZERO, Buffer, Expr, Load, binary, const, redirecting, substituting
 from tilewright.ir.stmt import (
     Allocate,

@@ -1,6 +1,6 @@
 """Divides a program into kernels, and the loops on the host that launch them."""
 
-from tilewright.errors import ScheduleError
+from tilewright.core.errors import ScheduleError
 from tilewright.ir.stmt import Allocate, For, Pragma, Produce, Seq, Stmt, find, with_parts
 
 KERNEL = "kernel"

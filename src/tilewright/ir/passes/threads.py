@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tilewright.errors import ScheduleError
+from tilewright.core.errors import ScheduleError
 from tilewright.ir.arithmetic import evaluate
 from tilewright.ir.expr import Expr, Var, binary, conjunction, constant, loop_var, substituting
 from tilewright.ir.passes.guard import guard_own

@@ -3,7 +3,7 @@
 import os
 import re
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.operators.export import folder as folders
 from tilewright.operators.export.package import Package
 from tilewright.operators.export.sources import files_of, names_of

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tilewright.errors import FileError
+from tilewright.core.errors import FileError
 from tilewright.runtime.files import read_text, refuse_own_data, user_path
 
 Files = Mapping[str, Sequence[bytes | memoryview] | None]

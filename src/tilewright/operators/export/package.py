@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.program import Array, Launch
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Array, Launch
 
 
 @dataclass(frozen=True, eq=False)

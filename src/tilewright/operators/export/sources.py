@@ -12,13 +12,14 @@ from types import ModuleType
 import jinja2
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array, Kernel, Scratch
 from tilewright.operators.export.folder import Files
 from tilewright.operators.export.package import Package
 from tilewright.runtime import cc
 from tilewright.runtime.cache import digest
 from tilewright.runtime.cpu import C_TYPES
-from tilewright.runtime.kernel import PRELUDES, Array, Kernel, Scratch, read_source
+from tilewright.runtime.sources import PRELUDES, read_source
 from tilewright.runtime.templates import environment_for
 
 # That of a GPU's allocations, which the launches count on.
@@ -72,7 +73,7 @@ def files_of(package: Package, name: str) -> Files:
     # A source may hold the kernels of several launches.
     units: dict[Kernel, dict[Kernel, None]] = {}
     for kernel in (launch.kernel for launch in launches):
-        units.setdefault(replace(kernel, entry="", signature=""), {})[kernel] = None
+        units.setdefault(replace(kernel, entry="", codes=""), {})[kernel] = None
     stems = {f"{name}_kernel_{number}": list(kernels) for number, kernels in enumerate(units.values())}
     architecture = _nvrtc().architecture_of(package.device.capability) if cuda else ""
     cubins = {stem: _cubin(stems[stem][0], architecture) for stem in stems if cuda}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from numbers import Integral
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.ragged.classes import Geometry
 from tilewright.ragged.design import DESIGNS, Design, Pins
 from tilewright.ragged.engines.engine import Engine, floor

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
+from tilewright.core.program import Kernel, Launch
 from tilewright.ragged.classes import Class, Geometry
 from tilewright.ragged.design import Design, Pins, Tiling
 from tilewright.ragged.foreign import FLOATS
 from tilewright.ragged.problem import FACTORS, Problem
 from tilewright.ragged.tables import Tables
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Kernel, Launch
 from tilewright.runtime.templates import kernel_template
 
 KERNELS = Path(__file__).parents[1] / "kernels"

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tilewright.core.program import Kernel, Launch
 from tilewright.ragged.classes import Class, Geometry
 from tilewright.ragged.design import Design, Tiling
 from tilewright.ragged.engines.engine import MOST_SPLITS, Engine, Macros, ceiling, floor
 from tilewright.ragged.items import LOAD_BYTES, rounded_up
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.tables import Tables, tabulated
-from tilewright.runtime.kernel import Kernel, Launch
 
 _WARP, _TEAM = 32, 256
 _RESIDENT_THREADS = 1024

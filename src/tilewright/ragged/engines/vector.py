@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilewright.core.program import Array, Kernel, Launch
 from tilewright.ragged.classes import Class, Geometry
 from tilewright.ragged.design import Design, Tiling
 from tilewright.ragged.engines.engine import MOST_SPLITS, Engine, Macros, ceiling, floor
 from tilewright.ragged.items import rounded_up
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.tables import Tables, tabulated
-from tilewright.runtime.kernel import Array, Kernel, Launch
 from tilewright.runtime.registry import MAX_THREADS
 
 # A thread is worth waking for so many bytes, where an output counts as a few besides its own.

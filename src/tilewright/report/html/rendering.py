@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from tilewright import units
+from tilewright.core import units
 from tilewright.report import importance, roofs
 from tilewright.report.html import charts, picture, tables
 from tilewright.runtime.templates import environment_for

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.core.units import duration, significant
 from tilewright.report.check import Record
 from tilewright.report.section import Section
 from tilewright.report.values import ABSENT, in_order, score_of
 from tilewright.tuning.causes import headline
-from tilewright.units import duration, significant
 
 _COVERAGE = {"pairs": "every branch, all pairs", "random": "random sample"}
 

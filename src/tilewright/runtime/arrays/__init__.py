@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.runtime.arrays.library import Library, Shape
 from tilewright.runtime.arrays.of_cupy import CupyArrays
 from tilewright.runtime.arrays.of_numpy import NumpyArrays

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.runtime.device import DeviceInfo, Stream
-from tilewright.runtime.kernel import Array
 
 Shape = tuple[int, ...]
 

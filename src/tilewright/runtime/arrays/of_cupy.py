@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.runtime.arrays.library import Library, Shape, alike, if_contiguous
 from tilewright.runtime.device import DeviceInfo, Stream
-from tilewright.runtime.kernel import Array
 
 
 class CupyArrays(Library):

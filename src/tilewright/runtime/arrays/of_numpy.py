@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.runtime.arrays.library import Library, Shape, alike
 from tilewright.runtime.builtin import builtin
-from tilewright.runtime.kernel import PRELUDES, Array
+from tilewright.runtime.sources import PRELUDES
 
 # As in builtin.h.
 _WRITABLE, _C_CONTIGUOUS, _F_CONTIGUOUS = 0x1, 0x38, 0x58

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.runtime import forks
 from tilewright.runtime.arrays.library import Library, Shape
 from tilewright.runtime.device import DeviceInfo, Stream

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.runtime.arrays.library import Library, Shape, alike, if_contiguous
 from tilewright.runtime.device import DeviceInfo, Stream
-from tilewright.runtime.kernel import Array
 
 
 class GradientNeeded(InputError):

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import scipy.sparse as sp
 
-from tilewright.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError
 from tilewright.runtime.files import reading, user_path
 from tilewright.sparse.files.archives import Member, tar_members, zip_members
 from tilewright.sparse.files.entries import Contents

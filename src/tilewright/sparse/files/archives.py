@@ -9,7 +9,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import IO, Any, NamedTuple
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.sparse.files.messages import expecting
 from tilewright.sparse.files.unpacking import CountedFile, unpacked
 

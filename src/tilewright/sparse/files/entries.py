@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.runtime.host import require_memory
-from tilewright.runtime.kernel import Array
 from tilewright.sparse.files.limits import check_size
 from tilewright.sparse.intake import canonical_csr, check_integer_sums, check_shape
 

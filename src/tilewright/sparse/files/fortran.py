@@ -12,8 +12,8 @@ from itertools import islice
 
 import numpy as np
 
-from tilewright.errors import InputError
-from tilewright.runtime.kernel import Array
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.sparse.files.fortran_format import MAX_WIDTH, Format, Layout
 from tilewright.sparse.files.lines import Lines
 from tilewright.sparse.files.messages import shown

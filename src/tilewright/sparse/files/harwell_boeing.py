@@ -18,8 +18,8 @@ from typing import IO, Any
 import numpy as np
 import scipy.sparse as sp
 
-from tilewright.errors import InputError
-from tilewright.runtime.kernel import Array
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.sparse.files.entries import assemble, check_header
 from tilewright.sparse.files.fortran import read_numbers
 from tilewright.sparse.files.fortran_format import Format, parse_format, split_formats

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 
 MAX_EXPANSION = 250
 MAX_BYTES_AT_ANY_EXPANSION = 128 << 20

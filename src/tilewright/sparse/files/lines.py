@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 
 MAX_LINE = 1 << 20
 MAX_SKIPPED_LINES = 2_000_000

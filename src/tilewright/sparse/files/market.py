@@ -13,8 +13,8 @@ from typing import IO, Any
 import numpy as np
 import scipy.sparse as sp
 
-from tilewright.errors import InputError
-from tilewright.runtime.kernel import Array
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.sparse.files.entries import assemble, check_header
 from tilewright.sparse.files.lines import MAX_LINE, Lines, Skipped, numbered_lines, read_line
 from tilewright.sparse.files.messages import shown

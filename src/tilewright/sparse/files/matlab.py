@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 import scipy.sparse as sp
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.sparse.files.entries import Contents, assemble, check_header, checked_csr
 from tilewright.sparse.files.matlab_hdf5 import hdf5_variables
 from tilewright.sparse.files.matlab_variables import (

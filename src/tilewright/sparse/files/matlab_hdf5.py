@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.sparse.files.entries import check_header
 from tilewright.sparse.files.limits import check_expansion
 from tilewright.sparse.files.matlab_variables import Variable, check_count

@@ -20,9 +20,9 @@ from typing import IO, Any
 import numpy as np
 import scipy.sparse as sp
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.runtime.host import require_memory
-from tilewright.runtime.kernel import Array
 from tilewright.sparse.files.limits import check_expansion
 from tilewright.sparse.files.whole_numbers import as_indices
 

@@ -6,7 +6,7 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.operators.saving import DAMAGE
 
 _MAX_NAMES_LISTED = 20

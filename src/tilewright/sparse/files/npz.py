@@ -9,9 +9,9 @@ from typing import IO, Any
 
 import scipy.sparse as sp
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.runtime.host import require_memory
-from tilewright.runtime.kernel import Array
 from tilewright.runtime.npy import read_npy
 from tilewright.sparse.files.archives import open_zip
 from tilewright.sparse.files.entries import Contents, checked_csr

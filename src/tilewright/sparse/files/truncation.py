@@ -7,7 +7,7 @@ only if they were all written in one fixed format, of which it is just the start
 import re
 from collections.abc import Sequence
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.sparse.files.messages import shown
 
 SAMPLE = 100

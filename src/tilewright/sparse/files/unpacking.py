@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import IO, Any
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.sparse.files.limits import MAX_BYTES_AT_ANY_EXPANSION, check_expansion
 from tilewright.sparse.files.messages import expecting
 

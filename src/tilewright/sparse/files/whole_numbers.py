@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from tilewright.errors import InputError
-from tilewright.runtime.kernel import Array
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 
 NUMBER = r"[-+]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eEdD][-+]?[0-9]{1,3})?"
 MAX_EXACT = 1e14

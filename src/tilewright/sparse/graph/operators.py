@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 
 WARP = 32
 _COUNT = range(1, 1 << 31)

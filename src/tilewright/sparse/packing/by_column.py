@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.runtime.host import aligned_bytes
-from tilewright.runtime.kernel import Array
 from tilewright.sparse.graph.design import Leaf
 from tilewright.sparse.graph.operators import WARP, Block, ByColumn
 from tilewright.sparse.packing import native

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilewright.runtime.kernel import Array
+from tilewright.core.program import Array
 from tilewright.sparse.graph.operators import Block
 from tilewright.sparse.packing import native
 from tilewright.sparse.packing.part import Part

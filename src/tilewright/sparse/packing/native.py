@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.runtime.cpu import C_TYPES, load_library, with_team
-from tilewright.runtime.kernel import Array, read_source
+from tilewright.runtime.sources import read_source
 
 if TYPE_CHECKING:
     from tilewright.sparse.packing.part import Part

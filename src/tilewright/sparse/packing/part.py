@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.runtime.host import require_memory
-from tilewright.runtime.kernel import Array
 from tilewright.sparse.graph.operators import Blocks, Panels, Sort, Split
 from tilewright.sparse.matrix import MAX_SIZE, Matrix
 from tilewright.sparse.packing import native

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Array
 from tilewright.sparse.graph.design import Design, Fork, Graph, Leaf, Then
 from tilewright.sparse.graph.operators import Bands, Blocks, ByColumn, Panels, Sort, Split
 from tilewright.sparse.matrix import Matrix

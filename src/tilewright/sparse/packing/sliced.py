@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilewright.runtime.kernel import Array
+from tilewright.core.program import Array
 from tilewright.sparse.graph.design import Leaf
 from tilewright.sparse.graph.operators import ByColumn, Thread, Warp
 from tilewright.sparse.packing import native

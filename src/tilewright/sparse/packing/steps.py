@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.host import aligned_bytes, require_memory
-from tilewright.runtime.kernel import Array
 from tilewright.sparse.graph.design import CPU_LANES
 from tilewright.sparse.graph.operators import WARP, Cpu, Gpu, Values
 from tilewright.sparse.matrix import MAX_SIZE

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.runtime.host import aligned_bytes
-from tilewright.runtime.kernel import Array
 
 # A shorter table stays as it is, so that small matrices share their kernels.
 WORTH_SHRINKING = 48

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tilewright.errors import ScheduleError, UnsupportedError
+from tilewright.core.errors import ScheduleError, UnsupportedError
 from tilewright.ir import expr as ir
 from tilewright.te.expr import IterVar, allow_depth, checked_depth
 from tilewright.te.recurrence import ScanOp

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tilewright.errors import InputError, UnsupportedError
+from tilewright.core.errors import InputError, UnsupportedError
 from tilewright.ir import expr as ir
 from tilewright.ir.function import Function, Size, simplifier_for
 from tilewright.ir.passes.double_buffer import double_buffer

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tilewright.errors import ScheduleError
+from tilewright.core.errors import ScheduleError
 from tilewright.ir import expr as ir
 from tilewright.ir.regions import Span
 from tilewright.ir.simplify import Simplifier

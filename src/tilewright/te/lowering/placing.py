@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tilewright.errors import ScheduleError
+from tilewright.core.errors import ScheduleError
 from tilewright.ir import expr as ir
 from tilewright.ir.linear import linear
 from tilewright.ir.regions import Span, region, whole

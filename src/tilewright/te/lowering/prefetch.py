@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tilewright.errors import ScheduleError
+from tilewright.core.errors import ScheduleError
 from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import ITEM_BYTES
 from tilewright.ir.regions import Span, region

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, TypeVar
 
-from tilewright.errors import DeviceMissingError, InputError, TuningError
+from tilewright.core.errors import DeviceMissingError, InputError, TuningError
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.files import read_text
 from tilewright.tuning.cluster import site

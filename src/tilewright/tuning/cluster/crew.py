@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 
-from tilewright.errors import Error
+from tilewright.core.errors import Error
+from tilewright.core.program import Kernel
 from tilewright.runtime import cache
 from tilewright.runtime.device import DeviceInfo
-from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.registry import open_device
 from tilewright.tuning.bench import Bench
 from tilewright.tuning.cluster.connection import Cluster, Deserted, Parcel, Seat

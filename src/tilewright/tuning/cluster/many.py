@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from time import monotonic
 
-from tilewright.errors import DeviceMissingError, Error
+from tilewright.core.errors import DeviceMissingError, Error
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device, parse_name
 from tilewright.tuning.cluster.connection import Cluster, Deserted, connected

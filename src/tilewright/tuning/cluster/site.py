@@ -13,7 +13,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from tilewright.errors import Error, InputError
+from tilewright.core.errors import Error, InputError
 from tilewright.runtime import host, registry
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.variants.compilers.adb import Phone
 from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.compilers.cc import CCompiler

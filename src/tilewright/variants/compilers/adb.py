@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tilewright.errors import DeviceError, DeviceMissingError
+from tilewright.core.errors import DeviceError, DeviceMissingError
 from tilewright.runtime import cache
 from tilewright.variants.compilers.base import must_run
 from tilewright.variants.compilers.driver import Driver

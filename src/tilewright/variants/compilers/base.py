@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
-from tilewright.errors import DeviceMissingError
+from tilewright.core.errors import DeviceMissingError
 from tilewright.variants.compilers import safe_options
 from tilewright.variants.paths import as_operand, tidy
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tilewright.errors import DeviceMissingError, InputError
+from tilewright.core.errors import DeviceMissingError, InputError
 from tilewright.runtime import cache
 from tilewright.variants.compilers import dependencies
 from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job, must_run

@@ -10,7 +10,7 @@ from contextlib import suppress
 from copy import copy
 from typing import Any
 
-from tilewright.errors import Error
+from tilewright.core.errors import Error
 from tilewright.tuning.cluster.connection import Cluster, Parcel
 from tilewright.tuning.cluster.remote import RemoteWorker
 from tilewright.tuning.worker import Crashed, Hung, Lost, OutOfTime

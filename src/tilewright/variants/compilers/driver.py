@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.runtime.registry import open_device
 from tilewright.variants.compilers import logs, safe_options
 from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job

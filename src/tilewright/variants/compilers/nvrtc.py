@@ -8,7 +8,7 @@ from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.runtime.registry import backend
 from tilewright.variants.compilers import logs, safe_options
 from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job

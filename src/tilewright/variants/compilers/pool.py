@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from types import TracebackType
 from typing import Any, Self
 
-from tilewright.errors import DeviceError, DeviceMissingError
+from tilewright.core.errors import DeviceError, DeviceMissingError
 from tilewright.tuning.worker import Crashed, Hung, Worker
 from tilewright.variants.compilers.base import Compilation, Compiler, Description, Diagnostic, Job
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import islice, product
 from typing import Generic
 
-from tilewright.errors import FileError
+from tilewright.core.errors import FileError
 from tilewright.variants.planning import values
 from tilewright.variants.planning.axes import Axis
 from tilewright.variants.preprocessor.expressions import (

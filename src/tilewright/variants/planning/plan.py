@@ -9,7 +9,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from tilewright.errors import FileError
+from tilewright.core.errors import FileError
 from tilewright.variants.planning import sampling, values
 from tilewright.variants.planning.axes import (
     Axis,

@@ -1,6 +1,6 @@
 """How much the preprocessor takes on. A few lines of source can ask for more work than any machine can do."""
 
-from tilewright.errors import FileError
+from tilewright.core.errors import FileError
 
 MAX_FILE_BYTES = 16 << 20
 MAX_TOTAL_BYTES = 64 << 20

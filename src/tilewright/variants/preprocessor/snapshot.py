@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Mapping
 
-from tilewright.errors import FileError
+from tilewright.core.errors import FileError
 from tilewright.variants.preprocessor.limits import MAX_FILE_BYTES, MAX_TOTAL_BYTES, TooLarge
 
 _Stamp = tuple[int, ...]

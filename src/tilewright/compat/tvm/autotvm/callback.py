@@ -9,7 +9,7 @@ from typing import Any
 
 from tilewright.compat.tvm.autotvm.measure import MeasureInput, MeasureResult
 from tilewright.compat.tvm.autotvm.record import encode
-from tilewright.errors import FileError
+from tilewright.core.errors import FileError
 from tilewright.runtime.files import refuse_own_data, user_path
 
 Callback = Callable[[Any, Sequence[MeasureInput], Sequence[MeasureResult]], None]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tilewright.compat.lacking import missing_names
 from tilewright.compat.tvm.autotvm.space import Config
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 
 __getattr__ = missing_names("tvm.autotvm.measure")
 

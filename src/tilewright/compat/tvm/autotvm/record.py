@@ -14,7 +14,7 @@ from tilewright.compat.lacking import missing_names
 from tilewright.compat.tvm.autotvm.measure import MeasureInput, MeasureResult
 from tilewright.compat.tvm.autotvm.space import ENTITIES, Config
 from tilewright.compat.tvm.autotvm.task import Workload, histories, logger, setting, workload
-from tilewright.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError
 from tilewright.runtime.files import reading, user_path, writing
 
 __getattr__ = missing_names("tvm.autotvm.record")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.errors import InputError, ScheduleError, UnsupportedError
+from tilewright.core.errors import InputError, ScheduleError, UnsupportedError
 from tilewright.te.knobs import Order, Split, orders, splits
 
 _MOST_PRINTED = 6

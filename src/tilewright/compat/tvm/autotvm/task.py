@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tilewright.compat.lacking import missing_names
 from tilewright.compat.tvm.autotvm.space import Config, ConfigSpace
 from tilewright.compat.tvm.target import Target
-from tilewright.errors import InputError
+from tilewright.core.errors import InputError
 from tilewright.ir import expr as ir
 from tilewright.te.targets import device_of
 from tilewright.te.tensor import ComputeOp

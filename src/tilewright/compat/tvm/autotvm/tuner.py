@@ -12,8 +12,8 @@ from tilewright.compat.tvm.autotvm.callback import Callback
 from tilewright.compat.tvm.autotvm.measure import ERROR_NUMBERS, MeasureInput, MeasureResult
 from tilewright.compat.tvm.autotvm.space import Config
 from tilewright.compat.tvm.autotvm.task import Task, logger
+from tilewright.core.errors import CompileError
 from tilewright.custom.tuning import tune
-from tilewright.errors import CompileError
 from tilewright.te.targets import device_of
 from tilewright.tuning import space
 from tilewright.tuning.records import Result, Trial

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tilewright.errors import UnsupportedError
+from tilewright.core.errors import UnsupportedError
 from tilewright.te.building import load_module
 
 

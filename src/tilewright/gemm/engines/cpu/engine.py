@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from tilewright.core.program import Launch, Scratch
 from tilewright.gemm.case import MAX_TILE, Case, Tile, Variant
 from tilewright.gemm.engines.cpu.model import seconds
 from tilewright.gemm.engines.cpu.plan import (
@@ -18,7 +19,7 @@ from tilewright.gemm.engines.cpu.plan import (
 from tilewright.gemm.engines.cpu.space import Candidates
 from tilewright.gemm.engines.engine import KERNELS, Engine
 from tilewright.gemm.problem import CALL_SIGNATURE, Form, Problem
-from tilewright.runtime.kernel import Kernel, Launch, Scratch
+from tilewright.runtime.sources import read_kernel
 
 _MOST_CASES = 160
 _MOST_TASKS = 1 << 30
@@ -78,7 +79,7 @@ class Cpu(Engine):
             "LOOKAHEAD": method.lookahead,
             "WIDE_SUMS": int(view.needs_wide_sums),
         }
-        kernel = Kernel.from_file(KERNELS / "cpu.c", "gemm", "P" * 7 + CALL_SIGNATURE, macros)
+        kernel = read_kernel(KERNELS / "cpu.c", "gemm", "P" * 7 + CALL_SIGNATURE, macros)
         # Vectorizing the copies of small structs only stalls the loads that follow their fields' stores.
         kernel = replace(kernel, options=("-fno-tree-slp-vectorize",))
         return [Launch(kernel, (np.array(plan, np.int64), *map(Scratch, plan.scratch_bytes)))]

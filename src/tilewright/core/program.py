@@ -1,10 +1,6 @@
 """What a family hands to a device: kernels, and launches of them."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -12,20 +8,18 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Extents = tuple[int, ...]
 
-PRELUDES = Path(__file__).parent / "kernels"
-
 
 @dataclass(frozen=True)
 class Kernel:
     """One entry point of a source text, with its compile-time parameters.
 
-    `signature` has one `struct` code a parameter: P for a pointer, and such as i, q, f or d for a number.
+    `codes` has one `struct` code a parameter: P for a pointer, and such as i, q, f or d for a number.
     On CUDA the last may be a structure, such as `48s`.
     """
 
     source: str
     entry: str
-    signature: str
+    codes: str
     macros: tuple[tuple[str, int | str], ...] = ()
     options: tuple[str, ...] = ()
     """For its compiler."""
@@ -35,10 +29,6 @@ class Kernel:
     """Whether compiling it may read a user's headers or libraries, which can change unseen."""
     fingerprint: str = ""
     """Ties it to those files as they were; see `fingerprints`. With none, its source must be unique."""
-
-    @classmethod
-    def from_file(cls, path: Path, entry: str, signature: str, macros: Mapping[str, int | str]) -> "Kernel":
-        return cls(read_source(path), entry, signature, tuple(sorted(macros.items())))
 
     @property
     def flags(self) -> list[str]:
@@ -71,7 +61,7 @@ class Scratch:
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A tensor of two to five axes as Hopper's copy engine takes it, box by box. The first is contiguous.
+    """A tensor of two to five axes as Hopper's TMA takes it, box by box. The first is contiguous.
 
     Its strides and its address are multiples of 16 bytes. In shared memory a box has the swizzle of its
     width, which is 32, 64 or 128 bytes.
@@ -115,17 +105,3 @@ class Launch:
     @property
     def block(self) -> Extents:
         return self.threads if isinstance(self.threads, tuple) else (self.threads, 1, 1)
-
-
-@cache
-def read_source(path: Path) -> str:
-    """The file with each `#include "name"` inlined, from its own folder or else the preludes.
-
-    One self-contained text is what a cache key needs, and every compiler takes it.
-    """
-
-    def inline(match: re.Match[str]) -> str:
-        beside = path.parent / match[1]
-        return read_source(beside if beside.exists() else PRELUDES / match[1])
-
-    return re.sub(r'^#include "(.+)"$', inline, path.read_text(encoding="utf-8"), flags=re.MULTILINE)

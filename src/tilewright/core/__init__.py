@@ -1,0 +1,1 @@
+"""The types that every layer shares: element types, signatures, programs and errors."""
