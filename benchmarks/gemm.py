@@ -23,10 +23,10 @@ import numpy as np
 from figures import AtLeast, report
 
 import tilewright as tw
+from tilewright.baselines.gemm import compare
+from tilewright.baselines.gemm_pieces import pieces_of
 from tilewright.gemm import reference
 from tilewright.gemm.task import copies_to_rotate
-from tilewright.peers.gemm import compare
-from tilewright.peers.gemm_pieces import pieces_of
 from tilewright.runtime import host
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.timing import time_in_turn
@@ -116,7 +116,7 @@ def half(args):
 
 
 def single(args):
-    from tilewright.peers.cublas import Gemm
+    from tilewright.baselines.cublas import Gemm
     from tilewright.runtime.registry import open_device
 
     cuda = open_device("cuda")

@@ -22,7 +22,7 @@ from figures import AtLeast, graph_clock, report
 from gemm import ALIGNED
 
 import tilewright as tw
-from tilewright.peers.turns import time_apart
+from tilewright.baselines.timing import time_apart
 from tilewright.runtime import host
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.cpu import host_clock

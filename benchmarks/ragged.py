@@ -21,7 +21,7 @@ from figures import AtLeast, graph_clock, parser_for, run
 from ragged_workloads import MIXES, NETWORKS, mixed, network
 
 import tilewright as tw
-from tilewright.peers.turns import time_apart
+from tilewright.baselines.timing import time_apart
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.registry import open_device
 from tilewright.runtime.timing import time_in_turn

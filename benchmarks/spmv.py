@@ -28,9 +28,9 @@ from functools import partial
 from pathlib import Path
 
 import tilewright as tw
-from tilewright.peers.checking import random_values
-from tilewright.peers.spmm import compare_block
-from tilewright.peers.spmv import compare, summarise
+from tilewright.baselines.checking import random_values
+from tilewright.baselines.spmm import compare_block
+from tilewright.baselines.spmv import compare, summarise
 from tilewright.report.trials import write_csv
 from tilewright.runtime.timing import time_in_turn
 from tilewright.sparse import gallery

@@ -137,7 +137,7 @@ def test_a_failing_peer_and_ctrl_c_lose_nothing_that_was_measured(tmp_path):
     (tmp_path / "model.csv").write_text("8,8,8\n9,9,9\n10,10,10\n")
     code = """
 from tilewright import cli
-from tilewright.peers import gemm
+from tilewright.baselines import gemm
 from tilewright.tuning.search import _Search
 
 def fail(*arguments): raise MemoryError

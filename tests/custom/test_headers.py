@@ -160,7 +160,7 @@ def test_nvrtc_tells_what_it_read_with_no_gpu(folder):
 def test_source_reaches_the_compiler_as_its_bytes(device, folder, tmp_path):
     head = '// Größe\r\n#define VALUE ((unsigned char)"ö"[0])\r'.encode("cp1252")
     result = tune(kernel_in(folder, head, need_device(device)), expected=0xF6)
-    assert "Gr\ufffd\ufffde" in result._repr_html_() + result._portrait.source
+    assert "Gr\ufffd\ufffde" in result._repr_html_() + result._summary.source
 
 
 def test_source_that_no_compiler_reads_is_named(folder):

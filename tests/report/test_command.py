@@ -9,9 +9,9 @@ import scipy.sparse as sp
 import tilewright as tw
 from tilewright.cli.report import report
 from tilewright.report import roofs
-from tilewright.report.portrait import Portrait, keep
 from tilewright.report.stored import behind, find
-from tilewright.sparse.portrait import portrait
+from tilewright.report.summary import KernelSummary, store_summary
+from tilewright.sparse.summary import summarize
 from tilewright.tuning.records import Result, Trial
 from tilewright.tuning.store import Finished, Problem, open_store
 
@@ -26,11 +26,11 @@ def stored(title, device="cpu: old", design="", picture=None):
             )
         store.add_search(problem, Finished("local", 1.0, None, {"tile": 2}))
     if picture:
-        keep(Result(None, (), 0, 0.0, key=problem.key), picture)
+        store_summary(Result(None, (), 0, 0.0, key=problem.key), picture)
 
 
 def test_a_problem_is_found_by_number_or_title_or_as_the_latest(tmp_path, capsys):
-    stored("gemm 512", picture=Portrait(source="int tile;"))
+    stored("gemm 512", picture=KernelSummary(source="int tile;"))
     stored("gemm 1")
     stored("spmv")
     titles = [find(what).title for what in (None, "1", "2", "512", " SPMV")]
@@ -63,7 +63,7 @@ def test_what_names_no_one_problem_is_answered_with_the_choices(tmp_path):
 def test_a_saved_operator_is_timed_and_gets_only_its_own_trials(tmp_path, monkeypatch):
     op = tw.sparse.tune(sp.eye_array(50), "cpu", design="cpu(threads=1) > thread(rows=1)")
     op.save(saved := tmp_path / "eye.twk")
-    ours = portrait(op)
+    ours = summarize(op)
     stored(ours.title, ours.hardware, ours.design, ours)
     assert not behind(replace(ours, pattern="9")).trials
     assert not behind(replace(ours, design="another")).trials

@@ -15,7 +15,7 @@ from helpers.support import absent
 
 from tilewright.report import roofs
 from tilewright.report.html import Section, write_check_page, write_page
-from tilewright.report.portrait import Node, Portrait
+from tilewright.report.summary import KernelSummary, Node
 from tilewright.runtime.registry import open_device
 from tilewright.tuning.records import Result, Trial, ranked
 
@@ -69,10 +69,10 @@ def test_in_a_browser_columns_sort_by_value_and_text_stays_text(page, tmp_path):
         absent("chromium", "Chromium is not installed")
     trials = [Trial({}, "crash", detail=MARKUP), *(passed((301 - i) * 1e-5, size=i) for i in range(1, 301))]
     graph = Node(("top",), (Node(("wide " * 50,)), Node((MARKUP,))))
-    portrait = Portrait(note=MARKUP, source=MARKUP, shape=(2, 3), pattern="901\n090", graph=graph)
+    summary = KernelSummary(note=MARKUP, source=MARKUP, shape=(2, 3), pattern="901\n090", graph=graph)
     probed = tmp_path / "probed.html"
     probed.write_text(
-        page(Section(result_of(trials, title=MARKUP + "x" * 200), portrait)) + PROBE, encoding="utf-8"
+        page(Section(result_of(trials, title=MARKUP + "x" * 200), summary)) + PROBE, encoding="utf-8"
     )
     command = [chromium, "--headless", "--no-first-run", *(f"--disable-{flag}" for flag in FLAGS)]
     command += ["--no-sandbox"] * (os.geteuid() == 0)
@@ -108,8 +108,8 @@ def test_in_a_browser_columns_sort_by_value_and_text_stays_text(page, tmp_path):
         ([passed(1e-9, tile=1), passed(1e4, tile=2)], "10,000 s"),
     ],
 )
-def test_a_page_needs_few_trials_and_no_portrait_or_network(page, trials, expected):
-    text = page(Section(result_of(trials), Portrait()))
+def test_a_page_needs_few_trials_and_no_summary_or_network(page, trials, expected):
+    text = page(Section(result_of(trials), KernelSummary()))
     assert expected in words(text)
     assert "Roofline" not in text
     assert not re.search(r"https?:|<link|src=|url\(", text)
@@ -118,15 +118,17 @@ def test_a_page_needs_few_trials_and_no_portrait_or_network(page, trials, expect
 def test_a_page_of_20000_trials_stays_small(page):
     rng = np.random.default_rng(0)
     rows = zip(rng.uniform(1, 2, 20_000).tolist(), *rng.integers(1, 5, (3, 20_000)).tolist(), strict=True)
-    text = page(Section(result_of([passed(noise * a, a=a, b=b, c=c) for noise, a, b, c in rows]), Portrait()))
+    text = page(
+        Section(result_of([passed(noise * a, a=a, b=b, c=c) for noise, a, b, c in rows]), KernelSummary())
+    )
     assert len(text) < 1_500_000
     assert text.count("<tr") == 101
     assert "no effect beyond chance showed for b, c." in words(text)
 
 
 def test_several_sections_have_an_overview_that_links_to_them(page):
-    timed = Portrait(title="web\udcff.mtx", flops=4e6, seconds=1e-3, peer="SciPy", peer_seconds=3e-3)
-    text = page(Section(result_of([]), timed), Section(result_of([], title="road"), Portrait()))
+    timed = KernelSummary(title="web\udcff.mtx", flops=4e6, seconds=1e-3, peer="SciPy", peer_seconds=3e-3)
+    text = page(Section(result_of([]), timed), Section(result_of([], title="road"), KernelSummary()))
     assert "web?.mtx1.00 ms4.003.00x0 road0" in words(text)
     assert (
         re.findall('href="#(problem-.)"', text)
@@ -137,8 +139,8 @@ def test_several_sections_have_an_overview_that_links_to_them(page):
 
 def test_the_time_of_another_design_is_not_given_for_the_portrayed_one(page):
     trials = [replace(passed(1e-3, a=1), design="fast"), replace(passed(4e-3, a=2), design="slow")]
-    assert "4.00 msa run" in words(page(Section(result_of(trials), Portrait(design="slow"))))
-    assert "a run" not in words(page(Section(result_of(trials), Portrait(design="untried"))))
+    assert "4.00 msa run" in words(page(Section(result_of(trials), KernelSummary(design="slow"))))
+    assert "a run" not in words(page(Section(result_of(trials), KernelSummary(design="untried"))))
 
 
 def reading(page, axis, position):
@@ -153,7 +155,9 @@ def reading(page, axis, position):
 
 
 def test_the_curve_falls_only_where_a_trial_beats_all_before_it(page):
-    text = page(Section(result_of([passed(ms * 1e-3, a=ms) for ms in (80, 90, 20, 40, 5, 6)]), Portrait()))
+    text = page(
+        Section(result_of([passed(ms * 1e-3, a=ms) for ms in (80, 90, 20, 40, 5, 6)]), KernelSummary())
+    )
     heights = re.findall(r"[ML][\d.]+ ([\d.]+)", re.search('class="best" d="(.*?)"', text)[1])
     assert [reading(text, "y", y) for y in heights] == pytest.approx([80, 80, 20, 20, 5, 5], rel=0.01)
     assert "16.00xthe speed of the first trial" in words(text)
@@ -161,8 +165,8 @@ def test_the_curve_falls_only_where_a_trial_beats_all_before_it(page):
 
 @pytest.fixture
 def on_cpu():
-    portrait = Portrait(device="cpu", threads=1, flops=8e6, nbytes=4e6, arithmetic="float32")
-    return Section(result_of([passed(1e-3)], device=open_device("cpu", 1).info.identity), portrait)
+    summary = KernelSummary(device="cpu", threads=1, flops=8e6, nbytes=4e6, arithmetic="float32")
+    return Section(result_of([passed(1e-3)], device=open_device("cpu", 1).info.identity), summary)
 
 
 def test_the_roofline_puts_the_kernel_under_the_measured_roofs(page, on_cpu, monkeypatch):
@@ -174,7 +178,7 @@ def test_the_roofline_puts_the_kernel_under_the_measured_roofs(page, on_cpu, mon
     ridge = re.search(r'class="roof" d="M.*?L(\S+) (\S+)L', text).groups()
     read = [reading(text, axis, at) for axis, at in zip("xyxy", (*ours, *ridge), strict=True)]
     assert read == pytest.approx([2, 8, 10, 100], rel=0.01)
-    text = page(replace(on_cpu, portrait=replace(on_cpu.portrait, arithmetic="")))
+    text = page(replace(on_cpu, summary=replace(on_cpu.summary, arithmetic="")))
     assert "40% of the memory's 10.0 GB/s. The peak of arithmetic is not known" in words(text)
 
 
@@ -183,7 +187,7 @@ def test_the_roofline_puts_the_kernel_under_the_measured_roofs(page, on_cpu, mon
 )
 def test_no_roof_is_drawn_for_a_device_that_is_not_here(page, on_cpu, change):
     result = on_cpu.result if change else replace(on_cpu.result, device="cpu: another model, 1 thread")
-    text = page(Section(result, replace(on_cpu.portrait, **change)))
+    text = page(Section(result, replace(on_cpu.summary, **change)))
     assert "2.00 operations a byte. The roofs are not known" in words(text)
     assert 'class="roof"' not in text
 

@@ -27,7 +27,7 @@ def test_a_store_of_every_format_opens_whole_and_takes_more(own_cache, version):
             )
             assert stored.trials(problem) == trials
             assert stored.searches(problem) == [store.Finished("local", 10.0, None, trials[0].config)]
-            assert stored.portrait(problem.key) == ({"bytes": 96} if version > 2 else {})
+            assert stored.summary(problem.key) == ({"bytes": 96} if version > 2 else {})
             trials.append(Trial({"lanes": lanes}, "pruned", design="new"))
             stored.add_trial(problem, trials[-1])
 

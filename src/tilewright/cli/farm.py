@@ -8,7 +8,7 @@ from pathlib import Path
 from tilewright.core.errors import Error, TuningError
 from tilewright.report import custom
 from tilewright.report.html import Section, write_page
-from tilewright.report.portrait import Portrait
+from tilewright.report.summary import KernelSummary
 from tilewright.report.t4 import write_t4
 from tilewright.report.trials import search_facts, search_line
 from tilewright.runtime.device import DeviceInfo
@@ -41,7 +41,7 @@ def show(outcomes: Sequence[Result | Error], as_json: bool, report: Path | None,
     records = list(map(custom.summary, results))
     print(json.dumps({"results": records}) if as_json else "\n\n".join(map(custom.as_text, records, results)))
     if report and results:
-        write_page(report, [Section(result, Portrait()) for result in results])
+        write_page(report, [Section(result, KernelSummary()) for result in results])
     if t4 and results:
         write_t4(t4, results[0])
     print("`tilewright cache export` carries these results to a machine that has the device", file=sys.stderr)

@@ -5,14 +5,14 @@ import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tilewright.baselines.gemm import compare
 from tilewright.cli.progress import showing_progress
 from tilewright.core.errors import Error
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.catalogue import Catalogue
 from tilewright.gemm.kinds import operator_of
-from tilewright.gemm.portrait import portrait
+from tilewright.gemm.summary import summarize
 from tilewright.gemm.tuning import tune_among
-from tilewright.peers.gemm import compare
 from tilewright.report.gemm import Cases, GemmSummary
 from tilewright.report.section import Section
 from tilewright.runtime.device import Device
@@ -69,7 +69,7 @@ class Run:
             self._note((*op.tuning.trials, Trial({}, "ok", comparison.seconds, design=op.description)))
         peer, peer_seconds = comparison.best_peer or (None, None)
         timed = replace(
-            portrait(op), seconds=comparison.seconds, peer=peer or "", peer_seconds=peer_seconds or 0.0
+            summarize(op), seconds=comparison.seconds, peer=peer or "", peer_seconds=peer_seconds or 0.0
         )
         self.sections.append(Section(op.tuning, timed))
         return GemmSummary(

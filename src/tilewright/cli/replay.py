@@ -38,9 +38,9 @@ def replay(
         write_t4(output, result)
     if report:
         from tilewright.report.html import Section, write_page
-        from tilewright.report.portrait import Portrait
+        from tilewright.report.summary import KernelSummary
 
-        write_page(report, [Section(result, Portrait())])
+        write_page(report, [Section(result, KernelSummary())])
     best = result.best
     if as_json:
         found = best and {"config": best.config, "time": recording.entries[config_key(best.config)].time}

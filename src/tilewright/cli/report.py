@@ -55,8 +55,8 @@ def _of_saved(path: Path, device: str | None) -> "Section":
 
     op = load(path, device)
     family, peers = ("sparse", "spmv") if isinstance(op, SparseOperator) else ("gemm", "gemm")
-    portrait = import_module(f"tilewright.{family}.portrait").portrait(op)
-    times = import_module(f"tilewright.peers.{peers}").compare(op)
+    summary = import_module(f"tilewright.{family}.summary").summarize(op)
+    times = import_module(f"tilewright.baselines.{peers}").compare(op)
     peer, peer_seconds = times.best_peer or ("", 0.0)
-    timed = replace(portrait, seconds=times.seconds, peer=peer, peer_seconds=peer_seconds)
-    return Section(behind(portrait), replace(timed, title=f"{path.name}: {portrait.title}"))
+    timed = replace(summary, seconds=times.seconds, peer=peer, peer_seconds=peer_seconds)
+    return Section(behind(summary), replace(timed, title=f"{path.name}: {summary.title}"))

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from tilewright import sparse
+from tilewright.baselines.spmv import summarise
 from tilewright.cli.matrix_folder import possible_matrices
 from tilewright.cli.outputs import export_files, in_new_folders
 from tilewright.cli.progress import showing_progress
 from tilewright.core.errors import Error, InputError, TuningError
 from tilewright.operators import export
-from tilewright.peers.spmv import summarise
 from tilewright.report.html import write_page
 from tilewright.report.section import Section
 from tilewright.report.spmv import SpmvSummary
@@ -27,7 +27,7 @@ from tilewright.runtime.files import check_outputs, user_path
 from tilewright.sparse.files import is_matrix, read_contents
 from tilewright.sparse.files.messages import printable
 from tilewright.sparse.operator import SparseOperator
-from tilewright.sparse.portrait import portrait
+from tilewright.sparse.summary import summarize
 from tilewright.sparse.tuning import task_for
 from tilewright.tuning.settings import Settings
 from tilewright.tuning.task import Task
@@ -174,7 +174,7 @@ class Run:
 
 def _section(op: SparseOperator, summary: SpmvSummary) -> Section:
     assert op.tuning is not None
-    drawn = portrait(op)
+    drawn = summarize(op)
     return Section(
         op.tuning,
         replace(

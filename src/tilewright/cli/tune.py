@@ -74,4 +74,4 @@ def tune(
     if t4:
         write_t4(t4, result)
     if report:
-        write_page(report, [Section(result, result._portrait)])
+        write_page(report, [Section(result, result._summary)])

@@ -17,7 +17,7 @@ from tilewright.custom.makers import ScheduleMaker
 from tilewright.custom.source import KINDS, SourceKernel
 from tilewright.custom.source_maker import SourceMaker
 from tilewright.custom.task import CustomTask, Maker
-from tilewright.report.portrait import Portrait, keep, of_kernels
+from tilewright.report.summary import KernelSummary, of_kernels, store_summary
 from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning.bench import Bench
 from tilewright.tuning.cluster.many import targeting
@@ -38,7 +38,7 @@ class Tuned(Result):
     """The best, ready to call."""
     reference: Config | None
     """The configuration that the others were compared with, if no results were expected."""
-    _portrait: Portrait
+    _summary: KernelSummary
 
     @property
     def verification(self) -> str:
@@ -112,16 +112,16 @@ def tune(
         result = _winning(task, info, replace(settings, cluster=connection), is_here)
     assert result.best is not None
     best = space.own(result.best.config)
-    portrait = replace(
+    summary = replace(
         of_kernels([launch.kernel for launch in maker.launches(best)], info),
         design=result.best.design,
         flops=float(flops),
         nbytes=sum({id(arg): arg.nbytes for arg in maker.args if isinstance(arg, np.ndarray)}.values()),
     )
     result = replace(result, best=replace(result.best, config=best), seconds=settings.elapsed)
-    tuned = Tuned(**vars(result), kernel=maker.callable(best), reference=task.reference, _portrait=portrait)
-    tuned = replace(tuned, _portrait=replace(portrait, note=f"Candidates were {tuned.verification}."))
-    keep(tuned, tuned._portrait)
+    tuned = Tuned(**vars(result), kernel=maker.callable(best), reference=task.reference, _summary=summary)
+    tuned = replace(tuned, _summary=replace(summary, note=f"Candidates were {tuned.verification}."))
+    store_summary(tuned, tuned._summary)
     return tuned
 
 

@@ -102,10 +102,10 @@ class GemmOperator:
         return self._device.info.name
 
     def _repr_html_(self) -> str:
-        from tilewright.gemm.portrait import portrait
+        from tilewright.gemm.summary import summarize
         from tilewright.report.html import card
 
-        return card(portrait(self), self.tuning)
+        return card(summarize(self), self.tuning)
 
     def __repr__(self) -> str:
         rows = "" if self._least is None else f"{self._least} to "

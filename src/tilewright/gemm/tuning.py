@@ -16,12 +16,12 @@ from tilewright.gemm.case import Case
 from tilewright.gemm.catalogue import Catalogue, Selection
 from tilewright.gemm.kinds import operator_of
 from tilewright.gemm.operator import GemmOperator
-from tilewright.gemm.portrait import portrait
 from tilewright.gemm.problem import Form
 from tilewright.gemm.sizes import listed_sizes, ranged_sizes
 from tilewright.gemm.spaces import read_spaces
+from tilewright.gemm.summary import summarize
 from tilewright.gemm.task import GemmTask, require_room
-from tilewright.report.portrait import keep
+from tilewright.report.summary import store_summary
 from tilewright.runtime import affinity, host
 from tilewright.runtime.device import Device, DeviceInfo
 from tilewright.runtime.registry import open_device
@@ -146,7 +146,7 @@ def tune_among(
         case = task.case(result.best.config) if result.best else task.heuristic()
         buckets[task] = _verified(task, case, device)
         if result.new_trials:
-            keep(result, portrait(operator_of([buckets[task]], None)))
+            store_summary(result, summarize(operator_of([buckets[task]], None)))
     operator = operator_of([buckets[task] for task in tasks], least)
     operator.tuning = replace(result, seconds=settings.elapsed)
     return operator

@@ -129,10 +129,10 @@ class Plan:
         )
 
     def _repr_html_(self) -> str:
-        from tilewright.ragged.portrait import portrait
+        from tilewright.ragged.summary import summarize
         from tilewright.report.html import card
 
-        return card(portrait(self), self.tuning)
+        return card(summarize(self), self.tuning)
 
     def __repr__(self) -> str:
         tag = "" if self.tag is None else f" {self.tag!r}"

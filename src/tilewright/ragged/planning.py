@@ -14,11 +14,11 @@ from tilewright.ragged.engines import engine_for
 from tilewright.ragged.engines.engine import Engine
 from tilewright.ragged.operands import device_of, gathered
 from tilewright.ragged.plan import Plan
-from tilewright.ragged.portrait import portrait
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.standin import compacted, sampled
+from tilewright.ragged.summary import summarize
 from tilewright.ragged.task import RaggedTask
-from tilewright.report.portrait import keep
+from tilewright.report.summary import store_summary
 from tilewright.runtime.device import Device
 from tilewright.tuning.records import Result
 from tilewright.tuning.search import search
@@ -97,7 +97,7 @@ def plan_gemv(
         verify(chosen)
     plan = Plan(operands, classes, engine, chosen, target, tag)
     if result.new_trials:
-        keep(result, portrait(plan))
+        store_summary(result, summarize(plan))
     plan.tuning = replace(result, seconds=settings.elapsed)
     return plan
 

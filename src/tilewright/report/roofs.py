@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.core.errors import Error
 from tilewright.core.program import Launch
-from tilewright.report.portrait import Portrait
+from tilewright.report.summary import KernelSummary
 from tilewright.runtime import host
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.cpu import C_TYPES
@@ -42,22 +42,22 @@ class Workload(NamedTuple):
     flops: int
 
 
-def roofs(portrait: Portrait, identity: str) -> Roofs:
-    if not portrait.device:
+def roofs(summary: KernelSummary, identity: str) -> Roofs:
+    if not summary.device:
         return Roofs(lack="the device was not recorded")
-    if portrait.threads > host.cores():
-        return Roofs(lack=f"the times are from {portrait.threads} threads, and this machine has fewer cores")
+    if summary.threads > host.cores():
+        return Roofs(lack=f"the times are from {summary.threads} threads, and this machine has fewer cores")
     try:
-        device = open_device(portrait.device, portrait.threads or None)
+        device = open_device(summary.device, summary.threads or None)
         if device.info.identity != identity:
             return Roofs(lack=f"the times are from {identity}, and this machine has {device.info.identity}")
         bandwidth = read_bandwidth(device)
-        if portrait.arithmetic not in ("float32", "float64"):
+        if summary.arithmetic not in ("float32", "float64"):
             return Roofs(bandwidth, lack="it is measured only for kernels of plain float multiply-adds")
         # Under another driver the kernel may reach only a small part of the peak.
         if device.info.kind != "cpu" and not device.info.capability:
             return Roofs(bandwidth, lack="it is measured only on the CPU and on NVIDIA's GPUs")
-        return Roofs(bandwidth, _peak(device.info, portrait.arithmetic))
+        return Roofs(bandwidth, _peak(device.info, summary.arithmetic))
     except Error as error:
         return Roofs(lack=str(error))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from tilewright.report.portrait import Portrait
+from tilewright.report.summary import KernelSummary
 from tilewright.report.values import score_of
 from tilewright.tuning.records import Result, Trial, ranked
 
@@ -11,36 +11,36 @@ from tilewright.tuning.records import Result, Trial, ranked
 @dataclass(frozen=True)
 class Section:
     result: Result
-    portrait: Portrait
+    summary: KernelSummary
 
     @property
     def title(self) -> str:
-        return self.portrait.title or self.result.title or "A search"
+        return self.summary.title or self.result.title or "A search"
 
     @property
     def hardware(self) -> str:
-        return self.result.device or self.portrait.hardware
+        return self.result.device or self.summary.hardware
 
     @cached_property
     def chosen(self) -> Trial | None:
         """The trial of the portrayed design: no other's time may stand beside its bytes and source."""
         best = self.result.best
         trials = sorted(ranked(self.result.trials), key=lambda trial: not best or trial.config != best.config)
-        return next((trial for trial in trials if self.portrait.design in ("", trial.design)), None)
+        return next((trial for trial in trials if self.summary.design in ("", trial.design)), None)
 
     @property
     def seconds(self) -> float:
         """Of one run; 0 if it was never timed."""
-        return self.portrait.seconds or (self.chosen and self.chosen.time) or 0.0
+        return self.summary.seconds or (self.chosen and self.chosen.time) or 0.0
 
     @property
     def gflops(self) -> float:
-        return self.seconds and self.portrait.flops / self.seconds / 1e9
+        return self.seconds and self.summary.flops / self.seconds / 1e9
 
     @property
     def speedup(self) -> float:
         """Over the peer; 0 if none was timed."""
-        return self.portrait.seconds and self.portrait.peer_seconds / self.portrait.seconds
+        return self.summary.seconds and self.summary.peer_seconds / self.summary.seconds
 
     @property
     def gain(self) -> float:

@@ -1,8 +1,8 @@
 """From the trial store to a page's section."""
 
 from tilewright.core.errors import InputError
-from tilewright.report.portrait import Portrait
 from tilewright.report.section import Section
+from tilewright.report.summary import KernelSummary
 from tilewright.tuning.records import Result, ranked
 from tilewright.tuning.store import Problem, Store, open_store
 
@@ -18,18 +18,18 @@ def find(what: str | None) -> Section:
         return _section(store, latest if what is None else _chosen(problems, what))
 
 
-def behind(portrait: Portrait) -> Result:
+def behind(summary: KernelSummary) -> Result:
     """The stored search that tried a loaded operator's design on its problem and device, or an empty one."""
     with open_store() as store:
         for problem in reversed(store.problems()):
-            if (problem.title, problem.device) == (portrait.title, portrait.hardware):
+            if (problem.title, problem.device) == (summary.title, summary.hardware):
                 stored = _section(store, problem)
                 # A title gives only a matrix's sizes.
-                alike = (stored.portrait.pattern, stored.portrait.row_lengths) == (
-                    portrait.pattern,
-                    portrait.row_lengths,
+                alike = (stored.summary.pattern, stored.summary.row_lengths) == (
+                    summary.pattern,
+                    summary.row_lengths,
                 )
-                if alike and Section(stored.result, portrait).chosen:
+                if alike and Section(stored.result, summary).chosen:
                     return stored.result
     return Result(None, (), 0, 0.0)
 
@@ -47,9 +47,9 @@ def _chosen(problems: list[Problem], what: str) -> Problem:
 
 
 def _section(store: Store, problem: Problem) -> Section:
-    portrait, trials = Portrait.from_json(store.portrait(problem.key)), store.trials(problem)
+    summary, trials = KernelSummary.from_json(store.summary(problem.key)), store.trials(problem)
     passed, winners = ranked(trials), [search.winner for search in store.searches(problem)][-1:]
     # The finals may have chosen another than the lowest score.
     best = next((trial for trial in passed if trial.config in winners), next(iter(passed), None))
     facts = problem.features, problem.title, problem.device, problem.key
-    return Section(Result(best, tuple(trials), 0, 0.0, False, *facts), portrait)
+    return Section(Result(best, tuple(trials), 0, 0.0, False, *facts), summary)

@@ -211,9 +211,9 @@ class SparseOperator(LinearOperator):
 
     def _repr_html_(self) -> str:
         from tilewright.report.html import card
-        from tilewright.sparse.portrait import portrait
+        from tilewright.sparse.summary import summarize
 
-        return card(portrait(self), self.tuning)
+        return card(summarize(self), self.tuning)
 
     def __repr__(self) -> str:
         return f"<tilewright sparse operator: {self._matrix}, on {self._device.info}>"

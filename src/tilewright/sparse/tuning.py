@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.errors import InputError
-from tilewright.report.portrait import keep
+from tilewright.report.summary import store_summary
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
 from tilewright.sparse.graph.design import Design
@@ -14,7 +14,7 @@ from tilewright.sparse.graph.operators import Cpu, Gpu
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import as_matrix, as_scipy
 from tilewright.sparse.operator import SparseOperator
-from tilewright.sparse.portrait import portrait
+from tilewright.sparse.summary import summarize
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import order_of
 from tilewright.tuning.crew import first_of
@@ -77,7 +77,7 @@ def tune(
     except Pruned as reason:
         raise InputError(f"the design does not suit this matrix on {target.info.name}: {reason}") from None
     if result.new_trials:
-        keep(result, portrait(operator))
+        store_summary(result, summarize(operator))
     operator.tuning = replace(result, seconds=settings.elapsed)
     return operator
 

@@ -124,7 +124,7 @@ def _check_rows(connection: sqlite3.Connection) -> None:
         configs = [trial.config for trial in trials] + [search.winner for search in other.searches(problem)]
         if not _is_shallow([value for config in configs for value in config.values()], (tuple,)):
             raise sqlite3.DatabaseError("a parameter's value is not a number, a text or a list of them")
-        if not _is_shallow([other.portrait(key)], (list, dict)):
+        if not _is_shallow([other.summary(key)], (list, dict)):
             raise sqlite3.DatabaseError("a problem's report is not one that Tilewright writes")
 
 

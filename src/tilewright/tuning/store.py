@@ -87,7 +87,7 @@ def _search(strategy: str, budget: float, trials: int | None, winner: str) -> Fi
     return Finished(strategy, float(budget), trials and int(trials), config_of(winner))
 
 
-def _portrait(text: str) -> dict[str, Any]:
+def _summary(text: str) -> dict[str, Any]:
     return dict(json.loads(text))
 
 
@@ -139,14 +139,14 @@ class Store:
         keys = [key for (key,) in self._db.execute("SELECT key FROM trials ORDER BY rowid DESC LIMIT 1")]
         return next((problem for problem in self.problems() if problem.key in keys), None)
 
-    def portrait(self, key: str) -> dict[str, Any]:
+    def summary(self, key: str) -> dict[str, Any]:
         """What a report shows besides the trials; empty if none was kept."""
         rows = self._db.execute("SELECT portrait FROM problems WHERE key = ?", [key])
-        return next(iter(_read(_portrait, rows)), {})
+        return next(iter(_read(_summary, rows)), {})
 
-    def set_portrait(self, key: str, portrait: Mapping[str, Any]) -> None:
+    def set_summary(self, key: str, summary: Mapping[str, Any]) -> None:
         with self._db:
-            self._db.execute("UPDATE problems SET portrait = ? WHERE key = ?", [json.dumps(portrait), key])
+            self._db.execute("UPDATE problems SET portrait = ? WHERE key = ?", [json.dumps(summary), key])
 
     def add_trial(self, problem: Problem, trial: Trial) -> None:
         """A trial that passed is never replaced; one that failed gives way to a later attempt."""
@@ -171,13 +171,13 @@ class Store:
         if verdict != "ok":
             raise sqlite3.DatabaseError(verdict)
         for problem in self.problems():
-            self.trials(problem), self.portrait(problem.key)
+            self.trials(problem), self.summary(problem.key)
         _read(_search, itertools.chain.from_iterable(self._searches_by_key().values()))
 
     def salvage(self, damaged: sqlite3.Connection, most_rows: int) -> None:
         """Adds each row that can be read. They are asked for singly: a scan would end at a bad page."""
         readers: dict[str, Callable[..., object]] = {
-            "problems": lambda *row: (_problem(*row[1:-1]), _portrait(row[-1])),
+            "problems": lambda *row: (_problem(*row[1:-1]), _summary(row[-1])),
             "trials": lambda *row: _trial(*row[1:]),
             "searches": lambda *row: _search(*row[1:]),
         }
@@ -201,7 +201,7 @@ class Store:
                         self._insert_search(problem, *_read(_search, [row]))
                 self._db.execute(
                     "UPDATE problems SET portrait = ? WHERE key = ? AND portrait = '{}'",
-                    [json.dumps(other.portrait(problem.key)), problem.key],
+                    [json.dumps(other.summary(problem.key)), problem.key],
                 )
 
     def _insert_trial(self, problem: Problem, trial: Trial) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from tilewright.report.check import Record
 from tilewright.report.html.rendering import render
-from tilewright.report.portrait import Portrait
 from tilewright.report.section import Section
+from tilewright.report.summary import KernelSummary
 from tilewright.runtime.files import writing
 from tilewright.tuning.records import Result
 
@@ -22,9 +22,9 @@ def write_check_page(path: str | os.PathLike[str], record: Record) -> None:
     _write(path, render("check.html.j2", record=record))
 
 
-def card(portrait: Portrait, result: Result | None) -> str:
+def card(summary: KernelSummary, result: Result | None) -> str:
     """An operator's `_repr_html_`. It measures nothing."""
-    return render("card.html.j2", section=Section(result or Result(None, (), 0, 0.0), portrait))
+    return render("card.html.j2", section=Section(result or Result(None, (), 0, 0.0), summary))
 
 
 def _write(path: str | os.PathLike[str], page: str) -> None:

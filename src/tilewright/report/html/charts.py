@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tilewright.report.portrait import Bin
 from tilewright.report.roofs import Roofs
 from tilewright.report.section import Section
+from tilewright.report.summary import Bin
 from tilewright.report.values import score_of
 
 WIDTH, HEIGHT = 480, 300
@@ -121,7 +121,7 @@ class Roofline:
 
 def roofline(section: Section, roofs: Roofs) -> Roofline:
     """It needs the bandwidth. With no peak, the slope runs on."""
-    intensity, speed = (section.portrait.flops / section.portrait.nbytes, section.gflops)
+    intensity, speed = (section.summary.flops / section.summary.nbytes, section.gflops)
     slope, peak = roofs.bandwidth / 1e9, roofs.peak / 1e9 or math.inf
     ridge = peak / slope if roofs.peak else intensity
     low, high = min(intensity, ridge) / 5, max(intensity, ridge) * 5

@@ -1,10 +1,10 @@
-"""A portrait's pattern as a PNG image, which is a tenth the size of the same cells in SVG."""
+"""A summary's pattern as a PNG image, which is a tenth the size of the same cells in SVG."""
 
 import base64
 import struct
 import zlib
 
-from tilewright.report.portrait import SHADES
+from tilewright.report.summary import SHADES
 
 # Shades differ only in opacity, so that one image suits a light page and a dark one.
 _COLOUR = bytes([47, 118, 230])

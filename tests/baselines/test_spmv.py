@@ -3,7 +3,7 @@ import pytest
 from helpers.support import absent, need_device, with_lengths
 
 import tilewright as tw
-from tilewright.peers.spmv import compare
+from tilewright.baselines.spmv import compare
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

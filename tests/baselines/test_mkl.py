@@ -6,9 +6,9 @@ import scipy.sparse as sp
 from helpers.support import absent, with_lengths
 
 import tilewright as tw
-from tilewright.peers import mkl
-from tilewright.peers.spmv import SCIPY, compare, summarise
-from tilewright.peers.turns import wait_until_idle
+from tilewright.baselines import mkl
+from tilewright.baselines.spmv import SCIPY, compare, summarise
+from tilewright.baselines.timing import wait_until_idle
 from tilewright.sparse.matrix import Matrix
 
 

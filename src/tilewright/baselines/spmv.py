@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import scipy
 
+from tilewright.baselines import mkl as intel
+from tilewright.baselines.checking import POISON, Reference, as_scipy, random_values
+from tilewright.baselines.timing import Times, time_apart
 from tilewright.core.program import Array
-from tilewright.peers import mkl as intel
-from tilewright.peers.checking import POISON, Reference, as_scipy, random_values
-from tilewright.peers.turns import Times, time_apart
 from tilewright.report.spmv import SpmvSummary
 from tilewright.report.trials import search_facts
 from tilewright.runtime.bandwidth import read_bandwidth
@@ -111,7 +111,7 @@ def summarise(op: SparseOperator, name: str, comparison: Comparison | None = Non
 
 
 def _cusparse(op: SparseOperator, x: Any, y: Any) -> list[tuple[str, Work]]:
-    from tilewright.peers import cusparse
+    from tilewright.baselines import cusparse
 
     device: Any = op._device
     return list(cusparse.products(op._matrix, device, x, y)) if cusparse.library() else []

@@ -4,8 +4,8 @@ import scipy.sparse as sp
 from helpers.support import absent, need_device, with_lengths
 
 import tilewright as tw
-from tilewright.peers.spmm import compare_block
-from tilewright.peers.spmv import SCIPY, compare
+from tilewright.baselines.spmm import compare_block
+from tilewright.baselines.spmv import SCIPY, compare
 from tilewright.runtime.registry import open_device
 from tilewright.sparse.matrix import Matrix
 

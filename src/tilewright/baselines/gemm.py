@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.baselines.gemm_pieces import pieces_of, unblocked
+from tilewright.baselines.timing import Times, time_apart
 from tilewright.core.errors import TuningError
 from tilewright.core.program import Array
 from tilewright.core.units import counted
@@ -16,8 +18,6 @@ from tilewright.gemm.operand import Operand
 from tilewright.gemm.operator import GemmOperator
 from tilewright.gemm.problem import Call, Form, Problem
 from tilewright.gemm.task import copies_to_rotate
-from tilewright.peers.gemm_pieces import pieces_of, unblocked
-from tilewright.peers.turns import Times, time_apart
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Executable
 from tilewright.runtime.host import off_line_array
@@ -79,7 +79,7 @@ def _checked(name: str, program: Executable, verifier: Verifier) -> Timed:
 
 def _cublas(op: GemmOperator, verifier: Verifier) -> dict[str, Timed]:
     """It has no epilogue, blocks or u8, so it gets the nearest problem that it can do."""
-    from tilewright.peers import cublas
+    from tilewright.baselines import cublas
 
     if not cublas.library():
         return {}

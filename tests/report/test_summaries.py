@@ -1,4 +1,4 @@
-"""Portraits of the families' operators, and how a notebook shows them."""
+"""Summaries of the families' operators, and how a notebook shows them."""
 
 import json
 from dataclasses import replace
@@ -9,10 +9,10 @@ import scipy.sparse as sp
 from helpers.support import uneven
 
 import tilewright as tw
-from tilewright.gemm.portrait import portrait as of_gemm
-from tilewright.ragged.portrait import portrait as of_ragged
-from tilewright.report.portrait import Node, Portrait
-from tilewright.sparse import portrait as sparse
+from tilewright.gemm.summary import summarize as of_gemm
+from tilewright.ragged.summary import summarize as of_ragged
+from tilewright.report.summary import KernelSummary, Node
+from tilewright.sparse import summary as sparse
 from tilewright.tuning.records import Result, Trial
 
 MARKUP = "<script>alert(1)</script>"
@@ -31,17 +31,17 @@ def row_counts(matrix, bins):
     return [(len(each), each.sum()) for each in inside]
 
 
-def test_a_sparse_portrait_tells_its_matrix_and_design(op):
-    matrix, portrait = uneven(), sparse.portrait(op)
-    assert (portrait.flops, portrait.shape) == (2 * matrix.nnz, matrix.shape)
-    assert [(each.rows, each.entries) for each in portrait.row_lengths] == row_counts(
-        matrix, portrait.row_lengths
+def test_a_sparse_summary_tells_its_matrix_and_design(op):
+    matrix, summary = uneven(), sparse.summarize(op)
+    assert (summary.flops, summary.shape) == (2 * matrix.nnz, matrix.shape)
+    assert [(each.rows, each.entries) for each in summary.row_lengths] == row_counts(
+        matrix, summary.row_lengths
     )
-    shades = np.array([list(map(int, line)) for line in portrait.pattern.split()])
+    shades = np.array([list(map(int, line)) for line in summary.pattern.split()])
     cells = np.histogram2d(*matrix.nonzero(), [np.arange(144) * 5, np.arange(161) * 938])[0]
     np.testing.assert_array_equal(shades > 0, cells > 0)
     assert (np.diff(shades.ravel()[cells.ravel().argsort()]) >= 0).all()
-    assert portrait.graph == Node(
+    assert summary.graph == Node(
         ("cpu(threads=1)", "bands(64)"),
         (Node(("thread(rows=1)", "sum(thread)")), Node(("warp(rows=1)", "sum(thread, warp)"))),
     )
@@ -54,42 +54,42 @@ def test_a_sample_keeps_every_long_row_and_the_shares_of_short_ones(monkeypatch)
     indices = np.arange(indptr[-1]) - np.repeat(indptr[:-1], lengths)
     matrix = sp.csr_array((np.ones(len(indices)), indices, indptr))
     monkeypatch.setattr(sparse, "_SAMPLE", 4000)
-    portrait = sparse.portrait(tw.sparse.tune(matrix, "cpu", design="cpu(threads=1) > thread(rows=1)"))
-    assert portrait.pattern_sampled
-    assert portrait.row_lengths_sampled
-    found = [(each.rows, each.entries) for each in portrait.row_lengths]
-    np.testing.assert_allclose(found, row_counts(matrix, portrait.row_lengths), rtol=0.05)
-    assert portrait.pattern.split()[-1].count("0") == 0
+    summary = sparse.summarize(tw.sparse.tune(matrix, "cpu", design="cpu(threads=1) > thread(rows=1)"))
+    assert summary.pattern_sampled
+    assert summary.row_lengths_sampled
+    found = [(each.rows, each.entries) for each in summary.row_lengths]
+    np.testing.assert_allclose(found, row_counts(matrix, summary.row_lengths), rtol=0.05)
+    assert summary.pattern.split()[-1].count("0") == 0
 
 
-def test_a_portrait_survives_json_with_keys_missing_or_added(op):
-    portrait = replace(sparse.portrait(op), source="é" * 50_000, facts=(("a", "b"),))
-    text = json.dumps(portrait.to_json())
+def test_a_summary_survives_json_with_keys_missing_or_added(op):
+    summary = replace(sparse.summarize(op), source="é" * 50_000, facts=(("a", "b"),))
+    text = json.dumps(summary.to_json())
     assert len(text) < 10_000
-    assert Portrait.from_json(json.loads(text) | {"later": 1}) == portrait
-    assert Portrait.from_json({"note": "n", "graph": None}) == Portrait(note="n")
-    with pytest.raises(tw.Error, match="damaged portrait"):
-        Portrait.from_json({"source": "not compressed"})
+    assert KernelSummary.from_json(json.loads(text) | {"later": 1}) == summary
+    assert KernelSummary.from_json({"note": "n", "graph": None}) == KernelSummary(note="n")
+    with pytest.raises(tw.Error, match="damaged summary"):
+        KernelSummary.from_json({"source": "not compressed"})
     for record in (
-        Portrait(source="a" * 17_000_000).to_json(),
-        Portrait(pattern="x").to_json(),
+        KernelSummary(source="a" * 17_000_000).to_json(),
+        KernelSummary(pattern="x").to_json(),
         {"flops": "many"},
     ):
-        with pytest.raises(tw.Error, match="damaged portrait"):
-            Portrait.from_json(record)
+        with pytest.raises(tw.Error, match="damaged summary"):
+            KernelSummary.from_json(record)
 
 
-def test_a_sparse_portrait_has_its_kernel(op):
-    assert "#define REAL double" in sparse.portrait(op).source
-    assert "void spmv(" in sparse.portrait(op).source
+def test_a_sparse_summary_has_its_kernel(op):
+    assert "#define REAL double" in sparse.summarize(op).source
+    assert "void spmv(" in sparse.summarize(op).source
 
 
-def test_a_gemm_portrait_counts_its_work_and_has_its_kernel():
+def test_a_gemm_summary_counts_its_work_and_has_its_kernel():
     mm = tw.gemm.tune(8, 16, 32, a="fp32:row", b="fp32:row", c="fp32:row", device="cpu", budget=0)
-    portrait = of_gemm(mm)
-    assert (portrait.flops, portrait.nbytes) == (2 * 8 * 16 * 32, 4 * (8 * 32 + 32 * 16 + 8 * 16))
-    assert "#define LANES " in portrait.source
-    assert "void gemm(" in portrait.source
+    summary = of_gemm(mm)
+    assert (summary.flops, summary.nbytes) == (2 * 8 * 16 * 32, 4 * (8 * 32 + 32 * 16 + 8 * 16))
+    assert "#define LANES " in summary.source
+    assert "void gemm(" in summary.source
 
 
 def test_operators_show_themselves_in_a_notebook(op):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tilewright.report.portrait import Portrait, of_kernels
+from tilewright.report.summary import KernelSummary, of_kernels
 
 if TYPE_CHECKING:
     from tilewright.gemm.operator import GemmOperator
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _ON_TENSOR_CORES = "wgmma", "mma"
 
 
-def portrait(op: "GemmOperator") -> Portrait:
+def summarize(op: "GemmOperator") -> KernelSummary:
     bucket = op._buckets[-1]
     problem, case = bucket.problem, bucket.case
     band, by_column = case.swizzle

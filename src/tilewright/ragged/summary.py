@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tilewright.core.units import counted
-from tilewright.report.portrait import Node, Portrait, of_kernels
+from tilewright.report.summary import KernelSummary, Node, of_kernels
 
 if TYPE_CHECKING:
     from tilewright.ragged.plan import Plan
 
 
-def portrait(plan: "Plan") -> Portrait:
+def summarize(plan: "Plan") -> KernelSummary:
     problem, design = plan._operands.problem, plan._design
     kernels = [plan._engine.kernel(design)] if plan.classes else []
     tag = "" if plan.tag is None else f" {plan.tag!r}"

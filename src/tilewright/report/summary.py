@@ -39,7 +39,7 @@ class Node(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Portrait:
+class KernelSummary:
     title: str = ""
     """It goes before the search's own."""
     note: str = ""
@@ -81,30 +81,30 @@ class Portrait:
         return record | {name: _compressed(record[name]) for name in _COMPRESSED if name in record}
 
     @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> "Portrait":
+    def from_json(cls, record: Mapping[str, Any]) -> "KernelSummary":
         """Keys that a later release added are passed over."""
         known = {field.name: record[field.name] for field in fields(cls) if record.get(field.name)}
         try:
-            portrait = cls(**{name: _READERS[name](value) for name, value in known.items()})
-            if portrait.pattern and not (len(portrait.shape) == 2 and all(portrait.shape)):
+            summary = cls(**{name: _READERS[name](value) for name, value in known.items()})
+            if summary.pattern and not (len(summary.shape) == 2 and all(summary.shape)):
                 raise ValueError("its picture has no shape")
-            if portrait.row_lengths and not any(each.rows for each in portrait.row_lengths):
+            if summary.row_lengths and not any(each.rows for each in summary.row_lengths):
                 raise ValueError("its rows are not counted")
         except (TypeError, ValueError, OverflowError, RecursionError, zlib.error) as error:
             raise StoreError(
-                f"the trial store holds a damaged portrait ({error}); tune the problem again"
+                f"the trial store holds a damaged summary ({error}); tune the problem again"
             ) from error
-        return portrait
+        return summary
 
 
-def keep(result: Result, portrait: Portrait) -> None:
+def store_summary(result: Result, summary: KernelSummary) -> None:
     """Files it beside the search's trials, for `tilewright report`. A read-only store does without."""
     if result.key:
         with suppress(StoreError), open_store() as store:
-            store.set_portrait(result.key, portrait.to_json())
+            store.set_summary(result.key, summary.to_json())
 
 
-def of_kernels(kernels: Iterable[Kernel], device: DeviceInfo) -> Portrait:
+def of_kernels(kernels: Iterable[Kernel], device: DeviceInfo) -> KernelSummary:
     """The fields that any family has: the device, and each distinct source below its parameters."""
     entries: dict[tuple[str, tuple[tuple[str, int | str], ...]], list[str]] = {}
     for kernel in kernels:
@@ -113,7 +113,7 @@ def of_kernels(kernels: Iterable[Kernel], device: DeviceInfo) -> Portrait:
     for (source, macros), names in entries.items():
         defines = (f"#define {name} {value}" for name, value in macros)
         texts.append("\n".join([f"// Entry: {', '.join(dict.fromkeys(names))}", *defines, "", source]))
-    return Portrait(
+    return KernelSummary(
         # A user's source may hold bytes that are not UTF-8.
         source="\n".join(texts).encode(errors="surrogateescape").decode(errors="replace"),
         language="c" if device.kind == "cpu" else device.kind,
@@ -162,7 +162,7 @@ def _node(record: Any) -> Node:
 _READERS: dict[str, Any] = {
     **{
         field.name: {str: str, float: _number, int: _count}.get(type(field.default), bool)
-        for field in fields(Portrait)
+        for field in fields(KernelSummary)
     },
     "source": _expanded,
     "pattern": _pattern,

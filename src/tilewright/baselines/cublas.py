@@ -8,9 +8,9 @@ from typing import Any
 
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
+from tilewright.baselines.gemm_pieces import Piece
 from tilewright.core.errors import DeviceError
 from tilewright.gemm.problem import Problem
-from tilewright.peers.gemm_pieces import Piece
 from tilewright.runtime.cuda import CudaDevice
 
 # From cublas_api.h and library_types.h.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from tilewright.baselines.checking import POISON, Reference, as_scipy, random_values
+from tilewright.baselines.spmv import SCIPY, Comparison
 from tilewright.core.program import Array, Buffer
-from tilewright.peers.checking import POISON, Reference, as_scipy, random_values
-from tilewright.peers.spmv import SCIPY, Comparison
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Work
 from tilewright.runtime.timing import Timed, time_in_turn
@@ -73,7 +73,7 @@ def _beside_scipy(op: SparseOperator, x: Array, sample: _Sample) -> tuple[float,
 
 
 def _beside_cusparse(op: SparseOperator, x: Array, sample: _Sample) -> tuple[float, Timed, dict[str, Timed]]:
-    from tilewright.peers import cusparse
+    from tilewright.baselines import cusparse
 
     device: Any = op._device
     (rows, columns), k, item = op.shape, x.shape[1], op.dtype.itemsize

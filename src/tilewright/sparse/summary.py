@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilewright.core.program import Array
-from tilewright.report.portrait import SHADES, Bin, Node, Portrait, of_kernels
+from tilewright.report.summary import SHADES, Bin, KernelSummary, Node, of_kernels
 from tilewright.sparse.graph.design import Fork, Graph, Leaf, Then
 from tilewright.sparse.matrix import Matrix
 
@@ -20,7 +20,7 @@ _MOST_BINS = 16
 _LONG = 1024
 
 
-def portrait(op: "SparseOperator") -> Portrait:
+def summarize(op: "SparseOperator") -> KernelSummary:
     matrix, design = op._matrix, op.design
     graph = _node(design.graph)
     return replace(
