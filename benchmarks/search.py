@@ -34,11 +34,11 @@ from figures import AtLeast, parser_for, run
 from ragged_workloads import MIXES, mixed
 
 import tilewright as tw
-from tilewright.gemm.catalogue import Selection
+from tilewright.gemm.space.catalogue import Selection
 from tilewright.gemm.task import GemmTask
-from tilewright.ragged.classes import classified
 from tilewright.ragged.engines import engine_for
 from tilewright.ragged.operands import gathered
+from tilewright.ragged.space.classes import classified
 from tilewright.ragged.standin import compacted
 from tilewright.ragged.task import RaggedTask
 from tilewright.runtime.registry import open_device

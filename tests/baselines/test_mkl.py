@@ -9,7 +9,7 @@ import tilewright as tw
 from tilewright.baselines import mkl
 from tilewright.baselines.spmv import SCIPY, compare, summarise
 from tilewright.baselines.timing import wait_until_idle
-from tilewright.sparse.matrix import Matrix
+from tilewright.sparse.problem import Matrix
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import tilewright as tw
 from tilewright.baselines.spmm import compare_block
 from tilewright.baselines.spmv import SCIPY, compare
 from tilewright.runtime.registry import open_device
-from tilewright.sparse.matrix import Matrix
+from tilewright.sparse.problem import Matrix
 
 
 class StandIn:

@@ -11,10 +11,11 @@ import ml_dtypes
 import numpy as np
 
 from tilewright.gemm import pack, unpack
-from tilewright.gemm.case import FORMS, KINDS, Tile, Variant
 from tilewright.gemm.engines import Engines
-from tilewright.gemm.operand import DTYPES, FLOATS, Operand
+from tilewright.gemm.engines.case import Kind, Tile, Variant
+from tilewright.gemm.operand import DTYPES, FLOATS
 from tilewright.gemm.problem import TYPE_CODES, Form, Problem
+from tilewright.gemm.spelling import description_of, operand_named
 from tilewright.gemm.table import Table
 from tilewright.runtime.registry import open_device
 
@@ -73,7 +74,7 @@ def random_operands(rng, form, seed, floats, integers):
         rng.choice(BLOCKED) if form != Form.LISTED and rng.random() < 0.2 else each for each in layouts
     ]
     block = rng.choice([(3, 5), (32, 64), (64, 32), (8, 16), (32, 96)])
-    return tuple(Operand.of(dtype, layout, block) for dtype, layout in zip(dtypes, layouts, strict=True))
+    return tuple(operand_named(dtype, layout, block) for dtype, layout in zip(dtypes, layouts, strict=True))
 
 
 def random_problem(rng, form, operands, largest):
@@ -92,17 +93,17 @@ def random_case(engine, seed, device, largest):
     rng = random.Random(f"{engine} {seed}")
     only_fp32 = engine == "simt" and device.kind == "cuda" and device.capability >= 80
     floats = ["fp32"] if only_fp32 else FLOATS if engine == "simt" else ["fp16", "bf16"]
-    kinds = [kind for kind, form in FORMS.items() if not (only_fp32 and form == Form.SCALED)]
+    kinds = [kind for kind in Kind if not (only_fp32 and kind.form == Form.SCALED)]
     kind = kinds[seed % len(kinds)]
     while True:
-        operands = random_operands(rng, FORMS[kind], seed // len(kinds) + seed, floats, not only_fp32)
-        problem = random_problem(rng, FORMS[kind], operands, largest)
+        operands = random_operands(rng, kind.form, seed // len(kinds) + seed, floats, not only_fp32)
+        problem = random_problem(rng, kind.form, operands, largest)
         engines = Engines(problem, device)
         for _ in range(60):
             picked = {name: rng.choice(values) for name, values in CHOICES[engine].items()}
             if problem.grouped:
                 picked = {name: value for name, value in picked.items() if name not in ("split", "clusterk")}
-            variant, deep = Variant(kind, operands, rng.choice(KINDS[kind])), 1 + problem.integer
+            variant, deep = Variant(kind, operands, rng.choice(kind.repack_choices)), 1 + problem.integer
             tile = Tile(picked.pop("m"), picked.pop("n"), deep * picked.pop("k"))
             swizzle = rng.randint(1, 5), rng.randint(0, 1)
             case = engines.by_name[engine].case(variant, tile, deep * picked.pop("l0_k"), swizzle, **picked)
@@ -265,7 +266,7 @@ def main(name, engine, first, count, largest=700):
             check_case(problem, case, device)
         except AssertionError:
             wrong += 1
-            print("wrong:", seed, problem, case.description, flush=True)
+            print("wrong:", seed, problem, description_of(case), flush=True)
     print(f"{engine}: {wrong} of {count} wrong")
     return wrong
 

@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 from tilewright.variants.planning.axes import Axis, Grid, rows_of
+from tilewright.variants.preprocessor.environment import Surroundings
 from tilewright.variants.preprocessor.expansion import Expansion
-from tilewright.variants.preprocessor.surroundings import Surroundings
 
 GRID = Grid(
     (("SUM(a,b)", "(a+b)"),),

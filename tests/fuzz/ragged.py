@@ -16,10 +16,10 @@ from helpers.fencing import assert_same, fenced
 
 import tilewright as tw
 from tilewright.ragged import RaggedArray
-from tilewright.ragged.classes import classified
-from tilewright.ragged.design import Design, Tiling
 from tilewright.ragged.engines import engine_for
 from tilewright.ragged.operands import gathered
+from tilewright.ragged.space.classes import classified
+from tilewright.ragged.space.design import Design, Tiling
 from tilewright.runtime.registry import open_device
 
 BF16 = ml_dtypes.bfloat16

@@ -12,20 +12,21 @@ from helpers.fencing import GUARD, assert_same, fenced
 from helpers.support import absent
 
 from tilewright.core.errors import DeviceMissingError
-from tilewright.gemm.case import FORMS, KINDS, Case, Tile, Variant
+from tilewright.gemm.engines.case import Case, Kind, Tile, Variant
 from tilewright.gemm.engines.cpu.engine import Cpu
-from tilewright.gemm.operand import DTYPES, FLOATS, Operand
+from tilewright.gemm.operand import DTYPES, FLOATS
 from tilewright.gemm.problem import TYPE_CODES, Form, Problem
+from tilewright.gemm.spelling import description_of, paddings, parse_description, parse_operand
 from tilewright.runtime.cpu import CpuDevice
 
-KIND_OF = {form: kind for kind, form in FORMS.items()}
+KIND_OF = {kind.form: kind for kind in Kind}
 POISON = 0x4B
 # As on processors with VNNI. Where the compiler's target lacks it, plain C stands in for the instruction.
 VNNI, NO_VNNI = {"vnni": True}, {"vnni": False}
 
 
 def problem_of(form, operands, sizes, groups=1, listed=()):
-    return Problem(*sizes, *(Operand.parse(text, "") for text in operands.split()), form, groups, listed)
+    return Problem(*sizes, *(parse_operand(text, "") for text in operands.split()), form, groups, listed)
 
 
 def engine_of(problem, threads=2, **facts):
@@ -33,7 +34,8 @@ def engine_of(problem, threads=2, **facts):
 
 
 def case_of(engine, tile=(32, 64, 32), step=None, swizzle=(1, 0), padding="", **options):
-    variant = Variant(KIND_OF[engine.problem.form], engine.problem.operands, padding)
+    kind = KIND_OF[engine.problem.form]
+    variant = Variant(kind, engine.problem.operands, paddings(kind)[padding] if padding else (False, False))
     return engine.case(variant, Tile(*tile), step or tile[2], swizzle, **options)
 
 
@@ -182,7 +184,7 @@ def check_any_tiling(form, operands, facts, options, examples, seed=0):
         tile = [pick([chance.randint(1, 20), chance.randint(1, 200), 16, 64, 65536]) for _ in "mnk"]
         wishes = {
             "unpacked": options.get("unpacked", 0) | pick([0, 1 + options.get("swap", 0)]),
-            "padding": pick(KINDS[KIND_OF[form]] + ("",) * (form != Form.PLAIN)),
+            "padding": pick(tuple(paddings(KIND_OF[form])) + ("",) * (form != Form.PLAIN)),
             "prefetch": pick([0, 1, 2]),
             "split": pick([1, 1, 2, 5]),
             "step": min(pick([tile[2], 1, 5, 16, 37, 70]), tile[2]),
@@ -192,7 +194,7 @@ def check_any_tiling(form, operands, facts, options, examples, seed=0):
             if not engine.misfit(case_of(engine, tile, **chosen | {name: value})):
                 chosen[name] = value
         if not engine.misfit(case := case_of(engine, tile, **chosen)):
-            print(engine.problem, engine.device.units, case.description)
+            print(engine.problem, engine.device.units, description_of(case))
             check(engine, case, chance.getrandbits(32))
             if (ran := ran + 1) == examples:
                 break
@@ -319,8 +321,8 @@ def test_every_form_has_a_space_that_can_run_and_takes_a_bare_tiling(form, opera
             "memory": 1 << 40,
         }
         engine = engine_of(problem, chance.choice([1, 2, 16]), **facts)
-        for padding in KINDS[KIND_OF[form]]:
-            variant = Variant(KIND_OF[form], problem.operands, padding)
+        for repacks in KIND_OF[form].repack_choices:
+            variant = Variant(KIND_OF[form], problem.operands, repacks)
             cases, bare = (
                 list(engine.cases(variant)),
                 engine.complete(Case(variant, Tile(128, 256, 256), 64, (3, 0))),
@@ -330,7 +332,10 @@ def test_every_form_has_a_space_that_can_run_and_takes_a_bare_tiling(form, opera
             assert bool(cases) == (engine.misfit(bare) is None) == (not useless)
             assert len(cases) <= 200
             assert not any(map(engine.misfit, cases))
-            assert all(Case.parse(case.description) == case and engine.estimate(case) > 0 for case in cases)
+            assert all(
+                parse_description(description_of(case)) == case and engine.estimate(case) > 0
+                for case in cases
+            )
 
 
 def test_a_lists_scratch_does_not_grow_with_its_products():

@@ -10,13 +10,14 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tilewright.core.errors import DeviceMissingError
-from tilewright.gemm.case import BASIC, KINDS, OPTIMIZED, Case, Tile, Variant
+from tilewright.gemm.engines.case import Kind, Tile, Variant
 from tilewright.gemm.engines.cpu.engine import Cpu
 from tilewright.gemm.operand import DTYPES, FLOATS, Operand
 from tilewright.gemm.problem import Problem
+from tilewright.gemm.spelling import description_of, paddings, parse_description
 from tilewright.runtime.cpu import CpuDevice
 
-PADDINGS = [(kind, padding) for kind in (BASIC, OPTIMIZED) for padding in KINDS[kind]]
+PADDINGS = [(kind, repacks) for kind in (Kind.BASIC, Kind.OPTIMIZED) for repacks in kind.repack_choices]
 
 
 def problem_of(sizes, layouts="rrr", dtype="fp32", out=None):
@@ -30,7 +31,8 @@ def engine_of(problem, threads=2, vector_bytes=None):
 
 
 def case_of(engine, tile=(32, 64, 32), step=None, swizzle=(1, 0), padding="", **options):
-    variant = Variant(OPTIMIZED if padding else BASIC, engine.problem.operands, padding)
+    kind = Kind.OPTIMIZED if padding else Kind.BASIC
+    variant = Variant(kind, engine.problem.operands, paddings(kind)[padding])
     return engine.case(variant, Tile(*tile), step or tile[2], swizzle, **options)
 
 
@@ -82,7 +84,7 @@ def assert_exact_for_any_tiling(layouts, dtype, out, vector_bytes, options, exam
         step, swizzle = min(pick(tile[2], 1, 5, 16, 37), tile[2]), (pick(1, 2, 3, 100), pick(0, 1))
         # What needs no new binary: the broadcast operand may be unpacked, and what is packed repacked.
         unpacked = options.get("unpacked", 0) | pick(0, 1 + options.get("swap", 0))
-        wishes = {"unpacked": unpacked, "padding": pick("", *KINDS[OPTIMIZED])}
+        wishes = {"unpacked": unpacked, "padding": pick("", *paddings(Kind.OPTIMIZED))}
         wishes |= {"prefetch": pick(0, 1, 2), "split": pick(1, 1, 2, 5), "step": step}
         chosen = dict(options)
         for name, value in wishes.items():
@@ -160,7 +162,7 @@ def test_sums_of_random_numbers_are_close_and_the_same_with_any_threads():
 )
 def test_the_most_promising_case_multiplies_vectors_and_long_sums(sizes, layouts):
     engine = engine_of(problem_of(sizes, layouts), threads=4)
-    case = min(engine.cases(Variant(BASIC, engine.problem.operands)), key=engine.estimate)
+    case = min(engine.cases(Variant(Kind.BASIC, engine.problem.operands)), key=engine.estimate)
     assert_exact(engine, case, seed=1)
     assert (engine.options(case)["split"] > 1) == (sizes[2] > 1000)
 
@@ -176,11 +178,13 @@ def test_the_most_promising_case_multiplies_vectors_and_long_sums(sizes, layouts
 def test_every_variant_has_a_small_space_that_can_run(sizes, layouts, dtype, threads, vector_bytes):
     problem = problem_of(sizes, layouts, dtype)
     engine = Cpu(problem, replace(engine_of(problem, threads, vector_bytes).device, memory=1 << 40))
-    for kind, padding in PADDINGS:
-        cases = list(engine.cases(Variant(kind, problem.operands, padding)))
+    for kind, repacks in PADDINGS:
+        cases = list(engine.cases(Variant(kind, problem.operands, repacks)))
         assert 0 < len(cases) <= 200
         assert not any(map(engine.misfit, cases))
-        assert all(Case.parse(case.description) == case and engine.estimate(case) > 0 for case in cases)
+        assert all(
+            parse_description(description_of(case)) == case and engine.estimate(case) > 0 for case in cases
+        )
 
 
 def test_a_users_tilings_share_one_binary():

@@ -6,10 +6,11 @@ from fuzz.gemm import assert_gemm, check_case, random_case
 from helpers.support import H100, absent, need_device, need_module, oclgrind, sanitize
 
 import tilewright as tw
-from tilewright.gemm.case import Case, Tile
-from tilewright.gemm.catalogue import Selection
 from tilewright.gemm.engines import Engines
+from tilewright.gemm.engines.case import Tile
 from tilewright.gemm.problem import Problem
+from tilewright.gemm.space.catalogue import Selection
+from tilewright.gemm.spelling import description_of, parse_description
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
 
@@ -70,7 +71,7 @@ def test_cases_that_pocl_gets_wrong_unless_their_functions_are_inlined(seed):
     ],
 )
 def test_persistent_blocks_store_every_one_of_their_tiles(tail, sizes, c):
-    case = Case.parse(HALF.removesuffix("fp16xRowMajor_") + f"{c}_{tail}")
+    case = parse_description(HALF.removesuffix("fp16xRowMajor_") + f"{c}_{tail}")
     check_case(Problem(*sizes, *case.variant.operands), case, with_engine("cuda", "wgmma"))
 
 
@@ -105,7 +106,7 @@ def test_the_cuda_kernels_compile(device, engine, seeds):
     ids=["wgmma", "mma", "simt"],
 )
 def test_every_parameter_changes_the_machine_code_or_its_arguments(description):
-    case = Case.parse(description)
+    case = parse_description(description)
     engines = Engines(Problem(1024, 1024, 1024, *case.variant.operands), H100)
     engine, (m, n, k) = engines.of(case), case.l1
     others = [replace(case, l1=tile) for tile in (Tile(m // 2, n, k), Tile(m, n // 2, k), Tile(m, n, 2 * k))]
@@ -131,7 +132,7 @@ def test_every_kind_has_a_default_case_at_any_size(device, sizes):
         engines = Engines(catalogue.problem, device)
         assert len({case.variant for case in catalogue.cases}) == 5
         for case in catalogue.cases[::20]:
-            assert Case.parse(case.description) == case
+            assert parse_description(description_of(case)) == case
             for launch in engines.of(case).launches(case):
                 assert launch.threads <= device.block_threads
                 assert launch.shared_bytes <= (device.dynamic_shared_bytes or device.shared_bytes)

@@ -5,7 +5,8 @@ from fuzz.gemm import assert_gemm
 from helpers.support import FIXTURES, H100, need_device, need_module
 
 import tilewright as tw
-from tilewright.gemm.catalogue import Selection
+from tilewright.gemm.space.catalogue import Selection
+from tilewright.gemm.spelling import KIND_NAMES
 from tilewright.gemm.tuning import bucket_budgets
 
 M, N, K = 37, 48, 32
@@ -181,7 +182,7 @@ def test_a_problem_that_makes_no_sense_is_refused(kind, options, message):
 )
 def test_a_part_of_a_kinds_name_selects_it(text, kinds):
     catalogues = Selection(kernels=text).catalogues(256, 256, 64, H100)
-    assert sorted({case.variant.kind[:2] for each in catalogues for case in each.cases}) == kinds
+    assert sorted({KIND_NAMES[case.variant.kind][:2] for each in catalogues for case in each.cases}) == kinds
 
 
 def test_format_3_still_opens():

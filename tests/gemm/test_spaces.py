@@ -4,9 +4,9 @@ import pytest
 from helpers.support import H100, ROOT
 
 import tilewright as tw
-from tilewright.gemm.case import Case
-from tilewright.gemm.catalogue import Selection
-from tilewright.gemm.spaces import read_spaces
+from tilewright.gemm.space.catalogue import Selection
+from tilewright.gemm.space.user import read_spaces
+from tilewright.gemm.spelling import description_of, parse_description
 from tilewright.runtime.registry import open_device
 
 RANGES = (ROOT / "examples" / "gemm_space.toml").read_text()
@@ -26,7 +26,7 @@ def catalogues(tmp_path):
 
 
 def descriptions(catalogues):
-    return [case.description for each in catalogues for case in each.cases]
+    return [description_of(case) for each in catalogues for case in each.cases]
 
 
 def test_ranges_are_inclusive_and_every_case_runs_on_the_cpu(catalogues):
@@ -159,6 +159,6 @@ def test_a_whole_description_selects_that_case_and_no_longer_one(catalogues):
     ],
 )
 def test_a_typed_description_that_cannot_run_is_refused(catalogues, tail):
-    assert Case.parse(f"{EXAMPLE}_{tail}")
+    assert parse_description(f"{EXAMPLE}_{tail}")
     with pytest.raises(tw.InputError, match="no case can run"):
         catalogues(kernels=f"{EXAMPLE}_{tail}", device=H100)

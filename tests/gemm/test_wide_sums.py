@@ -9,11 +9,11 @@ from helpers.support import FIXTURES, H100, absent, need_device, need_module
 
 import tilewright as tw
 from tilewright.gemm import reference, unpack
-from tilewright.gemm.case import Case
-from tilewright.gemm.catalogue import Selection
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.operand import DTYPES
 from tilewright.gemm.problem import Form, Problem
+from tilewright.gemm.space.catalogue import Selection
+from tilewright.gemm.spelling import parse_description
 from tilewright.runtime.registry import open_device
 from tilewright.tuning.verify import WrongResult
 
@@ -45,7 +45,7 @@ def extreme_rows(count, k, dtype):
 
 
 def pinned(tail, k):
-    case = Case.parse(QUANT + tail)
+    case = parse_description(QUANT + tail)
     return Problem(19, 21, k, *case.variant.operands, Form.SCALED), case
 
 
@@ -123,7 +123,7 @@ def test_the_cuda_kernels_for_wide_sums_compile(engine, tail, k):
 
 @pytest.mark.parametrize(("types", "k"), LONGEST_SAFE_K.items())
 def test_a_k_that_cannot_overflow_takes_no_second_launch(types, k):
-    case = Case.parse(QUANT.replace("u8", "{}").format(*types) + PINNED[3][1])
+    case = parse_description(QUANT.replace("u8", "{}").format(*types) + PINNED[3][1])
     problems = (Problem(16, 16, each, *case.variant.operands, Form.SCALED) for each in (k, k + 1))
     assert [len(Engines(each, H100).of(case).launches(case)) for each in problems] == [1, 2]
 
@@ -145,7 +145,7 @@ def test_an_int32_result_is_exact_when_it_fits_though_its_partial_sums_do_not(de
 
 @pytest.mark.parametrize(("types", "k"), LONGEST_SAFE_K.items())
 def test_the_checks_catch_a_sum_that_wraps(types, k):
-    operands = Case.parse(QUANT.replace("u8", "{}").format(*types) + PINNED[3][1]).variant.operands
+    operands = parse_description(QUANT.replace("u8", "{}").format(*types) + PINNED[3][1]).variant.operands
     call = reference.checks(Problem(3, 3, k + 1, *operands, Form.SCALED), 0)[1]
     sums, scales = call.a.astype(np.int64) @ call.b.T, call.first * call.second[:, None].astype(np.float64)
     assert call.c.compare(np.float32(sums * scales)) <= 1

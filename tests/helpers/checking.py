@@ -8,8 +8,8 @@ import sys
 
 import tilewright as tw
 from helpers.support import absent, need_device, need_module
-from tilewright.variants.planning.plan import Plan
-from tilewright.variants.preprocessor.surroundings import Surroundings
+from tilewright.variants.planning.plan import VariantPlan
+from tilewright.variants.preprocessor.environment import Surroundings
 from tilewright.variants.settings import Settings
 
 SUFFIXES = {"cc": ".c", "clang": ".cl", "nvrtc": ".cu", "opencl": ".cl"}
@@ -57,7 +57,7 @@ def plan_of(path, **table):
     """For a compiler whose only macro is `linux`."""
     settings = Settings().updated(table)
     surroundings = Surroundings("c", settings.folders, [], lambda header, asked: {"linux": "1"})
-    return Plan(str(path), surroundings, settings.grid, settings.rules, vary=True)
+    return VariantPlan(str(path), surroundings, settings.grid, settings.rules, vary=True)
 
 
 def macros_of(plan, rows):

@@ -9,7 +9,7 @@ from tilewright.ir.expr import Binary, Select, Var, binary, const, loop_var
 from tilewright.ir.linear import linear
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.text import expr_text
-from tilewright.te.expr import Expr
+from tilewright.te.tensor.expr import Expr
 
 N = Var("n")
 I, J, K = loop_var("i", const(4)), loop_var("j", const(6)), loop_var("k", N)  # noqa: E741

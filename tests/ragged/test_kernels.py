@@ -12,11 +12,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tilewright.ragged import RaggedArray, plan_gemv
-from tilewright.ragged.classes import MOST_CLASSES, Geometry, Size, classified
-from tilewright.ragged.design import DESIGNS, Design
 from tilewright.ragged.engines import engine_for
 from tilewright.ragged.operands import gathered
 from tilewright.ragged.problem import Problem
+from tilewright.ragged.space.classes import MAX_CLASSES, Geometry, Size, classified
+from tilewright.ragged.space.design import DESIGNS, Design
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
 
@@ -102,7 +102,7 @@ def test_many_shapes_fold_into_a_few_classes_whose_designs_can_all_run():
     shapes = np.round(300 ** np.random.default_rng(0).random((2000, 2))).astype(int)
     for info in (H100, open_device("cpu").info):
         _, classes, engine = described(shapes, np.arange(len(shapes)), info)
-        assert len(classes) == MOST_CLASSES
+        assert len(classes) == MAX_CLASSES
         assert sorted(np.concatenate([each.members for each in classes])) == list(range(len(shapes)))
         assert all(engine.objection(each) is None for each in engine.guesses())
         assert all(Design.parse(str(each)) == each for each in engine.guesses())

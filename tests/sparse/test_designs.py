@@ -14,7 +14,7 @@ from tilewright.sparse import gallery, program
 from tilewright.sparse.graph.operators import Cpu
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import as_matrix
-from tilewright.sparse.space.white_list import SKELETONS
+from tilewright.sparse.space.skeleton_space import SKELETONS
 from tilewright.sparse.task import SpmvTask
 from tilewright.tuning.pool import draws
 

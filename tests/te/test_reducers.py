@@ -207,7 +207,7 @@ def test_a_schedule_is_refused_just_where_it_would_change_the_result(name):
     for schedule in ALL:
         s, args, k = reduction(*definition)
         schedule(s, args[1], k)
-        if not tw.lower(s, args).objections:
+        if not tw.lower(s, args).build_errors:
             accepted.append(schedule)
     assert accepted == [schedule for schedule in ALL if schedule in sound]
 

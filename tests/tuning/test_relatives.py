@@ -6,11 +6,11 @@ import pytest
 from helpers.support import H100, uneven
 
 import tilewright as tw
-from tilewright.gemm.catalogue import Selection
+from tilewright.gemm.space.catalogue import Selection
 from tilewright.gemm.task import GemmTask
-from tilewright.ragged.classes import classified
 from tilewright.ragged.engines import engine_for
 from tilewright.ragged.operands import gathered
+from tilewright.ragged.space.classes import classified
 from tilewright.ragged.task import RaggedTask
 from tilewright.runtime.registry import open_device
 from tilewright.sparse.intake import as_matrix

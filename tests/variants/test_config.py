@@ -7,7 +7,7 @@ from helpers.support import ROOT
 
 import tilewright as tw
 from tilewright.variants.config import Config, nearest
-from tilewright.variants.subjects import select
+from tilewright.variants.selection import select
 
 
 def grid_of(folder, text, name="k.c", **overrides):

@@ -2,12 +2,12 @@ import itertools
 import subprocess
 
 import pytest
-from fuzz import judging as judging_fuzz
+from fuzz import verdicts as verdicts_fuzz
 from helpers.checking import check_body, kernel, need_compiler, write
 
 import tilewright as tw
 from tilewright.variants.compilers.pool import Pool
-from tilewright.variants.judging import judge
+from tilewright.variants.verdicts import resolver
 
 
 def flags(count):
@@ -157,10 +157,10 @@ def test_kernels_of_one_file_cost_the_sum_of_their_variants(tmp_path):
 )
 def test_verdicts_from_parts_are_those_of_whole_variants(seeds, worth_bundling, tmp_path, monkeypatch):
     need_compiler("clang")
-    monkeypatch.setattr(judge, "_WORTH_BUNDLING", worth_bundling)
+    monkeypatch.setattr(resolver, "_WORTH_BUNDLING", worth_bundling)
     with Pool(2) as pool:
         variants, failing, _ = map(
-            sum, zip(*(judging_fuzz.check(seed, tmp_path, pool) for seed in seeds), strict=True)
+            sum, zip(*(verdicts_fuzz.check(seed, tmp_path, pool) for seed in seeds), strict=True)
         )
     assert 0 < failing < variants
 
@@ -175,7 +175,7 @@ def test_verdicts_from_parts_are_those_of_whole_variants(seeds, worth_bundling, 
     ],
 )
 def test_a_block_that_variants_share_hides_no_fault(inside, after, line, count, tmp_path, monkeypatch):
-    monkeypatch.setattr(judge, "_WORTH_BUNDLING", 0)
+    monkeypatch.setattr(resolver, "_WORTH_BUNDLING", 0)
     block = f"{{{' x[1] = 1;' * 100}\n{inside}\n}}\n"
     report = check_body(tmp_path, f"{block}{flags(4)}#ifdef LAST\n{after} x[2] = 2;\n#endif", "clang")
     assert [(each.line, each.count) for each in report.failures] == [(line, count)]
@@ -183,7 +183,7 @@ def test_a_block_that_variants_share_hides_no_fault(inside, after, line, count, 
 
 def test_a_macro_of_the_compiler_stays_undefined_among_shared_blocks(tmp_path, monkeypatch):
     need_compiler("clang")
-    monkeypatch.setattr(judge, "_WORTH_BUNDLING", 0)
+    monkeypatch.setattr(resolver, "_WORTH_BUNDLING", 0)
     body = f"{{{' x[1] = 1;' * 100} }}\n#ifdef A\nx[0] = M_PI_F;\n#endif\n{flags(4)}"
     source = "#undef M_PI_F\nconstant int one = 1;\n" + kernel(body, ".cl")
     report = tw.variants.check(write(tmp_path / "k.cl", source))
@@ -191,7 +191,7 @@ def test_a_macro_of_the_compiler_stays_undefined_among_shared_blocks(tmp_path, m
 
 
 def test_the_same_fault_after_a_shared_block_keeps_each_of_its_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(judge, "_WORTH_BUNDLING", 0)
+    monkeypatch.setattr(resolver, "_WORTH_BUNDLING", 0)
     ending = "} x[0] = nowhere; {"
     body = f"{{{' x[1] = 1;' * 100}\n#ifdef A\n{ending}\n#else\n{ending}\n#endif\n}}\n"
     report = check_body(tmp_path, body + "#ifdef A\nx[0] = 1;\n#endif\n" + flags(4), "clang")

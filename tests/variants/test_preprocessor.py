@@ -5,8 +5,8 @@ from fuzz import preprocessor as preprocessor_fuzz
 from helpers.checking import write
 
 from tilewright.variants.planning.axes import Axis, Grid, rows_of
+from tilewright.variants.preprocessor.environment import Surroundings
 from tilewright.variants.preprocessor.expansion import Expansion
-from tilewright.variants.preprocessor.surroundings import Surroundings
 
 
 def expand(path, grid, rows, language="c"):

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from tilewright.core.errors import TuningError
 from tilewright.core.program import Array
-from tilewright.sparse.matrix import Matrix
+from tilewright.sparse.problem import Matrix
 
 POISON = 1e30
 """What a peer's output holds beforehand. It is finite, since a peer may multiply it by beta = 0."""

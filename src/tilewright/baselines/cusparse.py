@@ -15,7 +15,7 @@ from tilewright.core.errors import DeviceError
 from tilewright.core.program import Array, Buffer
 from tilewright.runtime.cuda import CudaDevice
 from tilewright.runtime.device import Work
-from tilewright.sparse.matrix import MAX_SIZE, Matrix
+from tilewright.sparse.problem import MAX_SIZE, Matrix
 
 # From cusparse.h and library_types.h.
 _INDEX_32I, _BASE_ZERO, _NON_TRANSPOSE = 2, 0, 0

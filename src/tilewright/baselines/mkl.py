@@ -12,7 +12,7 @@ from typing import Any
 
 from tilewright.core.errors import DeviceError
 from tilewright.core.program import Array
-from tilewright.sparse.matrix import Matrix
+from tilewright.sparse.problem import Matrix
 
 # From mkl_spblas.h.
 _BASE_ZERO, _NON_TRANSPOSE = 0, 10

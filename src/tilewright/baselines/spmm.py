@@ -13,8 +13,8 @@ from tilewright.core.program import Array, Buffer
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Work
 from tilewright.runtime.timing import Timed, time_in_turn
-from tilewright.sparse.matrix import Matrix
 from tilewright.sparse.operator import SparseOperator
+from tilewright.sparse.problem import Matrix
 
 _SAMPLE_ROWS, _SAMPLE_ENTRIES, _SAMPLE_RUNS = 20_000, 500_000, 20
 # X repeats after this many values. It is prime, so that no mistaken stride finds the same value.

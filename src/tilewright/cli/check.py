@@ -98,7 +98,7 @@ def check(
     from tilewright.cli.progress import showing_checks
     from tilewright.report import check as reports
     from tilewright.runtime.files import check_outputs, writing
-    from tilewright.variants.starter import starter
+    from tilewright.variants.initial_config import initial_config
 
     if list_plan + init + bool(junit or page) > 1:
         raise InputError("give only one of --list, --init and --junit or --report")
@@ -134,7 +134,7 @@ def check(
     record = report.to_json()
     if new_config:
         with writing(new_config) as draft:
-            draft.write_text(starter(report, str(new_config.parent)), encoding="utf-8")
+            draft.write_text(initial_config(report, str(new_config.parent)), encoding="utf-8")
         print(json.dumps({"config": str(new_config)}) if as_json else f"Wrote {new_config}")
         for line in reports.left_out_lines(record["left_out"]):
             print(line, file=sys.stderr)

@@ -76,11 +76,12 @@ def gemm(
     from tilewright.cli import farm
     from tilewright.cli.gemm_run import Run
     from tilewright.cli.outputs import export_files, in_new_folders
-    from tilewright.gemm.catalogue import Selection
     from tilewright.gemm.shapes import read_shapes
     from tilewright.gemm.shapes.shape import Options
     from tilewright.gemm.sizes import ranged_sizes
-    from tilewright.gemm.spaces import read_spaces
+    from tilewright.gemm.space.catalogue import Selection
+    from tilewright.gemm.space.user import read_spaces
+    from tilewright.gemm.spelling import description_of
     from tilewright.gemm.task import require_room
     from tilewright.gemm.tuning import bucket_budgets, numbered_device, task_for
     from tilewright.operators import export as exports
@@ -132,7 +133,7 @@ def gemm(
                 sep="\n",
                 file=sys.stderr,
             )
-        descriptions = list(dict.fromkeys(case.description for each in catalogues for case in each.cases))
+        descriptions = list(dict.fromkeys(description_of(case) for each in catalogues for case in each.cases))
         print(json.dumps({"descriptions": descriptions}) if as_json else "\n".join(descriptions))
         return
     if not is_here and (save or export or output):

@@ -9,8 +9,8 @@ from tilewright.baselines.gemm import compare
 from tilewright.cli.progress import showing_progress
 from tilewright.core.errors import Error
 from tilewright.gemm.bucket import Bucket
-from tilewright.gemm.catalogue import Catalogue
 from tilewright.gemm.kinds import operator_of
+from tilewright.gemm.space.catalogue import Catalogue
 from tilewright.gemm.summary import summarize
 from tilewright.gemm.tuning import tune_among
 from tilewright.report.gemm import Cases, GemmSummary

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from tilewright.codegen.plan import Plan, Repeat, Step
+from tilewright.codegen.plan import GeneratedCode, Repeat, Step
 from tilewright.ir.expr import Binary, Buffer, Call, Cast, Const, Select, Var
 from tilewright.ir.function import Read, Size
 
@@ -13,7 +13,7 @@ VERSION = 2
 # Each record's fields, in the order of its constructor. A field may be added at the end, with a default.
 _RECORDS: dict[str, tuple[type, str]] = {
     "plan": (
-        Plan,
+        GeneratedCode,
         "name kind source parameters written variables sizes reads steps team options alignment faults",
     ),
     "step": (Step, "entry stage temporaries counters grid block"),
@@ -53,7 +53,7 @@ def table(root: Any, describe: Callable[[Any], tuple[str, Iterable[str]]]) -> li
     return rows
 
 
-def to_records(plan: Plan) -> list[list[Any]]:
+def to_records(plan: GeneratedCode) -> list[list[Any]]:
     def describe(thing: Any) -> tuple[str, list[str]]:
         [found] = [(tag, names.split()) for tag, (kind, names) in _RECORDS.items() if isinstance(thing, kind)]
         return found
@@ -61,7 +61,7 @@ def to_records(plan: Plan) -> list[list[Any]]:
     return table(plan, describe)
 
 
-def from_records(rows: list[list[Any]]) -> Plan:
+def from_records(rows: list[list[Any]]) -> GeneratedCode:
     things: list[Any] = []
 
     def decode(field: Any) -> Any:
@@ -71,6 +71,6 @@ def from_records(rows: list[list[Any]]) -> Plan:
 
     for tag, *fields in rows:
         things.append(_RECORDS[tag][0](*map(decode, fields)))
-    if not isinstance(things[-1], Plan):
+    if not isinstance(things[-1], GeneratedCode):
         raise TypeError("it holds no plan")
     return things[-1]

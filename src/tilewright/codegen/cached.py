@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.codegen.archive import from_records, table, to_records
-from tilewright.codegen.plan import Plan
+from tilewright.codegen.plan import GeneratedCode
 from tilewright.ir.function import Function
 from tilewright.runtime.cache import compiled, digest
 from tilewright.runtime.sources import PRELUDES, read_source
@@ -19,7 +19,9 @@ from tilewright.runtime.sources import PRELUDES, read_source
 _IGNORED = ("label", "serial")
 
 
-def cached_plan(generate: Callable[[Function, Any], Plan], function: Function, facts: Any) -> Plan:
+def cached_plan(
+    generate: Callable[[Function, Any], GeneratedCode], function: Function, facts: Any
+) -> GeneratedCode:
     """`generate(function, facts)`."""
     key = [_generator(), generate.__name__, repr(facts), table(function, _every_field)]
     _, stored = compiled(key, lambda: json.dumps(to_records(generate(function, facts))).encode())

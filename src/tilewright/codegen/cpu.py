@@ -6,7 +6,7 @@ from functools import partial
 
 from tilewright.codegen.dialects import C
 from tilewright.codegen.plan import (
-    Plan,
+    GeneratedCode,
     Step,
     fault_messages,
     size_variables,
@@ -24,7 +24,7 @@ from tilewright.ir.passes.flatten import flatten
 from tilewright.ir.passes.hoist import hoist_guards
 from tilewright.ir.passes.hoist_checks import hoist_checks
 from tilewright.ir.passes.tidy import tidy
-from tilewright.ir.passes.unroll import MOST_WRITTEN, write_out, write_out_where_asked
+from tilewright.ir.passes.unroll import MAX_WRITTEN, write_out, write_out_where_asked
 from tilewright.ir.passes.vectorize import branch_on_selects
 from tilewright.ir.passes.workspace import MEMBER, TEAM, move_to_workspace, nbytes
 from tilewright.ir.simplify import Simplifier
@@ -44,7 +44,7 @@ from tilewright.ir.stmt import (
 from tilewright.runtime.sources import PRELUDES, read_source
 
 _LARGEST_ON_STACK = 64 << 10
-_MOST_STAGES_TOGETHER = 16
+MAX_STAGES_TOGETHER = 16
 _STACK_BYTES = 256 << 10
 # Several claims a thread, so that one which starts late or is interrupted does less.
 _CLAIMS = 8
@@ -68,7 +68,7 @@ _CALL = """\
 }}"""
 
 
-def cpu_plan(function: Function, vector_bytes: int) -> Plan:
+def cpu_plan(function: Function, vector_bytes: int) -> GeneratedCode:
     _refuse_threads(function.body)
     simplify = simplifier_for(function.sizes)
     body = _one_level_of_parallel(function.body)
@@ -89,7 +89,7 @@ def cpu_plan(function: Function, vector_bytes: int) -> Plan:
         for p in (*temporaries, *trailing(function.parameters, variables, faults))
     ]
     printer.function(f"void {entry}", parameters, [], _in_pieces(body))
-    return Plan(
+    return GeneratedCode(
         name=function.name,
         kind="cpu",
         source=printer.source(read_source(PRELUDES / "team.h").strip() if printer.parallel else ""),
@@ -107,7 +107,7 @@ def cpu_plan(function: Function, vector_bytes: int) -> Plan:
 
 def _in_pieces(body: Stmt) -> Stmt:
     """Gives each of many stages a function, since a compiler's time grows faster than a function's length."""
-    if len(items := items_of(body)) <= _MOST_STAGES_TOGETHER:
+    if len(items := items_of(body)) <= MAX_STAGES_TOGETHER:
         return body
     return seq(
         *[item if isinstance(item, Allocate) else For(Var("once"), ONE, APART, item) for item in items]
@@ -160,7 +160,7 @@ class _CpuPrinter(Printer):
 
     def unroll_count(self, loop: For) -> int:
         """What was not written out is too long for that, and in full would take the compiler minutes."""
-        return max(min(MOST_WRITTEN // len(list(find(loop, Stmt))), PARTIAL_UNROLL), 1)
+        return max(min(MAX_WRITTEN // len(list(find(loop, Stmt))), PARTIAL_UNROLL), 1)
 
     def loop(self, loop: For, first: str = "0", last: str | None = None) -> list[str]:
         if loop.kind == APART:

@@ -29,7 +29,7 @@ class Repeat:
 
 
 @dataclass(frozen=True)
-class Plan:
+class GeneratedCode:
     name: str
     kind: str
     source: str

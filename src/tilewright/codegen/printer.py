@@ -29,7 +29,7 @@ APART = "apart"
 """The kind of a loop of one iteration that is printed as a function of its own."""
 # A loop of unknown or great length is unrolled this many times.
 PARTIAL_UNROLL = 8
-_MOST_UNROLLED = 1024
+MAX_UNROLLED = 1024
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -117,7 +117,7 @@ class Printer:
 
     def unroll_count(self, loop: For) -> int:
         count = constant(loop.extent)
-        return count if count and count <= _MOST_UNROLLED else PARTIAL_UNROLL
+        return count if count and count <= MAX_UNROLLED else PARTIAL_UNROLL
 
     def _store(self, whole: Store) -> list[str]:
         *steps, store = shared(whole)

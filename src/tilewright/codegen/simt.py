@@ -13,7 +13,7 @@ from tilewright.codegen.limits import (
     check_memory,
 )
 from tilewright.codegen.plan import (
-    Plan,
+    GeneratedCode,
     Repeat,
     Step,
     fault_messages,
@@ -61,10 +61,10 @@ from tilewright.ir.stmt import (
 MAX_POCL_BARRIER_DEPTH = 2
 
 
-def simt_plan(function: Function, limits: Limits) -> Plan:
+def simt_plan(function: Function, limits: Limits) -> GeneratedCode:
     generator = _Generator(function, limits)
     steps = tuple(generator.steps(generator.host, ()))
-    return Plan(
+    return GeneratedCode(
         name=function.name,
         kind=limits.kind,
         source=generator.printer.source(generator.printer.dialect.prelude),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.codegen.plan import Plan, trailing, wire_type
+from tilewright.codegen.plan import GeneratedCode, trailing, wire_type
 from tilewright.core.errors import CompileError, DeviceMissingError, InputError, ScheduleError, TuningError
 from tilewright.core.program import Launch, Scratch
 from tilewright.custom.arguments import Argument, taken
@@ -26,7 +26,7 @@ from tilewright.te.building import plan_for
 from tilewright.te.lowering.lower import loops_of
 from tilewright.te.module import Module
 from tilewright.te.programs import limits_of
-from tilewright.te.schedule import Schedule
+from tilewright.te.schedule.schedule import Schedule
 from tilewright.tuning.causes import explained
 from tilewright.tuning.formulas import names_taken
 from tilewright.tuning.records import Trial
@@ -66,7 +66,7 @@ class ScheduleMaker(Maker):
         ):
             raise InputError("an output is given twice; give each its own array")
 
-    def _first_plan(self) -> Plan:
+    def _first_plan(self) -> GeneratedCode:
         refused = []
         for config in looks(self._space):
             if not isinstance(plan := self._planned(config_key(config)), str):
@@ -74,7 +74,7 @@ class ScheduleMaker(Maker):
             refused.append(Trial(config, "compile_error", detail=plan))
         raise TuningError(f"no schedule of {self.title} can be built:\n{explained(refused)}")
 
-    def _make(self, key: str) -> Plan | str:
+    def _make(self, key: str) -> GeneratedCode | str:
         """Or why there is none."""
         config = self._space.own(config_of(key))
         try:
@@ -87,12 +87,12 @@ class ScheduleMaker(Maker):
                 raise InputError(
                     f"{self.title} must return a schedule and a list of its arguments, not {made!r:.60}"
                 )
-            function, objections = loops_of(made[0], made[1], "default_function", None)
-            return objections[0] if objections else plan_for(function, self._device)
+            function, build_errors = loops_of(made[0], made[1], "default_function", None)
+            return build_errors[0] if build_errors else plan_for(function, self._device)
         except ScheduleError as error:
             return str(error)
 
-    def _plan(self, config: Config) -> Plan:
+    def _plan(self, config: Config) -> GeneratedCode:
         if isinstance(plan := self._planned(config_key(config)), str):
             raise CompileError(plan)
         if _outline(plan) != _outline(self._first):
@@ -144,11 +144,11 @@ class ScheduleMaker(Maker):
             raise InputError(f"cannot tune {self.title}: {error}; pass args that are in bounds") from error
 
 
-def _outline(plan: Plan) -> list[tuple[bool, str]]:
+def _outline(plan: GeneratedCode) -> list[tuple[bool, str]]:
     return [(isinstance(each, Buffer), each.dtype) for each in plan.parameters]
 
 
-def _random_arguments(plan: Plan) -> list[Argument]:
+def _random_arguments(plan: GeneratedCode) -> list[Argument]:
     """Floats from 0.5 to 1.5, at which most functions are defined, and integers that may be indices."""
     rng, found = np.random.default_rng(0), list[Argument]()
     for each in plan.parameters:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.gemm import reference
-from tilewright.gemm.case import Case
 from tilewright.gemm.engines import Engines
+from tilewright.gemm.engines.case import Case
 from tilewright.gemm.problem import Call, Problem
 from tilewright.runtime.device import Device, Executable
 from tilewright.tuning.verify import Verifier

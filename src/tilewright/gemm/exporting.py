@@ -11,6 +11,7 @@ from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.judging import PooledOutput
 from tilewright.gemm.operand import MAX_SIZE
 from tilewright.gemm.problem import CALL_SIGNATURE, TYPE_CODES, Form, Problem
+from tilewright.gemm.spelling import description_of
 from tilewright.gemm.table import ENTRY_BYTES, Table, writing_launch
 from tilewright.operators.export.package import Call, Example, Package, Routine
 
@@ -64,7 +65,7 @@ def list_package(tuned: Bucket, general: Bucket | None, lines: tuple[list[int], 
 
 
 def _routine(bucket: Bucket) -> Routine:
-    return Routine(bucket.case.description, CALL_SIGNATURE, bucket.launches)
+    return Routine(description_of(bucket.case), CALL_SIGNATURE, bucket.launches)
 
 
 def _facts(bucket: Bucket) -> dict[str, object]:

@@ -1,7 +1,6 @@
 """A matrix's element type and its layout, and where those put each element."""
 
 import math
-import re
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -12,7 +11,6 @@ import numpy as np
 from tilewright.core.errors import InputError
 
 MAX_SIZE = 1 << 30
-MAX_BLOCK = 1 << 12
 DTYPES: dict[str, np.dtype[Any]] = {
     "fp16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
@@ -26,49 +24,12 @@ EXTREMES = {"int8": -128, "u8": 255}
 """The value of each 8-bit type that is furthest from zero."""
 
 
-class _Order(NamedTuple):
-    spelling: str
-    """In a description."""
-    by_row: bool
-    transposed: str
-
-
-LAYOUTS = {
-    "row": _Order("RowMajor", True, "column"),
-    "column": _Order("ColumnMajor", False, "row"),
-    "zN": _Order("zN", True, "nZ"),
-    "nZ": _Order("nZ", False, "zN"),
-    "zZ": _Order("zZ", True, "nN"),
-    "nN": _Order("nN", False, "zZ"),
-    "padding_row_major": _Order("PaddingRowMajor", True, "padding_column_major"),
-    "padding_column_major": _Order("PaddingColumnMajor", False, "padding_row_major"),
-}
-DEFAULT_BLOCK = 64, 64
+_TRANSPOSE_OF = {"row": "column", "zN": "nZ", "zZ": "nN", "padding_row_major": "padding_column_major"}
+"""Each layout whose lines are rows, with the layout that reads the same memory as the transpose."""
+_TRANSPOSED = _TRANSPOSE_OF | {by_column: by_row for by_row, by_column in _TRANSPOSE_OF.items()}
 _FRACTAL_LINES, _FRACTAL_BYTES = 16, 32
-_DTYPE_NAMES = {"half": "fp16", "float": "fp32", **{dtype.name: name for name, dtype in DTYPES.items()}}
-_LAYOUT_NAMES = {"col": "column", **{order.spelling.lower(): name for name, order in LAYOUTS.items()}}
-_WITH_BLOCK = re.compile(r"(.*?)[:_ ]*([0-9]{1,9})[xX]([0-9]{1,9})")
 
 Shape = tuple[int, int]
-
-
-def dtype_named(text: object) -> str:
-    name = str(text).strip().lower()
-    if (name := _DTYPE_NAMES.get(name, name)) not in DTYPES:
-        raise InputError(f"unknown dtype {text!r}; use one of {', '.join(DTYPES)}")
-    return name
-
-
-def layout_named(text: object) -> str:
-    typed = str(text).strip()
-    if typed in ("NZ", "ZN", "Nz", "Zn"):
-        raise InputError(
-            f"the layout {typed!r} could be zN or nZ; write the order inside a block first, and small"
-        )
-    name = typed.lower().replace("_", "")
-    if (name := _LAYOUT_NAMES.get(name, name)) not in LAYOUTS:
-        raise InputError(f"unknown layout {text!r}; use one of {', '.join(LAYOUTS)}")
-    return name
 
 
 def whole_number(value: object, name: str, least: int = 1, most: int = MAX_SIZE) -> int:
@@ -113,32 +74,8 @@ class Operand:
     block: Shape | None = None
     """The rows and columns of a block, in the layouts that leave them to the caller."""
 
-    @classmethod
-    def parse(cls, text: object, name: str, block: object = None) -> "Operand":
-        if not isinstance(text, str) or ":" not in text:
-            raise InputError(f"{name} must be dtype:layout, such as fp16:row, not {text!r}")
-        dtype, layout = text.split(":", 1)
-        return cls.of(dtype_named(dtype), layout, block)
-
-    @classmethod
-    def of(cls, dtype: str, layout: object, block: object = None) -> "Operand":
-        """The layout may end in a block, such as `:32x64`, which goes before `block`."""
-        match = _WITH_BLOCK.fullmatch(str(layout).strip())
-        name = layout_named(match[1] if match else layout)
-        if name.startswith("padding"):
-            sizes = (int(match[2]), int(match[3])) if match else DEFAULT_BLOCK if block is None else block
-            return cls(dtype, name, two_sizes(sizes, "a block", most=MAX_BLOCK))
-        if match:
-            raise InputError(f"the layout {name} takes no block; the two padding layouts do")
-        return cls(dtype, name)
-
     def __str__(self) -> str:
         return f"{self.dtype}:{self.layout}" + ("" if self.block is None else ":{}x{}".format(*self.block))
-
-    @property
-    def spelling(self) -> str:
-        """In a description."""
-        return f"{self.dtype}x{LAYOUTS[self.layout].spelling}" + "x".join(map(str, self.block or ()))
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -151,7 +88,7 @@ class Operand:
     @property
     def by_row(self) -> bool:
         """Whether its lines are rows: neighbours in memory are neighbours in a row."""
-        return LAYOUTS[self.layout].by_row
+        return self.layout in _TRANSPOSE_OF
 
     @property
     def blocked(self) -> bool:
@@ -164,7 +101,7 @@ class Operand:
 
     @property
     def transposed(self) -> "Operand":
-        return Operand(self.dtype, LAYOUTS[self.layout].transposed, self.block and self.block[::-1])
+        return Operand(self.dtype, _TRANSPOSED[self.layout], self.block and self.block[::-1])
 
     def storage(self, shape: Shape) -> Storage:
         lines, length = shape if self.by_row else shape[::-1]

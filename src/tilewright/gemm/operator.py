@@ -14,6 +14,7 @@ from tilewright.gemm.arguments import Libraries, matrices, reach, target_for
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.direct import Direct
 from tilewright.gemm.problem import TYPE_CODES, Form
+from tilewright.gemm.spelling import description_of
 from tilewright.operators import saving
 from tilewright.operators.routes import Staging, queue_program
 from tilewright.operators.tracing import enrol, is_tracing
@@ -81,14 +82,14 @@ class GemmOperator:
 
     @property
     def description(self) -> str:
-        return self._buckets[-1].case.description
+        return description_of(self._buckets[-1].case)
 
     @property
     def buckets(self) -> dict[range, str]:
         """The description that serves each range of m."""
         starts = [self._m if self._least is None else self._least, *(end + 1 for end in self._ends)]
         return {
-            range(start, bucket.problem.m + 1): bucket.case.description
+            range(start, bucket.problem.m + 1): description_of(bucket.case)
             for start, bucket in zip(starts, self._buckets, strict=False)
         }
 
@@ -123,7 +124,9 @@ class GemmOperator:
             "description": self.description,
             "group_count": self._problem.groups,
             "least_m": self._least,
-            "smaller_buckets": [(bucket.problem.m, bucket.case.description) for bucket in self._buckets[:-1]],
+            "smaller_buckets": [
+                (bucket.problem.m, description_of(bucket.case)) for bucket in self._buckets[:-1]
+            ],
             "device": info.name,
             "threads": info.threads,
         }

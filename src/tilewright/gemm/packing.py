@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.errors import InputError
-from tilewright.gemm.operand import Operand, Storage, dtype_named, two_sizes
+from tilewright.gemm.operand import Operand, Storage, two_sizes
+from tilewright.gemm.spelling import dtype_named, operand_named
 from tilewright.runtime.arrays import adopt, is_array
 
 
@@ -67,7 +68,7 @@ def _array(array: Any, name: str) -> Any:
 
 
 def _operand(array: Any, layout: str, block: object) -> Operand:
-    operand = Operand.of(dtype_named(str(array.dtype).removeprefix("torch.")), layout, block)
+    operand = operand_named(dtype_named(str(array.dtype).removeprefix("torch.")), layout, block)
     if block is not None and operand.block != two_sizes(block, "a block"):
         raise InputError(f"the layout {layout} has its own block; leave out block=")
     return operand

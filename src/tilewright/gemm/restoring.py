@@ -7,13 +7,14 @@ from typing import Any
 from tilewright.core.errors import InputError
 from tilewright.core.program import Scratch
 from tilewright.gemm.bucket import Bucket
-from tilewright.gemm.case import FORMS, Case
 from tilewright.gemm.engines import Engines
+from tilewright.gemm.engines.case import Case
 from tilewright.gemm.kinds import operator_of
 from tilewright.gemm.operand import whole_number
 from tilewright.gemm.operator import GemmOperator
 from tilewright.gemm.problem import MAX_GROUPS, Form, Problem
 from tilewright.gemm.sizes import Asked, listed_sizes
+from tilewright.gemm.spelling import parse_description
 from tilewright.gemm.task import heuristic, require_room
 from tilewright.operators.saving import Saved, past_limit
 from tilewright.runtime.host import require_memory
@@ -68,9 +69,9 @@ def _parsed(saved: Saved) -> tuple[dict[Problem, Case], int | None]:
     asked = listed_sizes(*saved.arrays["listed"].T) if saved.arrays else Asked([(m, n, k)])
     cases = {}
     for end, description in [*facts["smaller_buckets"], (m, facts["description"])]:
-        if (case := Case.parse(description)) is None:
+        if (case := parse_description(description)) is None:
             raise InputError("its description names no case")
-        problem = Problem(end, n, k, *case.variant.operands, FORMS[case.variant.kind], groups, asked.listed)
+        problem = Problem(end, n, k, *case.variant.operands, case.variant.kind.form, groups, asked.listed)
         cases[problem] = case
     ends, least = [each.m for each in cases], facts["least_m"]
     if (

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from tilewright.report.summary import KernelSummary, of_kernels
 
 if TYPE_CHECKING:
-    from tilewright.gemm.operator import GemmOperator
+    from tilewright.gemm.spelling import description_of
+from tilewright.gemm.operator import GemmOperator
 
 _ON_TENSOR_CORES = "wgmma", "mma"
 
@@ -24,7 +25,7 @@ def summarize(op: "GemmOperator") -> KernelSummary:
         of_kernels((launch.kernel for launch in bucket.launches), bucket.device.info),
         title=f"gemm {problem}",
         facts=tuple(facts),
-        design=case.description,
+        design=description_of(case),
         flops=problem.flops,
         nbytes=sum(problem.nbytes),
         arithmetic="" if problem.integer or case.engine in _ON_TENSOR_CORES else "float32",

@@ -8,11 +8,12 @@ from typing import Any
 from tilewright.core.errors import InputError
 from tilewright.core.program import Kernel, Launch
 from tilewright.gemm import reference
-from tilewright.gemm.case import Case
-from tilewright.gemm.catalogue import Catalogue
 from tilewright.gemm.engines import Engines
+from tilewright.gemm.engines.case import Case
 from tilewright.gemm.engines.engine import parts
 from tilewright.gemm.problem import Form, Problem
+from tilewright.gemm.space.catalogue import Catalogue
+from tilewright.gemm.spelling import config_of, description_of
 from tilewright.runtime import host
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
@@ -57,7 +58,7 @@ class GemmTask(Task):
     def __init__(self, problem: Problem, cases: Sequence[Case], device: DeviceInfo, seed: int = 0) -> None:
         self.problem, self.device, self.seed = problem, device, seed
         self.engines = Engines(problem, device)
-        self.cases = {config_key(case.config): case for case in cases}
+        self.cases = {config_key(config_of(case)): case for case in cases}
         self.title = f"gemm {problem}"
         self.timeout = (
             30.0 + 2e-8 * sum(problem.nbytes) + 20 * problem.flops / (device.units * _SLOWEST[device.kind])
@@ -114,7 +115,7 @@ class GemmTask(Task):
     def space(self) -> Union:
         groups = defaultdict(list)
         for case in self.cases.values():
-            groups[case.variant, case.engine].append(case.config)
+            groups[case.variant, case.engine].append(config_of(case))
         return Union(tuple(map(Listed, groups.values())))
 
     def priors(self) -> Sequence[Config]:
@@ -128,10 +129,10 @@ class GemmTask(Task):
             if len(taken) < self._priors_a_shape and estimates[case] not in taken:
                 chosen[case] = estimates[case] * (1 + self._repeat_cost * len(taken))
                 taken.add(estimates[case])
-        return [case.config for case in sorted(chosen, key=chosen.__getitem__)[: self._priors]]
+        return [config_of(case) for case in sorted(chosen, key=chosen.__getitem__)[: self._priors]]
 
     def describe(self, config: Config) -> str:
-        return self.case(config).description
+        return description_of(self.case(config))
 
     def admits(self, config: Config) -> bool:
         return config_key(config) in self.cases

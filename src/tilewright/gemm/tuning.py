@@ -12,13 +12,14 @@ from typing import Any
 
 from tilewright.core.errors import CompileError, DeviceMissingError, InputError
 from tilewright.gemm.bucket import Bucket
-from tilewright.gemm.case import Case
-from tilewright.gemm.catalogue import Catalogue, Selection
+from tilewright.gemm.engines.case import Case
 from tilewright.gemm.kinds import operator_of
 from tilewright.gemm.operator import GemmOperator
 from tilewright.gemm.problem import Form
 from tilewright.gemm.sizes import listed_sizes, ranged_sizes
-from tilewright.gemm.spaces import read_spaces
+from tilewright.gemm.space.catalogue import Catalogue, Selection
+from tilewright.gemm.space.user import read_spaces
+from tilewright.gemm.spelling import config_of, description_of
 from tilewright.gemm.summary import summarize
 from tilewright.gemm.task import GemmTask, require_room
 from tilewright.report.summary import store_summary
@@ -154,7 +155,7 @@ def tune_among(
 
 def _compile(cases: Mapping[GemmTask, Case], device: Device) -> None:
     """Fills the cache in parallel. An error is met again when the case is prepared."""
-    kernels = {kernel for task, case in cases.items() for kernel in task.kernels(case.config)}
+    kernels = {kernel for task, case in cases.items() for kernel in task.kernels(config_of(case))}
     with ThreadPoolExecutor(host.cores(), initializer=affinity.unpin) as pool, suppress(CompileError):
         list(pool.map(device.compile, kernels))
 
@@ -164,5 +165,5 @@ def _verified(task: GemmTask, case: Case, device: Device) -> Bucket:
         return Bucket(task.problem, case, device)
     except WrongResult as error:
         raise WrongResult(
-            f"{case.description} is wrong on {device.info}: {error}; a search leaves such cases out"
+            f"{description_of(case)} is wrong on {device.info}: {error}; a search leaves such cases out"
         ) from error

@@ -8,7 +8,7 @@ from functools import reduce
 from tilewright.ir.dtypes import INDEX
 from tilewright.ir.expr import Binary, Const, Expr, Var, binary, const
 
-_MOST_PRODUCTS = 16
+MAX_PRODUCTS = 16
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def factors(term: Expr) -> list[Expr]:
 def multiplied(a: Linear, b: Linear) -> Linear:
     if not b.terms:
         return a.times(b.offset)
-    if len(a.terms) * len(b.terms) > _MOST_PRODUCTS:
+    if len(a.terms) * len(b.terms) > MAX_PRODUCTS:
         return Linear({Binary("*", a.expr, b.expr): 1})
     total = b.times(a.offset).plus(a.only(a.terms), b.offset)
     for left, times in a.terms.items():

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from tilewright.core.errors import InputError
-from tilewright.ragged.classes import Class
-from tilewright.ragged.design import Design
 from tilewright.ragged.engines.engine import Engine
 from tilewright.ragged.operands import Operands
 from tilewright.ragged.routing import Router
+from tilewright.ragged.space.classes import Class
+from tilewright.ragged.space.design import Design
 from tilewright.ragged.standin import arguments_of, compacted
 from tilewright.ragged.streams import Place
 from tilewright.ragged.task import RaggedTask

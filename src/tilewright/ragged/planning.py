@@ -8,13 +8,13 @@ from typing import Any
 
 from tilewright.core.errors import CompileError, InputError
 from tilewright.ragged.array import RaggedArray
-from tilewright.ragged.classes import Class, classified
-from tilewright.ragged.design import Design
 from tilewright.ragged.engines import engine_for
 from tilewright.ragged.engines.engine import Engine
 from tilewright.ragged.operands import device_of, gathered
 from tilewright.ragged.plan import Plan
 from tilewright.ragged.problem import Problem
+from tilewright.ragged.space.classes import Class, classified
+from tilewright.ragged.space.design import Design
 from tilewright.ragged.standin import compacted, sampled
 from tilewright.ragged.summary import summarize
 from tilewright.ragged.task import RaggedTask

@@ -11,13 +11,13 @@ from tilewright.core.errors import InputError
 from tilewright.core.program import Array, Buffer, Launch
 from tilewright.ragged.array import RaggedArray
 from tilewright.ragged.engines.engine import KERNELS, Macros
+from tilewright.ragged.engines.tables import records
 from tilewright.ragged.foreign import INDICES, device_name
 from tilewright.ragged.indices import flattened
 from tilewright.ragged.items import Items, unrolled
 from tilewright.ragged.operands import Operands
 from tilewright.ragged.problem import refusal, require_counts, require_in_range
 from tilewright.ragged.streams import Place, follow
-from tilewright.ragged.tables import records
 from tilewright.runtime.arrays import Library, is_array, is_of, library_of
 from tilewright.runtime.device import Stream
 from tilewright.runtime.sources import read_kernel

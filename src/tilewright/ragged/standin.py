@@ -13,11 +13,11 @@ import ml_dtypes
 import numpy as np
 
 from tilewright.core.program import Array
-from tilewright.ragged.classes import Class
 from tilewright.ragged.engines.engine import KERNELS
+from tilewright.ragged.engines.tables import term_records
 from tilewright.ragged.items import LINE_BYTES, LOAD_BYTES, MAX_STRIDE, Items, firsts, rounded_up, unrolled
 from tilewright.ragged.problem import Problem
-from tilewright.ragged.tables import term_records
+from tilewright.ragged.space.classes import Class
 from tilewright.runtime import host
 from tilewright.runtime.cpu import load_library
 from tilewright.runtime.sources import read_source

@@ -6,10 +6,10 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from tilewright.core.program import Kernel, Launch
-from tilewright.ragged.classes import Class
-from tilewright.ragged.design import Design, Tiling
 from tilewright.ragged.engines.engine import Engine
 from tilewright.ragged.problem import Problem
+from tilewright.ragged.space.classes import Class
+from tilewright.ragged.space.design import Design, Tiling
 from tilewright.ragged.standin import check_of, length_of
 from tilewright.runtime.cache import digest
 from tilewright.tuning.space import Config, Listed, Space, Union

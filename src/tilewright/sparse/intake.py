@@ -10,7 +10,7 @@ from tilewright.core.errors import InputError
 from tilewright.core.program import Array
 from tilewright.runtime.arrays.of_torch import GradientNeeded, require_untracked
 from tilewright.runtime.host import require_memory
-from tilewright.sparse.matrix import MAX_SIZE, Matrix
+from tilewright.sparse.problem import MAX_SIZE, Matrix
 
 DTYPES = np.float32, np.float64, np.complex64, np.complex128
 # Vectors that verification holds, in bytes a row or column, and the copies of an entry.

@@ -21,9 +21,9 @@ from tilewright.sparse import program, reference
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import transposed
-from tilewright.sparse.matrix import Matrix
 from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.packing.steps import Vectors
+from tilewright.sparse.problem import Matrix
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import Order, with_values
 from tilewright.sparse.vectors import design_for, vectors_for

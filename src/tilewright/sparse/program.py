@@ -10,7 +10,7 @@ from tilewright.core.program import Array, Kernel, Launch, Scratch
 from tilewright.runtime.cpu import C_TYPES
 from tilewright.runtime.templates import kernel_template
 from tilewright.sparse.graph.operators import Cpu, Gpu
-from tilewright.sparse.packing.plan import Plan
+from tilewright.sparse.packing.plan import PackingPlan
 from tilewright.sparse.packing.steps import Context, Step
 from tilewright.tuning.task import Pruned
 
@@ -39,7 +39,7 @@ class _Together:
         return "".join("P" * (len(s.tables) + len(s.packed)) + "i" * (len(s.numbers) + 1) for s in self.steps)
 
 
-def _launches_of(plan: Plan) -> list[_Together]:
+def _launches_of(plan: PackingPlan) -> list[_Together]:
     device = plan.context.device
     on_cpu = device.kind == "cpu"
     # Portable GPU code is full of barriers, and some compilers mistreat those under a branch.
@@ -56,7 +56,7 @@ def _launches_of(plan: Plan) -> list[_Together]:
     return [replace(each, declared_bytes=min(limit, (each.shared_bytes | 2047) + 1)) for each in launches]
 
 
-def kernels(plan: Plan) -> list[Kernel]:
+def kernels(plan: PackingPlan) -> list[Kernel]:
     """One for each launch, all of one source. No size is compiled in, unless as part of a formula."""
     context, launches = plan.context, _launches_of(plan)
     real, vectors = np.dtype(context.dtype.char.lower()), context.vectors
@@ -86,7 +86,7 @@ def _overlaps(context: Context) -> bool:
     return context.device.can_overlap and isinstance(context.execution, Gpu) and context.execution.overlap
 
 
-def launches(plan: Plan) -> list[Launch]:
+def launches(plan: PackingPlan) -> list[Launch]:
     """Packs the entries. A call adds x, y, alpha, beta, and for a block its columns and the first to do."""
     context, together, compiled = plan.context, _launches_of(plan), kernels(plan)
     leading = [[argument for step in each.steps for argument in _arguments(step)] for each in together]

@@ -22,7 +22,7 @@ def checks(matrix: Part, seed: int, vectors: int = 1) -> list[Check]:
     # Away from zero, so that no entry of the matrix goes untested.
     x -= 0.5
     x += np.copysign(0.5, x)
-    expected, bound = np.empty((matrix.places, reals)), np.empty((matrix.places, reals), real)
+    expected, bound = np.empty((matrix.segments, reals)), np.empty((matrix.segments, reals), real)
     native.call("reference", matrix, x, expected, bound)
     if vectors > 1:
         # None is above 1, so no sum overflows that did not before, and the bound still holds.

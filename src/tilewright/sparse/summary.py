@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.core.program import Array
 from tilewright.report.summary import SHADES, Bin, KernelSummary, Node, of_kernels
 from tilewright.sparse.graph.design import Fork, Graph, Leaf, Then
-from tilewright.sparse.matrix import Matrix
+from tilewright.sparse.problem import Matrix
 
 if TYPE_CHECKING:
     from tilewright.sparse.operator import SparseOperator

@@ -12,11 +12,11 @@ from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse import program, reference
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.graph.operators import Gpu
-from tilewright.sparse.matrix import Matrix
-from tilewright.sparse.packing.plan import Plan, Planner
+from tilewright.sparse.packing.plan import PackingPlan, Planner
+from tilewright.sparse.problem import Matrix
+from tilewright.sparse.space.context import SpaceContext
 from tilewright.sparse.space.features import Features, features
-from tilewright.sparse.space.situation import Situation
-from tilewright.sparse.space.white_list import WhiteList
+from tilewright.sparse.space.skeleton_space import SkeletonSpace
 from tilewright.tuning.space import Config, Union
 from tilewright.tuning.task import Pruned, Task
 from tilewright.tuning.verify import Check
@@ -49,11 +49,11 @@ class SpmvTask(Task):
         # A compiler takes some 50 MB.
         self.compilers = 4
         self.handover = 0.1 + size * 1.5e-8
-        self._plans: dict[Design, Plan | Pruned] = {}
+        self._plans: dict[Design, PackingPlan | Pruned] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """The worker makes its own."""
-        return {key: value for key, value in vars(self).items() if key not in ("planner", "_white_list")}
+        return {key: value for key, value in vars(self).items() if key not in ("planner", "_skeleton_space")}
 
     @cached_property
     def planner(self) -> Planner:
@@ -65,8 +65,10 @@ class SpmvTask(Task):
         return features(self.planner.whole)
 
     @cached_property
-    def _white_list(self) -> WhiteList:
-        return WhiteList(Situation(self.structure, self.device, self.planner.value_forms, self.atomics))
+    def _skeleton_space(self) -> SkeletonSpace:
+        return SkeletonSpace(
+            SpaceContext(self.structure, self.device, self.planner.value_forms, self.atomics)
+        )
 
     def owning(self) -> "SpmvTask":
         """The same task over arrays that nobody else can change."""
@@ -87,13 +89,13 @@ class SpmvTask(Task):
         return config | {"loads_in_flight": in_flight, "least_time": self.least_time(config)}
 
     def space(self) -> Union:
-        return self._white_list.space
+        return self._skeleton_space.space
 
     def priors(self) -> Sequence[Config]:
-        return self._white_list.priors()
+        return self._skeleton_space.priors()
 
     def design(self, config: Config) -> Design:
-        return self._white_list.design(config)
+        return self._skeleton_space.design(config)
 
     def describe(self, config: Config) -> str:
         return self.design(config).line
@@ -127,7 +129,7 @@ class SpmvTask(Task):
         from_memory = (moved - device.cache_bytes) / device.peak_bandwidth if device.peak_bandwidth else 0
         return float(max(moved / (device.units * _UNIT_BANDWIDTH), from_memory))
 
-    def _plan(self, design: Design) -> Plan:
+    def _plan(self, design: Design) -> PackingPlan:
         """Kept from `kernels` until `build`, a refusal too."""
         if design not in self._plans:
             try:

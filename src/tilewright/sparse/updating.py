@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
 from tilewright.sparse.intake import as_matrix, is_sparse, on_host, require_no_gradient
-from tilewright.sparse.matrix import Matrix
+from tilewright.sparse.problem import Matrix
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,11 @@
 from typing import Any
 
 from tilewright.core.errors import UnsupportedError
-from tilewright.te.expr import const, size_var, var
-from tilewright.te.functions import (
+from tilewright.te.schedule.knobs import orders, splits
+from tilewright.te.schedule.schedule import AutoInlineInjective, Schedule, create_schedule
+from tilewright.te.schedule.stage import Stage, thread_axis
+from tilewright.te.tensor.expr import const, size_var, var
+from tilewright.te.tensor.functions import (
     abs,
     acos,
     acosh,
@@ -60,12 +63,9 @@ from tilewright.te.functions import (
     truncdiv,
     truncmod,
 )
-from tilewright.te.knobs import orders, splits
-from tilewright.te.recurrence import ScanOp, scan
-from tilewright.te.reduction import comm_reducer, max, min, reduce_axis, sum
-from tilewright.te.schedule import AutoInlineInjective, Schedule, create_schedule
-from tilewright.te.stage import Stage, thread_axis
-from tilewright.te.tensor import ComputeOp, PlaceholderOp, Tensor, compute, placeholder
+from tilewright.te.tensor.operations import ComputeOp, PlaceholderOp, Tensor, compute, placeholder
+from tilewright.te.tensor.recurrence import ScanOp, scan
+from tilewright.te.tensor.reduction import comm_reducer, max, min, reduce_axis, sum
 
 __all__ = [
     "AutoInlineInjective",

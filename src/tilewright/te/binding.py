@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.codegen.limits import Limits, check_launch
-from tilewright.codegen.plan import Plan, Repeat, Step, struct_code
+from tilewright.codegen.plan import GeneratedCode, Repeat, Step, struct_code
 from tilewright.core.errors import InputError
 from tilewright.core.program import Extents, Kernel, Launch, Scratch
 from tilewright.ir.arithmetic import evaluate
@@ -48,7 +48,7 @@ class Binding:
     key: str
     """Bindings with one key can share a program."""
 
-    def launches(self, plan: Plan, macros: tuple[tuple[str, int], ...]) -> list[Launch]:
+    def launches(self, plan: GeneratedCode, macros: tuple[tuple[str, int], ...]) -> list[Launch]:
         scratch = {buffer: Scratch(nbytes) for buffer, nbytes in self.temporaries.items()}
         return [
             Launch(
@@ -61,7 +61,7 @@ class Binding:
         ]
 
 
-def kernel_of(plan: Plan, step: Step, macros: tuple[tuple[str, int], ...] = ()) -> Kernel:
+def kernel_of(plan: GeneratedCode, step: Step, macros: tuple[tuple[str, int], ...] = ()) -> Kernel:
     signature = "".join(map(struct_code, (*step.temporaries, *step.counters, *plan.trailing)))
     return Kernel(plan.source, step.entry, signature, macros, plan.options)
 
@@ -72,7 +72,7 @@ def steps_of(steps: Sequence[Step | Repeat]) -> Iterator[Step]:
 
 
 class Binder:
-    def __init__(self, plan: Plan, limits: Limits, threads: int) -> None:
+    def __init__(self, plan: GeneratedCode, limits: Limits, threads: int) -> None:
         self._plan, self._limits = plan, limits
         self._given = {plan.team: threads} if plan.team else {}
         self._sources = _sources(plan)
@@ -135,7 +135,7 @@ def _mismatch(parameter: Buffer, shape: Sequence[int], detail: str) -> InputErro
     )
 
 
-def _sources(plan: Plan) -> list[_Source]:
+def _sources(plan: GeneratedCode) -> list[_Source]:
     known = {plan.team, *(parameter for parameter in plan.parameters if isinstance(parameter, Var))}
     extents = [
         (argument, dimension, extent)

@@ -10,7 +10,7 @@ from tilewright.codegen.archive import from_records
 from tilewright.codegen.cached import cached_plan
 from tilewright.codegen.cpu import cpu_plan
 from tilewright.codegen.limits import Limits
-from tilewright.codegen.plan import Plan
+from tilewright.codegen.plan import GeneratedCode
 from tilewright.codegen.simt import simt_plan
 from tilewright.core.errors import DeviceMissingError, FileError, InputError, ScheduleError, UnsupportedError
 from tilewright.ir.function import Function
@@ -51,11 +51,11 @@ def build(
     if target_host is not None and device_of(target_host)[0] != "cpu":
         raise InputError(f'target_host must be "llvm" or "c", not {target_host!r}')
     if isinstance(inputs, Lowered):
-        function, objections = inputs.function, inputs.objections
+        function, build_errors = inputs.function, inputs.build_errors
     else:
-        function, objections = loops_of(inputs, args, "default_function", binds)
-    if objections:
-        raise ScheduleError(objections[0])
+        function, build_errors = loops_of(inputs, args, "default_function", binds)
+    if build_errors:
+        raise ScheduleError(build_errors[0])
     function = function if name is None else replace(function, name=str(name))
     place = _place(kind, index)
     device = _present(place, threads)
@@ -63,7 +63,7 @@ def build(
     return _compiled(plan, place, threads)
 
 
-def plan_for(function: Function, device: DeviceInfo) -> Plan:
+def plan_for(function: Function, device: DeviceInfo) -> GeneratedCode:
     if device.kind == "cpu":
         return cached_plan(cpu_plan, function, device.vector_bytes)
     return cached_plan(simt_plan, function, limits_of(device))
@@ -95,7 +95,7 @@ def _present(place: str, threads: int | None) -> Device | None:
         return None
 
 
-def _compiled(plan: Plan, place: str, threads: int | None) -> Module:
+def _compiled(plan: GeneratedCode, place: str, threads: int | None) -> Module:
     if threads is None and plan.kind == "cpu" and os.environ.get("TVM_NUM_THREADS", "").isdecimal():
         threads = int(os.environ["TVM_NUM_THREADS"]) or None
     # Made here for its complaints about sizes that no argument gives.

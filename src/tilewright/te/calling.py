@@ -15,10 +15,10 @@ from tilewright.runtime.arrays import Library, NumpyArrays, adopt, library_of
 from tilewright.runtime.device import Device, Executable, Stream
 from tilewright.te import ndarray
 from tilewright.te.direct import Last, checked_call, direct_call
-from tilewright.te.expr import Operand
 from tilewright.te.ndarray import NDArray, NDArrays
 from tilewright.te.programs import Programs
 from tilewright.te.status import Status
+from tilewright.te.tensor.expr import Operand
 
 Arguments = Sequence[Any]
 

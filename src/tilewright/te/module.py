@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from tilewright.codegen.archive import VERSION, to_records
-from tilewright.codegen.plan import Plan
+from tilewright.codegen.plan import GeneratedCode
 from tilewright.core.errors import InputError, UnsupportedError
 from tilewright.operators import saving
 from tilewright.runtime.registry import open_device
@@ -21,7 +21,7 @@ _MAIN = "__tvm_main__"
 class Module:
     """A function of the arrays and scalars that it was built with, outputs among them. It returns nothing."""
 
-    def __init__(self, plan: Plan, device: str, threads: int | None) -> None:
+    def __init__(self, plan: GeneratedCode, device: str, threads: int | None) -> None:
         self._plan, self._device, self._threads = plan, device, threads
         self._routes: dict[tuple[type, ...], Route] = {}
         self.name = self.entry_name = plan.name

@@ -12,8 +12,8 @@ from tilewright.core.program import Array
 from tilewright.runtime import device as runtime
 from tilewright.runtime.arrays import Library, Shape
 from tilewright.runtime.registry import open_device
-from tilewright.te.expr import dtype_name
 from tilewright.te.status import wait_for_checks
+from tilewright.te.tensor.expr import dtype_name
 
 DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4}
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from tilewright.codegen.limits import Limits
-from tilewright.codegen.plan import Plan
+from tilewright.codegen.plan import GeneratedCode
 from tilewright.core.errors import InputError
 from tilewright.runtime import forks, host
 from tilewright.runtime.device import Device, DeviceInfo, Executable
@@ -22,7 +22,7 @@ def limits_of(device: DeviceInfo) -> Limits:
 
 
 class Programs:
-    def __init__(self, plan: Plan, device: Device) -> None:
+    def __init__(self, plan: GeneratedCode, device: Device) -> None:
         self.plan, self.device = plan, device
         self._bindings: dict[Hashable, Binding] = {}
         self.programs: dict[Hashable, Executable] = {}

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.codegen.plan import Plan
+from tilewright.codegen.plan import GeneratedCode
 from tilewright.core.errors import InputError
 from tilewright.runtime.device import Device, Stream
 
@@ -23,7 +23,7 @@ class Status:
     handle: Any
     """What the kernels take."""
 
-    def __init__(self, plan: Plan, device: Device) -> None:
+    def __init__(self, plan: GeneratedCode, device: Device) -> None:
         self.device, self._plan = device, plan
         self._words = (ctypes.c_int64 * plan.status_words)()
         self.handle = ctypes.addressof(self._words)
@@ -59,7 +59,7 @@ class _CudaStatus(Status):
     Its few bytes are never freed, since a captured graph may outlive the function.
     """
 
-    def __init__(self, plan: Plan, device: Any) -> None:
+    def __init__(self, plan: GeneratedCode, device: Any) -> None:
         super().__init__(plan, device)
         cuda, nbytes = import_module("tilewright.runtime.cuda"), ctypes.sizeof(self._words)
         with device.current():
@@ -78,7 +78,7 @@ class _CudaStatus(Status):
 class _OpenclStatus(Status):
     """Device memory, of which a copy to the host is queued behind each call."""
 
-    def __init__(self, plan: Plan, device: Device) -> None:
+    def __init__(self, plan: GeneratedCode, device: Device) -> None:
         super().__init__(plan, device)
         self._cl, self._host = import_module("pyopencl"), np.ctypeslib.as_array(self._words)
         self._memory = device.upload(self._host)
@@ -113,7 +113,7 @@ _unfinished = _Unfinished()
 _KINDS = {"cpu": Status, "cuda": _CudaStatus, "opencl": _OpenclStatus}
 
 
-def new_status(plan: Plan, device: Device) -> Status:
+def new_status(plan: GeneratedCode, device: Device) -> Status:
     return _KINDS[device.info.kind](plan, device)
 
 

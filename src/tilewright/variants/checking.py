@@ -20,19 +20,19 @@ from tilewright.runtime.files import check_outputs, user_path
 from tilewright.variants import compilers
 from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.compilers.pool import Pool
-from tilewright.variants.examination import AllRejected, Examination
+from tilewright.variants.file_check import AllRejected, Examination
 from tilewright.variants.inputs import possible_inputs, read_forced_includes, sources_among
-from tilewright.variants.judging.judge import Judge
-from tilewright.variants.judging.provenance import Unexpected, has_precompiled_headers
 from tilewright.variants.paths import tidy
 from tilewright.variants.preprocessor.snapshot import still_hold
 from tilewright.variants.records import FileReport, LeftOut, Report, Unchecked
+from tilewright.variants.selection import Selection, Subject, select
 from tilewright.variants.settings import Settings, texts
-from tilewright.variants.subjects import Selection, Subject, select
+from tilewright.variants.verdicts.provenance import Unexpected, has_precompiled_headers
+from tilewright.variants.verdicts.resolver import Judge
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Progress = Callable[[int, int, int], None]
-_MOST_JOBS = 256
+MAX_JOBS = 256
 _OUTPUT_NAMES = "the sources, their headers, the configuration, --junit and --report"
 
 
@@ -186,8 +186,8 @@ def check(
     `outputs` are files that the caller will write. It is an error if one is an input of the check.
     """
     start = time.monotonic()
-    if jobs is not None and not (isinstance(jobs, Integral) and 1 <= jobs <= _MOST_JOBS):
-        raise InputError(f"jobs must be a whole number from 1 to {_MOST_JOBS}, not {jobs!r}")
+    if jobs is not None and not (isinstance(jobs, Integral) and 1 <= jobs <= MAX_JOBS):
+        raise InputError(f"jobs must be a whole number from 1 to {MAX_JOBS}, not {jobs!r}")
     overrides: Mapping[str, Any] = {key: value for key, value in settings.items() if value is not None}
     given = [os.path.expanduser(path) for path in texts(paths, "paths")]
     Settings().updated({key: value for key, value in overrides.items() if key != "profiles"})

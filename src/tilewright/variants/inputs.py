@@ -11,7 +11,7 @@ from tilewright.variants.compilers.dependencies import forced_includes, named_pa
 from tilewright.variants.folders import is_header, is_other_source, language_of
 from tilewright.variants.preprocessor.headers import reachable
 from tilewright.variants.preprocessor.snapshot import Snapshot
-from tilewright.variants.subjects import Selection, Subject
+from tilewright.variants.selection import Selection, Subject
 
 _PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH")
 

@@ -42,8 +42,8 @@ class Case:
         schedule = Scheduler(rng, program, gpu).s
         try:
             self.lowered = tw.lower(schedule, [value.tensor for value in self.values])
-            for objection in self.lowered.objections:
-                raise tw.ScheduleError(objection)
+            for error in self.lowered.build_errors:
+                raise tw.ScheduleError(error)
             if gpu:
                 simt_plan(self.lowered.function, Limits("opencl", shared_bytes=32 << 10))
         except tw.ScheduleError as error:

@@ -1,7 +1,7 @@
 """Random legal schedules."""
 
 from tilewright import te
-from tilewright.te.schedule import producers_first
+from tilewright.te.schedule.schedule import producers_first
 
 THREADS = ["threadIdx.x", "threadIdx.y", "threadIdx.z"]
 

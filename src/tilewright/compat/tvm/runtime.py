@@ -5,10 +5,10 @@ from typing import Any
 from tilewright.compat.lacking import missing_names
 from tilewright.core.errors import InputError
 from tilewright.te import building
-from tilewright.te.expr import const, expr_of
 from tilewright.te.module import Module
 from tilewright.te.ndarray import DEVICE_TYPES, Device, NDArray
 from tilewright.te.targets import LACKING, device_of
+from tilewright.te.tensor.expr import const, expr_of
 
 __all__ = ["Device", "Module", "NDArray", "const"]
 __getattr__ = missing_names("tvm.runtime")

@@ -9,8 +9,8 @@ from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import FLOATS
 from tilewright.te import *  # noqa: F403
 from tilewright.te import all, any, const, if_then_else, max, min, power, var
-from tilewright.te.expr import Expr, IterVar, condition_of, expr_of
-from tilewright.te.reduction import Reduce
+from tilewright.te.tensor.expr import Expr, IterVar, condition_of, expr_of
+from tilewright.te.tensor.reduction import Reduce
 
 __all__ = ["IterVar", "Reduce"]
 __getattr__ = missing_names("tvm.tir")

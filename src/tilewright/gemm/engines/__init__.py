@@ -1,6 +1,6 @@
 """The GEMM kernels, and which of them take a case."""
 
-from tilewright.gemm.case import MAX_TILE, Case
+from tilewright.gemm.engines.case import MAX_TILE, Case
 from tilewright.gemm.engines.cpu.engine import Cpu
 from tilewright.gemm.engines.engine import Engine
 from tilewright.gemm.engines.mma import Mma

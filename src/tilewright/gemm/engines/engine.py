@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from tilewright.core.program import Launch
-from tilewright.gemm.case import Case, Tile, Variant
+from tilewright.gemm.engines.case import Case, Tile, Variant
 from tilewright.gemm.problem import Problem
 from tilewright.runtime.device import DeviceInfo
 

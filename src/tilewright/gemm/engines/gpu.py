@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from tilewright.core.program import Launch, Scratch
-from tilewright.gemm.case import OPTIMIZED, Case, Tile, Variant
+from tilewright.gemm.engines.case import Case, Kind, Tile, Variant
 from tilewright.gemm.engines.engine import KERNELS, Engine, parts
 from tilewright.gemm.engines.view import View, view_of
 from tilewright.gemm.problem import CALL_SIGNATURE, Call, Form
@@ -20,8 +20,8 @@ PARAMETERS = [
 """Of a main kernel, as in `gpu.h`."""
 SIGNATURE = f"PPPPiiiiii{CALL_SIGNATURE}"
 _COPYING_THREADS = 256
-_MOST_PARTIAL_BYTES = 1 << 28
-_MOST_BLOCKS_A_UNIT = 8
+MAX_PARTIAL_BYTES = 1 << 28
+MAX_BLOCKS_A_UNIT = 8
 _LAUNCH_SECONDS = 1.5e-6
 # More, when the launch before leaves no multiprocessors on which to get ready.
 _CROWDED_SECONDS = 5.4e-7
@@ -104,8 +104,8 @@ class GpuEngine(Engine):
             return "a grouped product cannot split k"
         if not 1 <= splits <= parts(self.problem.k, case.l1.k):
             return "k has fewer L1 tiles than the parts it is split into"
-        if splits > 1 and 4 * splits * self.problem.m * self.problem.n > _MOST_PARTIAL_BYTES:
-            return f"the partial sums of its split would pass {_MOST_PARTIAL_BYTES >> 20} MB"
+        if splits > 1 and 4 * splits * self.problem.m * self.problem.n > MAX_PARTIAL_BYTES:
+            return f"the partial sums of its split would pass {MAX_PARTIAL_BYTES >> 20} MB"
         if (
             self._whole.tiles(*case.l1[:2]) * (2 if self.problem.grouped else self._split_count(case))
             >= 1 << 30
@@ -225,7 +225,7 @@ class GpuEngine(Engine):
             and (side.vector(16) * side.operand.itemsize < 16 or (self.problem.integer and not side.along_k))
             for side in (self._whole.x, self._whole.y)
         )
-        return variant.repacks == awkward and (any(awkward) or variant.kind != OPTIMIZED)
+        return variant.repacks == awkward and (any(awkward) or variant.kind is not Kind.OPTIMIZED)
 
     def _best(self, cases: Iterable[Case], count: int) -> list[Case]:
         return sorted((case for case in dict.fromkeys(cases) if not self.misfit(case)), key=self.estimate)[
@@ -262,5 +262,5 @@ class BlockEngine(GpuEngine):
         blocks, units = self._blocks(view, case), self.device.units
         if self.problem.grouped:
             # A call's groups may have many more tiles than those that were tuned for.
-            blocks = min(max(blocks, units), _MOST_BLOCKS_A_UNIT * units)
+            blocks = min(max(blocks, units), MAX_BLOCKS_A_UNIT * units)
         return Launch(kernel, (), blocks, threads, shared_bytes)

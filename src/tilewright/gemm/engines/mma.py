@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import ClassVar
 
 from tilewright.core.program import Launch
-from tilewright.gemm.case import Case, Tile, Variant
+from tilewright.gemm.engines.case import Case, Tile, Variant
 from tilewright.gemm.engines.engine import parts, rounded_up
 from tilewright.gemm.engines.gpu import BlockEngine, Macros
 from tilewright.gemm.engines.view import Side, View, view_of
 
-_MOST_STAGES = 8
+MAX_STAGES = 8
 
 
 class Mma(BlockEngine):
@@ -45,7 +45,7 @@ class Mma(BlockEngine):
         outdone = (
             self.device.capability == 90 and not view_of(self.problem, variant.repacks, False).unreadable
         )
-        few = outdone if self._suits(variant) else bool(variant.padding)
+        few = outdone if self._suits(variant) else not variant.is_basic
         for case in self._best(bare, 2 if few else 16):
             yield from self._swizzled(case)
             for l0_k, stages in itertools.product(
@@ -90,8 +90,8 @@ class Mma(BlockEngine):
             )
         if not 1 <= down * across <= 32 or case.l1.m % (16 * down) or case.l1.n % (16 * across):
             return "up to 32 warps must share the tile evenly, in multiples of 16"
-        if not 1 <= stages <= _MOST_STAGES:
-            return f"it has from 1 to {_MOST_STAGES} stages"
+        if not 1 <= stages <= MAX_STAGES:
+            return f"it has from 1 to {MAX_STAGES} stages"
         if stages * _stage_bytes(view, case) > self.shared_limit:
             return self.too_much_shared
         if _too_many_registers(case.l1, case.l0_k // self._depth, down, across):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from tilewright.core.program import Launch
-from tilewright.gemm.case import Case, Tile, Variant
+from tilewright.gemm.engines.case import Case, Tile, Variant
 from tilewright.gemm.engines.engine import parts, rounded_up
 from tilewright.gemm.engines.gpu import BlockEngine, Macros
 from tilewright.gemm.engines.view import View
@@ -39,7 +39,7 @@ class Simt(BlockEngine):
             for slices in self._slices(tile, rows * columns)
             for split in self._splits(tile, 4 * self.device.units)
         ]
-        many = self._suits(variant) or not variant.padding
+        many = self._suits(variant) or variant.is_basic
         for case in self._best(bare, 64 if many else 2) or [
             self.complete(Case(variant, Tile(4, 4, 4), 4, (8, 0)))
         ]:

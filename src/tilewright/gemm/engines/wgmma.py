@@ -10,15 +10,15 @@ from typing import ClassVar
 from jinja2 import Template
 
 from tilewright.core.program import Kernel, Launch, Scratch
-from tilewright.gemm.case import Case, Tile, Variant
+from tilewright.gemm.engines.case import Case, Tile, Variant
 from tilewright.gemm.engines.engine import KERNELS, parts, rounded_up
 from tilewright.gemm.engines.gpu import PARAMETERS, SIGNATURE, GpuEngine, Macros, slowest
 from tilewright.gemm.engines.view import View, view_of
-from tilewright.gemm.engines.wgmma_plan import Plan
+from tilewright.gemm.engines.wgmma_plan import WgmmaPlan
 from tilewright.gemm.problem import CALL_SIGNATURE, Form
 from tilewright.runtime.sources import read_kernel, read_source
 
-_MOST_CLUSTER = 8
+MAX_CLUSTER = 8
 _MAP_BYTES = 128
 _PREFETCHED_BYTES = 80 << 10
 # A launch that is longer gains nothing that could be measured from an early start.
@@ -138,11 +138,11 @@ class Wgmma(GpuEngine):
         """A cluster's blocks add their sums in int32, and each may have one L1 tile more than its share."""
         return case.l1.k * max(self.options(case)["clusterk"], 1)
 
-    def _plan(self, view: View, case: Case) -> Plan:
+    def _plan(self, view: View, case: Case) -> WgmmaPlan:
         options = self.options(case)
         cluster = Tile(*self._along_sides(case, "clusterm", "clustern"), options["clusterk"])
         groups, stages, splits = options["groups"], options["stages"], self._split_count(case)
-        return Plan(
+        return WgmmaPlan(
             view,
             case.l1,
             groups,
@@ -168,8 +168,8 @@ class Wgmma(GpuEngine):
             return "a grain needs a grouped product whose narrower side lies along k, with no blocks"
         if plan.grain and (plan.grain % 16 or n % (plan.grain * plan.cluster.m) or plan.cluster.n > 1):
             return "a grain must be a multiple of 16, and a cluster must share a tile's grains evenly"
-        if not 1 <= math.prod(plan.cluster) <= _MOST_CLUSTER:
-            return f"a cluster has 1 to {_MOST_CLUSTER} blocks"
+        if not 1 <= math.prod(plan.cluster) <= MAX_CLUSTER:
+            return f"a cluster has 1 to {MAX_CLUSTER} blocks"
         if options["prefetch"] > plan.steps:
             return "it would prefetch more L1 tiles than it has steps"
         if plan.shared_bytes() > self.shared_limit:

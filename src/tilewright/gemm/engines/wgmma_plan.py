@@ -4,19 +4,19 @@ import math
 from dataclasses import dataclass
 
 from tilewright.core.program import TensorMap
-from tilewright.gemm.case import Tile
+from tilewright.gemm.engines.case import Tile
 from tilewright.gemm.engines.engine import parts, rounded_up
 from tilewright.gemm.engines.gpu import PARAMETERS
 from tilewright.gemm.engines.view import Side, View
 from tilewright.gemm.problem import Form
 
-_MOST_BOX_LINES = 256
+MAX_BOX_LINES = 256
 _GRAINED_BOX_LINES = 64
 _BARRIER_BYTES = 1024
 
 
 @dataclass(frozen=True)
-class Plan:
+class WgmmaPlan:
     """A case in the kernel's terms, and what follows from it. wgmma.cu says what the parts are."""
 
     view: View
@@ -109,7 +109,7 @@ class Plan:
             (self.view.y, self.tile.n, self.cluster.m),
         ):
             lines, length = (extent, self.tile.k) if side.along_k else (self.tile.k, extent)
-            count = sharers * parts(lines, sharers * _MOST_BOX_LINES)
+            count = sharers * parts(lines, sharers * MAX_BOX_LINES)
             width, box_lines = math.gcd(length, 128 // side.operand.itemsize), lines // count
             fits = lines % (8 * count) == 0
             if side.operand.blocked:

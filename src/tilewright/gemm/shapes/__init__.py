@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tilewright.core.errors import FileError, InputError
-from tilewright.gemm.catalogue import Catalogue
 from tilewright.gemm.problem import Problem
 from tilewright.gemm.shapes.columns import (
     are_dtypes,
@@ -25,6 +24,7 @@ from tilewright.gemm.shapes.table import (
     separator_of,
     starts_comment,
 )
+from tilewright.gemm.space.catalogue import Catalogue
 from tilewright.runtime.device import DeviceInfo
 
 MAX_SHAPES = 10_000

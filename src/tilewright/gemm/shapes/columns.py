@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection
 
 from tilewright.core.errors import InputError
-from tilewright.gemm.operand import DTYPES, dtype_named, layout_named
+from tilewright.gemm.operand import DTYPES
+from tilewright.gemm.spelling import dtype_named, layout_named
 
 # A meaning, and a pattern for its names in lower case with only letters and digits.
 # In both, {x} stands for each of the matrices a, b and c. cuBLASLt and CUTLASS call the result D.

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from tilewright.core.errors import InputError
-from tilewright.gemm.catalogue import Selection
 from tilewright.gemm.operand import BYTES, MAX_SIZE, Operand, whole_number
 from tilewright.gemm.problem import MAX_GROUPS, Form, Problem, Sizes
 from tilewright.gemm.shapes.columns import is_transpose_pair, parse_dtype, parse_layout, parse_transpose
 from tilewright.gemm.shapes.table import parse_count
-from tilewright.gemm.spaces import UserSpace
+from tilewright.gemm.space.catalogue import Selection
+from tilewright.gemm.space.user import UserSpace
+from tilewright.gemm.spelling import operand_named, parse_operand
 
 _NO_EPILOGUE = "0|0.0|n|no|false|none|default|identity|linear|cublaslt_epilogue_default"
 
@@ -118,7 +119,7 @@ class Shape:
     def _operands(self, options: Options, scaled: bool) -> list[str | None]:
         """Each is `dtype:layout`, or None where neither the row nor an option says anything of it."""
         given = [
-            None if text is None else Operand.parse(text, name)
+            None if text is None else parse_operand(text, name)
             for name, text in zip("ABC", options.operands, strict=True)
         ]
         dtypes, layouts = zip(*map(self._stated, "abc", given), strict=True)
@@ -164,7 +165,7 @@ class Shape:
                 flags.add(parse_transpose(text))
             if len(flags) > 1:
                 raise InputError("another column says otherwise")
-        operand = Operand.of("fp16", layout or order)
+        operand = operand_named("fp16", layout or order)
         return str(operand.transposed if True in flags else operand).partition(":")[2]
 
 

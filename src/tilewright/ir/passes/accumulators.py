@@ -31,10 +31,10 @@ from tilewright.ir.passes.cpu_vectors import IN_REGISTER, is_plain
 from tilewright.ir.stmt import Allocate, For, Stmt, Store, loop, rewrite, seq, store, transform
 
 # Enough sums to keep the multipliers busy, where the registers allow.
-_MOST_SUMS = 16
+MAX_SUMS = 16
 # What a stretch reads for one row is read again for the next, and should still be in the first cache.
 _STRETCH_BYTES = 16 << 10
-_FEWEST_TERMS = 4
+MIN_TERMS = 4
 
 
 def hold_sums(stmt: Stmt, vector_bytes: int) -> Stmt:
@@ -55,10 +55,10 @@ def _held(steps: For, vector_bytes: int) -> Stmt:
     row_bytes = width * ITEM_BYTES[target.dtype]
     vectors = row_bytes // vector_bytes + (row_bytes % vector_bytes).bit_count()
     # A row's worth of registers, and two more, hold the operands.
-    room = min((32 if vector_bytes == 64 else 16) - vectors - 2, _MOST_SUMS)
+    room = min((32 if vector_bytes == 64 else 16) - vectors - 2, MAX_SUMS)
     height = min(counts[1], room // vectors)
     stretch = _largest_divisor(counts[0], _STRETCH_BYTES // (row_bytes * terms))
-    if height < 1 or stretch < 2 or stretch * terms < _FEWEST_TERMS:
+    if height < 1 or stretch < 2 or stretch * terms < MIN_TERMS:
         return steps
     height = math.ceil(counts[1] / math.ceil(counts[1] / height))
     sums = Buffer(f"{target.buffer.name}.sums", target.dtype, (const(height * width),), "local")

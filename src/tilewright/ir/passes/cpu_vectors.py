@@ -14,7 +14,7 @@ from tilewright.ir.stmt import For, Stmt, Store, iteration, loop, seq, transform
 
 IN_REGISTER = "in_register"
 """A call that gives its argument, and keeps the C compiler from loading it again for each use."""
-_MOST_UNROLLED = 16
+MAX_UNROLLED = 16
 
 
 def contiguous(access: Load, lane: Var) -> bool:
@@ -56,7 +56,7 @@ def _cut(whole: For, lanes: int) -> Stmt:
 
     total = constant(whole.extent) or 0
     count, done = total // lanes, total - total % lanes
-    kind = "unrolled" if count <= _MOST_UNROLLED else "serial"
+    kind = "unrolled" if count <= MAX_UNROLLED else "serial"
     pieces: list[Stmt] = [loop(whole.var.name, count, kind, lambda at: vector(affine(at, lanes, 0), lanes))]
     for power in reversed(range(lanes.bit_length() - 1)):
         if total & 1 << power:

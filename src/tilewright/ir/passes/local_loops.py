@@ -6,12 +6,12 @@ from tilewright.ir.expr import loads
 from tilewright.ir.passes.unroll import steps
 from tilewright.ir.stmt import For, Stmt, expressions, transform
 
-_MOST_STEPS = 256
+MAX_STEPS = 256
 
 
 def unroll_over_locals(stmt: Stmt) -> Stmt:
     def rule(loop: Stmt) -> Stmt:
-        if isinstance(loop, For) and loop.kind == "serial" and steps(loop) <= _MOST_STEPS:
+        if isinstance(loop, For) and loop.kind == "serial" and steps(loop) <= MAX_STEPS:
             accesses = loads(expressions(loop.body))
             if any(at.buffer.scope == "local" and loop.var in at.variables for at in accesses):
                 return replace(loop, kind="unrolled")

@@ -20,7 +20,7 @@ from tilewright.ir.stmt import (
     with_parts,
 )
 
-_MOST_REGISTERS = 64
+MAX_REGISTERS = 64
 
 
 def fetch_through_registers(stmt: Stmt) -> Stmt:
@@ -77,5 +77,5 @@ def _is_small_copy(stage: Produce) -> bool:
         and len({store.targets for store in stores}) == 1
         and len(stores[0].targets) == 1
         and all(store.targets[0].buffer not in store.values[0].buffers for store in stores)
-        and math.prod(extent or _MOST_REGISTERS + 1 for extent in extents.values()) <= _MOST_REGISTERS
+        and math.prod(extent or MAX_REGISTERS + 1 for extent in extents.values()) <= MAX_REGISTERS
     )

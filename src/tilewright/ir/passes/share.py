@@ -25,7 +25,7 @@ from tilewright.ir.stmt import Allocate, If, Let, Stmt, Store, seq, store, trans
 LARGE = 200
 # Clang reads brackets 256 deep.
 _DEEPEST = 40
-_MOST_STEPS = 500_000
+MAX_STEPS = 500_000
 
 
 def share_values(stmt: Stmt) -> Stmt:
@@ -116,8 +116,8 @@ class _Sharer:
 
     def _count_step(self) -> None:
         self._steps += 1
-        if self._steps > _MOST_STEPS:
+        if self._steps > MAX_STEPS:
             raise ScheduleError(
-                f"an expression has over {_MOST_STEPS:,} operations under its conditions; "
+                f"an expression has over {MAX_STEPS:,} operations under its conditions; "
                 "give part of it a stage of its own, with compute_root or compute_at"
             )

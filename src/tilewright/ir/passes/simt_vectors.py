@@ -27,7 +27,7 @@ from tilewright.ir.simplify import Simplifier
 from tilewright.ir.stmt import Allocate, For, If, Stmt, Store, iteration, loop, rewrite, seq, store, transform
 
 WIDEST_BYTES = 16
-_MOST_LANES = 16
+MAX_LANES = 16
 
 
 def simt_vectors(stmt: Stmt, simplify: Simplifier) -> Stmt:
@@ -35,7 +35,7 @@ def simt_vectors(stmt: Stmt, simplify: Simplifier) -> Stmt:
         if not isinstance(node, For) or node.kind != "vectorized":
             return node
         total = constant(node.extent) or 0
-        lanes = math.gcd(total, _MOST_LANES)
+        lanes = math.gcd(total, MAX_LANES)
 
         def piece(turn: Expr) -> Stmt:
             def lane(at: Expr) -> Stmt:
@@ -43,7 +43,7 @@ def simt_vectors(stmt: Stmt, simplify: Simplifier) -> Stmt:
 
             return _widened(loop(node.var.name, lanes, "unrolled", lane), lanes)
 
-        kind = "unrolled" if total <= 4 * _MOST_LANES else "serial"
+        kind = "unrolled" if total <= 4 * MAX_LANES else "serial"
         return loop(f"{node.var.name}.outer", total // lanes, kind, piece)
 
     return transform(stmt, rule)

@@ -17,7 +17,7 @@ from tilewright.ir.stmt import (
 )
 
 # Past this many stores a loop is left for the C compiler to unroll.
-MOST_WRITTEN = 256
+MAX_WRITTEN = 256
 
 
 def mark_small_loops(stmt: Stmt, most_steps: int = 0) -> Stmt:
@@ -59,10 +59,10 @@ def write_out(stmt: Stmt) -> Stmt:
 def _copies(loop: For) -> int | None:
     """How many times its body is written out, if it is."""
     count = constant(loop.extent) if loop.kind == "unrolled" else None
-    return count if count and count * _written(loop.body) <= MOST_WRITTEN else None
+    return count if count and count * _written(loop.body) <= MAX_WRITTEN else None
 
 
 def _written(stmt: Stmt) -> int:
     stores = sum(map(_written, parts(stmt))) + isinstance(stmt, Store)
     count = constant(stmt.extent) if isinstance(stmt, For) and stmt.kind == "unrolled" else None
-    return count * stores if count and count * stores <= MOST_WRITTEN else stores
+    return count * stores if count and count * stores <= MAX_WRITTEN else stores

@@ -43,7 +43,7 @@ from tilewright.ir.stmt import (
 
 _STRIP = 16
 _WIDEST_WITH_BUFFERS = 64
-_MOST_SPLITS = 2
+MAX_SPLITS = 2
 
 
 def vectorize(stmt: Stmt, simplify: Simplifier) -> Stmt:
@@ -106,7 +106,7 @@ def _on_hardest_lane(test: Expr, whole: For) -> Expr | None:
 def branch_on_selects(stmt: Stmt) -> Stmt:
     """Turns a select that is the same for all lanes into a branch, so that its reads can be vectors."""
     return transform(
-        stmt, lambda n: _branched(n, _MOST_SPLITS) if isinstance(n, For) and n.kind == "vectorized" else n
+        stmt, lambda n: _branched(n, MAX_SPLITS) if isinstance(n, For) and n.kind == "vectorized" else n
     )
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from numbers import Integral
 
 from tilewright.core.errors import InputError
-from tilewright.ragged.classes import Geometry
-from tilewright.ragged.design import DESIGNS, Design, Pins
 from tilewright.ragged.engines.engine import Engine, floor
 from tilewright.ragged.engines.simt import SimtEngine
 from tilewright.ragged.engines.vector import VectorEngine
 from tilewright.ragged.problem import Problem
+from tilewright.ragged.space.classes import Geometry
+from tilewright.ragged.space.design import DESIGNS, Design, Pins
 from tilewright.runtime.device import DeviceInfo
 
 _ENGINES: dict[str, type[Engine]] = {"simt": SimtEngine, "vector": VectorEngine}

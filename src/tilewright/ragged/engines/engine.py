@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import ClassVar
 
 from tilewright.core.program import Kernel, Launch
-from tilewright.ragged.classes import Class, Geometry
-from tilewright.ragged.design import Design, Pins, Tiling
+from tilewright.ragged.engines.tables import Tables
 from tilewright.ragged.foreign import FLOATS
 from tilewright.ragged.problem import FACTORS, Problem
-from tilewright.ragged.tables import Tables
+from tilewright.ragged.space.classes import Class, Geometry
+from tilewright.ragged.space.design import Design, Pins, Tiling
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.templates import kernel_template
 
 KERNELS = Path(__file__).parents[1] / "kernels"
-MOST_SPLITS, MOST_VECTORS = 1024, 8
+MAX_SPLITS, MAX_VECTORS = 1024, 8
 # A matrix smaller than this stays in the first cache anyway.
 _SHARED_ELEMENTS = 1024
 _TYPE_CODES = {dtype: name.upper() for name, dtype in FLOATS.items()}
@@ -102,9 +102,9 @@ class Engine(ABC):
     def _shared_objection(self, tiling: Tiling) -> str | None:
         for key, most in (
             ("size", 1024),
-            ("splits", MOST_SPLITS),
+            ("splits", MAX_SPLITS),
             ("terms", 1 << 20),
-            ("vectors", MOST_VECTORS),
+            ("vectors", MAX_VECTORS),
         ):
             if (value := tiling.parameters[key]) != min(floor(value), most):
                 return f"{key} must be a power of two up to {most}"

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilewright.core.program import Kernel, Launch
-from tilewright.ragged.classes import Class, Geometry
-from tilewright.ragged.design import Design, Tiling
-from tilewright.ragged.engines.engine import MOST_SPLITS, Engine, Macros, ceiling, floor
+from tilewright.ragged.engines.engine import MAX_SPLITS, Engine, Macros, ceiling, floor
+from tilewright.ragged.engines.tables import Tables, tabulated
 from tilewright.ragged.items import LOAD_BYTES, rounded_up
 from tilewright.ragged.problem import Problem
-from tilewright.ragged.tables import Tables, tabulated
+from tilewright.ragged.space.classes import Class, Geometry
+from tilewright.ragged.space.design import Design, Tiling
 
 _WARP, _TEAM = 32, 256
 _RESIDENT_THREADS = 1024
-_MOST_SUMS, _MOST_LOADS = 32, 32
+MAX_SUMS, MAX_LOADS = 32, 32
 _PADDING = 1.3
 # A round has about so many threads for each multiprocessor.
-_ROUND_THREADS, _MOST_ROUNDS = 512, 256
+_ROUND_THREADS, MAX_ROUNDS = 512, 256
 # Of the first guess, for all classes at once: factors on a thread's work, its rows and its loads in flight.
 _VARIATIONS = (
     (1, 1, 1),
@@ -102,7 +102,7 @@ class SimtEngine(Engine):
         else:
             pieces, depth, flight = geometry.width.mean, 4 * depth, 2 * flight
             rows = rows if pieces > 4 else min(2 * rows, 8)
-        sums = min(self.device.shared_bytes / team / self.real.itemsize, _MOST_SUMS)
+        sums = min(self.device.shared_bytes / team / self.real.itemsize, MAX_SUMS)
         rows = 1 if name in ("thread", "dot") else min(rows, tile, floor(sums / vectors))
 
         # One more load for some threads is better than twice the threads.
@@ -118,7 +118,7 @@ class SimtEngine(Engine):
         )
         threads = geometry.outputs / vectors * geometry.height.mean / rows * size
         wanted = policy.fill * _TEAM * self.device.units / threads
-        splits = min(floor(min(ways / size, wanted)), MOST_SPLITS)
+        splits = min(floor(min(ways / size, wanted)), MAX_SPLITS)
         if name == "split":
             splits = max(splits, 2)
         elif name or ways < 4 * size:
@@ -141,10 +141,10 @@ class SimtEngine(Engine):
         for geometry, tiling in zip(self.geometries, design.tilings, strict=True):
             if reason := self._shared_objection(tiling):
                 return reason
-            if tiling.rows != floor(tiling.rows) or tiling.rows * tiling.vectors > _MOST_SUMS:
-                return f"rows must be a power of two, and rows times vectors at most {_MOST_SUMS}"
-            if not 1 <= tiling.unroll * (1 if geometry.by_column else tiling.rows) <= _MOST_LOADS:
-                return f"a thread must have from 1 to {_MOST_LOADS} loads in flight"
+            if tiling.rows != floor(tiling.rows) or tiling.rows * tiling.vectors > MAX_SUMS:
+                return f"rows must be a power of two, and rows times vectors at most {MAX_SUMS}"
+            if not 1 <= tiling.unroll * (1 if geometry.by_column else tiling.rows) <= MAX_LOADS:
+                return f"a thread must have from 1 to {MAX_LOADS} loads in flight"
             if tiling.beside != floor(tiling.beside) or tiling.size * tiling.beside > design.threads:
                 return "beside must be a power of two, and size times beside at most threads"
             if tiling.terms > tiling.size * tiling.splits:
@@ -185,7 +185,7 @@ class SimtEngine(Engine):
         """The classes take so many turns, so that those that wait run beside those that keep memory busy."""
         pairs = zip(self.geometries, design.tilings, strict=True)
         threads = sum(g.outputs / t.vectors * g.height.mean / t.rows * t.size * t.splits for g, t in pairs)
-        rounds = min(int(threads / _ROUND_THREADS / self.device.units), _MOST_ROUNDS)
+        rounds = min(int(threads / _ROUND_THREADS / self.device.units), MAX_ROUNDS)
         return max(rounds, 1) if len(self.geometries) > 1 else 1
 
     def launch(self, design: Design, tables: Tables, sizes: tuple[int, int]) -> Launch:

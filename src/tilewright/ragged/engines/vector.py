@@ -6,17 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewright.core.program import Array, Kernel, Launch
-from tilewright.ragged.classes import Class, Geometry
-from tilewright.ragged.design import Design, Tiling
-from tilewright.ragged.engines.engine import MOST_SPLITS, Engine, Macros, ceiling, floor
+from tilewright.ragged.engines.engine import MAX_SPLITS, Engine, Macros, ceiling, floor
+from tilewright.ragged.engines.tables import Tables, tabulated
 from tilewright.ragged.items import rounded_up
 from tilewright.ragged.problem import Problem
-from tilewright.ragged.tables import Tables, tabulated
+from tilewright.ragged.space.classes import Class, Geometry
+from tilewright.ragged.space.design import Design, Tiling
 from tilewright.runtime.registry import MAX_THREADS
 
 # A thread is worth waking for so many bytes, where an output counts as a few besides its own.
 _THREAD_BYTES, _OUTPUT_BYTES = 256 << 10, 256
-_TILE_BYTES, _TILE_ROWS, _MOST_TILE_ROWS = 128 << 10, 1024, 4096
+_TILE_BYTES, _TILE_ROWS, MAX_TILE_ROWS = 128 << 10, 1024, 4096
 _TILES_A_THREAD = 8
 _CACHED_BYTES = 16 << 20
 
@@ -68,7 +68,7 @@ class VectorEngine(Engine):
         least = rows if by_rows else min(_TILE_ROWS, geometry.height.most)
         tile = max(min(share / length, _TILE_BYTES / self.itemsize / length, _TILE_ROWS), least)
         tile = min(rounded_up(int(tile), lanes if tile > rows else rows), geometry.height.most)
-        splits = min(floor(tile * length / share), MOST_SPLITS)
+        splits = min(floor(tile * length / share), MAX_SPLITS)
         splits = max(splits, 2) if name == "split" else 1 if name or splits < 4 else splits
         term_ways = min(splits, floor(geometry.terms.mean))
         name = self.name_of(geometry, size, splits, vectors)
@@ -82,8 +82,8 @@ class VectorEngine(Engine):
                 return reason
             if tiling.rows != floor(tiling.rows) or tiling.rows > self._lanes:
                 return f"rows must be a power of two up to the {self._lanes} lanes of a vector"
-            if not 1 <= tiling.tile <= _MOST_TILE_ROWS:
-                return f"rows times beside must be from 1 to {_MOST_TILE_ROWS}"
+            if not 1 <= tiling.tile <= MAX_TILE_ROWS:
+                return f"rows times beside must be from 1 to {MAX_TILE_ROWS}"
             if tiling.terms > tiling.splits or tiling.unroll != 1:
                 return "terms must be at most splits, and unroll 1"
         return None

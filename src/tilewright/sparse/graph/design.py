@@ -27,7 +27,7 @@ from tilewright.sparse.graph.operators import (
 )
 
 CPU_LANES = 4
-MOST_PARTS = 8
+MAX_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -176,8 +176,8 @@ class Design:
 
     def __post_init__(self) -> None:
         found = list(parts(self.graph))
-        if len(found) > MOST_PARTS:
-            raise refusal(f"it has {len(found)} parts, and the limit is {MOST_PARTS}")
+        if len(found) > MAX_PARTS:
+            raise refusal(f"it has {len(found)} parts, and the limit is {MAX_PARTS}")
         for route, leaf in found:
             for reason in (*_route_faults(route, leaf), *self._device_faults(leaf)):
                 raise refusal(reason)

@@ -25,7 +25,7 @@ from tilewright.sparse.graph.operators import (
 )
 
 _LONGEST_TEXT = 20_000
-_MOST_OPERATORS = 100
+MAX_OPERATORS = 100
 _TOKEN = re.compile(r"([a-z_]++)\s*+(?:\(([^(){}]*)\)|(?!\())|([{}])|[\s>\ufeff]+|(\w*\s*\(|.)")
 Token = Operator | tuple[str, ...] | str
 """An operator, the levels of a `sum`, or a brace."""
@@ -42,8 +42,8 @@ def parse(text: str, default: Gpu | Cpu) -> Design:
             raise refusal(f"cannot make sense of {stray!r}; write operators as name(key=value), joined by >")
         if name or brace:
             tokens.append(brace or _operator(name, arguments))
-    if len(tokens) > _MOST_OPERATORS:
-        raise refusal(f"it has more than {_MOST_OPERATORS} operators")
+    if len(tokens) > MAX_OPERATORS:
+        raise refusal(f"it has more than {MAX_OPERATORS} operators")
     if tokens and isinstance(first := tokens[0], Gpu | Cpu):
         default = first
         tokens.popleft()

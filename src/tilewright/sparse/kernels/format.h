@@ -1,18 +1,18 @@
 // The packed form of a part of a matrix, shared by the packers and by every kernel.
 //
-// A part is a list of places: rows, or stretches of rows. Their entries lie in one stream, as tiles.
+// A part is a list of segments: rows, or stretches of rows. Their entries lie in one stream, as tiles.
 // A tile, and each section of it, starts on a unit of 32 bytes.
 //
 // Padding has the value -0, which no entry has: the packers store an entry of -0 as +0, and no sum
 // can tell. So an infinity or NaN in x reaches only the rows that use it.
 //
-// A SLICE is places side by side, in `depth` steps of width x stack slots. Slot n is stored at
+// A SLICE is segments side by side, in `depth` steps of width x stack slots. Slot n is stored at
 // n % width * stack + n / width, so that lane n % width finds its `stack` slots together. The slice's
-// i-th place has the slots from i << log_lanes up to the next place's. Its sections are:
+// i-th segment has the slots from i << log_lanes up to the next segment's. Its sections are:
 //
 //   marks    Only if segmented, where each lane holds a stretch of consecutive entries, whatever their
-//            places. A word a lane: bits 0-15 say which entries end a place, bits 16-25 count the places
-//            that end in earlier lanes, and bits 26-31 the lanes just before that feed the same place.
+//            segments. A word a lane: bits 0-15 say which entries end a segment, bits 16-25 count the segments
+//            that end in earlier lanes, and bits 26-31 the lanes just before that feed the same segment.
 //   values   For each step, for each element of a dense block, the slots' numbers or dictionary codes.
 //            With a single value: nothing, or if masked a bit a slot, set for an entry.
 //   columns  By the slice's `base`. From 0 up: 16-bit offsets from it. WIDE: 32 bits. For padding these
@@ -20,8 +20,8 @@
 //            ESCAPE up name those instead. DELTAS: a 32-bit start for each slot, then bytes that each
 //            add to it, 0 for padding. DIAGONALS: a number a step, to which slot n adds n.
 //
-// A BAND is places whose sums fit in shared memory, with its entries sorted by column, in groups of
-// width x stack. Place i adds into slot i and, if it is long, into further slots. Its sections are each
+// A BAND is segments whose sums fit in shared memory, with its entries sorted by column, in groups of
+// width x stack. Segment i adds into slot i and, if it is long, into further slots. Its sections are each
 // group's first column; the keys, (column less that) << 16 | slot, all ones for padding; the values;
 // and two rounds of folds, which bring the further slots home.
 

@@ -80,7 +80,7 @@ INLINE item_t read_item(call_t call, GLOBAL const number_t *from);
 INLINE void write_item(call_t call, GLOBAL number_t *to, item_t item);
 INLINE void add_item_atomically(call_t call, GLOBAL number_t *to, item_t item);
 
-// Hands on the sum for row `down` of a place. With beta = 0, y is not read: it may hold NaNs.
+// Hands on the sum for row `down` of a segment. With beta = 0, y is not read: it may hold NaNs.
 INLINE void deliver(call_t call, int mode, int partials, uint target, int down, item_t sum) {
     if (MANY && !call.columns) return;
     if (partials && target >= call.rows) {

@@ -10,20 +10,20 @@
 #define VECTORS (WIDTH / VECTOR)
 #define SLICE_STEP_BYTES STEP_BYTES(WIDTH, NUMBERS * VALUE_BYTES(VALUES), 1)
 
-// `x` is what the slice's columns count from, and `chunk_sums` is indexed by place.
+// `x` is what the slice's columns count from, and `chunk_sums` is indexed by segment.
 typedef struct {
     const char *values, *columns, *dictionary, *outputs;
     const uint *marks;
     const int *hot;
     const number_t *x;
     item_t *chunk_sums;
-    int first, places, log_lanes, depth, base;
+    int first, segments, log_lanes, depth, base;
 } OWN(slice_t);
 
-INLINE void OWN(emit)(call_t call, OWN(slice_t) slice, int place, int h, item_t sum) {
+INLINE void OWN(emit)(call_t call, OWN(slice_t) slice, int segment, int h, item_t sum) {
     const char *outputs = slice.outputs;
-    if (SHARED_SUM) slice.chunk_sums[(size_t)place * HEIGHT + h] = sum;
-    else deliver(call, MODE, PARTIALS, READ(outputs, target, place), h, sum);
+    if (SHARED_SUM) slice.chunk_sums[(size_t)segment * HEIGHT + h] = sum;
+    else deliver(call, MODE, PARTIALS, READ(outputs, target, segment), h, sum);
 }
 
 INLINE size_t OWN(column)(int form, OWN(slice_t) slice, size_t at) {
@@ -34,8 +34,8 @@ INLINE size_t OWN(column)(int form, OWN(slice_t) slice, size_t at) {
 INLINE void OWN(sum_slots)(int form, call_t call, OWN(slice_t) slice) {
     item_t sums[HEIGHT], spare = no_item();
     EACH(h, HEIGHT) sums[h] = no_item();
-    const int slots = SEGMENTED ? WIDTH : slice.places << slice.log_lanes;
-    for (int n = 0, place = slice.first; n < slots; n++) {
+    const int slots = SEGMENTED ? WIDTH : slice.segments << slice.log_lanes;
+    for (int n = 0, segment = slice.first; n < slots; n++) {
         long column = form == DELTAS ? ((const int *)slice.columns)[n] : 0;
         for (size_t step = 0; step < slice.depth; step++) {
             if (form == DELTAS) column += ((const uchar *)slice.columns)[(4 + step) * WIDTH + n];
@@ -48,11 +48,11 @@ INLINE void OWN(sum_slots)(int form, call_t call, OWN(slice_t) slice) {
                     sums[h] = plus_product(sums[h], value, *item_of_x(call, ROW(slice.x, call, column + b), &spare));
             }
             if (SEGMENTED && slice.marks[n] >> step & 1)
-                OWN(emit)(call, slice, place++, 0, sums[0]), sums[0] = no_item();
+                OWN(emit)(call, slice, segment++, 0, sums[0]), sums[0] = no_item();
         }
         if (!SEGMENTED && ((n + 1) & ((1 << slice.log_lanes) - 1)) == 0) {
-            EACH(h, HEIGHT) OWN(emit)(call, slice, place, h, sums[h]), sums[h] = no_item();
-            place++;
+            EACH(h, HEIGHT) OWN(emit)(call, slice, segment, h, sums[h]), sums[h] = no_item();
+            segment++;
         }
     }
 }
@@ -124,7 +124,7 @@ INLINE void OWN(sum_slice)(call_t call, OWN(slice_t) slice) {
     if (__builtin_expect(__builtin_isnan(total), 0)) return OWN(sum_exactly)(call, slice);
     if (HEIGHT == 1 && 1 << slice.log_lanes == WIDTH) return OWN(emit)(call, slice, slice.first, 0, (item_t){{total}});
 
-    if (HEIGHT == 1 && !SHARED_SUM && MODE != ATOMIC && !PARTIALS && slice.places == WIDTH) {
+    if (HEIGHT == 1 && !SHARED_SUM && MODE != ATOMIC && !PARTIALS && slice.segments == WIDTH) {
         real *y = (real *)call.y;
         const int first = READ(outputs, target, slice.first);
         if (RISING && READ(outputs, target, slice.first + WIDTH - 1) - first == WIDTH - 1) {
@@ -143,7 +143,7 @@ INLINE void OWN(sum_slice)(call_t call, OWN(slice_t) slice) {
     }
     real slots[HEIGHT][WIDTH];
     EACH(h, HEIGHT) EACH(v, VECTORS) *(vector *)(slots[h] + v * VECTOR) = sums[h][v];
-    for (int i = 0; i < slice.places; i++) EACH(h, HEIGHT) {
+    for (int i = 0; i < slice.segments; i++) EACH(h, HEIGHT) {
         real sum = slots[h][i << slice.log_lanes];
         for (int n = (i << slice.log_lanes) + 1; n < (i + 1) << slice.log_lanes; n++) sum += slots[h][n];
         OWN(emit)(call, slice, slice.first + i, h, (item_t){{sum}});
@@ -160,7 +160,7 @@ INLINE void OWN(sum_slices)(call_t call, int first, int end, item_t *chunk_sums,
         const OWN(slice_t) slice = {
             values, values + WHOLE_UNITS((size_t)depth * SLICE_STEP_BYTES), dictionary, outputs, (const uint *)tile,
             (const int *)hot, ROW(call.x, call, base > 0 && !ESCAPES ? base : 0), chunk_sums,
-            READ(tiles, first, s), READ(tiles, places, s), READ(tiles, log_lanes, s), depth, base};
+            READ(tiles, first, s), READ(tiles, segments, s), READ(tiles, log_lanes, s), depth, base};
         OWN(sum_slice)(call, slice);
     }
 }
@@ -177,7 +177,7 @@ static __attribute__((noinline)) void OWN(step)(call_t call, int first, int end,
         const int slice = READ(blocks, slice, block), output = READ(blocks, output, block);
         item_t *chunk_sums = (item_t *)local;
         OWN(sum_slices)(call, slice, slice + READ(blocks, slices, block),
-                        chunk_sums - (size_t)READ(blocks, place, block) * HEIGHT, ARGUMENTS);
+                        chunk_sums - (size_t)READ(blocks, segment, block) * HEIGHT, ARGUMENTS);
         for (int index = output; index < output + READ(blocks, outputs, block); index++) EACH(h, HEIGHT) {
             const int start = READ(outputs, start, index);
             item_t sum = no_item();

@@ -2,27 +2,27 @@
 //
 // A warp takes a slice. In each step a thread loads its STACK slots' values and columns, each as one
 // word, and multiplies them by x; UNROLL steps are in flight at once. An entry is HEIGHT x BREADTH
-// numbers. Lanes that share a place then add their sums, or if SEGMENTED pass on what they hold of it.
+// numbers. Lanes that share a segment then add their sums, or if SEGMENTED pass on what they hold of it.
 //
 // A block takes SLICES slices, or if that is 0 those that its row of `blocks` lists. With SHARED_SUM its
-// places are chunks, whose sums meet in shared memory. With LAST, the partial sums of a row that spans
+// segments are chunks, whose sums meet in shared memory. With LAST, the partial sums of a row that spans
 // blocks are added by whichever warp arrives last.
 //
-// SPREAD: whether no place has several slots (0), some have (1), or each has a whole slice (2).
+// SPREAD: whether no segment has several slots (0), some have (1), or each has a whole slice (2).
 // FORMS has bit -base set for each form of columns that occurs. ESCAPES: whether 16-bit columns can name
 // those of `hot`. STAGE: what of x is in shared memory.
 
 #define SLOTS (LANES * STACK)
 #define CHUNK_SUMS ((LOCAL item_t *)shared + (CAPABILITY ? 0 : BLOCK * STACK * HEIGHT) + THREAD_ID % GROUP)
-#define CHUNK_SUM(place, h) CHUNK_SUMS[((place) * HEIGHT + (h)) * GROUP]
+#define CHUNK_SUM(segment, h) CHUNK_SUMS[((segment) * HEIGHT + (h)) * GROUP]
 #define STAGED_X ((LOCAL item_t *)(shared + staged_at))
 
-// The sum of `place`. Its record of `outputs` is needed only if the sum goes straight out.
-INLINE void OWN(emit)(call_t call, LOCAL char *shared, int first_place, record_t output, int place,
+// The sum of `segment`. Its record of `outputs` is needed only if the sum goes straight out.
+INLINE void OWN(emit)(call_t call, LOCAL char *shared, int first_segment, record_t output, int segment,
                       const item_t *sums) {
     EACH(h, HEIGHT) {
-        if (SHARED_SUM) CHUNK_SUM(place - first_place, h) = sums[h];
-        else deliver(call, MODE, PARTIALS, outputs_target(output, place), h, sums[h]);
+        if (SHARED_SUM) CHUNK_SUM(segment - first_segment, h) = sums[h];
+        else deliver(call, MODE, PARTIALS, outputs_target(output, segment), h, sums[h]);
     }
 }
 
@@ -34,10 +34,10 @@ INLINE void OWN(finish)(call_t call, record_t output, int index) {
 #endif
 }
 
-// Adds up this thread's slots. If SEGMENTED, `sums` gets what follows the last end of a place and then
-// what comes before the first; the places that lie wholly between them are emitted, from `place` on.
-INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth, int base, uint marks, int place,
-                      int first_place, int first_column, call_t call, LOCAL char *shared, PARAMETERS) {
+// Adds up this thread's slots. If SEGMENTED, `sums` gets what follows the last end of a segment and then
+// what comes before the first; the segments that lie wholly between them are emitted, from `segment` on.
+INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth, int base, uint marks, int segment,
+                      int first_segment, int first_column, call_t call, LOCAL char *shared, PARAMETERS) {
     const int value_bytes = STACK * VALUE_BYTES(VALUES), column_bytes = STACK * COLUMN_BYTES(form);
     const int masked = VALUES == SINGLE && form == DIAGONALS, again = GROUP > 1;
     const int step_bytes = STEP_BYTES(SLOTS, NUMBERS * VALUE_BYTES(VALUES), masked);
@@ -105,9 +105,9 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
                 if (!skip) *sum = plus_product(*sum, value, gathered[u][r][b]);
             }
             if (SEGMENTED && marks & 1) {
-                if (ended++) OWN(emit)(call, shared, first_place, FETCH(outputs, place, !SHARED_SUM), place, sums);
+                if (ended++) OWN(emit)(call, shared, first_segment, FETCH(outputs, segment, !SHARED_SUM), segment, sums);
                 else sums[1] = sums[0];
-                sums[0] = no_item(), place++;
+                sums[0] = no_item(), segment++;
             }
             marks >>= 1;
         }
@@ -116,41 +116,41 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
 }
 
 // Every thread of the block calls it. A warp that is not `live` does no work, but stays for any barriers.
-INLINE void OWN(sum_slice)(record_t slice, int index, int live, int first_place, int first_column, call_t call,
+INLINE void OWN(sum_slice)(record_t slice, int index, int live, int first_segment, int first_column, call_t call,
                            LOCAL char *shared, PARAMETERS) {
-    const int places = live ? tiles_places(slice, index) : 0, depth = live ? tiles_depth(slice, index) : 0;
-    if (CAPABILITY && !places) return;
+    const int segments = live ? tiles_segments(slice, index) : 0, depth = live ? tiles_depth(slice, index) : 0;
+    if (CAPABILITY && !segments) return;
     const int first = tiles_first(slice, index), log_lanes = tiles_log_lanes(slice, index), lanes = 1 << log_lanes;
     const int base = tiles_base(slice, index);
     GLOBAL const char *tile = stream + (size_t)tiles_offset(slice, index) * UNIT;
     uint marks = 0;
     if (SEGMENTED) {
-        if (places) load_once(&marks, tile + LANE_ID * 4, 4, call.reading, 0);
+        if (segments) load_once(&marks, tile + LANE_ID * 4, 4, call.reading, 0);
         tile += WHOLE_UNITS(LANES * 4);
     }
 
-    // Slot n hands on a sum if it is the first of its place.
-#define PLACE(r) (((r) * LANES + LANE_ID) >> log_lanes)
-#define EMITS(r) (PLACE(r) < places && (((r) * LANES + LANE_ID) & (lanes - 1)) == 0)
+    // Slot n hands on a sum if it is the first of its segment.
+#define SEGMENT(r) (((r) * LANES + LANE_ID) >> log_lanes)
+#define EMITS(r) (SEGMENT(r) < segments && (((r) * LANES + LANE_ID) & (lanes - 1)) == 0)
     record_t records[STACK];
-    EACH(r, STACK) records[r] = FETCH(outputs, first + PLACE(r), !SEGMENTED && !SHARED_SUM && (LAST ? !r : EMITS(r)));
+    EACH(r, STACK) records[r] = FETCH(outputs, first + SEGMENT(r), !SEGMENTED && !SHARED_SUM && (LAST ? !r : EMITS(r)));
     item_t sums[STACK * HEIGHT + 1];
     EACH(i, STACK * HEIGHT + 1) sums[i] = no_item();
-    const int place = first + (marks >> 16 & 1023);
+    const int segment = first + (marks >> 16 & 1023);
 #define WALK(form) \
-    OWN(walk)(form, sums, tile, depth, base, marks & 0xffff, place, first_place, first_column, call, shared, ARGUMENTS)
+    OWN(walk)(form, sums, tile, depth, base, marks & 0xffff, segment, first_segment, first_column, call, shared, ARGUMENTS)
     if (HAS(DIAGONALS) && (FORMS == 8 || base == DIAGONALS)) WALK(DIAGONALS);
     else if (HAS(DELTAS) && (!(FORMS & 3) || base == DELTAS)) WALK(DELTAS);
     else if (HAS(WIDE) && (!HAS(SHORT) || base == WIDE)) WALK(WIDE);
     else if (HAS(SHORT)) WALK(SHORT);
 
     if (SEGMENTED) {
-        const record_t record = FETCH(outputs, place, !SHARED_SUM && marks & 0xffff);
+        const record_t record = FETCH(outputs, segment, !SHARED_SUM && marks & 0xffff);
         sums[1] = plus(sums[1], carry_lanes(sums[0], marks >> 26, (LOCAL item_t *)shared));
-        if (marks & 0xffff) OWN(emit)(call, shared, first_place, record, place, sums + 1);
+        if (marks & 0xffff) OWN(emit)(call, shared, first_segment, record, segment, sums + 1);
         return;
     }
-    // A place of more slots than there are lanes has some in each thread.
+    // A segment of more slots than there are lanes has some in each thread.
     UNROLLED for (int apart = 1; apart < STACK; apart *= 2)
         EACH(r, STACK) EACH(h, HEIGHT) {
             if (r % (2 * apart) == 0 && lanes > apart * LANES)
@@ -158,7 +158,7 @@ INLINE void OWN(sum_slice)(record_t slice, int index, int live, int first_place,
         }
     if (SPREAD == 2) sum_lanes(sums, HEIGHT, LANES, (LOCAL item_t *)shared);
     else if (SPREAD) sum_lanes(sums, STACK * HEIGHT, lanes, (LOCAL item_t *)shared);
-    EACH(r, STACK) if (EMITS(r)) OWN(emit)(call, shared, first_place, records[r], first + PLACE(r), sums + r * HEIGHT);
+    EACH(r, STACK) if (EMITS(r)) OWN(emit)(call, shared, first_segment, records[r], first + SEGMENT(r), sums + r * HEIGHT);
     if (!SHARED_SUM) OWN(finish)(call, records[0], first);
 }
 
@@ -167,7 +167,7 @@ INLINE void OWN(step)(call_t call, int block, LOCAL char *shared, PARAMETERS) {
     const int first = SLICES ? block * SLICES : blocks_slice(group, block);
     const int end = SLICES ? min(first + SLICES, tile_count) : first + blocks_slices(group, block);
     record_t slice = FETCH(tiles, first + WARP_ID, first + WARP_ID < end);
-    const int first_place = blocks_place(group, block), first_column = blocks_column(group, block);
+    const int first_segment = blocks_segment(group, block), first_column = blocks_column(group, block);
     const int first_output = blocks_output(group, block), output_count = blocks_outputs(group, block);
     record_t output = FETCH(outputs, first_output + THREAD_ID / GROUP, SHARED_SUM && THREAD_ID / GROUP < output_count);
     const record_t lone = FETCH(outputs, first_output, SHARED_SUM && LAST && WARP_ID == 0);
@@ -183,7 +183,7 @@ INLINE void OWN(step)(call_t call, int block, LOCAL char *shared, PARAMETERS) {
     for (int turn = first; SLICES || turn < end; turn += WARPS) {
         const int index = turn + WARP_ID;
         const record_t next = FETCH(tiles, index + WARPS, !SLICES && index + WARPS < end);
-        OWN(sum_slice)(slice, index, index < end, first_place, first_column, call, shared, ARGUMENTS);
+        OWN(sum_slice)(slice, index, index < end, first_segment, first_column, call, shared, ARGUMENTS);
         if (SLICES) break;
         slice = next;
     }

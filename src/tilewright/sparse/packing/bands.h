@@ -7,8 +7,8 @@
 // A band may use `slots` slots, and pad its entries by `padding` times.
 typedef struct { int width, stack, warps, ordered, slots, padding; } batching_t;
 
-typedef struct { int column, entry, at; unsigned short place, copy; } entry_t;
-typedef struct { int batch, used, copies, further; } place_t;
+typedef struct { int column, entry, at; unsigned short segment, copy; } entry_t;
+typedef struct { int batch, used, copies, further; } segment_t;
 typedef struct { int filled, base; } batch_t;
 
 enum { RADIX_BITS = 11, SHORT_FOLD = 8 };
@@ -28,17 +28,17 @@ static entry_t *sort_by_column(entry_t *entries, entry_t *spare, int count, int 
     return entries;
 }
 
-// Gives each entry its position and its copy of the place's slot. Returns the groups, or -1 past `most` batches.
-static int deal(batching_t how, entry_t *entries, int count, place_t *places, int spare_slots, batch_t *batches,
+// Gives each entry its position and its copy of the segment's slot. Returns the groups, or -1 past `most` batches.
+static int deal(batching_t how, entry_t *entries, int count, segment_t *segments, int spare_slots, batch_t *batches,
                 int most) {
     const int group = how.width * how.stack, size = group * how.warps, last_batch = (count - 1) / size;
     int open = 0, groups = 0;
     for (entry_t *entry = entries; entry < entries + count; entry++) {
-        place_t *place = places + entry->place;
-        int b = how.ordered ? MAX(open, place->batch) : open;
-        if (how.ordered && b == place->batch && place->used == place->copies) {
+        segment_t *segment = segments + entry->segment;
+        int b = how.ordered ? MAX(open, segment->batch) : open;
+        if (how.ordered && b == segment->batch && segment->used == segment->copies) {
             // At the end a new slot costs less than a batch that is nearly empty.
-            if (b >= last_batch && spare_slots > 0) place->copies++, spare_slots--;
+            if (b >= last_batch && spare_slots > 0) segment->copies++, spare_slots--;
             else b++;
         }
         for (;; b++) {
@@ -47,23 +47,23 @@ static int deal(batching_t how, entry_t *entries, int count, place_t *places, in
                 batches[b].filled = (batches[b].filled + group - 1) & -group;
             if (batches[b].filled < size) break;
         }
-        if (how.ordered ? b != place->batch : place->used == place->copies) place->batch = b, place->used = 0;
+        if (how.ordered ? b != segment->batch : segment->used == segment->copies) segment->batch = b, segment->used = 0;
         if ((batches[b].filled & (group - 1)) == 0) {
             batches[b].base = entry->column;
             groups = MAX(groups, b * how.warps + batches[b].filled / group + 1);
         }
-        entry->copy = place->used++, entry->at = b * size + batches[b].filled++;
+        entry->copy = segment->used++, entry->at = b * size + batches[b].filled++;
         while (open < most && batches[open].filled == size) open++;
     }
     return groups;
 }
 
 // Numbers the further slots, and lists one round of their folds if `folds` is given. Returns its length.
-static int list_folds(place_t *places, int count, int round, fold_t *folds) {
+static int list_folds(segment_t *segments, int count, int round, fold_t *folds) {
     int made = 0;
-    for (int p = 0, next = count; p < count; next += places[p++].copies - 1) {
-        const int further = places[p].copies - 1, ways = further > SHORT_FOLD ? ceil(sqrt(further)) : further;
-        places[p].further = next;
+    for (int p = 0, next = count; p < count; next += segments[p++].copies - 1) {
+        const int further = segments[p].copies - 1, ways = further > SHORT_FOLD ? ceil(sqrt(further)) : further;
+        segments[p].further = next;
         for (int j = 0; j < (round ? further > 0 : ways < further ? ways : 0); j++, made++)
             if (folds)
                 folds[made] = round ? (fold_t){p, next, ways, 1}
@@ -79,23 +79,23 @@ static int pack_band(const part_t *part, batching_t how, coding_t coding, int fi
     for (int p = first; p < first + count; p++) total += part->lengths[p], slots += copies[p];
     const int most = MIN((long)total * how.padding / size + 64, __INT_MAX__ / size);
     entry_t *memory = malloc((2L * total + 1) * sizeof(entry_t)), *entries = memory;
-    place_t *places = malloc(count * sizeof(place_t));
+    segment_t *segments = malloc(count * sizeof(segment_t));
     batch_t *batches = calloc(most, sizeof(batch_t));
-    if (!memory || !places || !batches) goto done;
+    if (!memory || !segments || !batches) goto done;
     for (int p = 0, e = 0; p < count; p++) {
         const int start = part->starts[first + p], end = start + part->lengths[first + p];
-        places[p] = (place_t){.copies = copies[first + p]};
-        for (int j = start; j < end; j++) entries[e++] = (entry_t){part->indices[j], j, .place = p};
+        segments[p] = (segment_t){.copies = copies[first + p]};
+        for (int j = start; j < end; j++) entries[e++] = (entry_t){part->indices[j], j, .segment = p};
         if (end > start) low = MIN(low, part->indices[start]), high = MAX(high, part->indices[end - 1]);
     }
     if (total) entries = sort_by_column(entries, entries + total, total, low, high);
-    *band = (band_t){.groups = deal(how, entries, total, places, how.slots - slots, batches, most)};
+    *band = (band_t){.groups = deal(how, entries, total, segments, how.slots - slots, batches, most)};
     if (band->groups < 0) {
         status = TOO_PADDED;
         goto done;
     }
-    for (int p = 0; p < count; p++) band->slots += places[p].copies;
-    for (int round = 0; round < 2; round++) band->folds[round] = list_folds(places, count, round, NULL);
+    for (int p = 0; p < count; p++) band->slots += segments[p].copies;
+    for (int round = 0; round < 2; round++) band->folds[round] = list_folds(segments, count, round, NULL);
 
     const size_t stored = (size_t)band->groups * group, keys_at = WHOLE_UNITS(band->groups * 4L);
     const size_t values_at = keys_at + WHOLE_UNITS(stored * 4),
@@ -110,16 +110,16 @@ static int pack_band(const part_t *part, batching_t how, coding_t coding, int fi
     for (const entry_t *entry = entries; entry < entries + total; entry++) {
         const size_t g = entry->at >> log_group;
         const int n = entry->at & (group - 1), at = (n & (how.width - 1)) * how.stack + (n >> log_width);
-        const int slot = entry->copy ? places[entry->place].further + entry->copy - 1 : entry->place;
+        const int slot = entry->copy ? segments[entry->segment].further + entry->copy - 1 : entry->segment;
         if (!n) bases[g] = entry->column;
         ((unsigned *)(to + keys_at))[g * group + at] = (unsigned)(entry->column - bases[g]) << 16 | slot;
         put_value(part, coding, 0, to + values_at, g, group, at, entry->entry);
     }
-    list_folds(places, count, 0, (fold_t *)(to + folds_at));
-    list_folds(places, count, 1, (fold_t *)(to + folds_at) + band->folds[0]);
+    list_folds(segments, count, 0, (fold_t *)(to + folds_at));
+    list_folds(segments, count, 1, (fold_t *)(to + folds_at) + band->folds[0]);
     status = 0;
 done:
-    free(memory), free(places), free(batches);
+    free(memory), free(segments), free(batches);
     return status;
 }
 

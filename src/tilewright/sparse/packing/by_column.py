@@ -20,14 +20,14 @@ _NO_MEMORY, _TOO_PADDED = 1, 2
 _SLOT_LOADS = 0.5, 0.8
 # The share of the slots that is held back for the last batch.
 _SPARE = 1 / 16
-_MOST_PADDING = 1 << 10
+MAX_PADDING = 1 << 10
 
 
 def _bands(part: Part, block: Block, slots: int, batch: int) -> tuple[Array, Array]:
-    """Each band's first place and the end, and how many slots each place has: one, with no `batch`."""
+    """Each band's first segment and the end, and how many slots each segment has: one, with no `batch`."""
     room, choices = slots - int(slots * _SPARE), []
     for load in _SLOT_LOADS:
-        copies = np.ones(part.places, np.int32)
+        copies = np.ones(part.segments, np.int32)
         if batch:
             most = max(1, round((block.nonzeros or part.entries / block.count) / batch * load))
             np.clip(-(-part.lengths // most), 1, room, out=copies)
@@ -48,7 +48,7 @@ def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
     used = int(np.add.reduceat(copies, firsts[:-1]).max())
     slots = min(unit.slots, used + context.threads * stack // 2)
     ordered = not (context.on_cpu or unit.atomic)
-    padding = int(np.ceil(min(context.max_padding, _MOST_PADDING)))
+    padding = int(np.ceil(min(context.max_padding, MAX_PADDING)))
     batching = native.ints(width, stack, context.warps, ordered, slots, padding)
     coding, dictionary = context.coding(part, leaf.values)
 

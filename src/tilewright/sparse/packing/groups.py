@@ -1,4 +1,4 @@
-"""Which places each block takes."""
+"""Which segments each block takes."""
 
 import numpy as np
 
@@ -19,16 +19,16 @@ def _totals(weights: Array) -> Array:
 def groups(
     part: Part, block: Block, weights: Array, slots: Array | None = None, room: int = _NO_LIMIT
 ) -> Array:
-    """Each group's first place, and the end. None spans two panels, or has more `slots` than `room`.
+    """Each group's first segment, and the end. None spans two panels, or has more `slots` than `room`.
 
     `block(count=)` makes the heaviest group as light as it can be. If the room or the panels allow no
     such count, it makes a multiple, so that the blocks still come in whole waves.
     """
     if block.chunk:
-        return np.arange(part.places + 1, dtype=np.int32)
-    totals = np.arange(part.places + 1) if block.rows else _totals(weights)
+        return np.arange(part.segments + 1, dtype=np.int32)
+    totals = np.arange(part.segments + 1) if block.rows else _totals(weights)
     others = totals if slots is None else _totals(slots)
-    breaks, firsts = part.panel_starts.astype(np.int32), np.empty(part.places + 1, np.int32)
+    breaks, firsts = part.panel_starts.astype(np.int32), np.empty(part.segments + 1, np.int32)
 
     def cut(limit: int) -> int:
         limits = np.array([limit, room])

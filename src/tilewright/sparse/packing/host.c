@@ -1,6 +1,6 @@
 // The host's passes over a part of a matrix, as one library. `native.py` calls them.
 //
-// Place p holds the entries starts[p] .. starts[p] + lengths[p] - 1, in rising columns. An entry is
+// Segment p holds the entries starts[p] .. starts[p] + lengths[p] - 1, in rising columns. An entry is
 // `numbers` numbers (more than one for a dense block), each of `reals` reals (two if complex).
 
 #include <math.h>
@@ -15,7 +15,7 @@ typedef REAL real;
 typedef struct {
     const int *starts, *lengths, *targets, *indices;
     const real *values;
-    int places, columns, numbers, reals, threads;
+    int segments, columns, numbers, reals, threads;
 } part_t;
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))

@@ -37,9 +37,9 @@ def call(name: str, part: "Part", *arguments: Array | bytes | int | None) -> int
     def convert(argument: Array | bytes | int | None) -> Any:
         return ctypes.c_void_p(argument.ctypes.data) if isinstance(argument, np.ndarray) else argument
 
-    threads = part.threads if len(part.indices) + part.places >= _WORTH_THREADS else 1
+    threads = part.threads if len(part.indices) + part.segments >= _WORTH_THREADS else 1
     arrays = part.starts, part.lengths, part.targets, part.indices, part.values
-    sizes = part.places, part.columns, part.height * part.breadth, 1 + (part.values.dtype.kind == "c")
+    sizes = part.segments, part.columns, part.height * part.breadth, 1 + (part.values.dtype.kind == "c")
     described = struct.pack("5P5i0P", *(array.ctypes.data for array in arrays), *sizes, threads)
     library = _library(C_TYPES[part.values.dtype.char.lower()])
     return int(getattr(library, name)(described, *map(convert, arguments)))

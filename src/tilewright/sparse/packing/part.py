@@ -1,4 +1,4 @@
-"""A part of a matrix as a list of places, and the operators that make parts from parts."""
+"""A part of a matrix as a list of segments, and the operators that make parts from parts."""
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -9,8 +9,8 @@ import numpy as np
 from tilewright.core.program import Array
 from tilewright.runtime.host import require_memory
 from tilewright.sparse.graph.operators import Blocks, Panels, Sort, Split
-from tilewright.sparse.matrix import MAX_SIZE, Matrix
 from tilewright.sparse.packing import native
+from tilewright.sparse.problem import MAX_SIZE, Matrix
 from tilewright.tuning.task import Pruned
 
 _SAMPLES = 1 << 20
@@ -28,7 +28,7 @@ class Mode(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """Place p is the `lengths[p]` entries from `starts[p]`, whose sum goes to the row `targets[p]`."""
+    """Segment p is the `lengths[p]` entries from `starts[p]`, whose sum goes to the row `targets[p]`."""
 
     starts: Array
     lengths: Array
@@ -39,9 +39,9 @@ class Part:
     threads: int
     """For the passes over it."""
     breaks: Array
-    """The places that no slice spans, from 0 to the end."""
+    """The segments that no slice spans, from 0 to the end."""
     panel_starts: Array
-    """Each panel's first place, and the end."""
+    """Each panel's first segment, and the end."""
     panel_bounds: Array
     """Each panel's first column, and the end."""
     mode: Mode = Mode.SET
@@ -54,7 +54,7 @@ class Part:
     """If given, the indices are positions in this list of columns."""
 
     @property
-    def places(self) -> int:
+    def segments(self) -> int:
         return len(self.starts)
 
     @cached_property
@@ -66,29 +66,29 @@ class Part:
         return int(self.lengths.max(initial=0))
 
     def taking(self, chosen: Array) -> "Part":
-        """The places that a mask chooses."""
+        """The segments that a mask chooses."""
         kept = np.flatnonzero(chosen)
-        if len(kept) == self.places:
+        if len(kept) == self.segments:
             return self
         breaks, panel_starts = (np.searchsorted(kept, each) for each in (self.breaks, self.panel_starts))
         return replace(self._at(kept), breaks=breaks.astype(np.int32), panel_starts=panel_starts)
 
-    def _at(self, places: Array) -> "Part":
-        starts, lengths, targets = (each.take(places) for each in (self.starts, self.lengths, self.targets))
+    def _at(self, segments: Array) -> "Part":
+        starts, lengths, targets = (each.take(segments) for each in (self.starts, self.lengths, self.targets))
         return replace(self, starts=starts, lengths=lengths, targets=targets)
 
-    def breaking(self, places: Array) -> "Part":
-        return replace(self, breaks=np.union1d(self.breaks, places).astype(np.int32))
+    def breaking(self, segments: Array) -> "Part":
+        return replace(self, breaks=np.union1d(self.breaks, segments).astype(np.int32))
 
     def sample(self, most: int = _SAMPLES) -> tuple[Array, Array]:
-        """The places and columns of up to `most` entries, spread evenly."""
+        """The segments and columns of up to `most` entries, spread evenly."""
         step = max(1, -(-self.entries // most))
         at = np.arange(self.entries // step) * step
         # Jittered, so that rows of one length do not all show the same diagonal.
         at += np.random.default_rng(0).integers(0, step, len(at))
         ends = np.cumsum(self.lengths, dtype=np.int64)
-        places = np.searchsorted(ends, at, "right")
-        return places, self.indices[self.starts[places] + (at - ends[places] + self.lengths[places])]
+        segments = np.searchsorted(ends, at, "right")
+        return segments, self.indices[self.starts[segments] + (at - ends[segments] + self.lengths[segments])]
 
 
 def hot_columns(part: Part, most: int, samples: int = _SAMPLES, least: int = 1) -> Array:
@@ -112,21 +112,21 @@ def check_padding(stored: float, entries: int, bound: float, what: str = "paddin
 
 def sort(part: Part, how: Sort) -> Part:
     if how.window:
-        part = part.breaking(np.arange(0, part.places, how.window))
+        part = part.breaking(np.arange(0, part.segments, how.window))
     keys = part.lengths
     if how.bins:
         # Empty rows have a bin to themselves, and the others' bounds grow by a fixed factor.
         edges = np.geomspace(1, part.longest + 1, how.bins)[:-1]
         keys = np.searchsorted(edges, keys, "right").astype(np.int32)
-    order = np.empty(part.places, np.int32)
-    if native.call("sort_places", part, keys, part.breaks, len(part.breaks) - 1, order):
+    order = np.empty(part.segments, np.int32)
+    if native.call("sort_segments", part, keys, part.breaks, len(part.breaks) - 1, order):
         raise MemoryError("no memory to sort the rows")
     return part._at(order)
 
 
 def count_blocks(part: Part, shape: Blocks, stride: int = 1) -> Array:
     """How many blocks every `stride`-th row of blocks needs."""
-    counts = np.empty(-(-part.places // (shape.rows * stride)), np.int32)
+    counts = np.empty(-(-part.segments // (shape.rows * stride)), np.int32)
     native.call("merge_blocks", part, shape.rows, shape.columns, stride, counts, None, None, None)
     return counts
 
@@ -148,10 +148,10 @@ def blocks(part: Part, shape: Blocks, max_padding: float) -> Part:
 
 
 def panels(part: Part, how: Panels, max_padding: float) -> Part:
-    """Every place once for each panel. They all still have the targets of their rows."""
+    """Every segment once for each panel. They all still have the targets of their rows."""
     count = how.count or max(1, -(-part.columns // how.width))
-    check_padding((count - 1) * part.places, part.entries, max_padding, f"a row of each of {how}")
-    if count * part.places > MAX_SIZE:
+    check_padding((count - 1) * part.segments, part.entries, max_padding, f"a row of each of {how}")
+    if count * part.segments > MAX_SIZE:
         raise Pruned(f"{how} would make more than {MAX_SIZE:,} stretches of rows")
     if how.width:
         firsts = np.arange(count) * how.width
@@ -159,16 +159,16 @@ def panels(part: Part, how: Panels, max_padding: float) -> Part:
         columns = np.sort(np.append(part.sample(4096 * count)[1], 0))
         firsts = columns[np.arange(count) * len(columns) // count]
     bounds = native.ints(*firsts, part.columns)
-    starts, lengths = np.empty((2, count * part.places), np.int32)
+    starts, lengths = np.empty((2, count * part.segments), np.int32)
     native.call("cut_panels", part, bounds, count, starts, lengths)
-    panel_starts = np.arange(count + 1) * part.places
+    panel_starts = np.arange(count + 1) * part.segments
     breaks = np.append(panel_starts[:-1, None] + part.breaks[:-1], panel_starts[-1]).astype(np.int32)
     stacked = replace(part, starts=starts, lengths=lengths, targets=np.tile(part.targets, count))
     return replace(stacked, breaks=breaks, panel_starts=panel_starts, panel_bounds=bounds)
 
 
 def split(part: Part, how: Split, rows: int) -> tuple[Part, Part]:
-    """The regular entries of every place, and the rest of those places that have any."""
+    """The regular entries of every segment, and the rest of those segments that have any."""
     first = part
     if how.width:
         taken = np.minimum(part.lengths, how.width)
@@ -179,9 +179,9 @@ def split(part: Part, how: Split, rows: int) -> tuple[Part, Part]:
             ranks[hot] = np.arange(len(hot))
             first = replace(part, hot=hot, columns=len(hot), panel_bounds=native.ints(0, len(hot)))
         else:
-            places, columns = part.sample()
-            seen, counts = np.unique(columns.astype(np.int64) - part.targets[places], return_counts=True)
-            full = counts * (part.entries / max(len(columns), 1)) >= how.diagonals / 100 * part.places
+            segments, columns = part.sample()
+            seen, counts = np.unique(columns.astype(np.int64) - part.targets[segments], return_counts=True)
+            full = counts * (part.entries / max(len(columns), 1)) >= how.diagonals / 100 * part.segments
             ranks, lowest = np.full(rows + part.columns, -1, np.int32), rows
             ranks[seen[full] + rows] = 0
         indices, values = np.empty_like(part.indices), np.empty_like(part.values)
@@ -193,7 +193,7 @@ def split(part: Part, how: Split, rows: int) -> tuple[Part, Part]:
 
 
 def chunks(part: Part, most: int, granule: int = 1) -> tuple[Part, Array | None]:
-    """Each place cut evenly into chunks of up to `most`, and each place's first chunk with the end.
+    """Each segment cut evenly into chunks of up to `most`, and each segment's first chunk with the end.
 
     That is None if nothing is cut. Chunks are whole `granule`s where they can be.
     """

@@ -1,4 +1,4 @@
-// The operators on a whole matrix: sorting, panels, splits, dense blocks, and groups of places.
+// The operators on a whole matrix: sorting, panels, splits, dense blocks, and groups of segments.
 
 typedef struct { const int *keys, *breaks; int *order; } sort_stretch_t;
 
@@ -20,34 +20,34 @@ STEP(sort_stretch)(const part_t *part, const void *arguments, long s) {
 }
 
 // A stable counting sort of each stretch between breaks, highest key first. Returns 1 if memory runs out.
-int sort_places(const part_t *part, const int *keys, const int *breaks, int stretches, int *order) {
+int sort_segments(const part_t *part, const int *keys, const int *breaks, int stretches, int *order) {
     return IN_PARALLEL(sort_stretch, stretches, keys, breaks, order);
 }
 
-typedef struct { const int *bounds; int panels, *starts, *lengths; } cut_place_t;
+typedef struct { const int *bounds; int panels, *starts, *lengths; } cut_segment_t;
 
-STEP(cut_place)(const part_t *part, const void *arguments, long p) {
-    const cut_place_t job = *(const cut_place_t *)arguments;
+STEP(cut_segment)(const part_t *part, const void *arguments, long p) {
+    const cut_segment_t job = *(const cut_segment_t *)arguments;
     int at = part->starts[p];
     const int end = at + part->lengths[p];
     for (long k = 0; k < job.panels; k++) {
         const int start = at, bound = job.bounds[k + 1];
         while (end - at > 16 && part->indices[at + 16] < bound) at += 16;
         while (at < end && part->indices[at] < bound) at++;
-        job.starts[k * part->places + p] = start, job.lengths[k * part->places + p] = at - start;
+        job.starts[k * part->segments + p] = start, job.lengths[k * part->segments + p] = at - start;
     }
     return 0;
 }
 
-// The stretch of place p in panel k becomes place k * places + p. Panel k ends before column bounds[k + 1].
+// The stretch of segment p in panel k becomes segment k * segments + p. Panel k ends before column bounds[k + 1].
 int cut_panels(const part_t *part, const int *bounds, int panels, int *starts, int *lengths) {
-    return IN_PARALLEL(cut_place, part->places, bounds, panels, starts, lengths);
+    return IN_PARALLEL(cut_segment, part->segments, bounds, panels, starts, lengths);
 }
 
-typedef struct { const int *ranks; int lowest, *indices; real *values; int *chosen; } split_place_t;
+typedef struct { const int *ranks; int lowest, *indices; real *values; int *chosen; } split_segment_t;
 
-STEP(split_place)(const part_t *part, const void *arguments, long p) {
-    const split_place_t job = *(const split_place_t *)arguments;
+STEP(split_segment)(const part_t *part, const void *arguments, long p) {
+    const split_segment_t job = *(const split_segment_t *)arguments;
     const size_t size = part->numbers * part->reals;
     const int start = part->starts[p], end = start + part->lengths[p];
     const int *rank = job.lowest ? job.ranks + job.lowest - part->targets[p] : job.ranks;
@@ -62,10 +62,10 @@ STEP(split_place)(const part_t *part, const void *arguments, long p) {
     return 0;
 }
 
-// Copies each place with its chosen entries first, and counts those. An entry's rank is that of its
+// Copies each segment with its chosen entries first, and counts those. An entry's rank is that of its
 // column, which then replaces the column; or with `lowest` rows, that of its diagonal. Negative is not chosen.
 int split_entries(const part_t *part, const int *ranks, int lowest, int *indices, real *values, int *chosen) {
-    return IN_PARALLEL(split_place, part->places, ranks, lowest, indices, values, chosen);
+    return IN_PARALLEL(split_segment, part->segments, ranks, lowest, indices, values, chosen);
 }
 
 typedef struct { int height, breadth, stride, *counts; const int *starts; int *indices; real *values; } merge_row_t;
@@ -73,7 +73,7 @@ typedef struct { int height, breadth, stride, *counts; const int *starts; int *i
 STEP(merge_row)(const part_t *part, const void *arguments, long b) {
     const merge_row_t job = *(const merge_row_t *)arguments;
     const int reals = part->reals, breadth = job.breadth, size = job.height * breadth * reals;
-    const int first = b * job.stride * job.height, rows = MIN(job.height, part->places - first);
+    const int first = b * job.stride * job.height, rows = MIN(job.height, part->segments - first);
     int at[6], end[6];
     for (int h = 0; h < rows; h++) at[h] = part->starts[first + h], end[h] = at[h] + part->lengths[first + h];
     for (int made = 0;; made++) {
@@ -100,12 +100,12 @@ STEP(merge_row)(const part_t *part, const void *arguments, long b) {
 // reach past the last column starts further left.
 int merge_blocks(const part_t *part, int height, int breadth, int stride, int *counts, const int *starts, int *indices,
                  real *values) {
-    const long count = (part->places + (long)height * stride - 1) / ((long)height * stride);
+    const long count = (part->segments + (long)height * stride - 1) / ((long)height * stride);
     return IN_PARALLEL(merge_row, count, height, breadth, stride, counts, starts, indices, values);
 }
 
-// Groups places, never across a break, for as long as two running totals stay within their limits.
-// totals[p] is the sum before place p. Writes each group's first place and the end, and returns the groups.
+// Groups segments, never across a break, for as long as two running totals stay within their limits.
+// totals[p] is the sum before segment p. Writes each group's first segment and the end, and returns the groups.
 int cut_groups(const part_t *part, const long *totals, const long *other_totals, const long *limits, const int *breaks,
                int stretches, int *firsts) {
     int count = 0;
@@ -119,6 +119,6 @@ int cut_groups(const part_t *part, const long *totals, const long *other_totals,
             while (jump /= 2) end += FITS(end + jump) ? jump : 0;
             firsts[count++] = first;
         }
-    firsts[count] = part->places;
+    firsts[count] = part->segments;
     return count;
 }

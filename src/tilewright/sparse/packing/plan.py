@@ -12,21 +12,21 @@ from tilewright.core.program import Array
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.graph.design import Design, Fork, Graph, Leaf, Then
 from tilewright.sparse.graph.operators import Bands, Blocks, ByColumn, Panels, Sort, Split
-from tilewright.sparse.matrix import Matrix
 from tilewright.sparse.packing import by_column, native, sliced
 from tilewright.sparse.packing import part as operators
 from tilewright.sparse.packing.part import Mode, Part
 from tilewright.sparse.packing.steps import VALUE_FORMS, Context, Stages, Vectors, combine, going_atomic
+from tilewright.sparse.problem import Matrix
 from tilewright.tuning.task import Pruned
 
 T = TypeVar("T")
 ONE_VECTOR = Vectors()
-_MOST_CODES = 255
+MAX_CODES = 255
 _REMEMBERED = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class PackingPlan:
     stages: Stages
     context: Context
 
@@ -44,9 +44,9 @@ class Planner:
         """Padding and then the distinct values, if they are real, finite and few enough for a byte."""
         if self.matrix.dtype.kind == "c":
             return None
-        listed = np.full(1 + _MOST_CODES, -0.0, self.matrix.dtype)
+        listed = np.full(1 + MAX_CODES, -0.0, self.matrix.dtype)
         count = native.call("list_values", self.whole, self.matrix.nnz, listed)
-        return listed[: 1 + max(count, 1)] if count <= _MOST_CODES else None
+        return listed[: 1 + max(count, 1)] if count <= MAX_CODES else None
 
     @property
     def value_forms(self) -> list[str]:
@@ -55,10 +55,10 @@ class Planner:
             return ["plain"]
         return list(VALUE_FORMS[: 3 if len(self.dictionary) == 2 else 2])
 
-    def plan(self, design: Design, device: DeviceInfo, vectors: Vectors = ONE_VECTOR) -> Plan:
+    def plan(self, design: Design, device: DeviceInfo, vectors: Vectors = ONE_VECTOR) -> PackingPlan:
         """Raises `Pruned` if the design does not suit the matrix."""
         if (forms := design.value_forms - {"plain"}) and (unfit := forms - set(self.value_forms)):
-            need = "one value" if "single" in unfit else f"at most {_MOST_CODES} distinct values"
+            need = "one value" if "single" in unfit else f"at most {MAX_CODES} distinct values"
             raise Pruned(f"values({max(unfit)}) needs a matrix with {need}, real and finite")
         matrix, dictionary = self.matrix, self.dictionary if forms else None
         context = Context(
@@ -72,7 +72,7 @@ class Planner:
             dictionary,
         )
         stages = self._stages(context, design.graph, self.whole, ())
-        return Plan([stage for stage in stages if stage], context)
+        return PackingPlan([stage for stage in stages if stage], context)
 
     def _remembered(self, route: Hashable, make: Callable[[], T]) -> T:
         made: T = self._made.pop(route, None) or make()
@@ -82,7 +82,7 @@ class Planner:
         return made
 
     def _stages(self, context: Context, graph: Graph, part: Part, route: tuple[Hashable, ...]) -> Stages:
-        if not part.places:
+        if not part.segments:
             return []
         if isinstance(graph, Leaf):
             pack = by_column.stages if isinstance(graph.unit, ByColumn) else sliced.stages
@@ -123,9 +123,9 @@ class Planner:
             before, _ = going_atomic(context, part)
             stacked = replace(stacked.taking(stacked.lengths > 0), mode=Mode.ATOMIC)
             return before + self._stages(context, rest, stacked, route)
-        size = part.places * part.height
-        first = context.new_partials(stacked.places * part.height)
-        targets = np.arange(first, first + stacked.places * part.height, part.height, dtype=np.int32)
+        size = part.segments * part.height
+        first = context.new_partials(stacked.segments * part.height)
+        targets = np.arange(first, first + stacked.segments * part.height, part.height, dtype=np.int32)
         inner = self._stages(context, rest, replace(stacked, targets=targets, mode=Mode.SET), (*route, first))
-        firsts = targets[: part.places] - context.rows
-        return [*inner, combine(context, part, firsts, stacked.places // part.places, size)]
+        firsts = targets[: part.segments] - context.rows
+        return [*inner, combine(context, part, firsts, stacked.segments // part.segments, size)]

@@ -31,5 +31,5 @@ STEP(reference_row)(const part_t *part, const void *arguments, long row) {
 }
 
 int reference(const part_t *part, const real *x, double *y, real *bound) {
-    return IN_PARALLEL(reference_row, part->places, x, y, bound);
+    return IN_PARALLEL(reference_row, part->segments, x, y, bound);
 }

@@ -22,24 +22,24 @@ from tilewright.sparse.packing.steps import (
 )
 from tilewright.sparse.packing.tables import table
 
-_SLICE = np.dtype([(name, "i4") for name in ("first", "places", "log_lanes", "depth", "base", "units")])
+_SLICE = np.dtype([(name, "i4") for name in ("first", "segments", "log_lanes", "depth", "base", "units")])
 _FORMS: dict[int | str, int] = {16: 0, "hot": 0, 32: -1, "deltas": -2, "diagonals": -3}
 """The bases of `format.h`."""
-_BLOCK_COLUMNS = "slice", "slices", "place", "output", "outputs", "column", "columns"
-_SHORT_SPAN, _MOST_ESCAPES = 65535, 255
+_BLOCK_COLUMNS = "slice", "slices", "segment", "output", "outputs", "column", "columns"
+_SHORT_SPAN, MAX_ESCAPES = 65535, 255
 # What finishing a row costs, in entries.
 _ROW_COST = 2
 
 
 @dataclass(frozen=True)
 class _Division:
-    """Rows are cut into pieces, which blocks take, and those into places, which lanes take."""
+    """Rows are cut into pieces, which blocks take, and those into segments, which lanes take."""
 
     pieces: Part
-    places: Part
+    segments: Part
     first_pieces: Array | None
     """Each row's, and the end; None if no row is cut. And so on for the others."""
-    first_places: Array | None
+    first_segments: Array | None
     groups: Array | None
     """Each block's first piece, and the end."""
 
@@ -65,12 +65,12 @@ def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
     if "atomic" in leaf.sums:
         before, part = going_atomic(context, part)
     division = _divide(context, part, leaf)
-    shared = "shared" in leaf.sums and division.first_places is not None
-    # The outputs are what a block hands on: its pieces if it adds their places itself, else those.
+    shared = "shared" in leaf.sums and division.first_segments is not None
+    # The outputs are what a block hands on: its pieces if it adds their segments itself, else those.
     outputs, firsts = division.pieces, division.first_pieces
-    if not shared and division.first_places is not None:
-        outputs = division.places
-        firsts = division.first_places if firsts is None else division.first_places[firsts]
+    if not shared and division.first_segments is not None:
+        outputs = division.segments
+        firsts = division.first_segments if firsts is None else division.first_segments[firsts]
     columns: dict[str, Array | int] = {"target": outputs.targets, "row": 0, "first": 0, "partials": 0}
     after: list[Step] = []
     last = False
@@ -103,8 +103,8 @@ def _divide(context: Context, part: Part, leaf: Leaf) -> _Division:
             weights[np.repeat(counts > 1, counts)] = most
         firsts = groups(pieces, block, weights)
         pieces = pieces.breaking(firsts)
-    places, first_places = chunks(pieces, chunk, granule) if chunk else (pieces, None)
-    return _Division(pieces, places, first_pieces, first_places, firsts)
+    segments, first_segments = chunks(pieces, chunk, granule) if chunk else (pieces, None)
+    return _Division(pieces, segments, first_pieces, first_segments, firsts)
 
 
 def _second_pass(
@@ -142,9 +142,9 @@ def _cut(context: Context, part: Part, leaf: Leaf, coding: bytes, escapes: Array
     padding = leaf.pad.to if leaf.pad else 1
     multiple = 1 if isinstance(padding, str) else padding
     shape = native.ints(width, stack, leaf.segmented, _FORMS[leaf.indices.form], multiple, 0, context.on_cpu)
-    shape = np.concatenate([shape, native.ints(len(escapes), *np.resize(escapes, _MOST_ESCAPES))])
-    # A slice holds at least one place. Pages that are never written cost nothing.
-    slices = np.empty(part.places, _SLICE)
+    shape = np.concatenate([shape, native.ints(len(escapes), *np.resize(escapes, MAX_ESCAPES))])
+    # A slice holds at least one segment. Pages that are never written cost nothing.
+    slices = np.empty(part.segments, _SLICE)
     count = native.call(
         "cut_slices", part, shape, part.breaks, len(part.breaks) - 1, log_lanes, depth, slices
     )
@@ -166,21 +166,21 @@ def _step(
     shared: bool,
     last: bool,
 ) -> Step:
-    part = division.places
+    part = division.segments
     coding, dictionary = context.coding(part, leaf.values)
     # With few columns every offset is a column, and none is spare.
     escaping = leaf.indices.form == "hot" and part.columns > _SHORT_SPAN
-    escapes = hot_columns(part, _MOST_ESCAPES, 1 << 17, least=8) if escaping else np.zeros(0, np.int32)
+    escapes = hot_columns(part, MAX_ESCAPES, 1 << 17, least=8) if escaping else np.zeros(0, np.int32)
     slices, shape = _cut(context, part, leaf, coding, escapes)
     offsets = place_tiles(slices["units"])
     width, stack = map(int, shape[:2])
-    costs = slices["depth"].astype(np.int64) * (width * stack) + _ROW_COST * slices["places"]
+    costs = slices["depth"].astype(np.int64) * (width * stack) + _ROW_COST * slices["segments"]
     costs *= part.height * part.breadth
     targets = outputs["target"]
     assert isinstance(targets, np.ndarray)
     forms = np.unique(np.minimum(slices["base"], 0))
     log_lanes = slices["log_lanes"]
-    tiles = {name: slices[name] for name in ("first", "places", "log_lanes", "depth", "base")}
+    tiles = {name: slices[name] for name in ("first", "segments", "log_lanes", "depth", "base")}
     # Without shuffles, lanes meet in shared memory.
     exchange = 0 if context.on_cpu or context.device.capability else context.threads * stack * part.height
     blocks = _Blocks(
@@ -233,9 +233,9 @@ def _step(
 
 def _group(context: Context, blocks: _Blocks, division: _Division, shared: bool, staged: bool) -> None:
     """Gives each block the slices of one of the division's groups."""
-    part, firsts, first_places = division.places, division.groups, division.first_places
+    part, firsts, first_segments = division.segments, division.groups, division.first_segments
     assert firsts is not None
-    starts = firsts if first_places is None else first_places[firsts]
+    starts = firsts if first_segments is None else first_segments[firsts]
     first_slices = np.searchsorted(blocks.tiles["first"], starts)
     sizes, count = np.diff(first_slices), len(firsts) - 1
     blocks.count, blocks.costs = count, np.add.reduceat(blocks.costs, first_slices[:-1])
@@ -248,10 +248,10 @@ def _group(context: Context, blocks: _Blocks, division: _Division, shared: bool,
         blocks.slices_each = 0
         blocks.columns |= {"slice": first_slices[:-1], "slices": sizes}
     if shared:
-        assert first_places is not None
-        blocks.columns |= {"place": starts[:-1], "output": firsts[:-1], "outputs": np.diff(firsts)}
-        local = first_places[:-1] - np.repeat(starts[:-1], np.diff(firsts))
-        blocks.chunks = {"start": local, "count": np.diff(first_places)}
+        assert first_segments is not None
+        blocks.columns |= {"segment": starts[:-1], "output": firsts[:-1], "outputs": np.diff(firsts)}
+        local = first_segments[:-1] - np.repeat(starts[:-1], np.diff(firsts))
+        blocks.chunks = {"start": local, "count": np.diff(first_segments)}
         blocks.sum_bytes += (
             int(np.diff(starts).max()) * part.height * context.item_bytes * context.vectors.group
         )
@@ -264,6 +264,6 @@ def _group(context: Context, blocks: _Blocks, division: _Division, shared: bool,
 
 def _spread(name: str, column: Array, at: Array, size: int) -> Array:
     """Empty slices go between. They copy what they can, so that a constant stays one."""
-    spread = np.full(size, 0 if name in ("places", "depth") else column[0], column.dtype)
+    spread = np.full(size, 0 if name in ("segments", "depth") else column[0], column.dtype)
     spread[at] = column
     return spread

@@ -1,6 +1,6 @@
-// Slices: cutting places into them, choosing each one's columns, and filling the stream.
+// Slices: cutting segments into them, choosing each one's columns, and filling the stream.
 
-typedef struct { int first, places, log_lanes, depth, base, units; } slice_t;
+typedef struct { int first, segments, log_lanes, depth, base, units; } slice_t;
 
 // What all the slices of a part share. `form` is the columns that were asked for; a slice that they do
 // not suit gets SHORT, or else WIDE. Depths are padded to `multiple`, and to at least `least`.
@@ -9,9 +9,9 @@ typedef struct {
     int width, stack, segmented, form, multiple, least, on_cpu, hot_count, hot[SHORT_SPAN - ESCAPE];
 } shape_t;
 
-enum { MOST_DIAGONALS = 512 };
+enum { MAX_DIAGONALS = 512 };
 
-// Returns the number of slices; none crosses a break. Each place gets 1 << log_lanes slots or, if that is
+// Returns the number of slices; none crosses a break. Each segment gets 1 << log_lanes slots or, if that is
 // negative, the fewest that keep the slice within `depth`.
 int cut_slices(const part_t *part, const shape_t *shape, const int *breaks, int stretches, int log_lanes, int depth,
                slice_t *slices) {
@@ -22,20 +22,20 @@ int cut_slices(const part_t *part, const shape_t *shape, const int *breaks, int 
             const int *lengths = part->lengths + first, left = breaks[s + 1] - first;
             int log = MAX(log_lanes, 0), deepest = 0;
             if (shape->segmented) {
-                // An empty place takes one slot of padding, to have an end.
+                // An empty segment takes one slot of padding, to have an end.
                 for (taken = 0; taken < left && deepest + MAX(lengths[taken], 1) <= depth * slots; taken++)
                     deepest += MAX(lengths[taken], 1);
                 slices[count++] = (slice_t){first, taken, 0, (deepest + slots - 1) / slots};
                 continue;
             }
-            // A place joins if there is still room after giving every place the lanes that this one needs.
+            // A segment joins if there is still room after giving every segment the lanes that this one needs.
             for (taken = 0; taken < left; taken++) {
                 int needed = log;
                 while (log_lanes < 0 && lengths[taken] > (long)depth << needed && 1 << needed < slots) needed++;
                 if ((taken + 1) << needed > slots) break;
                 log = needed, deepest = MAX(deepest, lengths[taken]);
             }
-            // Slots that would stay empty go to the places that are there.
+            // Slots that would stay empty go to the segments that are there.
             while (log_lanes < 0 && taken << (log + 1) <= slots) log++;
             slices[count++] = (slice_t){first, taken, log, (deepest + (1L << log) - 1) >> log};
         }
@@ -45,7 +45,7 @@ int cut_slices(const part_t *part, const shape_t *shape, const int *breaks, int 
 // Lists the slice's values of column - slot in rising order. Returns how many, or more than `most`.
 static int list_diagonals(const part_t *part, slice_t slice, int most, int *list) {
     int count = 0;
-    for (int n = 0; n < slice.places; n++) {
+    for (int n = 0; n < slice.segments; n++) {
         const int *columns = part->indices + part->starts[slice.first + n], length = part->lengths[slice.first + n];
         for (int j = 0, at = 0; j < length; j++, at++) {
             while (at < count && list[at] < columns[j] - n) at++;
@@ -60,7 +60,7 @@ static int list_diagonals(const part_t *part, slice_t slice, int most, int *list
 
 static int gaps_fit_a_byte(const part_t *part, slice_t slice) {
     int widest = 0;
-    for (int p = slice.first; p < slice.first + slice.places && widest < 256; p++) {
+    for (int p = slice.first; p < slice.first + slice.segments && widest < 256; p++) {
         const int *columns = part->indices + part->starts[p];
 #pragma omp simd reduction(max : widest)
         for (int j = 1; j < part->lengths[p]; j++) widest = MAX(widest, columns[j] - columns[j - 1]);
@@ -68,8 +68,8 @@ static int gaps_fit_a_byte(const part_t *part, slice_t slice) {
     return widest < 256;
 }
 
-// The column's place among the hot ones, or -1.
-static int hot_place(const shape_t *shape, int column) {
+// The column's segment among the hot ones, or -1.
+static int hot_position(const shape_t *shape, int column) {
     int at = 0;
     for (int jump = 128; jump; jump /= 2)
         at += at + jump < shape->hot_count && shape->hot[at + jump] <= column ? jump : 0;
@@ -99,10 +99,10 @@ STEP(settle_slice)(const part_t *part, const void *arguments, long s) {
     slice.base = shape->form == WIDE ? WIDE : 0;
     if (shape->form != WIDE && part->columns > SHORT_SPAN) {
         int low = __INT_MAX__, high = -1;
-        for (int p = slice.first; p < slice.first + slice.places; p++) {
+        for (int p = slice.first; p < slice.first + slice.segments; p++) {
             const int *first = part->indices + part->starts[p], *end = first + part->lengths[p];
-            while (shape->hot_count && first < end && hot_place(shape, *first) >= 0) first++;
-            while (shape->hot_count && first < end && hot_place(shape, end[-1]) >= 0) end--;
+            while (shape->hot_count && first < end && hot_position(shape, *first) >= 0) first++;
+            while (shape->hot_count && first < end && hot_position(shape, end[-1]) >= 0) end--;
             if (first < end) low = MIN(low, *first), high = MAX(high, end[-1]);
         }
         slice.base = high < 0 ? 0 : high - low < (shape->hot_count ? ESCAPE : SHORT_SPAN) ? low : WIDE;
@@ -113,8 +113,8 @@ STEP(settle_slice)(const part_t *part, const void *arguments, long s) {
     if (shape->form == DIAGONALS && !slice.log_lanes && slice.depth) {
         // They may pad by the bytes that they save, and on the CPU by the cost of a gather too.
         const int value_bytes = MAX(coding->entry_bytes, 2), saved = column_bytes + 6 * shape->on_cpu;
-        const int most = MIN((long)slice.depth * (value_bytes + saved) / value_bytes, MOST_DIAGONALS);
-        int list[MOST_DIAGONALS];
+        const int most = MIN((long)slice.depth * (value_bytes + saved) / value_bytes, MAX_DIAGONALS);
+        int list[MAX_DIAGONALS];
         const int found = list_diagonals(part, slice, most, list);
         // Every slot reads x, padding or not.
         if (found <= most && list[0] >= 0 && list[found - 1] <= part->columns - slots)
@@ -135,7 +135,7 @@ int choose_columns(const part_t *part, const shape_t *shape, const coding_t *cod
 static inline void put_column(const shape_t *shape, char *columns, int base, size_t at, int column) {
     if (base == WIDE) ((int *)columns)[at] = column;
     else if (shape->hot_count && (unsigned)(column - base) >= ESCAPE)
-        ((unsigned short *)columns)[at] = ESCAPE + hot_place(shape, column);
+        ((unsigned short *)columns)[at] = ESCAPE + hot_position(shape, column);
     else ((unsigned short *)columns)[at] = column - base;
 }
 
@@ -143,7 +143,7 @@ static void fill_segmented(const part_t *part, const shape_t *shape, coding_t co
                            char *tile) {
     const int slots = shape->width * shape->stack, each = slice.depth * shape->stack;
     unsigned *marks = memset(tile, 0, at.values);
-    for (int i = 0, k = 0; i < slice.places; i++) {
+    for (int i = 0, k = 0; i < slice.segments; i++) {
         const int start = part->starts[slice.first + i], length = part->lengths[slice.first + i];
         for (int j = 0; j < length; j++, k++) {
             const int step = k % each / shape->stack, slot = k / each * shape->stack + k % shape->stack;
@@ -170,10 +170,10 @@ static void fill_slice(const part_t *whole, const shape_t *shape, coding_t codin
     clear_values(coding, values, at.columns - at.values);
     memset(columns, shape->on_cpu || slice.base < WIDE ? 0 : 0xff, at.end - at.columns);
     if (shape->segmented) return fill_segmented(part, shape, coding, slice, at, tile);
-    if (slice.base == DIAGONALS) list_diagonals(part, slice, MOST_DIAGONALS, (int *)columns);
+    if (slice.base == DIAGONALS) list_diagonals(part, slice, MAX_DIAGONALS, (int *)columns);
 
 #define SLOT(n) (((n) & (width - 1)) * stack + ((n) >> log_width))
-    for (int i = 0; i < slice.places; i++) {
+    for (int i = 0; i < slice.segments; i++) {
         const int start = part->starts[slice.first + i], length = part->lengths[slice.first + i];
         const int *indices = part->indices + start;
         if (slice.base == DIAGONALS) {

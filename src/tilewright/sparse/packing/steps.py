@@ -12,10 +12,10 @@ from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.host import aligned_bytes, require_memory
 from tilewright.sparse.graph.design import CPU_LANES
 from tilewright.sparse.graph.operators import WARP, Cpu, Gpu, Values
-from tilewright.sparse.matrix import MAX_SIZE
 from tilewright.sparse.packing.native import UNIT
 from tilewright.sparse.packing.part import Mode, Part
 from tilewright.sparse.packing.tables import Table, table
+from tilewright.sparse.problem import MAX_SIZE
 from tilewright.tuning.task import Pruned
 
 VALUE_FORMS = ("plain", "dictionary", "single")
@@ -136,7 +136,7 @@ def new_stream(offsets: Array) -> Array:
 
 
 def combine(context: Context, part: Part, firsts: Array, counts: Array | int, stride: int) -> list[Step]:
-    """Each place's target gets the sum of `counts` partial sums, from `firsts` on and `stride` apart."""
+    """Each segment's target gets the sum of `counts` partial sums, from `firsts` on and `stride` apart."""
     targets = part.targets
     if part.height > 1:
         targets, firsts = (np.add.outer(each, np.arange(part.height)) for each in (targets, firsts))
@@ -172,5 +172,5 @@ def combine(context: Context, part: Part, firsts: Array, counts: Array | int, st
 
 def going_atomic(context: Context, part: Part) -> tuple[Stages, Part]:
     """Atomic sums only add, so a stage before them scales y by beta."""
-    scaling = combine(context, part, np.zeros(part.places, np.int32), 0, 0) if part.mode == Mode.SET else []
+    scaling = combine(context, part, np.zeros(part.segments, np.int32), 0, 0) if part.mode == Mode.SET else []
     return [scaling], replace(part, mode=Mode.ATOMIC)

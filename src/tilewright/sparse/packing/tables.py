@@ -11,7 +11,7 @@ from tilewright.runtime.host import aligned_bytes
 
 # A shorter table stays as it is, so that small matrices share their kernels.
 WORTH_SHRINKING = 48
-_MOST_PIECES = 4
+MAX_PIECES = 4
 _GLANCE = 256
 # Each type, and what is added to it. Neither is signed: a GPU would wait for the load at once, to widen it.
 _TYPES = (("u1", 0), ("u2", 0), ("u2", -(1 << 15)))
@@ -98,7 +98,7 @@ def fit(column: Array) -> Formula | None:
     steps = np.diff(column)
     if lines := _lines(column, steps):
         return Formula(lines)
-    bends = np.flatnonzero(steps[1:] != steps[:-1])[: 2 * _MOST_PIECES + 1]
+    bends = np.flatnonzero(steps[1:] != steps[:-1])[: 2 * MAX_PIECES + 1]
     for period in map(int, bends[1:] - bends[0]):
         lines = _lines(column[:period], steps[: period - 1])
         if lines and np.array_equal(steps[period:], steps[:-period]):
@@ -109,7 +109,7 @@ def fit(column: Array) -> Formula | None:
 def _lines(column: Array, steps: Array) -> tuple[Line, ...] | None:
     starts = [0]
     while starts[-1] < len(column):
-        if len(starts) > _MOST_PIECES:
+        if len(starts) > MAX_PIECES:
             return None
         rest = steps[starts[-1] :]
         bent = rest != rest[:1]

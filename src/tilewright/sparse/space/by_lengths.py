@@ -1,7 +1,7 @@
 """Skeletons that go by the rows' lengths alone: how rows are dealt to blocks, warps and threads."""
 
 from tilewright.sparse.graph.operators import Block, Pad, Thread, Warp
-from tilewright.sparse.space.situation import ALL_ROWS, Parameters, Situation, until
+from tilewright.sparse.space.context import ALL_ROWS, Parameters, SpaceContext, until
 from tilewright.sparse.space.skeleton import Promise, Skeleton
 from tilewright.tuning.space import Config
 
@@ -11,11 +11,11 @@ _WARP_CHUNKS = [64, 128, 256, 512, 1024, 2048, 8192]
 _ROWS = [1 << bit for bit in range(12)]
 
 
-def _uneven(s: Situation) -> bool:
+def _uneven(s: SpaceContext) -> bool:
     return s.matrix.row_deviation > s.matrix.row_mean
 
 
-def _thread_chunks(s: Situation) -> Parameters:
+def _thread_chunks(s: SpaceContext) -> Parameters:
     return {
         "chunk": until(_THREAD_CHUNKS, s.matrix.row_longest),
         "indices": [32, 16],
@@ -23,11 +23,11 @@ def _thread_chunks(s: Situation) -> Parameters:
     }
 
 
-def _warp_chunks(s: Situation) -> Parameters:
+def _warp_chunks(s: SpaceContext) -> Parameters:
     return {"chunk": until(_WARP_CHUNKS, s.matrix.row_longest), "indices": [32, 16]}
 
 
-def _warp_chunk(s: Situation) -> int:
+def _warp_chunk(s: SpaceContext) -> int:
     return 8192 if s.on_cpu else 1024 if s.large else 256
 
 
@@ -35,7 +35,7 @@ def _across_blocks(c: Config) -> str:
     return "atomic" if c["atomic"] else "pass"
 
 
-def ell(s: Situation) -> Skeleton:
+def ell(s: SpaceContext) -> Skeleton:
     return Skeleton(
         s.matrix.row_longest <= min(1.5 * s.matrix.row_mean, 256),
         {"indices": s.index_forms},
@@ -44,7 +44,7 @@ def ell(s: Situation) -> Skeleton:
     )
 
 
-def sliced(s: Situation) -> Skeleton:
+def sliced(s: SpaceContext) -> Skeleton:
     return Skeleton(
         s.matrix.row_mean <= (1024 if s.on_cpu else 32),
         {"window": s.windows, "indices": s.index_forms, **s.long_row_parameters()},
@@ -53,7 +53,7 @@ def sliced(s: Situation) -> Skeleton:
     )
 
 
-def rows_threads(s: Situation) -> Skeleton:
+def rows_threads(s: SpaceContext) -> Skeleton:
     chunk = 8 if s.matrix.row_mean > 16 else 4
     return Skeleton(
         4 <= s.matrix.row_mean <= 256 and not _uneven(s),
@@ -68,7 +68,7 @@ def rows_threads(s: Situation) -> Skeleton:
     )
 
 
-def nonzeros_threads(s: Situation) -> Skeleton:
+def nonzeros_threads(s: SpaceContext) -> Skeleton:
     chunk = 8 if s.matrix.row_mean > 16 else 4
     return Skeleton(
         2 <= s.matrix.row_mean <= 256,
@@ -85,7 +85,7 @@ def nonzeros_threads(s: Situation) -> Skeleton:
     )
 
 
-def warp_chunks(s: Situation) -> Skeleton:
+def warp_chunks(s: SpaceContext) -> Skeleton:
     return Skeleton(
         s.matrix.row_mean >= 32,
         {**_warp_chunks(s), "atomic": s.atomic_choices},
@@ -94,7 +94,7 @@ def warp_chunks(s: Situation) -> Skeleton:
     )
 
 
-def rows_warps(s: Situation) -> Skeleton:
+def rows_warps(s: SpaceContext) -> Skeleton:
     chunk = _warp_chunk(s) // 2
     return Skeleton(
         s.matrix.row_mean >= 64 and not _uneven(s),
@@ -104,7 +104,7 @@ def rows_warps(s: Situation) -> Skeleton:
     )
 
 
-def nonzeros_warps(s: Situation) -> Skeleton:
+def nonzeros_warps(s: SpaceContext) -> Skeleton:
     return Skeleton(
         s.matrix.row_mean >= 64,
         _warp_chunks(s),
@@ -118,7 +118,7 @@ def nonzeros_warps(s: Situation) -> Skeleton:
     )
 
 
-def long_rows(s: Situation) -> Skeleton:
+def long_rows(s: SpaceContext) -> Skeleton:
     return Skeleton(
         s.matrix.row_mean >= 1024,
         {**_warp_chunks(s), "atomic": s.atomic_choices},
@@ -132,7 +132,7 @@ def long_rows(s: Situation) -> Skeleton:
     )
 
 
-def equal_nonzeros(s: Situation) -> Skeleton:
+def equal_nonzeros(s: SpaceContext) -> Skeleton:
     start = {"nonzeros": 8, "interleave": 4, "unroll": 2, "longest": 256}
     return Skeleton(
         s.matrix.row_mean <= (4 if s.on_cpu else 128),
@@ -142,7 +142,7 @@ def equal_nonzeros(s: Situation) -> Skeleton:
     )
 
 
-def fitted(s: Situation) -> Skeleton:
+def fitted(s: SpaceContext) -> Skeleton:
     """Sliced ELL whose slices give each row as many lanes as its length needs."""
     depth = 64 if s.on_cpu else 16 if s.large else 8
     changes: list[Config] = [{"depth": 2 * depth if s.large else depth, "window": 1}]

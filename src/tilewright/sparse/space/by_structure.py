@@ -3,11 +3,11 @@
 from tilewright.sparse.graph.design import Fork, Graph, Then
 from tilewright.sparse.graph.operators import Block, Blocks, ByColumn, Indices, Panels, Split, Stage, Thread
 from tilewright.sparse.space.by_lengths import DEPTHS
-from tilewright.sparse.space.situation import ALL_ROWS, Parameters, Situation, until
+from tilewright.sparse.space.context import ALL_ROWS, Parameters, SpaceContext, until
 from tilewright.sparse.space.skeleton import Promise, Skeleton
 from tilewright.tuning.space import Config
 
-_MOST_SLOTS = 65_000
+MAX_SLOTS = 65_000
 # A GPU's L1 cache holds an x of this size, so that reading it at random is cheap already.
 _CACHED_X = 128 << 10
 # Shared memory comes out of the L1 cache, which also holds the loads in flight.
@@ -20,18 +20,18 @@ def _in_panels(c: Config, graph: Graph) -> Graph:
     )
 
 
-def _many_panels(s: Situation) -> list[int]:
+def _many_panels(s: SpaceContext) -> list[int]:
     """Counts that divide the blocks evenly, and whose partial sums are few beside the entries."""
     units = s.device.units
     counts = [4, 8, 16, 32, 64] if s.on_cpu else [units // 4, units // 2, units]
     return [count for count in counts if count > 1 and 4 * count * s.matrix.rows <= s.matrix.nnz]
 
 
-def _block_counts(s: Situation) -> list[int]:
+def _block_counts(s: SpaceContext) -> list[int]:
     return [waves * s.device.units for waves in ((1, 8, 32) if s.on_cpu else (1, 2, 4))]
 
 
-def diagonals(s: Situation) -> Skeleton:
+def diagonals(s: SpaceContext) -> Skeleton:
     clear = s.matrix.diagonal_fill > 0.8 and (s.large or s.on_cpu or s.matrix.row_mean <= 8)
     start = {"interleave": 16 // s.matrix.value_bytes} if s.large and not s.on_cpu else {}
     return Skeleton(
@@ -42,7 +42,7 @@ def diagonals(s: Situation) -> Skeleton:
     )
 
 
-def blocks(s: Situation) -> Skeleton:
+def blocks(s: SpaceContext) -> Skeleton:
     shape = Blocks(s.matrix.block_rows, s.matrix.block_columns)
     size, depth = shape.rows * shape.columns, 64 if s.on_cpu else 16 if s.large else 2
     start = {"depth": depth, "interleave": 2 if s.on_cpu else 1, "unroll": 2 if size > 4 else 4}
@@ -66,7 +66,7 @@ def blocks(s: Situation) -> Skeleton:
     )
 
 
-def by_column(s: Situation) -> Skeleton:
+def by_column(s: SpaceContext) -> Skeleton:
     matrix, size = s.matrix, s.matrix.value_bytes
     rooms = {min(kilobytes << 10, s.shared_bytes) for kilobytes in (48, 80, 112, 160, 220)}
     many = _many_panels(s)
@@ -96,7 +96,7 @@ def by_column(s: Situation) -> Skeleton:
         {
             "panels": panels,
             "count": _block_counts(s),
-            "slots": sorted({min(room // size, _MOST_SLOTS) for room in rooms}),
+            "slots": sorted({min(room // size, MAX_SLOTS) for room in rooms}),
             "atomic": s.atomic_choices,
             **own,
         },
@@ -105,7 +105,7 @@ def by_column(s: Situation) -> Skeleton:
     )
 
 
-def staged(s: Situation) -> Skeleton:
+def staged(s: SpaceContext) -> Skeleton:
     """x, or a panel of it, in shared memory. On the CPU this is cache blocking."""
     matrix, room = s.matrix, 0.9 * s.shared_bytes
     whole = s.x_bytes <= room and not s.on_cpu and s.device.units * matrix.columns <= 16 * matrix.nnz
@@ -145,7 +145,7 @@ def staged(s: Situation) -> Skeleton:
     )
 
 
-def hot_columns(s: Situation) -> Skeleton:
+def hot_columns(s: SpaceContext) -> Skeleton:
     counts = [
         count for count in (1024, 4096, 16384, 32768) if count * s.matrix.value_bytes < 0.9 * s.shared_bytes
     ]
@@ -173,7 +173,7 @@ def hot_columns(s: Situation) -> Skeleton:
     )
 
 
-def regular_and_rest(s: Situation) -> Skeleton:
+def regular_and_rest(s: SpaceContext) -> Skeleton:
     """The fullest diagonals with no indices, and then what is left."""
 
     def graph(c: Config) -> Graph:

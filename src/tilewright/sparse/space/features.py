@@ -39,14 +39,14 @@ class Features:
 
 def features(matrix: Part) -> Features:
     lengths = matrix.lengths
-    sizes = matrix.places, matrix.columns, matrix.entries, matrix.values.itemsize
+    sizes = matrix.segments, matrix.columns, matrix.entries, matrix.values.itemsize
     if not matrix.entries:
         return Features(*sizes)
-    mean = matrix.entries / matrix.places
-    deviation = np.sqrt(max(np.einsum("i,i", lengths, lengths, dtype=float) / matrix.places - mean**2, 0))
+    mean = matrix.entries / matrix.segments
+    deviation = np.sqrt(max(np.einsum("i,i", lengths, lengths, dtype=float) / matrix.segments - mean**2, 0))
     firsts = np.unique(np.linspace(0, max(matrix.entries - _WINDOW, 0), _WINDOWS).astype(int))
     local = np.mean([_window(matrix, first) for first in firsts], axis=0)
-    shares = 1 - np.count_nonzero(lengths) / matrix.places, *local, *_shares(matrix)
+    shares = 1 - np.count_nonzero(lengths) / matrix.segments, *local, *_shares(matrix)
     facts = [*sizes, mean, deviation, matrix.longest, *shares, *_best_blocks(matrix)]
     return Features(*(round(np.asarray(fact).item(), 4) for fact in facts))
 
@@ -68,7 +68,7 @@ def _shares(matrix: Part) -> tuple[float, float]:
     rows, columns = matrix.sample(_SAMPLES)
     step = matrix.entries / len(columns)
     counts = np.unique(columns - rows, return_counts=True)[1]
-    on_diagonals = counts[counts >= max(0.6 * matrix.places / step, 32)].sum()
+    on_diagonals = counts[counts >= max(0.6 * matrix.segments / step, 32)].sum()
     counts = np.unique(columns, return_counts=True)[1]
     hot = counts[counts > max(2, 4 * len(columns) / matrix.columns)].sum()
     return on_diagonals / len(columns), hot / len(columns)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from tilewright.sparse.graph.design import Graph
-from tilewright.sparse.space.situation import Parameters
+from tilewright.sparse.space.context import Parameters
 from tilewright.tuning.space import Config
 
 

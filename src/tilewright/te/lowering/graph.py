@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from tilewright.core.errors import ScheduleError, UnsupportedError
 from tilewright.ir import expr as ir
-from tilewright.te.expr import IterVar, allow_depth, checked_depth
-from tilewright.te.recurrence import ScanOp
-from tilewright.te.schedule import Schedule, producers_first
-from tilewright.te.stage import Stage
-from tilewright.te.tensor import ComputeOp, Operation
+from tilewright.te.schedule.schedule import Schedule, producers_first
+from tilewright.te.schedule.stage import Stage
+from tilewright.te.tensor.expr import IterVar, allow_depth, checked_depth
+from tilewright.te.tensor.operations import ComputeOp, Operation
+from tilewright.te.tensor.recurrence import ScanOp
 
 Site = tuple[Stage, IterVar]
 """One loop of a stage."""

@@ -15,22 +15,22 @@ from tilewright.ir.passes.unroll import mark_small_loops
 from tilewright.ir.passes.vectorize import vectorize
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.text import expr_text, function_text
-from tilewright.te.expr import Var
 from tilewright.te.lowering.graph import Graph, graph_of
 from tilewright.te.lowering.magnitudes import overflow_limits
-from tilewright.te.lowering.objections import objections
 from tilewright.te.lowering.placing import Placer
 from tilewright.te.lowering.prefetch import add_prefetches
-from tilewright.te.recurrence import ScanOp
-from tilewright.te.schedule import Schedule
-from tilewright.te.tensor import ComputeOp, PlaceholderOp, Storage, Tensor
+from tilewright.te.lowering.validation import build_errors
+from tilewright.te.schedule.schedule import Schedule
+from tilewright.te.tensor.expr import Var
+from tilewright.te.tensor.operations import ComputeOp, PlaceholderOp, Storage, Tensor
+from tilewright.te.tensor.recurrence import ScanOp
 
 
 class Lowered(str):
     """A schedule's loops as text. `build` takes it in the place of a schedule and its arguments."""
 
     function: Function
-    objections: tuple[str, ...]
+    build_errors: tuple[str, ...]
 
     def script(self, **style: Any) -> str:
         return str(self)
@@ -51,7 +51,7 @@ def lower(
     """The loops of a schedule, as a function of `args`. They are simplified whatever `simple_mode` is."""
     function, faults = loops_of(inp, args, name, binds)
     lowered = Lowered(function_text(function))
-    lowered.function, lowered.objections = function, faults
+    lowered.function, lowered.build_errors = function, faults
     return lowered
 
 
@@ -76,8 +76,8 @@ def loops_of(inp: Schedule, args: Any, name: str, binds: Any) -> tuple[Function,
     body = mark_small_loops(hoist_guards(body))
 
     function = Function(str(name), parameters, body, sizes, tuple(inp.reads.at_call))
-    faults = [*objections(inp, graph, arguments), *placer.objections, *_missing(inp, graph, arguments)]
-    return function, (*faults, *inp.reads.objections)
+    faults = [*build_errors(inp, graph, arguments), *placer.build_errors, *_missing(inp, graph, arguments)]
+    return function, (*faults, *inp.reads.build_errors)
 
 
 def _parameters(args: Any) -> tuple[ir.Buffer | ir.Var, ...]:

@@ -7,7 +7,7 @@ from tilewright.ir.dtypes import INDEX, LIMITS
 from tilewright.ir.facts import Facts, Interval
 from tilewright.ir.function import Size
 from tilewright.ir.text import expr_text
-from tilewright.te.tensor import ComputeOp
+from tilewright.te.tensor.operations import ComputeOp
 
 # Sizes are at most this, being those of memory. What fits with them all so large needs no check.
 _LARGEST_SIZE = 1 << 40

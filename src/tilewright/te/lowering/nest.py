@@ -20,13 +20,13 @@ from tilewright.ir.stmt import (
     guarded,
     seq,
 )
-from tilewright.te.expr import IterVar
-from tilewright.te.rearranging import for_partial_results
-from tilewright.te.recurrence import ScanOp
-from tilewright.te.reduction import Fold
-from tilewright.te.relations import ByAxis, ancestors, extents_of, roots_from_leaves
-from tilewright.te.stage import Stage
-from tilewright.te.tensor import ComputeOp
+from tilewright.te.schedule.relations import ByAxis, ancestors, extents_of, roots_from_leaves
+from tilewright.te.schedule.stage import Stage
+from tilewright.te.tensor.expr import IterVar
+from tilewright.te.tensor.operations import ComputeOp
+from tilewright.te.tensor.recurrence import ScanOp
+from tilewright.te.tensor.reducer_laws import for_partial_results
+from tilewright.te.tensor.reduction import Fold
 
 
 @dataclass(frozen=True)

@@ -32,9 +32,9 @@ from tilewright.ir.stmt import (
 )
 from tilewright.te.lowering.graph import Graph, Site
 from tilewright.te.lowering.nest import compute_nest, scan_nest
-from tilewright.te.recurrence import ScanOp
-from tilewright.te.stage import Stage
-from tilewright.te.tensor import ComputeOp
+from tilewright.te.schedule.stage import Stage
+from tilewright.te.tensor.operations import ComputeOp
+from tilewright.te.tensor.recurrence import ScanOp
 
 _WITHIN_BLOCK = (*THREADS, VIRTUAL)
 
@@ -42,7 +42,7 @@ _WITHIN_BLOCK = (*THREADS, VIRTUAL)
 class Placer:
     def __init__(self, graph: Graph, arguments: Collection[ir.Buffer], simplify: Simplifier) -> None:
         self.graph, self.arguments, self.simplify = graph, arguments, simplify
-        self.objections: list[str] = []
+        self.build_errors: list[str] = []
         self._trees: dict[Stage, Stmt] = {}
         self._steps: dict[Stage, tuple[ir.Expr, ir.Expr]] = {}
         self.homes: dict[ir.Buffer, ir.Buffer] = {}
@@ -108,7 +108,7 @@ class Placer:
         # With no reads here, the stage is dead, or else read elsewhere, which is refused later.
         box = box if box is not None else [Span(ir.ZERO, ir.ZERO) for _ in op.axis]
         if scope != "global" and any(stage.kind(leaf) in BLOCKS for leaf in stage.leaves):
-            self.objections.append(
+            self.build_errors.append(
                 f"cannot bind {stage.name} to blocks: "
                 f"it is computed within one block of {self.graph.sites[stage][0].name}; "
                 "bind it to threads alone, or use compute_root"
@@ -151,7 +151,7 @@ class Placer:
             repeats = loop.kind in ("serial", "unrolled") and self.simplify.proves("<", 0, loop.extent)
             sound &= repeats or loop.extent is ir.ONE
         if not sound:
-            self.objections.append(
+            self.build_errors.append(
                 f"cannot return {buffer.name}: it is an argument, and at axis {path[-1].var.name} of "
                 f"{self.graph.sites[stage][0].name} parts of it may be written twice at once or never; "
                 "use compute_root, or leave it out of the arguments"

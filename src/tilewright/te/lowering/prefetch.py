@@ -9,7 +9,7 @@ from tilewright.ir.dtypes import ITEM_BYTES
 from tilewright.ir.regions import Span, region
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.stmt import For, Prefetch, Stmt, find, guarded, loop, seq, transform
-from tilewright.te.stage import Stage
+from tilewright.te.schedule.stage import Stage
 
 _LINE_BYTES = 64
 

@@ -7,7 +7,7 @@ from tilewright.runtime import cc
 from tilewright.variants.compilers import dependencies
 from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job
 from tilewright.variants.compilers.clang import find_clang
-from tilewright.variants.compilers.installation import Program
+from tilewright.variants.compilers.installation import CompilerBinary
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class CCompiler(Compiler):
         ]
 
     def describe(self) -> Description:
-        program = Program.ask([*self._program, "-x", "c"], "install GCC or Clang, or name one in CC")
+        program = CompilerBinary.ask([*self._program, "-x", "c"], "install GCC or Clang, or name one in CC")
         return Description(
             f"{program.name} {program.version}".strip(),
             f"{self._program} {program.identity}",

@@ -14,7 +14,7 @@ from tilewright.core.errors import DeviceMissingError, InputError
 from tilewright.runtime import cache
 from tilewright.variants.compilers import dependencies
 from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job, must_run
-from tilewright.variants.compilers.installation import Program, stamp
+from tilewright.variants.compilers.installation import CompilerBinary, stamp
 from tilewright.variants.compilers.libclang import Libclang
 
 _ADVICE = "install Clang 14 or newer (on Debian: apt install clang), or name one in CLANG"
@@ -162,7 +162,7 @@ class Clang(Compiler):
         if not header.is_file():
             raise DeviceMissingError(f"cannot find {header}; {_ADVICE}")
         with _blaming_options():
-            program = Program.ask([find_clang(), *self._device], _CHECK_OPTIONS)
+            program = CompilerBinary.ask([find_clang(), *self._device], _CHECK_OPTIONS)
         files = map(str, [*header.parent.glob("opencl-c*.h"), *self._library_paths])
         return Description(
             f"clang {program.version} as OpenCL {self.cl_std[2:]}",

@@ -30,7 +30,7 @@ def files_under(folders: Iterable[str]) -> list[str]:
     return [os.path.join(folder, name) for folder, _, names in walks for name in names]
 
 
-class Program(NamedTuple):
+class CompilerBinary(NamedTuple):
     """What GCC or Clang says of itself, with the environment and any wrapper script taken into account."""
 
     name: str
@@ -42,7 +42,7 @@ class Program(NamedTuple):
     installation: str
 
     @classmethod
-    def ask(cls, command: Sequence[str], advice: str) -> "Program":
+    def ask(cls, command: Sequence[str], advice: str) -> "CompilerBinary":
         """The command must name the language."""
         done = must_run([*command, "-E", "-v", "-dD", "-P", os.devnull], advice)
         lists = _SEARCH_LISTS.search(done.stderr)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tilewright.variants.planning.axes import Rows
 from tilewright.variants.preprocessor.expressions import TooTangled
 
-_MOST_STEPS = 600_000
+MAX_STEPS = 600_000
 # A step on an axis with many choices takes longer.
 _MAX_CHILDREN = 3_000_000
 
@@ -129,7 +129,7 @@ class Universe:
         if children.count(children[0]) == len(children):
             return children[0]
         if (axis, children) not in self._nodes:
-            if len(self._nodes) + len(self._chosen) > _MOST_STEPS:
+            if len(self._nodes) + len(self._chosen) > MAX_STEPS:
                 raise TooTangled
             self._nodes[axis, children] = Diagram(self, axis, children)
         return self._nodes[axis, children]
@@ -148,7 +148,7 @@ class Universe:
         if inside is self.everyone and outside is self.nobody:
             return test
         if (key := (test, inside, outside)) not in self._chosen:
-            if len(self._chosen) > _MOST_STEPS or self._children > _MAX_CHILDREN:
+            if len(self._chosen) > MAX_STEPS or self._children > _MAX_CHILDREN:
                 raise TooTangled
             axis, children = min(test.axis, inside.axis, outside.axis), []
             self._children += self.sizes[axis]

@@ -13,6 +13,7 @@ from typing import Generic
 from tilewright.core.errors import FileError
 from tilewright.variants.planning import values
 from tilewright.variants.planning.axes import Axis
+from tilewright.variants.preprocessor.environment import Surroundings
 from tilewright.variants.preprocessor.expressions import (
     COMPARISONS,
     FALSE,
@@ -27,14 +28,13 @@ from tilewright.variants.preprocessor.expressions import (
 from tilewright.variants.preprocessor.limits import MAX_COMPARISONS, TooLarge
 from tilewright.variants.preprocessor.macros import Macro
 from tilewright.variants.preprocessor.source import Branch, Conditional, Directive, Source, Text
-from tilewright.variants.preprocessor.surroundings import Surroundings
 from tilewright.variants.preprocessor.tokens import as_typed
 from tilewright.variants.preprocessor.walk import Walk, constant
 
-MOST_MACROS = 1000
+MAX_MACROS = 1000
 # Some compiler's, on some target, even where this one lacks them.
 RESERVED = re.compile(r"__\w+|_[A-Z]\w*|cl_[a-z]\w*|CL_VERSION_\d_\d|FP_FAST_FMAF?(_HALF)?")
-_MOST_FORMS = 32
+MAX_FORMS = 32
 
 
 @dataclass
@@ -137,7 +137,7 @@ class Survey(Walk[S], Generic[S]):
                     [number for number, those in self.meaning(leaf).items() if those & active]
                     for leaf in others
                 )
-                for numbers in islice(product(*ranges), _MOST_FORMS):
+                for numbers in islice(product(*ranges), MAX_FORMS):
                     self._uses.tests[_substituted(test, dict(zip(others, numbers, strict=True)))] = None
         if len(self._uses.tests) > MAX_COMPARISONS:
             raise TooLarge(
@@ -178,10 +178,8 @@ def _substituted(expression: Expression, numbers: Mapping[Name, Number]) -> Expr
 
 def found_axes(uses: Uses, walk: Walk[S], extra: Mapping[str, set[int]], probing: bool) -> tuple[Axis, ...]:
     """While `probing`, a macro with a default is also set, so that all its comparisons show."""
-    if len(uses.names) > MOST_MACROS:
-        raise FileError(
-            f"{next(iter(walk.sources))} tests more than {MOST_MACROS:,} macros; fix some with -D"
-        )
+    if len(uses.names) > MAX_MACROS:
+        raise FileError(f"{next(iter(walk.sources))} tests more than {MAX_MACROS:,} macros; fix some with -D")
     in_code = frozenset[str]().union(*(source.code_words for source in walk.sources.values()))
     guards = {name for name, macros in uses.defaults.items() if _is_guard(name, macros, walk)}
     defaults = {

@@ -23,16 +23,16 @@ from tilewright.variants.planning.axes import (
 )
 from tilewright.variants.planning.diagrams import Diagram, Universe
 from tilewright.variants.planning.discovery import RESERVED, Survey, Uses, found_axes
+from tilewright.variants.preprocessor.environment import Surroundings
 from tilewright.variants.preprocessor.expressions import S, TooTangled
 from tilewright.variants.preprocessor.source import Branch, Conditional, branches
-from tilewright.variants.preprocessor.surroundings import Surroundings
 from tilewright.variants.preprocessor.tokens import NAME, as_source, as_typed, tokenize
 from tilewright.variants.preprocessor.walk import Walk
 from tilewright.variants.records import Coverage
 
-MOST_LISTED = 1 << 17
+MAX_LISTED = 1 << 17
 MAX_PAIRS = 20_000
-_MOST_ROUNDS = 200
+MAX_ROUNDS = 200
 _TANGLED = TooTangled, RecursionError
 
 
@@ -61,7 +61,7 @@ class _Reach(Generic[S]):
         return self.allowed & ~self.walk.rejected
 
 
-class Plan:
+class VariantPlan:
     def __init__(
         self,
         path: str,
@@ -122,7 +122,7 @@ class Plan:
         return self._among(sampling.at_random(self.grid.sizes), self._uses).walk
 
     def _discover(self) -> None:
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             walk, known = self._survey(), self.grid
             self.grid = self._grid(walk, probing=True)
             if self.grid == known and not self._add_values(walk):
@@ -240,7 +240,7 @@ class Plan:
                     [row for place in lists for row in self._once_each(reach, place, lists)],
                     len(self.grid.axes),
                 )
-                if crossed.count() <= MOST_LISTED:
+                if crossed.count() <= MAX_LISTED:
                     yield "exhaustive", np.vstack([self.grid.plainest(crossed.rows()), others])
                 if (
                     prod(

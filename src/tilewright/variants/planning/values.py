@@ -14,7 +14,7 @@ from tilewright.variants.preprocessor.expressions import (
 )
 
 _MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
-_MOST_TRIES = 4000
+MAX_TRIES = 4000
 _JOINT_VALUES = 16
 
 
@@ -98,13 +98,13 @@ def _trials(test: Expression, known: Mapping[str, list[int]]) -> Iterator[dict[s
     names, pool = names_in(test), _candidates([test])
     usual = {name: next(iter(known[name]), 1) for name in names}
     old = (dict(zip(names, values, strict=True)) for values in product(*(known[name] for name in names)))
-    yield from islice(old, _MOST_TRIES)
+    yield from islice(old, MAX_TRIES)
     for value in [1, 0, *pool] if len(names) > 2 else pool:
         yield dict.fromkeys(names, value)
         yield from (usual | {name: value} for name in names[:8] if len(names) > 1)
     yield from islice(
         (dict(zip(names, values, strict=True)) for values in product(pool[:40], repeat=len(names))),
-        _MOST_TRIES,
+        MAX_TRIES,
     )
 
 

@@ -13,10 +13,10 @@ from itertools import count
 from typing import NamedTuple
 
 from tilewright.variants.paths import tidy
+from tilewright.variants.preprocessor.environment import Surroundings
 from tilewright.variants.preprocessor.expressions import gather
 from tilewright.variants.preprocessor.macros import PAINT, UNSET, Macro, Unexpandable, Unfinished
 from tilewright.variants.preprocessor.source import Conditional, Directive, Source, Text, descend
-from tilewright.variants.preprocessor.surroundings import Surroundings
 from tilewright.variants.preprocessor.tokens import Tokens, solid
 from tilewright.variants.preprocessor.walk import Walk
 

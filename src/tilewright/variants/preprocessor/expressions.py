@@ -76,7 +76,7 @@ _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol
 _INTEGER = re.compile(r"(?:0x([\da-f]+)|0b([01]+)|(0[0-7]*)|([1-9]\d{0,30}))(u?l{0,2}|l{1,2}u)", re.I | re.A)
 _CHARACTER = re.compile(r"\\x([\da-fA-F]+)|\\([0-7]{1,3})|\\(.)|(.)")
 _ESCAPES = dict(zip("abefnrtv", "\a\b\x1b\f\n\r\t\v", strict=True))
-_MOST_COMBINATIONS = 200_000
+MAX_COMBINATIONS = 200_000
 FALSE, TRUE = Number(0), Number(1)
 
 
@@ -212,7 +212,7 @@ def evaluate(expression: Expression, among: S, meaning: Callable[[Name], dict[Nu
             for operand in operands:
                 parts.append(evaluate(operand, among, meaning))
                 combinations *= len(parts[-1])
-            if combinations > _MOST_COMBINATIONS:
+            if combinations > MAX_COMBINATIONS:
                 raise TooTangled
             for choice in product(*(part.items() for part in parts)):
                 variants = choice[0][1]

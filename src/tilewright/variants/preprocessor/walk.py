@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Generic, TypeVar
 
 from tilewright.variants.preprocessor import expressions
+from tilewright.variants.preprocessor.environment import Surroundings
 from tilewright.variants.preprocessor.expressions import (
     FALSE,
     TRUE,
@@ -40,11 +41,10 @@ from tilewright.variants.preprocessor.macros import (
     check_expansion,
 )
 from tilewright.variants.preprocessor.source import Branch, Conditional, Directive, Node, Source, Text
-from tilewright.variants.preprocessor.surroundings import Surroundings
 from tilewright.variants.preprocessor.tokens import NAME, Tokens, as_typed, solid, tokenize
 
 T = TypeVar("T")
-_MOST_CASES = 20_000
+MAX_CASES = 20_000
 # A directive takes about as long as this many tokens of text.
 _DIRECTIVE_TOKENS = 30
 _HEADER = re.compile(r'"[^"]+"|<[^>]+>')
@@ -228,7 +228,7 @@ class Walk(Generic[S]):
             else:
                 self.unsure |= variants
 
-    def cases(self, active: S, work: Callable[[], T], most: int = _MOST_CASES) -> Iterator[tuple[T, S]]:
+    def cases(self, active: S, work: Callable[[], T], most: int = MAX_CASES) -> Iterator[tuple[T, S]]:
         """Does `work` once for each set of variants that agree on the macros that it expands."""
         made = largest = 0
         for _ in range(most):

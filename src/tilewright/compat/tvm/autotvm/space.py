@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.core.errors import InputError, ScheduleError, UnsupportedError
-from tilewright.te.knobs import Order, Split, orders, splits
+from tilewright.te.schedule.knobs import Order, Split, orders, splits
 
-_MOST_PRINTED = 6
+MAX_PRINTED = 6
 
 
 @dataclass(frozen=True)
@@ -200,8 +200,8 @@ class ConfigSpace:
 
     def __repr__(self) -> str:
         lines = [
-            f"  {place:2} {name}: {', '.join(map(repr, each[:_MOST_PRINTED]))}"
-            f"{', ...' * (len(each) > _MOST_PRINTED)} len={len(each)}"
+            f"  {place:2} {name}: {', '.join(map(repr, each[:MAX_PRINTED]))}"
+            f"{', ...' * (len(each) > MAX_PRINTED)} len={len(each)}"
             for place, (name, each) in enumerate(self.space_map.items())
         ]
         return "\n".join([f"ConfigSpace (len={self.range_length}, space_map=", *lines, ")"])

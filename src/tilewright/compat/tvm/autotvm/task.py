@@ -15,7 +15,7 @@ from tilewright.compat.tvm.target import Target
 from tilewright.core.errors import InputError
 from tilewright.ir import expr as ir
 from tilewright.te.targets import device_of
-from tilewright.te.tensor import ComputeOp
+from tilewright.te.tensor.operations import ComputeOp
 
 __getattr__ = missing_names("tvm.autotvm.task")
 

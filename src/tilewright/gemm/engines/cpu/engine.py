@@ -8,12 +8,12 @@ from typing import ClassVar
 import numpy as np
 
 from tilewright.core.program import Launch, Scratch
-from tilewright.gemm.case import MAX_TILE, Case, Tile, Variant
+from tilewright.gemm.engines.case import MAX_TILE, Case, Tile, Variant
 from tilewright.gemm.engines.cpu.model import seconds
 from tilewright.gemm.engines.cpu.plan import (
     IN_PLACE,
+    CpuPlan,
     Method,
-    Plan,
     Planner,
 )
 from tilewright.gemm.engines.cpu.space import Candidates
@@ -21,8 +21,8 @@ from tilewright.gemm.engines.engine import KERNELS, Engine
 from tilewright.gemm.problem import CALL_SIGNATURE, Form, Problem
 from tilewright.runtime.sources import read_kernel
 
-_MOST_CASES = 160
-_MOST_TASKS = 1 << 30
+MAX_CASES = 160
+MAX_TASKS = 1 << 30
 _RANGES = {
     "swap": (0, 1),
     "dot": (0, 1),
@@ -57,7 +57,7 @@ class Cpu(Engine):
     def _planner(self) -> Planner:
         return Planner(self.problem, self.device)
 
-    def _plan(self, case: Case) -> tuple[Method, Plan]:
+    def _plan(self, case: Case) -> tuple[Method, CpuPlan]:
         return self._planner.plan(case, self.options(case))
 
     def estimate(self, case: Case) -> float:
@@ -108,7 +108,7 @@ class Cpu(Engine):
             return "a grouped product's k is not split"
         if plan.split > plan.blocks:
             return "k is split into more parts than it has L1 tiles"
-        if plan.tasks > _MOST_TASKS and view.form != Form.LISTED:
+        if plan.tasks > MAX_TASKS and view.form != Form.LISTED:
             return "there are too many tiles to count"
         return "its scratch needs too much memory" if sum(plan.scratch_bytes) > self.device.memory else None
 
@@ -131,7 +131,7 @@ class Cpu(Engine):
             return
         limit = 2 * min(map(_seconds, leaders))
         hopeful = [case for time, case in leaders + sorted(others, key=_seconds) if time <= limit]
-        yield from hopeful[: _MOST_CASES // (1 + any(variant.repacks))]
+        yield from hopeful[: MAX_CASES // (1 + any(variant.repacks))]
 
 
 def _operand_macros(view: Problem) -> dict[str, int | str]:

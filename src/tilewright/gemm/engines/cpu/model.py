@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
 
-from tilewright.gemm.case import Tile
+from tilewright.gemm.engines.case import Tile
 from tilewright.gemm.engines.cpu.plan import (
     FETCH_A,
     FETCH_B,
@@ -12,8 +12,8 @@ from tilewright.gemm.engines.cpu.plan import (
     LINE,
     PACKED,
     REPACKED,
+    CpuPlan,
     Method,
-    Plan,
     Planner,
 )
 from tilewright.gemm.engines.engine import parts, rounded_up
@@ -29,11 +29,11 @@ _EPILOGUE_CYCLES = {Form.GELU: 14, Form.SCALED: 3}
 """For a vector."""
 
 
-def seconds(planner: Planner, method: Method, plan: Plan) -> float:
+def seconds(planner: Planner, method: Method, plan: CpuPlan) -> float:
     return (_grouped if planner.problem.grouped else _single)(planner, method, plan) / _HERTZ
 
 
-def _single(planner: Planner, method: Method, plan: Plan) -> float:
+def _single(planner: Planner, method: Method, plan: CpuPlan) -> float:
     tile = Tile(plan.tile_m, plan.tile_n, min(plan.k, parts(plan.blocks, plan.split) * plan.tile_k))
     rounds = parts(plan.tasks, plan.members)
     # Some thread always lags, and the others wait out a share of its last task.
@@ -48,7 +48,7 @@ def _single(planner: Planner, method: Method, plan: Plan) -> float:
     return cycles + phases * _team(plan.members)
 
 
-def _grouped(planner: Planner, method: Method, plan: Plan) -> float:
+def _grouped(planner: Planner, method: Method, plan: CpuPlan) -> float:
     """The scheduler evens out a group's tiles, and the members' shares."""
     cycles, samples = 0.0, planner.samples[method.swap]
     groups = sum(copies for copies, _ in samples)
@@ -66,7 +66,7 @@ def _team(members: int) -> float:
     return (members > 1) * (TEAM_CYCLES + 100 * members)
 
 
-def _task(planner: Planner, method: Method, plan: Plan, tile: Tile, rounds: float) -> float:
+def _task(planner: Planner, method: Method, plan: CpuPlan, tile: Tile, rounds: float) -> float:
     """The cycles of one, where a member does so many."""
     view, lanes, depth = planner.views[method.swap, method.dot], planner.lanes, planner.depth
     m, n, k = tile

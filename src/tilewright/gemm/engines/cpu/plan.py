@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from tilewright.gemm.case import Case, Tile, Variant
+from tilewright.gemm.engines.case import Case, Tile, Variant
 from tilewright.gemm.engines.cpu.samples import Sample, samples_of
 from tilewright.gemm.engines.engine import parts, rounded_up
 from tilewright.gemm.operand import Operand
@@ -18,10 +18,10 @@ LINE = 16
 """Cells in a cache line. A cell is 32 bits: a sum, a float, or integers that are neighbours in k."""
 _RUN_BYTES, _ENTRY_BYTES = 128, 88
 # A list's program may be given larger products than it was made for.
-_LEAST_LISTED_SIDE = 256
+MIN_LISTED_SIDE = 256
 
 
-class Plan(NamedTuple):
+class CpuPlan(NamedTuple):
     """`plan_t` of cpu_job.h, field for field."""
 
     m: int
@@ -93,7 +93,7 @@ class Planner:
         self.samples = samples, turned
         """What a call is expected to multiply, by `swap`."""
         if problem.form == Form.LISTED:
-            m, n, k = (max(*sizes, _LEAST_LISTED_SIDE) for sizes in zip(*problem.products, strict=True))
+            m, n, k = (max(*sizes, MIN_LISTED_SIDE) for sizes in zip(*problem.products, strict=True))
             problem = replace(problem, m=m, n=n, k=k, listed=())
         both = problem, problem.transposed
         self.views = {(swap, dot): _simplified(both[swap], dot) for swap, dot in product((0, 1), repeat=2)}
@@ -119,7 +119,7 @@ class Planner:
             options["lookahead"],
         )
 
-    def plan(self, case: Case, options: Mapping[str, int]) -> tuple[Method, Plan]:
+    def plan(self, case: Case, options: Mapping[str, int]) -> tuple[Method, CpuPlan]:
         method = self._method(case.variant, options)
         view = self.views[method.swap, method.dot]
         (m, n, k), (band, direction) = case.l1, case.swizzle
@@ -147,7 +147,7 @@ class Planner:
         # Both are read or written in whole vectors, and members must not share a line.
         sums_cells = rounded_up(max(strips * panels * stride, slot) + LINE, 2 * LINE)
         offset_cells = rounded_up(m + LINE, 2 * LINE) * (self.depth == 4)
-        return method, Plan(
+        return method, CpuPlan(
             *(view.m, view.n, view.k, view.groups, *tile, step, band, direction, *counts),
             *(members, split, method.prefetch, method.a_source, method.b_source),
             *(a_pitch, b_pitch, a_cells, b_cells, sums_cells, stride, offset_cells),

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.gemm.case import Tile
+from tilewright.gemm.engines.case import Tile
 from tilewright.gemm.problem import Form, Problem
 
-_MOST_SAMPLES = 5
+MAX_SAMPLES = 5
 # A router's groups, as shares of their mean.
 _SPREAD = 0.45, 0.85, 1.1, 1.6
 
@@ -35,8 +35,8 @@ def _of_list(problem: Problem) -> tuple[Sample, ...]:
     """Each stands for an equal share of the work."""
     sizes = np.array(problem.products, np.int64).clip(1)
     work = (sizes + 16.0).prod(1)
-    order, share = work.argsort(), work.sum() / _MOST_SAMPLES
-    middles = np.searchsorted(work[order].cumsum(), (np.arange(_MOST_SAMPLES) + 0.5) * share)
+    order, share = work.argsort(), work.sum() / MAX_SAMPLES
+    middles = np.searchsorted(work[order].cumsum(), (np.arange(MAX_SAMPLES) + 0.5) * share)
     copies: dict[Tile, float] = {}
     for i in order[middles]:
         tile = Tile(*sizes[i].tolist())

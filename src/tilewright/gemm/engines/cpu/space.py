@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from tilewright.gemm.case import MAX_TILE, Case, Tile, Variant
+from tilewright.gemm.engines.case import MAX_TILE, Case, Tile, Variant
 from tilewright.gemm.engines.cpu.model import TEAM_CYCLES, cover_cycles
 from tilewright.gemm.engines.cpu.plan import (
     FETCH_A,

@@ -9,10 +9,10 @@ from typing import Any
 from tilewright.core.errors import InputError, ScheduleError, UnsupportedError
 from tilewright.ir import expr as ir
 from tilewright.ir.stmt import BLOCKS, THREADS, VIRTUAL
-from tilewright.te.expr import IterVar, condition_of, index_of
-from tilewright.te.recurrence import ScanOp
-from tilewright.te.relations import Fuse, Relation, Split
-from tilewright.te.tensor import ComputeOp, Operation, Tensor
+from tilewright.te.schedule.relations import Fuse, Relation, Split
+from tilewright.te.tensor.expr import IterVar, condition_of, index_of
+from tilewright.te.tensor.operations import ComputeOp, Operation, Tensor
+from tilewright.te.tensor.recurrence import ScanOp
 
 _SCOPES = {
     "": "",

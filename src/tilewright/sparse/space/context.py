@@ -26,7 +26,7 @@ def until(values: Sequence[int], enough: float) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Situation:
+class SpaceContext:
     matrix: Features
     device: DeviceInfo
     value_forms: Sequence[str]

@@ -7,11 +7,11 @@ from numbers import Integral
 from typing import Any
 
 from tilewright.core.errors import InputError
-from tilewright.te.stage import Stage
+from tilewright.te.schedule.stage import Stage
 
-_MOST_AXES = 8
-_MOST_EXTENT = 1 << 40
-_MOST_SPLITS = 1 << 20
+MAX_AXES = 8
+MAX_EXTENT = 1 << 40
+MAX_SPLITS = 1 << 20
 
 
 class Split(tuple[int, ...]):
@@ -39,9 +39,9 @@ class Order(tuple[int, ...]):
 
 def splits(extent: int, parts: int = 2, *, most: int | None = None) -> list[Split]:
     """Every way to split a loop evenly into `parts`, with at most `most` steps in each but the outermost."""
-    extent, parts = _whole(extent, "extent", _MOST_EXTENT), _whole(parts, "parts", _MOST_AXES)
+    extent, parts = _whole(extent, "extent", MAX_EXTENT), _whole(parts, "parts", MAX_AXES)
     low = [size for size in range(1, math.isqrt(extent) + 1) if extent % size == 0]
-    limit = extent if most is None else _whole(most, "most", _MOST_EXTENT)
+    limit = extent if most is None else _whole(most, "most", MAX_EXTENT)
     sizes = sorted(size for size in {*low, *(extent // size for size in low)} if size <= limit)
 
     def ways(left: int, count: int) -> Iterator[tuple[int, ...]]:
@@ -50,15 +50,15 @@ def splits(extent: int, parts: int = 2, *, most: int | None = None) -> list[Spli
         for size in (size for size in sizes if count > 1 and left % size == 0):
             yield from ((*outer, size) for outer in ways(left // size, count - 1))
 
-    found = list(map(Split, itertools.islice(ways(extent, parts), _MOST_SPLITS + 1)))
-    if len(found) > _MOST_SPLITS:
-        raise InputError(f"{extent} has over {_MOST_SPLITS:,} splits into {parts} parts; give a lower most")
+    found = list(map(Split, itertools.islice(ways(extent, parts), MAX_SPLITS + 1)))
+    if len(found) > MAX_SPLITS:
+        raise InputError(f"{extent} has over {MAX_SPLITS:,} splits into {parts} parts; give a lower most")
     return found
 
 
 def orders(count: int) -> list[Order]:
     """Every order of so many axes, the unchanged one first."""
-    return list(map(Order, itertools.permutations(range(_whole(count, "count", _MOST_AXES)))))
+    return list(map(Order, itertools.permutations(range(_whole(count, "count", MAX_AXES)))))
 
 
 def _whole(value: object, name: str, most: int) -> int:

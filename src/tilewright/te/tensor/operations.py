@@ -10,8 +10,8 @@ import numpy as np
 from tilewright.core.errors import InputError, UnsupportedError
 from tilewright.ir import expr as ir
 from tilewright.ir.simplify import Simplifier
-from tilewright.te.expr import Expr, IterVar, Operand, Range, Var, dtype_name, expr_of, index_of
-from tilewright.te.reduction import Fold, Reduce
+from tilewright.te.tensor.expr import Expr, IterVar, Operand, Range, Var, dtype_name, expr_of, index_of
+from tilewright.te.tensor.reduction import Fold, Reduce
 
 
 @dataclass(frozen=True, eq=False)

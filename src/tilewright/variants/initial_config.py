@@ -39,7 +39,7 @@ def _quoted(text: str) -> str:
     return json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
-def starter(report: Report, folder: str) -> str:
+def initial_config(report: Report, folder: str) -> str:
     """It changes nothing until it is edited: a guess that happened to compile would hide a missing macro."""
     hints = {
         re.split(r"\W", hint.lstrip('"'))[0]: hint for failure in report.failures if (hint := failure.hint)

@@ -7,9 +7,9 @@ from itertools import islice
 from tilewright.runtime import cache
 from tilewright.variants.compilers import messages
 from tilewright.variants.compilers.base import Diagnostic, Verdict
-from tilewright.variants.judging.batch import Unit
+from tilewright.variants.verdicts.batch import Unit
 
-_MOST_KEPT = 100_000
+MAX_KEPT = 100_000
 
 
 class Ledger:
@@ -44,5 +44,5 @@ class Ledger:
     def save(self) -> None:
         lasting = {key: verdict for key, verdict in self._fresh.items() if not messages.is_mishap(verdict)}
         if lasting:
-            older = islice(self._kept.items(), max(0, _MOST_KEPT - len(lasting)))
+            older = islice(self._kept.items(), max(0, MAX_KEPT - len(lasting)))
             cache.keep(self._key, json.dumps(lasting | dict(older) | lasting).encode())

@@ -13,17 +13,17 @@ from tilewright.variants import records
 from tilewright.variants.causes import Cause, causes, key_of
 from tilewright.variants.compilers import messages
 from tilewright.variants.compilers.base import Diagnostic, Verdict
-from tilewright.variants.judging.batch import Batch
-from tilewright.variants.judging.judge import Judge, Outcomes
 from tilewright.variants.paths import tidy
 from tilewright.variants.planning.axes import name_of, rows_of
-from tilewright.variants.planning.plan import Plan
+from tilewright.variants.planning.plan import VariantPlan
 from tilewright.variants.preprocessor.expressions import TooTangled
 from tilewright.variants.preprocessor.source import Branch, Conditional, Node, branches
 from tilewright.variants.preprocessor.tokens import as_source, as_typed, tokenize
 from tilewright.variants.shrinking import Row, Trigger, shrink, simplest
+from tilewright.variants.verdicts.batch import Batch
+from tilewright.variants.verdicts.resolver import Judge, Outcomes
 
-_MOST_FOLLOWERS = 20
+MAX_FOLLOWERS = 20
 
 
 class AllRejected(FileError):
@@ -34,7 +34,7 @@ class Examination:
     def __init__(self, judge: Judge) -> None:
         settings = judge.settings
         self._judge = judge
-        self._plan = Plan(
+        self._plan = VariantPlan(
             judge.path,
             judge.surroundings,
             settings.grid,
@@ -160,7 +160,7 @@ class Examination:
             hint=self._hint(said),
             also=[
                 f"{more.path or path}{f':{more.line}' if more.line else ''}: {more.message}"
-                for more in cause.followers[:_MOST_FOLLOWERS]
+                for more in cause.followers[:MAX_FOLLOWERS]
             ],
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.core.errors import InputError
 from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import FLOATS, INTEGERS, LIMITS
-from tilewright.te.expr import (
+from tilewright.te.tensor.expr import (
     Expr,
     checked_depth,
     condition_of,

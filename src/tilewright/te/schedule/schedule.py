@@ -5,14 +5,14 @@ from typing import Any, TypeVar
 
 from tilewright.core.errors import ScheduleError, UnsupportedError
 from tilewright.ir.expr import Buffer
-from tilewright.te import rewrites
-from tilewright.te.checks import with_checks
-from tilewright.te.expr import IterVar, listed
-from tilewright.te.reads import sort_reads
-from tilewright.te.recurrence import ScanOp
-from tilewright.te.relations import Fuse
-from tilewright.te.stage import Stage, scope_name
-from tilewright.te.tensor import ComputeOp, Operation, Tensor
+from tilewright.te.schedule import rewrites
+from tilewright.te.schedule.bounds_checks import with_checks
+from tilewright.te.schedule.reads import sort_reads
+from tilewright.te.schedule.relations import Fuse
+from tilewright.te.schedule.stage import Stage, scope_name
+from tilewright.te.tensor.expr import IterVar, listed
+from tilewright.te.tensor.operations import ComputeOp, Operation, Tensor
+from tilewright.te.tensor.recurrence import ScanOp
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.space import by_lengths, by_structure
-from tilewright.sparse.space.situation import Situation
+from tilewright.sparse.space.context import SpaceContext
 from tilewright.sparse.space.skeleton import Skeleton
 from tilewright.tuning.space import Config, Space, Union
 
-SKELETONS: list[Callable[[Situation], Skeleton]] = [
+SKELETONS: list[Callable[[SpaceContext], Skeleton]] = [
     by_structure.diagonals,
     by_structure.blocks,
     by_structure.staged,
@@ -36,14 +36,14 @@ _RULES: dict[tuple[str, ...], Callable[..., bool]] = {
 }
 
 
-class WhiteList:
-    def __init__(self, situation: Situation) -> None:
-        self._situation = situation
-        made = {make.__name__: make(situation) for make in SKELETONS}
+class SkeletonSpace:
+    def __init__(self, context: SpaceContext) -> None:
+        self._context = context
+        made = {make.__name__: make(context) for make in SKELETONS}
         self._skeletons = {name: skeleton for name, skeleton in made.items() if skeleton.suits}
         self._spaces = {}
         for name, skeleton in self._skeletons.items():
-            parameters = {"skeleton": [name], **situation.shared_parameters(), **skeleton.parameters}
+            parameters = {"skeleton": [name], **context.shared_parameters(), **skeleton.parameters}
             parameters = {key: values for key, values in parameters.items() if values}
             rules = [rule for names, rule in _RULES.items() if set(names) <= set(parameters)]
             self._spaces[name] = Space(parameters, rules)
@@ -53,7 +53,7 @@ class WhiteList:
         return Union(tuple(self._spaces.values()))
 
     def priors(self) -> list[Config]:
-        usual = self._situation.usual()
+        usual = self._context.usual()
         starts = [
             (promise, name, wish) for name, each in self._skeletons.items() for promise, wish in each.starts
         ]
@@ -67,7 +67,7 @@ class WhiteList:
         return [prior for i, prior in enumerate(priors) if prior not in priors[:i]]
 
     def design(self, config: Config) -> Design:
-        return Design(self._situation.execution(config), self._skeletons[config["skeleton"]].graph(config))
+        return Design(self._context.execution(config), self._skeletons[config["skeleton"]].graph(config))
 
 
 def _nearest(values: Sequence[Any], wish: Any) -> Any:

@@ -1,6 +1,6 @@
 """Random faulty kernels, whose verdicts by function must be those of compiling each variant whole.
 
-PYTHONPATH=tests python -m fuzz.judging FIRST_SEED STOP_SEED
+PYTHONPATH=tests python -m fuzz.verdicts FIRST_SEED STOP_SEED
 """
 
 import random
@@ -12,9 +12,9 @@ from pathlib import Path
 from tilewright.variants.compilers import messages
 from tilewright.variants.compilers.clang import Clang
 from tilewright.variants.compilers.pool import Pool
-from tilewright.variants.judging.judge import Judge
-from tilewright.variants.planning.plan import Plan
+from tilewright.variants.planning.plan import VariantPlan
 from tilewright.variants.settings import Settings
+from tilewright.variants.verdicts.resolver import Judge
 
 CLANG = Clang((), "CL1.2", None)
 FLAGS = "ABCDEFG"
@@ -135,7 +135,7 @@ def check(seed, folder, pool):
     path.write_text((nested_source if seed % 2 else source)(random.Random(seed)))
     Path(folder, "common.h").write_text("#pragma once\n#define SCALE(a) ((a) * 2)\n")
     judge = Judge(str(path), Settings(), CLANG, pool, "fuzz", lambda: None)
-    plan = Plan(str(path), judge.surroundings, Settings().grid, (), vary=True)
+    plan = VariantPlan(str(path), judge.surroundings, Settings().grid, (), vary=True)
     batch = judge.batch(plan.grid, next(plan.selections())[1])
     outcomes = judge.judge(batch)
     wholes = [

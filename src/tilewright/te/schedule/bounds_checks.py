@@ -13,9 +13,9 @@ from tilewright.ir.dtypes import FLOATS, INDEX, LIMITS
 from tilewright.ir.facts import Facts, Interval
 from tilewright.ir.linear import linear
 from tilewright.ir.simplify import Simplifier
-from tilewright.te.expr import allow_depth
-from tilewright.te.reads import Bound
-from tilewright.te.tensor import ComputeOp
+from tilewright.te.schedule.reads import Bound
+from tilewright.te.tensor.expr import allow_depth
+from tilewright.te.tensor.operations import ComputeOp
 
 MAX_SIZE = 1 << 40
 MAX_INDEX = 1 << 62

@@ -7,14 +7,14 @@ import numpy as np
 
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
-from tilewright.ragged.classes import Class, opens_run
-from tilewright.ragged.design import Tiling
 from tilewright.ragged.items import Items, firsts, rounded_up, unrolled
 from tilewright.ragged.problem import Problem
+from tilewright.ragged.space.classes import Class, opens_run
+from tilewright.ragged.space.design import Tiling
 from tilewright.runtime import host
 
 RECORD_BYTES = 32
-_MOST_RECORDS = (1 << 30) - 1
+MAX_RECORDS = (1 << 30) - 1
 # Tiles of one place in each matrix run together if so few matrices are so large. Terms that have the same
 # matrix then meet in the cache, whatever the indices become.
 _INTERLEAVED_BUNDLES, _INTERLEAVED_BYTES = 1024, 256 << 10
@@ -117,9 +117,9 @@ def _output_records(problem: Problem, slots: Array) -> Array:
 
 
 def _require_room(count: int, what: str) -> None:
-    if count > _MOST_RECORDS:
+    if count > MAX_RECORDS:
         raise InputError(
-            f"the plan has {count:,} {what}, and the limit is {_MOST_RECORDS:,}; use several plans"
+            f"the plan has {count:,} {what}, and the limit is {MAX_RECORDS:,}; use several plans"
         )
     host.require_memory(3 * RECORD_BYTES * count, f"a plan of {count:,} {what}")
 

@@ -20,12 +20,12 @@ from numpy.typing import NDArray
 
 from tilewright.variants.compilers import messages
 from tilewright.variants.compilers.base import Diagnostic, Job, Verdict
-from tilewright.variants.judging.abridging import Abridged, abridged, written
-from tilewright.variants.judging.batch import Batch, Unit
-from tilewright.variants.judging.regions import Region, presence
 from tilewright.variants.planning.axes import from_bits
 from tilewright.variants.preprocessor.expansion import Piece, Span
 from tilewright.variants.preprocessor.tokens import as_source
+from tilewright.variants.verdicts.batch import Batch, Unit
+from tilewright.variants.verdicts.elision import Abridged, abridged, written
+from tilewright.variants.verdicts.regions import Region, presence
 
 _COPIES, _ABRIDGED_COPIES = 24, 128
 _WORTH_ABRIDGING = 0.8

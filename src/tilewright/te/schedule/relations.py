@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.ir.expr import ONE, ZERO, Expr, affine, binary, ceil_div
 from tilewright.ir.simplify import Simplifier
-from tilewright.te.expr import IterVar
+from tilewright.te.tensor.expr import IterVar
 
 
 @dataclass(frozen=True, eq=False)

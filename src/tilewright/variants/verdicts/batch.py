@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.variants.judging.regions import joined, regions
 from tilewright.variants.planning.axes import Grid, Numbers, Rows, classes, from_bits
 from tilewright.variants.preprocessor.expansion import Expansion
 from tilewright.variants.preprocessor.expressions import TooTangled
+from tilewright.variants.verdicts.regions import joined, regions
 
 _BLOCK = 256
 

@@ -13,7 +13,7 @@ from tilewright.ir.dtypes import FLOATS
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.stmt import Reducer
 from tilewright.ir.text import expr_text
-from tilewright.te.expr import (
+from tilewright.te.tensor.expr import (
     Expr,
     IterVar,
     Operand,
@@ -25,8 +25,8 @@ from tilewright.te.expr import (
     listed,
     operation,
 )
-from tilewright.te.functions import max_value, min_value
-from tilewright.te.rearranging import UNCHANGED, Rearrangement, Terms
+from tilewright.te.tensor.functions import max_value, min_value
+from tilewright.te.tensor.reducer_laws import UNCHANGED, Rearrangement, Terms
 
 
 @dataclass(frozen=True, eq=False)

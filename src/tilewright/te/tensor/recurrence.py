@@ -6,8 +6,8 @@ from typing import Any
 from tilewright.core.errors import InputError
 from tilewright.ir.expr import binary
 from tilewright.ir.simplify import Simplifier
-from tilewright.te.expr import Expr, IterVar, Range
-from tilewright.te.tensor import ComputeOp, Operation, PlaceholderOp, Storage, Tensor
+from tilewright.te.tensor.expr import Expr, IterVar, Range
+from tilewright.te.tensor.operations import ComputeOp, Operation, PlaceholderOp, Storage, Tensor
 
 
 class ScanOp(Operation):

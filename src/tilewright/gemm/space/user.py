@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tilewright.core.errors import FileError, InputError
-from tilewright.gemm.case import FORMS, KINDS, MAX_TILE, OPTIMIZED, Case, Tile, Variant, kind_named
-from tilewright.gemm.operand import Operand, Operands, dtype_named, whole_number
+from tilewright.gemm.engines.case import MAX_TILE, NO_REPACKING, Case, Kind, Tile, Variant
+from tilewright.gemm.operand import Operands, whole_number
 from tilewright.gemm.problem import Problem
+from tilewright.gemm.spelling import dtype_named, kind_named, operand_named
 from tilewright.runtime.files import read_text, read_toml, user_path
 from tilewright.tuning.formulas import names_taken
 
@@ -40,7 +41,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 @dataclass(frozen=True)
 class UserSpace:
     path: Path
-    kind: str
+    kind: Kind
     operands: Sequence[Operands]
     swizzles: Sequence[tuple[int, int]]
     tiles: Callable[..., Iterable[Any]]
@@ -50,8 +51,9 @@ class UserSpace:
         """Each with no further parameters, and with the user's reason to prune it."""
         facts = {"m": problem.m, "n": problem.n, "k": problem.k, "device": device}
         operands = dict(zip("abc", map(str, problem.operands), strict=True))
-        paddings = KINDS[OPTIMIZED] if self.kind == OPTIMIZED else ("",)
-        most = MAX_CASES // (len(self.operands) * len(self.swizzles) * len(paddings))
+        choices = self.kind.repack_choices if self.kind is Kind.OPTIMIZED else [NO_REPACKING]
+        variants = [Variant(self.kind, problem.operands, repacks) for repacks in choices]
+        most = MAX_CASES // (len(self.operands) * len(self.swizzles) * len(variants))
         with _blaming(self.path):
             tilings = list(map(_tiling, itertools.islice(self.tiles(**facts), most + 1)))
             if len(tilings) > most:
@@ -64,10 +66,7 @@ class UserSpace:
                     if verdict
                     else None
                 )
-                for padding in paddings:
-                    cases.append(
-                        (Case(Variant(self.kind, problem.operands, padding), l1, l0.k, swizzle), reason)
-                    )
+                cases += [(Case(variant, l1, l0.k, swizzle), reason) for variant in variants]
         return cases
 
 
@@ -95,11 +94,11 @@ def register(
     """
     if callable(kind):
         raise InputError('register needs a kind, as in @register("basic_matmul")')
-    kind = kind_named(kind)
+    named = kind_named(kind)
     types = [[*map(dtype_named, _items(each, 3, "each of dtypes"))] for each in dtypes]
     orders = [_items(each, 3, "each of layouts") for each in layouts]
-    triples = (map(Operand.of, *pair) for pair in itertools.product(types, orders))
-    problems = [Problem(1, 1, 1, a, b, c, FORMS[kind]) for a, b, c in triples]
+    triples = (map(operand_named, *pair) for pair in itertools.product(types, orders))
+    problems = [Problem(1, 1, 1, a, b, c, named.form) for a, b, c in triples]
     operands = list(dict.fromkeys(problem.operands for problem in problems))
     bands = list(dict.fromkeys(_swizzle(each, "each of swizzles") for each in swizzles))
     if not operands or not bands:
@@ -108,7 +107,7 @@ def register(
 
     def decorate(function: Function) -> Function:
         path, spaces = _reading.get((Path(), []))
-        spaces.append(UserSpace(path, kind, operands, bands, _by_name(function, _TILES_TAKE), pruning))
+        spaces.append(UserSpace(path, named, operands, bands, _by_name(function, _TILES_TAKE), pruning))
         return function
 
     return decorate

@@ -15,18 +15,18 @@ from tilewright.runtime import cache
 from tilewright.variants.compilers import dependencies, messages, probing
 from tilewright.variants.compilers.base import Compilation, Compiler, Diagnostic, Job, Verdict
 from tilewright.variants.compilers.pool import Pool
-from tilewright.variants.judging import provenance
-from tilewright.variants.judging.batch import Batch, Unit, cover
-from tilewright.variants.judging.bundles import Bundle, abridged_bundles, bundles
-from tilewright.variants.judging.ledger import Ledger
 from tilewright.variants.planning.axes import Grid, Numbers, Rows, classes
+from tilewright.variants.preprocessor.environment import Surroundings
 from tilewright.variants.preprocessor.expansion import Expansion
-from tilewright.variants.preprocessor.surroundings import Surroundings
 from tilewright.variants.settings import Settings
+from tilewright.variants.verdicts import provenance
+from tilewright.variants.verdicts.batch import Batch, Unit, cover
+from tilewright.variants.verdicts.bundles import Bundle, abridged_bundles, bundles
+from tilewright.variants.verdicts.cache import Ledger
 
 T = TypeVar("T")
 CAP, CAP_IN_PARTS = 2_000, 10_000
-_MOST_HANGS = 4
+MAX_HANGS = 4
 _WORTH_BUNDLING = 32
 # Texts outnumber what must be compiled where branches differ only in their place or their comments.
 _FORMS_A_COMPILATION = 4
@@ -141,7 +141,7 @@ class Judge:
             if self.runs - start >= CAP:
                 # A syntax error hides what follows it, and compiling every text that has one would never end.
                 is_open &= ~faulty[units_of].any(axis=1)
-            if not is_open.any() or self._hangs >= _MOST_HANGS or self.runs - start >= 3 * patience:
+            if not is_open.any() or self._hangs >= MAX_HANGS or self.runs - start >= 3 * patience:
                 break
             needed, candidates = np.zeros(len(units), bool), np.flatnonzero(is_open)
             needed[batch.key_numbers[unknown]] = True
@@ -246,7 +246,7 @@ class Judge:
         """A few at a time, so that other files are not kept waiting, nor all the sources held at once."""
         waiting = iter(jobs)
         running: deque[tuple[T, Job, Future[Compilation]]] = deque()
-        while self._hangs < _MOST_HANGS:
+        while self._hangs < MAX_HANGS:
             while len(running) < 4 * self._pool.jobs and (following := next(waiting, None)):
                 running.append(
                     (*following, self._pool.submit(self.compiler, following[1], self.settings.timeout))

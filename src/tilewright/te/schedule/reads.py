@@ -17,8 +17,8 @@ from tilewright.ir.linear import linear
 from tilewright.ir.regions import greatest
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.text import expr_text
-from tilewright.te.recurrence import ScanOp
-from tilewright.te.tensor import ComputeOp, Operation
+from tilewright.te.tensor.operations import ComputeOp, Operation
+from tilewright.te.tensor.recurrence import ScanOp
 
 MAX_CORNER_AXES = 5
 # The paths through nested conditions can be exponentially many, so a deeper read keeps only its innermost.
@@ -42,7 +42,7 @@ class Bound:
 class Reads:
     """What is left once the reads that are always in bounds have been proved so."""
 
-    objections: list[str] = field(default_factory=list)
+    build_errors: list[str] = field(default_factory=list)
     """Against reads that are surely out of bounds."""
     at_call: list[Read] = field(default_factory=list)
     in_kernel: dict[ComputeOp, list[Bound]] = field(default_factory=dict)
@@ -76,7 +76,7 @@ def sort_reads(ops: Sequence[Operation]) -> Reads:
                 ):
                     reads.in_kernel.setdefault(op, []).append(bound)
         except ScheduleError as error:
-            reads.objections.append(str(error))
+            reads.build_errors.append(str(error))
     return reads
 
 

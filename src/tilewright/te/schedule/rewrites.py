@@ -7,10 +7,7 @@ from tilewright.core.errors import ScheduleError
 from tilewright.ir import expr as ir
 from tilewright.ir.linear import linear
 from tilewright.ir.simplify import Simplifier
-from tilewright.te.expr import Expr, IterVar, Range
-from tilewright.te.rearranging import Rearrangement, for_partial_results
-from tilewright.te.reduction import Fold
-from tilewright.te.relations import (
+from tilewright.te.schedule.relations import (
     ByAxis,
     extents_of,
     family,
@@ -18,8 +15,11 @@ from tilewright.te.relations import (
     leaves_from_roots,
     roots_from_leaves,
 )
-from tilewright.te.stage import Stage
-from tilewright.te.tensor import ComputeOp, Tensor, new_compute, spatial_axes
+from tilewright.te.schedule.stage import Stage
+from tilewright.te.tensor.expr import Expr, IterVar, Range
+from tilewright.te.tensor.operations import ComputeOp, Tensor, new_compute, spatial_axes
+from tilewright.te.tensor.reducer_laws import Rearrangement, for_partial_results
+from tilewright.te.tensor.reduction import Fold
 
 
 def cached_copy(tensor: Tensor, scope: str, readers: Sequence[Stage]) -> ComputeOp:

@@ -7,14 +7,14 @@ from tilewright.ir.simplify import Simplifier
 from tilewright.ir.stmt import BLOCKS, THREADS, VIRTUAL
 from tilewright.ir.text import expr_text
 from tilewright.te.lowering.graph import Graph
-from tilewright.te.rearranging import UNCHANGED, Rearrangement, counterexample
-from tilewright.te.relations import extents_of, keeps_order
-from tilewright.te.schedule import Schedule
-from tilewright.te.stage import Stage
-from tilewright.te.tensor import ComputeOp, PlaceholderOp, Storage
+from tilewright.te.schedule.relations import extents_of, keeps_order
+from tilewright.te.schedule.schedule import Schedule
+from tilewright.te.schedule.stage import Stage
+from tilewright.te.tensor.operations import ComputeOp, PlaceholderOp, Storage
+from tilewright.te.tensor.reducer_laws import UNCHANGED, Rearrangement, counterexample
 
 
-def objections(schedule: Schedule, graph: Graph, arguments: Sequence[Storage]) -> Iterator[str]:
+def build_errors(schedule: Schedule, graph: Graph, arguments: Sequence[Storage]) -> Iterator[str]:
     for buffer in arguments:
         yield from _to_argument(buffer, schedule.by_buffer.get(buffer), graph)
     for stage in graph.ops:

@@ -11,7 +11,7 @@ from tilewright.core.program import Array
 from tilewright.ragged.items import LOAD_BYTES
 from tilewright.ragged.problem import Problem
 
-MOST_CLASSES = 8
+MAX_CLASSES = 8
 # What a row costs besides its products, in products.
 _ROW_COST = 4
 # Outputs of unlike layouts are as far apart as ones whose sizes differ by 2 to this power.
@@ -79,7 +79,7 @@ def classified(problem: Problem) -> list[Class]:
     sizes = np.stack([heights, lengths // np.maximum(counts, 1), counts], 1)[live]
     flags = np.stack([by_column, aligned], 1)[live]
     labels = _labels(np.column_stack([sizes, flags]))
-    if labels.max(initial=0) >= MOST_CLASSES:
+    if labels.max(initial=0) >= MAX_CLASSES:
         # Past a warp of rows, more change nothing.
         scales = np.log2(np.clip(sizes, 1, [32, 1 << 62, 1 << 62]))
         labels = _labels(np.column_stack([np.ceil(scales / 2).astype(int), flags]))
@@ -149,7 +149,7 @@ def _merged(labels: Array, points: Array, costs: Array) -> Array:
     slowdowns = np.exp2(sum(abs(axis[:, None] - axis) for axis in centres.T))
     np.fill_diagonal(slowdowns, np.inf)
     homes = np.arange(len(weights))
-    for _ in range(len(weights) - MOST_CLASSES):
+    for _ in range(len(weights) - MAX_CLASSES):
         light, heavy = divmod(int(np.argmin(slowdowns * weights[:, None])), len(weights))
         weights[heavy] += weights[light]
         slowdowns[light] = slowdowns[:, light] = np.inf

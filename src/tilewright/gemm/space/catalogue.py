@@ -6,11 +6,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.core.errors import InputError
-from tilewright.gemm.case import BASIC, FORMS, KINDS, OPTIMIZED, Case, Variant, kind_named
 from tilewright.gemm.engines import Engines
+from tilewright.gemm.engines.case import Case, Kind, Variant
 from tilewright.gemm.operand import BYTES, FLOATS, Operand, Operands, whole_number
 from tilewright.gemm.problem import DEFAULT_GROUPS, MAX_GROUPS, Form, Problem, Sizes
-from tilewright.gemm.spaces import UserSpace
+from tilewright.gemm.space.user import UserSpace
+from tilewright.gemm.spelling import (
+    KIND_NAMES,
+    description_of,
+    kind_named,
+    paddings,
+    parse_description,
+    parse_operand,
+)
 from tilewright.runtime.device import DeviceInfo
 
 Verdicts = dict[Case, str | None]
@@ -31,14 +39,14 @@ class Catalogue:
 
     @classmethod
     def default(cls, problem: Problem, device: DeviceInfo) -> "Catalogue":
-        verdicts = _default_space(problem, device, [kind for kind in KINDS if FORMS[kind] == problem.form])
+        verdicts = _default_space(problem, device, [kind for kind in Kind if kind.form == problem.form])
         return cls(problem, tuple(case for case in verdicts if not verdicts[case]), len(verdicts), {})
 
     @property
     def distinct(self) -> Sequence[Case]:
         """Less those that repack nothing, where the basic kind has the same case."""
-        basic = Variant(BASIC, self.problem.operands)
-        twin, known = Variant(OPTIMIZED, basic.operands, "without_padding"), set(self.cases)
+        basic = Variant(Kind.BASIC, self.problem.operands)
+        twin, known = Variant(Kind.OPTIMIZED, basic.operands), set(self.cases)
         return [
             case for case in self.cases if case.variant != twin or replace(case, variant=basic) not in known
         ]
@@ -61,14 +69,15 @@ class Selection:
             raise InputError(f"kernels must be a part of a description, not {kernels!r}")
         self._kind = None if kind is None else kind_named(kind)
         self._operands = [
-            None if text is None else Operand.parse(text, name, block)
+            None if text is None else parse_operand(text, name, block)
             for name, text in zip("ABC", operands, strict=True)
         ]
         self._spaces, self._text = spaces, (kernels or "").strip()
-        if self._text in (kind[:2] for kind, form in FORMS.items() if form != Form.PLAIN):
-            # A kind's number, and not two digits of a tile's size.
-            self._text = next(kind for kind in KINDS if kind.startswith(self._text))
-        self._whole, self._listed = Case.parse(self._text), listed
+        for each, name in KIND_NAMES.items():
+            # Take "12" as a kind's number, and not as two digits of a tile's size.
+            if each.form != Form.PLAIN and self._text == name[:2]:
+                self._text = name
+        self._whole, self._listed = parse_description(self._text), listed
         count = len(listed) or DEFAULT_GROUPS if group_count is None else group_count
         self._groups = whole_number(count, "group_count", most=MAX_GROUPS)
         if listed and self._groups != len(listed):
@@ -78,7 +87,7 @@ class Selection:
     def forms(self) -> set[Form]:
         """Those that its problems are likely to have."""
         kinds = [self._kind] if self._kind else self._default_kinds() or [each.kind for each in self._spaces]
-        return {FORMS[kind] for kind in kinds}
+        return {kind.form for kind in kinds}
 
     def catalogues(self, m: int, n: int, k: int, device: DeviceInfo) -> list[Catalogue]:
         """One for each combination of operands that has a case to run. There is at least one."""
@@ -89,7 +98,9 @@ class Selection:
             ]
         if self._text and not self._kind and not any(each.cases or each.pruned for each in found):
             # A part of a kind's name that a plain description could have held too.
-            kinds = [kind for kind in KINDS if self._text in f"gemm_{kind}" and FORMS[kind] != Form.PLAIN]
+            kinds = [
+                kind for kind in Kind if self._text in f"gemm_{KIND_NAMES[kind]}" and kind.form != Form.PLAIN
+            ]
             found += [
                 self._filtered(*each) for each in self._defaults(m, n, k, device, self._undefined(kinds))
             ]
@@ -108,28 +119,31 @@ class Selection:
             f"the space has no case of the kind, dtypes and layouts asked for, at {m} x {n} x {k}"
         )
 
-    def _default_kinds(self) -> list[str]:
+    def _default_kinds(self) -> list[Kind]:
         """A kind that a space file leaves alone keeps its default, for those who ask for it by name."""
         text, (a, b, c) = self._text, self._operands
         if self._kind:
             kinds = [self._kind]
         elif words := re.findall(_TELLING_WORDS, text):
-            kinds = [kind for kind in KINDS if all(word in kind for word in words)]
-            kinds = [kind for kind in kinds if kind in text or text in f"tilewright_gemm_{kind}"] or kinds
+            named = {kind: name for kind, name in KIND_NAMES.items() if all(word in name for word in words)}
+            exact = [
+                kind for kind, name in named.items() if name in text or text in f"tilewright_gemm_{name}"
+            ]
+            kinds = exact or list(named)
         else:
             scaled = c and c.dtype in FLOATS and any(each and each.dtype in BYTES for each in (a, b))
             kinds = [
                 kind
-                for kind, form in FORMS.items()
-                if form == (Form.SCALED if scaled else Form.PLAIN)
+                for kind in Kind
+                if kind.form == (Form.SCALED if scaled else Form.PLAIN)
                 and (not self._spaces or (text and _names(text, kind)))
             ]
         return self._undefined(kinds)
 
-    def _undefined(self, kinds: list[str]) -> list[str]:
+    def _undefined(self, kinds: list[Kind]) -> list[Kind]:
         return [kind for kind in kinds if all(space.kind != kind for space in self._spaces)]
 
-    def _allows(self, kind: str, operands: Operands) -> bool:
+    def _allows(self, kind: Kind, operands: Operands) -> bool:
         return self._kind in (None, kind) and all(
             asked in (None, own) for asked, own in zip(self._operands, operands, strict=True)
         )
@@ -159,7 +173,7 @@ class Selection:
         for space in self._spaces:
             for operands in space.operands:
                 if self._allows(space.kind, operands):
-                    problem = self._problem((m, n, k), FORMS[space.kind], operands)
+                    problem = self._problem((m, n, k), space.kind.form, operands)
                     engines, verdicts = Engines(problem, device), found.setdefault(problem, {})
                     for bare, reason in space.cases(problem, device.name):
                         case = engines.complete(bare)
@@ -169,40 +183,41 @@ class Selection:
         return iter(found.items())
 
     def _defaults(
-        self, m: int, n: int, k: int, device: DeviceInfo, kinds: list[str]
+        self, m: int, n: int, k: int, device: DeviceInfo, kinds: list[Kind]
     ) -> Iterator[tuple[Problem, Verdicts]]:
         whole = self._whole
         if whole and whole.variant.kind in kinds and self._allows(whole.variant.kind, whole.variant.operands):
             # A whole description names its case, whether or not the default space has it at these sizes.
-            problem = self._problem((m, n, k), FORMS[whole.variant.kind], whole.variant.operands)
+            problem = self._problem((m, n, k), whole.variant.kind.form, whole.variant.operands)
             engines = Engines(problem, device)
             case = whole if whole.engine or whole.options else engines.complete(whole)
             yield problem, {case: engines.misfit(case)}
             return
-        for form in dict.fromkeys(map(FORMS.__getitem__, kinds)):
+        for form in dict.fromkeys(kind.form for kind in kinds):
             problem = self._problem((m, n, k), form, self._usual_operands(form))
-            yield problem, _default_space(problem, device, [kind for kind in kinds if FORMS[kind] == form])
+            yield problem, _default_space(problem, device, [kind for kind in kinds if kind.form == form])
 
     def _filtered(self, problem: Problem, verdicts: Verdicts) -> Catalogue:
         if self._whole is None:
-            kept = [case for case in verdicts if not self._text or self._text in case.description]
+            kept = [case for case in verdicts if not self._text or self._text in description_of(case)]
         elif self._whole in verdicts:
             kept = [self._whole]
         else:
             # A bare tiling, which the device's further parameters follow.
-            kept = [case for case in verdicts if case.description.startswith(f"{self._text}_")]
+            kept = [case for case in verdicts if description_of(case).startswith(f"{self._text}_")]
         pruned = Counter(reason for case in kept if (reason := verdicts[case]))
         return Catalogue(problem, tuple(case for case in kept if not verdicts[case]), len(verdicts), pruned)
 
 
-def _names(text: str, kind: str) -> bool:
-    names = filter(None, (kind[3:], *KINDS[kind]))
-    return text in kind or any(text in name or name in text for name in names)
+def _names(text: str, kind: Kind) -> bool:
+    """Whether the text is part of the kind's name or of one of its paddings, or contains one."""
+    names = filter(None, (KIND_NAMES[kind][3:], *paddings(kind)))
+    return text in KIND_NAMES[kind] or any(text in name or name in text for name in names)
 
 
-def _default_space(problem: Problem, device: DeviceInfo, kinds: Iterable[str]) -> Verdicts:
+def _default_space(problem: Problem, device: DeviceInfo, kinds: Iterable[Kind]) -> Verdicts:
     engines = Engines(problem, device)
-    variants = [Variant(kind, problem.operands, padding) for kind in kinds for padding in KINDS[kind]]
+    variants = [Variant(kind, problem.operands, repacks) for kind in kinds for repacks in kind.repack_choices]
     # The user has packed a matrix in blocks so that no call need do it.
     variants = [
         variant
