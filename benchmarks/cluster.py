@@ -20,7 +20,7 @@ from search import empty_cache, gemm
 from tilewright.runtime import host
 from tilewright.runtime.registry import open_device
 from tilewright.tuning.cluster.connection import connected
-from tilewright.tuning.cluster.crew import ClusterCrew
+from tilewright.tuning.cluster.pool import ClusterWorkerPool
 
 KERNELS_A_WORKER = 8
 LEAST_EFFICIENCY = 0.6
@@ -41,11 +41,11 @@ def kernels_a_second(task, info, kernels, workers):
         empty_cache(),
         LocalCluster(n_workers=workers, threads_per_worker=1, **LOOPBACK) as local,
         connected(local) as cluster,
-        closing(ClusterCrew(task, info, [info.name], cluster)) as crew,
+        closing(ClusterWorkerPool(task, info, [info.name], cluster)) as pool,
     ):
-        crew.build(copies(kernels[:1], workers, "first"), math.inf)
+        pool.build(copies(kernels[:1], workers, "first"), math.inf)
         start = time.perf_counter()
-        built = crew.build(copies(kernels, workers, "timed"), math.inf)
+        built = pool.build(copies(kernels, workers, "timed"), math.inf)
         seconds = time.perf_counter() - start
     assert sum(map(bool, built.values())) == len(kernels) * workers
     return len(built) / seconds

@@ -39,7 +39,7 @@ from tilewright.gemm.task import GemmTask
 from tilewright.ragged.engines import engine_for
 from tilewright.ragged.operands import gathered
 from tilewright.ragged.space.classes import classified
-from tilewright.ragged.standin import compacted
+from tilewright.ragged.synthetic_inputs import compacted
 from tilewright.ragged.task import RaggedTask
 from tilewright.runtime.registry import open_device
 from tilewright.runtime.timing import time_in_turn
@@ -47,13 +47,13 @@ from tilewright.sparse import gallery
 from tilewright.sparse.intake import as_matrix
 from tilewright.sparse.task import SpmvTask
 from tilewright.tuning import replay as replaying
-from tilewright.tuning.ground import Ground, Relative
-from tilewright.tuning.recorded import read_recording
 from tilewright.tuning.records import Trial, attempts
+from tilewright.tuning.replay.recorded import read_recording
 from tilewright.tuning.search import search
 from tilewright.tuning.settings import Settings
 from tilewright.tuning.space import Space, Union, config_key
 from tilewright.tuning.strategies import model
+from tilewright.tuning.strategies.context import SearchContext, SimilarProblem
 from tilewright.tuning.verify import Verifier
 
 SPACES = Path(__file__).parents[2] / "shared" / "tuning-spaces"
@@ -78,14 +78,14 @@ def recorded(path):
     return recording, replaying.space_of(recording)
 
 
-def trials_of(path, count, seed, strategy="model", relatives=()):
-    return replaying.replay(*recorded(path), Settings(math.inf, count, seed, strategy), relatives).trials
+def trials_of(path, count, seed, strategy="model", similar=()):
+    return replaying.replay(*recorded(path), Settings(math.inf, count, seed, strategy), similar).trials
 
 
 def shares(path, counts, strategy, relative, seed):
     """A search does not know how many trials it may have, so a long one holds the shorter ones."""
-    relatives = [Relative(0, trials_of(relative, 100, seed))] if relative else []
-    times = [trial.time or math.inf for trial in trials_of(path, max(counts), seed, strategy, relatives)]
+    similar = [SimilarProblem(0, trials_of(relative, 100, seed))] if relative else []
+    times = [trial.time or math.inf for trial in trials_of(path, max(counts), seed, strategy, similar)]
     optimum = min(entry.trial.time or math.inf for entry in recorded(path)[0].entries.values())
     return [optimum / min(times[:count]) for count in counts]
 
@@ -121,7 +121,9 @@ def cost(args):
         yield name, (time.process_time() - start) / count * 1e3, MILLISECONDS_A_TRIAL, "ms a trial"
     space, trials = Union((Space({f"p{i}": range(1, 11) for i in range(12)}),)), {}
     start = time.process_time()
-    for config in islice(filter(None, model(Ground(space, (), trials, random.Random(0), False))), 2000):
+    for config in islice(
+        filter(None, model(SearchContext(space, (), trials, random.Random(0), False))), 2000
+    ):
         seconds = 1 + sum(math.log(value / 3) ** 2 for value in config.values())
         trials[config_key(config)] = Trial(config, "ok", seconds, score=seconds)
     yield (

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 import tilewright as tw
 from tilewright.cli.replay import replay
 from tilewright.report.t4 import write_t4
-from tilewright.tuning import json_stream, recorded
-from tilewright.tuning.recorded import read_recording
 from tilewright.tuning.records import Result, Trial
+from tilewright.tuning.replay import json_stream, recorded
+from tilewright.tuning.replay.recorded import read_recording
 
 FAILURES = {1: "CompilationFailedConfig", 2: "RuntimeFailedConfig", 3: "InvalidConfig", 4: 1e20}
 CACHE = {

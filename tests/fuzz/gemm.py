@@ -107,7 +107,7 @@ def random_case(engine, seed, device, largest):
             tile = Tile(picked.pop("m"), picked.pop("n"), deep * picked.pop("k"))
             swizzle = rng.randint(1, 5), rng.randint(0, 1)
             case = engines.by_name[engine].case(variant, tile, deep * picked.pop("l0_k"), swizzle, **picked)
-            if not engines.misfit(case):
+            if not engines.prune_reason(case):
                 return problem, case
         seed += rng.random() < 0.2
 

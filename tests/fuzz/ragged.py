@@ -194,7 +194,7 @@ def random_design(rng, engine, most_threads):
                 fixed=rng.choice([0, 1]),
             )
             tried = [*tilings[:i], rng.choice([wild, wild, rng.choice(offered)]), *tilings[i + 1 :]]
-            if engine.objection(Design(engine.name, threads, tuple(tried))) is None:
+            if engine.prune_reason(Design(engine.name, threads, tuple(tried))) is None:
                 tilings = tried
                 break
     return Design(engine.name, threads, tuple(tilings))

@@ -40,7 +40,7 @@ def case_of(engine, tile=(32, 64, 32), step=None, swizzle=(1, 0), padding="", **
 
 
 def program_of(engine, case):
-    assert engine.misfit(case) is None
+    assert engine.prune_reason(case) is None
     return CpuDevice().prepare(engine.launches(case))
 
 
@@ -191,9 +191,9 @@ def check_any_tiling(form, operands, facts, options, examples, seed=0):
         }
         chosen = {"swizzle": (pick([1, 2, 3, 100]), pick([0, 1])), **options}
         for name, value in wishes.items():
-            if not engine.misfit(case_of(engine, tile, **chosen | {name: value})):
+            if not engine.prune_reason(case_of(engine, tile, **chosen | {name: value})):
                 chosen[name] = value
-        if not engine.misfit(case := case_of(engine, tile, **chosen)):
+        if not engine.prune_reason(case := case_of(engine, tile, **chosen)):
             print(engine.problem, engine.device.units, description_of(case))
             check(engine, case, chance.getrandbits(32))
             if (ran := ran + 1) == examples:
@@ -329,9 +329,9 @@ def test_every_form_has_a_space_that_can_run_and_takes_a_bare_tiling(form, opera
             )
             repacked = [each for each, does in zip(problem.operands, variant.repacks, strict=False) if does]
             useless = any(problem.grouped or each.blocked for each in repacked)
-            assert bool(cases) == (engine.misfit(bare) is None) == (not useless)
+            assert bool(cases) == (engine.prune_reason(bare) is None) == (not useless)
             assert len(cases) <= 200
-            assert not any(map(engine.misfit, cases))
+            assert not any(map(engine.prune_reason, cases))
             assert all(
                 parse_description(description_of(case)) == case and engine.estimate(case) > 0
                 for case in cases
@@ -361,4 +361,4 @@ def test_a_lists_scratch_does_not_grow_with_its_products():
 )
 def test_what_a_form_or_a_layout_cannot_do_is_refused(form, operands, options, reason):
     engine = engine_of(problem_of(form, operands, (100, 100, 101)))
-    assert reason in engine.misfit(case_of(engine, **options))
+    assert reason in engine.prune_reason(case_of(engine, **options))

@@ -39,7 +39,7 @@ def case_of(engine, tile=(32, 64, 32), step=None, swizzle=(1, 0), padding="", **
 def multiply(engine, case, a, b, at_end=True):
     """Twice, since the second call finds the first one's scratch."""
     problem = engine.problem
-    assert engine.misfit(case) is None
+    assert engine.prune_reason(case) is None
     program = CpuDevice().prepare(engine.launches(case))
     left, right = fenced(a, at_end, problem.a.by_row), fenced(b, at_end, problem.b.by_row)
     results = np.full((2, problem.m * problem.n + 2 * GUARD + 1), -77, problem.c.numpy)
@@ -88,10 +88,10 @@ def assert_exact_for_any_tiling(layouts, dtype, out, vector_bytes, options, exam
         wishes |= {"prefetch": pick(0, 1, 2), "split": pick(1, 1, 2, 5), "step": step}
         chosen = dict(options)
         for name, value in wishes.items():
-            if not engine.misfit(case_of(engine, tile, swizzle=swizzle, **chosen | {name: value})):
+            if not engine.prune_reason(case_of(engine, tile, swizzle=swizzle, **chosen | {name: value})):
                 chosen[name] = value
         case = case_of(engine, tile, swizzle=swizzle, **chosen)
-        assume(not engine.misfit(case))
+        assume(not engine.prune_reason(case))
         assert_exact(engine, case, seed, specials=pick(False, True))
 
     check()
@@ -181,7 +181,7 @@ def test_every_variant_has_a_small_space_that_can_run(sizes, layouts, dtype, thr
     for kind, repacks in PADDINGS:
         cases = list(engine.cases(Variant(kind, problem.operands, repacks)))
         assert 0 < len(cases) <= 200
-        assert not any(map(engine.misfit, cases))
+        assert not any(map(engine.prune_reason, cases))
         assert all(
             parse_description(description_of(case)) == case and engine.estimate(case) > 0 for case in cases
         )
@@ -192,7 +192,7 @@ def test_a_users_tilings_share_one_binary():
     tilings = product(range(32, 129, 16), range(128, 257, 16), range(128, 257, 16), (32, 48, 64))
     cases = [engine.complete(case_of(engine, tile, step, (3, 0))) for *tile, step in tilings]
     assert len(cases) == 1701
-    assert not any(case.options or engine.misfit(case) for case in cases)
+    assert not any(case.options or engine.prune_reason(case) for case in cases)
     assert len({launch.kernel for case in cases for launch in engine.launches(case)}) == 1
 
 
@@ -223,4 +223,4 @@ def test_a_tile_larger_than_the_matrix_takes_no_more_scratch():
 )
 def test_what_cannot_run_is_refused(layouts, dtype, options, reason):
     engine = engine_of(problem_of((100, 100, 100), layouts, dtype))
-    assert reason in engine.misfit(case_of(engine, **options))
+    assert reason in engine.prune_reason(case_of(engine, **options))

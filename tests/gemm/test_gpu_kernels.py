@@ -119,7 +119,7 @@ def test_every_parameter_changes_the_machine_code_or_its_arguments(description):
     others += [engine.changed(case, **{name: value}) for name, value in doubled.items()]
     built = set()
     for each in (case, *others):
-        assert engines.misfit(each) is None
+        assert engines.prune_reason(each) is None
         built.add(repr([(cubin(launch.kernel, H100), launch.args) for launch in engine.launches(each)]))
     assert len(built) == 1 + len(others)
 

@@ -51,7 +51,7 @@ def pinned(tail, k):
 
 def assert_right(problem, case, device, info):
     engines = Engines(problem, info)
-    assert engines.misfit(case) is None
+    assert engines.prune_reason(case) is None
     program = device.prepare(engines.of(case).launches(case))
     a, b = extreme_rows(problem.m, problem.k, "u8"), extreme_rows(problem.n, problem.k, "u8").T
     c, size = problem.c, problem.storages[2].size
@@ -116,7 +116,7 @@ def test_the_cuda_kernels_for_wide_sums_compile(engine, tail, k):
 
     (problem, case), older = pinned(tail, k), engine == "simt"
     engines = Engines(problem, replace(H100, capability=75) if older else H100)
-    assert engines.misfit(case) is None
+    assert engines.prune_reason(case) is None
     for launch in engines.of(case).launches(case):
         assert nvrtc.cubin(launch.kernel, "sm_75" if older else "sm_90a").startswith(b"\x7fELF")
 

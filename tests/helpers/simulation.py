@@ -1,10 +1,10 @@
 """Searches that take no real time: a clock that only the simulated worker moves."""
 
 from helpers.toy import run
+from tilewright.tuning.measurement.worker import OutOfTime, Worker
 from tilewright.tuning.records import Trial
-from tilewright.tuning.worker import OutOfTime, Worker
 
-COMPILE_SECONDS, TRIAL_SECONDS, DUEL_SECONDS = 0.125, 0.25, 0.125
+COMPILE_SECONDS, TRIAL_SECONDS, COMPARISON_SECONDS = 0.125, 0.25, 0.125
 
 
 class Simulation:
@@ -26,12 +26,12 @@ class Simulation:
         match method, arguments:
             case "compile", _:
                 return self._spend(COMPILE_SECONDS, deadline)
-            case "measure", (config, anchor, _):
+            case "measure", (config, reference, _):
                 self._spend(TRIAL_SECONDS, deadline)
                 seconds = config["delay"] * 1e-6
-                score = anchor.score * seconds / anchor.time * self._noise() if anchor else seconds
+                score = reference.score * seconds / reference.time * self._noise() if reference else seconds
                 return Trial(config, "ok", seconds, 0.0, cost=TRIAL_SECONDS, score=score)
-            case "duel", pair:
-                self._spend(DUEL_SECONDS, deadline)
+            case "faster_of", pair:
+                self._spend(COMPARISON_SECONDS, deadline)
                 return min(pair, key=lambda config: config["delay"])
         raise AssertionError(f"{method} is not simulated")

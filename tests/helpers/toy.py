@@ -58,7 +58,7 @@ class Toy(Task):
     def priors(self):
         return [{"fault": self.faults[0], "delay": self.delays[0]}]
 
-    def prune(self, config):
+    def prune_reason(self, config):
         return "asked to" if config["fault"] == "pruned" else None
 
     def kernels(self, config):

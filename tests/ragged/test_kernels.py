@@ -104,7 +104,7 @@ def test_many_shapes_fold_into_a_few_classes_whose_designs_can_all_run():
         _, classes, engine = described(shapes, np.arange(len(shapes)), info)
         assert len(classes) == MAX_CLASSES
         assert sorted(np.concatenate([each.members for each in classes])) == list(range(len(shapes)))
-        assert all(engine.objection(each) is None for each in engine.guesses())
+        assert all(engine.prune_reason(each) is None for each in engine.guesses())
         assert all(Design.parse(str(each)) == each for each in engine.guesses())
 
 
@@ -129,7 +129,7 @@ def test_the_first_guess_can_run_whatever_the_shapes_and_pins(sizes, layout, nam
     problem = Problem(*[None] * 5, (1.0, 0.0, 0.0), tuple(map(np.dtype, dtypes)))
     engine = engine_for(problem, [geometry], info, name, size)[0]
     design = engine.guesses()[0]
-    assert engine.objection(design) is None
+    assert engine.prune_reason(design) is None
     assert (design.tilings[0].name, design.tilings[0].size) == (name or ANY, size or ANY)
 
 

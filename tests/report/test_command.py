@@ -13,18 +13,18 @@ from tilewright.report.stored import behind, find
 from tilewright.report.summary import KernelSummary, store_summary
 from tilewright.sparse.summary import summarize
 from tilewright.tuning.records import Result, Trial
-from tilewright.tuning.store import Finished, Problem, open_store
+from tilewright.tuning.store import ProblemRecord, SearchRecord, open_store
 
 
 def stored(title, device="cpu: old", design="", picture=None):
     """Three trials, of which the finals chose the second fastest."""
-    problem = Problem(title, device, "source", title)
+    problem = ProblemRecord(title, device, "source", title)
     with open_store() as store:
         for tile in 1, 2, 3:
             store.add_trial(
                 problem, Trial({"tile": tile}, "ok", tile * 1e-3, score=tile * 1e-3, design=design)
             )
-        store.add_search(problem, Finished("local", 1.0, None, {"tile": 2}))
+        store.add_search(problem, SearchRecord("local", 1.0, None, {"tile": 2}))
     if picture:
         store_summary(Result(None, (), 0, 0.0, key=problem.key), picture)
 

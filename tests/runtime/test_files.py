@@ -10,7 +10,8 @@ import pytest
 from tilewright.core.errors import FileError, InputError
 from tilewright.runtime import cache, files
 from tilewright.runtime.files import check_outputs, read_text, read_toml, writing
-from tilewright.tuning import store, transfer
+from tilewright.tuning import store
+from tilewright.tuning.store import transfer
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import as_matrix
 from tilewright.sparse.space.skeleton_space import SKELETONS
 from tilewright.sparse.task import SpmvTask
-from tilewright.tuning.pool import draws
+from tilewright.tuning.strategies.candidates import draws
 
 BY_HAND = """
 bands(64) {
@@ -173,7 +173,7 @@ def test_limits_of_the_device_and_the_bytes_prune_before_packing(matrices):
     task = SpmvTask(matrices[0], H100)
     ell = next(config for config in task.priors() if config["skeleton"] == "ell")
     small = type(H100)(**vars(H100) | {"block_threads": 64})
-    assert "at most 64 threads" in SpmvTask(matrices[0], small).prune(ell | {"block": 128})
+    assert "at most 64 threads" in SpmvTask(matrices[0], small).prune_reason(ell | {"block": 128})
     packed = sum(
         arg.nbytes for arg in task.build(ell | {"indices": 32})[0].args if isinstance(arg, np.ndarray)
     )

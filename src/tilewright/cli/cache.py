@@ -28,8 +28,9 @@ def cache(
     from tilewright.core.units import counted, duration, size
     from tilewright.runtime import cache as compiled
     from tilewright.runtime.files import cache_directory
-    from tilewright.tuning import store, transfer
+    from tilewright.tuning import store
     from tilewright.tuning.records import ranked
+    from tilewright.tuning.store import transfer
 
     record: dict[str, Any] = {"directory": str(cache_directory())}
     if (file is None) == (action in (Action.export, Action.import_)):

@@ -12,8 +12,8 @@ from tilewright.report.summary import KernelSummary
 from tilewright.report.t4 import write_t4
 from tilewright.report.trials import search_facts, search_line
 from tilewright.runtime.device import DeviceInfo
+from tilewright.tuning.batch import Job, search_many
 from tilewright.tuning.cluster.connection import Cluster
-from tilewright.tuning.cluster.many import Job, search_many
 from tilewright.tuning.records import Result
 
 

@@ -91,8 +91,8 @@ def gemm(
     from tilewright.runtime.files import check_outputs
     from tilewright.runtime.registry import open_device
     from tilewright.tuning.cluster.connection import connected
-    from tilewright.tuning.cluster.many import target_of
-    from tilewright.tuning.crew import first_of
+    from tilewright.tuning.cluster.target import target_of
+    from tilewright.tuning.measurement.pool import primary_device
     from tilewright.tuning.settings import Settings
 
     # Whatever can be refused is refused before anything runs.
@@ -105,7 +105,7 @@ def gemm(
     sizes = (usual if size is None else size for size, usual in given)
     wanted = Options((a, b, c), read_spaces(space) if space else (), kernels, group_count)
     selection = Selection(None, *wanted)
-    name = first_of(device, settings.devices)
+    name = primary_device(device, settings.devices)
     if cluster is None:
         connection, info, is_here = None, numbered_device(name, threads).info, True
     else:

@@ -26,7 +26,7 @@ def replay(
     from tilewright.report.trials import search_facts, search_line
     from tilewright.runtime.files import check_outputs
     from tilewright.tuning import replay as replaying
-    from tilewright.tuning.recorded import read_recording
+    from tilewright.tuning.replay.recorded import read_recording
     from tilewright.tuning.settings import Settings
     from tilewright.tuning.space import config_key, config_text
 

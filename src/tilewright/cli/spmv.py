@@ -66,8 +66,8 @@ def spmv(
     from tilewright.cli.matrix_folder import scan
     from tilewright.cli.spmv_run import Outputs, Run
     from tilewright.sparse.tuning import checked_options
-    from tilewright.tuning.cluster.many import targeting
-    from tilewright.tuning.crew import first_of
+    from tilewright.tuning.cluster.target import targeting
+    from tilewright.tuning.measurement.pool import primary_device
     from tilewright.tuning.settings import Settings
 
     # Whatever can be refused is refused before a file is read.
@@ -75,7 +75,7 @@ def spmv(
     folder = matrix if os.path.isdir(os.path.expanduser(matrix)) else None
     matrices, left_out = scan(folder) if folder else ([matrix], [])
     outputs = Outputs(folder, save, export, output, t4, report, as_json)
-    with targeting(cluster, first_of(device, settings.devices), threads) as (connection, info, is_here):
+    with targeting(cluster, primary_device(device, settings.devices), threads) as (connection, info, is_here):
         checked_options(info, design, deterministic, max_padding)
         if not is_here and (save or export or output or design):
             raise InputError(f"--save, --export, --output and --design need {info.identity} on this machine")

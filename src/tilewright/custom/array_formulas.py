@@ -16,7 +16,7 @@ from tilewright.core.program import Array
 from tilewright.custom.arguments import Argument
 from tilewright.custom.expectation import is_inexact
 from tilewright.runtime.host import require_memory
-from tilewright.tuning.formulas import BOUNDED_OPERATORS, Operators, formula
+from tilewright.tuning.space.formulas import BOUNDED_OPERATORS, Operators, formula
 
 # Of all the arrays that one formula makes: this many, and some more for each element of the arguments.
 MAX_ELEMENTS = 1 << 28

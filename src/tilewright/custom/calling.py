@@ -12,7 +12,7 @@ from tilewright.core.errors import InputError
 from tilewright.core.program import Array, Buffer, Kernel
 from tilewright.custom.arguments import Argument, labels, scalar
 from tilewright.custom.declaration import Parameter
-from tilewright.custom.source import Recipe, misfit
+from tilewright.custom.source import Recipe, prune_reason
 from tilewright.runtime import affinity, forks
 from tilewright.runtime.arrays import NumpyArrays, adopt, library_of
 from tilewright.runtime.device import Device, Executable
@@ -99,7 +99,7 @@ class TunedKernel:
         key = context, *(values[recipe.numbers[name]] for name in recipe.numbers_used)
         if (program := self._programs.get(key)) is None:
             launch = replace(recipe.launch(self.config, values), kernel=self._kernel)
-            if reason := misfit(launch, device.info):
+            if reason := prune_reason(launch, device.info):
                 raise InputError(f"cannot launch {recipe.kernel.entry} for these arguments: {reason}")
             if len(self._programs) == _MOST_PROGRAMS:
                 self._programs.clear()

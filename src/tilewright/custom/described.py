@@ -18,7 +18,7 @@ from tilewright.custom.source import SourceKernel
 from tilewright.runtime.files import reading
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.npy import read_npy
-from tilewright.tuning.formulas import formula
+from tilewright.tuning.space.formulas import formula
 
 MAX_ARGUMENTS = 256
 MAX_DIMENSIONS = 32

@@ -16,8 +16,8 @@ from tilewright.runtime import affinity, cc, host, registry
 from tilewright.runtime.cpu import with_trampoline
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.fingerprints import REFUSED, SourceChanged
-from tilewright.tuning.crew import COMPILE_SECONDS
-from tilewright.tuning.worker import Crashed, Hung, Worker
+from tilewright.tuning.measurement.pool import COMPILE_SECONDS
+from tilewright.tuning.measurement.worker import Crashed, Hung, Worker
 
 # No macro can write a directive, so a source that reads a file spells out one of these. A comment may stand
 # between the # and the word.

@@ -16,10 +16,10 @@ from tilewright.core.program import Array
 from tilewright.custom.arguments import Argument
 from tilewright.custom.described import arguments_of, described_by, expected_of
 from tilewright.custom.source import SourceKernel, included_files
-from tilewright.custom.task import looks
+from tilewright.custom.task import first_configs
 from tilewright.runtime.files import read_toml, user_path
-from tilewright.tuning.formulas import formula
 from tilewright.tuning.space import Space
+from tilewright.tuning.space.formulas import formula
 
 _OF_KERNEL = "language", "grid", "block", "shared_bytes", "options"
 _OF_TUNE = "device budget trials seed timeout strategy cache rtol atol default outputs flops"
@@ -49,7 +49,7 @@ class Job:
             return []
         found = [path for path in existing if path.suffix.lower() in _SOURCE_SUFFIXES]
         found += [path for path in existing if f'{path.name}"' in self.kernel.source]
-        configs = islice(looks(self.space), _CONFIGS_PREPROCESSED)
+        configs = islice(first_configs(self.space), _CONFIGS_PREPROCESSED)
         return found + [path for config in configs for path in included_files(self.kernel, config)]
 
 

@@ -15,7 +15,7 @@ from tilewright.core.program import Launch, Scratch
 from tilewright.custom.arguments import Argument, taken
 from tilewright.custom.declaration import Parameter
 from tilewright.custom.expectation import is_inexact
-from tilewright.custom.task import Maker, looks
+from tilewright.custom.task import Maker, first_configs
 from tilewright.ir.arithmetic import evaluate
 from tilewright.ir.dtypes import INDEX, ITEM_BYTES
 from tilewright.ir.expr import STATUS, Buffer
@@ -28,9 +28,9 @@ from tilewright.te.module import Module
 from tilewright.te.programs import limits_of
 from tilewright.te.schedule.schedule import Schedule
 from tilewright.tuning.causes import explained
-from tilewright.tuning.formulas import names_taken
 from tilewright.tuning.records import Trial
 from tilewright.tuning.space import Config, Space, config_key, config_of, config_text
+from tilewright.tuning.space.formulas import names_taken
 
 _PLANS_KEPT = 160
 
@@ -68,7 +68,7 @@ class ScheduleMaker(Maker):
 
     def _first_plan(self) -> GeneratedCode:
         refused = []
-        for config in looks(self._space):
+        for config in first_configs(self._space):
             if not isinstance(plan := self._planned(config_key(config)), str):
                 return plan
             refused.append(Trial(config, "compile_error", detail=plan))

@@ -15,8 +15,8 @@ from tilewright.custom.headers import may_read_files
 from tilewright.runtime import cc
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.files import reading, user_path
-from tilewright.tuning.formulas import formula
 from tilewright.tuning.space import Config
+from tilewright.tuning.space.formulas import formula
 
 KINDS = {"c": "cpu", "cuda": "cuda", "opencl": "opencl"}
 """The device of each language."""
@@ -231,7 +231,7 @@ def included_files(kernel: SourceKernel, config: Config, system: bool = True) ->
     return [Path(name) for name in [*names, *kernel.options] if os.path.isfile(name)]
 
 
-def misfit(launch: Launch, device: DeviceInfo) -> str | None:
+def prune_reason(launch: Launch, device: DeviceInfo) -> str | None:
     """Why the device would refuse it."""
     if (threads := math.prod(launch.block)) > device.block_threads or not threads:
         return f"a block of {threads} threads is not within the device's 1 to {device.block_threads}"

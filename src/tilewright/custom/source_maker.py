@@ -11,7 +11,7 @@ from tilewright.core.program import Launch
 from tilewright.custom.arguments import code_of, taken
 from tilewright.custom.calling import TunedKernel
 from tilewright.custom.headers import Headers
-from tilewright.custom.source import Recipe, SourceKernel, included_files, misfit
+from tilewright.custom.source import Recipe, SourceKernel, included_files, prune_reason
 from tilewright.custom.task import Maker
 from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning.space import Config, Space, config_text
@@ -50,12 +50,16 @@ class SourceMaker(Maker):
             facts.append(f"{grid} blocks of {block}")
         if launch.shared_bytes:
             facts.append(f"{launch.shared_bytes} shared bytes")
-        if not misfit(launch, self._device) and (fingerprint := self._headers.fingerprint(launch.kernel)):
+        if not prune_reason(launch, self._device) and (
+            fingerprint := self._headers.fingerprint(launch.kernel)
+        ):
             facts.append(f"source {fingerprint[:12]}")
         return (config_text(config, " ") + (f" ({', '.join(facts)})" if facts else "")).strip()
 
     def read_ahead(self, configs: Sequence[Config]) -> None:
-        self._headers.read_ahead([self._recipe.compilable(each) for each in configs if not self.misfit(each)])
+        self._headers.read_ahead(
+            [self._recipe.compilable(each) for each in configs if not self.prune_reason(each)]
+        )
 
     def require_unchanged(self, config: Config) -> None:
         self._headers.require_unchanged(self._recipe.compilable(config))
@@ -72,8 +76,8 @@ class SourceMaker(Maker):
     def close(self) -> None:
         self._headers.close()
 
-    def misfit(self, config: Config) -> str | None:
-        return misfit(self._recipe.launch(config, self.args), self._device)
+    def prune_reason(self, config: Config) -> str | None:
+        return prune_reason(self._recipe.launch(config, self.args), self._device)
 
     def callable(self, config: Config) -> TunedKernel:
         [launch] = self.launches(config)

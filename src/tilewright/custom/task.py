@@ -16,17 +16,17 @@ import numpy as np
 from tilewright.core.errors import CompileError, InputError, TuningError
 from tilewright.core.program import Kernel, Launch
 from tilewright.custom.arguments import Argument
-from tilewright.custom.guarded import GuardedVerifier, Problem
+from tilewright.custom.verifier import CustomVerifier, Workload
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import Device, DeviceInfo
 from tilewright.runtime.fingerprints import REFUSED, of_bytes
 from tilewright.tuning import store
 from tilewright.tuning.causes import explained
-from tilewright.tuning.dissent import is_disputed
-from tilewright.tuning.pool import draws
 from tilewright.tuning.records import Trial, ranked
-from tilewright.tuning.search import filed_under
-from tilewright.tuning.space import Barren, Config, Space, Union
+from tilewright.tuning.reference_check import is_disputed
+from tilewright.tuning.search import problem_record
+from tilewright.tuning.space import Config, Space, SpaceTooSparse, Union
+from tilewright.tuning.strategies.candidates import draws
 from tilewright.tuning.task import Task
 from tilewright.tuning.verify import Check
 from tilewright.tuning.versions import code_digest
@@ -67,7 +67,7 @@ class Maker(ABC):
     @abstractmethod
     def callable(self, config: Config) -> Callable[..., None]: ...
 
-    def misfit(self, config: Config) -> str | None:
+    def prune_reason(self, config: Config) -> str | None:
         return None
 
     def read_ahead(self, configs: Sequence[Config]) -> None:  # noqa: B027
@@ -113,29 +113,31 @@ class CustomTask(Task):
         self,
         maker: Maker,
         space: Space,
-        problem: Problem,
+        workload: Workload,
         device: DeviceInfo,
         timeout: float,
         default: Config | None,
     ) -> None:
-        self._maker, self._space, self._problem, self._device = maker, space, problem, device
+        self._maker, self._space, self._workload, self._device = maker, space, workload, device
         self._wired = maker.wired()
-        arrays = [arg for arg in problem.args if isinstance(arg, np.ndarray)]
+        arrays = [arg for arg in workload.args if isinstance(arg, np.ndarray)]
         shapes = dict.fromkeys(f"{each.dtype}[{','.join(map(str, each.shape))}]" for each in arrays)
-        self.title = f"{maker.title} on {', '.join(shapes)}" + ", cold" * problem.cold
+        self.title = f"{maker.title} on {', '.join(shapes)}" + ", cold" * workload.cold
         self.run_limit = timeout + _FIRST_LAUNCH_SECONDS * (device.kind == "opencl")
         self.least_run_limit = self.run_limit - timeout + 1.0
         self.timeout = 10.0 + self.run_limit + 1e-7 * sum(each.nbytes for each in arrays)
         self._listing = self._listed()
-        self.patient = self._listing is None
+        self.stops_early = self._listing is None
         self._default = self._first_to_fit() if default is None else default
         self._source = digest(maker.identity(), code_digest("custom"))
         first = self._choose_key(default)
-        if not problem.expected:
-            self.reference = first or self._default
+        if not workload.expected:
+            self.reference_config = first or self._default
         # The first look at the headers, which `require_unchanged` compares with.
         self.describe(self._default)
-        self._reference_launches = () if self.reference is None else self.outgoing(self.reference).launches
+        self._reference_launches = (
+            () if self.reference_config is None else self.for_worker(self.reference_config).launches
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_maker", "_space")}
@@ -148,9 +150,9 @@ class CustomTask(Task):
 
     def _first_to_fit(self) -> Config:
         refused = []
-        for config in looks(self._space):
+        for config in first_configs(self._space):
             try:
-                if not (reason := self._maker.misfit(config)):
+                if not (reason := self._maker.prune_reason(config)):
                     self._maker.launches(config)
                     return config
                 refused.append(Trial(config, "pruned", detail=reason))
@@ -164,24 +166,24 @@ class CustomTask(Task):
         A function cannot be digested, and each configuration may read other headers. So stored trials serve
         while they build what they did then, and otherwise the problem gets a new version.
         """
-        problem = self._problem
+        workload = self._workload
         contents = hashlib.sha256()
-        for array in (np.asarray(each) for each in (*problem.args, *problem.expected.values())):
+        for array in (np.asarray(each) for each in (*workload.args, *workload.expected.values())):
             contents.update(f"{array.dtype} {array.shape}".encode())
             contents.update(array.reshape(-1).view(np.uint8).data)
-        aliases = [[id(each) for each in problem.args].index(id(arg)) for arg in problem.args]
-        compared: object = list(problem.expected) or [list(problem.outputs), default]
-        facts = contents.hexdigest(), aliases, compared, repr(problem.tolerance), problem.cold
+        aliases = [[id(each) for each in workload.args].index(id(arg)) for arg in workload.args]
+        compared: object = list(workload.expected) or [list(workload.outputs), default]
+        facts = contents.hexdigest(), aliases, compared, repr(workload.tolerance), workload.cold
         with store.open_store() as stored:
             for version in itertools.count():
                 self._key = digest(facts, version)
-                trials = stored.trials(filed_under(self, self._device))
+                trials = stored.trials(problem_record(self, self._device))
                 first = next((trial.config for trial in trials if trial.status == "ok"), None)
                 # A reference that the space no longer starts with is kept only while nothing disputes it.
                 has_reference = (
-                    problem.expected
+                    workload.expected
                     or first in (None, self._default)
-                    or (first in self._space and not is_disputed(trials, not self.patient))
+                    or (first in self._space and not is_disputed(trials, not self.stops_early))
                 )
                 if has_reference and self._are_current(self._telling(trials)):
                     return first
@@ -220,7 +222,7 @@ class CustomTask(Task):
     def features(self) -> dict[str, float]:
         sizes = [
             arg.shape if isinstance(arg, np.ndarray) else [int(arg)] if isinstance(arg, np.integer) else []
-            for arg in self._problem.args
+            for arg in self._workload.args
         ]
         return {
             f"argument {i}, size {j}": size for i, each in enumerate(sizes) for j, size in enumerate(each)
@@ -253,10 +255,10 @@ class CustomTask(Task):
         if best is not None and best.config != self._default:
             self._maker.require_unchanged(self._space.own(best.config))
 
-    def prune(self, config: Config) -> str | None:
-        return self._maker.misfit(self._space.own(config))
+    def prune_reason(self, config: Config) -> str | None:
+        return self._maker.prune_reason(self._space.own(config))
 
-    def outgoing(self, config: Config) -> _Built:
+    def for_worker(self, config: Config) -> _Built:
         built = _Built({name: tuple(v) if isinstance(v, tuple) else v for name, v in config.items()})
         built.launches = self._maker.launches(self._space.own(config))
         built.files = {path: _digest_of(path) for path in self._maker.shared_files(self._space.own(config))}
@@ -279,14 +281,14 @@ class CustomTask(Task):
     def checks(self) -> Sequence[Check]:
         return [()]
 
-    def verifier(self, device: Device) -> GuardedVerifier:
-        return GuardedVerifier(device, self._problem, self._wired, self._reference_launches)
+    def verifier(self, device: Device) -> CustomVerifier:
+        return CustomVerifier(device, self._workload, self._wired, self._reference_launches)
 
 
-def looks(space: Space) -> Iterator[Config]:
+def first_configs(space: Space) -> Iterator[Config]:
     """The first configurations of a space, and then a few from anywhere in it. There is at least one."""
     first: list[Config] = []
-    with suppress(Barren):
+    with suppress(SpaceTooSparse):
         for config in itertools.islice(space, _FIRST_LOOKS):
             first.append(config)
             yield config

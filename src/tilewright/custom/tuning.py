@@ -12,21 +12,21 @@ import numpy as np
 from tilewright.core.errors import InputError, TuningError
 from tilewright.custom.arguments import labels
 from tilewright.custom.expectation import Tolerance, expected_arrays, position
-from tilewright.custom.guarded import Problem
 from tilewright.custom.makers import ScheduleMaker
 from tilewright.custom.source import KINDS, SourceKernel
 from tilewright.custom.source_maker import SourceMaker
 from tilewright.custom.task import CustomTask, Maker
+from tilewright.custom.verifier import Workload
 from tilewright.report.summary import KernelSummary, of_kernels, store_summary
 from tilewright.runtime.device import DeviceInfo
-from tilewright.tuning.bench import Bench
-from tilewright.tuning.cluster.many import targeting
-from tilewright.tuning.crew import COMPILE_SECONDS, first_of
+from tilewright.tuning.cluster.target import targeting
+from tilewright.tuning.measurement.pool import COMPILE_SECONDS, primary_device
+from tilewright.tuning.measurement.runner import TrialRunner
+from tilewright.tuning.measurement.worker import Crashed, Hung, Worker
 from tilewright.tuning.records import Result, Trial
 from tilewright.tuning.search import search
 from tilewright.tuning.settings import Progress, Settings
 from tilewright.tuning.space import Config, Space, config_text
-from tilewright.tuning.worker import Crashed, Hung, Worker
 
 BUDGET = 60.0
 
@@ -104,11 +104,11 @@ def tune(
     _check(kernel, space, timeout, cache, default, flops)
     kind = KINDS[kernel.language] if isinstance(kernel, SourceKernel) else None
     with ExitStack() as stack:
-        target = targeting(cluster, first_of(device, devices) or kind or "cpu", None)
+        target = targeting(cluster, primary_device(device, devices) or kind or "cpu", None)
         connection, info, is_here = stack.enter_context(target)
         maker = stack.enter_context(closing(_maker(kernel, space, args, info, cluster is not None)))
-        problem = _problem(maker, expected, outputs, tolerance, cache == "cold")
-        task = CustomTask(maker, space, problem, info, float(timeout), default and space.own(default))
+        workload = _workload(maker, expected, outputs, tolerance, cache == "cold")
+        task = CustomTask(maker, space, workload, info, float(timeout), default and space.own(default))
         result = _winning(task, info, replace(settings, cluster=connection), is_here)
     assert result.best is not None
     best = space.own(result.best.config)
@@ -119,7 +119,9 @@ def tune(
         nbytes=sum({id(arg): arg.nbytes for arg in maker.args if isinstance(arg, np.ndarray)}.values()),
     )
     result = replace(result, best=replace(result.best, config=best), seconds=settings.elapsed)
-    tuned = Tuned(**vars(result), kernel=maker.callable(best), reference=task.reference, _summary=summary)
+    tuned = Tuned(
+        **vars(result), kernel=maker.callable(best), reference=task.reference_config, _summary=summary
+    )
     tuned = replace(tuned, _summary=replace(summary, note=f"Candidates were {tuned.verification}."))
     store_summary(tuned, tuned._summary)
     return tuned
@@ -152,7 +154,7 @@ def _maker(
     return SourceMaker(kernel._as_saved_now(), space, args, info, on_cluster)
 
 
-def _problem(maker: Maker, expected: Any, outputs: Any, tolerance: Tolerance, cold: bool) -> Problem:
+def _workload(maker: Maker, expected: Any, outputs: Any, tolerance: Tolerance, cold: bool) -> Workload:
     args, names = maker.args, maker.names
     if outputs is not None and (expected is not None or not isinstance(outputs, list | tuple)):
         raise InputError("outputs is a list of positions in args, for when there is no expected")
@@ -162,7 +164,7 @@ def _problem(maker: Maker, expected: Any, outputs: Any, tolerance: Tolerance, co
     )
     if not known and not places:
         raise InputError(f"{maker.title} writes no array, so nothing can be verified; give it an output")
-    return Problem(args, labels(len(args), names), known, places, [*maker.written, *known], tolerance, cold)
+    return Workload(args, labels(len(args), names), known, places, [*maker.written, *known], tolerance, cold)
 
 
 def _winning(task: CustomTask, info: DeviceInfo, settings: Settings, is_here: bool) -> Result:
@@ -196,10 +198,10 @@ def _searched(task: CustomTask, info: DeviceInfo, settings: Settings) -> Result:
 
 def _confirm(task: CustomTask, info: DeviceInfo, best: Trial) -> None:
     """A winner that was verified on another day or machine, whose compiler or libraries may have differed."""
-    worker = Worker(Bench, task, info.name, info.threads)
+    worker = Worker(TrialRunner, task, info.name, info.threads)
     try:
         timeout = COMPILE_SECONDS + 2 * task.timeout
-        fault = worker.call("fault", task.outgoing(best.config), timeout=timeout, deadline=math.inf)
+        fault = worker.call("verify", task.for_worker(best.config), timeout=timeout, deadline=math.inf)
     except (Crashed, Hung) as loss:
         fault = str(loss)
     finally:

@@ -8,8 +8,8 @@ from tilewright.core.program import Array
 from tilewright.gemm import reference
 from tilewright.gemm.arguments import ALIGNED
 from tilewright.gemm.bucket import Bucket
-from tilewright.gemm.judging import PooledOutput
 from tilewright.gemm.operand import MAX_SIZE
+from tilewright.gemm.pooled_output import PooledOutput
 from tilewright.gemm.problem import CALL_SIGNATURE, TYPE_CODES, Form, Problem
 from tilewright.gemm.spelling import description_of
 from tilewright.gemm.table import ENTRY_BYTES, Table, writing_launch

@@ -12,16 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.core.program import Array
-from tilewright.gemm.judging import Lines, PooledOutput, limits
 from tilewright.gemm.operand import EXTREMES, Operand
 from tilewright.gemm.packing import pack
+from tilewright.gemm.pooled_output import Lines, PooledOutput, limits
 from tilewright.gemm.problem import TYPE_CODES, Call, Form, Problem
 from tilewright.gemm.table import Table
 from tilewright.runtime import affinity, host
 
 _POOL_ELEMENTS = 1 << 20
 _BYTES_A_THREAD = 1 << 24
-_LEAST_POOL, _MOST_POOL = 7, 251
+_MIN_POOL, _MAX_POOL = 7, 251
 _INTEGER_POISON = -0x5A5A5A5B
 
 
@@ -117,10 +117,10 @@ def _pool(
     problem: Problem,
     rng: np.random.Generator,
     exact: bool,
-    most: int = _MOST_POOL,
+    most: int = _MAX_POOL,
 ) -> _Pool:
     depth = max(k for *_, k in problem.products)
-    size = max(_LEAST_POOL, min(_POOL_ELEMENTS // depth, most, _MOST_POOL))
+    size = max(_MIN_POOL, min(_POOL_ELEMENTS // depth, most, _MAX_POOL))
     # Even with one column, groups must differ.
     size = min(size, max(count, problem.groups))
     if problem.integer:
@@ -143,7 +143,7 @@ def _products(
 ) -> tuple[Array, Array]:
     """Of the pools' first elements, for each of some rising depths; and how far off each sum may be."""
     sums, sizes = np.zeros((2, len(depths), len(rows.vectors), len(columns.vectors)))
-    exact, most = exact or problem.integer, _POOL_ELEMENTS // _LEAST_POOL
+    exact, most = exact or problem.integer, _POOL_ELEMENTS // _MIN_POOL
     for i, (done, depth) in enumerate(zip([0, *depths], depths, strict=False)):
         for start in range(done, depth, most):
             part = slice(start, min(start + most, depth))

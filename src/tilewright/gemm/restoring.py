@@ -37,7 +37,7 @@ def restore(saved: Saved, device: Any, threads: int | None, limits: bool) -> Gem
     for problem, case in cases.items():
         require_room(problem, target.info)
         engines = Engines(problem, target.info)
-        if reason := engines.misfit(case):
+        if reason := engines.prune_reason(case):
             cases[problem] = case = heuristic(problem, target.info)
         if reason and device is None:
             warnings.warn(

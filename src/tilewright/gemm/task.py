@@ -17,14 +17,14 @@ from tilewright.gemm.spelling import config_of, description_of
 from tilewright.runtime import host
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
-from tilewright.tuning.ground import ESTIMATE
 from tilewright.tuning.space import Config, Listed, Union, config_key
+from tilewright.tuning.strategies.context import ESTIMATE
 from tilewright.tuning.task import Task
 from tilewright.tuning.verify import Check
 from tilewright.tuning.versions import code_digest
 
-_MOST_COPIES = 128
-_MOST_COPIED_BYTES = 1 << 30
+_MAX_COPIES = 128
+_MAX_COPIED_BYTES = 1 << 30
 _WIDEST_LOAD = 16
 _THROTTLING_FLOPS = 1e10
 # Operations a second that even a poor tiling reaches, on one core or multiprocessor.
@@ -35,7 +35,7 @@ def copies_to_rotate(problem: Problem, device: DeviceInfo) -> int:
     """So many sets of operands that the inputs have left a GPU's cache when their turn comes again."""
     wanted = 1 + parts(2 * device.cache_bytes, 1 + sum(problem.nbytes[:2]))
     # A large output pushes the inputs out by itself.
-    return min(wanted, _MOST_COPIES, max(_MOST_COPIED_BYTES // (1 + sum(problem.nbytes)), 2))
+    return min(wanted, _MAX_COPIES, max(_MAX_COPIED_BYTES // (1 + sum(problem.nbytes)), 2))
 
 
 def heuristic(problem: Problem, device: DeviceInfo) -> Case:
@@ -70,10 +70,10 @@ class GemmTask(Task):
         self.copies = copies_to_rotate(problem, device)
         self._priors, self._priors_a_shape, self._repeat_cost = 40, 4, 0.0
         if device.kind == "cpu":
-            self.sampling_seconds, self.duel_seconds = 0.02, 0.4
+            self.sampling_seconds, self.comparison_seconds = 0.02, 0.4
         elif problem.flops >= _THROTTLING_FLOPS:
             # The clock swings by a tenth within tens of milliseconds, and good cases differ by less.
-            self.rounds, self.sampling_seconds, self.duel_seconds = 12, 0.2, 0.6
+            self.rounds, self.sampling_seconds, self.comparison_seconds = 12, 0.2, 0.6
             # There may be time for only a few trials, so a shape's later cases give way to other shapes.
             self._priors, self._repeat_cost = 16, 0.04
         else:

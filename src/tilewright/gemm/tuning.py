@@ -26,7 +26,7 @@ from tilewright.report.summary import store_summary
 from tilewright.runtime import affinity, host
 from tilewright.runtime.device import Device, DeviceInfo
 from tilewright.runtime.registry import open_device
-from tilewright.tuning.crew import first_of
+from tilewright.tuning.measurement.pool import primary_device
 from tilewright.tuning.records import Result
 from tilewright.tuning.search import search
 from tilewright.tuning.settings import Progress, Settings
@@ -83,7 +83,7 @@ def tune(
     Ctrl-C ends the search and returns the best so far.
     """
     settings = Settings(budget, trials, seed, strategy, progress, devices, cluster)
-    target = numbered_device(first_of(device, devices), threads)
+    target = numbered_device(primary_device(device, devices), threads)
     spaces = () if space is None else read_spaces(space)
     select = partial(Selection, kind, (a, b, c), spaces, kernels, group_count, block)
     asked = listed_sizes(m, n, k) if select().forms == {Form.LISTED} else ranged_sizes(m, n, k)

@@ -11,8 +11,8 @@ from tilewright.ragged.operands import Operands
 from tilewright.ragged.routing import Router
 from tilewright.ragged.space.classes import Class
 from tilewright.ragged.space.design import Design
-from tilewright.ragged.standin import arguments_of, compacted
 from tilewright.ragged.streams import Place
+from tilewright.ragged.synthetic_inputs import arguments_of, compacted
 from tilewright.ragged.task import RaggedTask
 from tilewright.runtime import forks
 from tilewright.runtime.chain import chained

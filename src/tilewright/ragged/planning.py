@@ -15,8 +15,8 @@ from tilewright.ragged.plan import Plan
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.space.classes import Class, classified
 from tilewright.ragged.space.design import Design
-from tilewright.ragged.standin import compacted, sampled
 from tilewright.ragged.summary import summarize
+from tilewright.ragged.synthetic_inputs import compacted, sampled
 from tilewright.ragged.task import RaggedTask
 from tilewright.report.summary import store_summary
 from tilewright.runtime.device import Device
@@ -83,7 +83,7 @@ def plan_gemv(
     classes = classified(problem)
     engine, pinned = engine_for(problem, [each.geometry for each in classes], target.info, design, group_size)
     chosen, result = pinned or engine.guesses()[0], Result(None, (), 0, 0.0)
-    if reason := engine.objection(chosen):
+    if reason := engine.prune_reason(chosen):
         raise InputError(f"the design {chosen} cannot run on {target.info}: {reason}")
     verify = cache(partial(_verify, problem, classes, engine, target, seed))
     if classes and pinned is None and budget and trials != 0:

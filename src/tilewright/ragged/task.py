@@ -10,7 +10,7 @@ from tilewright.ragged.engines.engine import Engine
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.space.classes import Class
 from tilewright.ragged.space.design import Design, Tiling
-from tilewright.ragged.standin import check_of, length_of
+from tilewright.ragged.synthetic_inputs import check_of, length_of
 from tilewright.runtime.cache import digest
 from tilewright.tuning.space import Config, Listed, Space, Union
 from tilewright.tuning.task import Task
@@ -42,7 +42,7 @@ class _Tilings(Space):
 
 
 class RaggedTask(Task):
-    """Its problem is compact: see `standin.compacted`."""
+    """Its problem is compact: see `synthetic_inputs.compacted`."""
 
     def __init__(self, problem: Problem, classes: Sequence[Class], engine: Engine, seed: int) -> None:
         self.problem, self.classes, self.engine, self.seed = problem, classes, engine, seed
@@ -125,8 +125,8 @@ class RaggedTask(Task):
     def describe(self, config: Config) -> str:
         return str(self.design(config))
 
-    def prune(self, config: Config) -> str | None:
-        return self.engine.objection(self.design(config))
+    def prune_reason(self, config: Config) -> str | None:
+        return self.engine.prune_reason(self.design(config))
 
     def kernels(self, config: Config) -> Sequence[Kernel]:
         return [self.engine.kernel(self.design(config))]

@@ -4,7 +4,7 @@ from tilewright.core.errors import InputError
 from tilewright.report.section import Section
 from tilewright.report.summary import KernelSummary
 from tilewright.tuning.records import Result, ranked
-from tilewright.tuning.store import Problem, Store, open_store
+from tilewright.tuning.store import ProblemRecord, Store, open_store
 
 
 def find(what: str | None) -> Section:
@@ -34,7 +34,7 @@ def behind(summary: KernelSummary) -> Result:
     return Result(None, (), 0, 0.0)
 
 
-def _chosen(problems: list[Problem], what: str) -> Problem:
+def _chosen(problems: list[ProblemRecord], what: str) -> ProblemRecord:
     numbered, words = {str(number): each for number, each in enumerate(problems, 1)}, what.strip().casefold()
     if words in numbered:
         return numbered[words]
@@ -46,7 +46,7 @@ def _chosen(problems: list[Problem], what: str) -> Problem:
     raise InputError("\n".join([f"{cause} {what!r}; give one of these numbers:", *choices]))
 
 
-def _section(store: Store, problem: Problem) -> Section:
+def _section(store: Store, problem: ProblemRecord) -> Section:
     summary, trials = KernelSummary.from_json(store.summary(problem.key)), store.trials(problem)
     passed, winners = ranked(trials), [search.winner for search in store.searches(problem)][-1:]
     # The finals may have chosen another than the lowest score.

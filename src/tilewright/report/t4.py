@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 from tilewright.runtime.files import writing
-from tilewright.tuning.recorded import INVALIDITIES
 from tilewright.tuning.records import Result, Trial
+from tilewright.tuning.replay.recorded import INVALIDITIES
 
 
 def write_t4(path: str | os.PathLike[str], result: Result) -> None:

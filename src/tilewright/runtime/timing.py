@@ -38,7 +38,7 @@ def warm_clock(timed: Timed, warm_up: float) -> Clock:
     return once if repeats == 1 else timed(repeats)
 
 
-def turns(rivals: Sequence[Timed], warm_up: float) -> Iterator[list[float]]:
+def timing_rounds(rivals: Sequence[Timed], warm_up: float) -> Iterator[list[float]]:
     """Each rival's median time so far, after every round of turns, so that drift hits all alike."""
     clocks = [warm_clock(rival, warm_up) for rival in rivals]
     samples: list[list[float]] = [[] for _ in clocks]
@@ -55,7 +55,7 @@ def turns(rivals: Sequence[Timed], warm_up: float) -> Iterator[list[float]]:
 
 def time_in_turn(rivals: Sequence[Timed], seconds: float, warm_up: float = 0.01) -> list[float]:
     """The medians after about `seconds` of turns."""
-    rounds = turns(rivals, warm_up)
+    rounds = timing_rounds(rivals, warm_up)
     end = time.perf_counter() + seconds
     times = next(rounds)
     while time.perf_counter() < end:

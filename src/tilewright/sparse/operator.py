@@ -231,7 +231,7 @@ def _launches(task: SpmvTask, design: Design, vectors: Vectors = ONE_VECTOR) -> 
     if vectors != ONE_VECTOR:
         values = "single" if design.value_forms == {"single"} else "plain"
         design = design_for(vectors, task.structure, task.device, values)
-    if reason := task.misfit(design):
+    if reason := task.design_prune_reason(design):
         raise Pruned(reason)
     return program.launches(task.planner.plan(design, task.device, vectors))
 

@@ -103,10 +103,10 @@ class SpmvTask(Task):
     def admits(self, config: Config) -> bool:
         return config["values"] in self.planner.value_forms
 
-    def prune(self, config: Config) -> str | None:
-        return self.misfit(self.design(config))
+    def prune_reason(self, config: Config) -> str | None:
+        return self.design_prune_reason(self.design(config))
 
-    def misfit(self, design: Design) -> str | None:
+    def design_prune_reason(self, design: Design) -> str | None:
         """Why the device cannot run a design, if that shows before planning."""
         if isinstance(design.execution, Gpu) == (self.device.kind == "cpu"):
             return f"{design.execution.name()}(...) is not a design for {self.device.kind}"

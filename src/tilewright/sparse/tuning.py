@@ -17,7 +17,7 @@ from tilewright.sparse.operator import SparseOperator
 from tilewright.sparse.summary import summarize
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import order_of
-from tilewright.tuning.crew import first_of
+from tilewright.tuning.measurement.pool import primary_device
 from tilewright.tuning.records import Result
 from tilewright.tuning.search import search
 from tilewright.tuning.settings import Progress, Settings
@@ -62,7 +62,7 @@ def tune(
     Ctrl-C ends the search and returns the best so far.
     """
     settings = Settings(budget, trials, seed, strategy, progress, devices, cluster)
-    target = open_device(first_of(device, devices), threads)
+    target = open_device(primary_device(device, devices), threads)
     chosen = checked_options(target.info, design, deterministic, max_padding)
     source = as_scipy(A)
     task = task_for(source, target.info, seed, dtype, deterministic, max_padding)

@@ -10,8 +10,8 @@ from tilewright.tuning.space import Config, config_text
 _COMPLAINT = re.compile(r"\berror\b[^:\n]{0,20}: *(?:\S+:\d+:\d+: *)?(.+)")
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?")
 _LONGEST_HEADLINE = 200
-_MOST_SUSPECTS = 3
-_MOST_EXPLAINED = 8
+_MAX_SUSPECTS = 3
+_MAX_EXPLAINED = 8
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _suspects(group: list[Trial], passed: list[Config]) -> Config:
     first, failed = group[0].config, [trial.config for trial in group]
     shared = [name for name in first if len(having(failed, name)) == len(failed)]
     suspects: Config = {}
-    while shared and passed and len(suspects) < _MOST_SUSPECTS:
+    while shared and passed and len(suspects) < _MAX_SUSPECTS:
         name, passed = min(((name, having(passed, name)) for name in shared), key=lambda pair: len(pair[1]))
         suspects[name] = first[name]
         shared.remove(name)
@@ -69,7 +69,7 @@ def _suspects(group: list[Trial], passed: list[Config]) -> Config:
 
 def explained(trials: Sequence[Trial]) -> str:
     """For an error message: a line for each of the commonest causes, with an example."""
-    found, lines = causes(trials, _MOST_EXPLAINED), []
+    found, lines = causes(trials, _MAX_EXPLAINED), []
     for cause in found:
         example = config_text(cause.example.config)
         where = f", {'such as' if cause.numbers[1:] else 'for'} {example}" * bool(example)

@@ -1,14 +1,18 @@
 """What a search leaves behind."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from html import escape
 from typing import Literal
 
-from tilewright.tuning.space import Config
+from tilewright.core.units import counted, duration
+from tilewright.tuning.space import Config, config_text
 
 Status = Literal["ok", "pruned", "compile_error", "crash", "timeout", "wrong"]
 
-_ANCHOR_FACTOR = 1.5
+_REFERENCE_FACTOR = 1.5
+_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -53,31 +57,27 @@ class Result:
     """What the store files the problem under; empty if there was no search."""
 
     def __repr__(self) -> str:
-        from tilewright.tuning.display import as_line
-
-        return as_line(self)
+        return _as_line(self)
 
     def _repr_html_(self) -> str:
-        from tilewright.tuning.display import as_html
-
-        return as_html(self)
+        return _as_html(self)
 
 
-def displaces(score: float, anchor: Trial | None) -> bool:
+def replaces_reference(score: float, reference: Trial | None) -> bool:
     """Whether a trial becomes the one that later trials are timed beside.
 
     Were that always the leader, each lucky score would lower all that follow, and bury the earlier trials.
     """
-    return anchor is None or _ANCHOR_FACTOR * score < (anchor.score or 0.0)
+    return reference is None or _REFERENCE_FACTOR * score < (reference.score or 0.0)
 
 
-def anchor_of(trials: Iterable[Trial]) -> Trial | None:
+def reference_trial(trials: Iterable[Trial]) -> Trial | None:
     """Of trials in the order in which they ran."""
-    anchor = None
+    reference = None
     for trial in trials:
-        if trial.status == "ok" and displaces(trial.score or 0.0, anchor):
-            anchor = trial
-    return anchor
+        if trial.status == "ok" and replaces_reference(trial.score or 0.0, reference):
+            reference = trial
+    return reference
 
 
 def attempts(trials: Iterable[Trial]) -> int:
@@ -88,3 +88,45 @@ def attempts(trials: Iterable[Trial]) -> int:
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
     """The trials that passed, best first."""
     return sorted((trial for trial in trials if trial.status == "ok"), key=lambda trial: trial.score or 0.0)
+
+
+def status_summary(result: Result) -> str:
+    counts = Counter(trial.status for trial in result.trials).most_common()
+    statuses = f" ({', '.join(f'{count:,} {status}' for status, count in counts)})" if counts else ""
+    return counted(len(result.trials), "trial") + statuses + ", interrupted" * result.interrupted
+
+
+def _as_line(result: Result) -> str:
+    best = result.best
+    chosen = (
+        f"; best {duration(best.time or 0.0)} with {best.design or config_text(best.config)}" if best else ""
+    )
+    subject = f" of {result.title}" if result.title else ""
+    return f"<tilewright result{subject}: {status_summary(result)}{chosen}>"
+
+
+def _as_html(result: Result) -> str:
+    """The chosen trial and the next few. The notebook's own style for tables applies."""
+    head = " on ".join(filter(None, (result.title, result.device)))
+    summary = f"<p><strong>{escape(head or 'Search')}</strong><br>{escape(status_summary(result))}</p>"
+    if result.best is None:
+        return summary
+    others = [trial for trial in ranked(result.trials) if trial != result.best]
+    shown = [result.best, *others[: _SHOWN - 1]]
+    names = list(dict.fromkeys(name for trial in shown for name in trial.config))
+    rows = [_row("th", ["", "time", "score", *names])]
+    for trial in shown:
+        times = (duration(seconds) if seconds else "" for seconds in (trial.time, trial.score))
+        rows.append(
+            _row(
+                "td",
+                ["chosen" * (trial is result.best), *times, *(trial.config.get(name, "") for name in names)],
+            )
+        )
+    table = f"<table><thead>{rows[0]}</thead><tbody>{''.join(rows[1:])}</tbody></table>"
+    return f'{summary}<div style="overflow-x: auto">{table}</div>'
+
+
+def _row(tag: str, cells: Iterable[object]) -> str:
+    style = "padding: 0.2em 0.6em; text-align: right; white-space: nowrap"
+    return "<tr>" + "".join(f'<{tag} style="{style}">{escape(str(cell))}</{tag}>' for cell in cells) + "</tr>"

@@ -10,24 +10,24 @@ from functools import partial
 from tilewright.core.errors import CompileError, DeviceError, TuningError
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
-from tilewright.tuning import dissent
+from tilewright.tuning import reference_check
 from tilewright.tuning.causes import explained
-from tilewright.tuning.crew import COMPILE_SECONDS, Crew, Lane, local_devices
-from tilewright.tuning.ground import Ground, Proposals
-from tilewright.tuning.records import Result, Status, Trial, anchor_of, attempts, ranked
-from tilewright.tuning.relatives import relatives
+from tilewright.tuning.measurement.pool import COMPILE_SECONDS, DeviceWorker, WorkerPool, local_devices
+from tilewright.tuning.measurement.worker import Crashed, Hung, Lost, OutOfTime
+from tilewright.tuning.records import Result, Status, Trial, attempts, ranked, reference_trial
 from tilewright.tuning.settings import Settings
-from tilewright.tuning.space import Barren, Config, config_key, config_text
-from tilewright.tuning.store import Finished, Problem, Store, open_store
+from tilewright.tuning.space import Config, SpaceTooSparse, config_key, config_text
+from tilewright.tuning.store import ProblemRecord, SearchRecord, Store, open_store
 from tilewright.tuning.strategies import STRATEGIES
+from tilewright.tuning.strategies.context import Proposals, SearchContext
+from tilewright.tuning.strategies.warm_start import find_similar
 from tilewright.tuning.task import Task
-from tilewright.tuning.worker import Crashed, Hung, Lost, OutOfTime
 
 _FINALISTS = 5
 _FINALIST_FACTOR = 1.15
 _FINALS_SHARE = 0.2
-_MOST_IN_A_BATCH = 16
-_MOST_IN_A_CLUSTER_BATCH = 64
+_MAX_BATCH = 16
+_MAX_CLUSTER_BATCH = 64
 # More than a trial takes, of the candidate and of the anchor.
 _RUNS_A_TRIAL = 60
 
@@ -48,32 +48,34 @@ def search(task: Task, info: DeviceInfo, settings: Settings) -> Result:
         return _Search(task, info, settings, store).run(names)
 
 
-def filed_under(task: Task, info: DeviceInfo) -> Problem:
+def problem_record(task: Task, info: DeviceInfo) -> ProblemRecord:
     """Stored trials serve while the problem, the device's model, the kernels' code and the compiler hold."""
     problem, source = task.identity()
-    return Problem(problem, info.identity, digest(source, info.compiler), task.title, task.features())
+    return ProblemRecord(problem, info.identity, digest(source, info.compiler), task.title, task.features())
 
 
 @contextmanager
-def _crew(task: Task, info: DeviceInfo, names: Sequence[str], cluster: object) -> Iterator[Crew]:
+def _open_pool(task: Task, info: DeviceInfo, names: Sequence[str], cluster: object) -> Iterator[WorkerPool]:
     with ExitStack() as stack:
         if cluster is None:
-            crew = Crew(task, info, names)
+            pool = WorkerPool(task, info, names)
         else:
             from tilewright.tuning.cluster.connection import connected
-            from tilewright.tuning.cluster.crew import ClusterCrew, Share
+            from tilewright.tuning.cluster.pool import ClusterWorkerPool, ReservedDevice
 
-            whole, only = (cluster.cluster, cluster.serial) if isinstance(cluster, Share) else (cluster, None)
-            crew = ClusterCrew(task, info, names, stack.enter_context(connected(whole)), only)
-        yield stack.enter_context(closing(crew))
+            whole, only = (
+                (cluster.cluster, cluster.serial) if isinstance(cluster, ReservedDevice) else (cluster, None)
+            )
+            pool = ClusterWorkerPool(task, info, names, stack.enter_context(connected(whole)), only)
+        yield stack.enter_context(closing(pool))
 
 
 class _Search:
-    crew: Crew
+    pool: WorkerPool
 
     def __init__(self, task: Task, info: DeviceInfo, settings: Settings, store: Store) -> None:
         self.task, self.info, self.settings, self.store = task, info, settings, store
-        self.problem = filed_under(task, info)
+        self.problem = problem_record(task, info)
         self.strategy = task.strategy if settings.strategy == "auto" else settings.strategy
         self.method = f"{self.strategy} {task.scope()}".strip()
         self.trials: dict[str, Trial] = {}
@@ -88,18 +90,18 @@ class _Search:
         if any(self._covered_by(finished) for finished in earlier) and self._reuse(earlier):
             # A longer search may since have found candidates that differ.
             if self._is_disputed():
-                with _crew(self.task, self.info, names, settings.cluster) as self.crew:
+                with _open_pool(self.task, self.info, names, settings.cluster) as self.pool:
                     self._check_reference()
             return self._result()
         self._adopt_stored()
         exhausted = False
         try:
-            with _crew(self.task, self.info, names, settings.cluster) as self.crew:
+            with _open_pool(self.task, self.info, names, settings.cluster) as self.pool:
                 with suppress(OutOfTime):
                     self._try_reference()
                     self._explore()
                     exhausted = attempts(self.trials.values()) < (settings.trials or math.inf)
-                self.crew.settle()
+                self.pool.settle()
                 self._check_reference()
                 self._finals()
         except KeyboardInterrupt:
@@ -108,14 +110,14 @@ class _Search:
         result = self._result()
         if result.best is not None:
             limit = None if settings.trials is None else int(settings.trials)
-            finished = Finished(self.method, float(settings.budget), limit, result.best.config)
+            finished = SearchRecord(self.method, float(settings.budget), limit, result.best.config)
             self.store.add_search(self.problem, finished)
         elif attempts(self.trials.values()):
             hint = "\nmore budget or trials would let it try others" * (not exhausted)
             raise TuningError(f"no candidate for {self.task.title} worked:\n{explained(result.trials)}{hint}")
         return result
 
-    def _reuse(self, earlier: list[Finished]) -> bool:
+    def _reuse(self, earlier: list[SearchRecord]) -> bool:
         """Takes the stored answer, or the best trial that the task admits. False if there is none."""
         stored = [trial for trial in self.store.trials(self.problem) if self.task.admits(trial.config)]
         if not ranked(stored):
@@ -147,7 +149,7 @@ class _Search:
             return limit
         return min(limit, max(budget / 4, self.task.least_run_limit + 10 * (leaders[0].time or 0.0)))
 
-    def _covered_by(self, finished: Finished) -> bool:
+    def _covered_by(self, finished: SearchRecord) -> bool:
         return (
             finished.strategy == self.method
             and finished.budget >= self.settings.budget
@@ -159,13 +161,13 @@ class _Search:
 
     def _finalists(self) -> list[Trial]:
         """The leaders, and the anchor unless it is far behind: its score alone owes nothing to luck."""
-        leaders, anchor = self._ranked()[:_FINALISTS], anchor_of(self.trials.values())
-        if anchor is None:
+        leaders, reference = self._ranked()[:_FINALISTS], reference_trial(self.trials.values())
+        if reference is None:
             return []
         best = leaders[0].score or 0.0
         close = [each for each in leaders if (each.score or 0.0) <= _FINALIST_FACTOR * best]
-        return close + [anchor] * (
-            anchor not in close and (anchor.score or 0.0) <= _FINALIST_FACTOR**2 * best
+        return close + [reference] * (
+            reference not in close and (reference.score or 0.0) <= _FINALIST_FACTOR**2 * best
         )
 
     def _result(self, interrupted: bool = False) -> Result:
@@ -180,13 +182,15 @@ class _Search:
         settings = self.settings
         build = next((trial.cost for trial in self._ranked()), self.task.cold_build)
         # This process opens the device only once the worker is gone: a context takes much memory.
-        reserve = self.task.handover + self.crew.opening_seconds + build
+        reserve = self.task.handover + self.pool.opening_seconds + build
         if finals and len(finalists := self._finalists()) > 1:
-            reserve += min(len(finalists) * (build + self.task.duel_seconds), _FINALS_SHARE * settings.budget)
+            reserve += min(
+                len(finalists) * (build + self.task.comparison_seconds), _FINALS_SHARE * settings.budget
+            )
         return settings.started + settings.budget - reserve
 
     def _try_reference(self) -> None:
-        if (config := self.task.reference) is None:
+        if (config := self.task.reference_config) is None:
             return
         if config not in (trial.config for trial in self._ranked()):
             self._run([config])
@@ -198,38 +202,41 @@ class _Search:
 
     def _is_disputed(self) -> bool:
         trials = list(self.trials.values())
-        return self.task.reference is not None and dissent.is_disputed(trials, not self.task.patient)
+        return self.task.reference_config is not None and reference_check.is_disputed(
+            trials, not self.task.stops_early
+        )
 
     def _check_reference(self) -> None:
         """Stops if the candidates that differ from the reference suggest that it is the wrong one.
 
         It runs whatever the budget, since the alternative may be to return a wrong kernel.
         """
-        if self.task.reference is None:
+        if self.task.reference_config is None:
             return
         trials = list(self.trials.values())
-        if example := dissent.gap_filler(trials):
+        if example := reference_check.writer_of_skipped_elements(trials):
             cause = f"({config_text(example.config)}) writes elements that it leaves as they were"
-        elif (needed := dissent.votes_needed(trials, not self.task.patient)) < math.inf:
+        elif (needed := reference_check.votes_needed(trials, not self.task.stops_early)) < math.inf:
             wrong = [trial.config for trial in trials if trial.status == "wrong"]
-            if not (group := dissent.agreeing(wrong, int(needed), self._agree)):
+            if not (group := reference_check.agreeing(wrong, int(needed), self._agree)):
                 return
             example = self.trials[config_key(group[0])]
             cause = f"at least {len(group)} others agree with each other and not with it"
         else:
             return
+        default = config_text(self.task.reference_config)
         raise ReferenceFailed(
-            f"the default configuration ({config_text(self.task.reference)}) may be the wrong one: {cause}:\n"
+            f"the default configuration ({default}) may be the wrong one: {cause}:\n"
             f"{explained([example])}\ngive the expected results, or name a default that you trust; "
             "if they differ only by rounding, raise rtol or atol"
         )
 
     def _agree(self, one: Config, other: Config) -> bool:
-        pair = [self.task.outgoing(one), self.task.outgoing(other)]
+        pair = [self.task.for_worker(one), self.task.for_worker(other)]
         timeout = 2 * (COMPILE_SECONDS + self.task.timeout)
         while True:
             try:
-                return bool(self.crew.lanes()[0].call("agree", *pair, timeout=timeout, deadline=math.inf))
+                return bool(self.pool.workers()[0].call("agree", *pair, timeout=timeout, deadline=math.inf))
             except Lost:
                 continue
             except (Crashed, Hung, DeviceError):
@@ -237,39 +244,40 @@ class _Search:
 
     def _explore(self) -> None:
         settings = self.settings
-        ground = Ground(
+        context = SearchContext(
             self.task.space(),
             self.task.priors(),
             self.trials,
             random.Random(int(settings.seed)),
-            settings.trials is None and self.task.patient,
+            settings.trials is None and self.task.stops_early,
             self.task.coordinates,
-            partial(relatives, self.store, self.problem),
+            partial(find_similar, self.store, self.problem),
         )
-        proposals = STRATEGIES[self.strategy](ground)
+        proposals = STRATEGIES[self.strategy](context)
         while batch := self._next_batch(proposals):
             self._run(batch)
-            if dissent.gap_filler(list(self.trials.values())):
+            if reference_check.writer_of_skipped_elements(list(self.trials.values())):
                 return
             # Another run may be at work on the same problem.
             self._adopt_stored()
 
     def _next_batch(self, proposals: Proposals) -> list[Config]:
         """As many as compile at once; the first is alone if there is nothing yet to fall back on."""
-        lanes = len(self.crew.lanes())
-        most = 2 * self.task.compilers if self.task.compilers else _MOST_IN_A_BATCH
+        workers = len(self.pool.workers())
+        most = 2 * self.task.compilers if self.task.compilers else _MAX_BATCH
         if self.settings.cluster is not None:
-            most = _MOST_IN_A_CLUSTER_BATCH
-        size = max(min(self.crew.compilers, most), 2 * lanes) if self.trials else 1
+            most = _MAX_CLUSTER_BATCH
+        size = max(min(self.pool.compilers, most), 2 * workers) if self.trials else 1
         if cost := next((trial.cost for trial in self._ranked()), 0.0):
             # No more than there is time to measure, with as long again to get them ready.
             size = max(
-                1, int(min(size, lanes * (self._deadline(finals=True) - self.settings.clock()) / (2 * cost)))
+                1,
+                int(min(size, workers * (self._deadline(finals=True) - self.settings.clock()) / (2 * cost))),
             )
         if self.settings.trials is not None:
             size = min(size, self.settings.trials - attempts(self.trials.values()))
         batch: dict[str, Config] = {}
-        with suppress(Barren):
+        with suppress(SpaceTooSparse):
             for config in proposals if size > 0 else ():
                 if self.settings.clock() >= self._deadline(finals=True):
                     raise OutOfTime
@@ -277,7 +285,7 @@ class _Search:
                     if batch:
                         break
                 elif config_key(config) not in self.trials:
-                    if reason := self.task.prune(config) or self._hopeless(config):
+                    if reason := self.task.prune_reason(config) or self._hopeless(config):
                         self._record(Trial(config, "pruned", detail=reason))
                     else:
                         batch[config_key(config)] = config
@@ -292,40 +300,40 @@ class _Search:
         return None
 
     def _run(self, batch: Sequence[Config]) -> None:
-        outgoing = []
+        sent = []
         for config in batch:
             try:
-                outgoing.append(self.task.outgoing(config))
+                sent.append(self.task.for_worker(config))
             except CompileError as error:
                 self._record(Trial(config, "compile_error", detail=str(error)))
-        for trial in self.crew.run(outgoing, self._attempt, self._deadline(finals=True)):
+        for trial in self.pool.run(sent, self._attempt, self._deadline(finals=True)):
             self._record(replace(trial, config=dict(trial.config)))
 
-    def _attempt(self, config: Config) -> Callable[[Lane], Trial]:
+    def _attempt(self, config: Config) -> Callable[[DeviceWorker], Trial]:
         """A trial as things stand now, which any thread can run."""
-        if anchor := anchor_of(self.trials.values()):
-            anchor = replace(anchor, config=self.task.outgoing(anchor.config))
+        if reference := reference_trial(self.trials.values()):
+            reference = replace(reference, config=self.task.for_worker(reference.config))
         best = next((trial.score for trial in self._ranked()), math.inf)
         limit, clock = self._run_limit(self._ranked()), self.settings.clock
         task, last_start, deadline = self.task, self._deadline(finals=True), self._deadline(finals=False)
 
-        def measure(lane: Lane) -> Trial:
+        def measure(worker: DeviceWorker) -> Trial:
             # A trial that is cut short takes the worker with it, and the finals would have to start another.
             if (start := clock()) >= last_start:
                 raise OutOfTime
-            call, timeout = partial(lane.call, deadline=deadline), task.timeout
+            call, timeout = partial(worker.call, deadline=deadline), task.timeout
             try:
                 if limit is not None:
                     call("load", config, timeout=COMPILE_SECONDS + timeout)
                     seconds = call("probe", timeout=limit)
-                    timeout += _RUNS_A_TRIAL * (seconds + ((anchor and anchor.time) or 0.0))
-                trial: Trial = call("measure", config, anchor, best, timeout=timeout)
+                    timeout += _RUNS_A_TRIAL * (seconds + ((reference and reference.time) or 0.0))
+                trial: Trial = call("measure", config, reference, best, timeout=timeout)
             except (Crashed, Hung) as loss:
                 status: Status = "crash" if isinstance(loss, Crashed) else "timeout"
                 trial = Trial(config, status, detail=str(loss), cost=clock() - start)
             if trial.status in ("crash", "wrong"):
                 # A CUDA error is sticky, and a wrong kernel may have written anywhere.
-                lane.stop()
+                worker.stop()
             return trial
 
         return measure
@@ -343,14 +351,16 @@ class _Search:
         """The lowest of many noisy times is partly luck, so the leaders meet in pairs, all on one device."""
         leaders = self._finalists()
         slowest = max((trial.time or 0.0 for trial in leaders), default=0.0)
-        timeout = 2 * (self.task.timeout + _RUNS_A_TRIAL * slowest) + self.task.duel_seconds
+        timeout = 2 * (self.task.timeout + _RUNS_A_TRIAL * slowest) + self.task.comparison_seconds
         while len(leaders) > 1:
-            lane, winner = self.crew.lanes()[0], leaders[0].config
+            worker, winner = self.pool.workers()[0], leaders[0].config
             try:
                 for challenger in leaders[1:]:
-                    pair = map(self.task.outgoing, (winner, challenger.config))
+                    pair = map(self.task.for_worker, (winner, challenger.config))
                     deadline = self._deadline(finals=False)
-                    self.winner = winner = dict(lane.call("duel", *pair, timeout=timeout, deadline=deadline))
+                    self.winner = winner = dict(
+                        worker.call("faster_of", *pair, timeout=timeout, deadline=deadline)
+                    )
             except Lost:
                 continue
             except (OutOfTime, Crashed, Hung, DeviceError):

@@ -34,15 +34,15 @@ class Task(ABC):
     """The most turns that a candidate takes with the anchor, unless it leads."""
     sampling_seconds: float = 0.1
     """No turn starts after this long."""
-    duel_seconds: float = 0.1
+    comparison_seconds: float = 0.1
     """How long two finalists take turns."""
     run_limit: float | None = None
     """Seconds that one run may take. To hold that, each candidate first runs once by itself."""
     least_run_limit: float = 1.0
     """What a short budget may cut that down to."""
-    reference: Config | None = None
+    reference_config: Config | None = None
     """The configuration whose results the others must match, if no others are known. It is tried first."""
-    patient: bool = True
+    stops_early: bool = True
     """Whether a search may end before its budget and its space do."""
     copies: int = 1
     """Sets of arguments that timed calls go through, so that none finds its data in a cache."""
@@ -88,7 +88,7 @@ class Task(ABC):
         """
         return trial.status not in ("compile_error", "pruned")
 
-    def outgoing(self, config: Config) -> Config:
+    def for_worker(self, config: Config) -> Config:
         """What the worker gets for a configuration. It runs in the caller's process, as users' code must."""
         return config
 
@@ -99,7 +99,7 @@ class Task(ABC):
         """Seconds that a configuration cannot beat. It is pruned if the leader is faster."""
         return 0.0
 
-    def prune(self, config: Config) -> str | None:
+    def prune_reason(self, config: Config) -> str | None:
         """A cheap reason not to compile a configuration."""
         return None
 

@@ -28,9 +28,9 @@ class Engines:
         if _malformed(bare):
             return bare
         cases = [engine.complete(bare) for engine in self.by_name.values()]
-        return next((case for case in cases if not self.misfit(case)), cases[-1])
+        return next((case for case in cases if not self.prune_reason(case)), cases[-1])
 
-    def misfit(self, case: Case) -> str | None:
+    def prune_reason(self, case: Case) -> str | None:
         if reason := _malformed(case):
             return reason
         if (engine := self.by_name.get(case.engine)) is None:
@@ -40,7 +40,7 @@ class Engines:
                 "the further parameters are, in order and where not the default: "
                 f"{', '.join(engine.defaults)}"
             )
-        return engine.misfit(case)
+        return engine.prune_reason(case)
 
 
 def _malformed(case: Case) -> str | None:

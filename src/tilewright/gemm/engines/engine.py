@@ -62,7 +62,7 @@ class Engine(ABC):
         return self.case(bare.variant, bare.l1, bare.l0_k, bare.swizzle)
 
     @abstractmethod
-    def misfit(self, case: Case) -> str | None:
+    def prune_reason(self, case: Case) -> str | None:
         """Why the case cannot run, or would not differ from another.
 
         Its tile and swizzle are positive, and its options any whole numbers. Cases are counted by

@@ -45,7 +45,7 @@ class GpuEngine(Engine):
         """The kernel's own macros, and its launch with neither macros nor arguments."""
 
     @abstractmethod
-    def _misfit(self, view: View, case: Case) -> str | None: ...
+    def _prune_reason(self, view: View, case: Case) -> str | None: ...
 
     @abstractmethod
     def _seconds(self, view: View, case: Case) -> float:
@@ -98,7 +98,7 @@ class GpuEngine(Engine):
     def too_much_shared(self) -> str:
         return f"its stages need more than the device's {self.shared_limit // 1024} KB of shared memory"
 
-    def misfit(self, case: Case) -> str | None:
+    def prune_reason(self, case: Case) -> str | None:
         splits = self.options(case)["split"]
         if splits > 1 and self.problem.grouped:
             return "a grouped product cannot split k"
@@ -114,7 +114,7 @@ class GpuEngine(Engine):
         view, seen = self._seen(case)
         if 2 * view.repacked_bytes > self.device.memory:
             return "its repacked operands would fill half the device's memory"
-        return self._misfit(view, seen)
+        return self._prune_reason(view, seen)
 
     def estimate(self, case: Case) -> float:
         problem, splits = self.problem, self._split_count(case)
@@ -228,9 +228,9 @@ class GpuEngine(Engine):
         return variant.repacks == awkward and (any(awkward) or variant.kind is not Kind.OPTIMIZED)
 
     def _best(self, cases: Iterable[Case], count: int) -> list[Case]:
-        return sorted((case for case in dict.fromkeys(cases) if not self.misfit(case)), key=self.estimate)[
-            :count
-        ]
+        return sorted(
+            (case for case in dict.fromkeys(cases) if not self.prune_reason(case)), key=self.estimate
+        )[:count]
 
     def _splits(self, tile: Tile, blocks: int) -> set[int]:
         """1, and the splits that make about this many blocks."""

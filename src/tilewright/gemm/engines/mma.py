@@ -81,7 +81,7 @@ class Mma(BlockEngine):
     def _warps(self, case: Case) -> tuple[int, int]:
         return self._along_sides(case, "warpsm", "warpsn")
 
-    def _misfit(self, view: View, case: Case) -> str | None:
+    def _prune_reason(self, view: View, case: Case) -> str | None:
         (down, across), stages = self._warps(case), self.options(case)["stages"]
         if case.l1.m % 16 or case.l1.n % 16 or case.l1.k % self._depth or case.l0_k % self._depth:
             return (

@@ -89,7 +89,7 @@ class Simt(BlockEngine):
         stages = options["stages"] * k * (m + n + 4 * (view.x.along_k + view.y.along_k))
         return 4 * max(stages, (options["slices"] > 1) * options["slices"] * m * n)
 
-    def _misfit(self, view: View, case: Case) -> str | None:
+    def _prune_reason(self, view: View, case: Case) -> str | None:
         (rows, columns), stages = self._share(case), self.options(case)["stages"]
         if stages not in (1, 2):
             return "it has 1 or 2 stages"

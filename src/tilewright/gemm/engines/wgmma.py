@@ -76,7 +76,7 @@ class Wgmma(GpuEngine):
         many = self._suits(variant)
         for case in self._best(self._outlines(variant, many), 60 if many else 2):
             yield from self._swizzled(case)
-            if many and not self.misfit(alone := self.changed(case, clusterm=1, clustern=1)):
+            if many and not self.prune_reason(alone := self.changed(case, clusterm=1, clustern=1)):
                 yield alone
             for depth in (4 * self._depth, 8 * self._depth, 16 * self._depth) if many else ():
                 deeper = self._staged(replace(case, l1=case.l1._replace(k=depth), l0_k=depth))
@@ -154,7 +154,7 @@ class Wgmma(GpuEngine):
             self.device.units,
         )
 
-    def _misfit(self, view: View, case: Case) -> str | None:
+    def _prune_reason(self, view: View, case: Case) -> str | None:
         plan, (m, n, k), options = self._plan(view, case), case.l1, self.options(case)
         if view.unreadable:
             return view.unreadable

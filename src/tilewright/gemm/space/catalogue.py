@@ -179,7 +179,7 @@ class Selection:
                         case = engines.complete(bare)
                         # A case that two functions give runs if either keeps it.
                         if case not in verdicts or verdicts[case]:
-                            verdicts[case] = reason or engines.misfit(case)
+                            verdicts[case] = reason or engines.prune_reason(case)
         return iter(found.items())
 
     def _defaults(
@@ -191,7 +191,7 @@ class Selection:
             problem = self._problem((m, n, k), whole.variant.kind.form, whole.variant.operands)
             engines = Engines(problem, device)
             case = whole if whole.engine or whole.options else engines.complete(whole)
-            yield problem, {case: engines.misfit(case)}
+            yield problem, {case: engines.prune_reason(case)}
             return
         for form in dict.fromkeys(kind.form for kind in kinds):
             problem = self._problem((m, n, k), form, self._usual_operands(form))
@@ -229,4 +229,4 @@ def _default_space(problem: Problem, device: DeviceInfo, kinds: Iterable[Kind]) 
     cases = (
         case for variant in variants for engine in engines.by_name.values() for case in engine.cases(variant)
     )
-    return {case: engines.misfit(case) for case in dict.fromkeys(cases)}
+    return {case: engines.prune_reason(case) for case in dict.fromkeys(cases)}

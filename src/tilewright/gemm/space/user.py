@@ -20,7 +20,7 @@ from tilewright.gemm.operand import Operands, whole_number
 from tilewright.gemm.problem import Problem
 from tilewright.gemm.spelling import dtype_named, kind_named, operand_named
 from tilewright.runtime.files import read_text, read_toml, user_path
-from tilewright.tuning.formulas import names_taken
+from tilewright.tuning.space.formulas import names_taken
 
 MAX_CASES = 100_000
 _TOO_MANY = f"it has more than {MAX_CASES:,} cases; narrow its ranges, or take a longer step"

@@ -67,7 +67,7 @@ class Engine(ABC):
     def thread_counts(self) -> list[int]: ...
 
     @abstractmethod
-    def objection(self, design: Design) -> str | None:
+    def prune_reason(self, design: Design) -> str | None:
         """Why a design cannot run."""
 
     @abstractmethod
@@ -99,7 +99,7 @@ class Engine(ABC):
         }
         return self.pins.name or next((name for name, holds in facts.items() if holds), "thread")
 
-    def _shared_objection(self, tiling: Tiling) -> str | None:
+    def _shared_prune_reason(self, tiling: Tiling) -> str | None:
         for key, most in (
             ("size", 1024),
             ("splits", MAX_SPLITS),

@@ -133,13 +133,13 @@ class SimtEngine(Engine):
         name = self.name_of(geometry, size, splits, vectors)
         return Tiling(name, size, rows, beside, unroll, term_ways, splits, vectors)
 
-    def objection(self, design: Design) -> str | None:
+    def prune_reason(self, design: Design) -> str | None:
         if design.threads != floor(design.threads) or design.threads > self.device.block_threads:
             return f"a block's threads must be a power of two up to {self.device.block_threads}"
         if self.device.capability and design.threads < _WARP:
             return f"a block must have at least {_WARP} threads"
         for geometry, tiling in zip(self.geometries, design.tilings, strict=True):
-            if reason := self._shared_objection(tiling):
+            if reason := self._shared_prune_reason(tiling):
                 return reason
             if tiling.rows != floor(tiling.rows) or tiling.rows * tiling.vectors > MAX_SUMS:
                 return f"rows must be a power of two, and rows times vectors at most {MAX_SUMS}"

@@ -74,11 +74,11 @@ class VectorEngine(Engine):
         name = self.name_of(geometry, size, splits, vectors)
         return Tiling(name, size, rows, -(-tile // rows), 1, term_ways, splits, vectors)
 
-    def objection(self, design: Design) -> str | None:
+    def prune_reason(self, design: Design) -> str | None:
         if not 1 <= design.threads <= MAX_THREADS:
             return f"threads must be from 1 to {MAX_THREADS}"
         for tiling in design.tilings:
-            if reason := self._shared_objection(tiling):
+            if reason := self._shared_prune_reason(tiling):
                 return reason
             if tiling.rows != floor(tiling.rows) or tiling.rows > self._lanes:
                 return f"rows must be a power of two up to the {self._lanes} lanes of a vector"

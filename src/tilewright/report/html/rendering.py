@@ -10,7 +10,7 @@ from tilewright.report import importance, roofs
 from tilewright.report.html import charts, picture, tables
 from tilewright.runtime.templates import environment_for
 from tilewright.tuning import causes
-from tilewright.tuning.display import census
+from tilewright.tuning.records import status_summary
 
 
 def render(template: str, **context: object) -> str:
@@ -36,7 +36,7 @@ def _environment() -> jinja2.Environment:
         significant=units.significant,
         counted=units.counted,
         grouped="{:,}".format,
-        census=census,
+        status_summary=status_summary,
         percent=_percent,
         headline=causes.headline,
         picture=picture.as_url,

@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 from tilewright.core.errors import DeviceMissingError, InputError, TuningError
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.files import read_text
-from tilewright.tuning.cluster import site
-from tilewright.tuning.worker import Lost, OutOfTime
+from tilewright.tuning.cluster import worker_side
+from tilewright.tuning.measurement.worker import Lost, OutOfTime
 
 _CONNECTING_SECONDS = 10
 _PATIENCE_SECONDS = 30.0
@@ -32,18 +32,18 @@ _NO_SCHEDULER = "the connection to the cluster's scheduler is closed; the work s
 T = TypeVar("T")
 
 
-class Deserted(TuningError):
+class NoWorkersError(TuningError):
     """No worker is left that can do the job."""
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerInfo:
     address: str
     threads: int
-    offer: site.Offer
+    capabilities: worker_side.Capabilities
 
 
-class Parcel:
+class SharedValue:
     """A value that travels to each worker once."""
 
     def __init__(self, value: object) -> None:
@@ -55,7 +55,7 @@ class Parcel:
 class Cluster:
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._offers: dict[tuple[str, str, int | None], site.Offer] = {}
+        self._capabilities: dict[tuple[str, str, int | None], worker_side.Capabilities] = {}
         self._checked: set[str] = set()
         self._lock = threading.RLock()
         self._clock_offset = -math.inf
@@ -78,7 +78,7 @@ class Cluster:
         try:
             workers = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
         except (OSError, CancelledError, RuntimeError, AttributeError, KeyError) as error:
-            raise Deserted(_NO_SCHEDULER) from error
+            raise NoWorkersError(_NO_SCHEDULER) from error
         now = time.monotonic()
         self._clock_offset = max(
             [self._clock_offset, *(each["last_seen"] - now for each in workers.values())]
@@ -96,7 +96,7 @@ class Cluster:
 
     def _require_open(self) -> None:
         if self.is_closed or self._client.status != "running":
-            raise Deserted(_NO_SCHEDULER)
+            raise NoWorkersError(_NO_SCHEDULER)
 
     def _has_queued_workers(self) -> bool:
         """Whether the client's cluster object, if it has one, has asked for workers that have yet to come."""
@@ -114,7 +114,7 @@ class Cluster:
         while not (found := find()):
             if (waited := time.monotonic() - start) > _PATIENCE_SECONDS:
                 if waited > MAX_QUEUE_SECONDS or not self._has_queued_workers():
-                    raise Deserted(
+                    raise NoWorkersError(
                         f"the cluster has had no {wanted} for {waited:.0f} s, or only ones that are paused "
                         "for lack of memory; start some and run again, since the work so far is stored"
                     )
@@ -132,31 +132,37 @@ class Cluster:
     def _checked_workers(self) -> dict[str, int]:
         present = self._present()
         with self._lock:
-            for address, theirs in self._ask(present.keys() - self._checked, site.package_digest).items():
-                if theirs != site.package_digest():
+            for address, theirs in self._ask(
+                present.keys() - self._checked, worker_side.package_digest
+            ).items():
+                if theirs != worker_side.package_digest():
                     raise InputError(
-                        f"the worker at {address} runs another Tilewright; {site.SAME_VERSION_ADVICE}"
+                        f"the worker at {address} runs another Tilewright; {worker_side.SAME_VERSION_ADVICE}"
                     )
                 self._checked.add(address)
         return {address: present[address] for address in sorted(present.keys() & self._checked)}
 
-    def seats(self, kind: str, threads: int | None) -> list[Seat]:
+    def nodes(self, kind: str, threads: int | None) -> list[WorkerInfo]:
         """It waits until there is one."""
-        return self.wait_for(lambda: self.present_seats(kind, threads))
+        return self.wait_for(lambda: self.present_nodes(kind, threads))
 
-    def present_seats(self, kind: str, threads: int | None) -> list[Seat]:
+    def present_nodes(self, kind: str, threads: int | None) -> list[WorkerInfo]:
         workers = self._checked_workers()
         with self._lock:
-            new = {address for address in workers if (address, kind, threads) not in self._offers}
-            for address, offer in self._ask(new, site.survey, kind, threads).items():
-                self._offers[address, kind, threads] = offer
-        offers = {address: self._offers.get((address, kind, threads)) for address in workers}
-        return [Seat(address, workers[address], offer) for address, offer in offers.items() if offer]
+            new = {address for address in workers if (address, kind, threads) not in self._capabilities}
+            for address, capabilities in self._ask(new, worker_side.survey, kind, threads).items():
+                self._capabilities[address, kind, threads] = capabilities
+        known = {address: self._capabilities.get((address, kind, threads)) for address in workers}
+        return [
+            WorkerInfo(address, workers[address], capabilities)
+            for address, capabilities in known.items()
+            if capabilities
+        ]
 
     def models(self, kind: str, threads: int | None) -> list[DeviceInfo]:
         """One device of each model, the commonest first."""
         devices = {
-            serial: i for seat in self.seats(kind, threads) for serial, i in seat.offer.devices.items()
+            serial: i for node in self.nodes(kind, threads) for serial, i in node.capabilities.devices.items()
         }
         examples = {info.identity: info for info in devices.values()}
         return [examples[name] for name, _ in Counter(i.identity for i in devices.values()).most_common()]
@@ -171,7 +177,7 @@ class Cluster:
                 pass
             except (ImportError, AttributeError, RuntimeError, pickle.UnpicklingError) as error:
                 raise InputError(
-                    f"the cluster cannot run Tilewright ({error}); {site.SAME_VERSION_ADVICE}"
+                    f"the cluster cannot run Tilewright ({error}); {worker_side.SAME_VERSION_ADVICE}"
                 ) from error
         return answers
 
@@ -181,17 +187,17 @@ class Cluster:
         self._require_open()
         return self._client.submit(function, *arguments, key=key, workers=[address], pure=False)
 
-    def deliver(self, parcel: Parcel, address: str) -> Any:
-        with parcel.lock:
+    def deliver(self, shared: SharedValue, address: str) -> Any:
+        with shared.lock:
             # A worker that is restarted may come back at the same address, without what it held.
-            if address not in parcel.delivered or parcel.delivered[address].status != "finished":
+            if address not in shared.delivered or shared.delivered[address].status != "finished":
                 try:
-                    [parcel.delivered[address]] = self._client.scatter(
-                        [parcel.data], workers=[address], hash=False, timeout=1
+                    [shared.delivered[address]] = self._client.scatter(
+                        [shared.data], workers=[address], hash=False, timeout=1
                     )
                 except (OSError, KeyError) as error:
                     raise Lost(f"the cluster's worker at {address} is gone") from error
-            return parcel.delivered[address]
+            return shared.delivered[address]
 
     def result(self, address: str, future: Any, is_late: Callable[[], bool]) -> Any:
         """A task that is bound to a worker would wait for ever for it to come back, so this watches."""

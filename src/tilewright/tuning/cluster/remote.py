@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tilewright.tuning.cluster import site
-from tilewright.tuning.cluster.connection import Cluster, Parcel
-from tilewright.tuning.worker import Lost, OutOfTime
+from tilewright.tuning.cluster import worker_side
+from tilewright.tuning.cluster.connection import Cluster, SharedValue
+from tilewright.tuning.measurement.worker import Lost, OutOfTime
 
 # For the answer to a call that its own machine ended at the deadline.
 _GRACE_SECONDS = 0.25
@@ -27,11 +27,11 @@ class RemoteWorker:
         cluster: Cluster,
         address: str,
         opener: Callable[..., object],
-        parcel: Parcel,
+        shared: SharedValue,
         *arguments: object,
         claim: tuple[str, bool] | None = None,
     ) -> None:
-        self._cluster, self.address, self._parcel, self._claim = cluster, address, parcel, claim
+        self._cluster, self.address, self._shared, self._claim = cluster, address, shared, claim
         self._opening = pickle.dumps((opener, arguments, os.getcwd()))
         self._session: Any = None
         self._stops = 0
@@ -47,15 +47,15 @@ class RemoteWorker:
             if self.is_lost:
                 raise Lost(f"the cluster's worker at {address} is gone")
             if self._session is None:
-                parcel = cluster.deliver(self._parcel, address)
+                shared = cluster.deliver(self._shared, address)
                 key = f"tilewright-session-{uuid.uuid4().hex}"
                 # Bound in advance, since Dask takes an argument that equals a key for that task's result.
-                opener = partial(site.open_session, key, site.package_digest(), self._opening)
-                self._session = cluster.submit(address, opener, parcel, key=key)
+                opener = partial(worker_side.open_session, key, worker_side.package_digest(), self._opening)
+                self._session = cluster.submit(address, opener, shared, key=key)
             request = method, arguments, timeout, deadline - time.monotonic(), self._claim
             reply = cluster.result(
                 address,
-                cluster.submit(address, site.call, self._session, pickle.dumps(request)),
+                cluster.submit(address, worker_side.call, self._session, pickle.dumps(request)),
                 lambda: self._stops != stops or time.monotonic() > deadline + _GRACE_SECONDS,
             )
         except (Lost, OutOfTime) as error:

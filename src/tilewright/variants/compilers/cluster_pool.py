@@ -11,9 +11,9 @@ from copy import copy
 from typing import Any
 
 from tilewright.core.errors import Error
-from tilewright.tuning.cluster.connection import Cluster, Parcel
+from tilewright.tuning.cluster.connection import Cluster, SharedValue
 from tilewright.tuning.cluster.remote import RemoteWorker
-from tilewright.tuning.worker import Crashed, Hung, Lost, OutOfTime
+from tilewright.tuning.measurement.worker import Crashed, Hung, Lost, OutOfTime
 from tilewright.variants.compilers.base import Compiler, Job
 from tilewright.variants.compilers.pool import OPENING_SECONDS, Pool
 
@@ -58,7 +58,7 @@ class ClusterPool(Pool):
                 warnings.warn(f"no worker of the cluster has this {label}, so it runs here", stacklevel=1)
                 break
             address = slots[next(self._turns) % len(slots)]
-            worker = self._remote[key] = RemoteWorker(self._cluster, address, copy, Parcel(compiler))
+            worker = self._remote[key] = RemoteWorker(self._cluster, address, copy, SharedValue(compiler))
             try:
                 theirs = worker.call("describe", timeout=OPENING_SECONDS, deadline=math.inf)
                 if theirs.identity == self.describe(compiler).identity:

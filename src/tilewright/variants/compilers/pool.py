@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from tilewright.core.errors import DeviceError, DeviceMissingError
-from tilewright.tuning.worker import Crashed, Hung, Worker
+from tilewright.tuning.measurement.worker import Crashed, Hung, Worker
 from tilewright.variants.compilers.base import Compilation, Compiler, Description, Diagnostic, Job
 
 OPENING_SECONDS = 120

@@ -84,7 +84,7 @@ class Cpu(Engine):
         kernel = replace(kernel, options=("-fno-tree-slp-vectorize",))
         return [Launch(kernel, (np.array(plan, np.int64), *map(Scratch, plan.scratch_bytes)))]
 
-    def misfit(self, case: Case) -> str | None:
+    def prune_reason(self, case: Case) -> str | None:
         options = self.options(case)
         for name, (least, most) in _RANGES.items():
             if not least <= options[name] <= most:
@@ -119,7 +119,7 @@ class Cpu(Engine):
         for method in candidates.methods(variant):
             tilings = dict.fromkeys(candidates.tilings(variant, method))
             ranked = sorted(
-                ((self.estimate(case), case) for case in tilings if not self.misfit(case)), key=_seconds
+                ((self.estimate(case), case) for case in tilings if not self.prune_reason(case)), key=_seconds
             )
             leaders += ranked[:3]
             others += ranked[3:]

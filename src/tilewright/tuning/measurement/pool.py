@@ -1,0 +1,146 @@
+"""The workers of one search: a lane for each device, on which one trial runs at a time."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Any, Protocol
+
+from tilewright.core.errors import InputError
+from tilewright.runtime import host, registry
+from tilewright.runtime.device import DeviceInfo
+from tilewright.tuning.measurement.runner import TrialRunner
+from tilewright.tuning.measurement.worker import Crashed, Hung, Lost, OutOfTime, Worker
+from tilewright.tuning.records import Trial
+from tilewright.tuning.space import Config, config_key
+from tilewright.tuning.task import Task
+
+COMPILE_SECONDS = 60.0
+_MAX_THREADS = 512
+# A candidate that has taken so many machines' workers with it is the cause.
+_MAX_LOSSES = 3
+
+
+class DeviceWorker(Protocol):
+    """A `Worker` that serves a `TrialRunner`, here or on another machine."""
+
+    opening_seconds: float
+
+    def call(self, method: str, *arguments: object, timeout: float, deadline: float) -> Any: ...
+
+    def stop(self) -> None: ...
+
+
+class WorkerPool:
+    def __init__(self, task: Task, info: DeviceInfo, names: Sequence[str]) -> None:
+        self._workers: list[DeviceWorker] = [Worker(TrialRunner, task, name, info.threads) for name in names]
+        self._threads = ThreadPoolExecutor(_MAX_THREADS)
+        self._busy: set[Future[Any]] = set()
+
+    def workers(self) -> Sequence[DeviceWorker]:
+        """Those that can be used now."""
+        return self._workers
+
+    @property
+    def compilers(self) -> int:
+        """How many kernels compile at once."""
+        return host.cores()
+
+    @property
+    def opening_seconds(self) -> float:
+        return max((worker.opening_seconds for worker in self._workers), default=0.0)
+
+    def run(
+        self,
+        batch: Sequence[Config],
+        attempt: Callable[[Config], Callable[[DeviceWorker], Trial]],
+        deadline: float,
+    ) -> Iterator[Trial]:
+        """A trial for each configuration, as they end. Those of a lane that is lost go to the others.
+
+        `attempt` is called in this thread as each is due, and what it returns in another.
+        """
+        waiting, losses, late = list(batch), defaultdict[str, set[str]](set), False
+        while waiting and not late:
+            workers = self.workers()[: len(waiting)]
+            shares = {worker: deque(waiting[place :: len(workers)]) for place, worker in enumerate(workers)}
+            waiting = []
+            self._compile(shares, deadline)
+            running = {self._start(attempt(share[0]), worker): worker for worker, share in shares.items()}
+            while running:
+                future = wait(running, return_when=FIRST_COMPLETED).done.pop()
+                share = shares[worker := running.pop(future)]
+                try:
+                    yield future.result()
+                except OutOfTime:
+                    late = True
+                except Lost as loss:
+                    # The message names the worker, which counts once.
+                    losses[key := config_key(share[0])].add(str(loss))
+                    if len(losses[key]) == _MAX_LOSSES:
+                        yield Trial(share.popleft(), "crash", detail=f"{_MAX_LOSSES} times, {loss}")
+                    waiting += share
+                else:
+                    share.popleft()
+                    if share:
+                        running[self._start(attempt(share[0]), worker)] = worker
+        if late:
+            raise OutOfTime
+
+    def _compile(self, shares: Mapping[DeviceWorker, Sequence[Config]], deadline: float) -> None:
+        """It has all ended on return, so no timing is disturbed."""
+        self._on_each(shares, "compile", deadline)
+
+    def _on_each(
+        self, arguments: Mapping[DeviceWorker, object], method: str, deadline: float
+    ) -> dict[DeviceWorker, Any]:
+        """If a compiler crashes or hangs, the trials find out on which candidate."""
+
+        def call(worker: DeviceWorker) -> Any:
+            with suppress(Crashed, Hung, Lost):
+                return worker.call(method, arguments[worker], timeout=COMPILE_SECONDS, deadline=deadline)
+
+        futures = {worker: self._start(call, worker) for worker in arguments}
+        return {worker: future.result() for worker, future in futures.items()}
+
+    def _start(self, work: Callable[[DeviceWorker], Any], worker: DeviceWorker) -> Future[Any]:
+        self._busy = {future for future in self._busy if not future.done()}
+        self._busy.add(future := self._threads.submit(work, worker))
+        return future
+
+    def settle(self) -> None:
+        """Waits for calls that the deadline is ending."""
+        wait(self._busy)
+
+    def _stop(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+
+    def close(self) -> None:
+        self._stop()
+        # A thread may have been about to start a worker.
+        while wait(self._busy, 0.05).not_done:
+            self._stop()
+        self._stop()
+        self._threads.shutdown()
+
+
+def primary_device(device: object, devices: object) -> object:
+    """The device that an operator is built on."""
+    listed = isinstance(devices, list | tuple) and devices
+    return listed[0] if device is None and listed else device
+
+
+def local_devices(info: DeviceInfo, devices: object) -> list[str]:
+    """Their names. Times are compared only within one model, so all must be like `info`."""
+    if devices is None:
+        return [info.name]
+    everything = isinstance(devices, str) and devices.strip().lower() == "all"
+    if not everything and not (isinstance(devices, list | tuple) and devices):
+        raise InputError(f'devices must be a list such as ["cuda:0", "cuda:1"], or "all", not {devices!r}')
+    names: Any = registry.names(info.kind) if everything else devices
+    found = [registry.open_device(name).info for name in names]
+    alike = [each.name for each in found if each.identity == info.identity or each.name == info.name]
+    if not everything and (other := next((each for each in found if each.name not in alike), None)):
+        raise InputError(f"times on {other} and on {info} cannot be compared; tune each model apart")
+    return list(dict.fromkeys(alike))
