@@ -129,7 +129,7 @@ class LocalDriver(Driver):
         context, cl = self._context, import_module("pyopencl")
         try:
             with warnings.catch_warnings(action="ignore"):
-                program = cl.CompilerBinary(context, source).build(options, cache_dir=False)
+                program = cl.Program(context, source).build(options, cache_dir=False)
         except cl.Error as error:
             # The log comes after the name of the device.
             return True, str(error).split(">:\n", 1)[-1]
