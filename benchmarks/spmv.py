@@ -30,7 +30,7 @@ from pathlib import Path
 import tilewright as tw
 from tilewright.baselines.checking import random_values
 from tilewright.baselines.spmm import compare_block
-from tilewright.baselines.spmv import compare, summarise
+from tilewright.baselines.spmv import compare, outcome
 from tilewright.report.trials import write_csv
 from tilewright.runtime.timing import time_in_turn
 from tilewright.sparse import gallery
@@ -96,13 +96,13 @@ def measure(op, name, columns):
     if columns:
         for count in columns:
             comparison = compare_block(op, count)
-            record = summarise(op, name, comparison).to_json()
+            record = outcome(op, name, comparison).record
             yield record | {"against": f"{record['peer'].split()[0]}, {count} columns", "design": None}
         return
     both = compare(op, mkl=True)
     extra = {"overlap_gain": overlap_gain(op)} if op.device.startswith("cuda") and op.tuning.best else {}
     for comparison in filter(None, [both, both.mkl]):
-        record = summarise(op, name, comparison).to_json()
+        record = outcome(op, name, comparison).record
         yield record | {"against": (record["peer"] or "nothing").split()[0]} | extra
 
 

@@ -7,7 +7,7 @@ from helpers.support import absent, with_lengths
 
 import tilewright as tw
 from tilewright.baselines import mkl
-from tilewright.baselines.spmv import SCIPY, compare, summarise
+from tilewright.baselines.spmv import SCIPY, compare, outcome
 from tilewright.baselines.timing import wait_until_idle
 from tilewright.sparse.problem import Matrix
 
@@ -58,8 +58,8 @@ def test_mkl_is_timed_apart_and_the_summary_stays_with_scipy(installed, op):
     comparison = compare(op, 0.01, mkl=True)
     assert list(comparison.peers) == [SCIPY]
     assert [name.split()[::2] for name in comparison.mkl.peers] == [["MKL", "CSR"], ["MKL", "optimised"]]
-    summary = summarise(op, "small", comparison)
-    assert (summary.peer, summary.time_us) == (SCIPY, comparison.seconds * 1e6)
+    record = outcome(op, "small", comparison).record
+    assert (record["peer"], record["time_us"]) == (SCIPY, comparison.seconds * 1e6)
 
 
 @pytest.mark.parametrize("value", [0, np.nan])

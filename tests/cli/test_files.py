@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import tilewright as tw
 from tilewright.cli import app
-from tilewright.cli.matrix_folder import scan
+from tilewright.cli.batch.matrices import Matrices
 
 MATRIX = "%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 1.5\n2 2 2.5\n"
 
@@ -53,7 +53,7 @@ def test_a_folder_that_cannot_be_listed_is_named(monkeypatch, capsys):
 
     monkeypatch.setattr(Path, "iterdir", iterdir)
     with pytest.raises(tw.FileError, match=r"no \.mtx"):
-        scan("in")
+        Matrices("in")
     assert "in/deep: cannot list it: Permission denied" in capsys.readouterr().err
 
 

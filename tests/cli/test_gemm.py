@@ -6,9 +6,9 @@ import pytest
 from helpers.support import ROOT, need_device, python, tilewright
 
 import tilewright as tw
-from tilewright.report.gemm import Cases, write_csv
+from tilewright.report.gemm import CaseTable
 from tilewright.tuning import store
-from tilewright.tuning.records import Trial
+from tilewright.tuning.records import Result, Trial
 
 HEADER = "case_id,task_duration(us),device_id,operation,description,m,n,k,A,B,C"
 SMALL = "--m=40", "--n=33", "--k=70"
@@ -151,14 +151,16 @@ cli.main()
     out, err = process.communicate(timeout=120)
     assert process.returncode == 1
     assert "the vendor library was not timed: out of memory" in err
-    assert "1 of 3 problems untuned" in err
+    assert "1 of 3 problems were not tuned; run again to resume" in err
     assert [(each["m"], each["peer"]) for each in json.loads(out)["results"]] == [(8, None), (9, None)]
     assert [row["m"] for row in rows_of(tmp_path / "out.csv")] == ["8", "9"]
 
 
 def test_a_failed_case_has_a_status_and_no_time(tmp_path):
     trials = [Trial({}, "ok", 2e-6, design="good"), Trial({}, "wrong", detail="=1+1", design="bad")]
-    write_csv(tmp_path / "out.csv", [Cases((1, 2, 3), ["fp16:row"] * 3, 0, 1, trials)])
+    table = CaseTable(device_id=0)
+    table.follow(dict.fromkeys("mnkABC", 1), progress=repr)(Result(None, trials, 2, 1.0))
+    table.write_csv(tmp_path / "out.csv")
     cells = [
         (row["task_duration(us)"], row["status"], row["detail"]) for row in rows_of(tmp_path / "out.csv")
     ]

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import tilewright as tw
 from tilewright.cli.report import report
 from tilewright.report import roofs
-from tilewright.report.stored import behind, find
+from tilewright.report.stored import find, search_behind
 from tilewright.report.summary import KernelSummary, store_summary
 from tilewright.sparse.summary import summarize
 from tilewright.tuning.records import Result, Trial
@@ -65,8 +65,8 @@ def test_a_saved_operator_is_timed_and_gets_only_its_own_trials(tmp_path, monkey
     op.save(saved := tmp_path / "eye.twk")
     ours = summarize(op)
     stored(ours.title, ours.hardware, ours.design, ours)
-    assert not behind(replace(ours, pattern="9")).trials
-    assert not behind(replace(ours, design="another")).trials
+    assert not search_behind(replace(ours, pattern="9")).trials
+    assert not search_behind(replace(ours, design="another")).trials
     monkeypatch.setattr(roofs, "read_bandwidth", lambda device: 10e9)
     report(str(saved), tmp_path / "page.html")
     text = (tmp_path / "page.html").read_text(encoding="utf-8")

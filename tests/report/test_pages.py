@@ -14,7 +14,8 @@ from helpers.checking import check_body
 from helpers.support import absent
 
 from tilewright.report import roofs
-from tilewright.report.html import Section, write_check_page, write_page
+from tilewright.report.html import write_check_page, write_page
+from tilewright.report.section import Section
 from tilewright.report.summary import KernelSummary, Node
 from tilewright.runtime.registry import open_device
 from tilewright.tuning.records import Result, Trial, ranked

@@ -1,32 +1,30 @@
 import csv
-from dataclasses import replace
 
-from tilewright.report import custom
-from tilewright.report.spmv import SpmvSummary
-from tilewright.report.trials import search_facts, write_csv
+import pytest
+
+from tilewright.report import search, spmv
+from tilewright.report.section import Section
+from tilewright.report.summary import KernelSummary
+from tilewright.report.trials import write_csv
 from tilewright.tuning.records import Result, Trial
 
-SUMMARY = SpmvSummary(
-    *("m", 10, 10, 50_000, "float64", "cpu", "cpu (chip)", "cpu > thread(rows=1)", "ell"),
-    time_us=20.0,
-    bytes_moved=500_000,
-    bandwidth_gbs=50.0,
-    error=1e-16,
-    peer="SciPy",
-    peer_time_us=70.0,
-    **search_facts(Result(None, (), 0, 2.0)),
-)
+
+def sparse_outcome(**peer):
+    facts = {"matrix": "m", "rows": 10, "columns": 10, "nnz": 50_000, "dtype": "float64", "error": 1e-16}
+    facts |= {"hardware": "cpu", "design": "ell", "given": False, "bytes_moved": 500_000, "bandwidth_gbs": 50}
+    summary = KernelSummary(flops=100_000, seconds=20e-6, **peer)
+    return spmv.outcome(Section(Result(None, (), 0, 1.99999), summary), facts, 120)
 
 
 def test_derived_figures():
-    record = SUMMARY.to_json()
+    record = sparse_outcome(peer="SciPy", peer_seconds=70e-6).record
     derived = [record[name] for name in ("gflops", "bandwidth_share", "speedup", "break_even_products")]
-    assert derived == [5.0, 0.5, 3.5, 40_000]
+    assert derived == pytest.approx([5.0, 0.5, 3.5, 40_000], rel=1e-14)
 
 
 def test_a_loss_and_a_missing_peer_are_said():
-    assert "never: the peer is faster" in replace(SUMMARY, peer_time_us=10.0).to_text(120)
-    assert "no peer" in replace(SUMMARY, peer=None, peer_time_us=None).to_text(120)
+    assert "never: the peer is faster" in sparse_outcome(peer="SciPy", peer_seconds=10e-6).text
+    assert "no peer" in sparse_outcome().text
 
 
 def test_a_failed_trial_has_no_time_and_its_text_stays_text(tmp_path):
@@ -48,7 +46,7 @@ def test_a_runner_up_with_a_lower_score_is_explained():
 
     def lines_after_checked(best):
         result = Result(best, (lucky, steady), 2, 1.0)
-        return custom.as_text(custom.summary(result), result).splitlines()[6:]
+        return search.outcome(result).text.splitlines()[6:]
 
     assert lines_after_checked(lucky) == ["Next     +2.5%  a=41"]
     gap, note = lines_after_checked(steady)

@@ -1,5 +1,6 @@
 """Measures a GEMM operator afresh, beside the vendor library: same process, same inputs, in turn."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,7 +11,7 @@ import numpy as np
 
 from tilewright.baselines.gemm_pieces import pieces_of, unblocked
 from tilewright.baselines.timing import Times, time_apart
-from tilewright.core.errors import TuningError
+from tilewright.core.errors import Error, TuningError
 from tilewright.core.program import Array
 from tilewright.core.units import counted
 from tilewright.gemm import reference
@@ -54,6 +55,17 @@ def compare(
         timed = partial(host_clock, _as_called(op, call)) if on_cpu else verifier.timed(program)
         ours, time = time_apart([[timed], [partial(host_clock, peer)]], seconds)
     return Times(ours, {name: time})
+
+
+def compare_if_possible(op: GemmOperator) -> Times:
+    """If the vendor library fails, says so on standard error and times the operator alone."""
+    try:
+        return compare(op)
+    except (Error, MemoryError) as error:
+        # If the fault is the operator's, this raises it again.
+        times = compare(op, with_peers=False)
+        print(f"the vendor library was not timed: {str(error) or 'out of memory'}", file=sys.stderr)
+        return times
 
 
 def _check(problem: Problem) -> Call:

@@ -1,6 +1,7 @@
 """Measures a sparse operator afresh, beside its peers: same process, same inputs, in turn."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,13 +12,15 @@ from tilewright.baselines import mkl as intel
 from tilewright.baselines.checking import POISON, Reference, as_scipy, random_values
 from tilewright.baselines.timing import Times, time_apart
 from tilewright.core.program import Array
-from tilewright.report.spmv import SpmvSummary
-from tilewright.report.trials import search_facts
+from tilewright.report import spmv as spmv_report
+from tilewright.report.outcome import Outcome
+from tilewright.report.section import Section
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Work
 from tilewright.runtime.timing import Timed, time_in_turn
 from tilewright.sparse.operator import SparseOperator
+from tilewright.sparse.summary import summarize
 
 SCIPY = f"SciPy {scipy.__version__} CSR, 1 CPU thread"
 
@@ -85,29 +88,29 @@ def _compare_with_mkl(
     return Comparison(time, dict(zip(peers, peer_times, strict=True)), op._bytes, error)
 
 
-def summarise(op: SparseOperator, name: str, comparison: Comparison | None = None) -> SpmvSummary:
-    """A caller that wants every peer's time runs `compare` itself, and passes the result."""
+def outcome(
+    op: SparseOperator, name: str, comparison: Comparison, *, given: bool = False, width: int = 120
+) -> Outcome:
+    """What `tilewright spmv` reports. `given` says that the user gave the design."""
     assert op.tuning is not None
-    comparison = comparison or compare(op)
-    peer, peer_seconds = comparison.best_peer or (None, None)
-    return SpmvSummary(
-        matrix=name,
-        rows=op.shape[0],
-        columns=op.shape[1],
-        nnz=op.nnz,
-        dtype=op.dtype.name,
-        device=op.device,
-        hardware=str(op._device.info),
-        design=op.design.line,
-        skeleton=op.tuning.best.config["skeleton"] if op.tuning.best else None,
-        time_us=comparison.seconds * 1e6,
-        bytes_moved=comparison.bytes,
-        bandwidth_gbs=read_bandwidth(op._device) / 1e9,
-        error=comparison.error,
-        peer=peer,
-        peer_time_us=peer_seconds and peer_seconds * 1e6,
-        **search_facts(op.tuning),
-    )
+    summary = comparison.added_to(summarize(op))
+    facts = {
+        "matrix": name,
+        "rows": op.shape[0],
+        "columns": op.shape[1],
+        "nnz": op.nnz,
+        "dtype": op.dtype.name,
+        "device": op.device,
+        "hardware": str(op._device.info),
+        "design": op.design.line,
+        "skeleton": op.tuning.best.config["skeleton"] if op.tuning.best else None,
+        "given": given,
+        "bytes_moved": comparison.bytes,
+        "bandwidth_gbs": read_bandwidth(op._device) / 1e9,
+        "error": comparison.error,
+    }
+    title = f"{os.path.basename(name)}: {summary.title}"
+    return spmv_report.outcome(Section(op.tuning, replace(summary, title=title)), facts, width)
 
 
 def _cusparse(op: SparseOperator, x: Any, y: Any) -> list[tuple[str, Work]]:

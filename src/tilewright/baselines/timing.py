@@ -8,8 +8,9 @@ calls. So a side starts once the other's threads are asleep, and warms up until 
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tilewright.report.summary import KernelSummary
 from tilewright.runtime.timing import Timed, time_in_turn
 
 _TURN_SECONDS = _WARM_UP_SECONDS = 0.02
@@ -31,6 +32,10 @@ class Times:
     @property
     def best_peer(self) -> tuple[str, float] | None:
         return min(self.peers.items(), key=lambda peer: peer[1], default=None)
+
+    def added_to(self, summary: KernelSummary) -> KernelSummary:
+        peer, peer_seconds = self.best_peer or ("", 0.0)
+        return replace(summary, seconds=self.seconds, peer=peer, peer_seconds=peer_seconds)
 
 
 def time_apart(sides: Sequence[Sequence[Timed]], seconds: float) -> list[float]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tilewright.cli import options
 from tilewright.core.errors import InputError
 
 
@@ -22,7 +23,7 @@ def cache(
     action: Annotated[Action, typer.Argument(help="What to do with what is stored.")] = Action.show,
     file: Annotated[Path | None, typer.Argument(help="With export and import: the file of trials.")] = None,
     binaries: Annotated[bool, typer.Option("--binaries", help="With clear: keep the trials.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: options.Json = False,
 ) -> None:
     """Show, clear or repair what is stored, or carry the trials to another machine."""
     from tilewright.core.units import counted, duration, size

@@ -91,11 +91,11 @@ def check(
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML here.")] = None,
     cluster: options.Cluster = None,
     page: options.Report = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: options.Json = False,
 ) -> None:
     """Prove that every macro combination of some kernels compiles."""
     from tilewright import variants
-    from tilewright.cli.progress import showing_checks
+    from tilewright.cli.batch.progress import showing_checks
     from tilewright.report import check as reports
     from tilewright.runtime.files import check_outputs, writing
     from tilewright.variants.initial_config import initial_config

@@ -2,14 +2,13 @@
 
 import json
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
+from tilewright.cli import options
 from tilewright.core.errors import CompileError, DeviceError
 
 
-def devices(as_json: Annotated[bool, typer.Option("--json", help="Print the list as JSON.")] = False) -> None:
+def devices(as_json: options.Json = False) -> None:
     """List the devices with their measured memory bandwidth, and say how to get a missing kind."""
     from tilewright.core.units import significant, size
     from tilewright.runtime import registry

@@ -5,6 +5,12 @@ from typing import Annotated
 
 import typer
 
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Threads = Annotated[int | None, typer.Option(help="CPU threads. Default: one a core.")]
+Trials = Annotated[int | None, typer.Option(help="The most candidates to run for each problem.")]
+Seed = Annotated[int, typer.Option(help="Seed of the search.")]
+Strategy = Annotated[str, typer.Option(help="auto, model, local, random or exhaustive.")]
+Save = Annotated[Path | None, typer.Option(help="Write the operator here, for tilewright.load.")]
 Devices = Annotated[
     str | None,
     typer.Option(metavar="LIST", help="Share the trials among these, as cuda:0,cuda:1, or among all."),

@@ -14,15 +14,16 @@ from tilewright.core.errors import TuningError
 def replay(
     file: Annotated[Path, typer.Argument(help="A Kernel Tuner cache or a T4 file: .json or .json.gz.")],
     trials: Annotated[int, typer.Option(min=1, help="How many configurations to look up.")] = 100,
-    seed: Annotated[int, typer.Option(help="Seed of the search.")] = 0,
+    seed: options.Seed = 0,
     strategy: Annotated[str, typer.Option(help="model, local, random or exhaustive.")] = "model",
     output: Annotated[Path | None, typer.Option(help="Write every trial here, as JSON in T4.")] = None,
     report: options.Report = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: options.Json = False,
 ) -> None:
     """Run a search on a recorded space, with no device: it sees only the times that it asks for."""
+    from tilewright.cli.batch.outputs import Outputs
     from tilewright.core.units import counted, duration
-    from tilewright.report.t4 import write_t4
+    from tilewright.report.section import Section
     from tilewright.report.trials import search_facts, search_line
     from tilewright.runtime.files import check_outputs
     from tilewright.tuning import replay as replaying
@@ -31,16 +32,11 @@ def replay(
     from tilewright.tuning.space import config_key, config_text
 
     settings = Settings(math.inf, trials, seed, strategy)
-    check_outputs([file], [output, report], "FILE, --output and --report")
+    outputs = Outputs(as_json, t4=output, report=report)
+    check_outputs([file], outputs.files, "FILE, --output and --report")
     recording = read_recording(file)
     result = replaying.replay(recording, replaying.space_of(recording), settings)
-    if output:
-        write_t4(output, result)
-    if report:
-        from tilewright.report.html import Section, write_page
-        from tilewright.report.summary import KernelSummary
-
-        write_page(report, [Section(result, KernelSummary())])
+    outputs.write([Section(result)])
     best = result.best
     if as_json:
         found = best and {"config": best.config, "time": recording.entries[config_key(best.config)].time}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tilewright.cli import options
 from tilewright.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def report(
     device: Annotated[
         str | None, typer.Option(help="Where to time a saved operator. Default: where it was tuned.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: options.Json = False,
 ) -> None:
     """Write one self-contained HTML page about a tuned problem."""
     from tilewright.report.html import write_page
@@ -50,13 +51,11 @@ def _of_saved(path: Path, device: str | None) -> "Section":
     """A saved operator holds no times, so it is timed now. The store may still have its trials."""
     from tilewright.loading import load
     from tilewright.report.section import Section
-    from tilewright.report.stored import behind
+    from tilewright.report.stored import search_behind
     from tilewright.sparse.operator import SparseOperator
 
     op = load(path, device)
-    family, peers = ("sparse", "spmv") if isinstance(op, SparseOperator) else ("gemm", "gemm")
+    family, baseline = ("sparse", "spmv") if isinstance(op, SparseOperator) else ("gemm", "gemm")
     summary = import_module(f"tilewright.{family}.summary").summarize(op)
-    times = import_module(f"tilewright.baselines.{peers}").compare(op)
-    peer, peer_seconds = times.best_peer or ("", 0.0)
-    timed = replace(summary, seconds=times.seconds, peer=peer, peer_seconds=peer_seconds)
-    return Section(behind(summary), replace(timed, title=f"{path.name}: {summary.title}"))
+    timed = import_module(f"tilewright.baselines.{baseline}").compare(op).added_to(summary)
+    return Section(search_behind(summary), replace(timed, title=f"{path.name}: {summary.title}"))

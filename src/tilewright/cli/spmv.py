@@ -1,6 +1,6 @@
 """`tilewright spmv`."""
 
-import os
+import shutil
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
@@ -21,6 +21,7 @@ class Dtype(StrEnum):
 
 
 def spmv(
+    context: typer.Context,
     matrix: Annotated[
         str,
         typer.Argument(
@@ -36,10 +37,10 @@ def spmv(
         typer.Option(case_sensitive=False, help="Default: the file's own, or else float64."),
     ] = None,
     budget: Annotated[float, typer.Option(help="Seconds for tuning; 0 picks by heuristic.")] = 10.0,
-    threads: Annotated[int | None, typer.Option(help="CPU threads. Default: one a core.")] = None,
-    trials: Annotated[int | None, typer.Option(help="The most candidates to run.")] = None,
-    seed: Annotated[int, typer.Option(help="Seed of the search.")] = 0,
-    strategy: Annotated[str, typer.Option(help="auto, model, local, random or exhaustive.")] = "auto",
+    threads: options.Threads = None,
+    trials: options.Trials = None,
+    seed: options.Seed = 0,
+    strategy: options.Strategy = "auto",
     design: Annotated[str | None, typer.Option(help="A graph of operators to build, with no search.")] = None,
     deterministic: Annotated[
         bool | None,
@@ -50,7 +51,7 @@ def spmv(
         bool,
         typer.Option("--no-limits", help="Read a matrix that is far larger than its file, if you trust it."),
     ] = False,
-    save: Annotated[Path | None, typer.Option(help="Write the operator here, for tilewright.load.")] = None,
+    save: options.Save = None,
     output: Annotated[
         Path | None, typer.Option(help="Write every trial here, as a training set in CSV.")
     ] = None,
@@ -59,35 +60,74 @@ def spmv(
     report: options.Report = None,
     devices: options.Devices = None,
     cluster: options.Cluster = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: options.Json = False,
 ) -> None:
     """Tune the product of a sparse matrix and a vector, and compare it with the vendor library."""
-    from tilewright.cli import farm
-    from tilewright.cli.matrix_folder import scan
-    from tilewright.cli.spmv_run import Outputs, Run
-    from tilewright.sparse.tuning import checked_options
+    from tilewright.baselines.spmv import compare, outcome
+    from tilewright.cli.batch.matrices import Matrices
+    from tilewright.cli.batch.outputs import Outputs
+    from tilewright.cli.batch.progress import showing_progress
+    from tilewright.cli.batch.runner import Job, run
+    from tilewright.report.outcome import Outcome, Record
+    from tilewright.report.trials import write_csv
+    from tilewright.sparse.tuning import checked_options, task_for
+    from tilewright.sparse.tuning import tune as tune_matrix
     from tilewright.tuning.cluster.target import targeting
     from tilewright.tuning.measurement.pool import primary_device
     from tilewright.tuning.settings import Settings
+    from tilewright.tuning.task import Task
 
     # Whatever can be refused is refused before a file is read.
     settings = Settings(budget, trials, seed, strategy, devices=options.device_list(devices))
-    folder = matrix if os.path.isdir(os.path.expanduser(matrix)) else None
-    matrices, left_out = scan(folder) if folder else ([matrix], [])
-    outputs = Outputs(folder, save, export, output, t4, report, as_json)
-    with targeting(cluster, primary_device(device, settings.devices), threads) as (connection, info, is_here):
-        checked_options(info, design, deterministic, max_padding)
-        if not is_here and (save or export or output or design):
-            raise InputError(f"--save, --export, --output and --design need {info.identity} on this machine")
-        outputs.check(matrices, left_out, cluster, info)
-        settings = replace(settings, cluster=connection)
-        run = Run(
-            info, settings, dtype and dtype.value, threads, design, deterministic, max_padding, not no_limits
-        )
-        if connection and design is None and (folder or not is_here):
-            outcomes = farm.search_all(
-                connection, info, [(partial(run.task, each), settings) for each in matrices]
+    matrices = Matrices(matrix, limits=not no_limits)
+    outputs = Outputs(as_json, t4, report, output, save, export)
+    target = context.with_resource(targeting(cluster, primary_device(device, settings.devices), threads))
+    connection, info, is_local = target
+    checked_options(info, design, deterministic, max_padding)
+    if not is_local and (save or export or output or design):
+        raise InputError(f"--save, --export, --output and --design need {info.identity} on this machine")
+    matrices.check(outputs, cluster, info)
+    settings = replace(settings, cluster=connection)
+    dtype_name = dtype and dtype.value
+
+    def task(name: str) -> Task:
+        return task_for(matrices.read(name), info, seed, dtype_name, deterministic, max_padding)
+
+    def tune(name: str) -> Outcome:
+        source = matrices.read(name)
+        with showing_progress(f"Tuning {name} on {info}", budget) as progress:
+            op = tune_matrix(
+                source,
+                info.name,
+                budget=budget,
+                trials=trials,
+                seed=seed,
+                dtype=dtype_name,
+                threads=threads,
+                strategy=strategy,
+                progress=progress,
+                design=design,
+                deterministic=deterministic,
+                max_padding=max_padding,
+                devices=settings.devices,
+                cluster=connection,
             )
-            if not is_here:
-                return farm.show(outcomes, as_json, report, t4)
-        return run.all(matrices, left_out, outputs)
+        del source
+        own = matrices.outputs_of(name, outputs)
+        if own.save:
+            if matrices.folder:
+                own.save.parent.mkdir(parents=True, exist_ok=True)
+            op.save(own.save)
+        if own.export:
+            op.export(own.export)
+        if own.csv and op.tuning:
+            write_csv(own.csv, op.tuning)
+        width = shutil.get_terminal_size((120, 0)).columns
+        return outcome(op, name, compare(op), given=design is not None, width=width)
+
+    def as_document(records: list[Record]) -> Record:
+        document = {"results": records} if matrices.folder else records[0]
+        return {**document, "left_out": matrices.left_out}
+
+    jobs = [Job(name, partial(tune, name), (partial(task, name), settings)) for name in matrices.names]
+    run(jobs, outputs, as_document, None if design else target, "matrices" if matrices.folder else None)

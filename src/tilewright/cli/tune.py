@@ -1,6 +1,5 @@
 """`tilewright tune`."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +16,7 @@ def tune(
     budget: Annotated[
         float | None, typer.Option(help="Seconds for tuning. Default: the job's, or 60.")
     ] = None,
-    trials: Annotated[int | None, typer.Option(help="The most candidates to run.")] = None,
+    trials: options.Trials = None,
     seed: Annotated[int | None, typer.Option(help="Seed of the search.")] = None,
     strategy: Annotated[str | None, typer.Option(help="model, local, random or exhaustive.")] = None,
     timeout: Annotated[
@@ -29,49 +28,44 @@ def tune(
     output: Annotated[Path | None, typer.Option(help="Write every trial here, as CSV.")] = None,
     t4: options.T4 = None,
     report: options.Report = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: options.Json = False,
 ) -> None:
     """Tune a C, CUDA or OpenCL kernel of your own."""
-    from tilewright.cli.progress import showing_progress
+    from tilewright.cli.batch.outputs import Outputs
+    from tilewright.cli.batch.progress import showing_progress
+    from tilewright.cli.batch.runner import Job, run
     from tilewright.custom import tuning
     from tilewright.custom.job import read_job
-    from tilewright.report import custom
-    from tilewright.report.html import Section, write_page
-    from tilewright.report.t4 import write_t4
+    from tilewright.report.outcome import Outcome
+    from tilewright.report.search import outcome
     from tilewright.report.trials import write_csv
     from tilewright.runtime.files import check_outputs
     from tilewright.tuning.settings import Settings
 
-    read = read_job(job)
-    outputs = [output, t4, report]
-    inputs = [*read.files, *read.headers_among(outputs), Path(cluster) if cluster else None]
-    check_outputs(inputs, outputs, "the job's files and headers, --output, --t4 and --report")
+    read, outputs = read_job(job), Outputs(as_json, t4, report, output)
+    inputs = [*read.files, *read.headers_among(outputs.files), Path(cluster) if cluster else None]
+    check_outputs(inputs, outputs.files, "the job's files and headers, --output, --t4 and --report")
     given: dict[str, Any] = {
         "device": device,
         "budget": budget,
         "trials": trials,
         "seed": seed,
         "strategy": strategy,
+        "timeout": timeout,
+        "cache": cache,
+        "devices": options.device_list(devices),
+        "cluster": cluster,
     }
-    given |= {"timeout": timeout, "cache": cache}
     chosen = read.options | {name: value for name, value in given.items() if value is not None}
-    seconds = Settings(chosen.get("budget", tuning.BUDGET)).budget
-    with showing_progress(f"Tuning {read.kernel.entry}", seconds) as progress:
-        result = tuning.tune(
-            read.kernel,
-            read.space,
-            read.args,
-            read.expected,
-            progress=progress,
-            devices=options.device_list(devices),
-            cluster=cluster,
-            **chosen,
-        )
-    record = custom.summary(result, result.verification)
-    print(json.dumps(record) if as_json else custom.as_text(record, result), flush=True)
-    if output:
-        write_csv(output, result, "")
-    if t4:
-        write_t4(t4, result)
-    if report:
-        write_page(report, [Section(result, result._summary)])
+
+    def search() -> Outcome:
+        seconds = Settings(chosen.get("budget", tuning.BUDGET)).budget
+        with showing_progress(f"Tuning {read.kernel.entry}", seconds) as progress:
+            result = tuning.tune(
+                read.kernel, read.space, read.args, read.expected, progress=progress, **chosen
+            )
+        if output:
+            write_csv(output, result, "")
+        return outcome(result, result._summary, result.verification)
+
+    run([Job(read.kernel.entry, search)], outputs, as_document=lambda records: records[0])

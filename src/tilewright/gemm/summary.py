@@ -3,11 +3,14 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tilewright.gemm.problem import Problem
+from tilewright.gemm.space.catalogue import Catalogue
+from tilewright.gemm.spelling import description_of
+from tilewright.report.outcome import Record
 from tilewright.report.summary import KernelSummary, of_kernels
 
 if TYPE_CHECKING:
-    from tilewright.gemm.spelling import description_of
-from tilewright.gemm.operator import GemmOperator
+    from tilewright.gemm.operator import GemmOperator
 
 _ON_TENSOR_CORES = "wgmma", "mma"
 
@@ -30,3 +33,20 @@ def summarize(op: "GemmOperator") -> KernelSummary:
         nbytes=sum(problem.nbytes),
         arithmetic="" if problem.integer or case.engine in _ON_TENSOR_CORES else "float32",
     )
+
+
+def columns_of(problem: Problem) -> Record:
+    """How a problem is written in a table of cases."""
+    columns: Record = {"m": problem.m, "n": problem.n, "k": problem.k}
+    columns |= {"A": str(problem.a), "B": str(problem.b), "C": str(problem.c)}
+    if problem.grouped:
+        columns["group_count"] = problem.groups
+    return columns
+
+
+def counts_of(catalogue: Catalogue) -> Record:
+    return {
+        "generated": catalogue.generated,
+        "pruned": dict(catalogue.pruned),
+        "runnable": len(catalogue.cases),
+    }

@@ -3,12 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
 from xml.etree import ElementTree
 
 from tilewright.core.units import counted, duration
+from tilewright.report.outcome import Record
 
-Record = dict[str, Any]
 _SAMPLED = {
     "pairs": "past the cap, so every reachable branch and all pairs",
     "random": "past the cap and too tangled to solve, so a random sample",

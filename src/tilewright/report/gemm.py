@@ -1,135 +1,120 @@
-"""The results of GEMM tuning, as text, JSON and CSV."""
+"""The outcome of a tuned dense product, and the table of its cases."""
 
+import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from tilewright.core.units import significant
+from tilewright.report.outcome import Outcome, Record, labelled, timing_facts
+from tilewright.report.section import Section
 from tilewright.report.trials import search_facts, search_line, write_table
 from tilewright.tuning.records import Result, Trial
+from tilewright.tuning.settings import Progress
 
-_LEADING = "case_id,task_duration(us),device_id,operation,description,m,n,k,A,B,C".split(",")  # noqa: SIM905
-_DURATION = _LEADING[1]
-TOP = 10
-
-
-@dataclass(frozen=True)
-class Cases:
-    """One problem's trials, numbered from `first_id`."""
-
-    sizes: tuple[int, int, int]
-    operands: Sequence[str]
-    device_id: int
-    first_id: int
-    trials: Sequence[Trial] = ()
-    group_count: int | None = None
-
-    @property
-    def groups(self) -> dict[str, int]:
-        return {} if self.group_count is None else {"group_count": self.group_count}
-
-    def row(self, place: int) -> dict[str, Any]:
-        trial = self.trials[place]
-        time = trial.time and round(trial.time * 1e6, 3)
-        cells = self.first_id + place, time, self.device_id, "Gemm", trial.design, *self.sizes, *self.operands
-        ending = {**self.groups, "status": trial.status, "detail": trial.detail}
-        return dict(zip(_LEADING, cells, strict=True)) | ending
-
-    @property
-    def rows(self) -> list[dict[str, Any]]:
-        return [self.row(place) for place in range(len(self.trials))]
-
-    def block(self, place: int) -> str:
-        cells = {name: cell for name, cell in self.row(place).items() if cell not in (None, "")}
-        return "".join(f"{name:>18} : {cell}\n" for name, cell in cells.items())
-
-    def __str__(self) -> str:
-        (m, n, k), (a, b, c) = self.sizes, self.operands
-        return f"m={m} n={n} k={k}, A {a}, B {b}, C {c}" + f", group_count={self.group_count}" * bool(
-            self.groups
-        )
+_DURATION = "task_duration(us)"
+_TOP = 10
 
 
-def write_csv(path: Path, problems: Sequence[Cases]) -> None:
-    columns = [*_LEADING, *["group_count"] * any(cases.groups for cases in problems), "status", "detail"]
-    write_table(path, columns, (map(row.get, columns) for cases in problems for row in cases.rows))
+class CaseTable:
+    """A row for each case that ran, in msTuner's columns, numbered through all the problems of a run."""
 
+    def __init__(self, device_id: int, echo: bool = False) -> None:
+        """With `echo`, each case is shown on standard error as it ends."""
+        self._device_id, self._echo = device_id, echo
+        self._earlier_rows: list[Record] = []
+        self.problem: Record = {}
+        """The current problem's columns: m, n, k, A, B, C and perhaps group_count."""
+        self.trials: Sequence[Trial] = ()
+        """The current problem's."""
 
-def census(generated: int, pruned: Mapping[str, int], runnable: int) -> str:
-    """What became of a space's cases: a line, and one for each reason to prune."""
-    filtered = generated - runnable - sum(pruned.values())
-    counts = [f"{generated:,} generated", *[f"{filtered:,} filtered out"] * bool(filtered)]
-    counts += [f"{sum(pruned.values()):,} pruned", f"{runnable:,} can run"]
-    reasons = (f"{count:>10,} pruned: {reason}" for reason, count in Counter(pruned).most_common())
-    return "\n".join([f"Cases      {', '.join(counts)}", *reasons])
+    def follow(self, problem: Record, progress: Progress) -> Progress:
+        """Starts the next problem. Its search is to call the result, which calls `progress` in turn."""
+        self._earlier_rows, self.problem, self.trials = self.rows, problem, ()
 
+        def update(result: Result) -> None:
+            self.case_ended(result.trials)
+            progress(result)
 
-@dataclass(frozen=True)
-class GemmSummary:
-    cases: Cases
-    operations: int
-    hardware: str
-    generated: int
-    pruned: Mapping[str, int]
-    runnable: int
-    search: Result
-    description: str
-    """Of the operator, which like the peer was timed after the search."""
-    time_us: float
-    peer: str | None
-    peer_time_us: float | None
+        return update
+
+    def case_ended(self, trials: Sequence[Trial]) -> None:
+        self.trials = trials
+        if self._echo:
+            cells = self._row(len(trials) - 1).items()
+            block = "".join(f"{name:>18} : {cell}\n" for name, cell in cells if cell not in (None, ""))
+            print(block, file=sys.stderr, flush=True)
 
     @property
-    def top(self) -> list[dict[str, Any]]:
-        return sorted(
-            (row for row in self.cases.rows if row["status"] == "ok"), key=lambda row: row[_DURATION]
-        )[:TOP]
+    def current_rows(self) -> list[Record]:
+        return [self._row(index) for index in range(len(self.trials))]
 
-    def _gflops(self, time_us: float) -> float:
-        return self.operations / time_us / 1e3
+    @property
+    def rows(self) -> list[Record]:
+        return self._earlier_rows + self.current_rows
 
-    def to_json(self) -> dict[str, Any]:
+    def write_csv(self, path: Path) -> None:
+        # Only a grouped problem's rows have every column.
+        columns = max((list(row) for row in self.rows), key=len)
+        write_table(path, columns, (map(row.get, columns) for row in self.rows))
+
+    def _row(self, index: int) -> Record:
+        trial = self.trials[index]
         return {
-            **dict(zip("mnkABC", (*self.cases.sizes, *self.cases.operands), strict=True)),
-            **self.cases.groups,
-            "generated": self.generated,
-            "pruned": dict(self.pruned),
-            "runnable": self.runnable,
-            **search_facts(self.search),
-            "top": self.top,
-            "description": self.description,
-            "time_us": self.time_us,
-            "gflops": self._gflops(self.time_us),
-            "peer": self.peer,
-            "peer_time_us": self.peer_time_us,
-            "speedup": self.peer_time_us and self.peer_time_us / self.time_us,
+            "case_id": len(self._earlier_rows) + index + 1,
+            _DURATION: trial.time and round(trial.time * 1e6, 3),
+            "device_id": self._device_id,
+            "operation": "Gemm",
+            "description": trial.design,
+            **self.problem,
+            "status": trial.status,
+            "detail": trial.detail,
         }
 
-    def to_text(self) -> str:
-        def line(label: object, time_us: float, name: object) -> str:
-            speedup = f"{self.peer_time_us / time_us:.2f}x" if self.peer_time_us else "-"
-            return (
-                f"{label:>7}  {time_us:17.3f}  {significant(self._gflops(time_us)):>8}  {speedup:>7}  {name}"
-            )
 
-        chosen = next(row["case_id"] for row in self.cases.rows if row["description"] == self.description)
-        peer = "Vendor     none was timed (cuBLAS comes with the extra [peers])"
-        return "\n".join(
-            [
-                f"Problem    {self.cases}",
-                f"Device     {self.hardware}",
-                census(self.generated, self.pruned, self.runnable),
-                "Search     "
-                f"{search_line(search_facts(self.search), 'by heuristic, with no budget for a trial')}",
-                "",
-                f"Top {len(self.top)}:",
-                f"case_id  {_DURATION}   GFLOP/s  vs peer  description",
-                *(line(row["case_id"], row[_DURATION], row["description"]) for row in self.top),
-                "",
-                f"Case {chosen} was chosen. Timed again, in turn:",
-                line("chosen", self.time_us, self.description),
-                line("vendor", self.peer_time_us, self.peer) if self.peer_time_us else peer,
-            ]
-        )
+def census(counts: Record) -> str:
+    """What became of a space's cases: a line, and one for each reason to prune."""
+    pruned = Counter[str](counts["pruned"])
+    parts = [f"{counts['generated']:,} generated"]
+    if filtered := counts["generated"] - counts["runnable"] - pruned.total():
+        parts.append(f"{filtered:,} filtered out")
+    parts += [f"{pruned.total():,} pruned", f"{counts['runnable']:,} can run"]
+    reasons = (f"{count:>10,} pruned: {reason}" for reason, count in pruned.most_common())
+    return "\n".join([f"Cases      {', '.join(parts)}", *reasons])
+
+
+def outcome(section: Section, table: CaseTable, counts: Record, hardware: str) -> Outcome:
+    """Of the table's current problem, whose rows this completes."""
+    result, summary = section.result, section.summary
+    table.trials = result.trials
+    if result.best is None:
+        # The heuristic's case ran in no trial, and gets a row from its time after the search.
+        table.case_ended([*result.trials, Trial({}, "ok", summary.seconds, design=summary.design)])
+    rows = table.current_rows
+    top = sorted((row for row in rows if row["status"] == "ok"), key=lambda row: row[_DURATION])[:_TOP]
+    record = table.problem | counts | search_facts(result)
+    record |= {"top": top, "description": summary.design} | timing_facts(section)
+    peer_time_us = record["peer_time_us"]
+
+    def line(label: object, time_us: float, name: str) -> str:
+        gflops = significant(summary.flops / time_us / 1e3)
+        speedup = f"{peer_time_us / time_us:.2f}x" if peer_time_us else "-"
+        return f"{label:>7}  {time_us:17.3f}  {gflops:>8}  {speedup:>7}  {name}"
+
+    problem = "m={m} n={n} k={k}, A {A}, B {B}, C {C}".format_map(record)
+    if "group_count" in record:
+        problem += f", group_count={record['group_count']}"
+    chosen = next(row["case_id"] for row in rows if row["description"] == summary.design)
+    no_peer = "Vendor     none was timed (cuBLAS comes with the extra [peers])"
+    lines = [
+        labelled([("Problem", problem), ("Device", hardware)]),
+        census(counts),
+        labelled([("Search", search_line(record, "by heuristic, with no budget for a trial"))]),
+        f"\nTop {len(top)}:",
+        f"case_id  {_DURATION}   GFLOP/s  vs peer  description",
+        *(line(row["case_id"], row[_DURATION], row["description"]) for row in top),
+        f"\nCase {chosen} was chosen. Timed again, in turn:",
+        line("chosen", record["time_us"], summary.design),
+        line("vendor", peer_time_us, summary.peer) if peer_time_us else no_peer,
+    ]
+    return Outcome(record, "\n".join(lines), section)

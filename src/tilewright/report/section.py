@@ -1,6 +1,6 @@
 """One tuned problem on a page."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tilewright.report.summary import KernelSummary
@@ -11,7 +11,7 @@ from tilewright.tuning.records import Result, Trial, ranked
 @dataclass(frozen=True)
 class Section:
     result: Result
-    summary: KernelSummary
+    summary: KernelSummary = field(default_factory=KernelSummary)
 
     @property
     def title(self) -> str:
@@ -23,7 +23,7 @@ class Section:
 
     @cached_property
     def chosen(self) -> Trial | None:
-        """The trial of the portrayed design: no other's time may stand beside its bytes and source."""
+        """The best trial of the summary's design, since only its time matches the summary's source."""
         best = self.result.best
         trials = sorted(ranked(self.result.trials), key=lambda trial: not best or trial.config != best.config)
         return next((trial for trial in trials if self.summary.design in ("", trial.design)), None)

@@ -18,7 +18,7 @@ def find(what: str | None) -> Section:
         return _section(store, latest if what is None else _chosen(problems, what))
 
 
-def behind(summary: KernelSummary) -> Result:
+def search_behind(summary: KernelSummary) -> Result:
     """The stored search that tried a loaded operator's design on its problem and device, or an empty one."""
     with open_store() as store:
         for problem in reversed(store.problems()):

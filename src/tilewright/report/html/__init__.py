@@ -3,14 +3,12 @@
 import os
 from collections.abc import Sequence
 
-from tilewright.report.check import Record
 from tilewright.report.html.rendering import render
+from tilewright.report.outcome import Record
 from tilewright.report.section import Section
 from tilewright.report.summary import KernelSummary
 from tilewright.runtime.files import writing
 from tilewright.tuning.records import Result
-
-__all__ = ["Section", "card", "write_check_page", "write_page"]
 
 
 def write_page(path: str | os.PathLike[str], sections: Sequence[Section]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.core.units import duration, significant
-from tilewright.report.check import Record
+from tilewright.report.outcome import Record
 from tilewright.report.section import Section
 from tilewright.report.values import ABSENT, in_order, score_of
 from tilewright.tuning.causes import headline
