@@ -228,7 +228,7 @@ class OpenclDevice(Device):
 
         def from_source() -> Any:
             # PyOpenCL's own cache would be a second one, outside our directory.
-            return cl.Executable(context, _source(kernel)).build(flags, [native], cache_dir=False)
+            return cl.Program(context, _source(kernel)).build(flags, [native], cache_dir=False)
 
         def build() -> bytes:
             built.append(from_source())
@@ -242,7 +242,7 @@ class OpenclDevice(Device):
             if native.platform.name == _POCL and not kernel.reads_files:
                 return from_source()
             binary = compiled(key, build)[1]
-            return built[0] if built else cl.Executable(context, [native], [binary]).build(flags, [native])
+            return built[0] if built else cl.Program(context, [native], [binary]).build(flags, [native])
 
     def fingerprint(self, kernel: Kernel) -> str:
         """See `fingerprints`. Drivers show no preprocessed text, so this compiles without linking.
@@ -252,7 +252,7 @@ class OpenclDevice(Device):
         """
         with suppress(CompileError), _compiling():
             # Made in the usual way, it would warn of bypassing PyOpenCL's cache, which we do not use.
-            unit = cl.Executable(cl._cl._Program(self.stream.context, _source(kernel)))
+            unit = cl.Program(cl._cl._Program(self.stream.context, _source(kernel)))
             unit.compile(["-w", *kernel.flags], [self.native])
             return fingerprints.of_bytes(bytes(unit.binaries[unit.devices.index(self.native)]))
         return fingerprints.REFUSED
