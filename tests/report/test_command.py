@@ -11,7 +11,6 @@ from tilewright.cli.report import report
 from tilewright.report import roofs
 from tilewright.report.stored import find, search_behind
 from tilewright.report.summary import KernelSummary, store_summary
-from tilewright.sparse.summary import summarize
 from tilewright.tuning.records import Result, Trial
 from tilewright.tuning.store import ProblemRecord, SearchRecord, open_store
 
@@ -63,7 +62,7 @@ def test_what_names_no_one_problem_is_answered_with_the_choices(tmp_path):
 def test_a_saved_operator_is_timed_and_gets_only_its_own_trials(tmp_path, monkeypatch):
     op = tw.sparse.tune(sp.eye_array(50), "cpu", design="cpu(threads=1) > thread(rows=1)")
     op.save(saved := tmp_path / "eye.twk")
-    ours = summarize(op)
+    ours = op._summary()
     stored(ours.title, ours.hardware, ours.design, ours)
     assert not search_behind(replace(ours, pattern="9")).trials
     assert not search_behind(replace(ours, design="another")).trials

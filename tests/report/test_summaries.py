@@ -9,8 +9,6 @@ import scipy.sparse as sp
 from helpers.support import uneven
 
 import tilewright as tw
-from tilewright.gemm.summary import summarize as of_gemm
-from tilewright.ragged.summary import summarize as of_ragged
 from tilewright.report.summary import KernelSummary, Node
 from tilewright.sparse import summary as sparse
 from tilewright.tuning.records import Result, Trial
@@ -32,7 +30,7 @@ def row_counts(matrix, bins):
 
 
 def test_a_sparse_summary_tells_its_matrix_and_design(op):
-    matrix, summary = uneven(), sparse.summarize(op)
+    matrix, summary = uneven(), op._summary()
     assert (summary.flops, summary.shape) == (2 * matrix.nnz, matrix.shape)
     assert [(each.rows, each.entries) for each in summary.row_lengths] == row_counts(
         matrix, summary.row_lengths
@@ -54,7 +52,7 @@ def test_a_sample_keeps_every_long_row_and_the_shares_of_short_ones(monkeypatch)
     indices = np.arange(indptr[-1]) - np.repeat(indptr[:-1], lengths)
     matrix = sp.csr_array((np.ones(len(indices)), indices, indptr))
     monkeypatch.setattr(sparse, "_SAMPLE", 4000)
-    summary = sparse.summarize(tw.sparse.tune(matrix, "cpu", design="cpu(threads=1) > thread(rows=1)"))
+    summary = tw.sparse.tune(matrix, "cpu", design="cpu(threads=1) > thread(rows=1)")._summary()
     assert summary.pattern_sampled
     assert summary.row_lengths_sampled
     found = [(each.rows, each.entries) for each in summary.row_lengths]
@@ -63,7 +61,7 @@ def test_a_sample_keeps_every_long_row_and_the_shares_of_short_ones(monkeypatch)
 
 
 def test_a_summary_survives_json_with_keys_missing_or_added(op):
-    summary = replace(sparse.summarize(op), source="é" * 50_000, facts=(("a", "b"),))
+    summary = replace(op._summary(), source="é" * 50_000, facts=(("a", "b"),))
     text = json.dumps(summary.to_json())
     assert len(text) < 10_000
     assert KernelSummary.from_json(json.loads(text) | {"later": 1}) == summary
@@ -80,13 +78,13 @@ def test_a_summary_survives_json_with_keys_missing_or_added(op):
 
 
 def test_a_sparse_summary_has_its_kernel(op):
-    assert "#define REAL double" in sparse.summarize(op).source
-    assert "void spmv(" in sparse.summarize(op).source
+    assert "#define REAL double" in op._summary().source
+    assert "void spmv(" in op._summary().source
 
 
 def test_a_gemm_summary_counts_its_work_and_has_its_kernel():
     mm = tw.gemm.tune(8, 16, 32, a="fp32:row", b="fp32:row", c="fp32:row", device="cpu", budget=0)
-    summary = of_gemm(mm)
+    summary = mm._summary()
     assert (summary.flops, summary.nbytes) == (2 * 8 * 16 * 32, 4 * (8 * 32 + 32 * 16 + 8 * 16))
     assert "#define LANES " in summary.source
     assert "void gemm(" in summary.source
@@ -101,7 +99,7 @@ def test_operators_show_themselves_in_a_notebook(op):
 def test_a_plan_shows_its_classes_and_its_tag_as_text():
     a, x, y = (tw.ragged.RaggedArray([np.ones(shape)] * 2, device="cpu") for shape in ((3, 4), 4, 3))
     plan = tw.ragged.plan_gemv(1, a, [0, 1], x, [0, 1], 0, y, budget=0, tag=MARKUP)
-    assert (of_ragged(plan).flops, of_ragged(plan).nbytes) == (2 * 2 * 12, 2 * 8 * (12 + 4 + 3))
+    assert (plan._summary().flops, plan._summary().nbytes) == (2 * 2 * 12, 2 * 8 * (12 + 4 + 3))
     assert "2 of 3 x 4" in plan._repr_html_()
     assert "&lt;script&gt;" in plan._repr_html_()
     assert MARKUP not in plan._repr_html_()

@@ -20,7 +20,6 @@ from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Work
 from tilewright.runtime.timing import Timed, time_in_turn
 from tilewright.sparse.operator import SparseOperator
-from tilewright.sparse.summary import summarize
 
 SCIPY = f"SciPy {scipy.__version__} CSR, 1 CPU thread"
 
@@ -93,7 +92,7 @@ def outcome(
 ) -> Outcome:
     """What `tilewright spmv` reports. `given` says that the user gave the design."""
     assert op.tuning is not None
-    summary = comparison.added_to(summarize(op))
+    summary = comparison.added_to(op._summary())
     facts = {
         "matrix": name,
         "rows": op.shape[0],

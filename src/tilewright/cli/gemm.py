@@ -83,7 +83,7 @@ def gemm(
     from tilewright.gemm.space.catalogue import Catalogue
     from tilewright.gemm.space.user import read_spaces
     from tilewright.gemm.spelling import description_of
-    from tilewright.gemm.summary import columns_of, counts_of, summarize
+    from tilewright.gemm.summary import columns_of, counts_of
     from tilewright.gemm.tuning import numbered_device, task_for, tune_among
     from tilewright.report.gemm import CaseTable, census, outcome
     from tilewright.report.outcome import Outcome, Record
@@ -133,7 +133,7 @@ def gemm(
             operator_of(buckets, problems.least_m).save(save)
         if export and len(buckets) == len(catalogues):
             operator_of(buckets, problems.least_m).export(export)
-        section = Section(op.tuning, compare_if_possible(op).added_to(summarize(op)))
+        section = Section(op.tuning, compare_if_possible(op).added_to(op._summary()))
         return outcome(section, table, counts_of(catalogue), str(info))
 
     def as_document(records: list[Record]) -> Record:

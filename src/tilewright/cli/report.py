@@ -3,7 +3,6 @@
 import json
 import os
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -49,13 +48,13 @@ def report(
 
 def _of_saved(path: Path, device: str | None) -> "Section":
     """A saved operator holds no times, so it is timed now. The store may still have its trials."""
+    from tilewright.baselines import gemm, spmv
     from tilewright.loading import load
     from tilewright.report.section import Section
     from tilewright.report.stored import search_behind
     from tilewright.sparse.operator import SparseOperator
 
     op = load(path, device)
-    family, baseline = ("sparse", "spmv") if isinstance(op, SparseOperator) else ("gemm", "gemm")
-    summary = import_module(f"tilewright.{family}.summary").summarize(op)
-    timed = import_module(f"tilewright.baselines.{baseline}").compare(op).added_to(summary)
-    return Section(search_behind(summary), replace(timed, title=f"{path.name}: {summary.title}"))
+    times = spmv.compare(op) if isinstance(op, SparseOperator) else gemm.compare(op)
+    summary = times.added_to(op._summary())
+    return Section(search_behind(summary), replace(summary, title=f"{path.name}: {summary.title}"))

@@ -15,9 +15,11 @@ from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.direct import Direct
 from tilewright.gemm.problem import TYPE_CODES, Form
 from tilewright.gemm.spelling import description_of
+from tilewright.gemm.summary import summarize
 from tilewright.operators import saving
 from tilewright.operators.routes import Staging, queue_program
 from tilewright.operators.tracing import enrol, is_tracing
+from tilewright.report.summary import KernelSummary
 from tilewright.runtime.arrays import GradientNeeded, NumpyArrays, OpenclArrays, adopt, kind_of
 from tilewright.runtime.cpu import CpuProgram
 from tilewright.runtime.device import Executable
@@ -102,11 +104,13 @@ class GemmOperator:
         """Its name, such as `cuda:0`."""
         return self._device.info.name
 
+    def _summary(self) -> KernelSummary:
+        return summarize(self._buckets[-1], self.buckets)
+
     def _repr_html_(self) -> str:
-        from tilewright.gemm.summary import summarize
         from tilewright.report.html import card
 
-        return card(summarize(self), self.tuning)
+        return card(self._summary(), self.tuning)
 
     def __repr__(self) -> str:
         rows = "" if self._least is None else f"{self._least} to "

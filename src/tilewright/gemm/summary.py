@@ -1,29 +1,27 @@
 """A GEMM operator as a report shows it. For a range of m that is its last bucket, as `tuning` is."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.problem import Problem
 from tilewright.gemm.space.catalogue import Catalogue
 from tilewright.gemm.spelling import description_of
 from tilewright.report.outcome import Record
 from tilewright.report.summary import KernelSummary, of_kernels
 
-if TYPE_CHECKING:
-    from tilewright.gemm.operator import GemmOperator
-
 _ON_TENSOR_CORES = "wgmma", "mma"
 
 
-def summarize(op: "GemmOperator") -> KernelSummary:
-    bucket = op._buckets[-1]
+def summarize(bucket: Bucket, descriptions: Mapping[range, str]) -> KernelSummary:
+    """`descriptions` has the case that serves each range of m."""
     problem, case = bucket.problem, bucket.case
     band, by_column = case.swizzle
     facts = [
         ("Tiles", f"L1 {case.l1}, L0 {case.l0}, in bands of {band} by {'column' if by_column else 'row'}")
     ]
-    if len(op.buckets) > 1:
-        facts += [(f"m from {ms.start} to {ms[-1]}", description) for ms, description in op.buckets.items()]
+    if len(descriptions) > 1:
+        facts += [(f"m from {ms.start} to {ms[-1]}", description) for ms, description in descriptions.items()]
     return replace(
         of_kernels((launch.kernel for launch in bucket.launches), bucket.device.info),
         title=f"gemm {problem}",

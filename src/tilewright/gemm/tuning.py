@@ -20,7 +20,6 @@ from tilewright.gemm.sizes import listed_sizes, ranged_sizes
 from tilewright.gemm.space.catalogue import Catalogue, Selection
 from tilewright.gemm.space.user import read_spaces
 from tilewright.gemm.spelling import config_of, description_of
-from tilewright.gemm.summary import summarize
 from tilewright.gemm.task import GemmTask, require_room
 from tilewright.report.summary import store_summary
 from tilewright.runtime import affinity, host
@@ -147,7 +146,7 @@ def tune_among(
         case = task.case(result.best.config) if result.best else task.heuristic()
         buckets[task] = _verified(task, case, device)
         if result.new_trials:
-            store_summary(result, summarize(operator_of([buckets[task]], None)))
+            store_summary(result, operator_of([buckets[task]], None)._summary())
     operator = operator_of([buckets[task] for task in tasks], least)
     operator.tuning = replace(result, seconds=settings.elapsed)
     return operator

@@ -12,8 +12,10 @@ from tilewright.ragged.routing import Router
 from tilewright.ragged.space.classes import Class
 from tilewright.ragged.space.design import Design
 from tilewright.ragged.streams import Place
+from tilewright.ragged.summary import summarize
 from tilewright.ragged.synthetic_inputs import arguments_of, compacted
 from tilewright.ragged.task import RaggedTask
+from tilewright.report.summary import KernelSummary
 from tilewright.runtime import forks
 from tilewright.runtime.chain import chained
 from tilewright.runtime.device import Device
@@ -128,11 +130,15 @@ class Plan:
             "a plan belongs to its arrays' memory, and cannot be copied; plan again with its design="
         )
 
+    def _summary(self) -> KernelSummary:
+        return summarize(
+            self._operands.problem, self._engine, self._design, self.tag, self._place.device.info
+        )
+
     def _repr_html_(self) -> str:
-        from tilewright.ragged.summary import summarize
         from tilewright.report.html import card
 
-        return card(summarize(self), self.tuning)
+        return card(self._summary(), self.tuning)
 
     def __repr__(self) -> str:
         tag = "" if self.tag is None else f" {self.tag!r}"

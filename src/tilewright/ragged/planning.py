@@ -15,7 +15,6 @@ from tilewright.ragged.plan import Plan
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.space.classes import Class, classified
 from tilewright.ragged.space.design import Design
-from tilewright.ragged.summary import summarize
 from tilewright.ragged.synthetic_inputs import compacted, sampled
 from tilewright.ragged.task import RaggedTask
 from tilewright.report.summary import store_summary
@@ -97,7 +96,7 @@ def plan_gemv(
         verify(chosen)
     plan = Plan(operands, classes, engine, chosen, target, tag)
     if result.new_trials:
-        store_summary(result, summarize(plan))
+        store_summary(result, plan._summary())
     plan.tuning = replace(result, seconds=settings.elapsed)
     return plan
 

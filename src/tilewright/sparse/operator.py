@@ -14,6 +14,7 @@ from tilewright.core.program import Array, Launch
 from tilewright.operators.linear import LinearOperator
 from tilewright.operators.saving import Saved, write
 from tilewright.operators.tracing import enrol, is_tracing
+from tilewright.report.summary import KernelSummary
 from tilewright.runtime import forks
 from tilewright.runtime.arrays import adopt
 from tilewright.runtime.device import Device, Executable
@@ -24,6 +25,7 @@ from tilewright.sparse.intake import transposed
 from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.packing.steps import Vectors
 from tilewright.sparse.problem import Matrix
+from tilewright.sparse.summary import summarize
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import Order, with_values
 from tilewright.sparse.vectors import design_for, vectors_for
@@ -209,11 +211,13 @@ class SparseOperator(LinearOperator):
         launches = _launches(task, design, self._holding(count, ALIGNED))
         export.write(folder, name, package(task, design, launches, count))
 
+    def _summary(self) -> KernelSummary:
+        return summarize(self._matrix, self.design, self._kernels, self._bytes, self._device.info)
+
     def _repr_html_(self) -> str:
         from tilewright.report.html import card
-        from tilewright.sparse.summary import summarize
 
-        return card(summarize(self), self.tuning)
+        return card(self._summary(), self.tuning)
 
     def __repr__(self) -> str:
         return f"<tilewright sparse operator: {self._matrix}, on {self._device.info}>"

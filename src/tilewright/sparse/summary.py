@@ -1,34 +1,33 @@
 """A sparse operator as a report shows it. A large matrix is sampled, so that this is always quick."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilewright.core.program import Array
+from tilewright.core.program import Array, Kernel
 from tilewright.report.summary import SHADES, Bin, KernelSummary, Node, of_kernels
-from tilewright.sparse.graph.design import Fork, Graph, Leaf, Then
+from tilewright.runtime.device import DeviceInfo
+from tilewright.sparse.graph.design import Design, Fork, Graph, Leaf, Then
 from tilewright.sparse.problem import Matrix
-
-if TYPE_CHECKING:
-    from tilewright.sparse.operator import SparseOperator
 
 _CELLS = 160
 _SAMPLE = 1 << 19
-_MOST_BINS = 16
+_MAX_BINS = 16
 # A sample would miss the few long rows that decide a design, so rows of this length are all found.
 _LONG = 1024
 
 
-def summarize(op: "SparseOperator") -> KernelSummary:
-    matrix, design = op._matrix, op.design
+def summarize(
+    matrix: Matrix, design: Design, kernels: Iterable[Kernel], nbytes: int, device: DeviceInfo
+) -> KernelSummary:
     graph = _node(design.graph)
     return replace(
-        of_kernels(op._kernels, op._device.info),
+        of_kernels(kernels, device),
         title=f"spmv {matrix}",
         design=design.line,
         flops=(8 if matrix.dtype.kind == "c" else 2) * matrix.nnz,
-        nbytes=op._bytes,
+        nbytes=nbytes,
         arithmetic=np.finfo(matrix.dtype).dtype.name,
         shape=(matrix.rows, matrix.columns),
         pattern=_pattern(matrix) if matrix.nnz else "",
@@ -40,11 +39,11 @@ def summarize(op: "SparseOperator") -> KernelSummary:
 
 
 def _sample(count: int) -> Array:
-    """Ascending places, one at random from each equal stretch: a fixed stride would beat with a stencil."""
+    """A stratified sample of the indices below `count`, ascending. A fixed stride aliases with stencils."""
     if count <= _SAMPLE:
         return np.arange(count)
-    places = (np.arange(_SAMPLE) + np.random.default_rng(0).random(_SAMPLE)) * (count / _SAMPLE)
-    return np.minimum(places.astype(np.int64), count - 1)
+    indices = (np.arange(_SAMPLE) + np.random.default_rng(0).random(_SAMPLE)) * (count / _SAMPLE)
+    return np.minimum(indices.astype(np.int64), count - 1)
 
 
 def _pattern(matrix: Matrix) -> str:
@@ -52,10 +51,10 @@ def _pattern(matrix: Matrix) -> str:
     # Cells of unequal sizes would show as stripes.
     tall, wide = -(-matrix.rows // _CELLS), -(-matrix.columns // _CELLS)
     height, width = -(-matrix.rows // tall), -(-matrix.columns // wide)
-    places = _sample(matrix.nnz)
+    indices = _sample(matrix.nnz)
     first_rows = np.minimum(np.arange(height + 1) * tall, matrix.rows)
-    bands = np.repeat(np.arange(height), np.diff(np.searchsorted(places, matrix.indptr[first_rows])))
-    cells = bands * width + matrix.indices[places] // wide
+    bands = np.repeat(np.arange(height), np.diff(np.searchsorted(indices, matrix.indptr[first_rows])))
+    cells = bands * width + matrix.indices[indices] // wide
     counts = np.bincount(cells, minlength=height * width).reshape(height, width)
     shades = np.ceil(SHADES * (np.log1p(counts) / np.log1p(counts).max())).astype(np.uint8)
     return "\n".join(line.tobytes().decode() for line in shades + ord("0"))
@@ -72,7 +71,7 @@ def _row_lengths(matrix: Matrix) -> tuple[Bin, ...]:
     lengths = np.concatenate([seen, long])
     weights = np.concatenate([counts[seen] * (matrix.rows / len(rows)), np.ones(len(long))])
     least, most = int(lengths.min()), int(lengths.max())
-    if most - least < _MOST_BINS:
+    if most - least < _MAX_BINS:
         edges = np.arange(least, most + 2)
     else:
         edges = (1 << np.arange(least.bit_length(), most.bit_length() + 2)) // 2

@@ -14,7 +14,6 @@ from tilewright.sparse.graph.operators import Cpu, Gpu
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import as_matrix, as_scipy
 from tilewright.sparse.operator import SparseOperator
-from tilewright.sparse.summary import summarize
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import order_of
 from tilewright.tuning.measurement.pool import primary_device
@@ -77,7 +76,7 @@ def tune(
     except Pruned as reason:
         raise InputError(f"the design does not suit this matrix on {target.info.name}: {reason}") from None
     if result.new_trials:
-        store_summary(result, summarize(operator))
+        store_summary(result, operator._summary())
     operator.tuning = replace(result, seconds=settings.elapsed)
     return operator
 
