@@ -188,7 +188,7 @@ def empty_cache():
 
 def speed_up(task, device, slow, fast):
     """Of the second search's winner over the first's."""
-    verifier = Verifier(device, task.checks(), task.copies)
+    verifier = Verifier(device, task.checks(), task.timing.copies)
     configs = [result.best.config if result.best else task.priors()[0] for result in (slow, fast)]
     before, after = time_in_turn([verifier.timed(device.prepare(task.build(c))) for c in configs], 0.7)
     return before / after

@@ -10,10 +10,11 @@ from tilewright.runtime.registry import open_device
 from tilewright.tuning.search import search
 from tilewright.tuning.settings import Settings
 from tilewright.tuning.space import Space, Union
-from tilewright.tuning.task import Pruned, Task
+from tilewright.tuning.task import Pruned, Task, Timing
 from tilewright.tuning.verify import Output
 
 FAULTS = ["none", "syntax", "segfault", "hang", "wrong", "unwritten", "chatty", "pruned", "padded", "exit"]
+FAULTS += ["overrun", "changes_input"]
 C_SOURCE = """
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,6 +33,8 @@ void twice(int microseconds, const double *x, double *y) {
     if (FAULT == 6) puts("hello"), fflush(stdout);
     if (FAULT == 9) exit(3);
     for (int i = 0; i < 8 - (FAULT == 5); i++) y[i] = 2 * x[i] + (FAULT == 4 && i == 6) * 1e-9;
+    if (FAULT == 10) y[8] = 0;
+    if (FAULT == 11) ((double *)x)[7] = 0;
 }
 """
 CUDA_SOURCE = """
@@ -47,7 +50,8 @@ class Toy(Task):
     title = "toy"
 
     def __init__(self, delays=(20,), faults=("none",), source=C_SOURCE, timeout=2.0):
-        self.delays, self.faults, self.source, self.timeout = list(delays), list(faults), source, timeout
+        self.delays, self.faults, self.source = list(delays), list(faults), source
+        self.timing = Timing(timeout=timeout)
 
     def identity(self):
         return "toy", self.source
@@ -61,13 +65,13 @@ class Toy(Task):
     def prune_reason(self, config):
         return "asked to" if config["fault"] == "pruned" else None
 
-    def kernels(self, config):
-        return [Kernel(self.source, "twice", "iPP", (("FAULT", FAULTS.index(config["fault"])),))]
-
     def build(self, config):
         if config["fault"] == "padded":
             raise Pruned("too much padding")
         return [Launch(self.kernels(config)[0], (config["delay"],), 1, 8)]
+
+    def kernels(self, config):
+        return [Kernel(self.source, "twice", "iPP", (("FAULT", FAULTS.index(config["fault"])),))]
 
     def checks(self):
         x = np.arange(1.0, 9.0)

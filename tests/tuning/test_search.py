@@ -11,6 +11,7 @@ from helpers.toy import CUDA_SOURCE, FAULTS, Toy, run
 
 import tilewright as tw
 from tilewright.tuning import store
+from tilewright.tuning.task import Timing
 
 TOY = "from helpers.toy import Toy, run;"
 SLOW_SPACE = f"{TOY} task = Toy(range(3000, 3400));"
@@ -31,7 +32,11 @@ def test_each_fault_costs_one_trial_and_has_its_status():
         "pruned": "pruned",
         "padded": "pruned",
         "exit": "crash",
+        "overrun": "wrong",
+        "changes_input": "wrong",
     }
+    assert "out of bounds, to element 8 of 8" in trials["overrun"].detail
+    assert "changes argument 0" in trials["changes_input"].detail
     assert "no such tile" in trials["syntax"].detail
     assert "Segmentation fault" in trials["segfault"].detail
     assert "element 6" in trials["wrong"].detail
@@ -215,7 +220,7 @@ def test_failures_of_the_machine_are_not_held_against_a_candidate(tmp_path):
 
 def test_a_search_that_measured_nothing_does_not_count_as_done():
     stalled = Toy()
-    stalled.handover = 1000
+    stalled.timing = Timing(handover=1000)
     assert run(stalled).best is None
     assert run(Toy()).new_trials == 1
 

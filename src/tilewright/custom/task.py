@@ -22,12 +22,15 @@ from tilewright.runtime.device import Device, DeviceInfo
 from tilewright.runtime.fingerprints import REFUSED, of_bytes
 from tilewright.tuning import store
 from tilewright.tuning.causes import explained
+from tilewright.tuning.measurement.pool import COMPILE_SECONDS
+from tilewright.tuning.measurement.runner import TrialRunner
+from tilewright.tuning.measurement.worker import Crashed, Hung, Worker
 from tilewright.tuning.records import Trial, ranked
 from tilewright.tuning.reference_check import is_disputed
 from tilewright.tuning.search import problem_record
 from tilewright.tuning.space import Config, Space, SpaceTooSparse, Union
 from tilewright.tuning.strategies.candidates import draws
-from tilewright.tuning.task import Task
+from tilewright.tuning.task import Task, Timing
 from tilewright.tuning.verify import Check
 from tilewright.tuning.versions import code_digest
 
@@ -107,7 +110,6 @@ def _digest_of(path: Path) -> str | None:
 
 class CustomTask(Task):
     strategy = "model"
-    handover = 0.1
 
     def __init__(
         self,
@@ -123,9 +125,13 @@ class CustomTask(Task):
         arrays = [arg for arg in workload.args if isinstance(arg, np.ndarray)]
         shapes = dict.fromkeys(f"{each.dtype}[{','.join(map(str, each.shape))}]" for each in arrays)
         self.title = f"{maker.title} on {', '.join(shapes)}" + ", cold" * workload.cold
-        self.run_limit = timeout + _FIRST_LAUNCH_SECONDS * (device.kind == "opencl")
-        self.least_run_limit = self.run_limit - timeout + 1.0
-        self.timeout = 10.0 + self.run_limit + 1e-7 * sum(each.nbytes for each in arrays)
+        first_launch = _FIRST_LAUNCH_SECONDS if device.kind == "opencl" else 0.0
+        self.timing = Timing(
+            timeout=10.0 + timeout + first_launch + 1e-7 * sum(each.nbytes for each in arrays),
+            run_limit=timeout + first_launch,
+            min_run_limit=1.0 + first_launch,
+            handover=0.1,
+        )
         self._listing = self._listed()
         self.stops_early = self._listing is None
         self._default = self._first_to_fit() if default is None else default
@@ -217,7 +223,7 @@ class CustomTask(Task):
         lists = sorted(space.parameters.items())
         points = ({name: rng.choice(values) for name, values in lists} for _ in range(_PROBES))
         seen: object = self._listing or [*(point in space for point in points), space.sample(rng)]
-        return digest(space.parameters, seen, self.run_limit)
+        return digest(space.parameters, seen, self.timing.run_limit)
 
     def features(self) -> dict[str, float]:
         sizes = [
@@ -234,6 +240,9 @@ class CustomTask(Task):
     def priors(self) -> Sequence[Config]:
         return [self._default]
 
+    def heuristic(self) -> None:
+        """A user's kernel is never returned without a trial."""
+
     def admits(self, config: Config) -> bool:
         return config in self._space
 
@@ -249,11 +258,11 @@ class CustomTask(Task):
         if trial.status != "pruned":
             self._maker.tried(self._space.own(trial.config))
 
-    def require_unchanged(self, best: Trial | None) -> None:
+    def require_unchanged(self, best: Config | None) -> None:
         """Raises if a header was edited during the search, whose trials then cannot be compared."""
         self._maker.require_unchanged(self._space.own(self._default))
-        if best is not None and best.config != self._default:
-            self._maker.require_unchanged(self._space.own(best.config))
+        if best is not None and best != self._default:
+            self._maker.require_unchanged(self._space.own(best))
 
     def prune_reason(self, config: Config) -> str | None:
         return self._maker.prune_reason(self._space.own(config))
@@ -283,6 +292,23 @@ class CustomTask(Task):
 
     def verifier(self, device: Device) -> CustomVerifier:
         return CustomVerifier(device, self._workload, self._wired, self._reference_launches)
+
+    def verify(self, config: Config, info: DeviceInfo) -> None:
+        """In a worker, since a user's kernel may crash or hang."""
+        worker, timeout = Worker(TrialRunner, self, info.name, info.threads), 2 * self.timing.timeout
+        try:
+            sent = self.for_worker(config)
+            fault = worker.call("verify", sent, timeout=COMPILE_SECONDS + timeout, deadline=math.inf)
+        except (Crashed, Hung) as loss:
+            fault = str(loss)
+        finally:
+            worker.stop()
+        if fault:
+            raise TuningError(
+                f"{self.describe(config)} won an earlier or a remote search, and fails here: {fault}; to "
+                "search on this machine, set TILEWRIGHT_CACHE_DIR to an empty folder or run "
+                "`tilewright cache clear`"
+            )
 
 
 def first_configs(space: Space) -> Iterator[Config]:

@@ -17,14 +17,12 @@ from tilewright.custom.source import KINDS, SourceKernel
 from tilewright.custom.source_maker import SourceMaker
 from tilewright.custom.task import CustomTask, Maker
 from tilewright.custom.verifier import Workload
+from tilewright.operators.tuning import tune_operator
 from tilewright.report.summary import KernelSummary, of_kernels, store_summary
 from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning.cluster.target import targeting
-from tilewright.tuning.measurement.pool import COMPILE_SECONDS, primary_device
-from tilewright.tuning.measurement.runner import TrialRunner
-from tilewright.tuning.measurement.worker import Crashed, Hung, Worker
+from tilewright.tuning.measurement.pool import primary_device
 from tilewright.tuning.records import Result, Trial
-from tilewright.tuning.search import search
 from tilewright.tuning.settings import Progress, Settings
 from tilewright.tuning.space import Config, Space, config_text
 
@@ -42,13 +40,27 @@ class Tuned(Result):
 
     @property
     def verification(self) -> str:
-        if self.reference is None:
-            return "verified against the expected results"
-        settings = config_text(self.reference)
-        return f"compared only with the default configuration ({settings}), since no results were expected"
+        return _verification(self.reference)
 
     def __repr__(self) -> str:
         return f"{super().__repr__()}, {self.verification}"
+
+
+def _verification(reference: Config | None) -> str:
+    if reference is None:
+        return "verified against the expected results"
+    settings = config_text(reference)
+    return f"compared only with the default configuration ({settings}), since no results were expected"
+
+
+@dataclass
+class _Winner:
+    kernel: Callable[..., None]
+    summary: KernelSummary
+    tuning: Result | None = None
+
+    def _summary(self) -> KernelSummary:
+        return self.summary
 
 
 def tune(
@@ -109,22 +121,38 @@ def tune(
         maker = stack.enter_context(closing(_maker(kernel, space, args, info, cluster is not None)))
         workload = _workload(maker, expected, outputs, tolerance, cache == "cold")
         task = CustomTask(maker, space, workload, info, float(timeout), default and space.own(default))
-        result = _winning(task, info, replace(settings, cluster=connection), is_here)
-    assert result.best is not None
-    best = space.own(result.best.config)
-    summary = replace(
-        of_kernels([launch.kernel for launch in maker.launches(best)], info),
-        design=result.best.design,
-        flops=float(flops),
+
+        def make(config: Config) -> _Winner:
+            task.require_unchanged(config)
+            own = space.own(config)
+            return _Winner(maker.callable(own), _summary(task, maker, own, info, float(flops)))
+
+        try:
+            winner = tune_operator(task, info, replace(settings, cluster=connection), make, verify=is_here)
+        except TuningError:
+            # If a header was edited meanwhile, that is the true cause.
+            task.require_unchanged(None)
+            raise
+    assert winner.tuning is not None
+    assert winner.tuning.best is not None
+    best = replace(winner.tuning.best, config=space.own(winner.tuning.best.config))
+    result = replace(winner.tuning, best=best)
+    if not result.new_trials:
+        # `flops` may be new.
+        store_summary(result, winner.summary)
+    return Tuned(
+        **vars(result), kernel=winner.kernel, reference=task.reference_config, _summary=winner.summary
+    )
+
+
+def _summary(task: CustomTask, maker: Maker, config: Config, info: DeviceInfo, flops: float) -> KernelSummary:
+    return replace(
+        of_kernels([launch.kernel for launch in maker.launches(config)], info),
+        design=task.describe(config),
+        note=f"Candidates were {_verification(task.reference_config)}.",
+        flops=flops,
         nbytes=sum({id(arg): arg.nbytes for arg in maker.args if isinstance(arg, np.ndarray)}.values()),
     )
-    result = replace(result, best=replace(result.best, config=best), seconds=settings.elapsed)
-    tuned = Tuned(
-        **vars(result), kernel=maker.callable(best), reference=task.reference_config, _summary=summary
-    )
-    tuned = replace(tuned, _summary=replace(summary, note=f"Candidates were {tuned.verification}."))
-    store_summary(tuned, tuned._summary)
-    return tuned
 
 
 def _check(kernel: object, space: Space, timeout: object, cache: object, default: Any, flops: object) -> None:
@@ -165,49 +193,3 @@ def _workload(maker: Maker, expected: Any, outputs: Any, tolerance: Tolerance, c
     if not known and not places:
         raise InputError(f"{maker.title} writes no array, so nothing can be verified; give it an output")
     return Workload(args, labels(len(args), names), known, places, [*maker.written, *known], tolerance, cold)
-
-
-def _winning(task: CustomTask, info: DeviceInfo, settings: Settings, is_here: bool) -> Result:
-    """A search whose winner has been verified on this machine, if that has the device."""
-    try:
-        result = _searched(task, info, settings)
-        assert result.best is not None
-        fresh = result.trials[len(result.trials) - result.new_trials :] if settings.cluster is None else ()
-        if is_here and result.best not in fresh:
-            _confirm(task, info, result.best)
-    except TuningError:
-        # That would be the true cause.
-        task.require_unchanged(None)
-        raise
-    task.require_unchanged(result.best)
-    return result
-
-
-def _searched(task: CustomTask, info: DeviceInfo, settings: Settings) -> Result:
-    result = search(task, info, settings)
-    if result.best is None and not result.interrupted:
-        # Nothing is returned unverified, so one trial is owed whatever the budget.
-        one = replace(settings, budget=math.inf, trials=1, strategy="exhaustive")
-        result = search(task, info, one)
-    if result.best is None:
-        if result.interrupted:
-            raise KeyboardInterrupt
-        raise TuningError(f"no candidate for {task.title} could be run")
-    return result
-
-
-def _confirm(task: CustomTask, info: DeviceInfo, best: Trial) -> None:
-    """A winner that was verified on another day or machine, whose compiler or libraries may have differed."""
-    worker = Worker(TrialRunner, task, info.name, info.threads)
-    try:
-        timeout = COMPILE_SECONDS + 2 * task.timeout
-        fault = worker.call("verify", task.for_worker(best.config), timeout=timeout, deadline=math.inf)
-    except (Crashed, Hung) as loss:
-        fault = str(loss)
-    finally:
-        worker.stop()
-    if fault:
-        raise TuningError(
-            f"{best.design} won an earlier or a remote search, and fails here: {fault}; to search on this "
-            "machine, set TILEWRIGHT_CACHE_DIR to an empty folder or run `tilewright cache clear`"
-        )

@@ -1,4 +1,4 @@
-"""Runs a user's kernel on copies of its arguments, between guard zones, from the same state every time."""
+"""Verifies and times a user's kernel, on guarded copies of its arguments that every run finds the same."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array, Buffer, Launch
 from tilewright.custom.arguments import Argument
-from tilewright.custom.expectation import Expectation, Tolerance, finfo, is_inexact, same_bytes
+from tilewright.custom.expectation import Expectation, Tolerance, is_inexact, same_bytes
 from tilewright.custom.perturbation import Perturbation, perturbations
 from tilewright.runtime.bandwidth import sweep
 from tilewright.runtime.device import Clock, Device, Executable, Stream, Work
@@ -20,9 +20,9 @@ from tilewright.runtime.sources import read_kernel
 from tilewright.runtime.timing import Timed
 from tilewright.tuning.reference_check import WRITES_SKIPPED_ELEMENTS
 from tilewright.tuning.verify import Check, Verifier, WrongResult
+from tilewright.tuning.verify.guards import GuardedArray
 
-_GUARD_BYTES = 64 << 10
-# What comes between runs may take far longer than they do.
+# Runs in one timing sample. Restoring the arrays between them may take far longer than they do.
 _MAX_REPEATS = 16
 _MAX_COLD_REPEATS = 3
 # OpenCL drivers do not tell the size of a GPU's last cache.
@@ -31,63 +31,36 @@ _UNKNOWN_CACHE_BYTES = 128 << 20
 
 @dataclass(frozen=True, eq=False)
 class Workload:
+    """The arguments that a user's kernel is run on, and what it must make of them."""
+
     args: Sequence[Argument]
     labels: Sequence[str]
     expected: Mapping[int, Array]
-    """Empty if the reference's results stand for it."""
+    """By position. If empty, the reference configuration's results are expected."""
     outputs: Sequence[int]
     """The arrays to compare with the reference's."""
     written: Sequence[int]
     """The arrays that the kernel may change."""
     tolerance: Tolerance
     cold: bool
+    """Whether each timed run finds the arrays out of the device's caches."""
 
 
-class _Guarded:
-    """An array on the device, with a guard zone on either side."""
+class _Argument(GuardedArray):
+    """One of the user's arrays on the device. `initial` is the user's own, and is never written."""
 
     def __init__(self, device: Device, initial: Array, name: str, seed: int) -> None:
-        self._device, self.initial, self.name = device, initial, name
-        self._whole = device.allocate(initial.nbytes + 2 * _GUARD_BYTES)
-        self.buffer = device.window(self._whole, _GUARD_BYTES, initial.nbytes)
-        self._guard = _guard(initial.dtype, seed)
-        self._offsets = 0, _GUARD_BYTES + initial.nbytes
+        super().__init__(device, initial.size, initial.dtype, name, seed)
+        self.initial = initial
 
     @cached_property
     def pristine(self) -> Buffer:
         return self._device.upload(self.initial)
 
-    def reset(self, contents: Array | None = None) -> None:
-        self._device.write(self._whole, self.initial if contents is None else contents, _GUARD_BYTES)
-        for offset in self._offsets:
-            self._device.write(self._whole, self._guard, offset)
-
-    def read(self) -> Array:
-        """Raises `WrongResult` if a guard has changed."""
-        seen, size = np.empty_like(self._guard), self.initial.itemsize
-        for offset in self._offsets:
-            self._device.read(self._whole, seen, offset)
-            if (changed := np.flatnonzero(seen != self._guard)).size:
-                index = (offset - _GUARD_BYTES + changed[0 if offset else -1]) // size
-                raise WrongResult(
-                    f"it writes out of bounds, to element {index} of {self.initial.size} in {self.name}"
-                )
-        contents = np.empty_like(self.initial)
-        self._device.read(self._whole, contents, _GUARD_BYTES)
-        return contents
-
-
-def _guard(dtype: np.dtype[Any], seed: int) -> Array:
-    """Random bytes, so that a stray copy of another guard shows.
-
-    Floats are signalling NaNs: arithmetic in place changes them, and a stray read spoils the result.
-    """
-    noise = np.random.default_rng(seed).integers(0, 256, _GUARD_BYTES, np.uint8)
-    if is_inexact(dtype) and (limits := finfo(dtype)).bits in (16, 32, 64):
-        words = noise.view(f"u{limits.bits // 8}")
-        words &= (1 << limits.nmant - 1) - 1
-        words |= ((1 << limits.nexp) - 1) << limits.nmant | 1
-    return noise
+    def contents(self) -> Array:
+        """A copy, or `initial` itself if the array is unchanged."""
+        now = self.read()
+        return self.initial if same_bytes(now, self.initial) else now.reshape(self.initial.shape).copy()
 
 
 def _same_elements(one: Array, other: Array) -> Array:
@@ -96,58 +69,62 @@ def _same_elements(one: Array, other: Array) -> Array:
 
 
 class CustomVerifier(Verifier):
+    """There is one check, the workload's. `passed` are the positions of the arguments that launches take."""
+
     def __init__(
-        self, device: Device, workload: Workload, wired: Sequence[int], reference: Sequence[Launch]
+        self, device: Device, workload: Workload, passed: Sequence[int], reference: Sequence[Launch]
     ) -> None:
         super().__init__(device, [()])
         self._workload, self._reference = workload, reference
-        distinct: dict[int, _Guarded] = {}
-        self._arrays: dict[int, _Guarded] = {}
+        distinct: dict[int, _Argument] = {}
+        self._arrays: dict[int, _Argument] = {}
         for place, arg in enumerate(workload.args):
             if isinstance(arg, np.ndarray):
                 if id(arg) not in distinct:
-                    distinct[id(arg)] = _Guarded(device, arg, workload.labels[place], place)
+                    distinct[id(arg)] = _Argument(device, arg, workload.labels[place], place)
                 self._arrays[place] = distinct[id(arg)]
         self._distinct = list(distinct.values())
         self._values = [
             self._arrays[place].buffer.handle if place in self._arrays else workload.args[place].item()
-            for place in wired
+            for place in passed
         ]
         writable = [self._arrays[place] for place in workload.written]
         self._constant = [array for array in self._distinct if array not in writable]
-        self._changed: dict[_Guarded, None] = {}
-        """By any candidate so far."""
+        self._changed: dict[_Argument, None] = {}
+        """The arrays that any candidate has changed so far, which are restored before each timed run."""
 
     def _arguments(self, check: Check) -> list[Any]:
         return self._values
 
-    def get_ready(self, program: Executable) -> Callable[[], object]:
+    def single_run(self, executable: Executable) -> Callable[[], object]:
         _ = self._expectations
         self._reset()
-        return super().get_ready(program)
+        return super().single_run(executable)
 
     def _reset(self) -> None:
         for array in self._distinct:
-            array.reset()
+            array.write(array.initial)
 
-    def _outcome(self, program: Executable) -> dict[int, Array]:
+    def _outcome(self, executable: Executable) -> dict[int, Array]:
+        """Every array after one run, by position."""
         self._reset()
-        program(self._device.stream, *self._values)
-        contents = {array: array.read() for array in self._distinct}
-        changed = [array for array, now in contents.items() if not same_bytes(now, array.initial)]
-        for array in (array for array in changed if array in self._constant):
-            raise WrongResult(f"it changes {array.name}, which is declared as an input")
+        executable(self._device.stream, *self._values)
+        contents = {array: array.contents() for array in self._distinct}
+        changed = [array for array, now in contents.items() if now is not array.initial]
+        for array in changed:
+            if array in self._constant:
+                raise WrongResult.changed_input(array.name)
         self._changed |= dict.fromkeys(changed)
         return {place: contents[array] for place, array in self._arrays.items()}
 
-    def _movements(self, program: Executable, place: int, before: Array) -> Iterator[Iterator[Array]]:
+    def _movements(self, executable: Executable, place: int, before: Array) -> Iterator[Iterator[Array]]:
         """How far an output moves when the inputs change slightly. Nothing runs until it is asked for."""
         wide = np.complex128 if before.dtype.kind == "c" else np.float64
 
         def movement(perturbation: Perturbation) -> Array:
             changed, step = perturbation
             after = self._after(
-                program, {self._distinct[index]: each for index, each in changed.items()}, place
+                executable, {self._distinct[index]: each for index, each in changed.items()}, place
             )
             with np.errstate(all="ignore"):
                 return np.asarray(np.abs(after.astype(wide) - before.astype(wide)) / step)
@@ -155,12 +132,12 @@ class CustomVerifier(Verifier):
         for way in perturbations([each.initial for each in self._distinct]):
             yield map(movement, way)
 
-    def _after(self, program: Executable, starts: Mapping[_Guarded, Array], place: int) -> Array:
+    def _after(self, executable: Executable, starts: Mapping[_Argument, Array], place: int) -> Array:
         """One array after a run in which some start with other contents."""
         for array in self._distinct:
-            array.reset(starts.get(array))
-        program(self._device.stream, *self._values)
-        after = self._arrays[place].read()
+            array.write(starts.get(array, array.initial))
+        executable(self._device.stream, *self._values)
+        after = self._arrays[place].contents()
         self._reset()
         return after
 
@@ -171,7 +148,7 @@ class CustomVerifier(Verifier):
         else:
             found = self._results_of(self._device.prepare(self._reference))
             source = "what the default configuration leaves in them"
-        if self._hold_already(found):
+        if self._hold_initially(found):
             raise InputError(
                 f"the arrays already hold {source}, so a kernel that does nothing would pass; "
                 "pass outputs that hold something else, and inputs that are not zeros"
@@ -200,7 +177,7 @@ class CustomVerifier(Verifier):
             for place, values in expected.items()
         }
 
-    def _hold_already(self, expectations: Mapping[int, Expectation]) -> bool:
+    def _hold_initially(self, expectations: Mapping[int, Expectation]) -> bool:
         try:
             for place, expectation in expectations.items():
                 expectation.compare(self._arrays[place].initial)
@@ -208,16 +185,16 @@ class CustomVerifier(Verifier):
             return False
         return True
 
-    def run(self, program: Executable, checks: Sequence[Check]) -> float:
-        expectations, outcome = self._expectations, self._outcome(program)
+    def run(self, executable: Executable, checks: Sequence[Check]) -> float:
+        expectations, outcome = self._expectations, self._outcome(executable)
         try:
-            return self._check(program, expectations, outcome)
+            return self._check(executable, expectations, outcome)
         except WrongResult as mismatch:
-            if not self._workload.expected and self._fills_a_gap(program, outcome):
+            if not self._workload.expected and self._only_writes_skipped_elements(executable, outcome):
                 raise WrongResult(f"{mismatch}; {WRITES_SKIPPED_ELEMENTS}") from None
             raise
 
-    def _fills_a_gap(self, program: Executable, outcome: Mapping[int, Array]) -> bool:
+    def _only_writes_skipped_elements(self, executable: Executable, outcome: Mapping[int, Array]) -> bool:
         """Whether it differs from the reference only in writing elements that the reference never writes."""
         reference = self._device.prepare(self._reference)
         theirs, merged, found = self._outcome(reference), dict(outcome), False
@@ -225,24 +202,24 @@ class CustomVerifier(Verifier):
             array, ours = self._arrays[place], outcome[place]
             gaps = _same_elements(theirs[place], array.initial) & ~_same_elements(ours, array.initial)
             if gaps.any():
-                # The reference may write what the array held already, so it gets something else to replace.
+                # The reference may have written the initial value. Run it on other values to tell.
                 marked = np.where(gaps, ours, array.initial)
                 gaps &= _same_elements(self._after(reference, {array: marked}, place), marked)
                 merged[place], found = np.where(gaps, theirs[place], ours), found or bool(gaps.any())
         with suppress(WrongResult):
-            return found and self._check(program, self._expectations, merged) <= 1
+            return found and self._check(executable, self._expectations, merged) <= 1
         return False
 
-    def compare(self, reference: Executable, program: Executable) -> None:
-        if self._hold_already(expectations := self._results_of(reference)):
+    def compare(self, reference: Executable, executable: Executable) -> None:
+        if self._hold_initially(expectations := self._results_of(reference)):
             raise WrongResult("it changes nothing")
-        self._check(program, expectations, self._outcome(program))
+        self._check(executable, expectations, self._outcome(executable))
 
     def _check(
-        self, program: Executable, expectations: Mapping[int, Expectation], outcome: Mapping[int, Array]
+        self, executable: Executable, expectations: Mapping[int, Expectation], outcome: Mapping[int, Array]
     ) -> float:
         return max(
-            expectation.compare(outcome[place], self._movements(program, place, outcome[place]))
+            expectation.compare(outcome[place], self._movements(executable, place, outcome[place]))
             for place, expectation in expectations.items()
         )
 
@@ -254,7 +231,7 @@ class CustomVerifier(Verifier):
         kernel = read_kernel(Path(__file__).with_name("kernels") / "evict.c", "evict", "Pq", {})
         return device.prepare([Launch(kernel, (each.buffer, each.buffer.nbytes)) for each in self._distinct])
 
-    def timed(self, program: Executable) -> Timed:
+    def timed(self, executable: Executable) -> Timed:
         device, cold = self._device, self._workload.cold
         copies = [partial(device.copy, target=each.buffer, source=each.pristine) for each in self._changed]
         steps: list[Work] = [*copies, self._evict] if cold else [*copies]
@@ -265,6 +242,6 @@ class CustomVerifier(Verifier):
 
         def clock(repeats: int) -> Clock:
             count = min(repeats, _MAX_COLD_REPEATS if cold else _MAX_REPEATS)
-            return device.clock_after(before, lambda stream: program(stream, *self._values), count)
+            return device.clock_after(before, lambda stream: executable(stream, *self._values), count)
 
         return clock

@@ -3,10 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from tilewright.core.errors import InputError
-from tilewright.core.program import Kernel, Launch
+from tilewright.core.program import Launch
 from tilewright.gemm import reference
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.engines.case import Case
@@ -19,7 +21,7 @@ from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning.space import Config, Listed, Union, config_key
 from tilewright.tuning.strategies.context import ESTIMATE
-from tilewright.tuning.task import Task
+from tilewright.tuning.task import Task, Timing
 from tilewright.tuning.verify import Check
 from tilewright.tuning.versions import code_digest
 
@@ -40,7 +42,8 @@ def copies_to_rotate(problem: Problem, device: DeviceInfo) -> int:
 
 def heuristic(problem: Problem, device: DeviceInfo) -> Case:
     """The default space's likeliest case."""
-    return GemmTask(problem, Catalogue.default(problem, device).distinct, device).heuristic()
+    task = GemmTask(problem, Catalogue.default(problem, device).distinct, device)
+    return task.case(task.heuristic())
 
 
 def require_room(problem: Problem, device: DeviceInfo) -> None:
@@ -54,30 +57,31 @@ def require_room(problem: Problem, device: DeviceInfo) -> None:
         )
 
 
+def _timing(problem: Problem, device: DeviceInfo) -> Timing:
+    nbytes = sum(problem.nbytes)
+    # A stack of matrices is made by several threads, and so takes less time.
+    stacked = problem.form == Form.SLICED and min(problem.groups, host.default_threads()) >= 4
+    timing = Timing(
+        timeout=30.0 + 2e-8 * nbytes + 20 * problem.flops / (device.units * _SLOWEST[device.kind]),
+        copies=copies_to_rotate(problem, device),
+        cold_build=1.5 if device.kind == "opencl" else 0.6,
+        handover=0.15 + 2e-9 * (nbytes - problem.nbytes[1] / 2 if stacked else nbytes),
+    )
+    if device.kind == "cpu":
+        return replace(timing, sampling_seconds=0.02, comparison_seconds=0.4)
+    if problem.flops >= _THROTTLING_FLOPS:
+        # The GPU's clock then swings by a tenth within tens of milliseconds, and good cases differ by less.
+        return replace(timing, rounds=12, sampling_seconds=0.2, comparison_seconds=0.6)
+    return timing
+
+
 class GemmTask(Task):
     def __init__(self, problem: Problem, cases: Sequence[Case], device: DeviceInfo, seed: int = 0) -> None:
         self.problem, self.device, self.seed = problem, device, seed
         self.engines = Engines(problem, device)
         self.cases = {config_key(config_of(case)): case for case in cases}
         self.title = f"gemm {problem}"
-        self.timeout = (
-            30.0 + 2e-8 * sum(problem.nbytes) + 20 * problem.flops / (device.units * _SLOWEST[device.kind])
-        )
-        self.cold_build = 1.5 if device.kind == "opencl" else 0.6
-        # Threads share the making of a stack of matrices.
-        stacked = problem.form == Form.SLICED and min(problem.groups, host.default_threads()) >= 4
-        self.handover = 0.15 + 2e-9 * (sum(problem.nbytes) - stacked * problem.nbytes[1] / 2)
-        self.copies = copies_to_rotate(problem, device)
-        self._priors, self._priors_a_shape, self._repeat_cost = 40, 4, 0.0
-        if device.kind == "cpu":
-            self.sampling_seconds, self.comparison_seconds = 0.02, 0.4
-        elif problem.flops >= _THROTTLING_FLOPS:
-            # The clock swings by a tenth within tens of milliseconds, and good cases differ by less.
-            self.rounds, self.sampling_seconds, self.comparison_seconds = 12, 0.2, 0.6
-            # There may be time for only a few trials, so a shape's later cases give way to other shapes.
-            self._priors, self._repeat_cost = 16, 0.04
-        else:
-            self._priors_a_shape = 7
+        self.timing = _timing(problem, device)
 
     def case(self, config: Config) -> Case:
         return self.cases[config_key(config)]
@@ -85,8 +89,12 @@ class GemmTask(Task):
     def estimate(self, case: Case) -> float:
         return self.engines.of(case).estimate(case)
 
-    def heuristic(self) -> Case:
+    @cached_property
+    def _lowest_estimate(self) -> Case:
         return min(self.cases.values(), key=self.estimate)
+
+    def heuristic(self) -> Config:
+        return config_of(self._lowest_estimate)
 
     def identity(self) -> tuple[str, str]:
         return self.title, code_digest("gemm")
@@ -120,25 +128,29 @@ class GemmTask(Task):
 
     def priors(self) -> Sequence[Config]:
         """The models are rough, so the best few of many tile shapes go before many of the best shape."""
+        if self.device.kind == "cpu":
+            count, per_shape, repeat_penalty = 40, 4, 0.0
+        elif self.problem.flops >= _THROTTLING_FLOPS:
+            # There may be time for only a few trials, so a shape's later cases give way to other shapes.
+            count, per_shape, repeat_penalty = 16, 4, 0.04
+        else:
+            count, per_shape, repeat_penalty = 40, 7, 0.0
         estimates = {case: self.estimate(case) for case in self.cases.values()}
         seen: dict[object, set[float]] = defaultdict(set)
         chosen = {}
         for case in sorted(estimates, key=estimates.__getitem__):
             # Of cases that the model cannot tell apart, one will do.
             taken = seen[case.variant.repacks, case.engine, case.l1[:2]]
-            if len(taken) < self._priors_a_shape and estimates[case] not in taken:
-                chosen[case] = estimates[case] * (1 + self._repeat_cost * len(taken))
+            if len(taken) < per_shape and estimates[case] not in taken:
+                chosen[case] = estimates[case] * (1 + repeat_penalty * len(taken))
                 taken.add(estimates[case])
-        return [config_of(case) for case in sorted(chosen, key=chosen.__getitem__)[: self._priors]]
+        return [config_of(case) for case in sorted(chosen, key=chosen.__getitem__)[:count]]
 
     def describe(self, config: Config) -> str:
         return description_of(self.case(config))
 
     def admits(self, config: Config) -> bool:
         return config_key(config) in self.cases
-
-    def kernels(self, config: Config) -> Sequence[Kernel]:
-        return [launch.kernel for launch in self.build(config)]
 
     def build(self, config: Config) -> Sequence[Launch]:
         case = self.case(config)

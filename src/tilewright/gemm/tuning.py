@@ -2,8 +2,7 @@
 
 import math
 import os
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -12,27 +11,24 @@ from typing import Any
 
 from tilewright.core.errors import CompileError, DeviceMissingError, InputError
 from tilewright.gemm.bucket import Bucket
-from tilewright.gemm.engines.case import Case
 from tilewright.gemm.kinds import operator_of
 from tilewright.gemm.operator import GemmOperator
 from tilewright.gemm.problem import Form
 from tilewright.gemm.sizes import listed_sizes, ranged_sizes
 from tilewright.gemm.space.catalogue import Catalogue, Selection
 from tilewright.gemm.space.user import read_spaces
-from tilewright.gemm.spelling import config_of, description_of
 from tilewright.gemm.task import GemmTask, require_room
-from tilewright.report.summary import store_summary
+from tilewright.operators.tuning import tune_operator
 from tilewright.runtime import affinity, host
 from tilewright.runtime.device import Device, DeviceInfo
 from tilewright.runtime.registry import open_device
 from tilewright.tuning.measurement.pool import primary_device
 from tilewright.tuning.records import Result
-from tilewright.tuning.search import search
 from tilewright.tuning.settings import Progress, Settings
-from tilewright.tuning.verify import WrongResult
+from tilewright.tuning.space import Config
 
-# In less, a search's worker has hardly started when it must stop.
-_LEAST_BUCKET_SECONDS = 5.0
+# With a smaller budget, a search's worker has hardly started when it must stop.
+_MIN_BUCKET_SECONDS = 5.0
 
 
 def tune(
@@ -113,8 +109,8 @@ def numbered_device(name: object, threads: int | None) -> Device:
 
 
 def bucket_budgets(count: int, budget: float) -> list[float]:
-    """Equal shares for as many as can use one: the last, and others evenly spread. The rest get 0."""
-    searched = max(1, int(min(count, budget / _LEAST_BUCKET_SECONDS)))
+    """Equal shares for as many buckets as the budget allows: the last, and others evenly spread."""
+    searched = max(1, int(min(count, budget / _MIN_BUCKET_SECONDS)))
     places = {round((count - 1) * (1 - turn / max(searched - 1, 1))) for turn in range(searched)}
     return [budget / searched if place in places else 0.0 for place in range(count)]
 
@@ -127,42 +123,44 @@ def task_for(catalogue: Catalogue, device: DeviceInfo, settings: Settings) -> Ge
 def tune_among(
     catalogues: Sequence[Catalogue], device: Device, settings: Settings, least: int | None = None
 ) -> GemmOperator:
-    """A catalogue for each bucket. They share the budget, and after Ctrl-C the rest go by heuristic."""
+    """Tunes one bucket for each catalogue. They share the budget, and after Ctrl-C the rest go by heuristic.
+
+    `least` is the smallest m, if the buckets cover a range.
+    """
     require_room(catalogues[-1].problem, device.info)
     tasks = [task_for(each, device.info, settings) for each in catalogues]
-    shares = bucket_budgets(len(tasks), settings.budget)
-    guesses = {task: task.heuristic() for task, share in zip(tasks, shares, strict=True) if not share}
-    _compile(guesses, device)
-    buckets = {task: _verified(task, case, device) for task, case in guesses.items()}
-    result, end = Result(None, (), 0, 0.0), settings.started + settings.budget
-    for task in (task for task in tasks if task not in guesses):
-        # The store knows a search by its budget, so one that has less time is said to have started earlier.
-        now, share = time.monotonic(), max(shares)
-        late = max(0.0, share - (end - now) / (len(tasks) - len(buckets))) if share < math.inf else 0.0
-        if result.interrupted:
-            result = Result(None, (), 0, 0.0, interrupted=True)
-        else:
-            result = search(task, device.info, replace(settings, budget=share, started=now - late))
-        case = task.case(result.best.config) if result.best else task.heuristic()
-        buckets[task] = _verified(task, case, device)
-        if result.new_trials:
-            store_summary(result, operator_of([buckets[task]], None)._summary())
-    operator = operator_of([buckets[task] for task in tasks], least)
+    shares = dict(zip(tasks, bucket_budgets(len(tasks), settings.budget), strict=True))
+    _compile_heuristics([task for task in tasks if not shares[task]], device)
+    tuned: dict[GemmTask, GemmOperator] = {}
+    result = Result(None, (), 0, 0.0)
+    # Those with no share go first, so that the searches know how much time is left.
+    for task in sorted(tasks, key=shares.__getitem__):
+        share = 0.0 if result.interrupted else shares[task]
+        tuned[task] = _tune_bucket(task, device, _with_share(settings, share, len(tasks) - len(tuned)))
+        if not result.interrupted:
+            result = tuned[task].tuning or result
+    operator = operator_of([bucket for task in tasks for bucket in tuned[task]._buckets], least)
     operator.tuning = replace(result, seconds=settings.elapsed)
     return operator
 
 
-def _compile(cases: Mapping[GemmTask, Case], device: Device) -> None:
-    """Fills the cache in parallel. An error is met again when the case is prepared."""
-    kernels = {kernel for task, case in cases.items() for kernel in task.kernels(config_of(case))}
+def _tune_bucket(task: GemmTask, device: Device, settings: Settings) -> GemmOperator:
+    def make(config: Config) -> GemmOperator:
+        return operator_of([Bucket(task.problem, task.case(config), device)], None)
+
+    return tune_operator(task, device.info, settings, make, verify=False)
+
+
+def _with_share(settings: Settings, share: float, searches_left: int) -> Settings:
+    """The store knows a search by its budget, so one with less time than its share is backdated instead."""
+    late = 0.0
+    if share < math.inf:
+        late = max(0.0, share - (settings.budget - settings.elapsed) / searches_left)
+    return replace(settings, budget=share, started=settings.clock() - late)
+
+
+def _compile_heuristics(tasks: Sequence[GemmTask], device: Device) -> None:
+    """Fills the cache in parallel. A compile error is met again when that bucket is made."""
+    kernels = {kernel for task in tasks for kernel in task.kernels(task.heuristic())}
     with ThreadPoolExecutor(host.cores(), initializer=affinity.unpin) as pool, suppress(CompileError):
         list(pool.map(device.compile, kernels))
-
-
-def _verified(task: GemmTask, case: Case, device: Device) -> Bucket:
-    try:
-        return Bucket(task.problem, case, device)
-    except WrongResult as error:
-        raise WrongResult(
-            f"{description_of(case)} is wrong on {device.info}: {error}; a search leaves such cases out"
-        ) from error

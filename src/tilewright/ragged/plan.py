@@ -38,7 +38,7 @@ class OutputClass:
 class Plan:
     """Call it to compute Y from what A, X and Y_in hold then."""
 
-    tuning: Result
+    tuning: Result | None = None
     """The search that chose its design."""
 
     def __init__(
@@ -121,7 +121,7 @@ class Plan:
             return 0.0
         device = self._place.device
         task = RaggedTask(compacted(self._operands.problem), self._classes, self._engine, 0)
-        verifier = Verifier(device, [arguments_of(task.problem)], task.copies)
+        verifier = Verifier(device, [arguments_of(task.problem)], task.timing.copies)
         program = device.prepare(task.launches(self._design))
         return time_in_turn([verifier.timed(program)], _TIMING_SECONDS)[0]
 

@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 from tilewright.core.errors import CompileError, InputError
+from tilewright.operators.tuning import tune_operator
 from tilewright.ragged.array import RaggedArray
 from tilewright.ragged.engines import engine_for
 from tilewright.ragged.engines.engine import Engine
@@ -17,10 +18,7 @@ from tilewright.ragged.space.classes import Class, classified
 from tilewright.ragged.space.design import Design
 from tilewright.ragged.synthetic_inputs import compacted, sampled
 from tilewright.ragged.task import RaggedTask
-from tilewright.report.summary import store_summary
 from tilewright.runtime.device import Device
-from tilewright.tuning.records import Result
-from tilewright.tuning.search import search
 from tilewright.tuning.settings import Progress, Settings
 from tilewright.tuning.verify import Verifier, WrongResult
 
@@ -81,35 +79,38 @@ def plan_gemv(
     target, problem = device_of(operands, device, threads, queue), operands.problem
     classes = classified(problem)
     engine, pinned = engine_for(problem, [each.geometry for each in classes], target.info, design, group_size)
-    chosen, result = pinned or engine.guesses()[0], Result(None, (), 0, 0.0)
-    if reason := engine.prune_reason(chosen):
-        raise InputError(f"the design {chosen} cannot run on {target.info}: {reason}")
+    first = pinned or engine.guesses()[0]
+    if reason := engine.prune_reason(first):
+        raise InputError(f"the design {first} cannot run on {target.info}: {reason}")
     verify = cache(partial(_verify, problem, classes, engine, target, seed))
-    if classes and pinned is None and budget and trials != 0:
-        # With the guess built, a search can stop at any time and leave nothing to compile.
+
+    def make(design: Design) -> Plan:
+        if classes:
+            verify(design)
+        return Plan(operands, classes, engine, design, target, tag)
+
+    if classes and pinned is None and settings.allows_search:
+        # With the first guess compiled, a search can stop at any time and leave nothing to compile.
         with suppress(WrongResult, CompileError):
-            verify(chosen)
-        task = RaggedTask(compacted(problem), classes, engine, seed)
-        result = search(task, target.info, settings)
-        chosen = task.design(result.best.config) if result.best else chosen
-    if classes:
-        verify(chosen)
-    plan = Plan(operands, classes, engine, chosen, target, tag)
-    if result.new_trials:
-        store_summary(result, plan._summary())
-    plan.tuning = replace(result, seconds=settings.elapsed)
-    return plan
+            verify(first)
+        problem = compacted(problem)
+    else:
+        settings = replace(settings, trials=0)
+    task = RaggedTask(problem, classes, engine, seed)
+    return tune_operator(
+        task,
+        target.info,
+        settings,
+        lambda config: make(task.design(config)),
+        fallback=lambda: make(first),
+        verify=False,
+    )
 
 
 def _verify(
     problem: Problem, classes: Sequence[Class], engine: Engine, device: Device, seed: int, design: Design
 ) -> None:
-    """Runs the plan's very kernel, on a sample of each class."""
+    """Checks the kernel that the plan will run, on a sample of each class of outputs."""
     task = RaggedTask(*sampled(problem, classes), engine, seed)
     verifier = Verifier(device, task.checks())
-    try:
-        verifier.run(device.prepare(task.launches(design)), verifier.checks)
-    except WrongResult as error:
-        raise WrongResult(
-            f"{design} is wrong on {device.info}: {error}; a search leaves such designs out"
-        ) from error
+    verifier.run(device.prepare(task.launches(design)), verifier.checks)

@@ -1,5 +1,6 @@
 """A plan as a task for the tuner: a configuration has a tiling for each class."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
 from functools import cached_property, lru_cache
@@ -13,7 +14,7 @@ from tilewright.ragged.space.design import Design, Tiling
 from tilewright.ragged.synthetic_inputs import check_of, length_of
 from tilewright.runtime.cache import digest
 from tilewright.tuning.space import Config, Listed, Space, Union
-from tilewright.tuning.task import Task
+from tilewright.tuning.task import Task, Timing
 from tilewright.tuning.verify import Check
 from tilewright.tuning.versions import code_digest
 
@@ -48,18 +49,18 @@ class RaggedTask(Task):
         self.problem, self.classes, self.engine, self.seed = problem, classes, engine, seed
         shapes = "; ".join(f"{each.outputs} of {each}" for each in engine.geometries)
         self.title = f"ragged gemv {problem.dtypes[0]}: {shapes}"
-        self.timeout = 30.0 + 1e-7 * engine.cost
-        self.cold_build = 0.1
-        self.handover = 0.1 + 3e-6 * len(problem.a)
-        self.sampling_seconds = 0.03
 
     @cached_property
-    def copies(self) -> int:  # type: ignore[override]
-        cache_bytes, nbytes = self.engine.device.cache_bytes, self.problem.matrix_bytes
-        return (
-            1 + -(-2 * cache_bytes // nbytes)
-            if 0 < _COLD_SHARE * cache_bytes < nbytes < 3 * cache_bytes
-            else 1
+    def timing(self) -> Timing:  # type: ignore[override]
+        cache_bytes, nbytes, copies = self.engine.device.cache_bytes, self.problem.matrix_bytes, 1
+        if 0 < _COLD_SHARE * cache_bytes < nbytes < 3 * cache_bytes:
+            copies += math.ceil(2 * cache_bytes / nbytes)
+        return Timing(
+            timeout=30.0 + 1e-7 * self.engine.cost,
+            sampling_seconds=0.03,
+            copies=copies,
+            cold_build=0.1,
+            handover=0.1 + 3e-6 * len(self.problem.a),
         )
 
     def design(self, config: Config) -> Design:

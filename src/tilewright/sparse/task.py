@@ -18,7 +18,7 @@ from tilewright.sparse.space.context import SpaceContext
 from tilewright.sparse.space.features import Features, features
 from tilewright.sparse.space.skeleton_space import SkeletonSpace
 from tilewright.tuning.space import Config, Union
-from tilewright.tuning.task import Pruned, Task
+from tilewright.tuning.task import Pruned, Task, Timing
 from tilewright.tuning.verify import Check
 from tilewright.tuning.versions import code_digest
 
@@ -43,12 +43,14 @@ class SpmvTask(Task):
         self.max_padding, self.atomics = max_padding, atomics
         size = matrix.nnz + 4 * (matrix.rows + matrix.columns)
         self.title = f"spmv {matrix}"
-        # OpenCL drivers compile slowly, and finish doing so at the first launch.
-        self.timeout = (20.0 if device.kind == "opencl" else 3.0) + size * 4e-7
-        self.cold_build = 1.5 if device.kind == "opencl" else 0.5
-        # A compiler takes some 50 MB.
-        self.compilers = 4
-        self.handover = 0.1 + size * 1.5e-8
+        self.timing = Timing(
+            # OpenCL drivers compile slowly, and finish doing so at the first launch.
+            timeout=(20.0 if device.kind == "opencl" else 3.0) + size * 4e-7,
+            cold_build=1.5 if device.kind == "opencl" else 0.5,
+            handover=0.1 + size * 1.5e-8,
+            # A compiler takes some 50 MB.
+            max_compilers=4,
+        )
         self._plans: dict[Design, PackingPlan | Pruned] = {}
 
     def __getstate__(self) -> dict[str, Any]:

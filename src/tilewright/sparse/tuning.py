@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.errors import InputError
-from tilewright.report.summary import store_summary
+from tilewright.operators.tuning import tune_operator
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
 from tilewright.sparse.graph.design import Design
@@ -17,8 +17,6 @@ from tilewright.sparse.operator import SparseOperator
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import order_of
 from tilewright.tuning.measurement.pool import primary_device
-from tilewright.tuning.records import Result
-from tilewright.tuning.search import search
 from tilewright.tuning.settings import Progress, Settings
 from tilewright.tuning.task import Pruned
 
@@ -62,23 +60,29 @@ def tune(
     """
     settings = Settings(budget, trials, seed, strategy, progress, devices, cluster)
     target = open_device(primary_device(device, devices), threads)
-    chosen = checked_options(target.info, design, deterministic, max_padding)
+    given = checked_options(target.info, design, deterministic, max_padding)
     source = as_scipy(A)
     task = task_for(source, target.info, seed, dtype, deterministic, max_padding)
     order = order_of(source, task.matrix)
     del source
-    result = search(task, target.info, settings) if chosen is None else Result(None, (), 0, 0.0)
-    if result.best:
-        chosen = parse(result.best.design, Cpu())
-    try:
-        # Copied only now that the worker's copy is gone.
-        operator = SparseOperator(task.owning(), chosen, target, order)
-    except Pruned as reason:
-        raise InputError(f"the design does not suit this matrix on {target.info.name}: {reason}") from None
-    if result.new_trials:
-        store_summary(result, operator._summary())
-    operator.tuning = replace(result, seconds=settings.elapsed)
-    return operator
+
+    def make(design: Design | None) -> SparseOperator:
+        """With no design, the operator takes the first of the priors that it can pack."""
+        try:
+            # The matrix is copied only now that the worker's copy is gone.
+            return SparseOperator(task.owning(), design, target, order)
+        except Pruned as reason:
+            message = f"the design does not suit this matrix on {target.info.name}: {reason}"
+            raise InputError(message) from None
+
+    return tune_operator(
+        task,
+        target.info,
+        settings if given is None else replace(settings, trials=0),
+        lambda config: make(task.design(config)),
+        fallback=lambda: make(given),
+        verify=False,
+    )
 
 
 def task_for(
@@ -89,7 +93,7 @@ def task_for(
 
 
 def checked_options(device: DeviceInfo, design: Any, deterministic: Any, max_padding: Any) -> Design | None:
-    """Refuses bad ones before any work is done, and returns the design."""
+    """Refuses bad options before any work is done. Returns the parsed design, if one is given."""
     if not isinstance(deterministic, bool | np.bool_ | None):
         raise InputError(f"deterministic must be True, False or None, not {deterministic!r}")
     if not isinstance(max_padding, int | float | np.integer | np.floating) or not max_padding >= 1:

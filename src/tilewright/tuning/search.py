@@ -42,7 +42,7 @@ def search(task: Task, info: DeviceInfo, settings: Settings) -> Result:
     The device itself is needed only on the machine that times the candidates.
     """
     names = local_devices(info, settings.devices)
-    if settings.budget == 0 or settings.trials == 0:
+    if not settings.allows_search:
         return Result(None, (), 0, settings.elapsed)
     with open_store() as store:
         return _Search(task, info, settings, store).run(names)
@@ -144,10 +144,10 @@ class _Search:
 
     def _run_limit(self, leaders: Sequence[Trial]) -> float | None:
         """One hang must not take a whole budget. What is stopped early had no chance of winning."""
-        limit, budget = self.task.run_limit, self.settings.budget
+        limit, budget = self.task.timing.run_limit, self.settings.budget
         if limit is None or not leaders or limit <= budget / 2:
             return limit
-        return min(limit, max(budget / 4, self.task.least_run_limit + 10 * (leaders[0].time or 0.0)))
+        return min(limit, max(budget / 4, self.task.timing.min_run_limit + 10 * (leaders[0].time or 0.0)))
 
     def _covered_by(self, finished: SearchRecord) -> bool:
         return (
@@ -180,12 +180,13 @@ class _Search:
     def _deadline(self, finals: bool) -> float:
         """When work must stop to leave time for the finals, if still to come, and for the operator."""
         settings = self.settings
-        build = next((trial.cost for trial in self._ranked()), self.task.cold_build)
+        build = next((trial.cost for trial in self._ranked()), self.task.timing.cold_build)
         # This process opens the device only once the worker is gone: a context takes much memory.
-        reserve = self.task.handover + self.pool.opening_seconds + build
+        reserve = self.task.timing.handover + self.pool.opening_seconds + build
         if finals and len(finalists := self._finalists()) > 1:
             reserve += min(
-                len(finalists) * (build + self.task.comparison_seconds), _FINALS_SHARE * settings.budget
+                len(finalists) * (build + self.task.timing.comparison_seconds),
+                _FINALS_SHARE * settings.budget,
             )
         return settings.started + settings.budget - reserve
 
@@ -233,7 +234,7 @@ class _Search:
 
     def _agree(self, one: Config, other: Config) -> bool:
         pair = [self.task.for_worker(one), self.task.for_worker(other)]
-        timeout = 2 * (COMPILE_SECONDS + self.task.timeout)
+        timeout = 2 * (COMPILE_SECONDS + self.task.timing.timeout)
         while True:
             try:
                 return bool(self.pool.workers()[0].call("agree", *pair, timeout=timeout, deadline=math.inf))
@@ -264,7 +265,7 @@ class _Search:
     def _next_batch(self, proposals: Proposals) -> list[Config]:
         """As many as compile at once; the first is alone if there is nothing yet to fall back on."""
         workers = len(self.pool.workers())
-        most = 2 * self.task.compilers if self.task.compilers else _MAX_BATCH
+        most = 2 * self.task.timing.max_compilers if self.task.timing.max_compilers else _MAX_BATCH
         if self.settings.cluster is not None:
             most = _MAX_CLUSTER_BATCH
         size = max(min(self.pool.compilers, most), 2 * workers) if self.trials else 1
@@ -321,7 +322,7 @@ class _Search:
             # A trial that is cut short takes the worker with it, and the finals would have to start another.
             if (start := clock()) >= last_start:
                 raise OutOfTime
-            call, timeout = partial(worker.call, deadline=deadline), task.timeout
+            call, timeout = partial(worker.call, deadline=deadline), task.timing.timeout
             try:
                 if limit is not None:
                     call("load", config, timeout=COMPILE_SECONDS + timeout)
@@ -351,7 +352,9 @@ class _Search:
         """The lowest of many noisy times is partly luck, so the leaders meet in pairs, all on one device."""
         leaders = self._finalists()
         slowest = max((trial.time or 0.0 for trial in leaders), default=0.0)
-        timeout = 2 * (self.task.timeout + _RUNS_A_TRIAL * slowest) + self.task.comparison_seconds
+        timeout = (
+            2 * (self.task.timing.timeout + _RUNS_A_TRIAL * slowest) + self.task.timing.comparison_seconds
+        )
         while len(leaders) > 1:
             worker, winner = self.pool.workers()[0], leaders[0].config
             try:

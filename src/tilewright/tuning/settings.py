@@ -45,5 +45,9 @@ class Settings:
             raise InputError(f"progress must be a function of one argument, not {self.progress!r}")
 
     @property
+    def allows_search(self) -> bool:
+        return self.budget != 0 and self.trials != 0
+
+    @property
     def elapsed(self) -> float:
         return self.clock() - self.started

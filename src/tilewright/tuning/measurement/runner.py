@@ -74,7 +74,7 @@ class TrialRunner:
                 self._refused[kernel] = str(error)
 
         self._refused.clear()
-        with ThreadPoolExecutor(min(host.cores(), self._task.compilers or host.cores())) as pool:
+        with ThreadPoolExecutor(min(host.cores(), self._task.timing.max_compilers or host.cores())) as pool:
             started: dict[Kernel, Future[None]] = {}
             for config in configs:
                 for kernel in set(self.kernels([config])) - started.keys():
@@ -87,7 +87,7 @@ class TrialRunner:
         self._loaded = None
         with suppress(*_FAILURES):
             program = self._prepare(config)
-            self._loaded = program, self._verifier.get_ready(program)
+            self._loaded = program, self._verifier.single_run(program)
 
     def probe(self) -> float:
         """The seconds of its first run, which is a call of its own so that the caller can bound it."""
@@ -136,7 +136,9 @@ class TrialRunner:
         """The faster of two finalists. Two at a time keeps the memory small."""
         rivals = [(leader, self._resident(leader)), (challenger, self._prepare(challenger))]
         times = time_in_turn(
-            [self._verifier.timed(program) for _, program in rivals], self._task.comparison_seconds, _WARM_UP
+            [self._verifier.timed(program) for _, program in rivals],
+            self._task.timing.comparison_seconds,
+            _WARM_UP,
         )
         self._resident_candidate = rivals[times[1] < times[0]]
         return self._resident_candidate[0]
@@ -173,8 +175,8 @@ class TrialRunner:
             patience = _LEADING_PATIENCE if reference is not None and score < best else 1
             if (
                 score > (1 + _HOPELESS / count) * best
-                or count >= patience * self._task.rounds
-                or time.perf_counter() - start > patience * self._task.sampling_seconds
+                or count >= patience * self._task.timing.rounds
+                or time.perf_counter() - start > patience * self._task.timing.sampling_seconds
             ):
                 break
         return times[0], score

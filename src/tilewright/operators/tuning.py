@@ -1,0 +1,94 @@
+"""The driver behind every family's `tune`: from a task to a verified operator."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Protocol, TypeVar
+
+from tilewright.core.errors import TuningError
+from tilewright.report.summary import KernelSummary, store_summary
+from tilewright.runtime.device import DeviceInfo
+from tilewright.tuning.records import Result
+from tilewright.tuning.search import search
+from tilewright.tuning.settings import Settings
+from tilewright.tuning.space import Config, config_text
+from tilewright.tuning.task import Task
+from tilewright.tuning.verify import WrongResult
+
+
+class Tunable(Protocol):
+    tuning: Result | None
+
+    def _summary(self) -> KernelSummary:
+        """What `tilewright report` shows of the operator, beside its trials."""
+
+
+T = TypeVar("T", bound=Tunable)
+
+
+def tune_operator(
+    task: Task,
+    device: DeviceInfo,
+    settings: Settings,
+    make: Callable[[Config], T],
+    *,
+    fallback: Callable[[], T] | None = None,
+    verify: bool = True,
+) -> T:
+    """Searches, and makes the operator of the best configuration, or else of the task's heuristic.
+
+    Args:
+        task: What to search.
+        device: The model of device to tune for.
+        settings: The budget and the other options that all families share.
+        make: Makes the operator of a configuration.
+        fallback: Makes the operator when nothing was measured, in place of `make(task.heuristic())`.
+        verify: False if `make` verifies the kernel itself.
+
+    Returns:
+        The operator, with the search's result as its `tuning`.
+
+    Example:
+        op = tune_operator(task, device.info, Settings(budget=10), lambda config: Scale(config, device))
+    """
+    result = search(task, device, settings)
+    config = None
+    try:
+        if result.best is None and fallback is not None:
+            operator = fallback()
+        else:
+            result, config = _chosen(task, device, settings, result)
+            if verify and not _was_verified_here(result, settings):
+                task.verify(config, device)
+            operator = make(config)
+    except WrongResult as error:
+        name = (
+            f"the kernel for {task.title}" if config is None else task.describe(config) or config_text(config)
+        )
+        raise WrongResult(
+            f"{name} is wrong on {device}: {error}; a search leaves such kernels out"
+        ) from error
+    if result.new_trials:
+        store_summary(result, operator._summary())
+    operator.tuning = replace(result, seconds=settings.elapsed)
+    return operator
+
+
+def _chosen(task: Task, device: DeviceInfo, settings: Settings, result: Result) -> tuple[Result, Config]:
+    """The search's winner, or the heuristic's choice, or the first candidate if that passes a trial."""
+    if result.best is None:
+        if (config := task.heuristic()) is not None:
+            return result, config
+        if not result.interrupted:
+            result = search(task, device, replace(settings, budget=math.inf, trials=1, strategy="exhaustive"))
+    if result.best is not None:
+        return result, result.best.config
+    if result.interrupted:
+        raise KeyboardInterrupt
+    raise TuningError(f"no candidate for {task.title} could be run")
+
+
+def _was_verified_here(result: Result, settings: Settings) -> bool:
+    """A stored or a remote trial does not count: its compiler or libraries may have differed."""
+    new_trials = result.trials[len(result.trials) - result.new_trials :]
+    return settings.cluster is None and result.best in new_trials
