@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from tilewright.variants.planning.axes import Axis, Grid, rows_of
-from tilewright.variants.preprocessor.environment import Surroundings
+from tilewright.variants.preprocessor.environment import IncludeEnvironment
 from tilewright.variants.preprocessor.expansion import Expansion
 
 GRID = Grid(
@@ -178,8 +178,8 @@ def check(seed, folder):
         [*helpers, *(_definition(rng) for _ in range(4)), *_block(rng, 3, True), *_block(rng, 3, True), ";"],
     )
     rows = rows_of(list(itertools.product(*map(range, GRID.sizes))), len(GRID.axes))
-    surroundings = Surroundings("c", [str(folder)], [], lambda header, asked: {})
-    ours = Expansion(surroundings, GRID.table_of(rows), (1 << len(rows)) - 1, str(main), len(rows))
+    environment = IncludeEnvironment("c", [str(folder)], [], lambda header, asked: {})
+    ours = Expansion(environment, GRID.table_of(rows), (1 << len(rows)) - 1, str(main), len(rows))
     compared = 0
     for number, row in enumerate(rows):
         done = preprocess(main, f"-I{folder}", *(f"-D{head}={text}" for head, text in GRID.definitions(row)))

@@ -14,7 +14,7 @@ from tilewright.variants.compilers.clang import Clang
 from tilewright.variants.compilers.pool import Pool
 from tilewright.variants.planning.plan import VariantPlan
 from tilewright.variants.settings import Settings
-from tilewright.variants.verdicts.resolver import Judge
+from tilewright.variants.verdicts.resolver import VerdictResolver
 
 CLANG = Clang((), "CL1.2", None)
 FLAGS = "ABCDEFG"
@@ -124,7 +124,7 @@ def source(rng):
 
 def telling(verdict):
     """What a compiler says until an error makes it lose its place, or declare a function of its own."""
-    upsetting = (messages.derails(said) or messages.is_said_once(said) for said in verdict)
+    upsetting = (messages.breaks_parsing(said) or messages.is_implicit_declaration(said) for said in verdict)
     stop = next((place + 1 for place, upsets in enumerate(upsetting) if upsets), None)
     return verdict[:stop]
 
@@ -134,12 +134,12 @@ def check(seed, folder, pool):
     path = Path(folder, f"{seed}.cl")
     path.write_text((nested_source if seed % 2 else source)(random.Random(seed)))
     Path(folder, "common.h").write_text("#pragma once\n#define SCALE(a) ((a) * 2)\n")
-    judge = Judge(str(path), Settings(), CLANG, pool, "fuzz", lambda: None)
-    plan = VariantPlan(str(path), judge.surroundings, Settings().grid, (), vary=True)
-    batch = judge.batch(plan.grid, next(plan.selections())[1])
-    outcomes = judge.judge(batch)
+    resolver = VerdictResolver(str(path), Settings(), CLANG, pool, "fuzz", lambda: None)
+    plan = VariantPlan(str(path), resolver.environment, Settings().grid, (), vary=True)
+    batch = resolver.batch(plan.grid, next(plan.selections())[1])
+    outcomes = resolver.resolve(batch)
     wholes = [
-        pool.submit(CLANG, judge.job(batch.definitions(variant)), 30)
+        pool.submit(CLANG, resolver.job(batch.definitions(variant)), 30)
         for variant in range(len(batch.accepted))
     ]
     for variant, whole in enumerate(wholes):
@@ -150,7 +150,7 @@ def check(seed, folder, pool):
             inferred,
             whole.result(),
         )
-    return len(wholes), sum(bool(whole.result().verdict) for whole in wholes), judge.runs
+    return len(wholes), sum(bool(whole.result().verdict) for whole in wholes), resolver.runs
 
 
 if __name__ == "__main__":

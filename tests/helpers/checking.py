@@ -9,7 +9,7 @@ import sys
 import tilewright as tw
 from helpers.support import absent, need_device, need_module
 from tilewright.variants.planning.plan import VariantPlan
-from tilewright.variants.preprocessor.environment import Surroundings
+from tilewright.variants.preprocessor.environment import IncludeEnvironment
 from tilewright.variants.settings import Settings
 
 SUFFIXES = {"cc": ".c", "clang": ".cl", "nvrtc": ".cu", "opencl": ".cl"}
@@ -56,8 +56,8 @@ def check_body(folder, body, compiler="cc", **settings):
 def plan_of(path, **table):
     """For a compiler whose only macro is `linux`."""
     settings = Settings().updated(table)
-    surroundings = Surroundings("c", settings.folders, [], lambda header, asked: {"linux": "1"})
-    return VariantPlan(str(path), surroundings, settings.grid, settings.rules, vary=True)
+    environment = IncludeEnvironment("c", settings.folders, [], lambda header, asked: {"linux": "1"})
+    return VariantPlan(str(path), environment, settings.grid, settings.rules, vary=True)
 
 
 def macros_of(plan, rows):

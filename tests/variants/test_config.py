@@ -12,8 +12,8 @@ from tilewright.variants.selection import select
 
 def grid_of(folder, text, name="k.c", **overrides):
     write(folder / "tilewright.toml", text)
-    (subject,) = select([str(write(folder / name, ""))], None, [], overrides, exact=False).subjects
-    grid = subject.settings.grid
+    (selected,) = select([str(write(folder / name, ""))], None, [], overrides, exact=False).files
+    grid = selected.settings.grid
     return dict(grid.fixed), {axis.name: axis.labels for axis in grid.axes}
 
 
@@ -78,7 +78,7 @@ def test_folders_give_their_kernels_less_those_skipped(tmp_path):
     text = 'skip = "old"\nfiles."*.opencl".language = "opencl"\nfiles."i.c".skip = true'
     write(tmp_path / "tilewright.toml", text)
     selection = select([str(tmp_path), str(tmp_path / "a.c")], None, ["*subgroup*"], {}, exact=False)
-    found, skipped = selection.subjects, selection.skipped
+    found, skipped = selection.files, selection.skipped
     languages = {each.path.removeprefix(f"{tmp_path}/"): each.language for each in found}
     assert languages == {"a.c": "c", "B.CL": "opencl", "sub/c.cu": "cuda", "e.opencl": "opencl"}
     assert (len(found), len(skipped)) == (4, 3)

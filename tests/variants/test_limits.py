@@ -37,7 +37,7 @@ def test_a_source_past_a_limit_is_refused(name, tmp_path):
 
     def expand():
         plan = plan_of(write(tmp_path / "k.c", source))
-        Expansion(plan.surroundings, plan.grid.table_of(rows_of([()], 0)), 1, plan.path, 1)
+        Expansion(plan.environment, plan.grid.table_of(rows_of([()], 0)), 1, plan.path, 1)
 
     with pytest.raises(tw.FileError, match=message):
         expand()

@@ -5,13 +5,13 @@ from fuzz import preprocessor as preprocessor_fuzz
 from helpers.checking import write
 
 from tilewright.variants.planning.axes import Axis, Grid, rows_of
-from tilewright.variants.preprocessor.environment import Surroundings
+from tilewright.variants.preprocessor.environment import IncludeEnvironment
 from tilewright.variants.preprocessor.expansion import Expansion
 
 
 def expand(path, grid, rows, language="c"):
-    surroundings = Surroundings(language, [], [], lambda header, asked: {})
-    return Expansion(surroundings, grid.table_of(rows), (1 << len(rows)) - 1, str(path), len(rows))
+    environment = IncludeEnvironment(language, [], [], lambda header, asked: {})
+    return Expansion(environment, grid.table_of(rows), (1 << len(rows)) - 1, str(path), len(rows))
 
 
 def words(expansion, row=0):

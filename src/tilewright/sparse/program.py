@@ -1,4 +1,4 @@
-"""From a plan to its program: the kernel files put together, and their launches with the packed data."""
+"""From a packing plan to its program: the kernel files joined, and their launches with the packed data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,20 +11,20 @@ from tilewright.runtime.cpu import C_TYPES
 from tilewright.runtime.templates import kernel_template
 from tilewright.sparse.graph.operators import Cpu, Gpu
 from tilewright.sparse.packing.plan import PackingPlan
-from tilewright.sparse.packing.steps import Context, Step
+from tilewright.sparse.packing.steps import PackingContext, Step
 from tilewright.tuning.task import Pruned
 
 _KERNELS = Path(__file__).parent / "kernels"
 _STEALABLE_CHUNKS = 8
 # Below this many entries, waking another thread takes longer than its share of the work.
-_WORTH_A_THREAD = 4000
+_ENTRIES_PER_THREAD = 4000
 _CACHE_LINE = 64
 _CPU_SHARED_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
-class _Together:
-    """Steps that share a launch, or on the CPU a round of the threads."""
+class _StepGroup:
+    """Steps that share a launch, or on the CPU one parallel region."""
 
     steps: Sequence[Step]
     declared_bytes: int = 0
@@ -39,7 +39,7 @@ class _Together:
         return "".join("P" * (len(s.tables) + len(s.packed)) + "i" * (len(s.numbers) + 1) for s in self.steps)
 
 
-def _launches_of(plan: PackingPlan) -> list[_Together]:
+def _launches_of(plan: PackingPlan) -> list[_StepGroup]:
     device = plan.context.device
     on_cpu = device.kind == "cpu"
     # Portable GPU code is full of barriers, and some compilers mistreat those under a branch.
@@ -47,7 +47,7 @@ def _launches_of(plan: PackingPlan) -> list[_Together]:
         plan.stages if on_cpu or device.capability else [[step] for stage in plan.stages for step in stage]
     )
     limit = _CPU_SHARED_BYTES if on_cpu else max(device.shared_bytes, device.dynamic_shared_bytes)
-    launches = [_Together(stage) for stage in stages]
+    launches = [_StepGroup(stage) for stage in stages]
     if (needed := max((launch.shared_bytes for launch in launches), default=0)) > limit:
         raise Pruned(f"it needs {needed:,} bytes of shared memory, and a block has {limit:,}")
     if device.kind != "opencl":
@@ -63,7 +63,7 @@ def kernels(plan: PackingPlan) -> list[Kernel]:
     is_complex, many = context.dtype.kind == "c", vectors.columns > 1
     macros: dict[str, int | str] = {"REAL": C_TYPES[real.char], "REAL_BYTES": real.itemsize}
     macros |= {"COMPLEX": int(is_complex), "MANY": int(many), "ITEM": vectors.item, "GROUP": vectors.group}
-    call = "PP" + real.char * (4 if is_complex else 2) + "ii" * many
+    call = "PP" + real.char * (4 if is_complex else 2) + ("ii" if many else "")
     match context.execution:
         case Cpu(gather=gather, prefetch=prefetch):
             widths = [step.macros.get("WIDTH", 16) for stage in plan.stages for step in stage]
@@ -82,30 +82,30 @@ def kernels(plan: PackingPlan) -> list[Kernel]:
     return [Kernel(source, entry, signature + call, settings) for entry, signature in entries.items()]
 
 
-def _overlaps(context: Context) -> bool:
+def _overlaps(context: PackingContext) -> bool:
     return context.device.can_overlap and isinstance(context.execution, Gpu) and context.execution.overlap
 
 
 def launches(plan: PackingPlan) -> list[Launch]:
-    """Packs the entries. A call adds x, y, alpha, beta, and for a block its columns and the first to do."""
-    context, together, compiled = plan.context, _launches_of(plan), kernels(plan)
-    leading = [[argument for step in each.steps for argument in _arguments(step)] for each in together]
+    """Packs the entries. A call adds x, y, alpha, beta, and for SpMM the columns and the first to compute."""
+    context, groups, compiled = plan.context, _launches_of(plan), kernels(plan)
+    leading = [[argument for step in each.steps for argument in _arguments(step)] for each in groups]
     partials = Scratch(context.partials * context.vectors.group * context.item_bytes)
     match context.execution:
         case Cpu(threads, stealing):
             threads = min(threads or context.device.units, context.device.units)
             chunks = _STEALABLE_CHUNKS if stealing else 1
-            for each, arguments in zip(together, leading, strict=True):
+            for each, arguments in zip(groups, leading, strict=True):
                 work = sum(int(step.costs.sum()) for step in each.steps) * context.vectors.columns
-                used = min(threads, 1 + work // _WORTH_A_THREAD)
+                used = min(threads, 1 + work // _ENTRIES_PER_THREAD)
                 arguments += [_shares(each.steps, used * chunks), used]
-            local = max((each.shared_bytes for each in together), default=0)
+            local = max((each.shared_bytes for each in groups), default=0)
             local += -local % _CACHE_LINE
             rest = partials, Scratch(threads * local), local, context.rows, context.columns, chunks
             return [Launch(compiled[0], (*(argument for each in leading for argument in each), *rest))]
         case Gpu(block=block, keep=keep):
-            size = sum(each.nbytes for group in leading for each in group if isinstance(each, np.ndarray))
-            # A share of 0 is not allowed.
+            size = sum(each.nbytes for listed in leading for each in listed if isinstance(each, np.ndarray))
+            # The fraction of the matrix that L2 is asked to keep, which may not be 0.
             kept = min(1.0, max(keep * 1e6 / max(size, 1), 1e-6))
             last = partials, Scratch(context.counters * 4), context.rows, kept
             return [
@@ -117,7 +117,7 @@ def launches(plan: PackingPlan) -> list[Launch]:
                     each.shared_bytes,
                     _overlaps(context),
                 )
-                for kernel, arguments, each in zip(compiled, leading, together, strict=True)
+                for kernel, arguments, each in zip(compiled, leading, groups, strict=True)
             ]
 
 
@@ -131,7 +131,7 @@ def _arguments(step: Step) -> list[Array | int]:
 
 
 def _shares(steps: Sequence[Step], count: int) -> Array:
-    """Where each of `count` shares starts. Steps differ in speed, so each is shared out alone."""
+    """Where each of `count` equal shares starts. Steps differ in speed, so each is divided on its own."""
     starts = []
     for step in steps:
         middles = np.cumsum(step.costs, dtype=np.int64) - step.costs / 2

@@ -9,7 +9,6 @@ case would let a kernel drop a whole piece of a long row unseen. A row whose sum
 
 import numpy as np
 
-from tilewright.sparse.packing import native
 from tilewright.sparse.packing.part import Part
 from tilewright.tuning.verify import Check, Output
 
@@ -23,7 +22,7 @@ def checks(matrix: Part, seed: int, vectors: int = 1) -> list[Check]:
     x -= 0.5
     x += np.copysign(0.5, x)
     expected, bound = np.empty((matrix.segments, reals)), np.empty((matrix.segments, reals), real)
-    native.call("reference", matrix, x, expected, bound)
+    matrix.run("reference", x, expected, bound)
     if vectors > 1:
         # None is above 1, so no sum overflows that did not before, and the bound still holds.
         scales = (-0.5) ** (np.arange(vectors, dtype=real) % 7)[:, None]

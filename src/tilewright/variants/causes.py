@@ -1,4 +1,4 @@
-"""From all that a compiler said of a file's variants to the few faults behind it."""
+"""Groups the diagnostics of a file's variants by root cause."""
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -15,61 +15,63 @@ _DECLARED = re.compile(r"(?:\w\s+|[*,]\s*)(\w+)(?=\s*[=;,\[()])")
 @dataclass
 class Cause:
     key: Hashable
-    followers: list[Diagnostic] = field(default_factory=list)
-    """What is said only after it, and seems to come of it."""
+    follow_ons: list[Diagnostic] = field(default_factory=list)
+    """Diagnostics that appear only after this one, and seem to result from it."""
 
     def lead(self, verdict: Verdict | None) -> Diagnostic | None:
-        """Its diagnostic in a verdict that has one."""
-        return next((said for said in verdict or () if key_of(said) == self.key), None)
+        """The diagnostic of this cause in a verdict, or None if the verdict does not have the fault."""
+        return next((diagnostic for diagnostic in verdict or () if key_of(diagnostic) == self.key), None)
 
 
 @lru_cache(1 << 16)
-def key_of(said: Diagnostic) -> Hashable:
-    """A missing macro is one fault wherever it is used, and so is a size that is wrong by any amount."""
-    if messages.looks_like_macro(name := messages.undeclared(said)):
+def key_of(diagnostic: Diagnostic) -> Hashable:
+    """Equal for diagnostics of one fault: every use of a missing macro, or a size wrong by any amount."""
+    if messages.looks_like_macro(name := messages.undeclared(diagnostic)):
         return name
-    return said.path, said.line, said.kind if said.kind == "crash" else _NUMBER.sub("", said.message)
+    path, line, message, kind = diagnostic
+    return path, line, kind if kind == "crash" else _NUMBER.sub("", message)
 
 
 def _explained(
     verdict: Verdict, line_of: Callable[[Diagnostic], str]
 ) -> Iterator[tuple[Diagnostic, Diagnostic | None]]:
-    """Each diagnostic, with an earlier one that may be its reason."""
+    """Each diagnostic, with the earlier one that may have caused it, or None."""
     by_line: dict[tuple[str | None, int | None], Diagnostic] = {}
     by_message: dict[str, Diagnostic] = {}
     by_name: dict[str | None, Diagnostic] = {}
-    derailed = None
-    for said in verdict:
-        name, place = messages.undeclared(said), (said.path, said.line)
-        reason = by_name.get(name) if place not in by_line else None
+    syntax_error = None
+    for diagnostic in verdict:
+        name, location = messages.undeclared(diagnostic), (diagnostic.path, diagnostic.line)
+        reason = by_name.get(name) if location not in by_line else None
         if not messages.looks_like_macro(name):
-            reason = reason or by_line.get(place) or by_message.get(said.message) or derailed
-        yield said, reason
-        if said.kind == "error" and (messages.derails(said) or "unknown type name" in said.message):
-            derailed = derailed or said
-        if place not in by_line and said.kind == "error":
-            # What that line declares may never have been.
-            by_name = dict.fromkeys(_DECLARED.findall(line_of(said)), said) | by_name
-        by_line.setdefault(place, said)
-        by_message.setdefault(said.message, said)
+            reason = reason or by_line.get(location) or by_message.get(diagnostic.message) or syntax_error
+        yield diagnostic, reason
+        is_error = diagnostic.kind == "error"
+        if is_error and (messages.breaks_parsing(diagnostic) or "unknown type name" in diagnostic.message):
+            syntax_error = syntax_error or diagnostic
+        if location not in by_line and is_error:
+            # The line's declarations may have failed with it, which would explain later uses of their names.
+            by_name = dict.fromkeys(_DECLARED.findall(line_of(diagnostic)), diagnostic) | by_name
+        by_line.setdefault(location, diagnostic)
+        by_message.setdefault(diagnostic.message, diagnostic)
 
 
 def causes(verdicts: Sequence[Verdict], line_of: Callable[[Diagnostic], str]) -> list[Cause]:
-    """A diagnostic is a cause unless something before it explains it every time."""
+    """A diagnostic is a root cause unless an earlier one explains it in every verdict that has it."""
     leads: dict[Hashable, Cause] = {}
     reasons: dict[Diagnostic, Diagnostic] = {}
     for verdict in dict.fromkeys(verdicts):
-        for said, reason in _explained(verdict, line_of):
+        for diagnostic, reason in _explained(verdict, line_of):
             if reason is None:
-                leads.setdefault(key_of(said), Cause(key_of(said)))
+                leads.setdefault(key_of(diagnostic), Cause(key_of(diagnostic)))
             else:
-                reasons.setdefault(said, reason)
+                reasons.setdefault(diagnostic, reason)
     listed = set(leads)
-    for said, reason in reasons.items():
-        if key_of(said) not in listed:
-            listed.add(key_of(said))
-            # Each reason was first met before what it explains, so this ends.
+    for diagnostic, reason in reasons.items():
+        if key_of(diagnostic) not in listed:
+            listed.add(key_of(diagnostic))
+            # The chain has no cycle, since each reason was first seen before the diagnostic it explains.
             while key_of(reason) not in leads:
                 reason = reasons[reason]
-            leads[key_of(reason)].followers.append(said)
+            leads[key_of(reason)].follow_ons.append(diagnostic)
     return list(leads.values())

@@ -1,4 +1,4 @@
-"""The check of many files: choosing their compilers, and running them side by side."""
+"""`tilewright.variants.check`: chooses each file's compilers, and checks the files in parallel."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import cache as remembering
+from functools import lru_cache, partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -20,15 +20,15 @@ from tilewright.runtime.files import check_outputs, user_path
 from tilewright.variants import compilers
 from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.compilers.pool import Pool
-from tilewright.variants.file_check import AllRejected, Examination
+from tilewright.variants.file_check import AllRejected, FileCheck
 from tilewright.variants.inputs import possible_inputs, read_forced_includes, sources_among
 from tilewright.variants.paths import tidy
-from tilewright.variants.preprocessor.snapshot import still_hold
+from tilewright.variants.preprocessor.snapshot import are_unchanged
 from tilewright.variants.records import FileReport, LeftOut, Report, Unchecked
-from tilewright.variants.selection import Selection, Subject, select
+from tilewright.variants.selection import SelectedFile, Selection, select
 from tilewright.variants.settings import Settings, texts
-from tilewright.variants.verdicts.provenance import Unexpected, has_precompiled_headers
-from tilewright.variants.verdicts.resolver import Judge
+from tilewright.variants.verdicts.provenance import UnexpectedInput, has_precompiled_headers
+from tilewright.variants.verdicts.resolver import VerdictResolver
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Progress = Callable[[int, int, int], None]
@@ -36,31 +36,31 @@ MAX_JOBS = 256
 _OUTPUT_NAMES = "the sources, their headers, the configuration, --junit and --report"
 
 
-@remembering
+@lru_cache
 def _version() -> str:
-    """Of the checker's own code, which the keys in the cache depend on."""
+    """A digest of the checker's own code, so that a change to it invalidates cached verdicts."""
     code = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     return hashlib.sha256(b"\0".join(code)).hexdigest()
 
 
-def _compilers(subject: Subject, pool: Pool) -> list[Compiler] | Unchecked:
-    """One that was asked for must work. Otherwise the first of the language's own that does is taken."""
-    language, target = subject.language, subject.settings.target
-    asked = [name for name in subject.settings.compilers if compilers.named(name, language, target)]
+def _compilers(selected: SelectedFile, pool: Pool) -> list[Compiler] | Unchecked:
+    """Those that the user named, which must work; otherwise the language's first default that works."""
+    language, target = selected.language, selected.settings.target
+    asked = [name for name in selected.settings.compilers if compilers.named(name, language, target)]
     if not asked and language == "opencl" and target.extensions is not None:
-        # No driver can imitate another device.
+        # Only Clang can imitate a device with a given set of extensions.
         asked = ["clang"]
     try:
-        read_forced_includes(subject)
+        read_forced_includes(selected)
     except FileError as error:
-        return Unchecked(subject.path, str(error))
+        return Unchecked(selected.path, str(error))
     reasons = []
     for names in [asked] if asked else ([name] for name in compilers.DEFAULTS[language]):
         group = []
         try:
             for name in names:
                 for compiler in compilers.named(name, language, target):
-                    subject.check_options(compiler, name)
+                    selected.check_options(compiler, name)
                     pool.describe(compiler)
                     group.append(compiler)
         except DeviceMissingError as error:
@@ -69,67 +69,66 @@ def _compilers(subject: Subject, pool: Pool) -> list[Compiler] | Unchecked:
             reasons.append(str(error))
         else:
             return group
-    return Unchecked(subject.path, "; and ".join(reasons) + "; or skip the file")
+    return Unchecked(selected.path, "; and ".join(reasons) + "; or skip the file")
 
 
 class _Result(NamedTuple):
     report: FileReport | Unchecked
     read: set[str]
-    """The files that were read for it."""
+    """The files that the check read."""
 
 
-def _examine(
-    subject: Subject, compiler: Compiler, pool: Pool, compiles: bool, on_run: Callable[[], None]
+def _check_file(
+    selected: SelectedFile, compiler: Compiler, pool: Pool, compiles: bool, on_run: Callable[[], None]
 ) -> _Result:
-    """A report stands until a file that it depends on changes."""
+    """Checks one file with one compiler, or returns the cached report if no input has changed."""
     # GCC and Clang pass the file's bare name to their subprograms, which read `@name` as a file of flags.
-    if (name := os.path.basename(subject.path)).startswith("@") and os.path.exists(name[1:]):
+    if (name := os.path.basename(selected.path)).startswith("@") and os.path.exists(name[1:]):
         reason = f"a compiler would take flags from the file {name[1:]}; rename one of the two"
-        return _Result(Unchecked(subject.path, reason), set())
+        return _Result(Unchecked(selected.path, reason), set())
     description = pool.describe(compiler)
     key = [
         "report",
         _version(),
         description,
         repr(compiler),
-        subject.path,
+        selected.path,
         os.getcwd(),
-        repr(subject.settings.grid),
-        repr(replace(subject.settings, unused_profiles=frozenset())),
+        repr(selected.settings.grid),
+        repr(replace(selected.settings, unused_profiles=frozenset())),
     ]
     if compiles and (kept := cache.recall(key)):
         depends_on, fields = json.loads(kept)
-        if still_hold(depends_on) and not has_precompiled_headers(depends_on):
+        if are_unchanged(depends_on) and not has_precompiled_headers(depends_on):
             read = {path for path, digest in depends_on.items() if digest}
             return _Result(replace(FileReport.from_json(fields), runs=0), read)
-    judge = Judge(subject.path, subject.settings, compiler, pool, _version(), on_run)
+    new_resolver = partial(
+        VerdictResolver, selected.path, selected.settings, compiler, pool, _version(), on_run
+    )
     try:
-        report = _report(judge, compiles)
-    except Unexpected:
-        judge = Judge(
-            subject.path, subject.settings, compiler, pool, _version(), on_run, shares_verdicts=False
-        )
-        report = _report(judge, compiles)
-    snapshot = judge.surroundings.snapshot
+        report = _report(resolver := new_resolver(), compiles)
+    except UnexpectedInput:
+        report = _report(resolver := new_resolver(shares_verdicts=False), compiles)
+    snapshot = resolver.environment.snapshot
     # The compiler read the files later than the snapshot did, and an edit in between would mix two versions.
-    if judge.ledger.is_lasting and snapshot.is_current:
-        judge.ledger.save()
-        if compiles and isinstance(report, FileReport) and not judge.ledger.has_mishaps:
+    if resolver.diagnostics.is_persistent and snapshot.is_current:
+        resolver.diagnostics.save()
+        if compiles and isinstance(report, FileReport) and not resolver.diagnostics.has_transient_failures:
             cache.keep(key, json.dumps([snapshot.digests, asdict(report)]).encode())
-    return _Result(report, {*snapshot.looked_at, *judge.read})
+    return _Result(report, {*snapshot.looked_at, *resolver.read})
 
 
-def _report(judge: Judge, compiles: bool) -> FileReport | Unchecked:
+def _report(resolver: VerdictResolver, compiles: bool) -> FileReport | Unchecked:
     try:
-        return Examination(judge).report(compiles)
+        return FileCheck(resolver).report(compiles)
     except FileError as error:
-        return Unchecked(judge.path, str(error), excused=isinstance(error, AllRejected))
+        return Unchecked(resolver.path, str(error), excused=isinstance(error, AllRejected))
     except RecursionError:
-        return Unchecked(judge.path, "its conditionals, macros or expressions are nested too deeply")
+        return Unchecked(resolver.path, "its conditionals, macros or expressions are nested too deeply")
 
 
 def _left_out(selection: Selection, read: set[str]) -> list[LeftOut]:
-    """Less what was checked all the same: through an include, by its own name, or by another path."""
+    """What the selection left out, unless it was read anyway: as an include, by name, or by another path."""
     real = {os.path.realpath(path) for path in read}
     headers = [LeftOut(path, "included by no checked file") for path in selection.headers]
     return [
@@ -181,7 +180,7 @@ def check(
     """Compiles the macro variants of files, or of the .cl, .cu and .c files in folders.
 
     `settings` are the keys of `tilewright.toml`, such as `define`, `include` and `compiler`, and overrule it.
-    `progress` is given the checks done, their number, and the compiler's runs so far.
+    `progress` is called with the checks finished, the checks in all, and the compilations so far.
     `cluster` is a Dask scheduler's address, or a `Client`, whose workers compile.
     `outputs` are files that the caller will write. It is an error if one is an input of the check.
     """
@@ -194,16 +193,18 @@ def check(
     selection = select(
         given, None if config is None else str(user_path(config)), texts(skip, "skip"), overrides, exact
     )
-    if not selection.subjects:
+    if not selection.files:
         _refuse(_why_empty(selection, given), _left_out(selection, set()))
-    found, written = selection.subjects, [Path(path) for path in texts(outputs, "outputs")]
+    found, written = selection.files, [Path(path) for path in texts(outputs, "outputs")]
     if written:
         folders = [*given, *(each.path for each in selection.left_out)]
         inputs = [*map(Path, possible_inputs(selection)), *sources_among(written, folders)]
         check_outputs(inputs, written, _OUTPUT_NAMES)
     named = Settings().updated({"compiler": overrides.get("compiler", ())})
     if named.compilers and not any(
-        compilers.named(name, subject.language, named.target) for name in named.compilers for subject in found
+        compilers.named(name, selected.language, named.target)
+        for name in named.compilers
+        for selected in found
     ):
         raise InputError(
             f"nothing could be checked: no file is in a language that {' or '.join(named.compilers)} compiles"
@@ -216,14 +217,17 @@ def check(
         if progress:
             progress(done, len(work), runs)
 
-    # Planning holds the interpreter's lock, so a few files at a time are enough to keep the compilers busy.
+    # Planning holds the GIL, so a few files at a time are enough to keep the compilers busy.
     with ThreadPoolExecutor(min(jobs or host.cores(), 8) + 1) as threads, _pool(jobs, cluster) as pool:
-        chosen = [(subject, _compilers(subject, pool)) for subject in found]
+        chosen = [(selected, _compilers(selected, pool)) for selected in found]
         work = [
-            (subject, compiler) for subject, group in chosen if isinstance(group, list) for compiler in group
+            (selected, compiler)
+            for selected, group in chosen
+            if isinstance(group, list)
+            for compiler in group
         ]
         try:
-            futures = [threads.submit(_examine, *each, pool, not plan_only, advance) for each in work]
+            futures = [threads.submit(_check_file, *each, pool, not plan_only, advance) for each in work]
             results = selection.unreadable + [group for _, group in chosen if isinstance(group, Unchecked)]
             for future in as_completed(futures):
                 future.result()
@@ -231,9 +235,9 @@ def check(
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
     reports = [future.result().report for future in futures]
-    read = {subject.path for subject in found}.union(*(future.result().read for future in futures))
+    read = {selected.path for selected in found}.union(*(future.result().read for future in futures))
     if written:
-        # Only now are the headers known that a macro names.
+        # Headers that are included through a macro are known only after the check.
         check_outputs(map(Path, read), written, _OUTPUT_NAMES)
     files = [report for report in reports if isinstance(report, FileReport)]
     unchecked = list(dict.fromkeys(results + [report for report in reports if isinstance(report, Unchecked)]))

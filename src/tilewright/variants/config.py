@@ -1,4 +1,4 @@
-"""`tilewright.toml`: finding it, and what it says of a file."""
+"""`tilewright.toml`: finding it, reading it, and the settings that it gives a file."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -24,7 +24,7 @@ def matches(path: str, root: str, patterns: Iterable[str]) -> bool:
 
 
 def nearest(path: str, given: str) -> str | None:
-    """Beside the file or above it, up to the top of its repository, or else to the folder that was given."""
+    """The nearest configuration at or above the file, up to its repository's root or else `given`."""
     folders = list(Path(path).absolute().parents)
     top = next((folder for folder in folders if (folder / ".git").exists()), Path(given).absolute())
     for folder in folders[: folders.index(top) + 1 if top in folders else 1]:
@@ -61,16 +61,11 @@ class Config:
                     raise InputError(
                         "skip must be true or false there; a list of patterns goes at the top of the file"
                     )
-                skips += (pattern,) * skip
-                # A section may choose among profiles that an earlier one made.
-                common.updated(
-                    {
-                        key: value
-                        for key, value in section.items()
-                        if key != "profiles" or isinstance(value, dict)
-                    },
-                    os.path.dirname(path),
-                )
+                if skip:
+                    skips += (pattern,)
+                # Validate the section now, except for a choice of profiles, which another section may define.
+                keys = [key for key in section if key != "profiles" or isinstance(section[key], dict)]
+                common.updated({key: section[key] for key in keys}, os.path.dirname(path))
         except InputError as error:
             raise FileError(f"cannot use {path}{where}: {error}") from error
         return cls(path, common, skips, sections)
@@ -90,5 +85,5 @@ class Config:
 
     @property
     def gives_languages(self) -> list[str]:
-        """The patterns of files that are kernels whatever their names end in."""
+        """The patterns whose sections set a language, making their files kernels whatever the suffix."""
         return [pattern for pattern, section in self.sections.items() if "language" in section]

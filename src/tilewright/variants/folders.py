@@ -21,7 +21,7 @@ class Entry:
     path: str
     is_folder: bool = False
     passed_over: str = ""
-    """Why it is not looked into, if it is not."""
+    """Why it is not checked or searched (it is hidden, or a link); otherwise empty."""
     error: str = ""
 
 
@@ -45,7 +45,7 @@ def is_other_source(path: str) -> bool:
 
 
 def _might_hold_sources(folder: str) -> bool:
-    """A folder that is too large to search quickly might."""
+    """True also for a folder that is too large to search quickly."""
     names = (name for _, inner, files in os.walk(folder) for name in (*files, *inner))
     return any(
         count > _MAX_NAMES_SEARCHED or language_of(name) or is_other_source(name)
@@ -54,7 +54,7 @@ def _might_hold_sources(folder: str) -> bool:
 
 
 def walk(given: str) -> Iterator[Entry]:
-    """Its files, and the folders in it that might hold kernels and are hidden, links or unreadable."""
+    """The files under a folder, and those subfolders that are not searched but might hold kernels."""
     errors: list[OSError] = []
     for folder, inner, names in os.walk(given, onerror=errors.append):
         for name in sorted(names):

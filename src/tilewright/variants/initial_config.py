@@ -1,4 +1,4 @@
-"""A first `tilewright.toml`, from a check that had none."""
+"""Writes a first `tilewright.toml` from the report of a check that had none."""
 
 import json
 import os
@@ -30,9 +30,9 @@ _OPENING = """\
 
 
 def _value(label: str | None) -> str:
-    return (
-        "false" if label is None else label if re.fullmatch(r"-?(0|[1-9]\d{0,17})", label) else _quoted(label)
-    )
+    if label is None:
+        return "false"
+    return label if re.fullmatch(r"-?(0|[1-9]\d{0,17})", label) else _quoted(label)
 
 
 def _quoted(text: str) -> str:
@@ -40,11 +40,11 @@ def _quoted(text: str) -> str:
 
 
 def initial_config(report: Report, folder: str) -> str:
-    """It changes nothing until it is edited: a guess that happened to compile would hide a missing macro."""
+    """Every suggestion is commented out: a guess that happened to compile would hide a missing macro."""
     hints = {
         re.split(r"\W", hint.lstrip('"'))[0]: hint for failure in report.failures if (hint := failure.hint)
     }
-    lines = ["# These are used in code and never defined. The values are guesses."] * bool(hints)
+    lines = ["# These are used in code and never defined. The values are guesses."] if hints else []
     lines += [f"# {hints[name]}" for name in sorted(hints)]
     for path, macros in {file.file: file.macros for file in report.files if file.macros}.items():
         pattern = re.sub(r"([*?\[])", r"[\1]", os.path.relpath(path, folder or "."))

@@ -1,4 +1,4 @@
-"""Every file that a check reads or could be asked to read, none of which an output may replace."""
+"""Every file that a check might read, so that no output overwrites one."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,22 +11,22 @@ from tilewright.variants.compilers.dependencies import forced_includes, named_pa
 from tilewright.variants.folders import is_header, is_other_source, language_of
 from tilewright.variants.preprocessor.headers import reachable
 from tilewright.variants.preprocessor.snapshot import Snapshot
-from tilewright.variants.selection import Selection, Subject
+from tilewright.variants.selection import SelectedFile, Selection
 
 _PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH")
 
 
-def read_forced_includes(subject: Subject) -> None:
+def read_forced_includes(selected: SelectedFile) -> None:
     """Raises `FileError` if a flag such as `-include` would send the compiler to a pipe or a device."""
-    options = subject.settings.target.options
+    options = selected.settings.target.options
     if names := forced_includes(options):
-        folders = [*subject.settings.folders, *filter(os.path.isdir, named_paths(options))]
+        folders = [*selected.settings.folders, *filter(os.path.isdir, named_paths(options))]
         paths = [os.path.join(folder, name) for name in names for folder in ("", *folders)]
         list(reachable(paths, folders, Snapshot()))
 
 
 def sources_among(outputs: Iterable[Path], folders: Sequence[str]) -> Iterator[Path]:
-    """Those that are sources or headers under the folders, even in a hidden folder or behind a link."""
+    """The outputs that are sources or headers under the folders, even if hidden or behind a link."""
     for path in filter(os.path.isfile, map(user_path, outputs)):
         for spell in os.path.abspath, os.path.realpath:
             name = spell(str(path))
@@ -41,12 +41,12 @@ def possible_inputs(selection: Selection) -> Iterator[str]:
     yield from selection.headers
     yield from selection.skipped_others
     yield from (each.path for each in selection.left_out)
-    settings = [subject.settings for subject in selection.subjects] + list(selection.skipped.values())
+    settings = [selected.settings for selected in selection.files] + list(selection.skipped.values())
     named = list(dict.fromkeys(path for each in settings for path in named_paths(each.target.options)))
     folders = [folder for each in settings for folder in each.folders]
     folders += (folder for name in _PATH_VARIABLES for folder in os.environ.get(name, "").split(os.pathsep))
     folders = list(dict.fromkeys([*folders, *filter(os.path.isdir, named)]))
-    for path in {*(subject.path for subject in selection.subjects), *selection.skipped, *named}:
+    for path in {*(selected.path for selected in selection.files), *selection.skipped, *named}:
         yield path
         snapshot = Snapshot()
         # A file that cannot be read is reported by the check itself.

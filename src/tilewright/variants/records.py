@@ -13,13 +13,13 @@ class Failure:
     line: int | None
     message: str
     macros: dict[str, str]
-    """The smallest set that triggers it, besides the fixed ones and the profile's."""
+    """The smallest set that triggers it, besides the fixed macros and the profile's."""
     count: int
     kind: str
     profile: str | None
-    """If it matters."""
+    """None if the profile does not matter."""
     unset: list[str]
-    """Macros that make it go away."""
+    """Macros that must be unset for it to occur."""
     compiler: str
     command: str
     source: str
@@ -52,11 +52,11 @@ class FileReport:
     abandoned: int
     compiled: int
     runs: int
-    """Of the compiler: in this check, or for a plan with an empty cache."""
+    """Compilations in this check; with `plan_only`, those that an empty cache would need."""
     failures: list[Failure]
     unreached: list[Branch]
     reached: list[Branch]
-    """In the files that it includes."""
+    """Branches that some variant takes, in the file and its headers."""
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "FileReport":
@@ -107,12 +107,12 @@ class Report:
 
     @property
     def failures(self) -> list[Failure]:
-        """A fault in a header is one, however many files include it."""
+        """A fault in a header is listed once, however many files include it."""
         return _merged(failure for file in self.files for failure in file.failures)
 
     @property
     def unreached(self) -> list[Branch]:
-        """By any compiler, through any file."""
+        """Branches that no variant takes, with any compiler and through any file."""
         reached = {branch for file in self.files for branch in file.reached}
         return list(
             dict.fromkeys(branch for file in self.files for branch in file.unreached if branch not in reached)

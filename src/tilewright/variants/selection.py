@@ -18,12 +18,12 @@ from tilewright.variants.settings import Settings
 
 
 @dataclass(frozen=True)
-class Subject:
+class SelectedFile:
     path: str
     language: str
     settings: Settings
     found_config: str = ""
-    """Its configuration, if the user did not name that."""
+    """The path of its configuration, if that was found by search and not given with `--config`."""
     found_options: tuple[tuple[str, ...], ...] = ()
     """The lists of options in that configuration."""
 
@@ -41,15 +41,15 @@ class Subject:
 
 @dataclass
 class Selection:
-    subjects: list[Subject] = field(default_factory=list)
+    files: list[SelectedFile] = field(default_factory=list)
     skipped: dict[str, Settings] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
     unreadable: list[Unchecked] = field(default_factory=list)
-    """Folders."""
+    """Folders that could not be listed."""
     headers: list[str] = field(default_factory=list)
-    """Those in the folders, which are checked only through the files that include them."""
+    """Headers in the folders, which are checked only through the files that include them."""
     skipped_others: list[str] = field(default_factory=list)
-    """What would be among the headers or be left out, but for a pattern to skip."""
+    """Skipped files that would otherwise be in `headers` or `left_out`."""
     configs: set[str] = field(default_factory=set)
 
 
@@ -72,7 +72,7 @@ def select(
     """The files to check among some files and folders, and what else was found there."""
     read, above = cache(Config.read), cache(lambda folder, given: nearest(os.path.join(folder, "_"), given))
     selection = Selection(configs={config} if config else set())
-    found: dict[str, list[Subject]] = {}
+    found: dict[str, list[SelectedFile]] = {}
     for given in paths:
         if not (is_folder := os.path.isdir(given)) and not os.path.isfile(given):
             raise FileError(
@@ -106,27 +106,29 @@ def select(
             elif entry.passed_over:
                 selection.left_out.append(LeftOut(path, entry.passed_over))
             elif is_kernel:
-                subjects = _subjects(path, chosen, config is None, overrides, exact)
-                found.setdefault(os.path.realpath(path), subjects)
+                files = _per_language(path, chosen, config is None, overrides, exact)
+                found.setdefault(os.path.realpath(path), files)
             elif folders.is_header(path):
                 selection.headers.append(path)
             else:
                 selection.left_out.append(LeftOut(path, "not .cl, .cu or .c"))
-    selection.subjects = [subject for each in found.values() for subject in each]
+    selection.files = [selected for each in found.values() for selected in each]
     return selection
 
 
-def _subjects(
+def _per_language(
     path: str, config: Config, was_found: bool, overrides: Mapping[str, Any], exact: bool
-) -> list[Subject]:
-    """One for each language of the file."""
+) -> list[SelectedFile]:
+    """The file with its settings, once for each of its languages."""
     configured = config.settings(path)
     settings = replace(configured.updated(overrides), exact=exact)
     usual = folders.language_of(path)
     if not (languages := settings.languages or ([usual] if usual else [])):
         raise FileError(f"the name of {path} does not end in .cl, .cu or .c; give its --language")
     if not was_found:
-        return [Subject(path, language, settings) for language in languages]
+        return [SelectedFile(path, language, settings) for language in languages]
     if "compiler" not in overrides:
         _refuse_phones(settings, config.path)
-    return [Subject(path, language, settings, config.path, configured.option_lists) for language in languages]
+    return [
+        SelectedFile(path, language, settings, config.path, configured.option_lists) for language in languages
+    ]

@@ -1,4 +1,4 @@
-"""How one file is to be checked, and the keys that say so in a configuration or a call."""
+"""The settings of one file's check, and the validation of each configuration key."""
 
 import difflib
 import os
@@ -19,7 +19,7 @@ from tilewright.variants.planning.axes import Axis, Grid, Setting, macro_of, nam
 from tilewright.variants.planning.plan import Rule
 from tilewright.variants.preprocessor import expressions
 from tilewright.variants.preprocessor.limits import TooLarge
-from tilewright.variants.preprocessor.tokens import as_source, solid, tokenize
+from tilewright.variants.preprocessor.tokens import as_source, tokenize, without_spaces
 
 _FOLDER_OPTION = re.compile(r"(?:-I|--include-path=?) *(.*)")
 _HEAD = re.compile(r"[^\W\d][\w$]*(\([\w\s,.]*\))?")
@@ -36,7 +36,7 @@ MAX_TIMEOUT_SECONDS = 3_600
 @dataclass(frozen=True)
 class Settings:
     fixed: Mapping[str, Setting] = field(default_factory=dict)
-    """By name, as are the axes and each profile's macros."""
+    """Keyed by the macro's name, as are `axes` and each profile."""
     axes: Mapping[str, Axis] = field(default_factory=dict)
     profiles: Mapping[str, Mapping[str, Setting]] = field(default_factory=dict)
     unused_profiles: frozenset[str] = frozenset()
@@ -74,7 +74,7 @@ class Settings:
         return replace(self, fixed=less(self.fixed), axes=less(self.axes), profiles=profiles)
 
     def updated(self, table: Mapping[str, Any], folder: str = "") -> "Settings":
-        """The later word on a macro stands. Relative paths are from `folder`."""
+        """With a configuration table applied over these settings. Relative paths start at `folder`."""
         for key in table.keys() - _KEYS.keys():
             near = difflib.get_close_matches(key.lower(), _KEYS, 1)
             raise InputError(
@@ -104,7 +104,7 @@ def check_limit(count: int, limit: int, things: str) -> None:
 
 
 def texts(value: object, key: str) -> tuple[str, ...]:
-    """One, or a list of them."""
+    """A string or a list of strings, as a tuple."""
     listed: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str | os.PathLike) and "\0" not in os.fspath(item) for item in listed):
         raise InputError(f"{key} must be a string or a list of strings, not {value!r}")
@@ -112,7 +112,7 @@ def texts(value: object, key: str) -> tuple[str, ...]:
 
 
 def _words(value: object, key: str, check: Callable[[str], str]) -> tuple[str, ...]:
-    """Commas part them too. A version may have been written as a number."""
+    """Names separated by commas or spaces. Numbers are accepted, since a version may be written as one."""
     listed = value if isinstance(value, list | tuple) else [value]
     spelled = texts([str(item) if isinstance(item, Real) else item for item in listed], key)
     words = dict.fromkeys(check(word) for text in spelled for word in text.replace(",", " ").split())
@@ -190,7 +190,7 @@ def _condition(text: str) -> str:
         raise expressions.Malformed
 
     try:
-        expressions.parse(solid(tokenize(as_source(text))), refuse)
+        expressions.parse(without_spaces(tokenize(as_source(text))), refuse)
     except TooLarge as error:
         raise InputError(f"the rule {text!r:.40} cannot be used: {error}") from None
     except (expressions.Malformed, RecursionError):
@@ -243,7 +243,7 @@ def _target(settings: Settings, **changes: Any) -> Settings:
 
 
 def _options(settings: Settings, value: object) -> Settings:
-    """A folder that they name is one to `include` from, so that its headers' macros are varied too."""
+    """An `-I` option becomes an `include` folder, so that its headers' macros are varied too."""
     words, folders, others = iter(texts(value, "options")), [], []
     for word in words:
         if match := _FOLDER_OPTION.fullmatch(word):

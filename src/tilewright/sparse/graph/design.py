@@ -1,4 +1,4 @@
-"""A design: a tree of operators on the matrix, with a leaf for each part. Nonsense cannot be built."""
+"""A design: a tree of operators on the matrix, with a leaf for each part. Constructors validate it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -46,7 +46,7 @@ class Leaf:
     def __post_init__(self) -> None:
         sums = {"thread", *(self.sums or self._fewest_sums())}
         object.__setattr__(self, "sums", tuple(level for level in SUMS if level in sums))
-        if reason := next(self._faults(), None):
+        if reason := next(self._errors(), None):
             raise refusal(reason)
 
     @property
@@ -72,7 +72,7 @@ class Leaf:
         if self.block.chunk if self.block else self.cuts_rows:
             yield "pass"
 
-    def _faults(self) -> Iterator[str]:
+    def _errors(self) -> Iterator[str]:
         unit, block, sums = self.unit, self.block, self.sums
         if isinstance(unit, Warp) != ("warp" in sums):
             yield (
@@ -179,10 +179,10 @@ class Design:
         if len(found) > MAX_PARTS:
             raise refusal(f"it has {len(found)} parts, and the limit is {MAX_PARTS}")
         for route, leaf in found:
-            for reason in (*_route_faults(route, leaf), *self._device_faults(leaf)):
+            for reason in (*_route_errors(route, leaf), *self._device_errors(leaf)):
                 raise refusal(reason)
 
-    def _device_faults(self, leaf: Leaf) -> Iterator[str]:
+    def _device_errors(self, leaf: Leaf) -> Iterator[str]:
         on_gpu = isinstance(self.execution, Gpu)
         if on_gpu and leaf.interleave.ways > 4:
             yield f"{leaf.interleave} is for the CPU; a GPU takes up to 4"
@@ -217,12 +217,12 @@ class Design:
         return f"<tilewright sparse design: {self.line}>"
 
 
-def _route_faults(route: Route, leaf: Leaf) -> Iterator[str]:
+def _route_errors(route: Route, leaf: Leaf) -> Iterator[str]:
     panels: Panels | None = None
     hot = False
-    for place, (operator, branch) in enumerate(route):
+    for depth, (operator, branch) in enumerate(route):
         if isinstance(operator, Blocks):
-            if place:
+            if depth:
                 yield "blocks must come first, while the rows are whole and in their own order"
             if operator.rows * operator.columns == 1:
                 yield "blocks(rows=1, columns=1) changes nothing; leave it out"

@@ -1,6 +1,6 @@
 // The packed form of a part of a matrix, shared by the packers and by every kernel.
 //
-// A part is a list of segments: rows, or stretches of rows. Their entries lie in one stream, as tiles.
+// A part is a list of row segments: rows, or runs within rows. Their entries lie in one stream, as tiles.
 // A tile, and each section of it, starts on a unit of 32 bytes.
 //
 // Padding has the value -0, which no entry has: the packers store an entry of -0 as +0, and no sum

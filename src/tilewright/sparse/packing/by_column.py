@@ -9,14 +9,14 @@ from tilewright.sparse.graph.operators import WARP, Block, ByColumn
 from tilewright.sparse.packing import native
 from tilewright.sparse.packing.groups import groups
 from tilewright.sparse.packing.part import Part, check_padding
-from tilewright.sparse.packing.steps import VALUE_FORMS, Context, Stages, Step, new_stream, place_tiles
+from tilewright.sparse.packing.steps import VALUE_FORMS, PackingContext, Stages, Step, new_stream, place_tiles
 from tilewright.sparse.packing.tables import table
 from tilewright.tuning.task import Pruned
 
 _BAND = np.dtype([("offset", "u4"), ("groups", "i4"), ("rest", "i4", 6)])
 _NO_MEMORY, _TOO_PADDED = 1, 2
-# A slot is named in at most this share of the batches. At more, more entries have to wait; but that
-# is better than a further wave of blocks.
+# The largest fraction of a block's batches that may add into one slot. The higher value makes more entries
+# wait, and is used only to avoid a further wave of blocks.
 _SLOT_LOADS = 0.5, 0.8
 # The share of the slots that is held back for the last batch.
 _SPARE = 1 / 16
@@ -24,20 +24,20 @@ MAX_PADDING = 1 << 10
 
 
 def _bands(part: Part, block: Block, slots: int, batch: int) -> tuple[Array, Array]:
-    """Each band's first segment and the end, and how many slots each segment has: one, with no `batch`."""
-    room, choices = slots - int(slots * _SPARE), []
+    """Each band's first segment, and the end; and the slots of each segment (1 if `batch` is 0)."""
+    capacity, choices = slots - int(slots * _SPARE), []
     for load in _SLOT_LOADS:
         copies = np.ones(part.segments, np.int32)
         if batch:
-            most = max(1, round((block.nonzeros or part.entries / block.count) / batch * load))
-            np.clip(-(-part.lengths // most), 1, room, out=copies)
-        choices.append((groups(part, block, part.lengths + np.int64(1), copies, room), copies))
+            limit = max(1, round((block.nonzeros or part.entries / block.count) / batch * load))
+            np.clip(-(-part.lengths // limit), 1, capacity, out=copies)
+        choices.append((groups(part, block, part.lengths + np.int64(1), copies, capacity), copies))
         if not batch or not block.count or len(choices[-1][0]) - 1 <= block.count:
             return choices[-1]
     return min(choices, key=lambda choice: (len(choice[0]) - 2) // block.count)
 
 
-def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
+def stages(context: PackingContext, part: Part, leaf: Leaf) -> Stages:
     unit, block = leaf.unit, leaf.block
     assert isinstance(unit, ByColumn)
     assert block is not None
@@ -54,7 +54,7 @@ def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
 
     def pack() -> tuple[Array, ...]:
         bands, tiles = aligned_bytes(count * _BAND.itemsize).view(_BAND), np.zeros(count, np.uintp)
-        status = native.call("pack_bands", part, batching, coding, firsts, count, copies, bands, tiles)
+        status = part.run("pack_bands", batching, coding, firsts, count, copies, bands, tiles)
         offsets = stream = None
         try:
             if status & _NO_MEMORY:
@@ -65,7 +65,7 @@ def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
             offsets = place_tiles(bands["offset"])
             bands["offset"], stream = offsets[:-1], new_stream(offsets)
         finally:
-            native.call("join_bands", part, offsets, tiles, count, stream)
+            part.run("join_bands", offsets, tiles, count, stream)
         return stream, dictionary, bands
 
     macros = {"STACK": stack, "VALUES": VALUE_FORMS.index(leaf.values.form), "ORDERED": int(ordered)}
@@ -73,6 +73,6 @@ def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
         "blocks": table({"output": firsts[:-1], "outputs": np.diff(firsts)}),
         "outputs": table({"target": part.targets}),
     }
-    macros |= context.delivery(part, part.targets)
+    macros |= context.output_macros(part, part.targets)
     costs, packed = entries + np.diff(firsts), ("stream", "dictionary", "bands")
     return [[Step("by_column", macros, tables, {}, count, costs, slots * context.item_bytes, packed, pack)]]

@@ -1,10 +1,9 @@
-"""Which segments each block takes."""
+"""Groups a part's segments into the work of each thread block."""
 
 import numpy as np
 
 from tilewright.core.program import Array
 from tilewright.sparse.graph.operators import Block
-from tilewright.sparse.packing import native
 from tilewright.sparse.packing.part import Part
 
 _NO_LIMIT = 1 << 62
@@ -17,11 +16,11 @@ def _totals(weights: Array) -> Array:
 
 
 def groups(
-    part: Part, block: Block, weights: Array, slots: Array | None = None, room: int = _NO_LIMIT
+    part: Part, block: Block, weights: Array, slots: Array | None = None, capacity: int = _NO_LIMIT
 ) -> Array:
-    """Each group's first segment, and the end. None spans two panels, or has more `slots` than `room`.
+    """Each group's first segment, and the end. No group spans two panels or has `slots` over `capacity`.
 
-    `block(count=)` makes the heaviest group as light as it can be. If the room or the panels allow no
+    `block(count=)` makes the heaviest group as light as it can be. If the capacity or the panels allow no
     such count, it makes a multiple, so that the blocks still come in whole waves.
     """
     if block.chunk:
@@ -31,8 +30,8 @@ def groups(
     breaks, firsts = part.panel_starts.astype(np.int32), np.empty(part.segments + 1, np.int32)
 
     def cut(limit: int) -> int:
-        limits = np.array([limit, room])
-        return native.call("cut_groups", part, totals, others, limits, breaks, len(breaks) - 1, firsts)
+        limits = np.array([limit, capacity])
+        return part.run("cut_groups", totals, others, limits, breaks, len(breaks) - 1, firsts)
 
     limit = block.rows or block.nonzeros
     if block.count:

@@ -1,5 +1,10 @@
-"""A part of a matrix as a list of segments, and the operators that make parts from parts."""
+"""A part of a matrix as a list of row segments, and the operators that make parts from parts.
 
+A segment is a row, or a run of consecutive entries of one. Sorting, bands and panels only rearrange the list,
+and move no entries.
+"""
+
+import struct
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -14,12 +19,13 @@ from tilewright.sparse.problem import MAX_SIZE, Matrix
 from tilewright.tuning.task import Pruned
 
 _SAMPLES = 1 << 20
+_WORTH_THREADS = 200_000
 _FREE_ENTRIES = 1 << 13
 """Padding that is always allowed: a few slices of a tiny matrix are nearly all padding."""
 
 
 class Mode(IntEnum):
-    """From `format.h`."""
+    """How a part's sums reach y, as in `format.h`."""
 
     SET = 0
     ADD = 1
@@ -37,9 +43,9 @@ class Part:
     values: Array
     columns: int
     threads: int
-    """For the passes over it."""
+    """For the compiled passes over it."""
     breaks: Array
-    """The segments that no slice spans, from 0 to the end."""
+    """The segments at which a new slice must start, including 0 and the end."""
     panel_starts: Array
     """Each panel's first segment, and the end."""
     panel_bounds: Array
@@ -65,8 +71,17 @@ class Part:
     def longest(self) -> int:
         return int(self.lengths.max(initial=0))
 
-    def taking(self, chosen: Array) -> "Part":
-        """The segments that a mask chooses."""
+    def run(self, name: str, *arguments: Array | bytes | int | None) -> int:
+        """Calls a function of `host.c`. Each takes the part as a struct, and then pointers and ints."""
+        threads = self.threads if len(self.indices) + self.segments >= _WORTH_THREADS else 1
+        arrays = self.starts, self.lengths, self.targets, self.indices, self.values
+        reals = 2 if self.values.dtype.kind == "c" else 1
+        sizes = self.segments, self.columns, self.height * self.breadth, reals, threads
+        described = struct.pack("5P5i0P", *(array.ctypes.data for array in arrays), *sizes)
+        return native.call(name, self.values.dtype.char.lower(), described, *arguments)
+
+    def select(self, chosen: Array) -> "Part":
+        """The part with only the segments that a boolean mask chooses."""
         kept = np.flatnonzero(chosen)
         if len(kept) == self.segments:
             return self
@@ -77,12 +92,12 @@ class Part:
         starts, lengths, targets = (each.take(segments) for each in (self.starts, self.lengths, self.targets))
         return replace(self, starts=starts, lengths=lengths, targets=targets)
 
-    def breaking(self, segments: Array) -> "Part":
+    def with_breaks(self, segments: Array) -> "Part":
         return replace(self, breaks=np.union1d(self.breaks, segments).astype(np.int32))
 
-    def sample(self, most: int = _SAMPLES) -> tuple[Array, Array]:
-        """The segments and columns of up to `most` entries, spread evenly."""
-        step = max(1, -(-self.entries // most))
+    def sample(self, limit: int = _SAMPLES) -> tuple[Array, Array]:
+        """The segments and columns of up to `limit` entries, spread evenly."""
+        step = max(1, -(-self.entries // limit))
         at = np.arange(self.entries // step) * step
         # Jittered, so that rows of one length do not all show the same diagonal.
         at += np.random.default_rng(0).integers(0, step, len(at))
@@ -91,10 +106,10 @@ class Part:
         return segments, self.indices[self.starts[segments] + (at - ends[segments] + self.lengths[segments])]
 
 
-def hot_columns(part: Part, most: int, samples: int = _SAMPLES, least: int = 1) -> Array:
-    """In rising order, up to `most` of the fullest columns, each seen `least` times in a sample."""
+def hot_columns(part: Part, limit: int, samples: int = _SAMPLES, least: int = 1) -> Array:
+    """Up to `limit` of the fullest columns, ascending. Each occurs at least `least` times in a sample."""
     seen, counts = np.unique(part.sample(samples)[1], return_counts=True)
-    fullest = np.argsort(-counts, kind="stable")[:most]
+    fullest = np.argsort(-counts, kind="stable")[:limit]
     return np.sort(seen[fullest[counts[fullest] >= least]])
 
 
@@ -112,14 +127,14 @@ def check_padding(stored: float, entries: int, bound: float, what: str = "paddin
 
 def sort(part: Part, how: Sort) -> Part:
     if how.window:
-        part = part.breaking(np.arange(0, part.segments, how.window))
+        part = part.with_breaks(np.arange(0, part.segments, how.window))
     keys = part.lengths
     if how.bins:
         # Empty rows have a bin to themselves, and the others' bounds grow by a fixed factor.
         edges = np.geomspace(1, part.longest + 1, how.bins)[:-1]
         keys = np.searchsorted(edges, keys, "right").astype(np.int32)
     order = np.empty(part.segments, np.int32)
-    if native.call("sort_segments", part, keys, part.breaks, len(part.breaks) - 1, order):
+    if part.run("sort_segments", keys, part.breaks, len(part.breaks) - 1, order):
         raise MemoryError("no memory to sort the rows")
     return part._at(order)
 
@@ -127,7 +142,7 @@ def sort(part: Part, how: Sort) -> Part:
 def count_blocks(part: Part, shape: Blocks, stride: int = 1) -> Array:
     """How many blocks every `stride`-th row of blocks needs."""
     counts = np.empty(-(-part.segments // (shape.rows * stride)), np.int32)
-    native.call("merge_blocks", part, shape.rows, shape.columns, stride, counts, None, None, None)
+    part.run("merge_blocks", shape.rows, shape.columns, stride, counts, None, None, None)
     return counts
 
 
@@ -140,7 +155,7 @@ def blocks(part: Part, shape: Blocks, max_padding: float) -> Part:
     require_memory(total * (4 + size * part.values.itemsize), f"the matrix as {shape}")
     starts = np.cumsum(counts, dtype=np.int32) - counts
     indices, values = np.empty(total, np.int32), np.empty(total * size, part.values.dtype)
-    native.call("merge_blocks", part, shape.rows, shape.columns, 1, counts, starts, indices, values)
+    part.run("merge_blocks", shape.rows, shape.columns, 1, counts, starts, indices, values)
     targets, ends = part.targets[:: shape.rows].copy(), native.ints(0, len(counts))
     arrays = starts, counts, targets, indices, values
     shaped = Part(*arrays, part.columns, part.threads, ends, ends, part.panel_bounds)
@@ -148,7 +163,7 @@ def blocks(part: Part, shape: Blocks, max_padding: float) -> Part:
 
 
 def panels(part: Part, how: Panels, max_padding: float) -> Part:
-    """Every segment once for each panel. They all still have the targets of their rows."""
+    """Cuts every segment once for each column panel. The pieces keep the targets of their rows."""
     count = how.count or max(1, -(-part.columns // how.width))
     check_padding((count - 1) * part.segments, part.entries, max_padding, f"a row of each of {how}")
     if count * part.segments > MAX_SIZE:
@@ -160,7 +175,7 @@ def panels(part: Part, how: Panels, max_padding: float) -> Part:
         firsts = columns[np.arange(count) * len(columns) // count]
     bounds = native.ints(*firsts, part.columns)
     starts, lengths = np.empty((2, count * part.segments), np.int32)
-    native.call("cut_panels", part, bounds, count, starts, lengths)
+    part.run("cut_panels", bounds, count, starts, lengths)
     panel_starts = np.arange(count + 1) * part.segments
     breaks = np.append(panel_starts[:-1, None] + part.breaks[:-1], panel_starts[-1]).astype(np.int32)
     stacked = replace(part, starts=starts, lengths=lengths, targets=np.tile(part.targets, count))
@@ -168,7 +183,7 @@ def panels(part: Part, how: Panels, max_padding: float) -> Part:
 
 
 def split(part: Part, how: Split, rows: int) -> tuple[Part, Part]:
-    """The regular entries of every segment, and the rest of those segments that have any."""
+    """Two parts: each segment's entries that `how` chooses, and the remaining entries."""
     first = part
     if how.width:
         taken = np.minimum(part.lengths, how.width)
@@ -186,24 +201,24 @@ def split(part: Part, how: Split, rows: int) -> tuple[Part, Part]:
             ranks[seen[full] + rows] = 0
         indices, values = np.empty_like(part.indices), np.empty_like(part.values)
         taken = np.empty_like(part.lengths)
-        native.call("split_entries", part, ranks, lowest, indices, values, taken)
+        part.run("split_entries", ranks, lowest, indices, values, taken)
         part, first = (replace(each, indices=indices, values=values) for each in (part, first))
     rest = replace(part, starts=part.starts + taken, lengths=part.lengths - taken, mode=Mode.ADD)
-    return replace(first, lengths=taken), rest.taking(rest.lengths > 0)
+    return replace(first, lengths=taken), rest.select(rest.lengths > 0)
 
 
-def chunks(part: Part, most: int, granule: int = 1) -> tuple[Part, Array | None]:
-    """Each segment cut evenly into chunks of up to `most`, and each segment's first chunk with the end.
+def chunks(part: Part, limit: int, granule: int = 1) -> tuple[Part, Array | None]:
+    """Cuts each segment evenly into chunks of up to `limit` entries, in whole `granule`s where possible.
 
-    That is None if nothing is cut. Chunks are whole `granule`s where they can be.
+    Also returns the index of each segment's first chunk, and the end; or None if nothing was cut.
     """
-    if part.longest <= most:
+    if part.longest <= limit:
         return part, None
-    counts = np.maximum(-(-part.lengths // most), 1)
+    counts = np.maximum(-(-part.lengths // limit), 1)
     firsts = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
     if firsts[-1] > MAX_SIZE:
         raise Pruned(f"it would cut the rows into more than {MAX_SIZE:,} chunks")
-    sizes = np.minimum(-(-part.lengths // (counts.astype(np.int64) * granule)) * granule, most)
+    sizes = np.minimum(-(-part.lengths // (counts.astype(np.int64) * granule)) * granule, limit)
     sizes, lengths, starts = (np.repeat(each, counts) for each in (sizes, part.lengths, part.starts))
     skipped = np.minimum((np.arange(firsts[-1]) - np.repeat(firsts[:-1], counts)) * sizes, lengths)
     cut = replace(

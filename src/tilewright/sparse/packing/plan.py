@@ -1,4 +1,4 @@
-"""From a design's graph to stages of steps. Planning copies no entry that it need not."""
+"""From a design's graph to stages of steps. Planning copies entries only for `blocks` and `split`."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -12,40 +12,47 @@ from tilewright.core.program import Array
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.graph.design import Design, Fork, Graph, Leaf, Then
 from tilewright.sparse.graph.operators import Bands, Blocks, ByColumn, Panels, Sort, Split
-from tilewright.sparse.packing import by_column, native, sliced
+from tilewright.sparse.packing import by_column, sliced
 from tilewright.sparse.packing import part as operators
 from tilewright.sparse.packing.part import Mode, Part
-from tilewright.sparse.packing.steps import VALUE_FORMS, Context, Stages, Vectors, combine, going_atomic
+from tilewright.sparse.packing.steps import (
+    VALUE_FORMS,
+    PackingContext,
+    Stages,
+    Vectors,
+    combine,
+    with_atomic_sums,
+)
 from tilewright.sparse.problem import Matrix
 from tilewright.tuning.task import Pruned
 
 T = TypeVar("T")
 ONE_VECTOR = Vectors()
 MAX_CODES = 255
-_REMEMBERED = 4
+_CACHED_PARTS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class PackingPlan:
     stages: Stages
-    context: Context
+    context: PackingContext
 
 
 class Planner:
-    """Plans designs for one matrix. Neighbouring designs start alike, so the last few parts are kept."""
+    """Plans designs for one matrix. Similar designs begin alike, so the last few parts are cached."""
 
     def __init__(self, matrix: Matrix, threads: int, max_padding: float = float("inf")) -> None:
         self.matrix, self.max_padding = matrix, max_padding
         self.whole = operators.whole(matrix, threads)
-        self._made: dict[Hashable, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
 
     @cached_property
     def dictionary(self) -> Array | None:
-        """Padding and then the distinct values, if they are real, finite and few enough for a byte."""
+        """The padding value and then the distinct values, if they are real, finite and fit one-byte codes."""
         if self.matrix.dtype.kind == "c":
             return None
         listed = np.full(1 + MAX_CODES, -0.0, self.matrix.dtype)
-        count = native.call("list_values", self.whole, self.matrix.nnz, listed)
+        count = self.whole.run("list_values", self.matrix.nnz, listed)
         return listed[: 1 + max(count, 1)] if count <= MAX_CODES else None
 
     @property
@@ -61,7 +68,7 @@ class Planner:
             need = "one value" if "single" in unfit else f"at most {MAX_CODES} distinct values"
             raise Pruned(f"values({max(unfit)}) needs a matrix with {need}, real and finite")
         matrix, dictionary = self.matrix, self.dictionary if forms else None
-        context = Context(
+        context = PackingContext(
             device,
             design.execution,
             matrix.rows,
@@ -74,14 +81,16 @@ class Planner:
         stages = self._stages(context, design.graph, self.whole, ())
         return PackingPlan([stage for stage in stages if stage], context)
 
-    def _remembered(self, route: Hashable, make: Callable[[], T]) -> T:
-        made: T = self._made.pop(route, None) or make()
-        self._made[route] = made
-        if len(self._made) > _REMEMBERED:
-            del self._made[next(iter(self._made))]
+    def _cached(self, route: Hashable, make: Callable[[], T]) -> T:
+        made: T = self._cache.pop(route, None) or make()
+        self._cache[route] = made
+        if len(self._cache) > _CACHED_PARTS:
+            del self._cache[next(iter(self._cache))]
         return made
 
-    def _stages(self, context: Context, graph: Graph, part: Part, route: tuple[Hashable, ...]) -> Stages:
+    def _stages(
+        self, context: PackingContext, graph: Graph, part: Part, route: tuple[Hashable, ...]
+    ) -> Stages:
         if not part.segments:
             return []
         if isinstance(graph, Leaf):
@@ -90,17 +99,16 @@ class Planner:
         route = (*route, graph.operator)
         match graph:
             case Then(Sort() as how, rest):
-                return self._stages(
-                    context, rest, self._remembered(route, lambda: operators.sort(part, how)), route
-                )
+                ordered = self._cached(route, lambda: operators.sort(part, how))
+                return self._stages(context, rest, ordered, route)
             case Then(Blocks() as shape, rest):
-                blocked = self._remembered(route, lambda: operators.blocks(part, shape, self.max_padding))
+                blocked = self._cached(route, lambda: operators.blocks(part, shape, self.max_padding))
                 return self._stages(context, rest, blocked, route)
             case Then(Panels() as panels, rest):
                 return self._panels(context, panels, rest, part, route)
             case Fork(Bands(longest), first, second):
-                short, long = self._remembered(
-                    route, lambda: (part.taking(part.lengths <= longest), part.taking(part.lengths > longest))
+                short, long = self._cached(
+                    route, lambda: (part.select(part.lengths <= longest), part.select(part.lengths > longest))
                 )
                 # Long rows first: they take more steps to finish, so they should start early.
                 both = (
@@ -109,19 +117,19 @@ class Planner:
                 )
                 return [[*a, *b] for a, b in zip_longest(*both, fillvalue=())]
             case Fork(Split() as split, first, second):
-                regular, others = self._remembered(route, lambda: operators.split(part, split, context.rows))
+                regular, others = self._cached(route, lambda: operators.split(part, split, context.rows))
                 return self._stages(context, first, regular, (*route, 0)) + self._stages(
                     context, second, others, (*route, 1)
                 )
         raise AssertionError(graph)
 
     def _panels(
-        self, context: Context, how: Panels, rest: Graph, part: Part, route: tuple[Hashable, ...]
+        self, context: PackingContext, how: Panels, rest: Graph, part: Part, route: tuple[Hashable, ...]
     ) -> Stages:
-        stacked = self._remembered(route, lambda: operators.panels(part, how, self.max_padding))
+        stacked = self._cached(route, lambda: operators.panels(part, how, self.max_padding))
         if how.atomic:
-            before, _ = going_atomic(context, part)
-            stacked = replace(stacked.taking(stacked.lengths > 0), mode=Mode.ATOMIC)
+            before, _ = with_atomic_sums(context, part)
+            stacked = replace(stacked.select(stacked.lengths > 0), mode=Mode.ATOMIC)
             return before + self._stages(context, rest, stacked, route)
         size = part.segments * part.height
         first = context.new_partials(stacked.segments * part.height)

@@ -12,34 +12,35 @@ from tilewright.sparse.packing.groups import groups
 from tilewright.sparse.packing.part import Part, check_padding, chunks, hot_columns
 from tilewright.sparse.packing.steps import (
     VALUE_FORMS,
-    Context,
+    PackingContext,
     Stages,
     Step,
     combine,
-    going_atomic,
     new_stream,
     place_tiles,
+    with_atomic_sums,
 )
 from tilewright.sparse.packing.tables import table
 
 _SLICE = np.dtype([(name, "i4") for name in ("first", "segments", "log_lanes", "depth", "base", "units")])
 _FORMS: dict[int | str, int] = {16: 0, "hot": 0, 32: -1, "deltas": -2, "diagonals": -3}
-"""The bases of `format.h`."""
+"""How a slice stores its columns: the special values of `base` in `format.h`."""
 _BLOCK_COLUMNS = "slice", "slices", "segment", "output", "outputs", "column", "columns"
 _SHORT_SPAN, MAX_ESCAPES = 65535, 255
-# What finishing a row costs, in entries.
+# The cost of writing a row's sum, in units of one entry.
 _ROW_COST = 2
 
 
 @dataclass(frozen=True)
 class _Division:
-    """Rows are cut into pieces, which blocks take, and those into segments, which lanes take."""
+    """A part's rows cut into pieces, which blocks take, and those into segments, which lanes take."""
 
     pieces: Part
     segments: Part
     first_pieces: Array | None
-    """Each row's, and the end; None if no row is cut. And so on for the others."""
+    """Each row's first piece, and the end; None if no row is cut."""
     first_segments: Array | None
+    """The same, for each piece's first segment."""
     groups: Array | None
     """Each block's first piece, and the end."""
 
@@ -52,7 +53,7 @@ class _Blocks:
     costs: Array
     count: int
     slices_each: int
-    """0 if `columns` lists them."""
+    """The slices of every block; 0 if the counts differ, and `columns` lists them."""
     sum_bytes: int
     stage_bytes: int = 0
     columns: dict[str, Array | int] = field(default_factory=lambda: dict.fromkeys(_BLOCK_COLUMNS, 0))
@@ -60,13 +61,13 @@ class _Blocks:
     """Where each output's chunks lie in shared memory."""
 
 
-def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
+def stages(context: PackingContext, part: Part, leaf: Leaf) -> Stages:
     before: Stages = []
     if "atomic" in leaf.sums:
-        before, part = going_atomic(context, part)
+        before, part = with_atomic_sums(context, part)
     division = _divide(context, part, leaf)
     shared = "shared" in leaf.sums and division.first_segments is not None
-    # The outputs are what a block hands on: its pieces if it adds their segments itself, else those.
+    # The outputs are the sums that leave a block: of its pieces if it adds their segments, else of those.
     outputs, firsts = division.pieces, division.first_pieces
     if not shared and division.first_segments is not None:
         outputs = division.segments
@@ -75,14 +76,15 @@ def stages(context: Context, part: Part, leaf: Leaf) -> Stages:
     after: list[Step] = []
     last = False
     if firsts is not None and "pass" in leaf.sums:
-        # OpenCL promises no order between blocks. A warp that hands on several sums cannot stop for one.
+        # The last warp to arrive can add the partial sums, but only on CUDA, since OpenCL promises no order
+        # between blocks, and only if a warp has a single sum to write.
         whole_warps = shared or (isinstance(leaf.unit, Warp) and bool(leaf.unit.chunk))
         last = context.device.kind == "cuda" and whole_warps
         after = _second_pass(context, part, np.diff(firsts), columns, last)
     return [*before, [_step(context, leaf, division, columns, shared, last)], after]
 
 
-def _divide(context: Context, part: Part, leaf: Leaf) -> _Division:
+def _divide(context: PackingContext, part: Part, leaf: Leaf) -> _Division:
     unit, block = leaf.unit, leaf.block
     assert not isinstance(unit, ByColumn)
     width, stack = context.lanes(leaf.interleave.ways)
@@ -90,25 +92,25 @@ def _divide(context: Context, part: Part, leaf: Leaf) -> _Division:
     chunk = width * unit.nonzeros if leaf.segmented else unit.chunk
     pieces, first_pieces, firsts = part, None, None
     if block:
-        if leaf.spans_blocks and (most := block.chunk or block.nonzeros):
-            pieces, first_pieces = chunks(part, most, unit.chunk or granule)
+        if leaf.spans_blocks and (limit := block.chunk or block.nonzeros):
+            pieces, first_pieces = chunks(part, limit, unit.chunk or granule)
         weights = pieces.lengths.astype(np.int64) + (_ROW_COST if block.count else 0)
         if unit.chunk and block.nonzeros:
-            # Whole chunks, so that a block has no more of them than were meant.
+            # Count whole chunks, so that a block gets no more chunks than it has threads or warps for.
             weights = np.maximum(-(-weights // chunk), 1) * chunk
         weights = np.maximum(weights, 1)
         if first_pieces is not None:
             # A piece of a longer row has a block to itself.
             counts = np.diff(first_pieces)
-            weights[np.repeat(counts > 1, counts)] = most
+            weights[np.repeat(counts > 1, counts)] = limit
         firsts = groups(pieces, block, weights)
-        pieces = pieces.breaking(firsts)
+        pieces = pieces.with_breaks(firsts)
     segments, first_segments = chunks(pieces, chunk, granule) if chunk else (pieces, None)
     return _Division(pieces, segments, first_pieces, first_segments, firsts)
 
 
 def _second_pass(
-    context: Context, part: Part, counts: Array, columns: dict[str, Array | int], last: bool
+    context: PackingContext, part: Part, counts: Array, columns: dict[str, Array | int], last: bool
 ) -> list[Step]:
     """Sends the outputs of cut rows to scratch. With `last`, the warp that arrives last adds them."""
     cut = counts > 1
@@ -120,7 +122,7 @@ def _second_pass(
     targets = columns["target"] = rows.copy()
     targets[partial] = start + np.arange(partial.sum()) * part.height
     if not last:
-        return combine(context, part.taking(cut), firsts, counts[cut], part.height)
+        return combine(context, part.select(cut), firsts, counts[cut], part.height)
     context.counters = context.partials
     first = np.zeros(len(rows), np.int64)
     first[partial] = np.repeat(firsts, counts[cut])
@@ -128,7 +130,9 @@ def _second_pass(
     return []
 
 
-def _cut(context: Context, part: Part, leaf: Leaf, coding: bytes, escapes: Array) -> tuple[Array, Array]:
+def _cut(
+    context: PackingContext, part: Part, leaf: Leaf, coding: bytes, escapes: Array
+) -> tuple[Array, Array]:
     """The slices, and the `shape_t` that they share."""
     width, stack = context.lanes(leaf.interleave.ways)
     slots, log_lanes, depth = width * stack, 0, 0
@@ -143,23 +147,21 @@ def _cut(context: Context, part: Part, leaf: Leaf, coding: bytes, escapes: Array
     multiple = 1 if isinstance(padding, str) else padding
     shape = native.ints(width, stack, leaf.segmented, _FORMS[leaf.indices.form], multiple, 0, context.on_cpu)
     shape = np.concatenate([shape, native.ints(len(escapes), *np.resize(escapes, MAX_ESCAPES))])
-    # A slice holds at least one segment. Pages that are never written cost nothing.
+    # There is at most one slice a segment. Pages that are never written cost nothing.
     slices = np.empty(part.segments, _SLICE)
-    count = native.call(
-        "cut_slices", part, shape, part.breaks, len(part.breaks) - 1, log_lanes, depth, slices
-    )
+    count = part.run("cut_slices", shape, part.breaks, len(part.breaks) - 1, log_lanes, depth, slices)
     slices = slices[:count].copy()
     shape[5] = slices["depth"].max() if padding == "longest" else 0
     depths = np.maximum(-(-slices["depth"].astype(np.int64) // multiple) * multiple, shape[5])
     check_padding(int(depths.sum()) * slots, part.entries, context.max_padding)
-    native.call("choose_columns", part, shape, coding, slices, count)
+    part.run("choose_columns", shape, coding, slices, count)
     # Diagonals may have made slices deeper.
     check_padding(int(slices["depth"].sum(dtype=np.int64)) * slots, part.entries, context.max_padding)
     return slices, shape
 
 
 def _step(
-    context: Context,
+    context: PackingContext,
     leaf: Leaf,
     division: _Division,
     outputs: dict[str, Array | int],
@@ -168,7 +170,7 @@ def _step(
 ) -> Step:
     part = division.segments
     coding, dictionary = context.coding(part, leaf.values)
-    # With few columns every offset is a column, and none is spare.
+    # With few columns, 16 bits reach them all, and hot columns need no escape codes.
     escaping = leaf.indices.form == "hot" and part.columns > _SHORT_SPAN
     escapes = hot_columns(part, MAX_ESCAPES, 1 << 17, least=8) if escaping else np.zeros(0, np.int32)
     slices, shape = _cut(context, part, leaf, coding, escapes)
@@ -181,7 +183,7 @@ def _step(
     forms = np.unique(np.minimum(slices["base"], 0))
     log_lanes = slices["log_lanes"]
     tiles = {name: slices[name] for name in ("first", "segments", "log_lanes", "depth", "base")}
-    # Without shuffles, lanes meet in shared memory.
+    # Without warp shuffles, lanes exchange their sums through shared memory.
     exchange = 0 if context.on_cpu or context.device.capability else context.threads * stack * part.height
     blocks = _Blocks(
         tiles | {"offset": offsets[:-1]},
@@ -212,12 +214,12 @@ def _step(
         "GROUPED": int(division.groups is not None),
         "SLICES": blocks.slices_each,
         "RISING": int(context.on_cpu and not shared and bool(np.all(targets[1:] > targets[:-1]))),
-        **context.delivery(part, targets),
+        **context.output_macros(part, targets),
     }
 
     def pack() -> tuple[Array, ...]:
         stream = new_stream(offsets)
-        native.call("fill_slices", part, shape, coding, slices, offsets, len(slices), stream)
+        part.run("fill_slices", shape, coding, slices, offsets, len(slices), stream)
         return stream, dictionary, escapes if part.hot is None else part.hot
 
     staged_at = blocks.sum_bytes + -blocks.sum_bytes % 16
@@ -231,7 +233,7 @@ def _step(
     return Step("slices", macros, tables, numbers, blocks.count, blocks.costs, shared_bytes, packed, pack)
 
 
-def _group(context: Context, blocks: _Blocks, division: _Division, shared: bool, staged: bool) -> None:
+def _group(context: PackingContext, blocks: _Blocks, division: _Division, shared: bool, staged: bool) -> None:
     """Gives each block the slices of one of the division's groups."""
     part, firsts, first_segments = division.segments, division.groups, division.first_segments
     assert firsts is not None
@@ -239,11 +241,11 @@ def _group(context: Context, blocks: _Blocks, division: _Division, shared: bool,
     first_slices = np.searchsorted(blocks.tiles["first"], starts)
     sizes, count = np.diff(first_slices), len(firsts) - 1
     blocks.count, blocks.costs = count, np.add.reduceat(blocks.costs, first_slices[:-1])
-    if not context.on_cpu and (most := int(sizes.max())) <= context.warps:
+    if not context.on_cpu and (limit := int(sizes.max())) <= context.warps:
         # With as many slices in every block, a warp finds its own with no table.
-        blocks.slices_each = most
-        at = np.arange(first_slices[-1]) + np.repeat(np.arange(count) * most - first_slices[:-1], sizes)
-        blocks.tiles = {name: _spread(name, each, at, count * most) for name, each in blocks.tiles.items()}
+        blocks.slices_each = limit
+        at = np.arange(first_slices[-1]) + np.repeat(np.arange(count) * limit - first_slices[:-1], sizes)
+        blocks.tiles = {name: _spread(name, each, at, count * limit) for name, each in blocks.tiles.items()}
     else:
         blocks.slices_each = 0
         blocks.columns |= {"slice": first_slices[:-1], "slices": sizes}
@@ -263,7 +265,7 @@ def _group(context: Context, blocks: _Blocks, division: _Division, shared: bool,
 
 
 def _spread(name: str, column: Array, at: Array, size: int) -> Array:
-    """Empty slices go between. They copy what they can, so that a constant stays one."""
+    """Puts a column's values `at` their indices. The empty slices between keep a constant column constant."""
     spread = np.full(size, 0 if name in ("segments", "depth") else column[0], column.dtype)
     spread[at] = column
     return spread

@@ -68,7 +68,7 @@ static int gaps_fit_a_byte(const part_t *part, slice_t slice) {
     return widest < 256;
 }
 
-// The column's segment among the hot ones, or -1.
+// The column's position among the hot ones, or -1.
 static int hot_position(const shape_t *shape, int column) {
     int at = 0;
     for (int jump = 128; jump; jump /= 2)

@@ -20,13 +20,13 @@ from tilewright.tuning.task import Pruned
 
 VALUE_FORMS = ("plain", "dictionary", "single")
 """In the order of `format.h`."""
-_SUMS_A_THREAD = 4
+_SUMS_PER_THREAD = 4
 _REGISTER_BYTES = 512
 
 
 @dataclass(frozen=True)
 class Vectors:
-    """How a kernel holds a row of X: `group` threads take `item` numbers each. One vector is 1 and 1."""
+    """How a kernel holds a row of X in SpMM: `group` threads take `item` numbers each. SpMV has 1 and 1."""
 
     item: int = 1
     group: int = 1
@@ -45,7 +45,7 @@ class Step:
     blocks: int
     """On the CPU, the units of work that threads share."""
     costs: Array
-    """What each of those takes, in entries."""
+    """The work of each block, in entries."""
     shared_bytes: int = 0
     packed: tuple[str, ...] = ()
     pack: Callable[[], tuple[Array, ...]] = tuple
@@ -57,7 +57,7 @@ Stages = list[list[Step]]
 
 
 @dataclass
-class Context:
+class PackingContext:
     """What the steps of one plan share."""
 
     device: DeviceInfo
@@ -82,7 +82,7 @@ class Context:
 
     @property
     def threads(self) -> int:
-        """Of a block."""
+        """The threads of a block."""
         return self.execution.block if isinstance(self.execution, Gpu) else 1
 
     @property
@@ -90,12 +90,12 @@ class Context:
         return max(1, self.threads // WARP)
 
     def unroll(self, step_bytes: int) -> int:
-        """As many steps in flight as were asked for, or as a thread's registers could hold."""
+        """The steps to keep in flight: as many as the design asks for, if the registers can hold them."""
         asked = self.execution.unroll if isinstance(self.execution, Gpu) else 1
         return max(1, min(asked, _REGISTER_BYTES // step_bytes))
 
     def lanes(self, ways: int) -> tuple[int, int]:
-        """The width and stack of a slice."""
+        """A slice's width in lanes, and its stack: the slots of each lane."""
         return (CPU_LANES * ways, 1) if self.on_cpu else (WARP // self.vectors.group, ways)
 
     def new_partials(self, count: int) -> int:
@@ -112,12 +112,12 @@ class Context:
         else:
             assert self.dictionary is not None
             dictionary, size = self.dictionary, int(values.form == "dictionary")
-        # Always one length, so that new values fit in the old one's memory.
-        codes, dictionary = len(dictionary) - 1, np.resize(dictionary, 256 * bool(len(dictionary)))
+        # A dictionary always has 256 entries, so that updated values fit in the same memory.
+        codes, dictionary = len(dictionary) - 1, np.resize(dictionary, 256 if len(dictionary) else 0)
         return struct.pack("P2i", dictionary.ctypes.data, codes, size), dictionary
 
-    def delivery(self, part: Part, targets: Array) -> dict[str, int]:
-        """The macros that say what becomes of a sum."""
+    def output_macros(self, part: Part, targets: Array) -> dict[str, int]:
+        """The macros that say how sums are written, and whether any goes to scratch."""
         partials = bool(len(targets)) and targets.max() >= self.rows
         return {"MODE": int(part.mode), "PARTIALS": int(partials)}
 
@@ -135,8 +135,10 @@ def new_stream(offsets: Array) -> Array:
     return aligned_bytes(int(offsets[-1]) * UNIT)
 
 
-def combine(context: Context, part: Part, firsts: Array, counts: Array | int, stride: int) -> list[Step]:
-    """Each segment's target gets the sum of `counts` partial sums, from `firsts` on and `stride` apart."""
+def combine(
+    context: PackingContext, part: Part, firsts: Array, counts: Array | int, stride: int
+) -> list[Step]:
+    """A step that adds `counts` partial sums for each segment, from `firsts` on and `stride` apart."""
     targets = part.targets
     if part.height > 1:
         targets, firsts = (np.add.outer(each, np.arange(part.height)) for each in (targets, firsts))
@@ -146,31 +148,22 @@ def combine(context: Context, part: Part, firsts: Array, counts: Array | int, st
         targets, firsts = targets[inside], firsts[inside]
     if not len(targets):
         return []
-    most, threads = int(np.max(counts)), context.threads // context.vectors.group
-    ways = 1 if context.on_cpu else min(1 << max(0, most // 8).bit_length(), max(1, threads // 8))
-    each = (
-        _SUMS_A_THREAD if ways == 1 and len(targets) > _SUMS_A_THREAD * threads * context.device.units else 1
-    )
-    outputs = table({"target": targets, "first": firsts, "count": counts})
+    longest, threads = int(np.max(counts)), context.threads // context.vectors.group
+    ways = 1 if context.on_cpu else min(1 << max(0, longest // 8).bit_length(), max(1, threads // 8))
+    fills_device = len(targets) > _SUMS_PER_THREAD * threads * context.device.units
+    each = _SUMS_PER_THREAD if ways == 1 and fills_device else 1
     size = 256 if context.on_cpu else threads // ways * each
-    return [
-        Step(
-            "combine",
-            {
-                "WAYS": ways,
-                "EACH_THREAD": size if context.on_cpu else each,
-                **context.delivery(part, targets),
-            },
-            {"outputs": outputs},
-            {"output_count": len(targets), "stride": stride},
-            -(-len(targets) // size),
-            np.full(-(-len(targets) // size), min(size, len(targets)) * (most + 1)),
-            shared_bytes=context.threads * context.item_bytes * (ways > 1),
-        )
-    ]
+    blocks = -(-len(targets) // size)
+    macros = {"WAYS": ways, "EACH_THREAD": size if context.on_cpu else each}
+    macros |= context.output_macros(part, targets)
+    tables = {"outputs": table({"target": targets, "first": firsts, "count": counts})}
+    numbers = {"output_count": len(targets), "stride": stride}
+    costs = np.full(blocks, min(size, len(targets)) * (longest + 1))
+    shared_bytes = context.threads * context.item_bytes if ways > 1 else 0
+    return [Step("combine", macros, tables, numbers, blocks, costs, shared_bytes)]
 
 
-def going_atomic(context: Context, part: Part) -> tuple[Stages, Part]:
+def with_atomic_sums(context: PackingContext, part: Part) -> tuple[Stages, Part]:
     """Atomic sums only add, so a stage before them scales y by beta."""
     scaling = combine(context, part, np.zeros(part.segments, np.int32), 0, 0) if part.mode == Mode.SET else []
     return [scaling], replace(part, mode=Mode.ATOMIC)

@@ -12,8 +12,8 @@ from tilewright.runtime.host import aligned_bytes
 # A shorter table stays as it is, so that small matrices share their kernels.
 WORTH_SHRINKING = 48
 MAX_PIECES = 4
-_GLANCE = 256
-# Each type, and what is added to it. Neither is signed: a GPU would wait for the load at once, to widen it.
+_PREFIX = 256
+# Each stored type, with a bias. All are unsigned: to sign-extend, a GPU would wait for the load at once.
 _TYPES = (("u1", 0), ("u2", 0), ("u2", -(1 << 15)))
 _C_TYPES = {1: "uchar", 2: "ushort", 4: "int"}
 
@@ -29,7 +29,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Formula:
-    """The first line that holds i; or with a period, that of `i % period`, plus `jump` for each period."""
+    """A piecewise linear function of i. With a period, it is of `i % period`, and rises `jump` a period."""
 
     lines: tuple[Line, ...]
     period: int = 0
@@ -54,7 +54,7 @@ class Table:
 
 
 def table(columns: Mapping[str, Array | int], slope: int = 1) -> Table:
-    """The columns side by side, one record a row. A column is stored less `slope * i` if that is narrower."""
+    """Interleaves columns into records. A column is stored minus `slope * i` if that makes it narrower."""
     fields: dict[str, Formula | Stored] = {}
     narrowed = {}
     for name, column in columns.items():
@@ -93,7 +93,7 @@ def _narrowest(column: Array, slope: int) -> tuple[Array, tuple[int, int]]:
 def fit(column: Array) -> Formula | None:
     """Constant, linear, a few linear pieces, or those repeated with a period."""
     # Most columns show in their first entries that nothing will fit.
-    if len(column) > _GLANCE and fit(column[:_GLANCE]) is None:
+    if len(column) > _PREFIX and fit(column[:_PREFIX]) is None:
         return None
     steps = np.diff(column)
     if lines := _lines(column, steps):

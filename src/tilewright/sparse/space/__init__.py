@@ -1,1 +1,1 @@
-"""What a search tries: a white list of graph skeletons, and the facts that choose among them."""
+"""The designs that a search tries: a fixed list of skeletons, chosen by the matrix's features."""

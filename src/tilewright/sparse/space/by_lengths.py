@@ -1,8 +1,9 @@
-"""Skeletons that go by the rows' lengths alone: how rows are dealt to blocks, warps and threads."""
+"""Skeletons that depend only on the rows' lengths: how rows are divided among blocks, warps and threads."""
 
+from tilewright.sparse.graph.design import Graph
 from tilewright.sparse.graph.operators import Block, Pad, Thread, Warp
-from tilewright.sparse.space.context import ALL_ROWS, Parameters, SpaceContext, until
-from tilewright.sparse.space.skeleton import Promise, Skeleton
+from tilewright.sparse.space.context import ALL_ROWS, Parameters, SpaceContext, up_to
+from tilewright.sparse.space.skeleton import Priority, Skeleton
 from tilewright.tuning.space import Config
 
 DEPTHS = [1, 2, 4, 6, 8, 12, 16, 32, 64, 128, 1024]
@@ -11,159 +12,157 @@ _WARP_CHUNKS = [64, 128, 256, 512, 1024, 2048, 8192]
 _ROWS = [1 << bit for bit in range(12)]
 
 
-def _uneven(s: SpaceContext) -> bool:
-    return s.matrix.row_deviation > s.matrix.row_mean
+def _uneven(context: SpaceContext) -> bool:
+    return context.matrix.row_deviation > context.matrix.row_mean
 
 
-def _thread_chunks(s: SpaceContext) -> Parameters:
-    return {
-        "chunk": until(_THREAD_CHUNKS, s.matrix.row_longest),
-        "indices": [32, 16],
-        **s.long_row_parameters(),
-    }
+def _thread_chunks(context: SpaceContext) -> Parameters:
+    chunks = up_to(_THREAD_CHUNKS, context.matrix.row_longest)
+    return {"chunk": chunks, "indices": [32, 16], **context.long_row_parameters()}
 
 
-def _warp_chunks(s: SpaceContext) -> Parameters:
-    return {"chunk": until(_WARP_CHUNKS, s.matrix.row_longest), "indices": [32, 16]}
+def _warp_chunks(context: SpaceContext) -> Parameters:
+    return {"chunk": up_to(_WARP_CHUNKS, context.matrix.row_longest), "indices": [32, 16]}
 
 
-def _warp_chunk(s: SpaceContext) -> int:
-    return 8192 if s.on_cpu else 1024 if s.large else 256
+def _default_warp_chunk(context: SpaceContext) -> int:
+    return 8192 if context.on_cpu else 1024 if context.large else 256
 
 
-def _across_blocks(c: Config) -> str:
-    return "atomic" if c["atomic"] else "pass"
+def _across_blocks(config: Config) -> str:
+    return "atomic" if config["atomic"] else "pass"
 
 
-def ell(s: SpaceContext) -> Skeleton:
+def ell(context: SpaceContext) -> Skeleton:
+    """ELLPACK: a thread for each row, and every row padded to the longest."""
+    longest = context.matrix.row_longest
     return Skeleton(
-        s.matrix.row_longest <= min(1.5 * s.matrix.row_mean, 256),
-        {"indices": s.index_forms},
-        lambda c: s.leaf(c, Thread(rows=1), pad=Pad("longest")),
-        [(Promise.LIKELY, {"unroll": min(s.matrix.row_longest, 4 if s.large else 8)})],
+        applies=longest <= min(1.5 * context.matrix.row_mean, 256),
+        parameters={"indices": context.index_forms},
+        graph=lambda config: context.leaf(config, Thread(rows=1), pad=Pad("longest")),
+        priors=[(Priority.LIKELY, {"unroll": min(longest, 4 if context.large else 8)})],
     )
 
 
-def sliced(s: SpaceContext) -> Skeleton:
+def sliced(context: SpaceContext) -> Skeleton:
+    """Sliced ELL (SELL-C-sigma): rows sorted within a window, each padded to the longest in its warp."""
+
+    def graph(config: Config) -> Graph:
+        return context.with_long_rows(config, context.with_sort(config, context.leaf(config, Thread(rows=1))))
+
+    applies = context.matrix.row_mean <= (1024 if context.on_cpu else 32)
+    parameters = {"window": context.windows, "indices": context.index_forms, **context.long_row_parameters()}
+    prior = {"window": 32768 if _uneven(context) else 256, "longest": 1024 if context.on_cpu else 64}
+    return Skeleton(applies, parameters, graph, [(Priority.LIKELY, prior)])
+
+
+def rows_threads(context: SpaceContext) -> Skeleton:
+    """A block takes a fixed number of rows, and each thread a chunk of one."""
+
+    def graph(config: Config) -> Graph:
+        leaf = context.leaf(config, Thread(chunk=config["chunk"]), Block(rows=config["rows"]))
+        return context.with_long_rows(config, leaf)
+
+    mean = context.matrix.row_mean
+    chunk = 8 if mean > 16 else 4
+    applies = 4 <= mean <= 256 and not _uneven(context)
+    prior = {"chunk": chunk, "unroll": 4, "rows": 128 * chunk / (mean + chunk / 2)}
+    return Skeleton(applies, {"rows": _ROWS, **_thread_chunks(context)}, graph, [(Priority.POSSIBLE, prior)])
+
+
+def nonzeros_threads(context: SpaceContext) -> Skeleton:
+    """A block takes whole rows up to a number of nonzeros, and each thread a chunk of one."""
+
+    def graph(config: Config) -> Graph:
+        block = Block(nonzeros=config["chunk"] * context.slots(config) * context.warps(config))
+        return context.with_long_rows(config, context.leaf(config, Thread(chunk=config["chunk"]), block))
+
+    mean = context.matrix.row_mean
+    chunk = 8 if mean > 16 else 4
+    priority = Priority.POSSIBLE if context.large else Priority.LIKELY
+    prior = {"chunk": chunk, "unroll": 4 if context.large else chunk}
+    return Skeleton(2 <= mean <= 256, _thread_chunks(context), graph, [(priority, prior)])
+
+
+def warp_chunks(context: SpaceContext) -> Skeleton:
+    """Each warp takes a chunk of one row, wherever its block is."""
+
+    def graph(config: Config) -> Graph:
+        return context.leaf(config, Warp(chunk=config["chunk"]), sums=("warp", _across_blocks(config)))
+
+    parameters = {**_warp_chunks(context), "atomic": context.atomic_choices}
+    prior = {"chunk": 2 * _default_warp_chunk(context), "interleave": 4 if context.on_cpu else 1}
+    return Skeleton(context.matrix.row_mean >= 32, parameters, graph, [(Priority.LIKELY, prior)])
+
+
+def rows_warps(context: SpaceContext) -> Skeleton:
+    """A block takes a fixed number of rows, and each warp a chunk of one."""
+    mean, chunk = context.matrix.row_mean, _default_warp_chunk(context) // 2
     return Skeleton(
-        s.matrix.row_mean <= (1024 if s.on_cpu else 32),
-        {"window": s.windows, "indices": s.index_forms, **s.long_row_parameters()},
-        lambda c: s.banded(c, s.sorting(c, s.leaf(c, Thread(rows=1)))),
-        [(Promise.LIKELY, {"window": 32768 if _uneven(s) else 256, "longest": 1024 if s.on_cpu else 64})],
+        applies=mean >= 64 and not _uneven(context),
+        parameters={"rows": _ROWS[:6], **_warp_chunks(context)},
+        graph=lambda config: context.leaf(config, Warp(chunk=config["chunk"]), Block(rows=config["rows"])),
+        priors=[(Priority.POSSIBLE, {"chunk": chunk, "rows": 4 * chunk / (mean + chunk / 2)})],
     )
 
 
-def rows_threads(s: SpaceContext) -> Skeleton:
-    chunk = 8 if s.matrix.row_mean > 16 else 4
-    return Skeleton(
-        4 <= s.matrix.row_mean <= 256 and not _uneven(s),
-        {"rows": _ROWS, **_thread_chunks(s)},
-        lambda c: s.banded(c, s.leaf(c, Thread(chunk=c["chunk"]), Block(rows=c["rows"]))),
-        [
-            (
-                Promise.POSSIBLE,
-                {"chunk": chunk, "unroll": 4, "rows": 128 * chunk / (s.matrix.row_mean + chunk / 2)},
-            )
-        ],
-    )
+def nonzeros_warps(context: SpaceContext) -> Skeleton:
+    """A block takes rows up to a number of nonzeros, and each warp a chunk of one."""
+
+    def graph(config: Config) -> Graph:
+        block = Block(nonzeros=config["chunk"] * context.warps(config))
+        return context.leaf(config, Warp(chunk=config["chunk"]), block, sums=("warp", "shared", "pass"))
+
+    prior = {"chunk": _default_warp_chunk(context)}
+    return Skeleton(context.matrix.row_mean >= 64, _warp_chunks(context), graph, [(Priority.POSSIBLE, prior)])
 
 
-def nonzeros_threads(s: SpaceContext) -> Skeleton:
-    chunk = 8 if s.matrix.row_mean > 16 else 4
-    return Skeleton(
-        2 <= s.matrix.row_mean <= 256,
-        _thread_chunks(s),
-        lambda c: s.banded(
-            c, s.leaf(c, Thread(chunk=c["chunk"]), Block(nonzeros=c["chunk"] * s.slots(c) * s.warps(c)))
-        ),
-        [
-            (
-                Promise.POSSIBLE if s.large else Promise.LIKELY,
-                {"chunk": chunk, "unroll": 4 if s.large else chunk},
-            )
-        ],
-    )
+def long_rows(context: SpaceContext) -> Skeleton:
+    """Each block takes a piece of one row, and its warps divide that."""
+
+    def graph(config: Config) -> Graph:
+        warp, block = Warp(chunk=config["chunk"]), Block(chunk=config["chunk"] * context.warps(config))
+        return context.leaf(config, warp, block, sums=("warp", "shared", _across_blocks(config)))
+
+    parameters = {**_warp_chunks(context), "atomic": context.atomic_choices}
+    prior = {"chunk": _default_warp_chunk(context)}
+    return Skeleton(context.matrix.row_mean >= 1024, parameters, graph, [(Priority.LIKELY, prior)])
 
 
-def warp_chunks(s: SpaceContext) -> Skeleton:
-    return Skeleton(
-        s.matrix.row_mean >= 32,
-        {**_warp_chunks(s), "atomic": s.atomic_choices},
-        lambda c: s.leaf(c, Warp(chunk=c["chunk"]), sums=("warp", _across_blocks(c))),
-        [(Promise.LIKELY, {"chunk": 2 * _warp_chunk(s), "interleave": 4 if s.on_cpu else 1})],
-    )
+def equal_nonzeros(context: SpaceContext) -> Skeleton:
+    """As CSR5 does: every thread takes the same number of nonzeros, and a segmented sum joins the rows."""
+
+    def graph(config: Config) -> Graph:
+        return context.with_long_rows(config, context.leaf(config, Thread(nonzeros=config["nonzeros"])))
+
+    applies = context.matrix.row_mean <= (4 if context.on_cpu else 128)
+    counts = [8, 16] if context.on_cpu else [4, 8, 16]
+    parameters = {"nonzeros": counts, "indices": [32, 16], **context.long_row_parameters()}
+    priority = Priority.LIKELY if context.large else Priority.POSSIBLE
+    prior = {"nonzeros": 8, "interleave": 4, "unroll": 2, "longest": 256}
+    return Skeleton(applies, parameters, graph, [(priority, prior)])
 
 
-def rows_warps(s: SpaceContext) -> Skeleton:
-    chunk = _warp_chunk(s) // 2
-    return Skeleton(
-        s.matrix.row_mean >= 64 and not _uneven(s),
-        {"rows": _ROWS[:6], **_warp_chunks(s)},
-        lambda c: s.leaf(c, Warp(chunk=c["chunk"]), Block(rows=c["rows"])),
-        [(Promise.POSSIBLE, {"chunk": chunk, "rows": 4 * chunk / (s.matrix.row_mean + chunk / 2)})],
-    )
-
-
-def nonzeros_warps(s: SpaceContext) -> Skeleton:
-    return Skeleton(
-        s.matrix.row_mean >= 64,
-        _warp_chunks(s),
-        lambda c: s.leaf(
-            c,
-            Warp(chunk=c["chunk"]),
-            Block(nonzeros=c["chunk"] * s.warps(c)),
-            sums=("warp", "shared", "pass"),
-        ),
-        [(Promise.POSSIBLE, {"chunk": _warp_chunk(s)})],
-    )
-
-
-def long_rows(s: SpaceContext) -> Skeleton:
-    return Skeleton(
-        s.matrix.row_mean >= 1024,
-        {**_warp_chunks(s), "atomic": s.atomic_choices},
-        lambda c: s.leaf(
-            c,
-            Warp(chunk=c["chunk"]),
-            Block(chunk=c["chunk"] * s.warps(c)),
-            sums=("warp", "shared", _across_blocks(c)),
-        ),
-        [(Promise.LIKELY, {"chunk": _warp_chunk(s)})],
-    )
-
-
-def equal_nonzeros(s: SpaceContext) -> Skeleton:
-    start = {"nonzeros": 8, "interleave": 4, "unroll": 2, "longest": 256}
-    return Skeleton(
-        s.matrix.row_mean <= (4 if s.on_cpu else 128),
-        {"nonzeros": [8, 16] if s.on_cpu else [4, 8, 16], "indices": [32, 16], **s.long_row_parameters()},
-        lambda c: s.banded(c, s.leaf(c, Thread(nonzeros=c["nonzeros"]))),
-        [(Promise.LIKELY if s.large else Promise.POSSIBLE, start)],
-    )
-
-
-def fitted(s: SpaceContext) -> Skeleton:
+def fitted(context: SpaceContext) -> Skeleton:
     """Sliced ELL whose slices give each row as many lanes as its length needs."""
-    depth = 64 if s.on_cpu else 16 if s.large else 8
-    changes: list[Config] = [{"depth": 2 * depth if s.large else depth, "window": 1}]
-    if s.on_cpu:
-        changes.append({"gather": not s.usual()["gather"]})
-    elif s.large:
+    depth = 64 if context.on_cpu else 16 if context.large else 8
+    changes: list[Config] = [{"depth": 2 * depth if context.large else depth, "window": 1}]
+    if context.on_cpu:
+        changes.append({"gather": not context.default_config()["gather"]})
+    elif context.large:
         changes.append({"window": 4096, "interleave": 4, "unroll": 2, "block": 128})
     else:
         changes += [{"depth": 4, "unroll": 4}, {"interleave": 2, "piece": 4096}]
-    if "hot" in s.index_forms and s.large:
+    if "hot" in context.index_forms and context.large:
         changes.insert(0, {"indices": "hot"})
-    if _uneven(s):
-        changes.append({"depth": 4 * depth if s.large else depth, "window": ALL_ROWS})
-    return Skeleton(
-        True,
-        {
-            "window": s.windows,
-            "depth": until(DEPTHS, s.matrix.row_longest),
-            "indices": s.index_forms,
-            **s.long_row_parameters(),
-        },
-        lambda c: s.banded(c, s.sorting(c, s.fitted(c))),
-        [(Promise.USUAL, {"depth": depth}), *((Promise.LIKELY, {"depth": depth} | each) for each in changes)],
-    )
+    if _uneven(context):
+        changes.append({"depth": 4 * depth if context.large else depth, "window": ALL_ROWS})
+    parameters = {
+        "window": context.windows,
+        "depth": up_to(DEPTHS, context.matrix.row_longest),
+        "indices": context.index_forms,
+        **context.long_row_parameters(),
+    }
+    priors = [(Priority.DEFAULT, {"depth": depth})]
+    priors += [(Priority.LIKELY, {"depth": depth} | change) for change in changes]
+    return Skeleton(True, parameters, context.general, priors)

@@ -1,4 +1,4 @@
-"""A matrix on a device, as the skeletons see it, and the parameters that they all share."""
+"""What skeletons are built from: a matrix's features, a device, and the parameters that all share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,14 +14,14 @@ Parameters = dict[str, Sequence[Any]]
 ALL_ROWS = 1 << 30
 """The sort window that stands for the whole matrix."""
 _RESIDENT_THREADS = 2048
-# Past these, the matrix is unlikely to stay in the caches.
+# A matrix larger than these is unlikely to stay in the caches.
 _CPU_CACHED_ENTRIES, _GPU_CACHED_BYTES = 500_000, 24e6
 _CPU_PIECE = 8192
-_WORTH_STEALING = 32_000
+_ENTRIES_WORTH_STEALING = 32_000
 
 
-def until(values: Sequence[int], enough: float) -> list[int]:
-    """Up to the first value that reaches `enough`: larger ones would give the same kernel and layout."""
+def up_to(values: Sequence[int], enough: float) -> list[int]:
+    """The values up to the first that reaches `enough`. Larger ones would give the same kernel and layout."""
     return list(values[: sum(value < enough for value in values) + 1])
 
 
@@ -39,10 +39,9 @@ class SpaceContext:
 
     @property
     def large(self) -> bool:
-        """Bound by bytes. A small matrix is bound by latency: it wants every thread in use, and few steps."""
-        return self.matrix.nnz > (
-            _CPU_CACHED_ENTRIES if self.on_cpu else 16 * self.device.units * _RESIDENT_THREADS
-        )
+        """Whether bandwidth limits it. A small matrix is limited by latency, and needs many short threads."""
+        limit = _CPU_CACHED_ENTRIES if self.on_cpu else 16 * self.device.units * _RESIDENT_THREADS
+        return self.matrix.nnz > limit
 
     @property
     def x_bytes(self) -> int:
@@ -50,28 +49,29 @@ class SpaceContext:
 
     @property
     def shared_bytes(self) -> int:
-        """What a block can have; on the CPU, what a core's own cache is taken to hold."""
+        """The shared memory of a block; on the CPU, the assumed size of a core's own cache."""
         return 256 << 10 if self.on_cpu else max(self.device.shared_bytes, self.device.dynamic_shared_bytes)
 
     @property
     def atomic_choices(self) -> list[bool]:
-        return [False, True][: 1 + self.atomics]
+        return [False, True] if self.atomics else [False]
 
     @property
     def windows(self) -> list[int]:
         matrix = self.matrix
-        # Wide windows scatter the writes to y, where threads meet. Only uneven rows repay that.
+        # Wide sort windows scatter the writes to y, so threads contend. Only uneven rows repay that.
         wide = [32768, ALL_ROWS] if 2 * matrix.row_deviation > matrix.row_mean else []
-        return until([1, 64, 256, 1024, 4096, *wide], matrix.rows * bool(matrix.row_deviation))
+        return up_to([1, 64, 256, 1024, 4096, *wide], matrix.rows if matrix.row_deviation else 0)
 
     @property
     def index_forms(self) -> list[int | str]:
-        forms: list[int | str] = [32, 16]
-        deltas = self.matrix.small_gaps > 0.5 and self.matrix.row_mean > 8
-        forms += ["hot"] * (
-            self.matrix.hot_share > 0.02 and self.matrix.columns > 1 << 16 and self.matrix.scatter < 0.45
-        )
-        return forms + ["deltas"] * deltas + ["diagonals"] * (self.matrix.diagonal_fill > 0.4)
+        matrix = self.matrix
+        promising: dict[int | str, bool] = {
+            "hot": matrix.hot_share > 0.02 and matrix.columns > 1 << 16 and matrix.scatter < 0.45,
+            "deltas": matrix.small_gaps > 0.5 and matrix.row_mean > 8,
+            "diagonals": matrix.diagonal_fill > 0.4,
+        }
+        return [32, 16, *(form for form in promising if promising[form])]
 
     def shared_parameters(self) -> Parameters:
         device = self.device
@@ -82,7 +82,7 @@ class SpaceContext:
                 "interleave": [1, 2, 4, 8],
                 "threads": sorted({1, -(-device.units // 4), -(-device.units // 2), device.units}),
                 "stealing": [False, True],
-                "gather": [False, True][: 1 + (device.vector_bytes >= 32)],
+                "gather": [False, True] if device.vector_bytes >= 32 else [False],
                 "prefetch": [0, 2048, 8192],
             }
         outgrows_cache = self.matrix.nnz * (self.matrix.value_bytes + 4) > _GPU_CACHED_BYTES
@@ -90,99 +90,85 @@ class SpaceContext:
         return {
             "values": values,
             "interleave": [1, 2, 4],
-            "block": [
-                block for block in (32, 64, 128, 256, 512, 1024) if block <= max(device.block_threads, 32)
-            ],
+            "block": [32, *(size for size in (64, 128, 256, 512, 1024) if size <= device.block_threads)],
             "unroll": [1, 2, 4, 8, 16],
             "keep": [0, 12, 20, 64] if outgrows_cache and device.capability >= 80 else [64],
             "overlap": [False, True] if overlap_may_lose else [True],
         }
 
     def long_row_parameters(self) -> Parameters:
+        """For `with_long_rows`: the length past which a row is long, and how much of one a block takes."""
         longest = self.matrix.row_longest
-        lengths: Parameters = {"longest": until([32, 64, 128, 256, 512, 1024, 2048, 4096], longest)}
-        return (
-            lengths
-            if self.on_cpu
-            else lengths | {"piece": until([512, 1024, 2048, 4096, 8192, 32768], longest)}
-        )
+        parameters: Parameters = {"longest": up_to([32, 64, 128, 256, 512, 1024, 2048, 4096], longest)}
+        if not self.on_cpu:
+            parameters["piece"] = up_to([512, 1024, 2048, 4096, 8192, 32768], longest)
+        return parameters
 
-    def usual(self) -> Config:
-        """Where the shared parameters start."""
-        matrix, large, smallest = self.matrix, self.large, self.value_forms[-1]
-        # A dictionary is one more load that waits for another, which pays only where bytes bind.
-        wish: Config = {
-            "values": smallest if smallest == "single" or (large and not self.on_cpu) else "plain"
-        }
-        wish |= {
-            "indices": 16,
-            "atomic": False,
-            "window": 1024,
-            "longest": 1024 if large or self.on_cpu else 256,
-        }
+    def default_config(self) -> Config:
+        """The values that a prior has unless it says otherwise."""
+        matrix, device, large, smallest = self.matrix, self.device, self.large, self.value_forms[-1]
+        # A dictionary adds a dependent load, which pays only where bandwidth is the limit.
+        values = smallest if smallest == "single" or (large and not self.on_cpu) else "plain"
+        common: Config = {"values": values, "indices": 16, "atomic": False, "window": 1024}
         if self.on_cpu:
-            return wish | {
+            return common | {
+                "longest": 1024,
                 "interleave": 4,
-                "threads": self.device.units,
-                "stealing": self.device.units > 1 and matrix.nnz > _WORTH_STEALING * self.device.units,
-                "gather": self.device.vector_bytes == 64,
+                "threads": device.units,
+                "stealing": device.units > 1 and matrix.nnz > _ENTRIES_WORTH_STEALING * device.units,
+                "gather": device.vector_bytes == 64,
                 "prefetch": 8192 if large else 0,
             }
-        size, vectors = (
-            matrix.nnz * (matrix.value_bytes + 2),
-            (matrix.rows + matrix.columns) * matrix.value_bytes,
-        )
-        return wish | {
-            "interleave": 2 if large else 1,
-            "block": 256,
-            "unroll": 4 if large else 8,
-            # The vectors gain more from the cache than the matrix does.
-            "keep": 64
-            if size + vectors < 1.5 * _GPU_CACHED_BYTES
-            else 12
-            if vectors < _GPU_CACHED_BYTES / 2
-            else 0,
-            "overlap": True,
-            "piece": 8192 if large else 2048,
-        }
+        # Megabytes of the matrix to keep in L2. If not everything fits, x and y gain more from the cache.
+        vector_bytes = (matrix.rows + matrix.columns) * matrix.value_bytes
+        if matrix.nnz * (matrix.value_bytes + 2) + vector_bytes < 1.5 * _GPU_CACHED_BYTES:
+            keep = 64
+        else:
+            keep = 12 if vector_bytes < _GPU_CACHED_BYTES / 2 else 0
+        common |= {"block": 256, "keep": keep, "overlap": True}
+        if large:
+            return common | {"longest": 1024, "interleave": 2, "unroll": 4, "piece": 8192}
+        return common | {"longest": 256, "interleave": 1, "unroll": 8, "piece": 2048}
 
-    def execution(self, c: Config) -> g.Gpu | g.Cpu:
+    def execution(self, config: Config) -> g.Gpu | g.Cpu:
         if self.on_cpu:
-            return g.Cpu(c["threads"], c["stealing"], c["gather"], c["prefetch"])
-        return g.Gpu(c["block"], c.get("unroll", g.Gpu.unroll), c["keep"], c["overlap"])
+            return g.Cpu(config["threads"], config["stealing"], config["gather"], config["prefetch"])
+        return g.Gpu(config["block"], config.get("unroll", g.Gpu.unroll), config["keep"], config["overlap"])
 
-    def slots(self, c: Config) -> int:
-        """Of a slice."""
-        return int((CPU_LANES if self.on_cpu else g.WARP) * c["interleave"])
+    def slots(self, config: Config) -> int:
+        """The entries that a warp takes in one step."""
+        return int((CPU_LANES if self.on_cpu else g.WARP) * config["interleave"])
 
-    def warps(self, c: Config) -> int:
-        """Of a block. On the CPU a block is only a unit of work, of about this many slices."""
-        return 8 if self.on_cpu else int(c["block"] // g.WARP)
+    def warps(self, config: Config) -> int:
+        """The warps of a block. On the CPU a block is only a unit of work, of about this many slices."""
+        return 8 if self.on_cpu else int(config["block"] // g.WARP)
 
     def leaf(
-        self, c: Config, unit: g.Warp | g.Thread | g.ByColumn, block: g.Block | None = None, **more: Any
+        self, config: Config, unit: g.Warp | g.Thread | g.ByColumn, block: g.Block | None = None, **more: Any
     ) -> Leaf:
-        storage: dict[str, Any] = {
-            "indices": g.Indices(c.get("indices", 16)),
-            "values": g.Values(c["values"]),
-        }
-        return Leaf(unit, block, interleave=g.Interleave(c["interleave"]), **(storage | more))
+        indices, values = g.Indices(config.get("indices", 16)), g.Values(config["values"])
+        storage: dict[str, Any] = {"indices": indices, "values": values}
+        return Leaf(unit, block, interleave=g.Interleave(config["interleave"]), **(storage | more))
 
-    def fitted(self, c: Config, block: g.Block | None = None, **more: Any) -> Leaf:
-        return self.leaf(c, g.Warp(nonzeros=c["depth"] * self.slots(c)), block, **more)
+    def fitted(self, config: Config, block: g.Block | None = None, **more: Any) -> Leaf:
+        """Slices of about `depth` steps, in which each row gets as many lanes as its length needs."""
+        return self.leaf(config, g.Warp(nonzeros=config["depth"] * self.slots(config)), block, **more)
 
-    def sorting(self, c: Config, graph: Graph) -> Graph:
-        return (
-            graph if c["window"] == 1 else Then(g.Sort(0 if c["window"] == ALL_ROWS else c["window"]), graph)
-        )
+    def general(self, config: Config) -> Graph:
+        """The graph that suits any matrix: sorted and fitted slices, with long rows apart."""
+        return self.with_long_rows(config, self.with_sort(config, self.fitted(config)))
 
-    def banded(self, c: Config, short: Graph) -> Graph:
-        """Rows past `longest`, if there are any, are spread wide."""
-        if self.matrix.row_longest <= c["longest"]:
+    def with_sort(self, config: Config, graph: Graph) -> Graph:
+        window = config["window"]
+        return graph if window == 1 else Then(g.Sort(0 if window == ALL_ROWS else window), graph)
+
+    def with_long_rows(self, config: Config, short: Graph) -> Graph:
+        """Adds a band for any rows longer than `longest`, which are split among warps and blocks."""
+        if self.matrix.row_longest <= config["longest"]:
             return short
         if self.on_cpu:
-            long = self.leaf(c, g.Warp(chunk=_CPU_PIECE))
+            long = self.leaf(config, g.Warp(chunk=_CPU_PIECE))
         else:
-            unit = g.Warp(chunk=max(c["piece"] // self.warps(c), self.slots(c)))
-            long = self.leaf(c, unit, g.Block(nonzeros=c["piece"]), sums=("warp", "shared", "pass"))
-        return Fork(g.Bands(c["longest"]), short, replace(long, indices=g.Indices(16)))
+            unit = g.Warp(chunk=max(config["piece"] // self.warps(config), self.slots(config)))
+            long = self.leaf(config, unit, g.Block(nonzeros=config["piece"]), sums=("warp", "shared", "pass"))
+        return Fork(g.Bands(config["longest"]), short, replace(long, indices=g.Indices(16)))

@@ -17,7 +17,7 @@ _SHAPES = [
 
 @dataclass(frozen=True)
 class Features:
-    """`docs/designs.md` defines each. They are stored with the trials, as a training set's inputs."""
+    """`docs/designs.md` defines each. They are stored with the trials, as inputs for a cost model."""
 
     rows: int
     columns: int
@@ -52,10 +52,11 @@ def features(matrix: Part) -> Features:
 
 
 def _window(matrix: Part, first: int) -> tuple[float, float, float]:
+    """The `scatter`, `diagonal_fill` and `small_gaps` of the run of entries that starts at `first`."""
     columns = matrix.indices[first : first + _WINDOW].astype(np.int64)
     rows = np.searchsorted(matrix.starts, np.arange(first, first + len(columns), dtype=np.int32), "right")
     sectors = len(np.unique(columns * matrix.values.itemsize // _SECTOR_BYTES))
-    # As slices would: the diagonals of each 32 rows. A few long rows have no diagonals to speak of.
+    # Count the diagonals of each 32 rows, as slices store them. A run of under 8 rows is penalised.
     slices, height = (rows - rows[0]) // 32, int(rows[-1] - rows[0]) + 1
     diagonals = np.unique(slices << 33 | (columns - rows + (1 << 31))) >> 33
     slots = np.minimum(height - 32 * diagonals, 32).sum() * max(1, 8 / height)
@@ -64,7 +65,7 @@ def _window(matrix: Part, first: int) -> tuple[float, float, float]:
 
 
 def _shares(matrix: Part) -> tuple[float, float]:
-    """Of the entries: those on nearly full diagonals, and those in columns far fuller than the mean."""
+    """The fractions of entries on nearly full diagonals, and in columns far fuller than the mean."""
     rows, columns = matrix.sample(_SAMPLES)
     step = matrix.entries / len(columns)
     counts = np.unique(columns - rows, return_counts=True)[1]
@@ -75,7 +76,7 @@ def _shares(matrix: Part) -> tuple[float, float]:
 
 
 def _best_blocks(matrix: Part) -> tuple[int, int, float]:
-    """The shape that stores the fewest bytes, a gather counting as four, and how full its blocks are."""
+    """The block shape that moves the fewest bytes, counting a gather from x as four, and its fill."""
     stride, size = max(1, matrix.entries // _SAMPLES) | 1, matrix.values.itemsize
     best, least = (1, 1, 1.0), size + 6.0
     for shape in _SHAPES:

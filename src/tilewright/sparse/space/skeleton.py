@@ -1,4 +1,4 @@
-"""What the white list is made of."""
+"""A skeleton is a design's graph with its parameters left open. `docs/designs.md` lists them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,22 +9,23 @@ from tilewright.sparse.space.context import Parameters
 from tilewright.tuning.space import Config
 
 
-class Promise(IntEnum):
-    """The order of the first trials. The very first is also the heuristic's choice."""
+class Priority(IntEnum):
+    """The order in which priors are tried. The very first is also what `budget=0` picks."""
 
-    CLEAR = 0
-    USUAL = 1
+    HIGHEST = 0
+    DEFAULT = 1
     LIKELY = 2
     POSSIBLE = 3
 
 
 @dataclass(frozen=True)
 class Skeleton:
-    """A graph with open parameters, for one matrix on one device."""
+    """One skeleton, specialised to one matrix on one device."""
 
-    suits: bool
+    applies: bool
+    """Whether it is worth trying there."""
     parameters: Parameters
-    """Besides those that all share. An empty list takes one of those away."""
+    """Added to the shared parameters. An empty list removes one of those."""
     graph: Callable[[Config], Graph]
-    starts: Sequence[tuple[Promise, Config]]
-    """Each says how it differs from the usual values. Numbers are rounded up to those on offer."""
+    priors: Sequence[tuple[Priority, Config]]
+    """Configurations to try first, as changes to the default. Numbers round up to an available value."""

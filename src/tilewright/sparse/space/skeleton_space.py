@@ -1,4 +1,4 @@
-"""The skeletons that suit a matrix, as a space of flat configurations, and where a search starts."""
+"""The skeletons that apply to a matrix, as a search space of flat configurations with its priors."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,7 +27,7 @@ SKELETONS: list[Callable[[SpaceContext], Skeleton]] = [
     by_structure.regular_and_rest,
     by_structure.hot_columns,
 ]
-"""Among starts of equal promise, the earlier skeleton's come first."""
+"""Among priors of equal priority, those of the earlier skeleton come first."""
 
 _RULES: dict[tuple[str, ...], Callable[..., bool]] = {
     # More loads in flight than this spill registers.
@@ -40,7 +40,7 @@ class SkeletonSpace:
     def __init__(self, context: SpaceContext) -> None:
         self._context = context
         made = {make.__name__: make(context) for make in SKELETONS}
-        self._skeletons = {name: skeleton for name, skeleton in made.items() if skeleton.suits}
+        self._skeletons = {name: skeleton for name, skeleton in made.items() if skeleton.applies}
         self._spaces = {}
         for name, skeleton in self._skeletons.items():
             parameters = {"skeleton": [name], **context.shared_parameters(), **skeleton.parameters}
@@ -53,25 +53,23 @@ class SkeletonSpace:
         return Union(tuple(self._spaces.values()))
 
     def priors(self) -> list[Config]:
-        usual = self._context.usual()
-        starts = [
-            (promise, name, wish) for name, each in self._skeletons.items() for promise, wish in each.starts
-        ]
-        priors = [
-            {
-                key: _nearest(values, (usual | wish).get(key))
-                for key, values in self._spaces[name].parameters.items()
-            }
-            for _, name, wish in sorted(starts, key=lambda start: start[0])
-        ]
-        return [prior for i, prior in enumerate(priors) if prior not in priors[:i]]
+        default_config = self._context.default_config()
+        listed = [(name, *prior) for name, each in self._skeletons.items() for prior in each.priors]
+        priors: list[Config] = []
+        for name, _, changes in sorted(listed, key=lambda entry: entry[1]):
+            preferred, parameters = default_config | changes, self._spaces[name].parameters
+            prior = {key: _nearest(values, preferred.get(key)) for key, values in parameters.items()}
+            if prior not in priors:
+                priors.append(prior)
+        return priors
 
     def design(self, config: Config) -> Design:
         return Design(self._context.execution(config), self._skeletons[config["skeleton"]].graph(config))
 
 
-def _nearest(values: Sequence[Any], wish: Any) -> Any:
-    """The wish if it is on offer, else the first number that reaches it, or the last value."""
-    if wish in values:
-        return values[values.index(wish)]
-    return next((value for value in values if isinstance(wish, int | float) and value >= wish), values[-1])
+def _nearest(values: Sequence[Any], preferred: Any) -> Any:
+    """The preferred value if it is available, else the first number that reaches it, else the last value."""
+    if preferred in values:
+        return values[values.index(preferred)]
+    is_number = isinstance(preferred, int | float)
+    return next((value for value in values if is_number and value >= preferred), values[-1])

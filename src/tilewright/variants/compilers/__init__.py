@@ -1,10 +1,10 @@
-"""The compilers that judge variants."""
+"""The compilers that variants are checked with."""
 
 import re
 from dataclasses import dataclass
 
 from tilewright.core.errors import InputError
-from tilewright.variants.compilers.adb import Phone
+from tilewright.variants.compilers.adb import AndroidDriver
 from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.compilers.cc import CCompiler
 from tilewright.variants.compilers.clang import Clang
@@ -34,7 +34,7 @@ def checked_name(name: str) -> str:
 
 
 def named(name: str, language: str, target: Target) -> list[Compiler]:
-    """None, if it is not for that language."""
+    """The compilers that a name stands for: one for each architecture, and none if not for the language."""
     kind, _, which = name.partition(":")
     match kind, language:
         case "cc", "c":
@@ -48,5 +48,5 @@ def named(name: str, language: str, target: Target) -> list[Compiler]:
         case "opencl", "opencl":
             return [LocalDriver(target.options, target.cl_std, int(which or 0))]
         case "adb", "opencl":
-            return [Phone(target.options, target.cl_std, which)]
+            return [AndroidDriver(target.options, target.cl_std, which)]
     return []

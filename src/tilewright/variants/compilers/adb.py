@@ -38,9 +38,9 @@ def _ndk_compiler() -> Path:
 
 
 @dataclass(frozen=True)
-class Phone(Driver):
+class AndroidDriver(Driver):
     serial: str
-    """Empty for the only one."""
+    """Empty if only one phone is connected."""
 
     @property
     def name(self) -> str:
@@ -51,7 +51,7 @@ class Phone(Driver):
         return ["adb", *(["-s", self.serial] if self.serial else [])]
 
     def _install(self) -> str:
-        """Its path there, which is all that the phone's shell ever sees."""
+        """Builds and installs the helper. Returns its path, the only text that the phone's shell is given."""
         abi = must_run([*self._adb, "shell", "getprop", "ro.product.cpu.abi"], _ADVICE).stdout.strip()
         if abi not in _TRIPLES:
             raise DeviceMissingError(
@@ -84,15 +84,15 @@ class Phone(Driver):
             raise DeviceMissingError(
                 f"the helper does not run on the phone (exit status {helper.wait()}); it needs Android 7"
             )
-        failed, said = self._reply(helper)
+        failed, message = self._reply(helper)
         if failed:
-            raise DeviceMissingError(f"cannot use the phone's OpenCL: {said}")
-        return helper, said
+            raise DeviceMissingError(f"cannot use the phone's OpenCL: {message}")
+        return helper, message
 
     def _reply(self, helper: "subprocess.Popen[bytes]") -> tuple[bool, str]:
         assert helper.stdout is not None
         if len(head := helper.stdout.read(8)) < 8:
-            # A phone that has gone is no finding about a kernel.
+            # Raises if the phone was disconnected, which must not be reported as the kernel's failure.
             must_run([*self._adb, "get-state"], _ADVICE)
             raise DeviceError(f"the phone's compiler ended with exit status {helper.wait()}")
         status, length = struct.unpack("<iI", head)

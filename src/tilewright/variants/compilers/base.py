@@ -1,4 +1,4 @@
-"""What every compiler is asked, and how it answers."""
+"""The interface of a compiler, with its jobs and their results."""
 
 import os
 import re
@@ -24,7 +24,7 @@ class Diagnostic(NamedTuple):
 
 
 Verdict = tuple[Diagnostic, ...]
-"""Empty for a success."""
+"""The diagnostics that make a compilation fail. Empty for a success."""
 
 
 class Compilation(NamedTuple):
@@ -39,9 +39,9 @@ class Job:
     macros: tuple[tuple[str, str], ...] = ()
     folders: tuple[str, ...] = ()
     warnings: bool = False
-    """Whether they count."""
+    """Whether a warning is a failure."""
     source: bytes | None = None
-    """In place of the file's."""
+    """Text to compile instead of the file."""
     labelled: tuple[str, ...] = ()
     """The paths that `source` calls tw0, tw1 and so on."""
 
@@ -52,8 +52,8 @@ class Job:
             *(f"-I{as_operand(folder)}" for folder in self.folders),
         ]
 
-    def place(self, path: str, line: int | None) -> tuple[str | None, int | None]:
-        """In the user's files, or in one that their `#line` names, from what a compiler calls it."""
+    def location(self, path: str, line: int | None) -> tuple[str | None, int | None]:
+        """Maps a path and line in the compiler's log to the user's file, or to (None, None)."""
         if self.labelled and (label := re.fullmatch(r"(?:.*/)?tw(\d+)", path)):
             path = self.labelled[int(label[1])]
         elif self.labelled and os.fsencode(f'"{path}"') not in (self.source or b""):
@@ -63,7 +63,7 @@ class Job:
         return (tidy(path), line) if line and is_file else (None, None)
 
     def file(self) -> str:
-        """Its source is written to the worker's own temporary folder."""
+        """The path to compile. A job with its own `source` writes it to the worker's temporary folder."""
         if self.source is None:
             return self.path
         with open(path := os.path.join(tempfile.gettempdir(), "source"), "wb") as file:
@@ -96,12 +96,12 @@ class Compiler(ABC):
         return safe_options.first_unsafe(options, safe_options.GCC_AND_CLANG)
 
     def reads(self, files: Iterable[bytes]) -> bool:
-        """Whether it can take these from their folders. Otherwise a job's source must hold its includes."""
+        """Whether it can read these files from disk. If not, a job must have its includes inlined."""
         return True
 
     @property
-    def judges_by_function(self) -> bool:
-        """Whether its verdict on a function stands whatever the bodies of the others."""
+    def checks_by_function(self) -> bool:
+        """Whether its verdict on one function is independent of the bodies of the others."""
         return False
 
     @abstractmethod
@@ -110,29 +110,23 @@ class Compiler(ABC):
 
     @abstractmethod
     def compile(self, job: Job) -> Compilation:
-        """Its verdict has all that makes the job fail, in the order that it was said."""
+        """The verdict has every diagnostic that makes the job fail, in the compiler's order."""
 
     @abstractmethod
     def command(self, job: Job) -> list[str]:
-        """For the user, to do the same."""
+        """A command line with which the user can repeat the job."""
 
     def through_tilewright(self, job: Job, *choice: str) -> list[str]:
-        """The command, for a compiler that is only a library."""
-        options = [f"--option={option}" for option in self.options] + ["--werror"] * job.warnings
-        return [
-            "tilewright",
-            "check",
-            job.path,
-            "--exact",
-            f"--language={self.language}",
-            *choice,
-            *options,
-            *job.flags,
-        ]
+        """The `command` of a compiler that is a library, and has no command line of its own."""
+        options = [f"--option={option}" for option in self.options]
+        if job.warnings:
+            options.append("--werror")
+        start = "tilewright", "check", job.path, "--exact", f"--language={self.language}"
+        return [*start, *choice, *options, *job.flags]
 
 
 def run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
-    """With its messages in English and ASCII."""
+    """Runs a program in the C locale, so that its messages are in English and ASCII."""
     environment = os.environ | {"LC_ALL": "C"}
     return subprocess.run(
         command,

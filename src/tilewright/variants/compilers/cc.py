@@ -45,4 +45,4 @@ class CCompiler(Compiler):
         )
 
     def command(self, job: Job) -> list[str]:
-        return self._line(job, job.path) + ["-Werror"] * job.warnings
+        return self._line(job, job.path) + (["-Werror"] if job.warnings else [])

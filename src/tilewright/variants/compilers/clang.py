@@ -45,7 +45,7 @@ _IMAGE_TYPES = ("1d", "1d_buffer", "1d_array", "2d", "2d_array", "3d")
 
 @contextmanager
 def _blaming_options() -> Iterator[None]:
-    """A Clang that is here and refuses its options is no reason to turn to a driver."""
+    """If Clang is installed but rejects its options, that is bad input, and no reason to try a driver."""
     try:
         yield
     except DeviceMissingError as error:
@@ -81,11 +81,11 @@ def checked_extension(name: str) -> str:
 class Clang(Compiler):
     cl_std: str
     extensions: tuple[str, ...] | None
-    """None is all that Clang knows."""
+    """None enables all that Clang knows."""
     language = "opencl"
 
     @property
-    def judges_by_function(self) -> bool:
+    def checks_by_function(self) -> bool:
         return not self.options
 
     @property
@@ -96,25 +96,17 @@ class Clang(Compiler):
 
     @property
     def _device(self) -> list[str]:
-        """The driver, not Clang, defines the device's version."""
+        """The flags that imitate the device. A driver would define `__OPENCL_VERSION__`; Clang does not."""
         version = f"-D__OPENCL_VERSION__={self.cl_std[2]}{self.cl_std[4]}0"
-        flags = [
-            "-x",
-            "cl",
-            "-target",
-            "spir64",
-            f"-cl-std={self.cl_std}",
-            version,
-            "-cl-no-stdinc",
-            *self.options,
-        ]
+        flags = ["-x", "cl", "-target", "spir64", f"-cl-std={self.cl_std}", version, "-cl-no-stdinc"]
+        flags += self.options
         if self.extensions is not None:
             flags += "-Xclang", "-cl-ext=" + ",+".join(["-all", *self._enabled])
         return flags
 
     @property
     def _no_images(self) -> list[str]:
-        """Clang's header needs images, so afterwards their types are given names that it lacks."""
+        """Flags that remove images. Clang's header needs them, so their types are renamed afterwards."""
         if self.extensions is None or {"images", "__opencl_c_images"} & {*self.extensions}:
             return []
         return [
@@ -124,7 +116,7 @@ class Clang(Compiler):
 
     @property
     def _withheld(self) -> list[str]:
-        """From OpenCL 2.0, Clang's header turns some extensions on whatever its options say."""
+        """Extensions to undefine: from OpenCL 2.0, Clang's header enables some whatever the options say."""
         if self.extensions is None or self.cl_std < "CL2.0":
             return []
         base = (self._resources / "include" / "opencl-c-base.h").read_text(encoding="utf-8")
@@ -138,7 +130,7 @@ class Clang(Compiler):
 
     @cached_property
     def _library_paths(self) -> list[Path]:
-        """Those that lie with the program, and so are of its version."""
+        """The copies of libclang that are installed with the program, and so have its version."""
         folders = self._resources.parents[1], *self._resources.parents[2].glob("lib64")
         patterns = "libclang.*", "libclang-[0-9]*"
         return [path for folder in folders for pattern in patterns for path in sorted(folder.glob(pattern))]
@@ -152,7 +144,7 @@ class Clang(Compiler):
 
     @cached_property
     def _own_headers(self) -> frozenset[str]:
-        """What the precompiled built-ins are made of."""
+        """The headers in the precompiled built-ins."""
         headers = [self._resources / "include" / name for name in ("opencl-c.h", "opencl-c-base.h")]
         return frozenset(map(os.path.realpath, [*headers, Path(tempfile.gettempdir(), "builtins.h")]))
 
@@ -200,15 +192,8 @@ class Clang(Compiler):
 
     def compile(self, job: Job) -> Compilation:
         # The user's macros come after the built-ins, as they would if the file defined them.
-        flags = [
-            *self._device,
-            "-include-pch",
-            self._builtins,
-            "-Xclang",
-            "-fno-validate-pch",
-            *self._no_images,
-            *job.flags,
-        ]
+        flags = [*self._device, "-include-pch", self._builtins, "-Xclang", "-fno-validate-pch"]
+        flags += *self._no_images, *job.flags
         flags += "-ferror-limit=0", "-fno-spell-checking", "-resource-dir", str(self._resources)
         flags += [] if job.warnings or self.options else ["-w"]
         source = job.file()
@@ -220,16 +205,9 @@ class Clang(Compiler):
         if self._no_images or self._withheld:
             device = f"--cl-std={self.cl_std}", f"--extensions={','.join(self.extensions or ['none'])}"
             return self.through_tilewright(job, "--compiler=clang", *device)
-        flags = [
-            *self._device,
-            "-include",
-            "opencl-c.h",
-            "-fsyntax-only",
-            "-Werror" if job.warnings else "-w",
-        ]
-        return [
-            find_clang(),
-            *flags[: None if job.warnings or not self.options else -1],
-            *job.flags,
-            job.path,
-        ]
+        flags = [*self._device, "-include", "opencl-c.h", "-fsyntax-only"]
+        if job.warnings:
+            flags.append("-Werror")
+        elif not self.options:
+            flags.append("-w")
+        return [find_clang(), *flags, *job.flags, job.path]

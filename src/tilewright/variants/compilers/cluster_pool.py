@@ -18,11 +18,11 @@ from tilewright.variants.compilers.base import Compiler, Job
 from tilewright.variants.compilers.pool import OPENING_SECONDS, Pool
 
 MAX_LOST_OPENINGS = 20
-"""Of one worker, before it is passed over. A worker that pauses or retires loses a few."""
+"""Failed attempts to start on a worker before giving it up. One that pauses or retires fails a few."""
 
 
 class ClusterPool(Pool):
-    """This machine's compiler answers the planner's questions, and only workers with the same one judge."""
+    """Probes run on this machine's compiler. Jobs go only to workers that have the same compiler."""
 
     shares_files = False
 
@@ -43,7 +43,7 @@ class ClusterPool(Pool):
         return super()._call(compiler, method, *arguments, timeout=timeout)
 
     def _worker(self, compiler: Compiler) -> RemoteWorker | None:
-        """This thread's, running."""
+        """This thread's running remote worker, or None if no machine in the cluster has the compiler."""
         key, unfit = (threading.get_ident(), compiler), self._unfit[compiler]
         while compiler not in self._unshared:
             if self._is_closed:

@@ -36,7 +36,7 @@ def named_paths(options: Sequence[str]) -> list[str]:
 
 
 def headers_among(paths: Iterable[str], source: str) -> frozenset[str]:
-    """By their real paths. GCC always reads stdc-predef.h, whose text is part of the compiler's identity."""
+    """The real paths, except the source and GCC's stdc-predef.h, which is part of the compiler's identity."""
     real = {os.path.realpath(path) for path in paths if os.path.basename(path) != "stdc-predef.h"}
     return frozenset(real - {os.path.realpath(source)})
 

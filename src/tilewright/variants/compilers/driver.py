@@ -25,23 +25,23 @@ _BUILD_VARIABLE = re.compile(r"BUILD_(FLAGS|OPTIONS)|^IGC_|^(CLOVER|RUSTICL)_")
 
 
 def _loaded_libraries() -> list[str]:
-    """Those of this process. macOS does not list them."""
+    """The shared libraries in this process. macOS does not list them."""
     process = psutil.Process()
     mapped = process.memory_maps() if hasattr(process, "memory_maps") else []
     return [each.path for each in mapped if ".so" in each.path]
 
 
 def _relabelled(log: str, name: str, source: bytes) -> str:
-    """With each line of the whole source, which the log calls `name`, as our `#line` directives have it."""
+    """Applies our `#line` directives to the log of a driver that ignores them and calls the source `name`."""
     lines = source.split(b"\n")
 
-    def place(said: re.Match[str]) -> str:
-        for distance, line in enumerate(reversed(lines[: int(said[1]) - 1])):
+    def relabel(found: re.Match[str]) -> str:
+        for distance, line in enumerate(reversed(lines[: int(found[1]) - 1])):
             if label := _LABEL.fullmatch(line):
                 return f"{label[2].decode()}:{int(label[1]) + distance}"
-        return said[0]
+        return found[0]
 
-    return re.sub(rf"{re.escape(name)}:(\d+)", place, log)
+    return re.sub(rf"{re.escape(name)}:(\d+)", relabel, log)
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ class Driver(Compiler):
     def _source_name(self) -> str | None:
         """What its log calls the source, if it takes no notice of `#line`, as NVIDIA's does not."""
         log = self.build(b'#line 900 "tw0"\nint f(void) { return tw_here; }\n', "")[1]
-        said = re.search(r"(\S+?):2:.*tw_here", log)
-        return said and said[1]
+        found = re.search(r"(\S+?):2:.*tw_here", log)
+        return found and found[1]
 
     def describe(self) -> Description:
         model, version = self.device()
@@ -88,7 +88,7 @@ class Driver(Compiler):
             raise InputError(f"cannot use {model}: {refusals[0].message}")
         variables = sorted(each for each in os.environ.items() if _BUILD_VARIABLE.search(each[0]))
         identity = f"{model} {version} {self.cl_std} {self.options} {variables}"
-        # Nothing tells which of the libraries are the driver's.
+        # There is no telling which libraries are the driver's, so all of them count as its installation.
         return Description(f"{self.name} ({model})", identity, stamp(_loaded_libraries()))
 
     def compile(self, job: Job) -> Compilation:

@@ -31,12 +31,12 @@ def files_under(folders: Iterable[str]) -> list[str]:
 
 
 class CompilerBinary(NamedTuple):
-    """What GCC or Clang says of itself, with the environment and any wrapper script taken into account."""
+    """What GCC or Clang reports about itself, with the environment and any wrapper script in effect."""
 
     name: str
     version: str
     identity: str
-    """Of its programs, and of the macros and the text that come before a file's first line."""
+    """A digest of its executables, its predefined macros, and any text that it puts before a source."""
     quote_folders: tuple[str, ...]
     system_folders: tuple[str, ...]
     installation: str
@@ -58,6 +58,6 @@ class CompilerBinary(NamedTuple):
             cache.digest(programs, done.stdout),
             cache.digest(_WORKING_FOLDER.sub("", done.stderr)),
         )
-        said = re.search(r"(\w+) version ([\d.]+)", done.stderr)
-        name, version = said.groups() if said else (command[0], "")
+        found = re.search(r"(\w+) version ([\d.]+)", done.stderr)
+        name, version = found.groups() if found else (command[0], "")
         return cls(name, version, identity, quoted, angled, installation)

@@ -64,8 +64,8 @@ class Libclang:
         self._library.clang_disposeString(string)
         return text
 
-    def _place(self, unit: int, diagnostic: int) -> tuple[str, int]:
-        """As the program prints it: where a macro's argument was written, and as `#line` has it."""
+    def _location(self, unit: int, diagnostic: int) -> tuple[str, int]:
+        """The path and line as the `clang` program prints them, following macro arguments and `#line`."""
         library, file, offset, name, line = self._library, c_void_p(), c_uint(), _String(), c_uint()
         library.clang_getFileLocation(
             library.clang_getDiagnosticLocation(diagnostic), byref(file), None, None, byref(offset)
@@ -94,8 +94,8 @@ class Libclang:
             severity = library.clang_getDiagnosticSeverity(diagnostic)
             if severity > _WARNING or (severity == _WARNING and job.warnings):
                 message = self._text(library.clang_getDiagnosticSpelling(diagnostic))
-                place = job.place(*self._place(unit, diagnostic))
-                found.append(Diagnostic(*place, message, "warning" if severity == _WARNING else "error"))
+                location = job.location(*self._location(unit, diagnostic))
+                found.append(Diagnostic(*location, message, "warning" if severity == _WARNING else "error"))
         read = headers_among(self._files(unit), source)
         library.clang_disposeTranslationUnit(unit)
         return Compilation(tuple(found), read)

@@ -22,7 +22,7 @@ _FORMS = [
     )
 ]
 _EXPANSION = re.compile(r"(.*?):(\d+):\d+: note: in expansion of macro")
-# A full disk or a lack of memory is no finding about the source either.
+# A full disk or a lack of memory counts as a crash, since it says nothing about the source.
 _CRASH = re.compile(
     r"^\S.*(?:internal compiler error|command failed due to signal|signal terminated program).*"
     r"|^\S.*: (?:out of memory(?: allocating .*)?|Cannot allocate memory|No space left on device)$",
@@ -31,21 +31,23 @@ _CRASH = re.compile(
 
 
 def diagnostics(log: str, failed: bool, job: Job) -> list[Diagnostic]:
-    """A failure always has one, whatever its log is like."""
+    """The diagnostics that fail the job. A failed compilation has at least one, whatever its log says."""
     if failed and (crash := _CRASH.search(log)):
         return [Diagnostic(None, None, f"the compiler crashed: {crash[0]}", "crash")]
     found: list[Diagnostic] = []
     for line in log.splitlines():
         if match := next(filter(None, (form.fullmatch(line) for form in _FORMS)), None):
             is_warning = match["severity"].lower() == "warning"
-            place = job.place(match["path"], int(match["line"] or 0))
-            found.append(Diagnostic(*place, match["message"].strip(), "warning" if is_warning else "error"))
+            location = job.location(match["path"], int(match["line"] or 0))
+            found.append(
+                Diagnostic(*location, match["message"].strip(), "warning" if is_warning else "error")
+            )
         elif found and found[-1].line is None and (match := _EXPANSION.match(line)):
             # GCC puts an error in a macro's value on the command line.
-            found[-1] = Diagnostic(*job.place(match[1], int(match[2])), *found[-1][2:])
+            found[-1] = Diagnostic(*job.location(match[1], int(match[2])), *found[-1][2:])
     if failed and not any(diagnostic.kind == "error" for diagnostic in found):
-        said = " ".join(log.split())[:300]
-        found.append(Diagnostic(None, None, said or "the compiler failed, and gave no reason"))
+        summary = " ".join(log.split())[:300]
+        found.append(Diagnostic(None, None, summary or "the compiler failed, and gave no reason"))
     return [diagnostic for diagnostic in found if (job.warnings if diagnostic.kind == "warning" else failed)]
 
 

@@ -1,4 +1,4 @@
-"""What a compiler's message says about its cause."""
+"""Classifies compilers' diagnostics by their wording."""
 
 import re
 from collections.abc import Iterable
@@ -9,13 +9,13 @@ _UNDECLARED = re.compile(
     r"""(?:undeclared identifier|unknown type name|(?:implicit declaration of|undeclared) function) '(\w+)'"""
     r"""|^'(\w+)' undeclared|identifier "(\w+)" is undefined"""
 )
-_DERAILING = re.compile(
+_SYNTAX_ERROR = re.compile(
     r"expected|extraneous|unterminated|missing terminating|stray|not found|too many errors|not allowed here"
 )
 
 
-def undeclared(said: Diagnostic) -> str | None:
-    match = _UNDECLARED.search(said.message)
+def undeclared(diagnostic: Diagnostic) -> str | None:
+    match = _UNDECLARED.search(diagnostic.message)
     return match and next(filter(None, match.groups()))
 
 
@@ -23,22 +23,29 @@ def looks_like_macro(name: str | None) -> bool:
     return bool(name and name.isupper())
 
 
-def derails(said: Diagnostic) -> bool:
-    """Whether the compiler may have lost its place, so that nothing after it counts, silence included."""
-    return bool(_DERAILING.search(said.message)) and "arguments to function call" not in said.message
+def breaks_parsing(diagnostic: Diagnostic) -> bool:
+    """Whether the parser may not have recovered, so that what follows, even silence, means nothing."""
+    return (
+        bool(_SYNTAX_ERROR.search(diagnostic.message))
+        and "arguments to function call" not in diagnostic.message
+    )
 
 
-def is_said_once(said: Diagnostic) -> bool:
-    """A call declares a function that was not, so later calls pass."""
-    return "function" in said.message and undeclared(said) is not None
+def is_implicit_declaration(diagnostic: Diagnostic) -> bool:
+    """Whether it is about a call of an undeclared function. Only the first such call is reported."""
+    return "function" in diagnostic.message and undeclared(diagnostic) is not None
 
 
 def without_repeats(diagnostics: Iterable[Diagnostic]) -> Verdict:
-    """What was said of several functions apart, as it would be of them together."""
+    """Merges the diagnostics of functions compiled apart, keeping each implicit declaration only once."""
     kept = [*diagnostics]
-    firsts = {said.message: said for said in reversed(kept) if is_said_once(said)}
-    return tuple(said for said in kept if firsts.get(said.message, said) is said)
+    firsts = {
+        diagnostic.message: diagnostic for diagnostic in reversed(kept) if is_implicit_declaration(diagnostic)
+    }
+    return tuple(
+        diagnostic for diagnostic in kept if firsts.get(diagnostic.message, diagnostic) is diagnostic
+    )
 
 
-def is_mishap(verdict: Iterable[Diagnostic]) -> bool:
-    return any(said.kind in ("crash", "timeout") for said in verdict)
+def is_transient(verdict: Iterable[Diagnostic]) -> bool:
+    return any(diagnostic.kind in ("crash", "timeout") for diagnostic in verdict)

@@ -13,7 +13,7 @@ from tilewright.variants.compilers.base import Compilation, Compiler, Descriptio
 
 OPENING_SECONDS = 120
 MAX_COMPILER_BYTES = 2 << 30
-_WORKERS_A_THREAD = 3
+_WORKERS_PER_THREAD = 3
 
 
 def _limited(compiler: Compiler) -> Compiler:
@@ -49,7 +49,7 @@ class Pool:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._stop_workers()
         self._threads.shutdown()
-        # One may have been starting.
+        # Again, since a thread may have been starting a worker.
         self._stop_workers()
 
     def _stop_workers(self) -> None:
@@ -60,7 +60,7 @@ class Pool:
     def _call(self, compiler: Compiler, method: str, *arguments: object, timeout: float) -> Any:
         workers = self._workers.setdefault(threading.get_ident(), {})
         workers[compiler] = worker = workers.pop(compiler, None) or Worker(_limited, compiler)
-        if len(workers) > _WORKERS_A_THREAD:
+        if len(workers) > _WORKERS_PER_THREAD:
             workers.pop(next(iter(workers))).stop()
         if self._is_closed:
             raise CancelledError

@@ -13,11 +13,9 @@ _ANSWER = re.compile(r"~tw(\d+)=\( ?(.*?) ?\)(?=~tw)")
 
 
 def question(language: str, header: str, asked: Sequence[str]) -> bytes:
-    """Each of `asked` is a name, or a call of one."""
-    lines = [f"#include {header}"] * bool(header) + [
-        "#define TW_QUOTED(x) #x",
-        "#define TW_TEXT(x) TW_QUOTED(x)",
-    ]
+    """Source whose error message holds the expansion of each of `asked`, which are names or calls."""
+    lines = [f"#include {header}"] if header else []
+    lines += "#define TW_QUOTED(x) #x", "#define TW_TEXT(x) TW_QUOTED(x)"
     for number, words in enumerate(asked):
         # These are errors without their arguments.
         text = (
@@ -38,9 +36,9 @@ def question(language: str, header: str, asked: Sequence[str]) -> bytes:
     return "\n".join([*lines, f'{assertion}(0, "~tw_start" {answers} "~tw_end");', ""]).encode("latin-1")
 
 
-def answers(asked: Sequence[str], said: Sequence[Diagnostic]) -> dict[str, str] | None:
-    """The text of those that are defined. None if the compiler did not say it all."""
-    for diagnostic in said:
+def answers(asked: Sequence[str], reported: Sequence[Diagnostic]) -> dict[str, str] | None:
+    """The expansions of those that are defined. None if the message is missing or was cut short."""
+    for diagnostic in reported:
         if re.search("~tw_start.*~tw_end", diagnostic.message):
             return {
                 asked[int(number)]: re.sub(r"\\(.)", r"\1", text)

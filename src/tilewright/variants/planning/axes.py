@@ -1,4 +1,4 @@
-"""The things that vary in a file, and variants as rows of choices among them."""
+"""The grid of a file's variants: an axis for each thing that varies, and a row of choices for a variant."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from tilewright.variants.preprocessor.macros import UNSET, Macro, parse_definiti
 from tilewright.variants.preprocessor.tokens import as_source, tokenize
 
 Rows = NDArray[np.int32]
-"""A row for each variant, and in it the number of a choice for each axis."""
+"""A row for each variant, holding the index of its choice on each axis."""
 Numbers = NDArray[np.intp]
 Setting = tuple[str, str | None]
 """A name, with its parameters if it has any, and its text. None leaves it undefined."""
@@ -26,7 +26,7 @@ def name_of(head: str) -> str:
 
 @cache
 def macro_of(head: str, text: str | None) -> Macro | None:
-    """None if no compiler would take it."""
+    """None if the definition is malformed."""
     definition = parse_definition(tokenize(as_source(f"{head} {text or ''}")), "outside")
     return definition and (UNSET if text is None else definition[1])
 
@@ -36,7 +36,7 @@ class Axis:
     name: str
     kind: Literal["found", "values", "expressions", "profile"]
     labels: tuple[str | None, ...]
-    """A macro's texts, or the profiles' names. The first is the plainest."""
+    """A macro's values (None for unset), or the profiles' names. The first is the default choice."""
     profiles: tuple[tuple[Setting, ...], ...] = ()
 
     def settings(self, choice: int) -> tuple[Setting, ...]:
@@ -58,49 +58,49 @@ class Grid:
 
     @property
     def combinations(self) -> int:
-        """Before any rule."""
+        """The number of variants before rules are applied."""
         crossed = prod(len(axis.labels) for axis in self.axes if axis.kind != "expressions")
         return crossed + sum(len(axis.labels) - 1 for axis in self.axes if axis.kind == "expressions")
 
     def definitions(self, row: Iterable[int]) -> tuple[tuple[str, str], ...]:
-        """What one variant gives the compiler."""
+        """The macros that one variant passes to the compiler."""
         chosen = (
             setting for axis, choice in zip(self.axes, row, strict=True) for setting in axis.settings(choice)
         )
         latest = {name_of(head): (head, text) for head, text in (*self.fixed, *chosen)}
         return tuple((head, text) for head, text in latest.values() if text is not None)
 
-    def table(self, everyone: S, having: Callable[[int, int], S]) -> dict[str, dict[Macro, S]]:
+    def table(self, universe: S, having: Callable[[int, int], S]) -> dict[str, dict[Macro, S]]:
         """The macros before the file's first line. `having` gives the variants with a choice on an axis."""
         table: dict[str, dict[Macro, S]] = {}
 
         def put(head: str, text: str | None, variants: S) -> None:
             name = as_source(name_of(head))
             states: dict[Macro, S] = {}
-            for macro, those in table.get(name, {UNSET: everyone}).items():
+            for macro, those in table.get(name, {UNSET: universe}).items():
                 gather(states, macro, those & ~variants)
             gather(states, macro_of(head, text) or UNSET, variants)
             table[name] = states
 
         for head, text in self.fixed:
-            put(head, text, everyone)
-        for place, axis in enumerate(self.axes):
+            put(head, text, universe)
+        for index, axis in enumerate(self.axes):
             if not axis.profiles:
                 # Every variant has one of its choices, so nothing earlier remains.
                 choices = table[as_source(name_of(axis.name))] = {}
                 for choice, text in enumerate(axis.labels):
-                    gather(choices, macro_of(axis.name, text) or UNSET, having(place, choice))
+                    gather(choices, macro_of(axis.name, text) or UNSET, having(index, choice))
                 continue
             for choice in range(len(axis.labels)):
                 for head, text in axis.settings(choice):
-                    put(head, text, having(place, choice))
+                    put(head, text, having(index, choice))
         return table
 
     def table_of(self, rows: Rows) -> dict[str, dict[Macro, int]]:
         return self.table((1 << len(rows)) - 1, lambda axis, choice: to_bits(rows[:, axis] == choice))
 
-    def plainest(self, rows: Rows) -> Rows:
-        """Those with the fewest departures from the first choices come first."""
+    def simplest_first(self, rows: Rows) -> Rows:
+        """The rows, sorted by how many of their choices are not the default."""
         return rows[np.argsort(np.count_nonzero(rows, axis=1), kind="stable")]
 
 
@@ -109,7 +109,7 @@ def rows_of(choices: Sequence[Sequence[int]], width: int) -> Rows:
 
 
 def classes(columns: Iterable[NDArray[np.integer | np.bool_]], count: int) -> tuple[Numbers, Numbers]:
-    """Numbers the rows so that equal ones share a number. Returns the first row of each, and each row's."""
+    """Groups equal rows, given as columns. Returns the first row of each group, and each row's group."""
     code, size = np.zeros(count, np.int64), 1
     for column in columns:
         width = int(column.max(initial=0)) + 1
@@ -131,15 +131,15 @@ def from_bits(bits: int, count: int) -> NDArray[np.bool_]:
 
 
 def with_profiles(
-    table: Mapping[str, Mapping[Macro, S]], grid: Grid, everyone: S, having: Callable[[int, int], S]
+    table: Mapping[str, Mapping[Macro, S]], grid: Grid, universe: S, having: Callable[[int, int], S]
 ) -> dict[str, Mapping[Macro, S]]:
-    """For rules, to which each profile's name is a flag."""
+    """The macro table as rules see it: each profile's name is a flag, set in that profile's variants."""
     flags = {
         str(label): {
-            macro_of("flag", "1") or UNSET: having(place, choice),
-            UNSET: everyone & ~having(place, choice),
+            macro_of("flag", "1") or UNSET: having(index, choice),
+            UNSET: universe & ~having(index, choice),
         }
-        for place, axis in enumerate(grid.axes)
+        for index, axis in enumerate(grid.axes)
         for choice, label in enumerate(axis.labels if axis.profiles else ())
     }
     return {**flags, **table}

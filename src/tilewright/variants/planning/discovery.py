@@ -13,7 +13,7 @@ from typing import Generic
 from tilewright.core.errors import FileError
 from tilewright.variants.planning import values
 from tilewright.variants.planning.axes import Axis
-from tilewright.variants.preprocessor.environment import Surroundings
+from tilewright.variants.preprocessor.environment import IncludeEnvironment
 from tilewright.variants.preprocessor.expressions import (
     COMPARISONS,
     FALSE,
@@ -32,61 +32,59 @@ from tilewright.variants.preprocessor.tokens import as_typed
 from tilewright.variants.preprocessor.walk import Walk, constant
 
 MAX_MACROS = 1000
-# Some compiler's, on some target, even where this one lacks them.
+# Names that some compiler defines on some target, even if this one does not.
 RESERVED = re.compile(r"__\w+|_[A-Z]\w*|cl_[a-z]\w*|CL_VERSION_\d_\d|FP_FAST_FMAF?(_HALF)?")
 MAX_FORMS = 32
 
 
 @dataclass
-class Uses:
+class MacroUses:
     """What the conditions ask of the macros that the command line could set."""
 
     names: dict[str, None] = field(default_factory=dict)
     tested: set[str] = field(default_factory=set)
-    """For being defined, other than to give it a default."""
+    """Those tested with `defined` or `#ifdef`, other than to give them a default."""
     tests: dict[Expression, None] = field(default_factory=dict)
-    """Each is true or false, and names no other macros."""
+    """The comparisons on numeric macros, with the values of all other macros substituted."""
     defaults: dict[str, list[Macro]] = field(default_factory=dict)
     defined: set[str] = field(default_factory=set)
-    """By the file, in some variants."""
+    """Those that the file itself defines in some variants."""
 
 
-class Survey(Walk[S], Generic[S]):
-    """A walk that adds to `uses`. The names in `settled` are the configuration's, and it notes where
-    those that are `listed` are used.
-    """
+class MacroSurvey(Walk[S], Generic[S]):
+    """A walk that records in `uses` what conditions ask of the macros that are not yet configured."""
 
     def __init__(
         self,
-        surroundings: Surroundings,
+        environment: IncludeEnvironment,
         given: Mapping[str, Mapping[Macro, S]],
-        everyone: S,
-        settled: set[str],
-        listed: set[str],
-        uses: Uses,
+        universe: S,
+        configured_names: set[str],
+        expression_names: set[str],
+        uses: MacroUses,
     ) -> None:
-        super().__init__(surroundings, given, everyone)
-        self._settled, self._listed, self._uses = settled, listed, uses
+        super().__init__(environment, given, universe)
+        self._configured_names, self._expression_names, self._uses = configured_names, expression_names, uses
         self.numeric: dict[Conditional, None] = {}
-        """Those that depend on the value of a macro that is varied."""
-        self.fallen: dict[Conditional, S] = {}
+        """The conditionals that depend on the value of a varied macro."""
+        self.fell_through: dict[Conditional, S] = {}
         self.mentions: dict[str, list[S]] = {}
-        """For each listed name, the variants that come to it in each stretch of text."""
+        """For each macro with a list of expressions, the variants that expand it in each stretch of text."""
 
     def on_text(self, source: Source, node: Text, active: S) -> None:
-        if not self._listed:
+        if not self._expression_names:
             return
-        coming: dict[str, S] = {}
+        reaching: dict[str, S] = {}
         waiting = [(name, active) for name in node.words.intersection(self.table)]
         while waiting:
             name, variants = waiting.pop()
-            if fresh := variants & ~coming[name] if name in coming else variants:
-                gather(coming, name, fresh)
+            if fresh := variants & ~reaching[name] if name in reaching else variants:
+                gather(reaching, name, fresh)
                 for macro, those in self.table[name].items():
                     inner = {*(macro.body or ())}.difference(macro.parameters or ()).intersection(self.table)
                     waiting += ((word, fresh & those) for word in inner)
-        for name in self._listed & coming.keys():
-            self.mentions.setdefault(name, []).append(coming[name])
+        for name in self._expression_names & reaching.keys():
+            self.mentions.setdefault(name, []).append(reaching[name])
 
     def on_directive(self, source: Source, node: Directive, active: S) -> None:
         if node.name == "define" and node.definition:
@@ -95,14 +93,14 @@ class Survey(Walk[S], Generic[S]):
             if node.is_default and macro not in self._uses.defaults.setdefault(name, []):
                 self._uses.defaults[name].append(macro)
 
-    def _is_open(self, name: str, active: S) -> bool:
-        if name in self._settled or RESERVED.fullmatch(name):
+    def _is_external(self, name: str, active: S) -> bool:
+        if name in self._configured_names or RESERVED.fullmatch(name):
             return False
         origins = {macro.origin for macro, variants in self.states(name).items() if variants & active}
         return not origins.isdisjoint(("outside", "default"))
 
     def on_passed_over(self, conditional: Conditional, branch: Branch, active: S) -> None:
-        # Other values would get this far.
+        # No variant so far reaches this branch, but other values might, so its comparisons count.
         if conditional in self.numeric:
             for expression, variants in self.expressions(
                 branch.condition, branch.path, branch.directive.line, active
@@ -111,22 +109,22 @@ class Survey(Walk[S], Generic[S]):
 
     def on_fallen_through(self, conditional: Conditional, active: S) -> None:
         if conditional in self.numeric:
-            gather(self.fallen, conditional, active)
+            gather(self.fell_through, conditional, active)
 
     @property
     def ways(self) -> dict[Branch | Conditional, S]:
-        """Who takes each branch, and who takes none of a numeric conditional's."""
-        return dict([*self.reached.items(), *self.fallen.items()])
+        """The variants that take each branch, and those that take no branch of a numeric conditional."""
+        return dict([*self.reached.items(), *self.fell_through.items()])
 
     def on_condition(
         self, conditional: Conditional, branch: Branch, expression: Expression, active: S
     ) -> None:
         leaves = dict.fromkeys(part for part in parts(expression) if isinstance(part, Name))
-        opened = [leaf for leaf in leaves if self._is_open(leaf.name, active)]
-        self._uses.names |= dict.fromkeys(leaf.name for leaf in opened)
+        external = [leaf for leaf in leaves if self._is_external(leaf.name, active)]
+        self._uses.names |= dict.fromkeys(leaf.name for leaf in external)
         if not _only_gives_default(conditional, branch):
-            self._uses.tested |= {leaf.name for leaf in opened if leaf.is_test}
-        numeric = {leaf for leaf in opened if not leaf.is_test}
+            self._uses.tested |= {leaf.name for leaf in external if leaf.is_test}
+        numeric = {leaf for leaf in external if not leaf.is_test}
         if numeric:
             self.numeric[conditional] = None
         for test in _tests(expression):
@@ -146,25 +144,23 @@ class Survey(Walk[S], Generic[S]):
 
 
 def _only_gives_default(conditional: Conditional, branch: Branch) -> bool:
-    """As an include guard does too."""
+    """Whether it is `#ifndef X` with a `#define X` and no other branch, as an include guard is too."""
     defaults = [node.tokens[0] for node in branch.body if isinstance(node, Directive) and node.is_default]
     return len(conditional.branches) == 1 and branch.absent_name in defaults
 
 
 def _tests(expression: Expression) -> Iterator[Expression]:
-    """The parts whose truth counts, short of those that only combine such parts."""
-    wanted = [expression]
+    """The subexpressions that are used as truth values, except those that only combine others."""
+    logical, wanted = ("&&", "||", "!"), [expression]
     for part in parts(expression):
-        if isinstance(part, Operation):
-            wanted += (
-                part.operands
-                if part.symbol in ("&&", "||", "!")
-                else part.operands[:1]
-                if part.symbol == "?"
-                else ()
-            )
-            wanted += [part] if part.symbol in COMPARISONS else []
-    return (part for part in wanted if not (isinstance(part, Operation) and part.symbol in ("&&", "||", "!")))
+        match part:
+            case Operation(symbol, operands) if symbol in logical:
+                wanted += operands
+            case Operation("?", operands):
+                wanted.append(operands[0])
+            case Operation(symbol) if symbol in COMPARISONS:
+                wanted.append(part)
+    return (part for part in wanted if not (isinstance(part, Operation) and part.symbol in logical))
 
 
 def _substituted(expression: Expression, numbers: Mapping[Name, Number]) -> Expression:
@@ -176,8 +172,10 @@ def _substituted(expression: Expression, numbers: Mapping[Name, Number]) -> Expr
     return expression
 
 
-def found_axes(uses: Uses, walk: Walk[S], extra: Mapping[str, set[int]], probing: bool) -> tuple[Axis, ...]:
-    """While `probing`, a macro with a default is also set, so that all its comparisons show."""
+def found_axes(
+    uses: MacroUses, walk: Walk[S], extra: Mapping[str, set[int]], probing: bool
+) -> tuple[Axis, ...]:
+    """An axis for each macro found. `probing` also sets those with defaults, to reveal their tests."""
     if len(uses.names) > MAX_MACROS:
         raise FileError(f"{next(iter(walk.sources))} tests more than {MAX_MACROS:,} macros; fix some with -D")
     in_code = frozenset[str]().union(*(source.code_words for source in walk.sources.values()))
@@ -191,7 +189,7 @@ def found_axes(uses: Uses, walk: Walk[S], extra: Mapping[str, set[int]], probing
     axes = []
     for name in uses.names:
         if name in guards or any(
-            walk.surroundings.own(header, name).body is not None for header in walk.headers
+            walk.environment.builtin_macro(header, name).body is not None for header in walk.headers
         ):
             continue
         chosen = numbers.get(name, set())
@@ -210,7 +208,7 @@ def found_axes(uses: Uses, walk: Walk[S], extra: Mapping[str, set[int]], probing
         if not texts and (probing or name not in defaults):
             texts = ["1"]
         if texts:
-            axes.append(Axis(as_typed(head), "found", (*[None] * unset, *texts)))
+            axes.append(Axis(as_typed(head), "found", (None, *texts) if unset else tuple(texts)))
     return tuple(axes)
 
 

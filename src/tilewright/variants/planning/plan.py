@@ -1,4 +1,4 @@
-"""From a file and its configuration to its grid of variants, and the rows of it to try."""
+"""From a file and its configuration to its grid of variants, and the rows of the grid to try."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -21,10 +21,10 @@ from tilewright.variants.planning.axes import (
     to_bits,
     with_profiles,
 )
-from tilewright.variants.planning.diagrams import Diagram, Universe
-from tilewright.variants.planning.discovery import RESERVED, Survey, Uses, found_axes
-from tilewright.variants.preprocessor.environment import Surroundings
-from tilewright.variants.preprocessor.expressions import S, TooTangled
+from tilewright.variants.planning.diagrams import Diagram, DiagramManager
+from tilewright.variants.planning.discovery import RESERVED, MacroSurvey, MacroUses, found_axes
+from tilewright.variants.preprocessor.environment import IncludeEnvironment
+from tilewright.variants.preprocessor.expressions import S, TooComplex
 from tilewright.variants.preprocessor.source import Branch, Conditional, branches
 from tilewright.variants.preprocessor.tokens import NAME, as_source, as_typed, tokenize
 from tilewright.variants.preprocessor.walk import Walk
@@ -33,28 +33,28 @@ from tilewright.variants.records import Coverage
 MAX_LISTED = 1 << 17
 MAX_PAIRS = 20_000
 MAX_ROUNDS = 200
-_TANGLED = TooTangled, RecursionError
+_TOO_COMPLEX = TooComplex, RecursionError
 
 
 @dataclass(frozen=True)
 class Rule:
-    """No variant meets all of `these` conditions, unless it meets the other one."""
+    """Forbids the variants that meet all of `these` conditions and do not meet `unless`."""
 
     these: tuple[str, ...]
     unless: str = "0"
 
     @property
     def names(self) -> set[str]:
-        """Less the compilers' own."""
+        """The macros that it mentions, except those reserved for compilers."""
         tokens = (token for condition in (*self.these, self.unless) for token in tokenize(condition))
         return {name for name in filter(NAME.fullmatch, tokens) if not RESERVED.fullmatch(name)} - {"defined"}
 
 
 @dataclass(frozen=True)
 class _Reach(Generic[S]):
-    walk: Survey[S]
+    walk: MacroSurvey[S]
     allowed: S
-    """By the rules."""
+    """The variants that the rules allow."""
 
     @property
     def accepted(self) -> S:
@@ -65,7 +65,7 @@ class VariantPlan:
     def __init__(
         self,
         path: str,
-        surroundings: Surroundings,
+        environment: IncludeEnvironment,
         configured: Grid,
         rules: tuple[Rule, ...],
         vary: bool,
@@ -73,99 +73,98 @@ class VariantPlan:
     ) -> None:
         """A macro that is configured and never used is not varied, unless the file `has_unseen_files`."""
         self._has_unseen_files = has_unseen_files
-        self.path, self.surroundings, self._rules = path, surroundings, rules
+        self.path, self.environment, self._rules = path, environment, rules
         self._configured = self.grid = configured
         names = {name_of(head) for head, _ in configured.fixed}.union(
             *(axis.macros for axis in configured.axes)
         )
-        self._settled = set(map(as_source, names))
-        self._listed = {
+        self._configured_names = set(map(as_source, names))
+        self._expression_names = {
             as_source(name_of(axis.name)) for axis in configured.axes if axis.kind == "expressions"
         }
-        self._uses = Uses()
+        self._uses = MacroUses()
         self._extra: dict[str, set[int]] = {}
-        self._is_tangled = False
+        self._is_too_complex = False
         if vary:
             self._discover()
 
-    def _reach(self, grid: Grid, everyone: S, having: Callable[[int, int], S], uses: Uses) -> _Reach[S]:
-        table = grid.table(everyone, having)
-        walk = Survey(self.surroundings, table, everyone, self._settled, self._listed, uses)
-        walk.file(self.surroundings.source(self.path), everyone)
-        judge, allowed = (
-            Walk(self.surroundings, with_profiles(table, grid, everyone, having), everyone),
-            everyone,
+    def _reach(self, grid: Grid, universe: S, having: Callable[[int, int], S], uses: MacroUses) -> _Reach[S]:
+        table = grid.table(universe, having)
+        walk = MacroSurvey(
+            self.environment, table, universe, self._configured_names, self._expression_names, uses
         )
-        # A rule about a macro that the file does not have is for other files.
-        for rule in (rule for rule in self._rules if rule.names <= judge.given.keys()):
-            barred = everyone & ~judge.satisfying(rule.unless)
+        walk.file(self.environment.source(self.path), universe)
+        rule_walk, allowed = (
+            Walk(self.environment, with_profiles(table, grid, universe, having), universe),
+            universe,
+        )
+        # A rule that names a macro which this file does not have is meant for other files.
+        for rule in (rule for rule in self._rules if rule.names <= rule_walk.given.keys()):
+            barred = universe & ~rule_walk.satisfying(rule.unless)
             for condition in rule.these:
-                barred &= judge.satisfying(condition)
+                barred &= rule_walk.satisfying(condition)
             allowed &= ~barred
         return _Reach(walk, allowed)
 
-    def _exactly(self, grid: Grid, uses: Uses | None = None) -> _Reach[Diagram]:
-        universe = Universe(grid.sizes)
-        return self._reach(grid, universe.everyone, universe.having, uses or Uses())
+    def _exactly(self, grid: Grid, uses: MacroUses | None = None) -> _Reach[Diagram]:
+        manager = DiagramManager(grid.sizes)
+        return self._reach(grid, manager.universe, manager.having, uses or MacroUses())
 
-    def _among(self, rows: Rows, uses: Uses | None = None) -> _Reach[int]:
-        everyone = (1 << len(rows)) - 1
+    def _among(self, rows: Rows, uses: MacroUses | None = None) -> _Reach[int]:
+        universe = (1 << len(rows)) - 1
         return self._reach(
-            self.grid, everyone, lambda axis, choice: to_bits(rows[:, axis] == choice), uses or Uses()
+            self.grid, universe, lambda axis, choice: to_bits(rows[:, axis] == choice), uses or MacroUses()
         )
 
-    def _survey(self) -> Survey[Any]:
-        if not self._is_tangled:
-            with suppress(*_TANGLED):
+    def _survey(self) -> MacroSurvey[Any]:
+        if not self._is_too_complex:
+            with suppress(*_TOO_COMPLEX):
                 return self._exactly(self.grid, self._uses).walk
-        self._is_tangled = True
+        self._is_too_complex = True
         return self._among(sampling.at_random(self.grid.sizes), self._uses).walk
 
     def _discover(self) -> None:
+        """Alternates between surveying the grid and adding the macros and values found, to a fixed point."""
         for _ in range(MAX_ROUNDS):
             walk, known = self._survey(), self.grid
             self.grid = self._grid(walk, probing=True)
             if self.grid == known and not self._add_values(walk):
                 break
         else:
-            self._is_tangled = True
+            self._is_too_complex = True
         self.grid = self._grid(walk, probing=False)
 
-    def _grid(self, walk: Survey[Any], probing: bool) -> Grid:
+    def _grid(self, walk: MacroSurvey[Any], probing: bool) -> Grid:
         used = set().union(*(source.words for source in walk.sources.values()))
         used.update(
-            *(
-                header.words
-                for spelled in walk.headers
-                if (header := self.surroundings.system_header(spelled))
-            )
+            *(header.words for spelled in walk.headers if (header := self.environment.system_header(spelled)))
         )
         used.update(*(macro.body or () for states in walk.given.values() for macro in states))
         used.update(*(rule.names for rule in self._rules))
 
         def matters(axis: Axis) -> bool:
-            # Pasting can make any name.
+            # Token pasting can form any name, so then every macro might be used.
             could_be_used = "##" in used or bool(walk.unsure) or self._has_unseen_files
             return could_be_used or any(as_source(name) in used for name in axis.macros)
 
         configured = tuple(filter(matters, self._configured.axes))
         return Grid(self._configured.fixed, configured + found_axes(self._uses, walk, self._extra, probing))
 
-    def _add_values(self, walk: Survey[Any]) -> bool:
-        """For branches that need a value which no single comparison calls for, such as a last `#else`.
+    def _add_values(self, walk: MacroSurvey[Any]) -> bool:
+        """Adds values for branches that no single comparison leads to, such as a last `#else`.
 
         A chain with no `#else` is taken to have an empty one.
         """
         grid, tests = self._grid(walk, probing=False), self._uses.tests
         numeric = {as_typed(name) for test in tests for name in values.names_in(test)}
-        if self._is_tangled or not (axes := [axis for axis in grid.axes if axis.name in numeric]):
+        if self._is_too_complex or not (axes := [axis for axis in grid.axes if axis.name in numeric]):
             return False
-        with suppress(*_TANGLED):
+        with suppress(*_TOO_COMPLEX):
             if not (missing := self._missing(self._exactly(grid))):
                 return False
             known = {as_source(axis.name): [int(label) for label in axis.labels if label] for axis in axes}
             more = {axis.name: values.others(as_source(axis.name), tests, known) for axis in axes}
-            with suppress(*_TANGLED):
+            with suppress(*_TOO_COMPLEX):
                 return self._widen(more, grid, missing)
             return any(self._widen({name: listed}, grid, missing) for name, listed in more.items())
         return False
@@ -178,7 +177,7 @@ class VariantPlan:
         return [way for way in wanted if not (way in ways and ways[way] & accepted)]
 
     def _widen(self, more: Mapping[str, list[int]], grid: Grid, missing: list[Branch | Conditional]) -> bool:
-        """Tries them all, and keeps the fewest that reach each branch."""
+        """Tries the values in `more`, and keeps the fewest that reach each missing branch."""
 
         def wider(axis: Axis) -> Axis:
             return replace(
@@ -191,9 +190,9 @@ class VariantPlan:
         for way in missing:
             if way in ways and (wanted := ways[way] & reach.accepted):
 
-                def cost(place: int, choice: int) -> float:
-                    axis = wide.axes[place]
-                    is_old = choice < sizes[place] or int(str(axis.labels[choice])) in self._extra.get(
+                def cost(index: int, choice: int) -> float:
+                    axis = wide.axes[index]
+                    is_old = choice < sizes[index] or int(str(axis.labels[choice])) in self._extra.get(
                         as_source(axis.name), ()
                     )
                     return 0 if is_old else 1000 + choice
@@ -204,7 +203,7 @@ class VariantPlan:
                     for axis, size, choice in choices
                     if choice >= size
                 }
-                # After `N == 0` and `N > 0`, no one has forgotten a case.
+                # Falling through `N == 0` and `N > 0` takes a negative value, which is not a forgotten case.
                 if isinstance(way, Branch) or min(new.values(), default=0) >= 0:
                     for name, value in new.items():
                         self._extra.setdefault(as_source(name), set()).add(value)
@@ -213,56 +212,57 @@ class VariantPlan:
 
     @cached_property
     def _whole(self) -> _Reach[Diagram] | None:
-        with suppress(*_TANGLED):
-            return None if self._is_tangled else self._exactly(self.grid)
+        with suppress(*_TOO_COMPLEX):
+            return None if self._is_too_complex else self._exactly(self.grid)
         return None
 
     @property
     def rule_macros(self) -> dict[str, bool]:
-        """Whether the file has each name that a rule speaks of."""
+        """For each name in a rule, whether the file varies or fixes it."""
         profiles = (str(label) for axis in self._configured.axes if axis.profiles for label in axis.labels)
-        known = self._settled | set(map(as_source, (*profiles, *(axis.name for axis in self.grid.axes))))
+        known = self._configured_names | set(
+            map(as_source, (*profiles, *(axis.name for axis in self.grid.axes)))
+        )
         return {as_typed(name): name in known for rule in self._rules for name in sorted(rule.names)}
 
     def permitted(self, rows: Rows) -> Rows:
-        """Those that the rules allow."""
+        """The rows that the rules allow."""
         return rows[from_bits(self._among(rows).allowed, len(rows))] if self._rules and len(rows) else rows
 
     def selections(self) -> Iterator[tuple[Coverage, Rows]]:
         """Ever smaller sets of rows, each with the name of what it covers."""
-        lists = [place for place, axis in enumerate(self.grid.axes) if axis.kind == "expressions"]
-        with suppress(*_TANGLED):
+        lists = [index for index, axis in enumerate(self.grid.axes) if axis.kind == "expressions"]
+        with suppress(*_TOO_COMPLEX):
             if reach := self._whole:
-                universe, crossed = reach.allowed.universe, reach.allowed
-                for place in lists:
-                    crossed &= universe.having(place, 0)
+                manager, crossed = reach.allowed.manager, reach.allowed
+                for index in lists:
+                    crossed &= manager.having(index, 0)
                 others = rows_of(
-                    [row for place in lists for row in self._once_each(reach, place, lists)],
+                    [row for index in lists for row in self._once_each(reach, index, lists)],
                     len(self.grid.axes),
                 )
                 if crossed.count() <= MAX_LISTED:
-                    yield "exhaustive", np.vstack([self.grid.plainest(crossed.rows()), others])
-                if (
-                    prod(
-                        sorted(size for place, size in enumerate(self.grid.sizes) if place not in lists)[-2:]
-                    )
-                    > MAX_PAIRS
-                ):
+                    yield "exhaustive", np.vstack([self.grid.simplest_first(crossed.rows()), others])
+                sizes = [size for index, size in enumerate(self.grid.sizes) if index not in lists]
+                if prod(sorted(sizes)[-2:]) > MAX_PAIRS:
                     raise FileError(
                         f"two of its macros have more than {MAX_PAIRS:,} pairs of values; list fewer values"
                     )
                 accepted = crossed & reach.accepted
                 covering = sampling.covering(accepted or crossed, list(reach.walk.ways.values()))
-                yield "pairs", np.vstack([self.grid.plainest(covering), others])
+                yield "pairs", np.vstack([self.grid.simplest_first(covering), others])
                 return
-        yield "random", self.grid.plainest(self.permitted(sampling.at_random(self.grid.sizes)))
+        yield "random", self.grid.simplest_first(self.permitted(sampling.at_random(self.grid.sizes)))
 
-    def _once_each(self, reach: _Reach[Diagram], place: int, lists: list[int]) -> Iterator[list[int]]:
-        """For each later expression, the plainest of the variants that use it most."""
-        axis, universe = self.grid.axes[place], reach.allowed.universe
+    def _once_each(self, reach: _Reach[Diagram], index: int, lists: list[int]) -> Iterator[list[int]]:
+        """For each of an axis's expressions but the first, one simple variant that uses it the most."""
+        axis, manager = self.grid.axes[index], reach.allowed.manager
         for choice in range(1, len(axis.labels)):
-            fitting = reach.allowed & universe.having(place, choice)
-            for wish in ~reach.walk.rejected, *reach.walk.mentions.get(as_source(name_of(axis.name)), ()):
-                fitting = fitting & wish or fitting
+            fitting = reach.allowed & manager.having(index, choice)
+            for preferred in (
+                ~reach.walk.rejected,
+                *reach.walk.mentions.get(as_source(name_of(axis.name)), ()),
+            ):
+                fitting = fitting & preferred or fitting
             if fitting:
                 yield fitting.cheapest(lambda _, choice: bool(choice))

@@ -1,4 +1,4 @@
-"""A few variants that stand for too many."""
+"""Samples of variants, for grids too large to try in full."""
 
 import random
 from collections.abc import Sequence
@@ -8,28 +8,28 @@ import numpy as np
 from tilewright.variants.planning.axes import Rows, rows_of
 from tilewright.variants.planning.diagrams import Diagram
 
-_BRANCHES_A_ROW = 12
+_BRANCHES_PER_ROW = 12
 _RANDOM_ROWS = 512
 
 
 def covering(accepted: Diagram, branches: Sequence[Diagram]) -> Rows:
-    """Variants of `accepted` in which every two choices meet, and every branch meets every choice, that can.
+    """A covering array: rows of `accepted` with every possible pair of choices, and of branch and choice.
 
-    The plainest variant is among them, and so is the plainest with each choice.
+    It includes the simplest variant, and the simplest variant with each choice.
     """
-    universe, rng = accepted.universe, random.Random(0)
-    sizes, starts = universe.sizes, universe.starts
-    choices = [universe.having(axis, choice) for axis, size in enumerate(sizes) for choice in range(size)]
+    manager, rng = accepted.manager, random.Random(0)
+    sizes, starts = manager.sizes, manager.starts
+    choices = [manager.having(axis, choice) for axis, size in enumerate(sizes) for choice in range(size)]
     goals = [*choices, *(branch for branch in dict.fromkeys(branches) if branch not in choices)]
     within = [accepted & goal for goal in goals]
-    # A goal by a choice: whether they can meet and have not yet.
+    # For each goal and choice, whether they can occur together and no row has them together yet.
     wanted = np.array([goal.possible() for goal in within], bool).reshape(len(goals), len(choices))
     rows: list[list[int]] = []
 
     def add(row: list[int]) -> None:
         rows.append(row)
         held = np.add(starts[:-1], row).astype(int)
-        met = [*held, *(place for place in range(len(choices), len(goals)) if row in goals[place])]
+        met = [*held, *(index for index in range(len(choices), len(goals)) if row in goals[index])]
         wanted[np.ix_(np.array(met, int), held)] = False
 
     for goal in filter(None, [accepted, *within[: len(choices)]]):
@@ -40,7 +40,7 @@ def covering(accepted: Diagram, branches: Sequence[Diagram]) -> Rows:
         literal = rng.choice(np.flatnonzero(wanted[first]).tolist())
         rest, gains = within[first] & choices[literal], wanted[first].astype(int)
         needy = (np.flatnonzero(needs[len(choices) :]) + len(choices)).tolist()
-        for other in rng.sample(needy, min(len(needy), _BRANCHES_A_ROW)):
+        for other in rng.sample(needy, min(len(needy), _BRANCHES_PER_ROW)):
             if both := rest & goals[other]:
                 rest, gains = both, gains + wanted[other]
         row = [0] * len(sizes)
@@ -55,7 +55,7 @@ def covering(accepted: Diagram, branches: Sequence[Diagram]) -> Rows:
 
 
 def at_random(sizes: Sequence[int]) -> Rows:
-    """From nearly all first choices to nearly none, since rules tend to allow one end or the other."""
+    """Random rows, from nearly all defaults to nearly none, since rules tend to allow one extreme."""
     rng = np.random.default_rng(0)
     departing = rng.random((_RANDOM_ROWS, len(sizes))) < np.linspace(0, 1, _RANDOM_ROWS)[:, None] ** 2
     drawn = np.minimum(rng.integers(1, np.maximum(sizes, 2), departing.shape), np.subtract(sizes, 1))

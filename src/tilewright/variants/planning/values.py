@@ -1,4 +1,4 @@
-"""Values for numeric macros that put each comparison on both of its sides."""
+"""Chooses values for numeric macros, so that each comparison is both true and false in some variant."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice, product
@@ -23,7 +23,7 @@ def names_in(expression: Expression) -> list[str]:
 
 
 def _candidates(tests: Iterable[Expression]) -> list[int]:
-    """Likely values first: sizes are positive, mostly powers of two, and like those that are named."""
+    """Likely values first: sizes are positive, mostly powers of two, and near the numbers in the tests."""
     named = sorted(
         {part.value for test in tests for part in parts(test) if isinstance(part, Number) and part.value}
     )
@@ -46,7 +46,7 @@ def _candidates(tests: Iterable[Expression]) -> list[int]:
 
 
 def others(name: str, tests: Iterable[Expression], known: Mapping[str, list[int]]) -> list[int]:
-    """Values that might do what the known ones do not, the likeliest first."""
+    """Further values of a macro that might give its tests new outcomes, the likeliest first."""
     own = [test for test in tests if name in names_in(test)]
     forms = {test: _against_constant(test) for test in own if names_in(test) == [name]}
     low, high = min(known[name], default=0), max(known[name], default=0)
@@ -64,18 +64,18 @@ def others(name: str, tests: Iterable[Expression], known: Mapping[str, list[int]
         firsts.setdefault(outcomes(value), value)
     joint = [*pool[:_JOINT_VALUES], 0] if len(forms) < len(own) else []
     for test in [test for test in own if test not in forms][:_JOINT_VALUES]:
-        # What turns the test, with the other macros at the values that they have.
+        # Values that make the test true and false, with the other macros at their known values.
         rest = [other for other in names_in(test) if other != name]
         for numbers in islice(product(*(known.get(other) or [0] for other in rest)), _JOINT_VALUES):
-            fixed, turning = dict(zip(rest, numbers, strict=True)), dict[bool, int]()
+            fixed, by_outcome = dict(zip(rest, numbers, strict=True)), dict[bool, int]()
             for value in _candidates([test, *map(Number, numbers)]):
-                turning.setdefault(bool(value_of(test, fixed | {name: value}).value), value)
-            joint += turning.values()
+                by_outcome.setdefault(bool(value_of(test, fixed | {name: value}).value), value)
+            joint += by_outcome.values()
     return [value for value in dict.fromkeys([*firsts.values(), *joint]) if value is not None]
 
 
 def _against_constant(test: Expression) -> tuple[str, str, int] | None:
-    """Its name, comparison and number, if it has that form either way round."""
+    """The name, operator and number of a test that compares a macro with a constant; else None."""
     if isinstance(test, Name):
         return test.name, "!=", 0
     if isinstance(test, Operation) and test.symbol in COMPARISONS:
@@ -94,7 +94,7 @@ def _against_constant(test: Expression) -> tuple[str, str, int] | None:
 
 
 def _trials(test: Expression, known: Mapping[str, list[int]]) -> Iterator[dict[str, int]]:
-    """Values that the names have already, and then ever more new ones."""
+    """Assignments to the test's macros: first from their known values, then with more and more new ones."""
     names, pool = names_in(test), _candidates([test])
     usual = {name: next(iter(known[name]), 1) for name in names}
     old = (dict(zip(names, values, strict=True)) for values in product(*(known[name] for name in names)))

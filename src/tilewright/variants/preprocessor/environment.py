@@ -1,4 +1,4 @@
-"""What a file is preprocessed in: its includes, the system's headers, and the compiler's own macros."""
+"""What a file is preprocessed in: its include paths, the system's headers, and the compiler's own macros."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from tilewright.variants.preprocessor.source import Source, parse
 from tilewright.variants.preprocessor.tokens import NAME, as_typed, tokenize
 
 Probe = Callable[[str, Sequence[str]], dict[str, str] | None]
-"""From a header, or none, and some names or calls, to the text of those that the compiler defines."""
+"""Given a header (or "") and some names or calls, returns the text of those that the compiler defines."""
 
 _CPLUSPLUS_WORDS = {
     "and": "&&",
@@ -24,7 +24,7 @@ _CPLUSPLUS_WORDS = {
 }
 
 
-class Surroundings:
+class IncludeEnvironment:
     def __init__(
         self,
         language: str,
@@ -35,7 +35,7 @@ class Surroundings:
     ) -> None:
         self.cplusplus = language == "cuda"
         self.keywords = {} if language == "c" else {"true": "1", "false": "0"}
-        """What they mean in a condition."""
+        """The words that have a meaning of their own in a condition."""
         if self.cplusplus:
             self.keywords |= _CPLUSPLUS_WORDS
         self.snapshot = Snapshot()
@@ -60,12 +60,13 @@ class Surroundings:
         return list(filter(self.snapshot.has, dict.fromkeys(os.path.join(each, name) for each in folders)))
 
     def find(self, spelled: str, including: str) -> str | None:
-        """The user's file that `"name"` or `<name>` means."""
+        """The path of the user's header that `"name"` or `<name>` refers to, or None."""
         if (spelled, including) not in self._found:
             name, path = as_typed(spelled[1:-1]), None
             first = [os.path.dirname(including), *self._quote_folders] if spelled[0] == '"' else []
             if found := self._present(name, [*first, *self._folders]):
-                # A header that includes its neighbour's neighbour must not get a longer name each time round.
+                # Keep the first path seen, or headers that include each other through `..` get ever longer
+                # ones.
                 path = self._first_paths.setdefault(location(found[0]), found[0])
                 if len(candidates := (*found, *self._present(name, self._system))) > 1:
                     self.ambiguous[candidates] = None
@@ -73,7 +74,7 @@ class Surroundings:
         return self._found[spelled, including]
 
     def system_header(self, spelled: str) -> SystemHeader | None:
-        """With all that it might include, whatever the conditions."""
+        """A system header with everything that it might include, or None if there is no such header."""
         if spelled not in self._headers:
             folders = [*self._folders, *self._system]
             name = as_typed(spelled[1:-1])
@@ -82,8 +83,8 @@ class Surroundings:
             self._headers[spelled] = SystemHeader.of(paths, self.snapshot) if paths else None
         return self._headers[spelled]
 
-    def own(self, header: str, question: str) -> Macro:
-        """What the compiler makes of a name or a call, after a system header unless that is empty."""
+    def builtin_macro(self, header: str, question: str) -> Macro:
+        """The compiler's definition of a name or a call, after including a system header if one is given."""
         known = self.system_header(header) if header else None
         if header and (known is None or question.partition("(")[0] not in known.words):
             return UNSET

@@ -13,11 +13,11 @@ from itertools import count
 from typing import NamedTuple
 
 from tilewright.variants.paths import tidy
-from tilewright.variants.preprocessor.environment import Surroundings
+from tilewright.variants.preprocessor.environment import IncludeEnvironment
 from tilewright.variants.preprocessor.expressions import gather
 from tilewright.variants.preprocessor.macros import PAINT, UNSET, Macro, Unexpandable, Unfinished
 from tilewright.variants.preprocessor.source import Conditional, Directive, Source, Text, descend
-from tilewright.variants.preprocessor.tokens import Tokens, solid
+from tilewright.variants.preprocessor.tokens import Tokens, without_spaces
 from tilewright.variants.preprocessor.walk import Walk
 
 _HAS_INCLUDE = re.compile(r'__has_include\s*\(\s*("[^"]+"|<[^>]+>)\s*\)')
@@ -34,7 +34,7 @@ class Span(NamedTuple):
 
 class Piece(NamedTuple):
     tokens: Tokens
-    """A directive, or a fact that bears on what follows, is one token that starts with a line feed."""
+    """A directive, or a note of something else that affects a verdict, is one token after a line feed."""
     variants: int
     span: Span
     order: int
@@ -53,54 +53,52 @@ def _spelled(name: str, macro: Macro) -> str:
 
 
 class Expansion(Walk[int]):
-    """`most` bounds the different forms of one stretch of text, past which it raises `TooTangled`."""
+    """Raises `TooComplex` if one stretch of text expands in more than `limit` different ways."""
 
     def __init__(
         self,
-        surroundings: Surroundings,
+        environment: IncludeEnvironment,
         given: Mapping[str, Mapping[Macro, int]],
-        everyone: int,
+        universe: int,
         path: str,
-        most: int,
+        limit: int,
     ) -> None:
-        super().__init__(surroundings, given, everyone)
+        super().__init__(environment, given, universe)
         self.pieces: list[Piece] = []
         self.definitions: list[Piece] = []
         """Each `#define` and `#undef`, with its name as its token."""
         self.irregular = 0
-        """Their pieces cannot be compiled apart from the rest."""
-        self._most, self._order = most, count()
+        """The variants whose pieces cannot be compiled on their own, as in a bundle."""
+        self._limit, self._order = limit, count()
         self._waiting: dict[Tokens, int] = {}
-        """Text that ended within a macro's arguments."""
+        """Text that ended inside a macro's arguments, to be continued by the next text."""
         self._tested: set[str] = set()
         self._influenced: dict[str, int] = {}
         """For each system header, the variants that set a macro which it mentions."""
-        self._root = self._inclusion = _Inclusion(surroundings.source(path), everyone)
-        self.file(self._root.source, everyone)
+        self._root = self._inclusion = _Inclusion(environment.source(path), universe)
+        self.file(self._root.source, universe)
         for variants in self._waiting.values():
             self.unsure |= variants
-        if surroundings.probe_failed:
-            self.unsure = everyone
+        if environment.probe_failed:
+            self.unsure = universe
         inexact = self.unsure
         for spelled, variants in self._influenced.items():
             # The header's macros were probed with no others set, so a condition may have gone the other way.
-            if (header := surroundings.system_header(spelled)) and not header.defined.isdisjoint(
-                self._tested
-            ):
+            if (header := environment.system_header(spelled)) and not header.defined.isdisjoint(self._tested):
                 inexact |= variants
-        self.spell_out(inexact)
+        self.isolate(inexact)
 
     def states(self, name: str) -> dict[Macro, int]:
         self._tested.add(name.partition("(")[0])
         return super().states(name)
 
-    def spell_out(self, variants: int) -> None:
-        """Leaves these with the same text as another only if they have the same macros and files."""
+    def isolate(self, variants: int) -> None:
+        """Adds these variants' macros and files to their text, so that they share no verdict with others."""
         if not variants:
             return
         span = Span(self._root.source.path, 0, 0)
         self.irregular |= variants
-        self._note(str(sorted(self.surroundings.snapshot.digests.items())), variants, span)
+        self._note(str(sorted(self.environment.snapshot.digests.items())), variants, span)
         for name, states in self.given.items():
             for macro, those in states.items():
                 self._note(_spelled(name, macro), variants & those, span)
@@ -120,7 +118,7 @@ class Expansion(Walk[int]):
     def on_text(self, source: Source, node: Text, active: int) -> None:
         span = Span(source.path, node.line, node.last)
         if not self._waiting and "__LINE__" not in node.words and node.words.isdisjoint(self.table):
-            self._add(tuple(solid(node.tokens)), active, span)
+            self._add(tuple(without_spaces(node.tokens)), active, span)
             return
         starts: dict[Tokens, int] = {(): active}
         waiting, self._waiting = self._waiting, {}
@@ -141,20 +139,20 @@ class Expansion(Walk[int]):
     def _expanded(
         self, source: Source, line: int, tokens: Tokens, active: int, is_last: bool
     ) -> Iterator[tuple[Tokens | None, int]]:
-        """None is for tokens that are not yet finished."""
+        """Each expansion of the tokens, with its variants. None if a macro's arguments are still open."""
 
         def attempt(tokens: Tokens) -> Tokens | type[Unexpandable]:
             try:
-                expanded = solid(self.expander().text(tokens, is_last))
+                expanded = without_spaces(self.expander().text(tokens, is_last))
             except Unexpandable as error:
                 return type(error)
-            # Its value depends on just where the text lies, so it stands for that.
+            # `__LINE__` becomes a token that is unique to this position in this file.
             where = "_" + hashlib.sha256(f"{line} {source.digest}".encode()).hexdigest()
             if "__LINE__" in (joined := "\0".join(expanded)) or PAINT in joined:
                 return tuple(token.replace(PAINT, "").replace("__LINE__", where) for token in expanded)
             return tuple(expanded)
 
-        for result, variants in self.cases(active, partial(attempt, tokens), self._most) if active else ():
+        for result, variants in self.cases(active, partial(attempt, tokens), self._limit) if active else ():
             if isinstance(result, tuple):
                 yield result, variants
             elif result is Unfinished and not is_last:
@@ -171,7 +169,7 @@ class Expansion(Walk[int]):
             self.definitions.append(Piece((name,), active, span, next(self._order)))
             for spelled, variants in self.headers.items():
                 # That header's macros may use this one.
-                if (header := self.surroundings.system_header(spelled)) and name in header.words:
+                if (header := self.environment.system_header(spelled)) and name in header.words:
                     self._note(str(node), active & variants, span)
             for old, variants in self.table.get(name, {UNSET: active}).items():
                 if node.name == "undef" and old is UNSET and name not in self.given:
@@ -190,7 +188,7 @@ class Expansion(Walk[int]):
             self._note(str(node), active, span)
 
     def on_system_header(self, source: Source, node: Directive, spelled: str, active: int) -> None:
-        header, span = self.surroundings.system_header(spelled), Span(source.path, node.line, node.last)
+        header, span = self.environment.system_header(spelled), Span(source.path, node.line, node.last)
         assert header is not None
         self.irregular |= active
         self._note(f"#include {spelled} {header.digest}", active, span)
@@ -221,7 +219,7 @@ class Expansion(Walk[int]):
         return {inclusion.source.real_path for inclusion in inclusions} - {self._root.source.real_path}
 
     def _line_directive(self, path: str, line: int) -> str:
-        """It calls a file by its place among the sources, as in `"tw2"`, which any compiler can print."""
+        """Names the file by its index among the sources, as in `"tw2"`, which any compiler can print."""
         return f'#line {line} "tw{list(self.sources).index(path)}"'
 
     def excerpt(self, span: Span) -> str:
@@ -229,14 +227,14 @@ class Expansion(Walk[int]):
         return "\n".join([self._line_directive(span.path, span.first), *lines, "\n"])
 
     def flattened(self, row: int) -> bytes:
-        """Its source with the user's includes put in, for a compiler that cannot see their folders."""
+        """A variant's source with the user's headers inlined, for a compiler that cannot read them."""
 
         def answer(path: str, test: re.Match[str]) -> str:
-            return " 1 " if self.surroundings.find(test[1], path) else test[0]
+            return " 1 " if self.environment.find(test[1], path) else test[0]
 
         def lines_of(inclusion: _Inclusion) -> list[str]:
             path, lines = inclusion.source.path, list(inclusion.source.lines)
-            # Compilers warn of it in a main file.
+            # Remove `#pragma once`, of which compilers warn in a main file, and resolve `__has_include`.
             for each in descend(inclusion.source.body):
                 if isinstance(each, Directive) and str(each) == "#pragma once":
                     lines[each.line - 1 : each.last] = [""] * (each.last - each.line + 1)

@@ -29,7 +29,7 @@ K = TypeVar("K")
 
 class Number(NamedTuple):
     value: int | None
-    """None where it came of a division by zero."""
+    """None for the result of a division by zero."""
     unsigned: bool = False
 
 
@@ -51,8 +51,8 @@ class Malformed(Exception):
     """Not an expression."""
 
 
-class TooTangled(Exception):
-    """Following every variant would take too long."""
+class TooComplex(Exception):
+    """Tracking every variant exactly would take too long."""
 
 
 COMPARISONS = {
@@ -85,6 +85,12 @@ def _wrapped(value: int, unsigned: bool, bits: int = 64) -> Number:
     return Number((value + half) % (1 << bits) - half, unsigned)
 
 
+def _character_code(hexadecimal: str, octal: str, escape: str, plain: str) -> int:
+    if hexadecimal or octal:
+        return int(hexadecimal, 16) if hexadecimal else int(octal, 8)
+    return ord(plain or _ESCAPES.get(escape, escape))
+
+
 def _literal(token: str) -> Number:
     if match := _INTEGER.fullmatch(token.replace("'", "") if token[0].isdigit() else token):
         value = next(
@@ -95,14 +101,7 @@ def _literal(token: str) -> Number:
         return Number(value, "u" in match[5].lower() or value >= 1 << 63)
     if not (match := re.fullmatch(r"(L|u|U|)'(.+)'", token)):
         raise Malformed
-    codes = [
-        int(hexadecimal, 16)
-        if hexadecimal
-        else int(octal, 8)
-        if octal
-        else ord(plain or _ESCAPES.get(escape, escape))
-        for hexadecimal, octal, escape, plain in _CHARACTER.findall(match[2])
-    ]
+    codes = [_character_code(*groups) for groups in _CHARACTER.findall(match[2])]
     if match[1]:
         return Number(codes[-1], match[1] != "L")
     return _wrapped(int.from_bytes(bytes(code % 256 for code in codes)), False, 8 if len(codes) == 1 else 32)
@@ -193,6 +192,7 @@ def _apply(symbol: str, *operands: Number) -> Number:
 
 
 def gather(groups: dict[K, S], key: K, variants: S) -> None:
+    """Adds the variants to the key's group, unless there are none."""
     if variants:
         groups[key] = groups[key] | variants if key in groups else variants
 
@@ -213,7 +213,7 @@ def evaluate(expression: Expression, among: S, meaning: Callable[[Name], dict[Nu
                 parts.append(evaluate(operand, among, meaning))
                 combinations *= len(parts[-1])
             if combinations > MAX_COMBINATIONS:
-                raise TooTangled
+                raise TooComplex
             for choice in product(*(part.items() for part in parts)):
                 variants = choice[0][1]
                 for _, more in choice[1:]:
@@ -230,7 +230,7 @@ def value_of(expression: Expression, values: dict[str, int]) -> Number:
 
 
 def parts(expression: Expression) -> Iterator[Expression]:
-    """It and all that is within it."""
+    """The expression and all its subexpressions."""
     stack = [expression]
     while stack:
         yield (part := stack.pop())

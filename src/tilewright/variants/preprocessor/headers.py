@@ -78,7 +78,7 @@ class SystemHeader:
     files: frozenset[str]
     """Their real paths."""
     words: frozenset[str]
-    """The names that could change what it says."""
+    """Every name in those files: the macros that could change how they are preprocessed."""
     defined: frozenset[str]
     digest: str
     is_opaque: bool

@@ -1,4 +1,4 @@
-"""How much the preprocessor takes on. A few lines of source can ask for more work than any machine can do."""
+"""Limits on the preprocessor's work. A few lines of source can ask for more than any machine can do."""
 
 from tilewright.core.errors import FileError
 
@@ -9,9 +9,9 @@ MAX_INCLUDES = 20_000
 MAX_REREAD_TOKENS = 1_000_000
 """In the second and later inclusions of headers."""
 MAX_EXPANDED_TOKENS = 2_000_000
-"""That macros make in one variant of a file. A long token counts as several."""
+"""Tokens that macros produce in one variant of a file. A long token counts as several."""
 MAX_EXPANDED_TOKENS_IN_ALL_FORMS = 5_000_000
-"""That macros make in one declaration, over all its forms. A form's first `FREE_TOKENS` are not counted."""
+"""The same for one declaration, summed over its forms. A form's first `FREE_TOKENS` are not counted."""
 FREE_TOKENS = 2_000
 MAX_NESTING = 64
 """Of conditionals, and of includes."""

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tilewright.variants.preprocessor.limits import MAX_EXPANDED_TOKENS, TooLarge
-from tilewright.variants.preprocessor.tokens import NAME, SPACE, Tokens, solid, tokenize, trimmed
+from tilewright.variants.preprocessor.tokens import NAME, SPACE, Tokens, tokenize, trimmed, without_spaces
 
 Origin = Literal["outside", "default", "file", "compiler"]
 PAINT = "\uffff"
 """Precedes a name that was met within its own expansion, and so is never expanded."""
 _END = "\ufffe"
-_CHARACTERS_A_TOKEN = 16
+_CHARACTERS_PER_TOKEN = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Macro:
-    """One state of a name. With no body, it is not defined."""
+    """One definition of a name. A `body` of None means that the name is undefined."""
 
     body: Tokens | None
     origin: Origin
@@ -27,7 +27,9 @@ class Macro:
         """What `#define` has before the body."""
         if self.parameters is None:
             return name
-        return f"{name}({','.join(self.parameters).removesuffix('__VA_ARGS__')}{'...' * self.variadic})"
+        return (
+            f"{name}({','.join(self.parameters).removesuffix('__VA_ARGS__')}{'...' if self.variadic else ''})"
+        )
 
 
 UNSET = Macro(None, "outside")
@@ -35,11 +37,11 @@ REMOVED = Macro(None, "file")
 
 
 class Unexpandable(Exception):
-    """The compiler will refuse this, or it is not followed here."""
+    """The compiler will reject this expansion, or it uses something that is not implemented here."""
 
 
 class Unfinished(Unexpandable):
-    """The tokens end where a macro's arguments have not."""
+    """The tokens end in the middle of a macro call."""
 
 
 def check_expansion(tokens: int) -> None:
@@ -48,14 +50,14 @@ def check_expansion(tokens: int) -> None:
 
 
 def parse_definition(tokens: Tokens, origin: Origin) -> tuple[str, Macro] | None:
-    """From what follows `#define`."""
+    """The name and macro from the tokens after `#define`, or None if they are malformed."""
     if not tokens or not NAME.fullmatch(tokens[0]) or tokens[0] == "defined":
         return None
     parameters, variadic, rest = None, False, tokens[1:]
     if rest[:1] == ("(",):
         if ")" not in rest:
             return None
-        listed, rest = solid(rest[1 : rest.index(")")]), rest[rest.index(")") + 1 :]
+        listed, rest = without_spaces(rest[1 : rest.index(")")]), rest[rest.index(")") + 1 :]
         if variadic := listed[-1:] == ["..."]:
             listed[-1:] = ["__VA_ARGS__"] if listed[-2:-1] in ([], [","]) else []
         parameters = tuple(listed[::2])
@@ -67,7 +69,7 @@ def parse_definition(tokens: Tokens, origin: Origin) -> tuple[str, Macro] | None
         for before, token, after in zip(("", *rest), rest, (*rest[1:], ""), strict=False)
         if token != SPACE or not ("##" in (before, after) or before == "#")
     ]
-    tokens, ends = (tokens[0], *trimmed(body)), solid(body)[:1] + solid(body)[-1:]
+    tokens, ends = (tokens[0], *trimmed(body)), without_spaces(body)[:1] + without_spaces(body)[-1:]
     if "##" in ends or len(set(parameters or ())) < len(parameters or ()):
         return None
     operands = {after for token, after in zip(body, [*body[1:], ""], strict=False) if token == "#"}
@@ -90,11 +92,11 @@ class Expander:
         check_expansion(self.made)
 
     def text(self, tokens: Sequence[str], is_last: bool) -> list[str]:
-        """Unless it `is_last`, more may follow, such as the arguments of a macro that it ends with."""
+        """Expands code. Unless it `is_last`, a macro name at its end may get arguments from later text."""
         return self._scan(tokens, is_last, None)
 
     def condition(self, tokens: Sequence[str], keeps: Callable[[str], bool]) -> list[str]:
-        """The operand of `defined` stays, as do the names that `keeps` outside the arguments of macros."""
+        """Expands a condition, except the operand of `defined` and the top-level names that `keeps`."""
         return self._scan(tokens, True, keeps)
 
     def _scan(self, tokens: Sequence[str], is_last: bool, keeps: Callable[[str], bool] | None) -> list[str]:
@@ -126,7 +128,7 @@ class Expander:
                 done += token, SPACE
             else:
                 body = self._substitute(macro, stack)
-                self._count(len(body) + 1 + sum(map(len, body)) // _CHARACTERS_A_TOKEN)
+                self._count(len(body) + 1 + sum(map(len, body)) // _CHARACTERS_PER_TOKEN)
                 disabled.add(token)
                 stack.append(_END + token)
                 stack += reversed(body)
@@ -137,8 +139,8 @@ class Expander:
             self._disabled.discard(stack.pop()[1:])
         return stack[-1] if stack else None
 
-    def _arguments(self, stack: list[str], most: int | None) -> list[Tokens]:
-        """Takes them off the stack, with their parentheses. The last of `most` keeps its commas."""
+    def _arguments(self, stack: list[str], limit: int | None) -> list[Tokens]:
+        """Pops a call's arguments and parentheses. After `limit` arguments, commas no longer separate."""
         stack.pop()
         arguments: list[list[str]] = [[]]
         depth = 0
@@ -149,7 +151,7 @@ class Expander:
                 return [trimmed(argument) for argument in arguments]
             if token[0] == _END:
                 self._disabled.discard(token[1:])
-            elif token == "," and not depth and len(arguments) != most:
+            elif token == "," and not depth and len(arguments) != limit:
                 arguments.append([])
             else:
                 arguments[-1].append(PAINT + token if token in self._disabled else token)
@@ -172,8 +174,8 @@ class Expander:
         """An empty string stands for an empty operand of ## until the end."""
         filled: list[str] = []
         expanded: dict[str, list[str]] = {}
-        for place, token in enumerate(body):
-            before, after = body[place - 1] if place else "", body[place + 1 : place + 2]
+        for index, token in enumerate(body):
+            before, after = body[index - 1] if index else "", body[index + 1 : index + 2]
             if rest and token == "__VA_OPT__":
                 raise Unexpandable
             if token == "##" or (arguments and before == "#"):

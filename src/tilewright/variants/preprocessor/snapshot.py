@@ -12,7 +12,7 @@ _Stamp = tuple[int, ...]
 
 
 def _stamp(path: str) -> _Stamp | None:
-    """Changes with every write, even of the old bytes. None where there is nothing to read."""
+    """Metadata that changes with every write, even of the same bytes. None if there is no file to read."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -29,7 +29,7 @@ class Snapshot:
 
     def __init__(self) -> None:
         self.digests: dict[str, str | None] = {}
-        """For each path, of its bytes and of the file that it leads to, or None where it has no file."""
+        """For each path, a digest of its real path and its bytes, or None if no file is there."""
         self._data: dict[str, bytes] = {}
         self._stamps: dict[str, _Stamp | None] = {}
         self._size = 0
@@ -73,10 +73,10 @@ class Snapshot:
         except FileError:
             return False
         # Two writes in one tick of the file system's clock leave the same stamp.
-        return is_untouched and still_hold(self.digests)
+        return is_untouched and are_unchanged(self.digests)
 
 
-def still_hold(digests: Mapping[str, str | None]) -> bool:
+def are_unchanged(digests: Mapping[str, str | None]) -> bool:
     """Whether the files are as they were for the snapshot that had these digests."""
     now = Snapshot()
     try:

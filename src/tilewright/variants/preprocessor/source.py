@@ -9,7 +9,14 @@ from functools import cached_property
 from tilewright.variants.preprocessor.headers import scan
 from tilewright.variants.preprocessor.limits import MAX_BRANCHES, MAX_NESTING, TooLarge
 from tilewright.variants.preprocessor.macros import Macro, parse_definition
-from tilewright.variants.preprocessor.tokens import SPACE, Tokens, decode, logical_lines, solid, trimmed
+from tilewright.variants.preprocessor.tokens import (
+    SPACE,
+    Tokens,
+    decode,
+    logical_lines,
+    trimmed,
+    without_spaces,
+)
 
 _OPENERS = ("if", "ifdef", "ifndef")
 _ALTERNATIVES = ("elif", "elifdef", "elifndef", "else")
@@ -54,16 +61,16 @@ class Branch:
 
     @cached_property
     def condition(self) -> Tokens:
-        """As `#if` would have it."""
+        """The condition as an `#if` would spell it."""
         name, tokens = self.directive.name, self.directive.tokens
         if name.endswith("def"):
-            return ("!",) * name.endswith("ndef") + ("defined", *tokens[:1])
+            return ("!", "defined", *tokens[:1]) if name.endswith("ndef") else ("defined", *tokens[:1])
         return ("1",) if name == "else" else tokens
 
     @cached_property
     def absent_name(self) -> str | None:
         """X, if the condition is only that X is not defined."""
-        words = [token for token in solid(self.condition) if token not in "()"]
+        words = [token for token in without_spaces(self.condition) if token not in "()"]
         return words[2] if len(words) == 3 and words[:2] == ["!", "defined"] else None
 
     @cached_property
@@ -75,7 +82,7 @@ class Branch:
 class Conditional:
     branches: list[Branch]
     present: set[str] = field(default_factory=set)
-    """The names for which some branch but the last asks only whether they are defined."""
+    """The names X for which a branch before the last has the condition `defined X`."""
 
 
 Node = Text | Directive | Conditional
@@ -112,13 +119,13 @@ class Source:
 
     @cached_property
     def code_words(self) -> frozenset[str]:
-        """The tokens outside conditions, less the names that are being defined."""
+        """The tokens outside conditions, except the names being defined."""
         words: set[str] = set()
         for node in descend(self.body):
             if isinstance(node, Text):
                 words |= node.words
             elif isinstance(node, Directive) and node.name not in ("undef", "error", "warning"):
-                words.update(node.tokens[node.name == "define" :])
+                words.update(node.tokens[1:] if node.name == "define" else node.tokens)
         return frozenset(words)
 
     @cached_property
@@ -155,7 +162,7 @@ def parse(path: str, data: bytes, cplusplus: bool) -> Source:
             text.last = last
             # Branches that each open a brace leave the count too high, so a brace on its own ends one too.
             depth = max(0, depth + tokens.count("{") - tokens.count("}"))
-            ended = solid(tokens) == ["}"] or (not depth and solid(tokens)[-1] in ";}")
+            ended = without_spaces(tokens) == ["}"] or (not depth and without_spaces(tokens)[-1] in ";}")
             continue
         name, *rest = trimmed(tokens[1:]) or ("",)
         directive = Directive(first, last, name, trimmed(rest))
@@ -165,7 +172,7 @@ def parse(path: str, data: bytes, cplusplus: bool) -> Source:
             if len(stack) > MAX_NESTING:
                 raise TooLarge(f"conditionals nest more than {MAX_NESTING} deep at {path}:{first}")
         elif name in _ALTERNATIVES and stack and stack[-1].branches[-1].directive.name != "else":
-            match [token for token in solid(stack[-1].branches[-1].condition) if token not in "()"]:
+            match [token for token in without_spaces(stack[-1].branches[-1].condition) if token not in "()"]:
                 case ["defined", tested]:
                     stack[-1].present.add(tested)
             stack[-1].branches.append(Branch(path, directive))
@@ -182,6 +189,6 @@ def parse(path: str, data: bytes, cplusplus: bool) -> Source:
 
 
 def _lacks(conditional: Conditional, define: Directive) -> bool:
-    """Whether its latest branch is the one for when the name of `define` is not defined."""
+    """Whether the current branch is taken only if the macro that `define` sets is undefined."""
     name = "".join(define.tokens[:1])
     return conditional.branches[-1].absent_name == name or name in conditional.present

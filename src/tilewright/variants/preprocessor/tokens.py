@@ -87,5 +87,5 @@ def trimmed(tokens: list[str] | Tokens) -> Tokens:
     return tuple(tokens[start:stop])
 
 
-def solid(tokens: list[str] | Tokens) -> list[str]:
+def without_spaces(tokens: list[str] | Tokens) -> list[str]:
     return [token for token in tokens if token != SPACE]

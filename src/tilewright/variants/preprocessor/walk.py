@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Generic, TypeVar
 
 from tilewright.variants.preprocessor import expressions
-from tilewright.variants.preprocessor.environment import Surroundings
+from tilewright.variants.preprocessor.environment import IncludeEnvironment
 from tilewright.variants.preprocessor.expressions import (
     FALSE,
     TRUE,
@@ -20,7 +20,7 @@ from tilewright.variants.preprocessor.expressions import (
     Name,
     Number,
     S,
-    TooTangled,
+    TooComplex,
     evaluate,
     gather,
 )
@@ -41,7 +41,7 @@ from tilewright.variants.preprocessor.macros import (
     check_expansion,
 )
 from tilewright.variants.preprocessor.source import Branch, Conditional, Directive, Node, Source, Text
-from tilewright.variants.preprocessor.tokens import NAME, Tokens, as_typed, solid, tokenize
+from tilewright.variants.preprocessor.tokens import NAME, Tokens, as_typed, tokenize, without_spaces
 
 T = TypeVar("T")
 MAX_CASES = 20_000
@@ -56,12 +56,12 @@ def _no_call(name: str, inside: str) -> Expression:
 
 @lru_cache(4096)
 def constant(macro: Macro) -> Number | None:
-    """Its value in a condition, if it is an operand that no neighbour can change: 4, -1 or (1 << 4)."""
+    """Its value in a condition, if it is a constant that precedence cannot split: 4, -1 or (1 << 4)."""
     if macro.body is None:
         return FALSE
     if macro.parameters is None and not any(map(NAME.fullmatch, macro.body)):
         with suppress(Malformed):
-            doubled = expressions.parse(["~", *solid(macro.body)], _no_call)
+            doubled = expressions.parse(["~", *without_spaces(macro.body)], _no_call)
             if isinstance(doubled, expressions.Operation) and doubled.symbol == "~":
                 return expressions.value_of(doubled.operands[0], {})
     return None
@@ -73,24 +73,24 @@ class _Everything:
 
 
 class Walk(Generic[S]):
-    """Subclasses hear of text, conditions and includes through the methods that begin with `on`."""
+    """Subclasses observe text, conditions and includes by overriding the `on_` methods."""
 
     def __init__(
-        self, surroundings: Surroundings, given: Mapping[str, Mapping[Macro, S]], everyone: S
+        self, environment: IncludeEnvironment, given: Mapping[str, Mapping[Macro, S]], universe: S
     ) -> None:
-        self.surroundings, self.given, self.everyone = surroundings, given, everyone
+        self.environment, self.given, self.universe = environment, given, universe
         self.table = {name: dict(states) for name, states in given.items()}
         self.reached: dict[Branch, S] = {}
-        self.rejected = everyone & ~everyone
-        """By `#error`."""
+        self.rejected = universe & ~universe
+        """The variants that reach an `#error`."""
         self.last_error = ""
         self.unsure = self.rejected
-        """They met something that is not followed here, so only the compiler knows their text."""
+        """The variants that reach a construct not implemented here, so only the compiler knows their text."""
         self.sources: dict[str, Source] = {}
         self.headers: dict[str, S] = {}
-        """The system's, by how they are spelled."""
+        """For each system header, spelled as in its `#include`, the variants that include it."""
         self._once: dict[str, S] = {}
-        self._narrowed = everyone
+        self._narrowed = universe
         self._depth = self._includes = self._reread = self._made = 0
         self._visited: set[Text | Directive] = set()
         self._expander: Expander | None = None
@@ -99,7 +99,7 @@ class Walk(Generic[S]):
         pass
 
     def on_directive(self, source: Source, node: Directive, active: S) -> None:
-        """Before it takes effect."""
+        """Called before the directive takes effect."""
 
     def on_condition(
         self, conditional: Conditional, branch: Branch, expression: Expression, active: S
@@ -107,10 +107,10 @@ class Walk(Generic[S]):
         pass
 
     def on_passed_over(self, conditional: Conditional, branch: Branch, active: S) -> None:
-        """Earlier branches took all who came to the conditional."""
+        """No variant reaches this branch's condition, since all took earlier branches."""
 
     def on_fallen_through(self, conditional: Conditional, active: S) -> None:
-        """They took none of its branches."""
+        """The `active` variants took none of its branches."""
 
     def on_system_header(self, source: Source, node: Directive, spelled: str, active: S) -> None:
         pass
@@ -126,8 +126,8 @@ class Walk(Generic[S]):
             self._nodes(source, source.body, active)
 
     def seen_once(self, source: Source) -> S:
-        """Those that have met its `#pragma once`."""
-        return self._once.get(source.real_path, self.everyone & ~self.everyone)
+        """The variants that have already passed the file's `#pragma once`."""
+        return self._once.get(source.real_path, self.universe & ~self.universe)
 
     def _visit(self, node: Text | Directive) -> None:
         if node in self._visited:
@@ -172,8 +172,8 @@ class Walk(Generic[S]):
             case "include_next" | "import" | "embed":
                 # They are left to the compiler, which must not be sent to a pipe or a device.
                 for spelled, _ in self._spellings(node, active):
-                    if spelled and not self.surroundings.find(spelled, source.path):
-                        self.surroundings.system_header(spelled)
+                    if spelled and not self.environment.find(spelled, source.path):
+                        self.environment.system_header(spelled)
                 self.unsure |= active
             case "error":
                 self.rejected |= active & ~self.unsure
@@ -189,13 +189,13 @@ class Walk(Generic[S]):
 
     def _set(self, name: str, macro: Macro, active: S) -> None:
         states: dict[Macro, S] = {}
-        for old, variants in self.table.get(name, {UNSET: self.everyone}).items():
+        for old, variants in self.table.get(name, {UNSET: self.universe}).items():
             gather(states, old, variants & ~active)
         gather(states, macro, active)
         self.table[name] = states
 
     def _spellings(self, node: Directive, active: S) -> Iterator[tuple[str, S]]:
-        """The `"name"` or `<name>` after a directive, or nothing where it has none."""
+        """The `"name"` or `<name>` that follows a directive, or "" if none does, each with its variants."""
 
         def spell() -> str:
             if match := _HEADER.match("".join(node.tokens)):
@@ -214,29 +214,33 @@ class Walk(Generic[S]):
                 raise TooLarge(
                     f"it comes to more than {MAX_INCLUDES:,} includes; does a header lack its guard?"
                 )
-            path = spelled and self.surroundings.find(spelled, source.path)
+            path = spelled and self.environment.find(spelled, source.path)
             # A cycle is left to the compiler, which says where it is.
             if path and self._depth >= MAX_NESTING and path not in self.sources:
                 raise TooLarge(f"its includes nest more than {MAX_NESTING} deep")
             if path and self._depth < MAX_NESTING:
                 self._depth += 1
-                self.on_include(node, self.surroundings.source(path), variants)
+                self.on_include(node, self.environment.source(path), variants)
                 self._depth -= 1
-            elif spelled and not path and self.surroundings.system_header(spelled):
+            elif spelled and not path and self.environment.system_header(spelled):
                 self.on_system_header(source, node, spelled, variants)
                 gather(self.headers, spelled, variants)
             else:
                 self.unsure |= variants
 
-    def cases(self, active: S, work: Callable[[], T], most: int = MAX_CASES) -> Iterator[tuple[T, S]]:
-        """Does `work` once for each set of variants that agree on the macros that it expands."""
+    def cases(self, active: S, work: Callable[[], T], limit: int = MAX_CASES) -> Iterator[tuple[T, S]]:
+        """Calls `work` once for each set of variants that agree on the macros that it expands.
+
+        Each lookup in `work` goes through `_choose`, which picks one definition and narrows the set to its
+        variants.
+        """
         made = largest = 0
-        for _ in range(most):
+        for _ in range(limit):
             self._narrowed, self._expander = active, None
             result = work()
             active &= ~(variants := self._narrowed)
             if self._expander:
-                # Each variant has one of the cases, so at worst the largest.
+                # A variant has only one of the cases, so the largest counts towards the limit for a variant.
                 made += max(0, self._expander.made - FREE_TOKENS)
                 self._made += max(0, self._expander.made - largest)
                 largest = max(largest, self._expander.made)
@@ -249,16 +253,16 @@ class Walk(Generic[S]):
                     f"the forms of one declaration expand to more than {MAX_EXPANDED_TOKENS_IN_ALL_FORMS:,} "
                     "tokens; fix some of its macros with -D"
                 )
-        raise TooTangled
+        raise TooComplex
 
     def expander(
         self, names: Container[str] | None = None, lookup: Callable[[str], Macro] | None = None
     ) -> Expander:
-        """For the work of one case. By default it expands the macros of the table."""
+        """An expander for one run of `work` in `cases`. By default it expands the table's macros."""
         self._expander = Expander(
             self.table if names is None else names,
             lookup or (lambda name: self._choose(self.table[name])),
-            self.surroundings.cplusplus,
+            self.environment.cplusplus,
         )
         return self._expander
 
@@ -270,12 +274,12 @@ class Walk(Generic[S]):
         raise AssertionError("a name has a state in every variant")
 
     def states(self, name: str) -> dict[Macro, S]:
-        """Of a name, or of a call to a macro of the compiler's, as a condition sees it."""
-        states = dict(self.table.get(name, {UNSET: self.everyone}))
+        """The variants that have each definition of a name (or call), the compiler's own included."""
+        states = dict(self.table.get(name, {UNSET: self.universe}))
         if UNSET in states and name not in self.given:
             rest = states.pop(UNSET)
-            for header, variants in [("", self.everyone), *self.headers.items()]:
-                if rest & variants and (macro := self.surroundings.own(header, name)) is not UNSET:
+            for header, variants in [("", self.universe), *self.headers.items()]:
+                if rest & variants and (macro := self.environment.builtin_macro(header, name)) is not UNSET:
                     gather(states, macro, rest & variants)
                     rest &= ~variants
             gather(states, UNSET, rest)
@@ -285,18 +289,15 @@ class Walk(Generic[S]):
         values: dict[Number, S] = {}
         for macro, variants in self.states(leaf.name).items():
             # A name that is left after expansion, such as that of a macro with parameters, is 0.
-            gather(
-                values,
-                (FALSE, TRUE)[macro.body is not None] if leaf.is_test else constant(macro) or FALSE,
-                variants,
-            )
+            is_defined = FALSE if macro.body is None else TRUE
+            gather(values, is_defined if leaf.is_test else constant(macro) or FALSE, variants)
         return values
 
     def expressions(
         self, tokens: Tokens, path: str, line: int, active: S
     ) -> Iterator[tuple[Expression | None, S]]:
-        """A condition with its macros expanded, but for those that are numbers. None is for a faulty one."""
-        keywords = self.surroundings.keywords
+        """A condition's forms, with all but numeric macros expanded. None is for a malformed one."""
+        keywords = self.environment.keywords
 
         def keeps(name: str) -> bool:
             if name in keywords or name == "__LINE__":
@@ -311,18 +312,18 @@ class Walk(Generic[S]):
 
         def call(name: str, inside: str) -> Expression:
             if name == "__has_include" and _HEADER.fullmatch(inside):
-                found = self.surroundings.find(inside, path) or self.surroundings.system_header(inside)
+                found = self.environment.find(inside, path) or self.environment.system_header(inside)
                 return TRUE if found else FALSE
             if name in ("__has_include_next", "__has_embed"):
                 raise Malformed
             macro = (
                 self._choose(self.states(f"{name}({inside})")) if lookup(name).origin == "compiler" else UNSET
             )
-            return expressions.parse(solid(macro.body or ()), _no_call)
+            return expressions.parse(without_spaces(macro.body or ()), _no_call)
 
         def build() -> Expression | None:
             with suppress(Unexpandable, Malformed):
-                expanded = solid(self.expander(_Everything(), lookup).condition(tokens, keeps))
+                expanded = without_spaces(self.expander(_Everything(), lookup).condition(tokens, keeps))
                 return expressions.parse(_with_keywords(expanded, keywords | {"__LINE__": str(line)}), call)
             return None
 
@@ -345,14 +346,14 @@ class Walk(Generic[S]):
         return taken
 
     def satisfying(self, condition: str) -> S:
-        """Those for which a rule's condition holds. A bare name holds if it is set to anything but 0."""
-        holding = self.everyone & ~self.everyone
+        """The variants that meet a rule's condition. A bare name holds if it is set to anything but 0."""
+        holding = self.universe & ~self.universe
         if NAME.fullmatch(condition):
             for macro, variants in self.states(condition).items():
                 if constant(macro) != FALSE:
                     holding |= variants
             return holding
-        for expression, variants in self.expressions(tokenize(condition), "", 0, self.everyone):
+        for expression, variants in self.expressions(tokenize(condition), "", 0, self.universe):
             for number, those in evaluate(expression or FALSE, variants, self.meaning).items():
                 if number.value:
                     holding |= those

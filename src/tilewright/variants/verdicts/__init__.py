@@ -1,1 +1,1 @@
-"""A compiler's verdict on each variant of a file, from as few compilations as will do."""
+"""Finds a compiler's verdict on each variant of a file, with as few compilations as possible."""

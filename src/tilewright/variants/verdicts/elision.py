@@ -1,7 +1,7 @@
-"""Forms of one function, each without the blocks that an earlier one has.
+"""Shortens the forms of one function by emptying each block that an earlier form already has.
 
-Nothing declared in a block outlives it. So what is said of a block depends only on the text before it, less
-the insides of the blocks there, and what is said of the rest is the same with the block emptied.
+Nothing declared in a block outlives it. So a block's diagnostics depend only on the text before it, not
+counting the insides of earlier blocks, and emptying a block does not change the diagnostics of the rest.
 """
 
 import re
@@ -13,33 +13,33 @@ from tilewright.variants.compilers.base import Verdict
 from tilewright.variants.preprocessor.tokens import Tokens
 
 _UNROLL = re.compile(r"\n#pragma ((?:no)?unroll(?: \d+)?) \('[\w', ]*\)")
-# What might be read differently when it is written out again, and labels, which a whole function shares.
+# Text that might be lexed differently when printed again, and labels, whose scope is the whole function.
 _UNSAFE = re.compile(r"""["'\\#\n]|\bswitch\b|(?:^|[;{}):] |\belse |\bdo )\w+ : |^: """)
 _BRACE = re.compile("([{}])")
 _MARK = re.compile(r"/\*\d+\*/")
 _CONDITIONAL = frozenset(["if", "for", "while"])
 
 
-class Abridged(NamedTuple):
+class Elided(NamedTuple):
     text: str
-    """Each stretch between braces is a line, whose number is the same wherever it follows the same text."""
+    """The text between two braces is one line, numbered alike in all forms that agree up to that point."""
     omitted: dict[int, int]
-    """For each line that it lacks, the earlier form that has it."""
+    """For each elided line, the index of the earlier form that has it."""
     share: float
-    """Of the whole text."""
+    """The fraction of the text that remains."""
 
     def faults(self, own: Verdict, earlier: Sequence[Verdict]) -> Verdict:
-        """Two forms that have the same are faulty in the same way."""
+        """Its own diagnostics, with those that earlier forms got on the lines that it omits."""
         inherited = (
-            said
+            diagnostic
             for source in set(self.omitted.values())
-            for said in earlier[source]
-            if self.omitted.get(said.line or 0) == source
+            for diagnostic in earlier[source]
+            if self.omitted.get(diagnostic.line or 0) == source
         )
-        return tuple(sorted([*own, *inherited], key=lambda said: said.line or 0))
+        return tuple(sorted([*own, *inherited], key=lambda diagnostic: diagnostic.line or 0))
 
 
-def written(tokens: Tokens, number: int, macros: Container[str]) -> str:
+def printed(tokens: Tokens, number: int, macros: Container[str]) -> str:
     """A preprocessed piece as source that needs no macros, or nothing if that might not mean the same.
 
     It is marked with its `number`, since the same text elsewhere has its errors on other lines.
@@ -58,14 +58,14 @@ def _opens_block(before: str) -> bool:
     if not tokens or tokens[-1] != ")":
         return not tokens or tokens[-1] in (";", "else", "do")
     depth = 0
-    for place in range(len(tokens) - 1, 0, -1):
-        depth += (tokens[place] == ")") - (tokens[place] == "(")
+    for index in range(len(tokens) - 1, 0, -1):
+        depth += (tokens[index] == ")") - (tokens[index] == "(")
         if not depth:
-            return tokens[place - 1] in _CONDITIONAL
+            return tokens[index - 1] in _CONDITIONAL
     return False
 
 
-def abridged(functions: Iterable[str]) -> Iterator[Abridged]:
+def elided(functions: Iterable[str]) -> Iterator[Elided]:
     # A history is the text so far, with its finished blocks emptied. Its number is that of its last line.
     histories: dict[tuple[int, str, str], int] = {}
     first_with: dict[int, int] = {}
@@ -92,4 +92,4 @@ def abridged(functions: Iterable[str]) -> Iterator[Abridged]:
         text = "".join(
             f'\n#line {line} "tw0"\n{text}{brace}' if line else brace for line, text, brace in kept
         )
-        yield Abridged(text, omitted, sum(len(text) for _, text, _ in kept) / len(function))
+        yield Elided(text, omitted, sum(len(text) for _, text, _ in kept) / len(function))
