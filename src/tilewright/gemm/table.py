@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.core.integers import ceil_div
 from tilewright.core.program import Array, Launch
-from tilewright.gemm.engines.engine import KERNELS, parts
+from tilewright.gemm.engines.engine import KERNELS
 from tilewright.gemm.problem import Problem, Sizes
 from tilewright.runtime.device import Device, Stream
 from tilewright.runtime.sources import read_kernel
@@ -50,7 +51,7 @@ def writing_launch(most_entries: int) -> tuple[int, Launch]:
     entries = min(most_entries, _MOST_ENTRIES_A_LAUNCH)
     words = entries * _ENTRY_WORDS
     kernel = read_kernel(KERNELS / "write_table.cu", "write_table", f"Pq{8 * words}s", {"WORDS": words})
-    return entries, Launch(kernel, (), parts(words, 256), 256)
+    return entries, Launch(kernel, (), ceil_div(words, 256), 256)
 
 
 class TableWriter:

@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from tilewright.core.errors import InputError
+from tilewright.core.integers import ceil_div
 from tilewright.core.program import Launch
 from tilewright.gemm import reference
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.engines.case import Case
-from tilewright.gemm.engines.engine import parts
 from tilewright.gemm.problem import Form, Problem
 from tilewright.gemm.space.catalogue import Catalogue
 from tilewright.gemm.spelling import config_of, description_of
@@ -35,7 +35,7 @@ _SLOWEST = {"cpu": 5e8, "opencl": 2e8, "cuda": 1e10}
 
 def copies_to_rotate(problem: Problem, device: DeviceInfo) -> int:
     """So many sets of operands that the inputs have left a GPU's cache when their turn comes again."""
-    wanted = 1 + parts(2 * device.cache_bytes, 1 + sum(problem.nbytes[:2]))
+    wanted = 1 + ceil_div(2 * device.cache_bytes, 1 + sum(problem.nbytes[:2]))
     # A large output pushes the inputs out by itself.
     return min(wanted, _MAX_COPIES, max(_MAX_COPIED_BYTES // (1 + sum(problem.nbytes)), 2))
 

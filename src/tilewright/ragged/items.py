@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.errors import InputError
+from tilewright.core.integers import round_up
 from tilewright.core.program import Array
 from tilewright.ragged.foreign import on_host
 from tilewright.runtime.arrays import is_array
@@ -18,10 +19,6 @@ LOAD_BYTES, LINE_BYTES = 16, 128
 _PADDED_LINE_BYTES, _PADDED_ITEM_BYTES = 32, 1024
 
 
-def rounded_up(size: Any, unit: Any) -> Any:
-    return -(-size // unit) * unit
-
-
 def firsts(counts: Array) -> Array:
     """Where each run starts, if runs of these lengths lie end to end."""
     starts: Array = np.cumsum(counts) - counts
@@ -29,14 +26,14 @@ def firsts(counts: Array) -> Array:
 
 
 def unrolled(counts: Array) -> tuple[Array, Array]:
-    """For each element of such runs, its run and its place in that."""
+    """For each element of such runs, the index of its run and its index within that run."""
     runs = np.repeat(np.arange(len(counts)), counts)
     return runs, np.arange(len(runs)) - firsts(counts)[runs]
 
 
 @dataclass(frozen=True, eq=False)
 class Items:
-    """All in elements. A vector is held as a matrix of one column, with a rank of 1."""
+    """Positions and strides are in elements. A vector is a matrix of one column, with a rank of 1."""
 
     starts: Array
     shapes: Array
@@ -72,7 +69,7 @@ class Items:
 
     @cached_property
     def extents(self) -> tuple[Array, Array]:
-        """Each item's first place, and the place after its last."""
+        """The offset of each item's lowest element, and the offset after its highest."""
         down, across = (self.steps * (self.shapes - 1)).T
         low = self.starts + np.minimum(down, 0) + np.minimum(across, 0)
         return low, low + abs(down) + abs(across) + (self.sizes > 0)
@@ -81,7 +78,7 @@ class Items:
         return tuple(self.shapes[index, : self.ranks[index]].tolist())
 
     def stretches(self, gap: int) -> tuple[Array, Array, Array]:
-        """The starts and ends of stretches more than `gap` apart that hold the items, and each item's."""
+        """Merges items into ranges over `gap` apart: the starts, the ends, and each item's range."""
         low, high = self.extents
         order = np.argsort(low, kind="stable")
         reach = np.maximum.accumulate(high[order])
@@ -103,10 +100,10 @@ def packed(shapes: Array, ranks: Array, by_column: Array, itemsize: int) -> tupl
     by_column = by_column | (shapes[:, 1] == 1)
     lines, length = np.where(by_column, shapes.T[::-1], shapes.T)
     padded = (lines > 1) & (length * itemsize >= _PADDED_LINE_BYTES)
-    pitch = np.where(padded, rounded_up(length, LOAD_BYTES // itemsize), length)
+    pitch = np.where(padded, round_up(length, LOAD_BYTES // itemsize), length)
     sizes = lines * pitch
     large = sizes.sum() * itemsize >= _PADDED_ITEM_BYTES * len(sizes)
-    sizes = rounded_up(sizes, (LINE_BYTES if large else LOAD_BYTES) // itemsize)
+    sizes = round_up(sizes, (LINE_BYTES if large else LOAD_BYTES) // itemsize)
     return Items(firsts(sizes), shapes, _dense_strides(shapes, by_column, pitch), ranks), int(sizes.sum())
 
 
@@ -137,9 +134,8 @@ def require_within(items: Items, length: int) -> None:
     if (far := np.flatnonzero(too_far.any(1))).size:
         raise InputError(f"item {far[0]} has a stride of more than {MAX_STRIDE:,} elements")
     low, high = items.extents
-    if (
-        outside := np.flatnonzero((low < 0) | (items.starts < 0) | (items.starts > length) | (high > length))
-    ).size:
+    is_outside = (low < 0) | (items.starts < 0) | (items.starts > length) | (high > length)
+    if (outside := np.flatnonzero(is_outside)).size:
         i = outside[0]
         raise InputError(
             f"item {i}, of shape {items.shape(i)} from {items.starts[i]}, passes an end of the buffer of "

@@ -12,10 +12,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tilewright.core.integers import round_up
 from tilewright.core.program import Array
 from tilewright.ragged.engines.engine import KERNELS
 from tilewright.ragged.engines.tables import term_records
-from tilewright.ragged.items import LINE_BYTES, LOAD_BYTES, MAX_STRIDE, Items, firsts, rounded_up, unrolled
+from tilewright.ragged.items import LINE_BYTES, LOAD_BYTES, MAX_STRIDE, Items, firsts, unrolled
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.space.classes import Class
 from tilewright.runtime import host
@@ -42,7 +43,7 @@ def _compacted(items: Items) -> Items:
     if (ends - starts).sum() > _MAX_SPREAD * (items.sizes.sum() + LINE_BYTES * len(items)):
         return _drawn_in(items)
     starts -= starts % LINE_BYTES
-    return items.shifted((firsts(rounded_up(ends - starts, LINE_BYTES)) - starts)[homes])
+    return items.shifted((firsts(round_up(ends - starts, LINE_BYTES)) - starts)[homes])
 
 
 def _drawn_in(items: Items) -> Items:
@@ -57,7 +58,7 @@ def _drawn_in(items: Items) -> Items:
     distinct = replace(distinct, strides=shorter * np.sign(distinct.steps))
     low, high = distinct.extents
     low = low - low % LOAD_BYTES
-    return distinct.shifted(firsts(rounded_up(high - low, LOAD_BYTES)) - low)[homes]
+    return distinct.shifted(firsts(round_up(high - low, LOAD_BYTES)) - low)[homes]
 
 
 def length_of(items: Items) -> int:
@@ -131,7 +132,7 @@ def _numbers(rng: np.random.Generator, length: int, period: int, dtype: np.dtype
     pool = rng.integers(1, _MAX_UNITS + 1, min(period, length)) * rng.choice([-1, 1], min(period, length))
     filled = []
     for values in (pool.astype(np.int8), (pool * _UNIT).astype(dtype)):
-        flat = host.aligned_bytes(rounded_up(length, len(pool)) * values.itemsize).view(values.dtype)
+        flat = host.aligned_bytes(round_up(length, len(pool)) * values.itemsize).view(values.dtype)
         flat.reshape(-1, len(pool))[:] = values
         filled.append(flat[:length])
     return filled[0], filled[1]

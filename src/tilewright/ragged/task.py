@@ -75,7 +75,8 @@ class RaggedTask(Task):
         ]
         facts = [list(map(str, problem.dtypes)), factors, problem.y_in is None, self.engine.name]
         classes = [
-            (astuple(replace(each, sharing=0)), self.engine.sharers(each)) for each in self.engine.geometries
+            (astuple(replace(each, sharing=0)), self.engine.bundle_sizes(each))
+            for each in self.engine.geometries
         ]
         return digest("ragged", facts, classes), code_digest("ragged")
 

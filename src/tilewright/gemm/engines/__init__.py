@@ -1,4 +1,4 @@
-"""The GEMM kernels, and which of them take a case."""
+"""The GEMM engines: each is one kernel source, with its default cases, pruning rules and time model."""
 
 from tilewright.gemm.engines.case import MAX_TILE, Case
 from tilewright.gemm.engines.cpu.engine import Cpu
@@ -14,7 +14,7 @@ _ENGINES: tuple[type[Engine], ...] = (Wgmma, Mma, Simt, Cpu)
 
 
 class Engines:
-    """Those that serve one problem on one device."""
+    """The engines that can run one problem on one device."""
 
     def __init__(self, problem: Problem, device: DeviceInfo) -> None:
         every = (engine(problem, device) for engine in _ENGINES)
@@ -24,7 +24,7 @@ class Engines:
         return self.by_name[case.engine]
 
     def complete(self, bare: Case) -> Case:
-        """A user's tiling on the fastest engine that can run it, or else on the least demanding."""
+        """A user's tiling, on the fastest engine that can run it, or else on the most general engine."""
         if _malformed(bare):
             return bare
         cases = [engine.complete(bare) for engine in self.by_name.values()]
@@ -36,10 +36,8 @@ class Engines:
         if (engine := self.by_name.get(case.engine)) is None:
             return "the device has no such kernel for these types"
         if case != engine.changed(case):
-            return (
-                "the further parameters are, in order and where not the default: "
-                f"{', '.join(engine.defaults)}"
-            )
+            names = ", ".join(engine.defaults)
+            return f"the further parameters are, in order and where not the default: {names}"
         return engine.prune_reason(case)
 
 

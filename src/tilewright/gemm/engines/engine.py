@@ -1,4 +1,4 @@
-"""What each GEMM kernel tells the tuner about itself."""
+"""The interface of a GEMM engine."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -13,22 +13,13 @@ from tilewright.runtime.device import DeviceInfo
 KERNELS = Path(__file__).parents[1] / "kernels"
 
 
-def parts(size: int, part: int) -> int:
-    """How many parts cover the size."""
-    return -(-size // part)
-
-
-def rounded_up(size: int, part: int) -> int:
-    return parts(size, part) * part
-
-
 class Engine(ABC):
     """One kernel source, for one problem on one device."""
 
     name: ClassVar[str]
     """Its word in a description."""
     defaults: ClassVar[Mapping[str, int]]
-    """Its further parameters in a description's order, each with the value at which it is left out."""
+    """Its options, in the order of a description, each with the default that a description omits."""
 
     def __init__(self, problem: Problem, device: DeviceInfo) -> None:
         self.problem, self.device = problem, device
@@ -36,11 +27,8 @@ class Engine(ABC):
     def case(
         self, variant: Variant, l1: Tile, l0_k: int, swizzle: tuple[int, int], /, **options: int
     ) -> Case:
-        given = tuple(
-            (name, options[name])
-            for name, usual in self.defaults.items()
-            if options.get(name, usual) != usual
-        )
+        chosen = {**self.defaults, **options}
+        given = tuple((name, chosen[name]) for name in self.defaults if chosen[name] != self.defaults[name])
         return Case(variant, l1, l0_k, swizzle, self.name, given)
 
     def changed(self, case: Case, /, **options: int) -> Case:
@@ -58,20 +46,20 @@ class Engine(ABC):
         """Its share of the default space, before pruning."""
 
     def complete(self, bare: Case) -> Case:
-        """A user's tiling, with the further parameters that suit it."""
+        """A user's tiling, with the options that suit it."""
         return self.case(bare.variant, bare.l1, bare.l0_k, bare.swizzle)
 
     @abstractmethod
     def prune_reason(self, case: Case) -> str | None:
-        """Why the case cannot run, or would not differ from another.
+        """Why the case cannot run, or would be the same as another; None if it should be tried.
 
-        Its tile and swizzle are positive, and its options any whole numbers. Cases are counted by
-        reason, so the words hold no figure of the case's own.
+        Its tile and swizzle are positive, and its options may be any whole numbers. Pruned cases are counted
+        by reason, so the text must not contain the case's own numbers.
         """
 
     @abstractmethod
     def estimate(self, case: Case) -> float:
-        """Seconds, by a rough model. It orders the search, and picks the case when there is none."""
+        """Seconds, by a rough model. It orders the search, and picks the case when there is no search."""
 
     @abstractmethod
     def launches(self, case: Case) -> list[Launch]:

@@ -1,12 +1,13 @@
-"""What the GPU kernels share: the repacking before them, the finishing after, and a model of both."""
+"""What the GPU engines share: repacking before their kernel, finishing after it, and a model of both."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from tilewright.core.integers import ceil_div
 from tilewright.core.program import Launch, Scratch
 from tilewright.gemm.engines.case import Case, Kind, Tile, Variant
-from tilewright.gemm.engines.engine import KERNELS, Engine, parts
+from tilewright.gemm.engines.engine import KERNELS, Engine
 from tilewright.gemm.engines.view import View, view_of
 from tilewright.gemm.problem import CALL_SIGNATURE, Call, Form
 from tilewright.runtime.sources import read_kernel
@@ -17,27 +18,27 @@ PARAMETERS = [
     *["packed_a", "packed_b", "partial", "workspace", "width", "k", "groups", "band", "direction", "splits"],
     *Call._fields,
 ]
-"""Of a main kernel, as in `gpu.h`."""
+"""The parameters of a main kernel, as in `gpu.h`."""
 SIGNATURE = f"PPPPiiiiii{CALL_SIGNATURE}"
 _COPYING_THREADS = 256
 MAX_PARTIAL_BYTES = 1 << 28
-MAX_BLOCKS_A_UNIT = 8
+MAX_BLOCKS_PER_UNIT = 8
 _LAUNCH_SECONDS = 1.5e-6
-# More, when the launch before leaves no multiprocessors on which to get ready.
-_CROWDED_SECONDS = 5.4e-7
-# For a device that does not tell: bytes a second to one multiprocessor.
+# Added when no multiprocessor is free for a launch to start on while the one before still runs.
+_LATE_START_SECONDS = 5.4e-7
+# Bytes a second for each multiprocessor, if the device does not report its bandwidth.
 _UNIT_BANDWIDTH = 2e10
 
 
-def slowest(*limits: float) -> float:
-    """About the largest: limits that overlap in time are never quite hidden."""
+def soft_max(*limits: float) -> float:
+    """A little more than the largest, since work that overlaps in time is never hidden completely."""
     return float(sum(limit**4 for limit in limits) ** 0.25)
 
 
 class GpuEngine(Engine):
-    """Its parameter `split` cuts k into parts that are multiplied apart, and summed by a last kernel.
+    """The option `split` cuts k into parts that are multiplied apart, and summed by a finishing kernel.
 
-    That kernel also writes any C that is in blocks. k has more parts than `split` where fewer could overflow.
+    That kernel also writes a C in a blocked layout. k gets more parts than `split` if fewer could overflow.
     """
 
     @abstractmethod
@@ -49,29 +50,29 @@ class GpuEngine(Engine):
 
     @abstractmethod
     def _seconds(self, view: View, case: Case) -> float:
-        """Of the main kernel, were memory no limit."""
+        """The main kernel's time, if memory bandwidth were unlimited."""
 
-    def _preparing(self, view: View, main: Launch) -> tuple[Scratch, list[Launch]]:
-        """The main kernel's `workspace`, and what fills it."""
+    def _workspace(self, view: View, main: Launch) -> tuple[Scratch, list[Launch]]:
+        """The main kernel's `workspace`, and the launches that fill it."""
         return Scratch(0), []
 
-    def _is_crowded(self, view: View, case: Case) -> bool:
+    def _starts_late(self, view: View, case: Case) -> bool:
         return True
 
     def _bandwidth_share(self, view: View, case: Case) -> float:
         return 1.0
 
     def _swaps(self, case: Case) -> bool:
-        """Unless the kernel has a choice, so that Z lies by rows."""
+        """Whether the kernel computes the transposed product. By default it does so to write Z by rows."""
         return not self.problem.c.by_row
 
-    def _along_sides(self, case: Case, of_m: str, of_n: str) -> tuple[int, int]:
-        """Two parameters in the kernel's terms."""
+    def _in_kernel_order(self, case: Case, of_m: str, of_n: str) -> tuple[int, int]:
+        """The options for m and for n, exchanged if the kernel computes the transposed product."""
         options = self.options(case)
         return (options[of_n], options[of_m]) if self._swaps(case) else (options[of_m], options[of_n])
 
-    def _seen(self, case: Case) -> tuple[View, Case]:
-        """In the kernel's terms, as the abstract methods take them."""
+    def _kernel_view(self, case: Case) -> tuple[View, Case]:
+        """The problem and the case as the kernel sees them, which is how the abstract methods take them."""
         swapped = self._swaps(case)
         return view_of(self.problem, case.variant.repacks, swapped), case.transposed if swapped else case
 
@@ -82,36 +83,40 @@ class GpuEngine(Engine):
     def _split_count(self, case: Case) -> int:
         return max(self.options(case)["split"], self.problem.min_splits(self._split_step(case)))
 
-    def _finishes(self, case: Case) -> bool:
-        """Whether the main kernel writes C."""
+    def _writes_c(self, case: Case) -> bool:
+        """Whether the main kernel writes C itself, so that no finishing kernel is needed."""
         return self._split_count(case) == 1 and not self.problem.c.blocked
 
     @property
-    def _whole(self) -> View:
+    def _source_view(self) -> View:
+        """The problem as given: neither repacked nor transposed."""
         return view_of(self.problem, (False, False), False)
+
+    @property
+    def _mma_k(self) -> int:
+        """The k of one tensor core instruction."""
+        return 32 // self.problem.a.itemsize
 
     @property
     def shared_limit(self) -> int:
         return self.device.dynamic_shared_bytes or self.device.shared_bytes
 
     @property
-    def too_much_shared(self) -> str:
+    def shared_limit_reason(self) -> str:
         return f"its stages need more than the device's {self.shared_limit // 1024} KB of shared memory"
 
     def prune_reason(self, case: Case) -> str | None:
         splits = self.options(case)["split"]
         if splits > 1 and self.problem.grouped:
             return "a grouped product cannot split k"
-        if not 1 <= splits <= parts(self.problem.k, case.l1.k):
+        if not 1 <= splits <= ceil_div(self.problem.k, case.l1.k):
             return "k has fewer L1 tiles than the parts it is split into"
         if splits > 1 and 4 * splits * self.problem.m * self.problem.n > MAX_PARTIAL_BYTES:
             return f"the partial sums of its split would pass {MAX_PARTIAL_BYTES >> 20} MB"
-        if (
-            self._whole.tiles(*case.l1[:2]) * (2 if self.problem.grouped else self._split_count(case))
-            >= 1 << 30
-        ):
+        jobs_per_tile = 2 if self.problem.grouped else self._split_count(case)
+        if self._source_view.tiles(*case.l1[:2]) * jobs_per_tile >= 1 << 30:
             return "it has too many tiles for one launch"
-        view, seen = self._seen(case)
+        view, seen = self._kernel_view(case)
         if 2 * view.repacked_bytes > self.device.memory:
             return "its repacked operands would fill half the device's memory"
         return self._prune_reason(view, seen)
@@ -119,20 +124,19 @@ class GpuEngine(Engine):
     def estimate(self, case: Case) -> float:
         problem, splits = self.problem, self._split_count(case)
         bandwidth = 0.9 * self.device.peak_bandwidth or _UNIT_BANDWIDTH * self.device.units
-        view, seen = self._seen(case)
-        seconds = slowest(
-            self._seconds(view, seen), sum(problem.nbytes) / bandwidth / self._bandwidth_share(view, seen)
-        )
-        seconds += _LAUNCH_SECONDS + _CROWDED_SECONDS * self._is_crowded(view, seen)
+        view, seen = self._kernel_view(case)
+        memory_seconds = sum(problem.nbytes) / bandwidth / self._bandwidth_share(view, seen)
+        seconds = soft_max(self._seconds(view, seen), memory_seconds)
+        seconds += _LAUNCH_SECONDS + (_LATE_START_SECONDS if self._starts_late(view, seen) else 0)
         if any(case.variant.repacks):
             seconds += _LAUNCH_SECONDS + 2 * view.repacked_bytes / bandwidth
-        if not self._finishes(case):
+        if not self._writes_c(case):
             seconds += _LAUNCH_SECONDS + 8 * splits * problem.m * problem.n / bandwidth
         return seconds
 
     def launches(self, case: Case) -> list[Launch]:
         problem, splits = self.problem, self._split_count(case)
-        view, seen = self._seen(case)
+        view, seen = self._kernel_view(case)
         overlap = self.device.can_overlap
         shared: Macros = {
             "CAPABILITY": self.device.capability,
@@ -143,12 +147,9 @@ class GpuEngine(Engine):
             "Y_TYPE": view.problem.b.dtype.upper(),
             "OUTPUT": problem.c.dtype.upper(),
         }
-        finishes = self._finishes(case)
-        unfinished = {
-            "Z": "partial",
-            "OUTPUT": "INT32" if problem.integer else "FP32",
-            "EPILOGUE": int(Form.PLAIN),
-        }
+        writes_c = self._writes_c(case)
+        sum_type = "INT32" if problem.integer else "FP32"
+        unfinished: Macros = {"Z": "partial", "OUTPUT": sum_type, "EPILOGUE": int(Form.PLAIN)}
         own, main = self._main(view, seen)
         macros = {
             **shared,
@@ -159,41 +160,40 @@ class GpuEngine(Engine):
             "Y": view.y.argument,
             **view.x.layout("X"),
             **view.y.layout("Y"),
-            **({"Z": "c"} if finishes else unfinished),
+            **({"Z": "c"} if writes_c else unfinished),
             **own,
         }
         main = replace(main, kernel=replace(main.kernel, macros=tuple(sorted(macros.items()))))
         packed, repacking = self._repacking(case.variant, shared)
-        workspace, preparing = self._preparing(view, main)
-        partial = Scratch(0 if finishes else 4 * splits * problem.m * problem.n)
+        workspace, preparing = self._workspace(view, main)
+        partial = Scratch(0 if writes_c else 4 * splits * problem.m * problem.n)
         sizes = problem.n, problem.k, problem.groups
         main = replace(main, args=(*packed, partial, workspace, *sizes, *seen.swizzle, splits))
-        after = [] if finishes else [self._finishing(partial, splits, shared)]
+        after = [] if writes_c else [self._finishing_launch(partial, splits, shared)]
         return [replace(launch, overlap=overlap) for launch in (*repacking, *preparing, main, *after)]
 
     def _repacking(self, variant: Variant, shared: Macros) -> tuple[list[Scratch], list[Launch]]:
-        problem, before, after = self.problem, self._whole, view_of(self.problem, variant.repacks, False)
+        problem, before, after = (
+            self.problem,
+            self._source_view,
+            view_of(self.problem, variant.repacks, False),
+        )
         packed = [Scratch(side.repacked_bytes) for side in (after.x, after.y)]
         if not any(variant.repacks):
             return packed, []
-        # A side that is turned has threads for a multiple of 32 lines.
+        # A thread copies 16 bytes. An operand that is transposed needs threads for a multiple of 32 lines.
         a_threads, b_threads = (
-            side.repacked_bytes
-            and (side.repacked_bytes + 31 * side.storage.length * problem.a.itemsize) // 16
-            for side in (after.x, after.y)
+            (size + 31 * side.storage.length * problem.a.itemsize) // 16 if size else 0
+            for side, size in ((after.x, after.x.repacked_bytes), (after.y, after.y.repacked_bytes))
         )
-        a_blocks = parts(a_threads, self._copying_threads)
-        layouts = (
-            before.x.layout("A")
-            | before.y.layout("B")
-            | after.x.layout("PACKED_A")
-            | after.y.layout("PACKED_B")
-        )
+        a_blocks = ceil_div(a_threads, self._copying_threads)
+        layouts = before.x.layout("A") | before.y.layout("B")
+        layouts |= after.x.layout("PACKED_A") | after.y.layout("PACKED_B")
         args: tuple[Scratch | int, ...] = (*packed, a_blocks, problem.n, problem.k, problem.groups)
         threads = a_blocks * self._copying_threads + b_threads
         return packed, [self._copying("repack", "PPiiii", {**shared, **layouts}, args, threads)]
 
-    def _finishing(self, partial: Scratch, splits: int, shared: Macros) -> Launch:
+    def _finishing_launch(self, partial: Scratch, splits: int, shared: Macros) -> Launch:
         c, storage = self.problem.c, self.problem.storages[2]
         macros = {**shared, "SWAP": int(not c.by_row), "C_GROUP": 0}
         macros["WIDE_SUMS"] = int(self.problem.needs_wide_sums)
@@ -216,34 +216,33 @@ class GpuEngine(Engine):
         kernel = read_kernel(
             KERNELS / f"{name}.cu", name, leading + CALL_SIGNATURE, {**macros, "THREADS": block}
         )
-        return Launch(kernel, args, parts(threads, block), block)
+        return Launch(kernel, args, ceil_div(threads, block), block)
 
-    def _suits(self, variant: Variant) -> bool:
-        """Whether it repacks just the operands that are awkward to read; else a few cases will do."""
+    def _is_natural(self, variant: Variant) -> bool:
+        """Whether it repacks exactly the operands that are slow to read. Other variants get few cases."""
         awkward = tuple(
             not side.operand.blocked
             and (side.vector(16) * side.operand.itemsize < 16 or (self.problem.integer and not side.along_k))
-            for side in (self._whole.x, self._whole.y)
+            for side in (self._source_view.x, self._source_view.y)
         )
         return variant.repacks == awkward and (any(awkward) or variant.kind is not Kind.OPTIMIZED)
 
     def _best(self, cases: Iterable[Case], count: int) -> list[Case]:
-        return sorted(
-            (case for case in dict.fromkeys(cases) if not self.prune_reason(case)), key=self.estimate
-        )[:count]
+        runnable = (case for case in dict.fromkeys(cases) if not self.prune_reason(case))
+        return sorted(runnable, key=self.estimate)[:count]
 
     def _splits(self, tile: Tile, blocks: int) -> set[int]:
-        """1, and the splits that make about this many blocks."""
+        """1, and the counts of parts of k that make about this many blocks, or half as many."""
         if self.problem.grouped:
             return {1}
-        most = min(blocks // self._whole.tiles(tile.m, tile.n), self.problem.k // (2 * tile.k))
+        most = min(blocks // self._source_view.tiles(tile.m, tile.n), self.problem.k // (2 * tile.k))
         # A case with a smaller split would run as the one with 1 does.
         needed = self.problem.min_splits(tile.k)
         return {1, *(count for count in (most, most // 2) if count > needed)}
 
-    def _swizzled(self, case: Case) -> Iterator[Case]:
-        """The order matters once the tiles do not all run together."""
-        rows, columns = map(parts, self._whole.typical[:2], case.l1)
+    def _swizzle_variants(self, case: Case) -> Iterator[Case]:
+        """The case, and with other swizzles too if its tiles need several waves, so that order matters."""
+        rows, columns = map(ceil_div, self._source_view.typical[:2], case.l1)
         yield case
         if rows * columns > self.device.units and min(rows, columns) > 1:
             for direction, count in enumerate((rows, columns)):
@@ -262,5 +261,5 @@ class BlockEngine(GpuEngine):
         blocks, units = self._blocks(view, case), self.device.units
         if self.problem.grouped:
             # A call's groups may have many more tiles than those that were tuned for.
-            blocks = min(max(blocks, units), MAX_BLOCKS_A_UNIT * units)
+            blocks = min(max(blocks, units), MAX_BLOCKS_PER_UNIT * units)
         return Launch(kernel, (), blocks, threads, shared_bytes)

@@ -1,4 +1,4 @@
-"""The Hopper kernel: wgmma, fed by the copy engine."""
+"""The Hopper engine: wgmma instructions, fed by TMA (the Tensor Memory Accelerator)."""
 
 import itertools
 import math
@@ -9,10 +9,11 @@ from typing import ClassVar
 
 from jinja2 import Template
 
+from tilewright.core.integers import ceil_div, round_up
 from tilewright.core.program import Kernel, Launch, Scratch
 from tilewright.gemm.engines.case import Case, Tile, Variant
-from tilewright.gemm.engines.engine import KERNELS, parts, rounded_up
-from tilewright.gemm.engines.gpu import PARAMETERS, SIGNATURE, GpuEngine, Macros, slowest
+from tilewright.gemm.engines.engine import KERNELS
+from tilewright.gemm.engines.gpu import PARAMETERS, SIGNATURE, GpuEngine, Macros, soft_max
 from tilewright.gemm.engines.view import View, view_of
 from tilewright.gemm.engines.wgmma_plan import WgmmaPlan
 from tilewright.gemm.problem import CALL_SIGNATURE, Form
@@ -21,26 +22,17 @@ from tilewright.runtime.sources import read_kernel, read_source
 MAX_CLUSTER = 8
 _MAP_BYTES = 128
 _PREFETCHED_BYTES = 80 << 10
-# A launch that is longer gains nothing that could be measured from an early start.
+# A longer launch gains nothing measurable from prefetching.
 _BRIEF_SECONDS = 1e-4
-_DESCRIBING_NEEDS = "CAPABILITY", "OVERLAP", "X_TYPE", "OUTPUT", "SWAP", "X_ALONG_K", "Y_ALONG_K"
-# By consumer warpgroups: the registers of a thread at the start, and once the producer gives up its own.
+_DESCRIBE_MACROS = "CAPABILITY", "OVERLAP", "X_TYPE", "OUTPUT", "SWAP", "X_ALONG_K", "Y_ALONG_K"
+# For each number of consumer warpgroups: a thread's registers at launch, and after `setmaxnreg`.
 _REGISTERS = {1: (255, 255), 2: (168, 232), 3: (128, 160)}
 _OTHER_REGISTERS = 32
-# For an element, beyond what a plain product takes.
+# Extra cycles for each element of the output.
 _EPILOGUE_CYCLES = {Form.GELU: 0.1, Form.SCALED: 0.03}
-_CLUSTERS = (
-    (1, 1, 1),
-    (2, 1, 1),
-    (1, 2, 1),
-    (2, 2, 1),
-    (1, 1, 2),
-    (2, 1, 2),
-    (1, 2, 2),
-    (1, 1, 3),
-    (1, 1, 4),
-    (1, 1, 8),
-)
+# Blocks along m, n and k.
+_CLUSTERS = [(1, 1, 1), (2, 1, 1), (1, 2, 1), (2, 2, 1)]
+_CLUSTERS += [(1, 1, 2), (2, 1, 2), (1, 2, 2), (1, 1, 3), (1, 1, 4), (1, 1, 8)]
 
 
 class Wgmma(GpuEngine):
@@ -61,27 +53,22 @@ class Wgmma(GpuEngine):
         return self.device.kind == "cuda" and self.device.capability == 90 and self.problem.a.itemsize <= 2
 
     @property
-    def _depth(self) -> int:
-        """The k of one instruction."""
-        return 32 // self.problem.a.itemsize
-
-    @property
-    def _most_stages(self) -> int:
-        """What the barriers' kilobyte has room for."""
+    def _max_stages(self) -> int:
+        """As many as have room for their barriers in one kilobyte."""
         return 16 if self.problem.grouped else 32
 
     def cases(self, variant: Variant) -> Iterator[Case]:
-        if view_of(self.problem, variant.repacks, False).unreadable:
+        if view_of(self.problem, variant.repacks, False).tma_prune_reason:
             return
-        many = self._suits(variant)
-        for case in self._best(self._outlines(variant, many), 60 if many else 2):
-            yield from self._swizzled(case)
-            if many and not self.prune_reason(alone := self.changed(case, clusterm=1, clustern=1)):
+        is_natural = self._is_natural(variant)
+        for case in self._best(self._base_cases(variant, is_natural), 60 if is_natural else 2):
+            yield from self._swizzle_variants(case)
+            if is_natural and not self.prune_reason(alone := self.changed(case, clusterm=1, clustern=1)):
                 yield alone
-            for depth in (4 * self._depth, 8 * self._depth, 16 * self._depth) if many else ():
-                deeper = self._staged(replace(case, l1=case.l1._replace(k=depth), l0_k=depth))
-                plan = self._plan(*self._seen(deeper))
-                if depth < 2 * self._whole.typical[2] and plan.stages >= min(3, plan.steps):
+            for depth in (4 * self._mma_k, 8 * self._mma_k, 16 * self._mma_k) if is_natural else ():
+                deeper = self._with_max_stages(replace(case, l1=case.l1._replace(k=depth), l0_k=depth))
+                plan = self._plan(*self._kernel_view(deeper))
+                if depth < 2 * self._source_view.typical[2] and plan.stages >= min(3, plan.steps):
                     yield deeper
                     if not plan.persistent:
                         yield self.changed(deeper, prefetch=1)
@@ -91,45 +78,41 @@ class Wgmma(GpuEngine):
                     if plan.stages >= 10:
                         yield self.changed(deeper, stages=plan.stages // 2)
 
-    def _outlines(self, variant: Variant, many: bool) -> Iterator[Case]:
-        """Every tile's m and n, with the clusters and splits that may suit it."""
-        *sizes, k = self._whole.typical
-        depth, units = min(4 * self._depth, rounded_up(k, self._depth)), self.device.units
-        widths = (8, 24, 40, *range(16, 257, 16)) if many else (16, 64, 256)
+    def _base_cases(self, variant: Variant, is_natural: bool) -> Iterator[Case]:
+        """Each m and n of a tile, with the clusters and splits that may suit it."""
+        *sizes, k = self._source_view.typical
+        depth, units = min(4 * self._mma_k, round_up(k, self._mma_k)), self.device.units
+        widths = (8, 24, 40, *range(16, 257, 16)) if is_natural else (16, 64, 256)
         for swap, height, width in itertools.product((0, 1), (64, 128, 192, 256), widths):
             m, n = sizes[::-1] if swap else sizes
             if height >= m + 64 or width >= n + 16 or height * width > 256 * 192:
                 continue
             tile = Tile(width, height, depth) if swap else Tile(height, width, depth)
-            tiles = self._whole.tiles(tile.m, tile.n)
+            tiles = self._source_view.tiles(tile.m, tile.n)
             if tiles > 3 * units and height * width < min(128, m) * min(128, n):
                 continue
-            for cluster in _CLUSTERS if many else _CLUSTERS[:1]:
+            for cluster in _CLUSTERS if is_natural else _CLUSTERS[:1]:
                 if cluster[2] > 1 and (tiles * cluster[2] > units or self.problem.grouped):
                     continue
                 splits = self._splits(tile, units) if cluster[2] == 1 else (1,)
-                ragged = self.problem.form == Form.LISTED or (self.problem.grouped and swap)
-                for split, grain in itertools.product(splits, (0, 16, 32) if ragged and width > 32 else (0,)):
+                uneven = self.problem.form == Form.LISTED or (self.problem.grouped and swap)
+                for split, grain in itertools.product(splits, (0, 16, 32) if uneven and width > 32 else (0,)):
                     options = dict(zip(("clusterm", "clustern", "clusterk"), cluster, strict=True))
                     options |= {"groups": _groups(height), "split": split, "swap": swap, "grain": grain}
-                    yield self._staged(self.case(variant, tile, depth, (8, 0), **options))
+                    yield self._with_max_stages(self.case(variant, tile, depth, (8, 0), **options))
 
     def complete(self, bare: Case) -> Case:
         cases = [
-            self._staged(
-                self.case(bare.variant, bare.l1, bare.l0_k, bare.swizzle, groups=_groups(height), swap=swap)
-            )
+            self._with_max_stages(self.changed(bare, groups=_groups(height), swap=swap))
             for swap, height in enumerate(bare.l1[:2])
         ]
         return next(iter(self._best(cases, 1)), cases[0])
 
-    def _staged(self, case: Case) -> Case:
+    def _with_max_stages(self, case: Case) -> Case:
         """With the most stages that fit and have work to do, and at least two."""
-        plan = self._plan(*self._seen(case))
-        room = self.shared_limit - plan.buffer_bytes - plan.other_bytes
-        return self.changed(
-            case, stages=max(2, min(room // plan.stage_bytes, plan.steps * plan.waves, self._most_stages))
-        )
+        plan = self._plan(*self._kernel_view(case))
+        fitting = (self.shared_limit - plan.buffer_bytes - plan.other_bytes) // plan.stage_bytes
+        return self.changed(case, stages=max(2, min(fitting, plan.steps * plan.waves, self._max_stages)))
 
     def _swaps(self, case: Case) -> bool:
         return ("swap", 1) in case.options
@@ -140,30 +123,21 @@ class Wgmma(GpuEngine):
 
     def _plan(self, view: View, case: Case) -> WgmmaPlan:
         options = self.options(case)
-        cluster = Tile(*self._along_sides(case, "clusterm", "clustern"), options["clusterk"])
+        cluster = Tile(*self._in_kernel_order(case, "clusterm", "clustern"), options["clusterk"])
         groups, stages, splits = options["groups"], options["stages"], self._split_count(case)
-        return WgmmaPlan(
-            view,
-            case.l1,
-            groups,
-            stages,
-            cluster,
-            splits,
-            self._finishes(case),
-            options["grain"],
-            self.device.units,
-        )
+        writes_c, units = self._writes_c(case), self.device.units
+        return WgmmaPlan(view, case.l1, groups, stages, cluster, splits, writes_c, options["grain"], units)
 
     def _prune_reason(self, view: View, case: Case) -> str | None:
         plan, (m, n, k), options = self._plan(view, case), case.l1, self.options(case)
-        if view.unreadable:
-            return view.unreadable
+        if view.tma_prune_reason:
+            return view.tma_prune_reason
         if view.problem.grouped and plan.cluster.k > 1:
             return "a grouped product cannot share k in a cluster"
         if view.problem.form == Form.LISTED and options["prefetch"]:
             return "a list's products cannot be prefetched"
-        if plan.groups not in _REGISTERS or options["swap"] > 1 or not 2 <= plan.stages <= self._most_stages:
-            return f"it has 1 to 3 groups, 2 to {self._most_stages} stages, and a swap of 0 or 1"
+        if plan.groups not in _REGISTERS or options["swap"] > 1 or not 2 <= plan.stages <= self._max_stages:
+            return f"it has 1 to 3 groups, 2 to {self._max_stages} stages, and a swap of 0 or 1"
         if plan.grain and not (view.problem.grouped and view.y.along_k and not view.y.operand.blocked):
             return "a grain needs a grouped product whose narrower side lies along k, with no blocks"
         if plan.grain and (plan.grain % 16 or n % (plan.grain * plan.cluster.m) or plan.cluster.n > 1):
@@ -173,7 +147,7 @@ class Wgmma(GpuEngine):
         if options["prefetch"] > plan.steps:
             return "it would prefetch more L1 tiles than it has steps"
         if plan.shared_bytes() > self.shared_limit:
-            return self.too_much_shared
+            return self.shared_limit_reason
         if m % (64 * plan.groups) or n % (8 if view.y.along_k else 16) or n > 256 or k % 16 or case.l0_k % 16:
             return (
                 "wgmma needs one side to be a multiple of 64 a group, the other at most 256, and "
@@ -181,50 +155,56 @@ class Wgmma(GpuEngine):
             )
         if view.problem.integer and (k % 32 or case.l0_k % 32 or (n > 24 and n % 16)):
             return "in 8 bits wgmma needs k to be a multiple of 32, and a side past 24 of 16"
-        at_start, at_most = _REGISTERS[plan.groups]
-        # The assembler wants one instruction to fit what a thread starts with.
-        if plan.sums + _OTHER_REGISTERS > at_most or n // 2 + _OTHER_REGISTERS > at_start:
+        at_launch, rebalanced_limit = _REGISTERS[plan.groups]
+        # ptxas requires the sums of one instruction to fit in the registers that a thread has at launch.
+        if plan.sums + _OTHER_REGISTERS > rebalanced_limit or n // 2 + _OTHER_REGISTERS > at_launch:
             return "its sums need more registers than there are"
         if not all(lines for _, lines in plan.boxes):
             return "the blocks of its cluster cannot share the lines of a tile in eights"
         sizes = view.typical
         counts = plan.cluster._replace(k=plan.cluster.k * plan.splits)
-        if any(count > parts(size, side) for count, size, side in zip(counts, sizes, case.l1, strict=True)):
+        if any(
+            count > ceil_div(size, side) for count, size, side in zip(counts, sizes, case.l1, strict=True)
+        ):
             return "its cluster has more blocks than there are tiles"
         return None
 
     def _seconds(self, view: View, case: Case) -> float:
         plan, (m, n, k) = self._plan(view, case), case.l1
         waves, cluster = plan.waves, plan.cluster
-        blocks = parts(plan.jobs, waves) * math.prod(cluster)
+        blocks = ceil_div(plan.jobs, waves) * math.prod(cluster)
         problem, (rows, columns, _) = view.problem, view.typical
         # The model is in 16-bit elements.
-        k = k * 16 // self._depth
-        ragged = m * bool(problem.m % (m * cluster.m)) + n * bool(problem.n % (n * cluster.n))
+        k = k * 16 // self._mma_k
+        # The sides along which the last tile passes the edge of the matrix.
+        uneven = (m if problem.m % (m * cluster.m) else 0) + (n if problem.n % (n * cluster.n) else 0)
         used = problem.nbytes[2] / problem.c.itemsize / (plan.jobs * m * cluster.m * n * cluster.n)
         if plan.grain:
             n = min(n, int(used * n) + plan.grain // 4)
         elif problem.form == Form.SLICED and not view.swapped:
-            # Warpgroups past a group's end rest, and leave their power to the others.
+            # Warpgroups past a group's end are idle, which lets the others run at a higher clock.
             m = min(m, int(m * (used + (1 - used) / plan.groups)))
-        # Cycles for a step, fitted to an H100. Idle multiprocessors leave their power to the others.
+        # Cycles for one step, fitted to an H100. Idle multiprocessors let the others run at a higher clock.
         tensor_cores = k * m * n / 1750 * (blocks / self.device.units) ** 0.2
-        copying = k * (0.4 * (m + n) + 0.65 * ragged / waves * (not problem.grouped)) / 32
+        loading = k * (0.4 * (m + n) + (0 if problem.grouped else 0.65 * uneven / waves)) / 32
         cache = k * blocks * (min(m, rows) / cluster.n + min(n, columns) / cluster.m) / 4100
-        step = slowest(tensor_cores, copying, cache, 1700 / (plan.stages - 1), 16 + 2.5 * k) + 43
-        # Under a steady load, memory is at times later than two stages can cover.
+        step = soft_max(tensor_cores, loading, cache, 1700 / (plan.stages - 1), 16 + 2.5 * k) + 43
+        # Under a steady load, memory latency sometimes exceeds what two stages in flight can hide.
         step *= 1.05 if waves > 1 and plan.stages < 4 else 1
-        ending = m * n * (0.045 * (not problem.c.by_row) + 0.36 * (1 - 1 / cluster.k) + 0.3 / plan.z_width)
-        ending += waves * m * n * _EPILOGUE_CYCLES.get(problem.form, 0.0) * plan.finishes
-        return (waves * plan.steps * step + ending + 150 * (cluster.m * cluster.n > 1)) / 1.6e9
+        transposing = 0 if problem.c.by_row else 0.045
+        epilogue = m * n * (transposing + 0.36 * (1 - 1 / cluster.k) + 0.3 / plan.z_width)
+        if plan.writes_c:
+            epilogue += waves * m * n * _EPILOGUE_CYCLES.get(problem.form, 0.0)
+        cluster_start = 150 if cluster.m * cluster.n > 1 else 0
+        return (waves * plan.steps * step + epilogue + cluster_start) / 1.6e9
 
     def _bandwidth_share(self, view: View, case: Case) -> float:
-        """A few large clusters leave some groups of multiprocessors idle, and their ways to memory."""
+        """A few large clusters leave whole GPCs idle, and with them their paths to memory."""
         plan = self._plan(view, case)
         size = math.prod(plan.cluster)
-        return 1 / (1 + 0.3 * (size > 2) * max(0.0, 1 - plan.jobs * size / self.device.units))
+        return 1 / (1 + 0.3 * max(0.0, 1 - plan.jobs * size / self.device.units)) if size > 2 else 1.0
 
-    def _is_crowded(self, view: View, case: Case) -> bool:
+    def _starts_late(self, view: View, case: Case) -> bool:
         plan = self._plan(view, case)
         if view.problem.grouped:
             return not self.options(case)["prefetch"]
@@ -232,22 +212,22 @@ class Wgmma(GpuEngine):
 
     def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:
         plan, z = self._plan(view, case), view.problem.c
-        (at_start, at_most), z_map = _REGISTERS[plan.groups], plan.output_map
+        (at_launch, rebalanced_limit), z_map = _REGISTERS[plan.groups], plan.output_map
         spare = self.shared_limit - plan.shared_bytes(0)
         buffers = plan.buffer_bytes and min(spare // plan.buffer_bytes, 2 * plan.sums // plan.z_width)
-        defer = buffers > 0 and plan.sums * 3 // 2 + _OTHER_REGISTERS <= at_most
-        rebalanced = plan.sums * (2 + defer) // 2 + _OTHER_REGISTERS + 8 > at_start and at_most > at_start
+        # Deferred sums wait as 16-bit numbers, in half as many registers again.
+        defer = buffers > 0 and plan.sums * 3 // 2 + _OTHER_REGISTERS <= rebalanced_limit
+        registers = (plan.sums * 3 // 2 if defer else plan.sums) + _OTHER_REGISTERS + 8
+        rebalanced = at_launch < min(registers, rebalanced_limit)
+        (x_width, x_lines), (y_width, y_lines) = plan.boxes
         macros = {
             "STAGES": plan.stages,
             "GROUPS": plan.groups,
             **dict(zip(("CLUSTER_M", "CLUSTER_N", "CLUSTER_K"), plan.cluster, strict=True)),
-            **dict(
-                zip(
-                    ("X_WIDTH", "X_BOX_LINES", "Y_WIDTH", "Y_BOX_LINES"),
-                    itertools.chain(*plan.boxes),
-                    strict=True,
-                )
-            ),
+            "X_WIDTH": x_width,
+            "X_BOX_LINES": x_lines,
+            "Y_WIDTH": y_width,
+            "Y_BOX_LINES": y_lines,
             "Z_WIDTH": plan.z_width,
             "TEAM": plan.team,
             "Z_MAPPED": int(z_map is not None),
@@ -255,7 +235,7 @@ class Wgmma(GpuEngine):
             "Z_VECTOR": math.gcd(view.z_multiple, 8),
             "BUFFERS": buffers,
             "DEFER": int(defer),
-            "REGISTERS": at_most * rebalanced,
+            "REGISTERS": rebalanced_limit if rebalanced else 0,
             "PREFETCH": self.options(case)["prefetch"],
             "GRAIN": plan.grain,
             "PERSISTENT": int(plan.persistent),
@@ -270,22 +250,21 @@ class Wgmma(GpuEngine):
             maps=(*plan.input_maps(PARAMETERS.index("workspace")), *filter(None, [z_map])),
         )
 
-    def _preparing(self, view: View, main: Launch) -> tuple[Scratch, list[Launch]]:
+    def _workspace(self, view: View, main: Launch) -> tuple[Scratch, list[Launch]]:
         if view.problem.form != Form.LISTED:
-            return Scratch(_MAP_BYTES * view.problem.grouped), []
+            return Scratch(_MAP_BYTES if view.problem.grouped else 0), []
         count, macros = 2 * view.problem.groups, dict(main.kernel.macros)
-        needed = {name: macros[name] for name in _DESCRIBING_NEEDS}
+        needed = {name: macros[name] for name in _DESCRIBE_MACROS}
         kernel = read_kernel(
             KERNELS / "describe.cu", "describe", f"P{CALL_SIGNATURE}", needed | {"THREADS": 128}
         )
-        workspace, models = (
-            Scratch((1 + count) * _MAP_BYTES),
-            tuple(replace(model, parameter=0) for model in main.maps),
-        )
-        return workspace, [Launch(kernel, (workspace,), parts(count, 4), 128, maps=models)]
+        workspace = Scratch((1 + count) * _MAP_BYTES)
+        templates = tuple(replace(template, parameter=0) for template in main.maps)
+        return workspace, [Launch(kernel, (workspace,), ceil_div(count, 4), 128, maps=templates)]
 
 
 def _groups(height: int) -> int:
+    """The consumer warpgroups for a tile of this height, each of which takes a multiple of 64 rows."""
     return 2 if height % 128 == 0 else 3 if height % 192 == 0 else 1
 
 

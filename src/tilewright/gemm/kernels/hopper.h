@@ -1,4 +1,4 @@
-// Hopper's instructions by name: barriers that count bytes, the copy engine (TMA), and clusters.
+// Hopper's instructions by name: barriers that count bytes, TMA (the Tensor Memory Accelerator), and clusters.
 // Shared memory goes by 32-bit addresses.
 
 struct __align__(64) map_t { char opaque[128]; };

@@ -15,7 +15,7 @@ constexpr int THREADS = 32 * WARPS_M * WARPS_N, DOWN = TILE_M / WARPS_M / 16, AC
 template <int extent, bool along_k, int vector> struct Staged {
     static constexpr int lines = along_k ? extent : TILE_K, length = along_k ? TILE_K : extent;
     static constexpr int stride = length + 16 / ITEM, elements = lines * stride, vectors = lines * length / vector;
-    // Bytes can be turned only in pairs. So of 16 rows or columns, the instruction's first 8 are the even ones.
+    // Bytes can be transposed only in pairs. So of 16 rows or columns, the instruction's first 8 are the even ones.
     static constexpr bool interleaved = INTEGER && !along_k;
 
     // The tile at `start` and `depth`, with zeros outside the matrix.

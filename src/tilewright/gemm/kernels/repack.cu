@@ -1,6 +1,6 @@
 // Copies A and B into lines that are padded with zeros to a multiple of 16 bytes.
 //
-// The layouts are A and B before, and PACKED_A and PACKED_B after; one that changes its direction is turned.
+// The layouts are A and B before, and PACKED_A and PACKED_B after; one that changes its direction is transposed.
 // A thread writes 16 bytes. The first `a_blocks` blocks of THREADS take A and the rest B; either may have none.
 
 #include "gpu.h"
@@ -10,7 +10,7 @@
 INLINE void copy(matrix_t from, matrix_t to, int matrices, ulong index) {
     const uint vectors = pitch_of(to) / VECTOR, lines = lines_of(to);
     // Neighbouring threads read neighbouring elements.
-    const int turned = from.along_k != to.along_k, abreast = turned ? 32 : 1;
+    const int transposed = from.along_k != to.along_k, abreast = transposed ? 32 : 1;
     const ulong run = index / abreast / vectors, counted = run * abreast + index % abreast;
     const uint along = (index / abreast - run * vectors) * VECTOR;
     if (counted >= (ulong)matrices * lines) return;
@@ -19,7 +19,7 @@ INLINE void copy(matrix_t from, matrix_t to, int matrices, ulong index) {
     union { uint4 whole; input_t elements[VECTOR]; } copied;
     AWAIT_PREVIOUS();
     UNROLLED for (int i = 0; i < VECTOR; i++) {
-        const ulong at = turned ? offset_of(from, along + i, line)
+        const ulong at = transposed ? offset_of(from, along + i, line)
                                 : from.group ? offset_of(from, line, along + i) : offset_of(from, line, along) + i;
         copied.elements[i] = along + i < length_of(to) ? source[at] : 0;
     }

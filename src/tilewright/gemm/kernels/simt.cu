@@ -1,7 +1,7 @@
 // Z = X Y by multiply-adds in float32 or int32, for CUDA and OpenCL. gpu.h has the arguments; Z lies by rows.
 //
 // Shared memory holds STAGES (1 or 2) stages, each an L1 tile of X and of Y, widened: TILE_K lines of TILE_M or
-// TILE_N. A tile that was turned round on its way in has lines 4 elements longer, to spread the banks.
+// TILE_N. A tile that was transposed on its way in has lines 4 elements longer, to spread the banks.
 //
 // A block has one job at a time. Its threads copy X_VECTOR or Y_VECTOR (1 or 4) elements at a time; with two stages they
 // fetch the next tiles into registers before the arithmetic, and put them away after. A thread owns ROWS x COLUMNS

@@ -4,8 +4,8 @@
 // boxes of output for each consumer warp; then the sums that other blocks send; the epilogue's factors; and in
 // the last kilobyte the barriers, with the notes and tickets of wgmma_jobs.h.
 //
-// A PERSISTENT block has one job after another. One thread of its last warp is the producer: it has the copy
-// engine fill the stages. GROUPS warpgroups are the consumers: each multiplies its rows of the tile, committing
+// A PERSISTENT block has one job after another. One thread of its last warp is the producer: it has TMA
+// fill the stages. GROUPS warpgroups are the consumers: each multiplies its rows of the tile, committing
 // every STEP_K of k, and each TEAM of warps stores its rows. A stage is given back once the next one's first
 // products are under way. In a grouped form, a warpgroup whose rows are all past the end multiplies nothing;
 // and with a GRAIN a narrower job multiplies only its own grains of columns, and loads only the boxes that hold them.
@@ -14,7 +14,7 @@
 // each load some of its lines for all. Pieces of k are summed in the block that owns the warp's rows; such a
 // cluster is not persistent.
 //
-// With Z_STAGED, 16-bit output goes through shared memory in boxes of Z_WIDTH columns, and on by the copy engine
+// With Z_STAGED, 16-bit output goes through shared memory in boxes of Z_WIDTH columns, and on by TMA
 // if Z_MAPPED. A block's last tile has the stages for that. With DEFER the others wait in registers, and are stored
 // while the next tile is multiplied. If REGISTERS is not 0, the producer is a whole warpgroup that gives up its
 // registers so that a consumer has that many. PREFETCH stages are fetched to the L2 cache before the launch ahead ends.

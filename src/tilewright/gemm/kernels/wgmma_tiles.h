@@ -1,4 +1,4 @@
-// The Hopper kernel's input tiles: how the copy engine puts one in shared memory, and how wgmma finds it there.
+// The Hopper kernel's input tiles: how TMA puts one in shared memory, and how wgmma finds it there.
 //
 // A tile of `extent` rows or columns is cut into slabs of `width` elements of every line, each in the swizzle of
 // that width. It is loaded in boxes of `box_lines` lines by `sharers` blocks. The map has two axes; or a third for

@@ -1,5 +1,6 @@
 """The cases of a run: generated, filtered and pruned."""
 
+import operator
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,34 +22,38 @@ from tilewright.gemm.spelling import (
 )
 from tilewright.runtime.device import DeviceInfo
 
-Verdicts = dict[Case, str | None]
+PruneReasons = dict[Case, str | None]
 """Cases, each with the reason to prune it."""
 # No description of a plain product has one of these, though it may have `groups2` or `slices4`.
-_TELLING_WORDS = "grouped|slice_m|quant|gelu"
+_KIND_WORDS = "grouped|slice_m|quant|gelu"
 
 
 @dataclass(frozen=True)
 class Catalogue:
     problem: Problem
     cases: tuple[Case, ...]
-    """Those that can run."""
+    """The cases that can run."""
     generated: int
-    """All that the spaces hold, before the filter."""
+    """How many the spaces hold, before the `kernels` filter."""
     pruned: Mapping[str, int]
-    """How many that passed the filter, for each reason."""
+    """For each reason, how many of the cases that passed the filter were pruned."""
 
     @classmethod
     def default(cls, problem: Problem, device: DeviceInfo) -> "Catalogue":
-        verdicts = _default_space(problem, device, [kind for kind in Kind if kind.form == problem.form])
-        return cls(problem, tuple(case for case in verdicts if not verdicts[case]), len(verdicts), {})
+        prune_reasons = _default_space(problem, device, [kind for kind in Kind if kind.form == problem.form])
+        return cls(
+            problem, tuple(case for case in prune_reasons if not prune_reasons[case]), len(prune_reasons), {}
+        )
 
     @property
     def distinct(self) -> Sequence[Case]:
-        """Less those that repack nothing, where the basic kind has the same case."""
+        """The cases, without those optimized ones that repack nothing and equal a basic one."""
         basic = Variant(Kind.BASIC, self.problem.operands)
-        twin, known = Variant(Kind.OPTIMIZED, basic.operands), set(self.cases)
+        unpadded, known = Variant(Kind.OPTIMIZED, basic.operands), set(self.cases)
         return [
-            case for case in self.cases if case.variant != twin or replace(case, variant=basic) not in known
+            case
+            for case in self.cases
+            if case.variant != unpadded or replace(case, variant=basic) not in known
         ]
 
 
@@ -91,10 +96,10 @@ class Selection:
 
     def catalogues(self, m: int, n: int, k: int, device: DeviceInfo) -> list[Catalogue]:
         """One for each combination of operands that has a case to run. There is at least one."""
-        found = [self._filtered(*each) for each in self._own(m, n, k, device)]
+        found = [self._filtered(*each) for each in self._user_cases(m, n, k, device)]
         if not any(each.cases or each.pruned for each in found):
             found += [
-                self._filtered(*each) for each in self._defaults(m, n, k, device, self._default_kinds())
+                self._filtered(*each) for each in self._default_cases(m, n, k, device, self._default_kinds())
             ]
         if self._text and not self._kind and not any(each.cases or each.pruned for each in found):
             # A part of a kind's name that a plain description could have held too.
@@ -102,7 +107,7 @@ class Selection:
                 kind for kind in Kind if self._text in f"gemm_{KIND_NAMES[kind]}" and kind.form != Form.PLAIN
             ]
             found += [
-                self._filtered(*each) for each in self._defaults(m, n, k, device, self._undefined(kinds))
+                self._filtered(*each) for each in self._default_cases(m, n, k, device, self._undefined(kinds))
             ]
         if runnable := [each for each in found if each.cases]:
             return runnable
@@ -124,7 +129,7 @@ class Selection:
         text, (a, b, c) = self._text, self._operands
         if self._kind:
             kinds = [self._kind]
-        elif words := re.findall(_TELLING_WORDS, text):
+        elif words := re.findall(_KIND_WORDS, text):
             named = {kind: name for kind, name in KIND_NAMES.items() if all(word in name for word in words)}
             exact = [
                 kind for kind, name in named.items() if name in text or text in f"tilewright_gemm_{name}"
@@ -168,23 +173,25 @@ class Selection:
         )
         return left, right, result
 
-    def _own(self, m: int, n: int, k: int, device: DeviceInfo) -> Iterator[tuple[Problem, Verdicts]]:
-        found: dict[Problem, Verdicts] = {}
+    def _user_cases(
+        self, m: int, n: int, k: int, device: DeviceInfo
+    ) -> Iterator[tuple[Problem, PruneReasons]]:
+        found: dict[Problem, PruneReasons] = {}
         for space in self._spaces:
             for operands in space.operands:
                 if self._allows(space.kind, operands):
                     problem = self._problem((m, n, k), space.kind.form, operands)
-                    engines, verdicts = Engines(problem, device), found.setdefault(problem, {})
+                    engines, prune_reasons = Engines(problem, device), found.setdefault(problem, {})
                     for bare, reason in space.cases(problem, device.name):
                         case = engines.complete(bare)
                         # A case that two functions give runs if either keeps it.
-                        if case not in verdicts or verdicts[case]:
-                            verdicts[case] = reason or engines.prune_reason(case)
+                        if case not in prune_reasons or prune_reasons[case]:
+                            prune_reasons[case] = reason or engines.prune_reason(case)
         return iter(found.items())
 
-    def _defaults(
+    def _default_cases(
         self, m: int, n: int, k: int, device: DeviceInfo, kinds: list[Kind]
-    ) -> Iterator[tuple[Problem, Verdicts]]:
+    ) -> Iterator[tuple[Problem, PruneReasons]]:
         whole = self._whole
         if whole and whole.variant.kind in kinds and self._allows(whole.variant.kind, whole.variant.operands):
             # A whole description names its case, whether or not the default space has it at these sizes.
@@ -197,16 +204,18 @@ class Selection:
             problem = self._problem((m, n, k), form, self._usual_operands(form))
             yield problem, _default_space(problem, device, [kind for kind in kinds if kind.form == form])
 
-    def _filtered(self, problem: Problem, verdicts: Verdicts) -> Catalogue:
+    def _filtered(self, problem: Problem, prune_reasons: PruneReasons) -> Catalogue:
         if self._whole is None:
-            kept = [case for case in verdicts if not self._text or self._text in description_of(case)]
-        elif self._whole in verdicts:
+            kept = [case for case in prune_reasons if not self._text or self._text in description_of(case)]
+        elif self._whole in prune_reasons:
             kept = [self._whole]
         else:
             # A bare tiling, which the device's further parameters follow.
-            kept = [case for case in verdicts if description_of(case).startswith(f"{self._text}_")]
-        pruned = Counter(reason for case in kept if (reason := verdicts[case]))
-        return Catalogue(problem, tuple(case for case in kept if not verdicts[case]), len(verdicts), pruned)
+            kept = [case for case in prune_reasons if description_of(case).startswith(f"{self._text}_")]
+        pruned = Counter(reason for case in kept if (reason := prune_reasons[case]))
+        return Catalogue(
+            problem, tuple(case for case in kept if not prune_reasons[case]), len(prune_reasons), pruned
+        )
 
 
 def _names(text: str, kind: Kind) -> bool:
@@ -215,18 +224,14 @@ def _names(text: str, kind: Kind) -> bool:
     return text in KIND_NAMES[kind] or any(text in name or name in text for name in names)
 
 
-def _default_space(problem: Problem, device: DeviceInfo, kinds: Iterable[Kind]) -> Verdicts:
-    engines = Engines(problem, device)
-    variants = [Variant(kind, problem.operands, repacks) for kind in kinds for repacks in kind.repack_choices]
-    # The user has packed a matrix in blocks so that no call need do it.
+def _default_space(problem: Problem, device: DeviceInfo, kinds: Iterable[Kind]) -> PruneReasons:
+    engines, blocked = Engines(problem, device), (problem.a.blocked, problem.b.blocked)
     variants = [
-        variant
-        for variant in variants
-        if not any(
-            does and each.blocked for does, each in zip(variant.repacks, problem.operands, strict=False)
-        )
+        Variant(kind, problem.operands, repacks)
+        for kind in kinds
+        for repacks in kind.repack_choices
+        # A user who has packed a matrix in blocks has done so to spare each call the repacking.
+        if not any(map(operator.and_, repacks, blocked))
     ]
-    cases = (
-        case for variant in variants for engine in engines.by_name.values() for case in engine.cases(variant)
-    )
+    cases = (case for each in variants for engine in engines.by_name.values() for case in engine.cases(each))
     return {case: engines.prune_reason(case) for case in dict.fromkeys(cases)}

@@ -1,10 +1,11 @@
-"""What turns a design into a launch, and knows which designs are worth trying."""
+"""The interface of an engine, which proposes designs and turns one into a launch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
+from tilewright.core.integers import floor_pow2
 from tilewright.core.program import Kernel, Launch
 from tilewright.ragged.engines.tables import Tables
 from tilewright.ragged.foreign import FLOATS
@@ -16,21 +17,11 @@ from tilewright.runtime.templates import kernel_template
 
 KERNELS = Path(__file__).parents[1] / "kernels"
 MAX_SPLITS, MAX_VECTORS = 1024, 8
-# A matrix smaller than this stays in the first cache anyway.
+# A smaller matrix stays in the L1 cache anyway, so its outputs gain nothing from being bundled.
 _SHARED_ELEMENTS = 1024
 _TYPE_CODES = {dtype: name.upper() for name, dtype in FLOATS.items()}
 
 Macros = dict[str, int | str]
-
-
-def ceiling(number: float) -> int:
-    """The least power of two that is as large."""
-    return 1 << max(-int(-number // 1) - 1, 0).bit_length()
-
-
-def floor(number: float) -> int:
-    """The largest power of two that is no larger, or 1."""
-    return 1 << max(int(number).bit_length() - 1, 0)
 
 
 class Engine(ABC):
@@ -80,10 +71,10 @@ class Engine(ABC):
     def launch(self, design: Design, tables: Tables, sizes: tuple[int, int]) -> Launch:
         """`sizes` are of A's and X's buffers. After its arguments come the tables, A, X, Y and any Y_in."""
 
-    def sharers(self, geometry: Geometry) -> list[int]:
-        """The sizes of bundle that suit a class, the likeliest first."""
+    def bundle_sizes(self, geometry: Geometry) -> list[int]:
+        """How many outputs with the same matrix to compute together, the most promising count first."""
         if self.pins.name == "shared":
-            return [min(max(floor(geometry.sharing), 2), 4)]
+            return [min(max(floor_pow2(geometry.sharing), 2), 4)]
         large = geometry.height.mean * geometry.width.mean >= _SHARED_ELEMENTS
         if self.pins.name or not large or geometry.sharing < 1.2:
             return [1]
@@ -100,13 +91,9 @@ class Engine(ABC):
         return self.pins.name or next((name for name, holds in facts.items() if holds), "thread")
 
     def _shared_prune_reason(self, tiling: Tiling) -> str | None:
-        for key, most in (
-            ("size", 1024),
-            ("splits", MAX_SPLITS),
-            ("terms", 1 << 20),
-            ("vectors", MAX_VECTORS),
-        ):
-            if (value := tiling.parameters[key]) != min(floor(value), most):
+        limits = {"size": 1024, "splits": MAX_SPLITS, "terms": 1 << 20, "vectors": MAX_VECTORS}
+        for key, most in limits.items():
+            if (value := tiling.parameters[key]) != min(floor_pow2(value), most):
                 return f"{key} must be a power of two up to {most}"
         return "fixed must be 0 or 1" if tiling.fixed > 1 else None
 
@@ -121,9 +108,9 @@ class Engine(ABC):
                 "TERM_WAYS": tiling.terms,
                 "SPLITS": tiling.splits,
                 "VECTORS": tiling.vectors,
-                "HEIGHT": geometry.height.only * tiling.fixed,
-                "WIDTH": geometry.width.only * tiling.fixed,
-                "TERMS": geometry.terms.only * tiling.fixed,
+                "HEIGHT": geometry.height.only if tiling.fixed else 0,
+                "WIDTH": geometry.width.only if tiling.fixed else 0,
+                "TERMS": geometry.terms.only if tiling.fixed else 0,
                 **extra,
             }
             for geometry, tiling, extra in zip(self.geometries, design.tilings, own, strict=True)

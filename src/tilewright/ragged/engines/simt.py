@@ -1,13 +1,14 @@
-"""Designs for CUDA and OpenCL. `kernels/simt_class.h` says who does what."""
+"""The engine for CUDA and OpenCL. `kernels/simt_class.h` explains the parameters of a tiling."""
 
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tilewright.core.integers import ceil_pow2, floor_pow2, round_up
 from tilewright.core.program import Kernel, Launch
-from tilewright.ragged.engines.engine import MAX_SPLITS, Engine, Macros, ceiling, floor
+from tilewright.ragged.engines.engine import MAX_SPLITS, Engine, Macros
 from tilewright.ragged.engines.tables import Tables, tabulated
-from tilewright.ragged.items import LOAD_BYTES, rounded_up
+from tilewright.ragged.items import LOAD_BYTES
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.space.classes import Class, Geometry
 from tilewright.ragged.space.design import Design, Tiling
@@ -18,30 +19,23 @@ MAX_SUMS, MAX_LOADS = 32, 32
 _PADDING = 1.3
 # A round has about so many threads for each multiprocessor.
 _ROUND_THREADS, MAX_ROUNDS = 512, 256
-# Of the first guess, for all classes at once: factors on a thread's work, its rows and its loads in flight.
-_VARIATIONS = (
-    (1, 1, 1),
-    (1, 2, 1),
-    (1, 0.5, 1),
-    (2, 1, 1),
-    (0.5, 1, 1),
-    (1, 1, 2),
-    (1, 1, 0.5),
-    (0.5, 2, 1),
-    (2, 1, 2),
-)
+# Variations on the first guess: factors on a thread's work, on its rows, and on its loads in flight.
+_VARIATIONS = [(1, 1, 1), (1, 2, 1), (1, 0.5, 1), (2, 1, 1), (0.5, 1, 1), (1, 1, 2), (1, 1, 0.5)]
+_VARIATIONS += [(0.5, 2, 1), (2, 1, 2)]
 
 
 class _Policy(NamedTuple):
+    """What is wanted of a thread, from which `_tiling` derives a tiling that fits a class."""
+
     rows: int
     depth: int
     """The loads that a thread makes for each of its rows."""
     flight: int = 8
-    """The most that it has in flight, for all its rows."""
+    """The most loads that it has in flight, over all its rows."""
     fill: int = 2
     """A class is split until it has so many blocks for each multiprocessor."""
     beside: int = 8
-    """The threads down a long column."""
+    """The threads along a long column, for matrices stored by columns."""
 
 
 class SimtEngine(Engine):
@@ -52,28 +46,30 @@ class SimtEngine(Engine):
         loads = self.cost * self.itemsize / LOAD_BYTES / (_RESIDENT_THREADS * self.device.units)
         work = next((work for most, work in ((0.5, 1), (1.5, 2), (4, 4), (24, 8)) if loads < most), 32)
         designs = []
-        for busier, taller, eager in _VARIATIONS:
-            policies = (self._policy(each, work * busier, taller, eager) for each in self.geometries)
+        for work_scale, rows_scale, flight_scale in _VARIATIONS:
+            policies = (
+                self._policy(each, work * work_scale, rows_scale, flight_scale) for each in self.geometries
+            )
             pairs = zip(self.geometries, policies, strict=True)
-            tilings = tuple(self._tiling(each, policy, self.sharers(each)[0]) for each, policy in pairs)
-            # A block keeps its place until its slowest warp ends.
-            threads = min(64 if work == 32 else 128, floor(self.device.block_threads))
+            tilings = tuple(self._tiling(each, policy, self.bundle_sizes(each)[0]) for each, policy in pairs)
+            # Blocks are small, since a block holds its resources until its slowest warp ends.
+            threads = min(64 if work == 32 else 128, floor_pow2(self.device.block_threads))
             designs.append(Design(self.name, max([threads, *(t.size * t.beside for t in tilings)]), tilings))
         return designs
 
-    def _policy(self, geometry: Geometry, work: float, taller: float, eager: float) -> _Policy:
+    def _policy(self, geometry: Geometry, work: float, rows_scale: float, flight_scale: float) -> _Policy:
         """For about `work` loads a thread. Groups stay wide enough to read whole lines of the cache."""
         pieces = geometry.width.mean * max(geometry.terms.mean, 1) * self.itemsize / LOAD_BYTES
         if geometry.by_column:
             rows, depth, flight = 2.0, work / 4, 8
-        elif not geometry.aligned or self.sharers(geometry)[0] > 1:
+        elif not geometry.aligned or self.bundle_sizes(geometry)[0] > 1:
             rows, depth, flight = min(work, 4), min(work / 4, pieces / 4), 8
         else:
-            depth = floor(min(work / 2, max(pieces / 8, min(work / 16, pieces / 4))))
+            depth = floor_pow2(min(work / 2, max(pieces / 8, min(work / 16, pieces / 4))))
             rows = min(work / depth, 4 if depth <= 4 else 2)
             # Wider elements of X take registers too.
             flight = 4 if pieces <= _WARP or self.x_itemsize > self.itemsize else 8
-        return _Policy(floor(rows * taller), floor(depth), floor(flight * eager))
+        return _Policy(floor_pow2(rows * rows_scale), floor_pow2(depth), floor_pow2(flight * flight_scale))
 
     def tilings(self, geometry: Geometry) -> list[Tiling]:
         besides = (4, 8, 16, 32) if geometry.by_column else (1,)
@@ -81,7 +77,7 @@ class SimtEngine(Engine):
         found = [
             self._tiling(geometry, _Policy(*policy), vectors)
             for policy in itertools.product(*choices)
-            for vectors in self.sharers(geometry)
+            for vectors in self.bundle_sizes(geometry)
         ]
         return list(dict.fromkeys(found))
 
@@ -90,25 +86,25 @@ class SimtEngine(Engine):
 
     def _tiling(self, geometry: Geometry, policy: _Policy, vectors: int) -> Tiling:
         name, piece = self.pins.name, LOAD_BYTES // self.itemsize
-        team = min(max(_TEAM, self.pins.size or 1), floor(self.device.block_threads))
+        team = min(max(_TEAM, self.pins.size or 1), floor_pow2(self.device.block_threads))
         tile = _largest_tile(geometry)
         rows, depth, flight = policy.rows, policy.depth, policy.flight
         if geometry.by_column:
             # One load brings all of a thread's rows.
             pieces, depth = geometry.width.mean, depth * rows * (1 if geometry.aligned else 4)
-            rows = min(piece if geometry.aligned else 1, floor(tile / 4))
+            rows = min(piece if geometry.aligned else 1, floor_pow2(tile / 4))
         elif geometry.aligned:
             pieces = -(-geometry.width.mean // piece)
         else:
             pieces, depth, flight = geometry.width.mean, 4 * depth, 2 * flight
             rows = rows if pieces > 4 else min(2 * rows, 8)
         sums = min(self.device.shared_bytes / team / self.real.itemsize, MAX_SUMS)
-        rows = 1 if name in ("thread", "dot") else min(rows, tile, floor(sums / vectors))
+        rows = 1 if name in ("thread", "dot") else min(rows, tile, floor_pow2(sums / vectors))
 
         # One more load for some threads is better than twice the threads.
         slack = _PADDING if geometry.aligned and not geometry.by_column and depth > 1 else 1
         terms = max(geometry.terms.mean, 1)
-        ways = 1 if name in ("thread", "scale") else ceiling(pieces * terms / depth / slack)
+        ways = 1 if name in ("thread", "scale") else ceil_pow2(pieces * terms / depth / slack)
         beside = min(policy.beside if ways > 8 else _WARP, tile // rows) if geometry.by_column else 1
         size = self.pins.size or min(
             max(ways, 2 if name in ("group", "dot") else 1), team // min(beside, team)
@@ -118,34 +114,34 @@ class SimtEngine(Engine):
         )
         threads = geometry.outputs / vectors * geometry.height.mean / rows * size
         wanted = policy.fill * _TEAM * self.device.units / threads
-        splits = min(floor(min(ways / size, wanted)), MAX_SPLITS)
+        splits = min(floor_pow2(min(ways / size, wanted)), MAX_SPLITS)
         if name == "split":
             splits = max(splits, 2)
         elif name or ways < 4 * size:
             splits = 1
 
         ways = size * splits
-        term_ways = min(floor(ways / ceiling(pieces / depth)), ceiling(terms))
+        term_ways = min(floor_pow2(ways / ceil_pow2(pieces / depth)), ceil_pow2(terms))
         steps = -int(-pieces // (ways // term_ways))
         unroll = max(min(steps, flight // (1 if geometry.by_column else rows)), 1)
-        # As few rounds as that takes, and even ones.
+        # Keep the number of passes, and make them equal.
         unroll = max(-(-steps // max(-(-steps // unroll), 1)), 1)
         name = self.name_of(geometry, size, splits, vectors)
         return Tiling(name, size, rows, beside, unroll, term_ways, splits, vectors)
 
     def prune_reason(self, design: Design) -> str | None:
-        if design.threads != floor(design.threads) or design.threads > self.device.block_threads:
+        if design.threads != floor_pow2(design.threads) or design.threads > self.device.block_threads:
             return f"a block's threads must be a power of two up to {self.device.block_threads}"
         if self.device.capability and design.threads < _WARP:
             return f"a block must have at least {_WARP} threads"
         for geometry, tiling in zip(self.geometries, design.tilings, strict=True):
             if reason := self._shared_prune_reason(tiling):
                 return reason
-            if tiling.rows != floor(tiling.rows) or tiling.rows * tiling.vectors > MAX_SUMS:
+            if tiling.rows != floor_pow2(tiling.rows) or tiling.rows * tiling.vectors > MAX_SUMS:
                 return f"rows must be a power of two, and rows times vectors at most {MAX_SUMS}"
             if not 1 <= tiling.unroll * (1 if geometry.by_column else tiling.rows) <= MAX_LOADS:
                 return f"a thread must have from 1 to {MAX_LOADS} loads in flight"
-            if tiling.beside != floor(tiling.beside) or tiling.size * tiling.beside > design.threads:
+            if tiling.beside != floor_pow2(tiling.beside) or tiling.size * tiling.beside > design.threads:
                 return "beside must be a power of two, and size times beside at most threads"
             if tiling.terms > tiling.size * tiling.splits:
                 return "terms must be at most size times splits"
@@ -154,14 +150,13 @@ class SimtEngine(Engine):
         return None
 
     def _shared_bytes(self, design: Design) -> int:
-        """For the classes whose groups are more than shuffles can add."""
-        sums = [
-            tiling.rows * tiling.vectors
-            for geometry, tiling in zip(self.geometries, design.tilings, strict=True)
-            if tiling.size > 1
-            and (not self.device.capability or tiling.size * tiling.beside**geometry.by_column > _WARP)
-        ]
-        return max(sums, default=0) * design.threads * self.real.itemsize
+        """Shared memory for the reductions of those classes whose groups warp shuffles cannot sum."""
+        sums = 0
+        for geometry, tiling in zip(self.geometries, design.tilings, strict=True):
+            span = tiling.size * tiling.beside if geometry.by_column else tiling.size
+            if tiling.size > 1 and (not self.device.capability or span > _WARP):
+                sums = max(sums, tiling.rows * tiling.vectors)
+        return sums * design.threads * self.real.itemsize
 
     def kernel(self, design: Design) -> Kernel:
         macros: Macros = {
@@ -175,14 +170,15 @@ class SimtEngine(Engine):
         ]
         shared = self._shared_bytes(design)
         phased = bool(shared) and not self.device.capability
-        signature = "".join("q" * (each.splits > 1) + "ii" * (len(own) > 1) for each in design.tilings)
+        bounds = "ii" if len(own) > 1 else ""
+        signature = "".join(f"q{bounds}" if each.splits > 1 else bounds for each in design.tilings)
         return self._rendered(design, signature, macros, own, shared_bytes=shared, phased=phased)
 
     def tables(self, design: Design, problem: Problem, classes: Sequence[Class]) -> Tables:
-        return tabulated(problem, classes, design.tilings, _units_a_block(design), self._rounds(design))
+        return tabulated(problem, classes, design.tilings, _units_per_block(design), self._rounds(design))
 
     def _rounds(self, design: Design) -> int:
-        """The classes take so many turns, so that those that wait run beside those that keep memory busy."""
+        """How often the classes alternate in the grid, so that latency-bound ones overlap the others."""
         pairs = zip(self.geometries, design.tilings, strict=True)
         threads = sum(g.outputs / t.vectors * g.height.mean / t.rows * t.size * t.splits for g, t in pairs)
         rounds = min(int(threads / _ROUND_THREADS / self.device.units), MAX_ROUNDS)
@@ -191,26 +187,25 @@ class SimtEngine(Engine):
     def launch(self, design: Design, tables: Tables, sizes: tuple[int, int]) -> Launch:
         rounds, end = self._rounds(design), 0
         args: list[int] = []
-        for section, tiling, units in zip(
-            tables.sections, design.tilings, _units_a_block(design), strict=True
-        ):
+        classes = zip(tables.sections, design.tilings, _units_per_block(design), strict=True)
+        for section, tiling, units in classes:
             end += len(section.costs) // units // rounds
-            args += [section.first_word] * (tiling.splits > 1)
-            args += [section.first_unit, end] * (len(design.tilings) > 1)
+            if tiling.splits > 1:
+                args.append(section.first_word)
+            if len(design.tilings) > 1:
+                args += section.first_unit, end
         shared, overlap = self._shared_bytes(design), self.device.can_overlap
         return Launch(self.kernel(design), tuple(args), end * rounds, design.threads, shared, overlap)
 
 
-def _units_a_block(design: Design) -> list[int]:
+def _units_per_block(design: Design) -> list[int]:
     return [design.threads // (tiling.size * tiling.beside) for tiling in design.tilings]
 
 
 def _largest_tile(geometry: Geometry) -> int:
     """The most rows that a tile can have and leave few threads idle."""
     tile, rows = 1, sum(geometry.heights)
-    while (
-        tile < _TEAM and sum(rounded_up(height, 2 * tile) for height in geometry.heights) <= _PADDING * rows
-    ):
+    while tile < _TEAM and sum(round_up(height, 2 * tile) for height in geometry.heights) <= _PADDING * rows:
         tile *= 2
     # A few rows are better read together, with a thread idle, than apart.
-    return max(tile, min(ceiling(geometry.height.mean), 8) if geometry.by_column else 1)
+    return max(tile, min(ceil_pow2(geometry.height.mean), 8) if geometry.by_column else 1)

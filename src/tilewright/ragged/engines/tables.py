@@ -1,4 +1,4 @@
-"""The tables that a plan's kernel reads. `kernels/job.h` and `records.h` have their records."""
+"""Builds the tables that a plan's kernel reads. `kernels/job.h` and `records.h` define their records."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tilewright.core.errors import InputError
+from tilewright.core.integers import round_up
 from tilewright.core.program import Array
-from tilewright.ragged.items import Items, firsts, rounded_up, unrolled
+from tilewright.ragged.items import Items, firsts, unrolled
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.space.classes import Class, opens_run
 from tilewright.ragged.space.design import Tiling
@@ -15,8 +16,8 @@ from tilewright.runtime import host
 
 RECORD_BYTES = 32
 MAX_RECORDS = (1 << 30) - 1
-# Tiles of one place in each matrix run together if so few matrices are so large. Terms that have the same
-# matrix then meet in the cache, whatever the indices become.
+# With at most this many bundles of matrices this large, the same tile of every matrix runs at the same time.
+# Terms that share a matrix then find it in the cache, whatever the indices become.
 _INTERLEAVED_BUNDLES, _INTERLEAVED_BYTES = 1024, 256 << 10
 
 
@@ -42,7 +43,7 @@ class Section:
     first_unit: int
     first_word: int
     costs: Array
-    """Of each unit, in products."""
+    """The work of each unit, in multiplications."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Tables:
     """Units, outputs, terms, and room for partial sums. Every index counts from the very start."""
     sections: tuple[Section, ...]
     places: Array
-    """The record of each of the problem's terms, or -1 if it is never read."""
+    """For each of the problem's terms, the index of its record, or -1 if it is never read."""
 
 
 def tabulated(
@@ -61,11 +62,11 @@ def tabulated(
     blocks: Sequence[int],
     rounds: int = 1,
 ) -> Tables:
-    """Each class has a whole number of its `blocks` of units for each round."""
+    """Each class is padded to a whole number of blocks in each round; `blocks` has the units of one."""
     bundles = [_bundles(problem, each.members, t.vectors) for each, t in zip(classes, tilings, strict=True)]
     none = np.zeros(0, np.int64)
     slots = np.concatenate([none, *(each.ravel() for each in bundles)])
-    # A gap in a bundle has as many terms as its leader, all of them left out.
+    # An empty slot in a bundle has as many terms as the first output, all of them unused.
     counts = problem.counts[np.concatenate([none, *(each[:, 0].repeat(each.shape[1]) for each in bundles)])]
     _require_room(int(counts.sum()), "terms")
     first_terms, (owners, numbers) = firsts(counts), unrolled(counts)
@@ -88,7 +89,7 @@ def tabulated(
             first_word += elements * (1 + tiling.splits * problem.real.itemsize // 4)
 
     outputs = _output_records(problem, slots)
-    output_start = rounded_up(first_unit, 4) // 2
+    output_start = round_up(first_unit, 4) // 2
     term_start = output_start + outputs.nbytes // RECORD_BYTES
     partial_start = term_start + len(owners)
     _require_room(partial_start, "units of work and terms")
@@ -106,7 +107,7 @@ def tabulated(
 
 
 def _output_records(problem: Problem, slots: Array) -> Array:
-    """Twice as long if any factor varies."""
+    """A record for each slot, and a second one with its factors if any factor differs between outputs."""
     y, y_in = problem.y[slots], (problem.y if problem.y_in is None else problem.y_in)[slots]
     outputs = records([y.starts, y_in.starts], [y.steps[:, 0], y_in.steps[:, 0], y.heights * (slots >= 0)])
     if all(isinstance(factor, float) for factor in problem.factors):
@@ -125,11 +126,11 @@ def _require_room(count: int, what: str) -> None:
 
 
 def _bundles(problem: Problem, members: Array, vectors: int) -> Array:
-    """A row for each, of outputs that have the same first matrix, or -1."""
+    """A row of `vectors` outputs for each bundle. They share their first matrix; empty slots are -1."""
     if vectors == 1:
         return members[:, None]
     lengths = np.diff(np.flatnonzero(opens_run(problem, members)), append=len(members))
-    padded, (runs, numbers) = rounded_up(lengths, vectors), unrolled(lengths)
+    padded, (runs, numbers) = round_up(lengths, vectors), unrolled(lengths)
     slots = np.full(padded.sum(), -1)
     slots[firsts(padded)[runs] + numbers] = members
     return slots.reshape(-1, vectors)
@@ -142,7 +143,7 @@ def _interleaves(problem: Problem, each: Class, bundles: int) -> bool:
 
 
 def _tiles(heights: Array, tiling: Tiling, block: int, rounds: int, interleaves: bool) -> tuple[Array, Array]:
-    """Each unit's bundle and first row. The padding is past the rows of the first."""
+    """Each unit's bundle and first row. Padding units start past the first bundle's last row."""
     counts = -(-heights // tiling.tile)
     _require_room(int(counts.sum()) * tiling.splits, "units of work")
     bundle, tile = unrolled(counts)

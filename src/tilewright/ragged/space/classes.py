@@ -12,7 +12,7 @@ from tilewright.ragged.items import LOAD_BYTES
 from tilewright.ragged.problem import Problem
 
 MAX_CLASSES = 8
-# What a row costs besides its products, in products.
+# The overhead of a row, in multiplications.
 _ROW_COST = 4
 # Outputs of unlike layouts are as far apart as ones whose sizes differ by 2 to this power.
 _LAYOUT_DISTANCE = 3
@@ -33,7 +33,7 @@ class Size:
 
     @property
     def only(self) -> int:
-        """What all are, or 0."""
+        """The size if all are equal, and otherwise 0."""
         return self.most if self.least == self.most else 0
 
     def __str__(self) -> str:
@@ -42,24 +42,24 @@ class Size:
 
 @dataclass(frozen=True)
 class Geometry:
-    """What the choice of a class's design goes by."""
+    """The statistics of a class from which its design is chosen."""
 
     outputs: int
     height: Size
     width: Size
     terms: Size
     heights: tuple[int, ...]
-    """A sample."""
+    """A sample of the heights."""
     cost: int
     by_column: bool
     aligned: bool
     """Whether most of its matrices and vectors take wide loads."""
     sharing: float
-    """The outputs for each distinct first matrix."""
+    """The mean number of outputs that share a first matrix."""
 
     def __str__(self) -> str:
         terms = "" if self.terms.only == 1 else f", {self.terms} terms"
-        return f"{self.height} x {self.width}{terms}{', by columns' * self.by_column}"
+        return f"{self.height} x {self.width}{terms}{', by columns' if self.by_column else ''}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class Class:
 
 
 def classified(problem: Problem) -> list[Class]:
-    """Outputs of no elements are in none."""
+    """The classes, in launch order. Empty outputs are in none."""
     live = np.flatnonzero(problem.y.heights > 0)
     by_column, aligned = _layouts(problem)
     heights, counts, lengths = problem.y.heights, problem.counts, problem.lengths
@@ -80,12 +80,12 @@ def classified(problem: Problem) -> list[Class]:
     flags = np.stack([by_column, aligned], 1)[live]
     labels = _labels(np.column_stack([sizes, flags]))
     if labels.max(initial=0) >= MAX_CLASSES:
-        # Past a warp of rows, more change nothing.
+        # Heights over 32, a warp, all get the same design.
         scales = np.log2(np.clip(sizes, 1, [32, 1 << 62, 1 << 62]))
         labels = _labels(np.column_stack([np.ceil(scales / 2).astype(int), flags]))
         labels = _merged(labels, np.column_stack([scales, _LAYOUT_DISTANCE * flags]), costs[live])
-    grades = np.ceil(2 * np.log2(np.maximum(lengths, _SHORT_SUM)))
-    order = np.lexsort([each[live] for each in (counts, heights, problem.first_matrices, -grades)])
+    length_bins = np.ceil(2 * np.log2(np.maximum(lengths, _SHORT_SUM)))
+    order = np.lexsort([each[live] for each in (counts, heights, problem.first_matrices, -length_bins)])
     classes = []
     for label in np.unique(labels):
         members = live[order[labels[order] == label]]
@@ -104,11 +104,11 @@ def classified(problem: Problem) -> list[Class]:
             sharing=round(len(members) / int(opens_run(problem, members).sum()), 1),
         )
         classes.append(Class(geometry, members))
-    return sorted(classes, key=lambda each: _turn(each.geometry, int(costs.sum())))
+    return sorted(classes, key=lambda each: _launch_order(each.geometry, int(costs.sum())))
 
 
-def _turn(geometry: Geometry, cost: int) -> tuple[bool, float]:
-    """Light classes move few bytes while they wait, so they run while the others can keep the memory busy."""
+def _launch_order(geometry: Geometry, cost: int) -> tuple[bool, float]:
+    """Light classes are latency-bound, so they go first and overlap the bandwidth-bound ones."""
     return geometry.cost > _LIGHT_SHARE * cost, -geometry.width.mean * geometry.terms.mean
 
 
@@ -120,7 +120,7 @@ def opens_run(problem: Problem, members: Array) -> Array:
 
 
 def _layouts(problem: Problem) -> tuple[Array, Array]:
-    """Whether most of each output's columns are of matrices by columns, and of ones that take wide loads."""
+    """For each output, whether most of its terms' columns are stored by columns, and allow wide loads."""
     a, x = problem.a, problem.x
     piece = LOAD_BYTES // problem.dtypes[0].itemsize
     x_piece = min(piece, LOAD_BYTES // problem.dtypes[1].itemsize)
@@ -143,16 +143,16 @@ def _labels(table: Array) -> Array:
 
 
 def _merged(labels: Array, points: Array, costs: Array) -> Array:
-    """Folds light classes into near ones. One whose sizes are n times off is taken to run n times as long."""
+    """Merges light classes into similar ones, assuming that sizes off by a factor n cost n times the time."""
     weights = np.bincount(labels, costs)
     centres = np.stack([np.bincount(labels, costs * axis) for axis in points.T], 1) / weights[:, None]
     slowdowns = np.exp2(sum(abs(axis[:, None] - axis) for axis in centres.T))
     np.fill_diagonal(slowdowns, np.inf)
-    homes = np.arange(len(weights))
+    merged_into = np.arange(len(weights))
     for _ in range(len(weights) - MAX_CLASSES):
         light, heavy = divmod(int(np.argmin(slowdowns * weights[:, None])), len(weights))
         weights[heavy] += weights[light]
         slowdowns[light] = slowdowns[:, light] = np.inf
-        homes[homes == light] = heavy
-    merged: Array = homes[labels]
+        merged_into[merged_into == light] = heavy
+    merged: Array = merged_into[labels]
     return merged

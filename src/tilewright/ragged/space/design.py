@@ -1,4 +1,4 @@
-"""A plan's design, and its text."""
+"""A design, which has a tiling for each class, and its text."""
 
 from dataclasses import dataclass, fields
 
@@ -46,7 +46,7 @@ class Tiling:
 class Design:
     engine: str
     threads: int
-    """Of a block, or that share the work on a CPU."""
+    """The threads of a block or, on a CPU, those that share the work."""
     tilings: tuple[Tiling, ...]
 
     def __str__(self) -> str:

@@ -200,12 +200,14 @@ def _first_fault(lines: str, first_number: int, header: _Header) -> InputError:
     elif not line.partition("%")[0].isascii():
         cause = "it has a character that is not ASCII"
     elif found != len(names):
-        cause = f"it should be {', '.join(names)}" + "; the file may be truncated" * (found < len(names))
+        cause = f"it should be {', '.join(names)}"
+        if found < len(names):
+            cause += "; the file may be truncated"
     else:
         whole = [name for name in names if header.record[name].kind != "f"]
-        cause = "one of these is not a number" + f" ({', '.join(whole)}: whole and within 64 bits)" * bool(
-            whole
-        )
+        cause = "one of these is not a number"
+        if whole:
+            cause += f" ({', '.join(whole)}: whole and within 64 bits)"
         try:
             _parse(line, header)
         except _OutOfRange as error:

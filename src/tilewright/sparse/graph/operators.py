@@ -59,7 +59,7 @@ class Operator:
                 words.append(_word(value))
             elif value != field.default:
                 words.append(field.name if value is True else f"{field.name}={_word(value)}")
-        return self.name() + f"({', '.join(words)})" * bool(words)
+        return f"{self.name()}({', '.join(words)})" if words else self.name()
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ def sliced(context: SpaceContext) -> Skeleton:
         return context.with_long_rows(config, context.with_sort(config, context.leaf(config, Thread(rows=1))))
 
     applies = context.matrix.row_mean <= (1024 if context.on_cpu else 32)
-    parameters = {"window": context.windows, "indices": context.index_forms, **context.long_row_parameters()}
+    parameters: Parameters = {"window": context.windows, "indices": context.index_forms}
+    parameters |= context.long_row_parameters()
     prior = {"window": 32768 if _uneven(context) else 256, "longest": 1024 if context.on_cpu else 64}
     return Skeleton(applies, parameters, graph, [(Priority.LIKELY, prior)])
 
@@ -157,7 +158,7 @@ def fitted(context: SpaceContext) -> Skeleton:
         changes.insert(0, {"indices": "hot"})
     if _uneven(context):
         changes.append({"depth": 4 * depth if context.large else depth, "window": ALL_ROWS})
-    parameters = {
+    parameters: Parameters = {
         "window": context.windows,
         "depth": up_to(DEPTHS, context.matrix.row_longest),
         "indices": context.index_forms,

@@ -18,7 +18,7 @@ _MAX_CHILDREN = 3_000_000
 
 
 class Diagram:
-    __slots__ = ("axis", "children", "universe")
+    __slots__ = ("axis", "children", "manager")
 
     def __init__(self, manager: "DiagramManager", axis: int, children: tuple["Diagram", ...]) -> None:
         self.manager, self.axis, self.children = manager, axis, children

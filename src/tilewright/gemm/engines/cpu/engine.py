@@ -1,8 +1,8 @@
-"""The CPU kernel."""
+"""The CPU engine: a blocked product around a register micro-kernel, as in BLIS."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -10,12 +10,7 @@ import numpy as np
 from tilewright.core.program import Launch, Scratch
 from tilewright.gemm.engines.case import MAX_TILE, Case, Tile, Variant
 from tilewright.gemm.engines.cpu.model import seconds
-from tilewright.gemm.engines.cpu.plan import (
-    IN_PLACE,
-    CpuPlan,
-    Method,
-    Planner,
-)
+from tilewright.gemm.engines.cpu.plan import IN_PLACE, CpuPlan, Method, Planner
 from tilewright.gemm.engines.cpu.space import Candidates
 from tilewright.gemm.engines.engine import KERNELS, Engine
 from tilewright.gemm.problem import CALL_SIGNATURE, Form, Problem
@@ -80,7 +75,7 @@ class Cpu(Engine):
             "WIDE_SUMS": int(view.needs_wide_sums),
         }
         kernel = read_kernel(KERNELS / "cpu.c", "gemm", "P" * 7 + CALL_SIGNATURE, macros)
-        # Vectorizing the copies of small structs only stalls the loads that follow their fields' stores.
+        # SLP vectorization of small struct copies causes store-forwarding stalls, and gains nothing.
         kernel = replace(kernel, options=("-fno-tree-slp-vectorize",))
         return [Launch(kernel, (np.array(plan, np.int64), *map(Scratch, plan.scratch_bytes)))]
 
@@ -95,7 +90,7 @@ class Cpu(Engine):
             return "an operand cannot be both unpacked and repacked"
         if method.dot and (repacks_a or repacks_b or options["unpacked"]):
             return "dot products read both operands in place, so take neither repacking nor unpacked"
-        if reason := self._planner.unfit(method):
+        if reason := self._planner.prune_reason(method):
             return reason
         lanes, view = self._planner.lanes, self._planner.views[method.swap, method.dot]
         if method.dot and min(plan.step, plan.k) < lanes * self._planner.depth:
@@ -115,23 +110,21 @@ class Cpu(Engine):
     def cases(self, variant: Variant) -> Iterator[Case]:
         """The most promising of each method's tilings, and then the most promising of the rest."""
         leaders, others = [], []
-        candidates = Candidates(self, self._planner)
+        candidates, estimate = Candidates(self, self._planner), cache(self.estimate)
         for method in candidates.methods(variant):
             tilings = dict.fromkeys(candidates.tilings(variant, method))
-            ranked = sorted(
-                ((self.estimate(case), case) for case in tilings if not self.prune_reason(case)), key=_seconds
-            )
+            ranked = sorted((case for case in tilings if not self.prune_reason(case)), key=estimate)
             leaders += ranked[:3]
             others += ranked[3:]
         if not leaders:
             # Scratch for the usual tiles does not fit in memory, or the variant has no use here.
             small = self.case(variant, Tile(48, 64, 64), 64, (1, 0))
-            if not self._planner.unfit(self._plan(small)[0]):
+            if not self._planner.prune_reason(self._plan(small)[0]):
                 yield small
             return
-        limit = 2 * min(map(_seconds, leaders))
-        hopeful = [case for time, case in leaders + sorted(others, key=_seconds) if time <= limit]
-        yield from hopeful[: MAX_CASES // (1 + any(variant.repacks))]
+        limit = 2 * min(map(estimate, leaders))
+        promising = [case for case in leaders + sorted(others, key=estimate) if estimate(case) <= limit]
+        yield from promising[: MAX_CASES // 2 if any(variant.repacks) else MAX_CASES]
 
 
 def _operand_macros(view: Problem) -> dict[str, int | str]:
@@ -141,11 +134,7 @@ def _operand_macros(view: Problem) -> dict[str, int | str]:
             f"{name}_TYPE": operand.dtype.upper(),
             f"{name}_BY_ROW": int(operand.by_row),
             f"{name}_GROUP": storage.group,
-            f"{name}_PIECE": storage.piece * operand.blocked,
+            f"{name}_PIECE": storage.piece if operand.blocked else 0,
             f"{name}_PIECES_FIRST": int(operand.pieces_first),
         }
     return macros
-
-
-def _seconds(ranked: tuple[float, Case]) -> float:
-    return ranked[0]

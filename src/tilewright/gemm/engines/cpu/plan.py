@@ -1,13 +1,13 @@
-"""From a case to what the CPU kernel is told: its method, its sizes and its scratch."""
+"""From a case to the CPU kernel's arguments: its method, its block sizes and its scratch."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
+from tilewright.core.integers import ceil_div, round_up
 from tilewright.gemm.engines.case import Case, Tile, Variant
 from tilewright.gemm.engines.cpu.samples import Sample, samples_of
-from tilewright.gemm.engines.engine import parts, rounded_up
 from tilewright.gemm.operand import Operand
 from tilewright.gemm.problem import Form, Problem
 from tilewright.runtime.device import DeviceInfo
@@ -56,7 +56,7 @@ class CpuPlan(NamedTuple):
 
     @property
     def scratch_bytes(self) -> tuple[int, ...]:
-        """For the members' runs, the groups' entries, the blocks of A and of B, the sums and the offsets."""
+        """For the threads' task ranges, the groups' entries, the blocks of A and B, sums and offsets."""
         of_a = self.tile_rows * self.blocks if self.a_source == REPACKED else self.members
         of_b = self.tile_columns * self.blocks if self.b_source == REPACKED else self.members
         of_sums = self.tasks if self.split > 1 else self.members
@@ -87,17 +87,17 @@ class Planner:
         # Without VNNI the products need a register before they are added.
         self.registers = (32 if self.lanes == 16 else 16) - (self.depth == 2)
         self.block_cells = 1 << 18 if self.lanes == 16 else 1 << 16
-        """Half the second cache of the usual processor with vectors so wide."""
+        """Half the L2 cache of a typical processor with this vector width."""
         samples = samples_of(problem)
-        turned = tuple(Sample(count, Tile(n, m, k)) for count, (m, n, k) in samples)
-        self.samples = samples, turned
-        """What a call is expected to multiply, by `swap`."""
+        transposed = tuple(Sample(count, Tile(n, m, k)) for count, (m, n, k) in samples)
+        self.samples = samples, transposed
+        """The products that a call is expected to have, indexed by `swap`."""
         if problem.form == Form.LISTED:
             m, n, k = (max(*sizes, MIN_LISTED_SIDE) for sizes in zip(*problem.products, strict=True))
             problem = replace(problem, m=m, n=n, k=k, listed=())
         both = problem, problem.transposed
         self.views = {(swap, dot): _simplified(both[swap], dot) for swap, dot in product((0, 1), repeat=2)}
-        """The problem that the kernel sees, by `swap` and `dot`. No tile is larger."""
+        """The problem that the kernel sees, indexed by `swap` and `dot`. No tile is larger."""
 
     def columns(self, method: Method) -> int:
         return method.vectors * (1 if method.dot else self.lanes)
@@ -108,16 +108,8 @@ class Planner:
             for bit, repacks in zip((1, 2), variant.repacks, strict=True)
         ]
         swap, dot, rows, vectors = (options[name] for name in Method._fields[:4])
-        return Method(
-            swap,
-            dot,
-            rows,
-            vectors,
-            sources[swap],
-            sources[1 - swap],
-            options["prefetch"],
-            options["lookahead"],
-        )
+        a_source, b_source = sources[::-1] if swap else sources
+        return Method(swap, dot, rows, vectors, a_source, b_source, options["prefetch"], options["lookahead"])
 
     def plan(self, case: Case, options: Mapping[str, int]) -> tuple[Method, CpuPlan]:
         method = self._method(case.variant, options)
@@ -127,33 +119,37 @@ class Planner:
             m, n, direction = n, m, 1 - direction
         if view.needs_wide_sums:
             k = min(k, view.max_int32_terms // self.depth * self.depth)
-        k, step = (rounded_up(min(size, view.k), self.depth) for size in (k, min(case.l0_k, k)))
+        k, step = (round_up(min(size, view.k), self.depth) for size in (k, min(case.l0_k, k)))
         tile = m, n, k = min(m, view.m), min(n, view.n), k
-        counts = parts(view.m, m), parts(view.n, n), parts(view.k, k)
+        counts = ceil_div(view.m, m), ceil_div(view.n, n), ceil_div(view.k, k)
         split = max(options["split"], view.min_splits(k))
         columns, members = self.columns(method), self.device.units
         if not view.grouped:
             members = min(members, counts[0] * counts[1] * split)
-        strips, panels = parts(m, method.rows), parts(n, columns)
+        strips, panels = ceil_div(m, method.rows), ceil_div(n, columns)
         # Odd pitches spread rows and panels over the cache's sets. Packing stores whole vectors, and so
         # needs some room beyond k.
-        a_pitch = (parts(k // self.depth, LINE) + 1 | 1) * LINE
-        b_pitch = rounded_up(k // self.depth, self.lanes) + 1
+        a_pitch = (ceil_div(k // self.depth, LINE) + 1 | 1) * LINE
+        b_pitch = round_up(k // self.depth, self.lanes) + 1
         a_cells = 0 if method.a_source == IN_PLACE else strips * method.rows * a_pitch
-        b_cells = columns * (step * (not method.dot) if method.b_source == IN_PLACE else panels * b_pitch)
-        slot = rounded_up(method.rows * columns, self.lanes)
+        if method.b_source == IN_PLACE:
+            b_cells = 0 if method.dot else columns * step
+        else:
+            b_cells = columns * panels * b_pitch
+        slot = round_up(method.rows * columns, self.lanes)
+        # If k may take several steps, each micro-tile keeps its sums in a slot of its own.
         cut_short = method.b_source == IN_PLACE and view.b.blocked
-        stride = slot * (step < view.k or cut_short or view.form == Form.LISTED)
-        # Both are read or written in whole vectors, and members must not share a line.
-        sums_cells = rounded_up(max(strips * panels * stride, slot) + LINE, 2 * LINE)
-        offset_cells = rounded_up(m + LINE, 2 * LINE) * (self.depth == 4)
+        stride = slot if step < view.k or cut_short or view.form == Form.LISTED else 0
+        # Both are read or written in whole vectors, and threads must not share a cache line.
+        sums_cells = round_up(max(strips * panels * stride, slot) + LINE, 2 * LINE)
+        offset_cells = round_up(m + LINE, 2 * LINE) if self.depth == 4 else 0
         return method, CpuPlan(
             *(view.m, view.n, view.k, view.groups, *tile, step, band, direction, *counts),
             *(members, split, method.prefetch, method.a_source, method.b_source),
             *(a_pitch, b_pitch, a_cells, b_cells, sums_cells, stride, offset_cells),
         )
 
-    def unfit(self, method: Method) -> str | None:
+    def prune_reason(self, method: Method) -> str | None:
         view = self.views[method.swap, method.dot]
         if (method.rows + 1) * method.vectors >= self.registers:
             return "the micro-kernel needs too many registers"
@@ -172,14 +168,14 @@ class Planner:
                 "the broadcast operand can be unpacked only in fp32, or with VNNI in whole fours of bytes "
                 "along k; and not from blocks"
             )
-        return self._unfit_to_stream(method, view) if method.b_source == IN_PLACE else None
+        return self._streaming_prune_reason(method, view) if method.b_source == IN_PLACE else None
 
     def _broadcasts_in_place(self, view: Problem) -> bool:
         if self.depth == 4:
             return view.a.layout == "row" and view.k % 4 == 0 and view.form != Form.LISTED
         return view.a.dtype == "fp32" and not view.a.blocked
 
-    def _unfit_to_stream(self, method: Method, view: Problem) -> str | None:
+    def _streaming_prune_reason(self, method: Method, view: Problem) -> str | None:
         if not view.b.by_row:
             return "the vector operand cannot be unpacked if it is contiguous in k"
         if method.prefetch == FETCH_A:
@@ -192,7 +188,7 @@ class Planner:
 
 
 def _simplified(problem: Problem, dot: int) -> Problem:
-    """A single row or column lies the same in both layouts, so it takes the one that suits the kernel."""
+    """A single row or column is the same in both layouts, so it gets the one that suits the kernel."""
     wanted = "row", "column" if dot else "row", "row"
     a, b, c = (
         Operand(operand.dtype, layout) if 1 in shape and not operand.blocked else operand

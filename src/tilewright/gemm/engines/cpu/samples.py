@@ -10,7 +10,7 @@ from tilewright.gemm.engines.case import Tile
 from tilewright.gemm.problem import Form, Problem
 
 MAX_SAMPLES = 5
-# A router's groups, as shares of their mean.
+# Typical sizes of a mixture-of-experts router's groups, as multiples of their mean.
 _SPREAD = 0.45, 0.85, 1.1, 1.6
 
 
@@ -20,7 +20,7 @@ class Sample(NamedTuple):
 
 
 def samples_of(problem: Problem) -> tuple[Sample, ...]:
-    """From the smallest to the largest."""
+    """Representative products, from the smallest to the largest, each with how many it stands for."""
     m, n, k = problem.m, problem.n, problem.k
     if problem.form == Form.LISTED:
         return _of_list(problem)
@@ -32,7 +32,7 @@ def samples_of(problem: Problem) -> tuple[Sample, ...]:
 
 
 def _of_list(problem: Problem) -> tuple[Sample, ...]:
-    """Each stands for an equal share of the work."""
+    """Each sample stands for an equal share of the list's work."""
     sizes = np.array(problem.products, np.int64).clip(1)
     work = (sizes + 16.0).prod(1)
     order, share = work.argsort(), work.sum() / MAX_SAMPLES
