@@ -134,6 +134,7 @@ def test_idioms_of_existing_programs():
     B = tvm.te.compute((), lambda: A[0, 0])
     lowered = tvm.lower(tvm.te.create_schedule(B.op), [A, B])
     assert lowered["main"].splitlines()[1:] == ["    compute[()] = placeholder[0, 0]"]
+    assert lowered.script() == lowered.astext(show_meta_data=False) == str(lowered)
     assert "__global__" in tvm.build(lowered, "cuda").get_source()
 
 

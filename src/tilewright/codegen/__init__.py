@@ -1,1 +1,1 @@
-"""From the loop IR to C, CUDA and OpenCL source, and the plan of launches that goes with it."""
+"""From the loop IR to C, CUDA and OpenCL source, with the launches that run it."""

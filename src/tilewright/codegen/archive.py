@@ -1,4 +1,4 @@
-"""A plan as JSON, for `export_library`. What this writes must be readable by every later release."""
+"""Generated code as JSON, for `export_library`. Every later release must be able to read what it writes."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -18,7 +18,7 @@ _RECORDS: dict[str, tuple[type, str]] = {
     ),
     "step": (Step, "entry stage temporaries counters grid block"),
     "repeat": (Repeat, "counter extent steps"),
-    "size": (Size, "value complaint"),
+    "size": (Size, "value message"),
     "read": (Read, "reader source axes outside index extent"),
     "buffer": (Buffer, "name dtype shape"),
     "var": (Var, "name dtype loop limit"),
@@ -36,18 +36,18 @@ def table(root: Any, describe: Callable[[Any], tuple[str, Iterable[str]]]) -> li
     `{"row": n}` refers to an earlier row.
     """
     rows: list[list[Any]] = []
-    places: dict[int, int] = {}
+    row_of: dict[int, int] = {}
 
     def encode(thing: Any) -> Any:
         if isinstance(thing, tuple):
             return [encode(item) for item in thing]
         if thing is None or isinstance(thing, str | int | float):
             return thing
-        if id(thing) not in places:
+        if id(thing) not in row_of:
             tag, names = describe(thing)
             rows.append([tag, *[encode(getattr(thing, name)) for name in names]])
-            places[id(thing)] = len(rows) - 1
-        return {"row": places[id(thing)]}
+            row_of[id(thing)] = len(rows) - 1
+        return {"row": row_of[id(thing)]}
 
     encode(root)
     return rows

@@ -18,7 +18,7 @@ from tilewright.codegen.printer import APART, PARTIAL_UNROLL, Printer, entry_nam
 from tilewright.core.errors import ScheduleError
 from tilewright.ir.expr import ONE, STATUS, Binary, Buffer, Fault, Load, Var, nodes
 from tilewright.ir.function import Function, simplifier_for
-from tilewright.ir.passes.accumulators import hold_sums
+from tilewright.ir.passes.accumulators import block_accumulators
 from tilewright.ir.passes.cpu_vectors import cpu_vectors
 from tilewright.ir.passes.flatten import flatten
 from tilewright.ir.passes.hoist import hoist_guards
@@ -46,8 +46,8 @@ from tilewright.runtime.sources import PRELUDES, read_source
 _LARGEST_ON_STACK = 64 << 10
 MAX_STAGES_TOGETHER = 16
 _STACK_BYTES = 256 << 10
-# Several claims a thread, so that one which starts late or is interrupted does less.
-_CLAIMS = 8
+# Each thread takes its work in about this many chunks, so that one that is delayed takes fewer.
+_CHUNKS_PER_THREAD = 8
 
 _WORKER = """\
 struct {task}_context {{
@@ -75,7 +75,7 @@ def cpu_plan(function: Function, vector_bytes: int) -> GeneratedCode:
     body = hoist_guards(tidy(branch_on_selects(body), simplify))
     body = flatten(body, simplify)
     body, temporaries = move_to_workspace(body, _too_large_for_stack(body), simplify)
-    body = hold_sums(tidy(body, simplify), vector_bytes)
+    body = block_accumulators(tidy(body, simplify), vector_bytes)
     body = cpu_vectors(hoist_checks(tidy(body, simplify)), vector_bytes)
     body = tidy(write_out(write_out_where_asked(body)), simplify)
 
@@ -84,10 +84,8 @@ def cpu_plan(function: Function, vector_bytes: int) -> GeneratedCode:
     faults = fault_messages(function.body)
     printer = _CpuPrinter(simplify, written, faults)
     entry = entry_name(function.name, 0)
-    parameters = [
-        printer.parameter(p, written)
-        for p in (*temporaries, *trailing(function.parameters, variables, faults))
-    ]
+    last = trailing(function.parameters, variables, faults)
+    parameters = [printer.parameter(each, written) for each in (*temporaries, *last)]
     printer.function(f"void {entry}", parameters, [], _in_pieces(body))
     return GeneratedCode(
         name=function.name,
@@ -115,12 +113,12 @@ def _in_pieces(body: Stmt) -> Stmt:
 
 
 def _options(body: Stmt) -> tuple[str, ...]:
-    # Where the CPU has float16 arithmetic, GCC would fuse a product into a sum, and skip a rounding.
-    halves = any(
-        isinstance(n, Binary) and (n.op, n.dtype) == ("*", "float16") for n in nodes(expressions(body))
-    )
-    # Unless asked, it leaves scalar a plain loop whose length it does not know.
-    return "-ftree-vectorize", *["-ffp-contract=off"] * halves
+    # Without this GCC does not vectorize a plain loop of unknown length.
+    options: tuple[str, ...] = ("-ftree-vectorize",)
+    if any(isinstance(n, Binary) and (n.op, n.dtype) == ("*", "float16") for n in nodes(expressions(body))):
+        # Where the CPU has float16 arithmetic, GCC would fuse a product into a sum, and skip a rounding.
+        options += ("-ffp-contract=off",)
+    return options
 
 
 def _refuse_threads(body: Stmt) -> None:
@@ -128,9 +126,8 @@ def _refuse_threads(body: Stmt) -> None:
         for loop in find(stage, For):
             if loop.kind in BLOCKS + THREADS:
                 raise ScheduleError(
-                    f"cannot run axis {loop.var.name} of {stage.name} on the CPU: "
-                    f"it is bound to {loop.kind}; "
-                    'build for "cuda" or "opencl", or use parallel in the place of bind'
+                    f"cannot run axis {loop.var.name} of {stage.name} on the CPU: it is bound to "
+                    f'{loop.kind}; build for "cuda" or "opencl", or use parallel in the place of bind'
                 )
 
 
@@ -142,12 +139,12 @@ def _one_level_of_parallel(stmt: Stmt, inside: bool = False) -> Stmt:
 
 
 def _too_large_for_stack(body: Stmt) -> list[Buffer]:
-    room, chosen = _STACK_BYTES, []
+    free_bytes, chosen = _STACK_BYTES, []
     for buffer in dict.fromkeys(node.buffer for node in find(body, Allocate)):
-        if (size := nbytes(buffer)) is None or size > min(room, _LARGEST_ON_STACK):
+        if (size := nbytes(buffer)) is None or size > min(free_bytes, _LARGEST_ON_STACK):
             chosen.append(buffer)
         else:
-            room -= size
+            free_bytes -= size
     return chosen
 
 
@@ -179,7 +176,11 @@ class _CpuPrinter(Printer):
         )
         values = "".join(f"{name}, " for name in names)
         call = _CALL.format(
-            task=task, extent=self.value(loop.extent), values=values, team=self.names[TEAM], claims=_CLAIMS
+            task=task,
+            extent=self.value(loop.extent),
+            values=values,
+            team=self.names[TEAM],
+            claims=_CHUNKS_PER_THREAD,
         )
         return call.splitlines()
 
@@ -187,19 +188,15 @@ class _CpuPrinter(Printer):
         self, loop: For, attribute: str, counters: list[str], body: Callable[[], Iterable[str]]
     ) -> tuple[str, list[str], list[str]]:
         """Adds a function. Returns its name, the variables that it takes, and those as a struct's fields."""
-        own = {
-            MEMBER,
-            *(inner.var for inner in find(loop, For)),
-            *(node.buffer for node in find(loop, Allocate)),
-        }
+        own = {MEMBER, *(inner.var for inner in find(loop, For)), *(a.buffer for a in find(loop, Allocate))}
         used = [
             n if isinstance(n, Var) else n.buffer if isinstance(n, Load) else STATUS
             for n in nodes(expressions(loop.body))
             if isinstance(n, Load | Var | Fault)
         ]
-        captured = [
-            thing for thing in dict.fromkeys([*used, *[TEAM] * (loop.kind == APART)]) if thing not in own
-        ]
+        if loop.kind == APART:
+            used.append(TEAM)
+        captured = [thing for thing in dict.fromkeys(used) if thing not in own]
         with self.names.block():
             parameters = [self.parameter(thing, self.written) for thing in captured]
             arrays = [self.array(buffer) for buffer in dict.fromkeys(self.allocations(loop.body))]

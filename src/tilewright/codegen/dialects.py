@@ -6,25 +6,25 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Dialect:
-    byte: str
-    long: str
     inline: str
     restrict: str
     math: str
     """The name of a math function: `f` is "f" for float and empty for double."""
-    unroll: str
     prefetch: str
     spaces: Mapping[str, str]
     """What qualifies a pointer or an array in each scope."""
     array: str
     vector_type: str
     """Declares `name`: `lanes` of the type `T`, each of `size` bytes."""
-    vector_load: str
-    vector_store: str
     helpers: Mapping[str, str]
     """As `_HELPERS`."""
     record_fault: str
     """The body of a function of `status`, `number`, `a` and `b`, which fills in `STATUS`."""
+    byte: str = "signed char"
+    long: str = "long long"
+    unroll: str = "#pragma unroll {count}"
+    vector_load: str = "*(const {name} *){address}"
+    vector_store: str = "*({name} *){address} = {value};"
     barrier: str = ""
     kernel: str = ""
     block_index: str = ""
@@ -54,7 +54,7 @@ _HOST_HALF = """
 #endif
    """
 
-# Only x86 has arithmetic on memory. An exported library may meet registers narrower than its vectors.
+# Only x86 has memory operands to keep out. An exported library may run with narrower registers.
 IN_REGISTER_MACRO = """\
 #if defined __x86_64__ && !defined __clang__
 #define TW_IN_REGISTER(value) ({ \\
@@ -77,8 +77,6 @@ VECTOR_MATH_MACRO = """\
 #endif"""
 
 C = Dialect(
-    byte="signed char",
-    long="long long",
     inline="static inline",
     restrict="restrict",
     math="__builtin_{name}{f}",
@@ -89,8 +87,6 @@ C = Dialect(
     vector_type=(
         "typedef {T} {name} __attribute__((vector_size({lanes} * {size}), aligned({size}), may_alias));"
     ),
-    vector_load="*(const {name} *){address}",
-    vector_store="*({name} *){address} = {value};",
     helpers=_HELPERS
     | {
         "popcount": "return __builtin_popcountll(({U})a & {mask});",
@@ -101,12 +97,9 @@ C = Dialect(
 )
 
 CUDA = Dialect(
-    byte="signed char",
-    long="long long",
     inline="static __device__ __forceinline__",
     restrict="__restrict__",
     math="{name}{f}",
-    unroll="#pragma unroll {count}",
     prefetch='asm volatile("prefetch.global.L2 [%0];" :: "l"(__cvta_generic_to_global({address})));',
     spaces={"shared": "__shared__ "},
     array="{space}__align__(16) {T} {name}[{count}];",
@@ -114,8 +107,6 @@ CUDA = Dialect(
     vector_type=(
         "struct __align__(TW_UNALIGNED ? {size} : {lanes} * {size}) {name} {{ {T} lanes[{lanes}]; }};"
     ),
-    vector_load="*(const {name} *){address}",
-    vector_store="*({name} *){address} = {value};",
     helpers=_HELPERS
     | {
         "popcount": "return __popcll(({U})a & {mask});",
@@ -141,7 +132,6 @@ OPENCL = Dialect(
     inline="static inline",
     restrict="restrict",
     math="{name}",
-    unroll="#pragma unroll {count}",
     prefetch="prefetch({address}, 1);",
     spaces={"global": "__global ", "shared": "__local "},
     array="{space}{T} {name}[{count}];",
@@ -157,7 +147,7 @@ OPENCL = Dialect(
     record_fault=f"if (!atomic_cmpxchg((volatile __global int *)status, 0, number)) {{ {_FAULT_DETAILS} }}",
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",
     kernel="__kernel void",
-    block_index="get_group_id({place})",
-    thread_index="get_local_id({place})",
+    block_index="get_group_id({dimension})",
+    thread_index="get_local_id({dimension})",
     prelude="#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif",
 )

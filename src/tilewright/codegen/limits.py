@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.core.errors import ScheduleError
+from tilewright.core.integers import round_up
 from tilewright.ir.bounds_check import is_arithmetic
 from tilewright.ir.expr import Var
 from tilewright.ir.passes.workspace import nbytes
@@ -28,7 +29,7 @@ _CUDA_GRID = ((1 << 31) - 1, 65535, 65535)
 _CUDA_DEPTH = 64
 _LOCAL_BYTES = 256 << 10
 # A CPU's OpenCL driver keeps the local arrays of a whole block on one thread's stack.
-_OPENCL_LOCAL_BYTES_A_BLOCK = 4 << 20
+_OPENCL_STACK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,8 @@ def check_loops(kernel: Produce) -> None:
         at.variables & own for at in targets
     ):
         raise ScheduleError(
-            f"cannot run {kernel.name} on a GPU: none of its axes is bound; "
-            "bind them to blockIdx and threadIdx, "
-            "inline it, or use compute_at within its reader's blocks"
+            f"cannot run {kernel.name} on a GPU: none of its axes is bound; bind them to blockIdx and "
+            "threadIdx, inline it, or use compute_at within its reader's blocks"
         )
 
 
@@ -82,36 +82,31 @@ def check_host_step(stmt: Stmt) -> None:
 def check_barriers(name: str, body: Stmt, threads: set[Var]) -> None:
     for loop in find(body, For):
         private = any(buffer.scope == "local" for buffer in loop.extent.buffers)
-        if (private or loop.extent.variables & threads) and (
-            any(find(loop, Barrier)) or any(find(loop, AllReduce))
-        ):
+        diverges = private or loop.extent.variables & threads
+        if diverges and (any(find(loop, Barrier)) or any(find(loop, AllReduce))):
             raise ScheduleError(
-                f"cannot have threads cooperate within axis {loop.var.name} of {name}: "
-                "its extent differs between "
-                "them, so some would miss a barrier; compute the shared stage outside that loop"
+                f"cannot have threads cooperate within axis {loop.var.name} of {name}: its extent differs "
+                "between them, so some would miss a barrier; compute the shared stage outside that loop"
             )
 
 
 def check_memory(name: str, body: Stmt, threads: int, limits: Limits) -> None:
-    local = (
-        min(_LOCAL_BYTES, _OPENCL_LOCAL_BYTES_A_BLOCK // threads) if limits.kind == "opencl" else _LOCAL_BYTES
-    )
+    local = min(_LOCAL_BYTES, _OPENCL_STACK_BYTES // threads) if limits.kind == "opencl" else _LOCAL_BYTES
     remedy = "use smaller tiles, or compute_at a loop further in"
-    for scope, room in ("shared", limits.shared_bytes), ("local", local):
+    for scope, limit in ("shared", limits.shared_bytes), ("local", local):
         buffers = dict.fromkeys(node.buffer for node in find(body, Allocate) if node.buffer.scope == scope)
         for buffer in buffers:
             if nbytes(buffer) is None:
                 raise ScheduleError(
-                    f"cannot keep {buffer.name} in {scope} memory: "
-                    f"its size, {expr_text(buffer.shape[0])}, is not "
-                    "constant; split the axis of its reader by a factor, and compute_at the outer part"
+                    f"cannot keep {buffer.name} in {scope} memory: its size, {expr_text(buffer.shape[0])}, "
+                    "is not constant; split the axis of its reader by a factor, and compute_at the outer part"
                 )
-        sizes = [(buffer.name, -(-(nbytes(buffer) or 0) // 16) * 16) for buffer in buffers]
-        if (total := sum(size for _, size in sizes)) > room:
+        sizes = [(buffer.name, round_up(nbytes(buffer) or 0, 16)) for buffer in buffers]
+        if (total := sum(size for _, size in sizes)) > limit:
             shares = ", ".join(f"{owner} {size:,}" for owner, size in sizes)
             raise ScheduleError(
                 f"the kernel of {name} needs {total:,} bytes of {scope} memory ({shares}), and may "
-                f"have {room:,}; {remedy}"
+                f"have {limit:,}; {remedy}"
             )
 
 
@@ -123,10 +118,8 @@ def check_launch(name: str, grid: Sequence[int], block: Sequence[int], limits: L
             f"{limits.block_threads:,}; split the bound axes, and bind the outer parts to blockIdx"
         )
     if limits.kind == "cuda":
-        for axis, count, most in [
-            *zip(BLOCKS, grid, _CUDA_GRID, strict=True),
-            (THREADS[2], block[2], _CUDA_DEPTH),
-        ]:
+        bounded = [*zip(BLOCKS, grid, _CUDA_GRID, strict=True), (THREADS[2], block[2], _CUDA_DEPTH)]
+        for axis, count, most in bounded:
             if count > most:
                 raise ScheduleError(
                     f"the kernel of {name} has {count:,} along {axis}, and may have {most:,}; "

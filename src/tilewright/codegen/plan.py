@@ -11,7 +11,7 @@ from tilewright.ir.stmt import Stmt, Store, expressions, find
 
 @dataclass(frozen=True)
 class Step:
-    """One call of an entry point. It takes `temporaries`, `counters`, and then the plan's `trailing`."""
+    """One call of an entry point. It takes `temporaries`, `counters`, and then the `trailing` ones."""
 
     entry: str
     stage: str
@@ -23,6 +23,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Repeat:
+    """A loop on the host, such as over the steps of a scan."""
+
     counter: Var
     extent: Expr
     steps: tuple["Step | Repeat", ...]

@@ -8,7 +8,6 @@ from tilewright.codegen.values import BINDING, Text, ValuePrinter, identifier, i
 from tilewright.ir.dtypes import INDEX, ITEM_BYTES
 from tilewright.ir.expr import Binary, Buffer, Call, Expr, Load, Var, constant
 from tilewright.ir.linear import linear
-from tilewright.ir.passes.share import shared
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.stmt import (
     NOTHING,
@@ -24,6 +23,7 @@ from tilewright.ir.stmt import (
     parts,
     seq,
 )
+from tilewright.ir.subexpressions import shared
 
 APART = "apart"
 """The kind of a loop of one iteration that is printed as a function of its own."""
@@ -55,7 +55,7 @@ class Printer:
     def parameter(self, thing: Buffer | Var, written: Collection[Buffer], restrict: bool = True) -> str:
         if isinstance(thing, Var):
             return f"{self.value.type(wire_type(thing))} {self.names[thing]}"
-        qualifiers = self.dialect.spaces.get("global", "") + "const " * (thing not in written)
+        qualifiers = self.dialect.spaces.get("global", "") + ("" if thing in written else "const ")
         name = f"{self.dialect.restrict} {self.names[thing]}" if restrict else self.names[thing]
         return f"{qualifiers}{self.value.stored_type(thing)} *{name}"
 
@@ -74,7 +74,7 @@ class Printer:
 
     def array(self, buffer: Buffer) -> str:
         return self.dialect.array.format(
-            space=self.dialect.spaces.get(buffer.scope, "") * (buffer.scope == "shared"),
+            space=self.dialect.spaces.get(buffer.scope, "") if buffer.scope == "shared" else "",
             T=self.value.stored_type(buffer),
             name=self.names[buffer],
             count=constant(buffer.shape[0]) or 1,
@@ -107,11 +107,8 @@ class Printer:
             hints.append(self.dialect.unroll.format(count=self.unroll_count(loop)))
         with self.names.block():
             name = self.names[loop.var]
-            test = infix(
-                (name, BINDING["atom"]),
-                "<",
-                (last, BINDING["atom"]) if last else self.value.text(loop.extent),
-            )
+            end = (last, BINDING["atom"]) if last else self.value.text(loop.extent)
+            test = infix((name, BINDING["atom"]), "<", end)
             head = f"for ({self.value.type(INDEX)} {name} = {first}; {test[0]}; {name}++) {{"
             return [*hints, head, *indented(self.lines(loop.body)), "}"]
 
@@ -143,7 +140,7 @@ class Printer:
         yield "}"
 
     def _assignments(self, stmt: Stmt) -> Iterator[str]:
-        """What one store has become."""
+        """Prints the statements into which `shared` has split one store."""
         for step in items_of(stmt):
             match step:
                 case Let(var, value):

@@ -141,7 +141,7 @@ class _Generator:
         check_barriers(kernel.name, body, {axes[name] for name in THREADS if name in axes})
         body = expand_all_reduce(body, axes, limits.block_threads, limits.kind == "cuda", simplify)
         if all(extent_of(axes[name]) is ONE for name in THREADS if name in axes):
-            # A lone thread has nobody to wait for, and PoCL 3 aborts on its barriers in nested loops.
+            # A single thread needs no barriers, and PoCL 3 aborts on them in nested loops.
             body = transform(body, lambda node: NOTHING if isinstance(node, Barrier) else node)
         body = hoist_guards(tidy(branch_on_selects(hoist_guards(body)), simplify))
         body = simt_vectors(flatten(body, simplify), simplify)
@@ -176,19 +176,17 @@ class _Generator:
         temporaries = tuple(buffer for buffer in self.temporaries if buffer in touched)
         entry = entry_name(self.function.name, len(printer.functions))
         with printer.names.block():
-            things = (
-                *temporaries,
-                *counters,
-                *trailing(self.function.parameters, self.variables, self.faults),
-            )
+            last = trailing(self.function.parameters, self.variables, self.faults)
             written = written_buffers(body)
             restrict = not _chooses_own_element(kernel)
-            parameters = [printer.parameter(thing, written, restrict) for thing in things]
+            parameters = [
+                printer.parameter(each, written, restrict) for each in (*temporaries, *counters, *last)
+            ]
             opening = []
             for name, var in axes.items():
                 source = dialect.block_index if name in BLOCKS else dialect.thread_index
                 printer.names.fix(var, name.replace(".", "_"))
-                value = source.format(letter=name[-1], place="xyz".index(name[-1]))
+                value = source.format(letter=name[-1], dimension="xyz".index(name[-1]))
                 opening.append(f"const {printer.value.type(INDEX)} {printer.names[var]} = {value};")
             printer.function(f"{dialect.kernel.format(threads=threads)} {entry}", parameters, opening, body)
         return Step(entry, kernel.name, temporaries, counters, grid, block)

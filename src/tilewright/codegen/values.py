@@ -42,7 +42,7 @@ _LONGEST_NAME = 60
 
 
 def identifier(name: str) -> str:
-    """No keyword, macro or built-in is a letter with such suffixes, or ends in an underscore."""
+    """A name that cannot be a keyword, macro or built-in: of a safe form, or else ending in an underscore."""
     word = "_".join(re.findall(r"[A-Za-z0-9]+", name[:_LONGEST_NAME]))
     word = word if word[:1].isalpha() else f"v{word}"
     plain = re.fullmatch(r"[A-Za-z][0-9]{0,2}(_[a-z0-9]+)*|[a-z][a-z0-9_]*_(outer|inner|fused)", word)
@@ -138,7 +138,7 @@ class ValuePrinter:
         return f"(tw_fault({', '.join(arguments)}), {self(result)})", _ATOM
 
     def _declare_vector_math(self, name: str, dtype: str, count: int) -> None:
-        function, own = name + "f" * (dtype != "float64"), self.type(dtype)
+        function, own = name if dtype == "float64" else f"{name}f", self.type(dtype)
         self.declarations.setdefault("vector math", VECTOR_MATH_MACRO)
         self.declarations[function] = f"TW_VECTOR_MATH {own} {function}({', '.join([own] * count)});"
 

@@ -8,8 +8,7 @@ from tilewright.core.errors import UnsupportedError
 
 _TITLES = {"relay": "Relay", "relax": "Relax", "rpc": "RPC", "script": "TVMScript"}
 _PARTS = {
-    "tvm": "relay relax topi rpc auto_scheduler meta_schedule script dlight micro ir ir_pass arith "
-    "hybrid "
+    "tvm": "relay relax topi rpc auto_scheduler meta_schedule script dlight micro ir ir_pass arith hybrid "
     "IRModule register_func get_global_func register_intrin_rule decl_tensor_intrin decl_buffer extern "
     "call_packed call_extern call_pure_extern call_pure_intrin ir_builder metal rocm vulkan",
     "tvm.autotvm": "RPCRunner register_topi_compute register_topi_schedule tophub graph_tuner",
@@ -20,8 +19,7 @@ _PARTS = {
     "tvm.nd": "from_dlpack",
     "tvm.testing": "main requires_cuda requires_gpu requires_llvm uses_gpu parametrize_targets",
     "tvm.tir": "Schedule PrimFunc BufferStore decl_buffer call_packed call_extern call_pure_extern "
-    "call_intrin "
-    "call_llvm_intrin call_llvm_pure_intrin ir_builder transform analysis stmt_functor",
+    "call_intrin call_llvm_intrin call_llvm_pure_intrin ir_builder transform analysis stmt_functor",
     "tvm.transform": "Sequential module_pass",
 }
 

@@ -62,16 +62,16 @@ def is_arithmetic(expr: Expr) -> bool:
 class Prover(Simplifier):
     """A slower simplifier that proves more, such as that `i - i // 4 * 4` and `J[i] & 3` are below 4."""
 
-    def needs_definition(self, term: Expr) -> bool:
+    def uses_definition(self, term: Expr) -> bool:
         return True
 
-    def natural(self, expr: Expr) -> Interval:
+    def structural_interval(self, expr: Expr) -> Interval:
         match expr:
             case Binary("&", _, Const(int(mask))) if mask >= 0:
                 return 0, mask
             case Binary("min" | "max" | "%" as op, a, b) if expr.dtype in INTEGERS:
                 return combined(op, self.interval(a), self.interval(b))
-        return super().natural(expr)
+        return super().structural_interval(expr)
 
 
 def check_read(read: Read, sizes: Mapping[Var, Number], max_boxes: float = math.inf) -> bool:

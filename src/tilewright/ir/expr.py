@@ -1,7 +1,7 @@
-"""Expressions. Equal ones are one object, so `is` compares them and a dictionary remembers work on them.
+"""Expressions. They are hash-consed: equal ones are one object, so `is` compares them and dicts memoize them.
 
 Both operands of an operation have one type. `//` and `%` floor, `div` and `rem` truncate, and all four give 0
-for a divisor of 0. `min` and `max` pass a NaN on. `and`, `or` and `Select` evaluate only what they need.
+for a divisor of 0. `min` and `max` propagate NaN. `and`, `or` and `Select` short-circuit.
 """
 
 import itertools
@@ -25,7 +25,7 @@ class Expr:
     variables: frozenset["Var"] = frozenset()
     buffers: frozenset["Buffer"] = frozenset()
     size = 1
-    """Nodes when written out as a tree."""
+    """The number of nodes, with shared subexpressions counted each time."""
     depth = 1
 
     def _adopt(self, *children: "Expr", **facts: Any) -> None:
@@ -46,7 +46,7 @@ class Expr:
 
 class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
-        # A key that held the fields themselves would keep alive a tensor that refers to its own body.
+        # Keyed by id: a key that held the fields would keep alive a tensor that refers to its own body.
         key = (fields[0], id(fields[1]), id(fields[2])) if cls is Binary else (cls, *map(_identity, fields))
         node = _nodes.get(key)
         return node or _nodes.setdefault(key, super().__call__(*fields))
@@ -61,7 +61,7 @@ def _identity(part: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Var(Expr):
-    """A loop's variable, or else a size or scalar of the call. It stays below `limit`, a fixed expression."""
+    """A loop variable, or a size or scalar of the call. It is always below `limit`, a fixed expression."""
 
     name: str
     dtype: str = INDEX
@@ -183,6 +183,19 @@ def product(factors: Iterable[Expr]) -> Expr:
     return reduce(partial(Binary, "*"), [ONE, *factors])
 
 
+def strides(buffer: Buffer) -> list[Expr]:
+    rules = {dimension: rule for dimension, *rule in buffer.alignments}
+    stride: Expr = ONE
+    found = []
+    for dimension, extent in enumerate(reversed(buffer.shape)):
+        if dimension in rules:
+            factor, offset = rules[dimension]
+            stride = binary("+", stride, binary("%", binary("-", offset, stride), factor))
+        found.append(stride)
+        stride = binary("*", stride, extent)
+    return found[::-1]
+
+
 def negation(condition: Expr) -> Expr:
     return Binary("==", condition, FALSE)
 
@@ -224,7 +237,7 @@ def with_children(expr: Expr, children: Sequence[Expr]) -> Expr:
 
 
 def eager_children(expr: Expr) -> tuple[Expr, ...]:
-    """Those that are evaluated whenever `expr` is."""
+    """The children that are evaluated whenever `expr` is."""
     lazy = isinstance(expr, Select) or (isinstance(expr, Binary) and expr.op in ("and", "or"))
     return expr.children[:1] if lazy else expr.children
 
@@ -232,7 +245,7 @@ def eager_children(expr: Expr) -> tuple[Expr, ...]:
 def nodes(
     roots: Iterable[Expr], below: Callable[[Expr], Sequence[Expr]] = lambda node: node.children
 ) -> Iterator[Expr]:
-    """Each distinct node once, after those below it."""
+    """Each distinct node once, in post-order. `below` gives the children to visit."""
     seen: set[Expr] = set()
     stack = [(root, False) for root in roots][::-1]
     while stack:
@@ -254,7 +267,7 @@ Rewriter = Callable[[Expr], Expr]
 
 
 def rewriter(rule: Rewriter, concerns: Callable[[Expr], object]) -> Rewriter:
-    """Applies `rule` from the leaves up, once a node, leaving out whatever `concerns` is false of."""
+    """Applies `rule` bottom-up, once for each node, skipping subtrees for which `concerns` is false."""
     done: dict[Expr, Expr] = {}
 
     def visit(node: Expr) -> Expr:

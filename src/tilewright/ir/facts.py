@@ -1,4 +1,4 @@
-"""The range of an index expression, given what is known where it stands."""
+"""Bounds on index expressions, from interval arithmetic and the linear inequalities known to hold."""
 
 from collections.abc import Iterable, Iterator
 from typing import Self
@@ -15,15 +15,15 @@ _STEPS = 3
 
 
 def inequalities(condition: Expr) -> Iterator[Linear]:
-    """Sums that are at least zero wherever a simplified condition holds."""
+    """Linear forms that are non-negative wherever a simplified condition holds."""
     for part in conjuncts(condition):
         match part:
             # What memory holds can change between the test and a later use.
             case Binary("<" | "<=" | "==" as op, a, b) if a.dtype == INDEX and not part.buffers:
-                room = linear(b).plus(linear(a), -1)
-                yield room.shifted(-1) if op == "<" else room
+                slack = linear(b).plus(linear(a), -1)
+                yield slack.shifted(-1) if op == "<" else slack
                 if op == "==":
-                    yield room.times(-1)
+                    yield slack.times(-1)
 
 
 class Facts:
@@ -46,30 +46,30 @@ class Facts:
         return self.lowest(form), -self.lowest(form.times(-1))
 
     def lowest(self, form: Linear, steps: int = _STEPS) -> int:
-        """A lower bound. Each step trades one term for the other side of an inequality that holds it."""
+        """A lower bound. Each step eliminates a term with a known inequality, as Fourier-Motzkin does."""
         best = form.offset
         for term, coefficient in form.terms.items():
-            best += coefficient * self.interval(term)[coefficient < 0]
+            best += min(coefficient * end for end in self.interval(term))
         tried = set()
         for term, coefficient in form.terms.items() if steps else ():
-            for fact in self._holding(term):
+            for fact in self._facts_about(term):
                 own = fact.terms.get(term, 0)
-                if own * coefficient > 0 and (trade := (id(fact), coefficient / own)) not in tried:
-                    tried.add(trade)
+                if own * coefficient > 0 and (elimination := (id(fact), coefficient / own)) not in tried:
+                    tried.add(elimination)
                     rest = form.times(abs(own)).plus(fact, -abs(coefficient))
                     best = max(best, -(-self.lowest(rest, steps - 1) // abs(own)))
         return best
 
-    def _holding(self, term: Expr) -> list[Linear]:
+    def _facts_about(self, term: Expr) -> list[Linear]:
         found = [fact for fact in self._by_term.get(term, ()) if len(fact.terms) > 1]
-        return found + self.defining(term) if self.needs_definition(term) else found
+        return found + self.defining(term) if self.uses_definition(term) else found
 
-    def needs_definition(self, term: Expr) -> bool:
-        """Definitions are slow to use, so they are kept for terms whose interval says nothing."""
+    def uses_definition(self, term: Expr) -> bool:
+        """Whether to reason from `defining(term)`. That is slow, so only if its interval is unbounded."""
         return max(map(abs, self.interval(term))) >= HUGE
 
     def defining(self, term: Expr) -> list[Linear]:
-        """The inequalities that follow from what the term is."""
+        """The inequalities that follow from the term's operation, such as `a - a // n * n >= 0`."""
         found = []
         match term:
             case Var(limit=Expr() as limit):
@@ -83,9 +83,9 @@ class Facts:
         return found
 
     def interval(self, expr: Expr) -> Interval:
-        """Bounds from each operand's own bounds, which is quick."""
+        """Quick bounds, by interval arithmetic and the facts about this expression alone."""
         if expr not in self._intervals:
-            low, high = self.natural(expr)
+            low, high = self.structural_interval(expr)
             for fact in self._by_term.get(expr, ()):
                 if len(fact.terms) == 1 and (coefficient := fact.terms[expr]) > 0:
                     low = max(low, -(fact.offset // coefficient))
@@ -94,7 +94,7 @@ class Facts:
             self._intervals[expr] = low, max(low, high)
         return self._intervals[expr]
 
-    def natural(self, expr: Expr) -> Interval:
+    def structural_interval(self, expr: Expr) -> Interval:
         match expr:
             case Const():
                 return int(expr.value), int(expr.value)

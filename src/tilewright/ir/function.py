@@ -12,10 +12,10 @@ from tilewright.ir.stmt import Stmt
 
 @dataclass(frozen=True)
 class Size:
-    """Something that a call may not make negative, and what to say if one does."""
+    """A precondition on a call's sizes: `value` must not be negative."""
 
     value: Expr
-    complaint: str
+    message: str
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,8 @@ def interpret(body: Stmt, arrays: Mapping[Buffer, NDArray[Any]], scalars: Mappin
     def run(stmt: Stmt) -> None:
         match stmt:
             case Store(targets, sources):
-                places = [tuple(map(value_of, target.indices)) for target in targets]
-                for target, at, value in zip(targets, places, list(map(value_of, sources)), strict=True):
+                positions = [tuple(map(value_of, target.indices)) for target in targets]
+                for target, at, value in zip(targets, positions, list(map(value_of, sources)), strict=True):
                     check(target.buffer, at)
                     memory[target.buffer][at] = value
                     if target.buffer in unset:

@@ -13,7 +13,7 @@ MAX_PRODUCTS = 16
 
 @dataclass(frozen=True)
 class Linear:
-    """A term is anything but a sum or a multiple: a variable, a quotient, a product of those."""
+    """`offset` plus multiples of terms. A term is a variable, a quotient, or any other non-linear part."""
 
     terms: Mapping[Expr, int]
     offset: int = 0
@@ -55,7 +55,7 @@ class Linear:
     @property
     def expr(self) -> Expr:
         """The canonical form: the largest strides first, the constant last."""
-        order = sorted(self.terms.items(), key=lambda item: _place(*item))
+        order = sorted(self.terms.items(), key=lambda item: _sort_key(*item))
         total: Expr | None = None
         offset = self.offset
         for term, coefficient in order:
@@ -78,7 +78,7 @@ def _rank(term: Expr) -> tuple[bool, list[int], int]:
     return term.fixed, sorted(var.serial for var in term.variables), term.size
 
 
-def _place(term: Expr, coefficient: int) -> tuple[object, ...]:
+def _sort_key(term: Expr, coefficient: int) -> tuple[object, ...]:
     return coefficient < 0, -len(factors(term)), -abs(coefficient), _rank(term)
 
 

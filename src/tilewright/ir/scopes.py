@@ -20,7 +20,7 @@ class Names:
             name = first = self._spell(thing.name)
             while name in self._taken:
                 self._next[first] = self._next.get(first, 0) + 1
-                name = f"{first.rstrip('_')}_{self._next[first]}{'_' * first.endswith('_')}"
+                name = f"{first.rstrip('_')}_{self._next[first]}{'_' if first.endswith('_') else ''}"
             self.fix(thing, name)
         return self._given[thing]
 

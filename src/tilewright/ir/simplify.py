@@ -1,4 +1,4 @@
-"""The simplifier. It rearranges index arithmetic alone: floats and wrapping integers are only folded."""
+"""The simplifier. It rearranges only index arithmetic: floats and wrapping integers are just folded."""
 
 import math
 from collections.abc import Iterable
@@ -25,7 +25,8 @@ from tilewright.ir.facts import Facts
 from tilewright.ir.linear import Linear, linear, multiplied
 
 _OPPOSITE = {"<": "<=", "<=": "<", "==": "!=", "!=": "=="}
-# Each condition has its own memory of results, so a large shared value would be gone over many times.
+# Larger branches ignore their condition: each condition has its own memo, so shared values would be
+# simplified again under every one.
 _LARGEST_BRANCH = 200
 
 
@@ -65,15 +66,11 @@ class Simplifier(Facts):
                 return conjunction(conjuncts(a) + conjuncts(b))
             case Binary("or", a, b):
                 a, b = self(a), self(b)
-                return (
-                    TRUE
-                    if TRUE in (a, b)
-                    else b
-                    if a in (FALSE, b)
-                    else a
-                    if b is FALSE
-                    else Binary("or", a, b)
-                )
+                if TRUE in (a, b):
+                    return TRUE
+                if a is FALSE or a is b:
+                    return b
+                return a if b is FALSE else Binary("or", a, b)
             case Binary("+" | "-" | "*") if expr.dtype == INDEX:
                 return self._form(expr).expr
             case Binary(op, a, b):
@@ -83,7 +80,7 @@ class Simplifier(Facts):
         return with_children(expr, [self(child) for child in expr.children])
 
     def _form(self, expr: Expr) -> Linear:
-        """Works through sums and products with no expression built for each partial result."""
+        """The linear form of sums and products, without building an expression for each partial result."""
         if not isinstance(expr, Binary) or expr.op not in ("+", "-", "*"):
             return linear(self(expr))
         if expr not in self._forms:
@@ -119,7 +116,8 @@ class Simplifier(Facts):
                 if low >= 0 or high <= 0:
                     return a if (low >= 0) == (op == "max") else b
             case "//" | "%" if not y.terms and y.offset > 0:
-                return self._divided(x, y.offset)[op == "%"].expr
+                quotient, remainder = self._divided(x, y.offset)
+                return remainder.expr if op == "%" else quotient.expr
             case "//" | "%" if self.lowest(x) >= 0 and self.lowest(y.plus(x, -1)) > 0:
                 return a if op == "%" else const(0)
             case "div" | "rem" if self.lowest(x) >= 0 and self.lowest(y) >= 0:
@@ -176,7 +174,7 @@ class Simplifier(Facts):
                 quotient, remainder = self._divided(coarse, divisor // unit)
                 return whole.plus(quotient), fine.plus(remainder, unit)
         if low < 0 <= self.lowest(rest.shifted(whole.offset * divisor)):
-            # C's division is the floor only of what is not negative.
+            # Keep the dividend non-negative, so that C's truncating division can be used.
             whole, rest = whole.only(whole.terms), rest.shifted(whole.offset * divisor)
         value = rest.expr
         above, below = binary("//", value, divisor), binary("%", value, divisor)

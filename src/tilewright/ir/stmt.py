@@ -1,24 +1,14 @@
 """Statements.
 
 Until `passes.threads` runs, a program means what it would if every loop ran in order on one thread, whatever
-its kind. That is what lets the interpreter judge a GPU schedule.
+its kind. That is what lets the interpreter check a GPU schedule.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
-from tilewright.ir.expr import (
-    TRUE,
-    Buffer,
-    Expr,
-    Load,
-    Rewriter,
-    Var,
-    const,
-    loop_var,
-    substituting,
-)
+from tilewright.ir.expr import TRUE, Buffer, Expr, Load, Rewriter, Var, const, loop_var, substituting
 
 BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -69,7 +59,7 @@ class If(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Allocate(Stmt):
-    """Memory, not yet set, for the statements that follow."""
+    """Uninitialised memory for the statements that follow."""
 
     buffer: Buffer
 
@@ -100,7 +90,7 @@ class Produce(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Elect(Stmt):
-    """Of the threads that hold the same value, the first that meets `predicate` stores it.
+    """TVM's store predicate: of the threads that hold one value, the first that meets it does the store.
 
     The predicate's variables are named as thread axes are.
     """
@@ -133,7 +123,7 @@ class Reducer:
 
 @dataclass(frozen=True, eq=False)
 class AllReduce(Stmt):
-    """Leaves in each thread's `slots` the combination of those of all threads along `axes`."""
+    """Leaves in every thread's `slots` their reduction over all the threads along `axes`."""
 
     reducer: Reducer
     slots: tuple[Load, ...]

@@ -7,10 +7,22 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from tilewright.ir.dtypes import FLOATS, INDEX
-from tilewright.ir.expr import FALSE, Binary, Buffer, Call, Cast, Const, Expr, Fault, Load, Select, Var, nodes
+from tilewright.ir.expr import (
+    FALSE,
+    Binary,
+    Buffer,
+    Call,
+    Cast,
+    Const,
+    Expr,
+    Fault,
+    Load,
+    Select,
+    Var,
+    nodes,
+    strides,
+)
 from tilewright.ir.function import Function, simplifier_for
-from tilewright.ir.passes.flatten import strides
-from tilewright.ir.passes.share import share_values
 from tilewright.ir.scopes import Names
 from tilewright.ir.stmt import (
     BLOCKS,
@@ -31,6 +43,7 @@ from tilewright.ir.stmt import (
     expressions,
     parts,
 )
+from tilewright.ir.subexpressions import share_values
 
 _LEVELS = ["or", "and", "not", "< <= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %"]
 _BINDING = {op: level for level, ops in enumerate(_LEVELS, 1) for op in ops.split()}

@@ -102,7 +102,7 @@ class Binder:
         for size in plan.sizes:
             if evaluate(size.value, values) < 0:
                 given = ", ".join(sorted(f"{var.name} = {values[var]}" for var in size.value.variables))
-                raise InputError(f"{size.complaint}, and this call has {given}")
+                raise InputError(f"{size.message}, and this call has {given}")
         for read in plan.reads:
             check_read(read, values)
         queued = tuple(self._queued(plan.steps, values))

@@ -76,7 +76,9 @@ class Scheduler:
         if not stage.attachment:
             return []
         parent, axis = stage.attachment
-        return self.path(parent) + [(parent, leaf) for leaf in parent.leaves[: parent.place(axis, "") + 1]]
+        return self.path(parent) + [
+            (parent, leaf) for leaf in parent.leaves[: parent.position_of(axis, "") + 1]
+        ]
 
     def arrange(self, stage):
         rng = self.rng

@@ -9,10 +9,10 @@ from tilewright import te
 from tilewright.compat.lacking import missing_names
 from tilewright.compat.tvm import contrib, error, nd, runtime, target, testing, tir, transform
 from tilewright.compat.tvm.error import TVMError
+from tilewright.compat.tvm.lowering import lower
 from tilewright.compat.tvm.runtime import cl, context, convert, cpu, cuda, device, gpu, opencl
 from tilewright.te import *  # noqa: F403
 from tilewright.te import building, schedule, tensor
-from tilewright.te.lowering.lower import lower
 from tilewright.te.module import Module
 
 __version__ = "0.19.0"

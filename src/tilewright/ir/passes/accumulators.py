@@ -1,9 +1,9 @@
-"""Keeps rows of a vectorized reduction in the CPU's registers. Accesses must have been flattened.
+"""Register blocking for a vectorized reduction on the CPU. Accesses must have been flattened.
 
-    for k:                          for a stretch of k:
+    for k:                          for a chunk of k:
         for row:                        for a few rows:
             for lane:                       load their sums
-                sum += term                 for k in the stretch: add their terms
+                sum += term                 for k in the chunk: add their terms
                                             store their sums
 
 On the left each step loads and stores its sum. Every element still gets its terms in the same order.
@@ -32,16 +32,16 @@ from tilewright.ir.stmt import Allocate, For, Stmt, Store, loop, rewrite, seq, s
 
 # Enough sums to keep the multipliers busy, where the registers allow.
 MAX_SUMS = 16
-# What a stretch reads for one row is read again for the next, and should still be in the first cache.
-_STRETCH_BYTES = 16 << 10
+# What a chunk reads for one row is read again for the next, and should still be in the L1 cache.
+_CHUNK_BYTES = 16 << 10
 MIN_TERMS = 4
 
 
-def hold_sums(stmt: Stmt, vector_bytes: int) -> Stmt:
-    return transform(stmt, lambda node: _held(node, vector_bytes) if isinstance(node, For) else node)
+def block_accumulators(stmt: Stmt, vector_bytes: int) -> Stmt:
+    return transform(stmt, lambda node: _blocked(node, vector_bytes) if isinstance(node, For) else node)
 
 
-def _held(steps: For, vector_bytes: int) -> Stmt:
+def _blocked(steps: For, vector_bytes: int) -> Stmt:
     nest = [steps]
     while isinstance(nest[-1].body, For):
         nest.append(nest[-1].body)
@@ -55,10 +55,10 @@ def _held(steps: For, vector_bytes: int) -> Stmt:
     row_bytes = width * ITEM_BYTES[target.dtype]
     vectors = row_bytes // vector_bytes + (row_bytes % vector_bytes).bit_count()
     # A row's worth of registers, and two more, hold the operands.
-    room = min((32 if vector_bytes == 64 else 16) - vectors - 2, MAX_SUMS)
-    height = min(counts[1], room // vectors)
-    stretch = _largest_divisor(counts[0], _STRETCH_BYTES // (row_bytes * terms))
-    if height < 1 or stretch < 2 or stretch * terms < MIN_TERMS:
+    free_registers = min((32 if vector_bytes == 64 else 16) - vectors - 2, MAX_SUMS)
+    height = min(counts[1], free_registers // vectors)
+    chunk = _largest_divisor(counts[0], _CHUNK_BYTES // (row_bytes * terms))
+    if height < 1 or chunk < 2 or chunk * terms < MIN_TERMS:
         return steps
     height = math.ceil(counts[1] / math.ceil(counts[1] / height))
     sums = Buffer(f"{target.buffer.name}.sums", target.dtype, (const(height * width),), "local")
@@ -70,7 +70,7 @@ def _held(steps: For, vector_bytes: int) -> Stmt:
 
         return rewrite(update, redirecting(update.values[0].buffers, operand))
 
-    def block(turn: Expr, first: Expr, count: int) -> Stmt:
+    def block(step_index: Expr, first: Expr, count: int) -> Stmt:
         def each_row(action: Callable[[Load], Stmt]) -> Stmt:
             def one(row: Expr) -> Stmt:
                 body = action(Load(sums, (affine(row, width, lanes.var),)))
@@ -82,27 +82,21 @@ def _held(steps: For, vector_bytes: int) -> Stmt:
             body = each_row(term)
             for each in reversed(inner):
                 body = replace(each, body=body)
-            return rewrite(body, substituting({steps.var: affine(turn, stretch, at)}))
+            return rewrite(body, substituting({steps.var: affine(step_index, chunk, at)}))
 
         return seq(
             each_row(lambda held: store(held, target)),
-            loop(f"{steps.var.name}.inner", stretch, "serial", step),
+            loop(f"{steps.var.name}.inner", chunk, "serial", step),
             each_row(lambda held: store(target, held)),
         )
 
-    def blocks(turn: Expr) -> Stmt:
+    def blocks(step_index: Expr) -> Stmt:
         full, rest = divmod(counts[1], height)
-        return seq(
-            loop(
-                f"{rows.var.name}.outer",
-                full,
-                "serial",
-                lambda at: block(turn, affine(at, height, 0), height),
-            ),
-            block(turn, const(full * height), rest),
-        )
+        name = f"{rows.var.name}.outer"
+        whole = loop(name, full, "serial", lambda at: block(step_index, affine(at, height, 0), height))
+        return seq(whole, block(step_index, const(full * height), rest))
 
-    return seq(Allocate(sums), loop(f"{steps.var.name}.outer", counts[0] // stretch, "serial", blocks))
+    return seq(Allocate(sums), loop(f"{steps.var.name}.outer", counts[0] // chunk, "serial", blocks))
 
 
 def _is_row_update(nest: list[For]) -> bool:

@@ -1,4 +1,4 @@
-"""Writes out reductions across threads: by shuffles within a warp, and through shared memory beyond it.
+"""Expands reductions across threads: by shuffles within a warp, and through shared memory beyond it.
 
 Lower threads are always the left operand, so a reducer that prefers its first operand in a tie still does.
 """
@@ -38,7 +38,7 @@ _WARP = 32
 _FAN_IN = 8
 
 
-def expand_all_reduce(kernel: Stmt, axes: Axes, most_threads: int, warps: bool, simplify: Simplifier) -> Stmt:
+def expand_all_reduce(kernel: Stmt, axes: Axes, max_threads: int, warps: bool, simplify: Simplifier) -> Stmt:
     block = [axes[name] for name in THREADS if name in axes]
     threads = constant(simplify(product(map(extent_of, block))))
 
@@ -55,13 +55,13 @@ def expand_all_reduce(kernel: Stmt, axes: Axes, most_threads: int, warps: bool, 
                 return seq(_shuffled(node, lanes), _from_first_lane(node, lanes))
             if lanes % _WARP == 0:
                 return seq(_shuffled(node, _WARP), _across_warps(node, rank, lanes // _WARP, group, threads))
-        return _through_memory(node, rank, count, group, threads or most_threads)
+        return _through_memory(node, rank, count, group, threads or max_threads)
 
     return transform(kernel, rule)
 
 
 def _numbered(axes: Sequence[Var], simplify: Simplifier) -> tuple[Expr, Expr]:
-    """A thread's number among those along the axes, and how many those are."""
+    """A thread's linear index along the axes, and the number of threads along them."""
     rank: Expr = ZERO
     for axis in reversed(axes):
         rank = affine(rank, extent_of(axis), axis)
@@ -98,8 +98,8 @@ def _across_warps(node: AllReduce, rank: Expr, warps: int, group: Expr, threads:
     def of_warp(warp: Expr) -> tuple[Load, ...]:
         return _at(buffers, affine(group, warps, warp))
 
-    def gather(turn: Expr) -> Stmt:
-        return Store(node.slots, node.reducer.combine(node.slots, of_warp(binary("+", turn, 1))))
+    def gather(step_index: Expr) -> Stmt:
+        return Store(node.slots, node.reducer.combine(node.slots, of_warp(binary("+", step_index, 1))))
 
     return seq(
         *map(Allocate, buffers),
@@ -118,8 +118,8 @@ def _through_memory(node: AllReduce, rank: Expr, count: Expr, group: Expr, threa
         return _at(buffers, affine(group, count, thread))
 
     def level(distance: int) -> Stmt:
-        def gather(turn: Expr) -> Stmt:
-            other = affine(binary("+", turn, 1), distance, rank)
+        def gather(step_index: Expr) -> Stmt:
+            other = affine(binary("+", step_index, 1), distance, rank)
             leads = binary("==", binary("%", rank, distance * _FAN_IN), 0)
             step = Store(of_thread(rank), node.reducer.combine(of_thread(rank), of_thread(other)))
             return If(conjunction([leads, binary("<", other, count)]), step)

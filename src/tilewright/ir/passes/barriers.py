@@ -30,17 +30,19 @@ _NONE: _Accesses = frozenset()
 
 @dataclass(frozen=True)
 class _Synced:
+    """A statement with its barriers inserted, and its accesses that no barrier separates from others."""
+
     stmt: Stmt
     head: _Accesses
-    """What may happen before its first barrier."""
+    """The accesses that may happen before its first barrier."""
     tail: _Accesses
-    """What may happen after its last."""
-    solid: bool = False
-    """Whether it surely passes one."""
+    """The accesses that may happen after its last barrier."""
+    has_barrier: bool = False
+    """Whether every path through it has one."""
 
 
 def insert_barriers(kernel: Stmt, close_loops: bool) -> Stmt:
-    """`close_loops` ends with a barrier each loop body that has one.
+    """With `close_loops`, a loop body or branch that has a barrier also ends with one.
 
     PoCL 3 miscompiles a branch on the thread's index between such a body's last barrier and its end.
     """
@@ -68,13 +70,21 @@ def insert_barriers(kernel: Stmt, close_loops: bool) -> Stmt:
             case If(condition, body, otherwise):
                 a, b = (closed(visit(branch, ahead)) for branch in (body, otherwise))
                 made = If(condition, a.stmt, b.stmt)
-                return _Synced(made, own | a.head | b.head, own | a.tail | b.tail, a.solid and b.solid)
+                return _Synced(
+                    made, own | a.head | b.head, own | a.tail | b.tail, a.has_barrier and b.has_barrier
+                )
             case For(_, extent, _, body):
                 inner = visit(body, ahead)
-                inner = replace(inner, head=_settled(inner.head, ahead), tail=_settled(inner.tail, ahead))
+                inner = replace(
+                    inner,
+                    head=_across_iterations(inner.head, ahead),
+                    tail=_across_iterations(inner.tail, ahead),
+                )
                 inner = _ended(inner) if _conflict(inner.tail, inner.head) else closed(inner)
-                solid = inner.solid and (constant(extent) or 0) > 0
-                return _Synced(replace(stmt, body=inner.stmt), own | inner.head, own | inner.tail, solid)
+                has_barrier = inner.has_barrier and (constant(extent) or 0) > 0
+                return _Synced(
+                    replace(stmt, body=inner.stmt), own | inner.head, own | inner.tail, has_barrier
+                )
         return _Synced(stmt, own, own, isinstance(stmt, Barrier))
 
     def closed(inner: _Synced) -> _Synced:
@@ -88,8 +98,8 @@ _BARRIER = _Synced(Barrier(), _NONE, _NONE, True)
 
 
 def _then(a: _Synced, b: _Synced) -> _Synced:
-    head, tail = a.head if a.solid else a.head | b.head, b.tail if b.solid else a.tail | b.tail
-    return _Synced(a.stmt, head, tail, a.solid or b.solid)
+    head, tail = a.head if a.has_barrier else a.head | b.head, b.tail if b.has_barrier else a.tail | b.tail
+    return _Synced(a.stmt, head, tail, a.has_barrier or b.has_barrier)
 
 
 def _ended(inner: _Synced) -> _Synced:
@@ -104,7 +114,7 @@ def _own(stmt: Stmt, ahead: tuple[Buffer, ...]) -> _Accesses:
     return frozenset(("read" if b not in written else "ahead" if b in ahead else "write", b) for b in touched)
 
 
-def _settled(accesses: _Accesses, ahead: tuple[Buffer, ...]) -> _Accesses:
+def _across_iterations(accesses: _Accesses, ahead: tuple[Buffer, ...]) -> _Accesses:
     """Between iterations of its own loop, a write ahead is a write like any other."""
     return frozenset(("write" if kind == "ahead" and b not in ahead else kind, b) for kind, b in accesses)
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 from tilewright.ir.dtypes import ITEM_BYTES
 from tilewright.ir.expr import Binary, Call, Expr, Load, Var, affine, binary, const, constant, nodes
 from tilewright.ir.linear import linear
-from tilewright.ir.passes.share import LARGE
 from tilewright.ir.stmt import For, Stmt, Store, iteration, loop, seq, transform
+from tilewright.ir.subexpressions import LARGE
 
 IN_REGISTER = "in_register"
 """A call that gives its argument, and keeps the C compiler from loading it again for each use."""

@@ -36,14 +36,14 @@ def _pipelined(loop: Stmt) -> Stmt:
         _check(stage, loop, {target.buffer for store in others for target in store.targets})
     doubled = {old: replace(old, shape=(const(2), *old.shape)) for stage in stages for old in stage.buffers}
 
-    def in_half(stmt: Stmt, turn: Expr) -> Stmt:
-        half = binary("%", turn, 2)
+    def in_half(stmt: Stmt, step_index: Expr) -> Stmt:
+        half = binary("%", step_index, 2)
         return rewrite(stmt, redirecting(doubled, lambda at: Load(doubled[at.buffer], (half, *at.indices))))
 
-    def produce(stage: Produce, turn: Expr, ahead: bool) -> Stmt:
-        body = in_half(rewrite(stage.body, substituting({loop.var: turn})), turn)
+    def produce(stage: Produce, step_index: Expr, ahead: bool) -> Stmt:
+        body = in_half(rewrite(stage.body, substituting({loop.var: step_index})), step_index)
         made = Produce(stage.name, tuple(doubled[buffer] for buffer in stage.buffers), body, ahead=ahead)
-        return If(binary("<", turn, loop.extent), made)
+        return If(binary("<", step_index, loop.extent), made)
 
     rest = [i for i in items if i not in stages and not (isinstance(i, Allocate) and i.buffer in doubled)]
     following = binary("+", loop.var, 1)
@@ -60,6 +60,5 @@ def _check(stage: Produce, loop: For, made_here: set[Buffer]) -> None:
         if late := expr.buffers & made_here:
             raise ScheduleError(
                 f"{start}: it reads {min(buffer.name for buffer in late)}, which the same iteration "
-                "computes; "
-                f"compute that inside {stage.name} or further out"
+                f"computes; compute that inside {stage.name} or further out"
             )

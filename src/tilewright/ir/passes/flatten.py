@@ -2,22 +2,9 @@
 
 from dataclasses import replace
 
-from tilewright.ir.expr import ONE, ZERO, Buffer, Expr, Load, affine, binary, rewriter
+from tilewright.ir.expr import ONE, ZERO, Expr, Load, affine, binary, rewriter, strides
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.stmt import Allocate, Produce, Stmt, find, transform, with_own_expressions
-
-
-def strides(buffer: Buffer) -> list[Expr]:
-    rules = {place: rule for place, *rule in buffer.alignments}
-    stride: Expr = ONE
-    found = []
-    for place, extent in enumerate(reversed(buffer.shape)):
-        if place in rules:
-            factor, offset = rules[place]
-            stride = binary("+", stride, binary("%", binary("-", offset, stride), factor))
-        found.append(stride)
-        stride = binary("*", stride, extent)
-    return found[::-1]
 
 
 def flatten(stmt: Stmt, simplify: Simplifier) -> Stmt:
@@ -43,8 +30,8 @@ def flatten(stmt: Stmt, simplify: Simplifier) -> Stmt:
     def rule(node: Stmt) -> Stmt:
         if isinstance(node, Produce):
             return replace(node, buffers=tuple(flat.get(buffer, buffer) for buffer in node.buffers))
-        return (
-            Allocate(flat[node.buffer]) if isinstance(node, Allocate) else with_own_expressions(node, change)
-        )
+        if isinstance(node, Allocate):
+            return Allocate(flat[node.buffer])
+        return with_own_expressions(node, change)
 
     return transform(stmt, rule)

@@ -1,6 +1,6 @@
-"""Makes statements do nothing where a condition fails, without putting a branch around their loops.
+"""Predication: guards each memory access with a condition, instead of branching around whole loops.
 
-Barriers and other stages among them are then still reached by every thread and lane.
+Barriers and other stages among the statements are then still reached by every thread and lane.
 """
 
 from dataclasses import replace

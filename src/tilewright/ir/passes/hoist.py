@@ -1,4 +1,4 @@
-"""Moves a test out of the loops that it does not depend on.
+"""Loop unswitching: moves a test out of the loops that it does not depend on.
 
 Only a test that is a loop's whole body moves, so none comes to enclose a barrier or another stage.
 """
@@ -26,9 +26,9 @@ def _hoisted(loop: Stmt) -> Stmt:
         return _hoisted(replace(loop, body=body))
 
     if test.otherwise is not NOTHING:
-        return (
-            If(test.condition, around(test.body), around(test.otherwise)) if movable(test.condition) else loop
-        )
+        if not movable(test.condition):
+            return loop
+        return If(test.condition, around(test.body), around(test.otherwise))
     outer = [part for part in conjuncts(test.condition) if movable(part)]
     inner = conjunction(part for part in conjuncts(test.condition) if not movable(part))
     return If(conjunction(outer), around(guarded(inner, test.body))) if outer else loop

@@ -5,7 +5,7 @@
                                                 else:
                                                     the loop as it was, which finds the fault
 
-This serves a check that the loop does not change, and one whose index moves by 1 an iteration.
+This works for a check that is loop-invariant, and for one whose index changes by 1 each iteration.
 """
 
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Moves a loop of independent iterations inwards, so that they advance together, statement by statement.
+"""Loop distribution: moves a loop of independent iterations inwards, to surround each statement.
 
 A buffer whose contents differ between the iterations gains a dimension. A statement that is the same in
 all of them runs once, which is how virtual threads come to share a fetch.
@@ -66,7 +66,7 @@ def interleave(loop: For, innermost: bool) -> Stmt:
 def _widened(buffer: Buffer, extent: Expr, innermost: bool) -> Buffer:
     if not innermost:
         return replace(buffer, shape=(extent, *buffer.shape))
-    shifted = tuple((place + 1, factor, offset) for place, factor, offset in buffer.alignments)
+    shifted = tuple((dimension + 1, factor, offset) for dimension, factor, offset in buffer.alignments)
     return replace(buffer, shape=(*buffer.shape, extent), alignments=shifted)
 
 

@@ -14,9 +14,8 @@ def mark_kernels(stmt: Stmt, stage: Produce | None = None) -> Stmt:
     if isinstance(stmt, Allocate):
         if stmt.buffer.scope != "global":
             raise ScheduleError(
-                f"cannot keep {stmt.buffer.name} in {stmt.buffer.scope} memory: "
-                "it is computed outside the kernel "
-                "that reads it; use compute_at with a loop of its reader"
+                f"cannot keep {stmt.buffer.name} in {stmt.buffer.scope} memory: it is computed outside the "
+                "kernel that reads it; use compute_at with a loop of its reader"
             )
         return stmt
     stage = stmt if isinstance(stmt, Produce) else stage

@@ -1,4 +1,4 @@
-"""Unrolls the short loops that index a local buffer. A GPU keeps in registers only what constants index."""
+"""Unrolls short loops over a local buffer, since a GPU needs constant indices to keep it in registers."""
 
 from dataclasses import replace
 

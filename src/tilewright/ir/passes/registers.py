@@ -1,5 +1,7 @@
-"""Splits the early fetch of a shared double buffer in two: into registers before the iteration's
-arithmetic, and on into shared memory after it. The arithmetic then hides the wait for global memory."""
+"""Splits the early fetch of a shared double buffer in two, so that arithmetic hides the latency of loads.
+
+The data goes into registers before the iteration's arithmetic, and on into shared memory after it.
+"""
 
 import math
 from dataclasses import replace
@@ -45,20 +47,18 @@ def _halves(item: Stmt) -> tuple[Stmt, Stmt]:
             registers = Buffer(f"{stage.name}.next", node.values[0].dtype, shape, "local")
             # A vector body and its tail store the same elements, and so share their registers.
             indices = tuple(loop.var for loop in around)
-            twin = (
+            earlier = (
                 at for other, at in held.items() if (other.targets, at.indices) == (node.targets, indices)
             )
-            held[node] = next(twin, Load(registers, indices))
+            held[node] = next(earlier, Load(registers, indices))
             return store(held[node], node.values[0])
         inner = (*around, node) if isinstance(node, For) else around
         return _unrolled(with_parts(node, lambda part: early(part, inner)))
 
     def late(node: Stmt) -> Stmt:
-        return (
-            store(node.targets[0], held[node])
-            if isinstance(node, Store)
-            else _unrolled(with_parts(node, late))
-        )
+        if isinstance(node, Store):
+            return store(node.targets[0], held[node])
+        return _unrolled(with_parts(node, late))
 
     fetch = early(item, ())
     return seq(*map(Allocate, dict.fromkeys(at.buffer for at in held.values())), fetch), late(item)

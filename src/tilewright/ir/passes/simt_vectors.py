@@ -1,4 +1,4 @@
-"""Gives vectorized loops wide loads and stores, which is all that a GPU has of vectors.
+"""Gives vectorized loops wide loads and stores, which are a GPU's only vector operations.
 
 The arithmetic between them is done lane by lane, in registers. Accesses must have been flattened.
 """
@@ -37,9 +37,9 @@ def simt_vectors(stmt: Stmt, simplify: Simplifier) -> Stmt:
         total = constant(node.extent) or 0
         lanes = math.gcd(total, MAX_LANES)
 
-        def piece(turn: Expr) -> Stmt:
+        def piece(step_index: Expr) -> Stmt:
             def lane(at: Expr) -> Stmt:
-                return rewrite(iteration(node, affine(turn, lanes, at)), simplify)
+                return rewrite(iteration(node, affine(step_index, lanes, at)), simplify)
 
             return _widened(loop(node.var.name, lanes, "unrolled", lane), lanes)
 
@@ -59,7 +59,7 @@ def _widened(whole: For, lanes: int) -> Stmt:
 
     reads = [node for node in nodes(body.values, eager_children) if isinstance(node, Load) and wide(node)]
     writes = [target for target in body.targets if wide(target)]
-    # A reducer may read its own element under a condition alone, and that is never out of bounds.
+    # Also load a target that its reducer reads only under a condition; being stored, it is in bounds.
     reads += [at for at in writes if at not in reads and at in loads(body.values)]
     held = {
         access: Load(Buffer(f"{access.buffer.name}.lanes", access.dtype, (const(lanes),), "local"), (lane,))
@@ -70,8 +70,10 @@ def _widened(whole: For, lanes: int) -> Stmt:
         width = min(lanes, WIDEST_BYTES // ITEM_BYTES[memory.dtype])
         scalar = replace(whole, body=store(target, source))
 
-        def vector(turn: Expr) -> Stmt:
-            return loop(lane.name, width, "vector", lambda at: iteration(scalar, affine(turn, width, at)))
+        def vector(step_index: Expr) -> Stmt:
+            return loop(
+                lane.name, width, "vector", lambda at: iteration(scalar, affine(step_index, width, at))
+            )
 
         aligned = binary("==", binary("%", substituting({lane: ZERO})(memory.indices[0]), width), 0)
         return If(aligned, loop(lane.name, lanes // width, "unrolled", vector), scalar)

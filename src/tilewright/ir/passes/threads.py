@@ -48,25 +48,25 @@ def launch_axes(kernel: Stmt, simplify: Simplifier) -> Axes:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Scope:
     stage: str
     values: Mapping[Var, Expr]
     within: Mapping[str, Expr]
-    """For each axis that a loop around is bound to, whether this thread has an iteration."""
+    """For each thread axis bound by an enclosing loop, the condition that this thread has an iteration."""
     writer: Mapping[str, int]
 
 
 def bind_threads(kernel: Stmt, axes: Axes, stage: str) -> Stmt:
-    def visit(stmt: Stmt, at: _Place) -> Stmt:
+    def visit(stmt: Stmt, at: _Scope) -> Stmt:
         match stmt:
             case For(var, extent, kind, body) if kind in axes:
                 within = {**at.within, kind: binary("<", axes[kind], extent)}
-                return visit(body, _Place(at.stage, {**at.values, var: axes[kind]}, within, at.writer))
+                return visit(body, _Scope(at.stage, {**at.values, var: axes[kind]}, within, at.writer))
             case Elect(predicate, body):
-                return visit(body, _Place(at.stage, at.values, at.within, _elected(predicate, axes, at)))
+                return visit(body, _Scope(at.stage, at.values, at.within, _elected(predicate, axes, at)))
             case Produce(name):
                 within = {k: v for k, v in at.within.items() if k in BLOCKS or not stmt.cooperative}
-                at = _Place(name, at.values, within, {})
+                at = _Scope(name, at.values, within, {})
         stmt = with_parts(with_own_expressions(stmt, substituting(at.values)), lambda part: visit(part, at))
         if isinstance(stmt, Store) and any(target.buffer.scope != "local" for target in stmt.targets):
             idle = [name for name in THREADS if name in axes and name not in at.within]
@@ -74,10 +74,10 @@ def bind_threads(kernel: Stmt, axes: Axes, stage: str) -> Stmt:
             return guarded(conjunction([*at.within.values(), *chosen]), stmt)
         return guard_own(stmt, conjunction(at.within.values()))
 
-    return visit(kernel, _Place(stage, {}, {}, {}))
+    return visit(kernel, _Scope(stage, {}, {}, {}))
 
 
-def _elected(predicate: Expr, axes: Axes, at: _Place) -> dict[str, int]:
+def _elected(predicate: Expr, axes: Axes, at: _Scope) -> dict[str, int]:
     start = f"cannot store {at.stage} only where {expr_text(predicate)}"
     named = sorted(predicate.variables, key=lambda var: var.name)
     counts = []
@@ -89,7 +89,7 @@ def _elected(predicate: Expr, axes: Axes, at: _Place) -> dict[str, int]:
                 f"{start}: the threads along {var.name} compute different elements, so some would be lost; "
                 "test only a thread axis that the stage reduces over"
             )
-    for place in itertools.product(*map(range, counts)):
-        if evaluate(predicate, dict(zip(named, place, strict=True))):
-            return {var.name: index for var, index in zip(named, place, strict=True)}
+    for thread in itertools.product(*map(range, counts)):
+        if evaluate(predicate, dict(zip(named, thread, strict=True))):
+            return {var.name: index for var, index in zip(named, thread, strict=True)}
     raise ScheduleError(f"{start}: no thread meets that; use a predicate such as threadIdx.x == 0")

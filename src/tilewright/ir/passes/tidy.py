@@ -17,7 +17,7 @@ from tilewright.ir.stmt import (
     with_parts,
 )
 
-# These shape a launch, however short they are.
+# Loops of these kinds define a launch, so they stay even with one iteration or none.
 _KEPT = (*BLOCKS, *THREADS, "scan")
 
 

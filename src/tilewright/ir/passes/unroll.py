@@ -20,13 +20,13 @@ from tilewright.ir.stmt import (
 MAX_WRITTEN = 256
 
 
-def mark_small_loops(stmt: Stmt, most_steps: int = 0) -> Stmt:
+def mark_small_loops(stmt: Stmt, max_steps: int = 0) -> Stmt:
     """Marks as unrolled each loop under `auto_unroll_max_step` that runs at most that many stores."""
     if isinstance(stmt, Pragma) and stmt.key == "auto_unroll_max_step":
         return mark_small_loops(stmt.body, stmt.value)
-    if most_steps and isinstance(stmt, For) and stmt.kind == "serial" and steps(stmt) <= most_steps:
+    if max_steps and isinstance(stmt, For) and stmt.kind == "serial" and steps(stmt) <= max_steps:
         stmt = replace(stmt, kind="unrolled")
-    return with_parts(stmt, lambda part: mark_small_loops(part, most_steps))
+    return with_parts(stmt, lambda part: mark_small_loops(part, max_steps))
 
 
 def write_out_where_asked(stmt: Stmt) -> Stmt:
@@ -39,7 +39,7 @@ def write_out_where_asked(stmt: Stmt) -> Stmt:
 
 def steps(stmt: Stmt) -> float:
     """How many stores one thread runs."""
-    inner = sum(map(steps, parts(stmt))) + isinstance(stmt, Store)
+    inner = 1 if isinstance(stmt, Store) else sum(map(steps, parts(stmt)))
     if isinstance(stmt, For) and stmt.kind not in (*BLOCKS, *THREADS, "vectorized"):
         count = constant(stmt.extent)
         return float("inf") if count is None else count * inner
@@ -49,7 +49,9 @@ def steps(stmt: Stmt) -> float:
 def write_out(stmt: Stmt) -> Stmt:
     def visit(node: Stmt, values: dict[Var, Expr]) -> Stmt:
         if isinstance(node, For) and (count := _copies(node)):
-            return seq(*[visit(node.body, {**values, node.var: const(turn)}) for turn in range(count)])
+            return seq(
+                *[visit(node.body, {**values, node.var: const(step_index)}) for step_index in range(count)]
+            )
         node = with_own_expressions(node, substituting(values)) if values else node
         return with_parts(node, lambda part: visit(part, values))
 
@@ -63,6 +65,9 @@ def _copies(loop: For) -> int | None:
 
 
 def _written(stmt: Stmt) -> int:
-    stores = sum(map(_written, parts(stmt))) + isinstance(stmt, Store)
+    """How many stores it has once it is written out."""
+    if isinstance(stmt, Store):
+        return 1
+    stores = sum(map(_written, parts(stmt)))
     count = constant(stmt.extent) if isinstance(stmt, For) and stmt.kind == "unrolled" else None
     return count * stores if count and count * stores <= MAX_WRITTEN else stores

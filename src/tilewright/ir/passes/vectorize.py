@@ -52,7 +52,7 @@ def vectorize(stmt: Stmt, simplify: Simplifier) -> Stmt:
             return node
         lanes = constant(node.extent)
         if lanes is None or (lanes > _WIDEST_WITH_BUFFERS and any(find(node, Allocate))):
-            return _strips(node, simplify)
+            return _strip_mined(node, simplify)
         return interleave(node, innermost=True)
 
     def partition(node: Stmt) -> Stmt:
@@ -61,7 +61,7 @@ def vectorize(stmt: Stmt, simplify: Simplifier) -> Stmt:
     return transform(transform(stmt, spread), partition)
 
 
-def _strips(whole: For, simplify: Simplifier) -> Stmt:
+def _strip_mined(whole: For, simplify: Simplifier) -> Stmt:
     def strip(outer: Expr) -> Stmt:
         def lane(inner: Expr) -> Stmt:
             at = affine(outer, _STRIP, inner)
@@ -83,7 +83,7 @@ def _partitioned(whole: For) -> Stmt:
     # A select between a read and padding cuts a vector short just as a guard does.
     selects = [n for n in nodes(body.values, eager_children) if isinstance(n, Select) and n.then.buffers]
     tests = [part for test in [guard, *(n.condition for n in selects)] for part in conjuncts(test)]
-    edges = {test: last for test in tests if (last := _on_hardest_lane(test, whole))}
+    edges = {test: last for test in tests if (last := _on_extreme_lane(test, whole))}
     passed = rewriter(lambda node: TRUE if node in edges else node, lambda node: whole.var in node.variables)
     rest = conjuncts(guard)
     varying = [test for test in rest if test not in edges and (whole.var in test.variables or test.buffers)]
@@ -93,8 +93,8 @@ def _partitioned(whole: For) -> Stmt:
     return If(conjunction(edges.values()), vector, scalar) if edges else vector
 
 
-def _on_hardest_lane(test: Expr, whole: For) -> Expr | None:
-    """The test at the end of the vector where it fails first, if it depends on the lane and has one."""
+def _on_extreme_lane(test: Expr, whole: For) -> Expr | None:
+    """The test on the first or last lane, if passing there means passing on all; else None."""
     if not isinstance(test, Binary) or test.op not in ("<", "<=") or test.buffers or test.a.dtype != "index":
         return None
     stride = linear(test.a).plus(linear(test.b), -1).stride(whole.var)

@@ -35,7 +35,7 @@ def move_to_workspace(
 ) -> tuple[Stmt, list[Buffer]]:
     """The statement without the chosen allocations, and the buffers that it needs in their place.
 
-    Under a parallel loop each thread has its own stretch. Buffers that are never in use together share one.
+    Under a parallel loop each thread has its own slice. Buffers that are never live together share memory.
     """
     starts: dict[Buffer, Expr] = {}
     counts = {buffer: buffer.shape[0] for buffer in chosen}
@@ -43,35 +43,36 @@ def move_to_workspace(
     def strip(node: Stmt, parallel: bool) -> Stmt:
         if isinstance(node, Allocate) and node.buffer in counts:
             if parallel:
-                stretch = binary("*", ceil_div(node.buffer.shape[0], _CACHE_LINE), _CACHE_LINE)
-                starts[node.buffer], counts[node.buffer] = stretch, binary("*", stretch, TEAM)
+                padded = binary("*", ceil_div(node.buffer.shape[0], _CACHE_LINE), _CACHE_LINE)
+                starts[node.buffer], counts[node.buffer] = padded, binary("*", padded, TEAM)
             return NOTHING
         parallel |= isinstance(node, For) and node.kind == "parallel"
         return with_parts(node, lambda part: strip(part, parallel))
 
     stmt = strip(stmt, False)
-    homes: dict[Buffer, Buffer] = {}
-    for tenants in _tenancies(stmt, counts):
-        count = counts[tenants[0]]
-        for buffer in tenants[1:]:
+    replacements: dict[Buffer, Buffer] = {}
+    for group in _sharing_groups(stmt, counts):
+        count = counts[group[0]]
+        for buffer in group[1:]:
             count = simplify(binary("max", count, counts[buffer]))
-        homes |= dict.fromkeys(tenants, replace(tenants[0], shape=(simplify(count),), scope="global"))
+        replacements |= dict.fromkeys(group, replace(group[0], shape=(simplify(count),), scope="global"))
 
     def moved(load: Load) -> Load:
         [at] = load.indices
         return Load(
-            homes[load.buffer], (affine(MEMBER, starts[load.buffer], at) if load.buffer in starts else at,)
+            replacements[load.buffer],
+            (affine(MEMBER, starts[load.buffer], at) if load.buffer in starts else at,),
         )
 
-    return rewrite(stmt, redirecting(homes, moved)), list(dict.fromkeys(homes.values()))
+    return rewrite(stmt, redirecting(replacements, moved)), list(dict.fromkeys(replacements.values()))
 
 
-def _tenancies(stmt: Stmt, chosen: dict[Buffer, Expr]) -> list[list[Buffer]]:
-    """Groups of one type, each in use by other top-level statements than the rest of its group."""
+def _sharing_groups(stmt: Stmt, chosen: dict[Buffer, Expr]) -> list[list[Buffer]]:
+    """Groups of buffers of one type whose live ranges, in top-level statements, do not overlap."""
     uses: dict[Buffer, list[int]] = {}
-    for place, item in enumerate(items_of(stmt)):
+    for position, item in enumerate(items_of(stmt)):
         for buffer in {buffer for expr in expressions(item) for buffer in expr.buffers}:
-            uses.setdefault(buffer, []).append(place)
+            uses.setdefault(buffer, []).append(position)
     groups: list[list[Buffer]] = []
     for buffer in sorted((buffer for buffer in chosen if buffer in uses), key=lambda buffer: uses[buffer][0]):
         free = (g for g in groups if g[0].dtype == buffer.dtype and uses[g[-1]][-1] < uses[buffer][0])

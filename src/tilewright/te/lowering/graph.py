@@ -22,7 +22,7 @@ class Graph:
     recurrent: dict[Stage, Stage] = field(default_factory=dict)
     """The scan of each stage that depends on a scan's state."""
     aliases: dict[ir.Buffer, ir.Buffer] = field(default_factory=dict)
-    """A scan's init, update and state all live in its result."""
+    """Maps a scan's init, update and state to its result, in which they are all stored."""
 
     def root(self, stage: Stage) -> Stage:
         while stage in self.sites:
@@ -39,12 +39,12 @@ def graph_of(schedule: Schedule) -> Graph:
     for stage in order:
         if isinstance(stage.op, ScanOp):
             _add_scan(graph, schedule, stage, stage.op, order)
-    later = {stage: place for place, stage in enumerate(order)}
+    position = {stage: index for index, stage in enumerate(order)}
     for stage in graph.ops:
         if stage.attachment:
             parent, axis = stage.attachment
             start = f"cannot compute {stage.name} at axis {axis.name} of {parent.name}"
-            if parent not in graph.ops or later[parent] < later[stage]:
+            if parent not in graph.ops or position[parent] < position[stage]:
                 cause = "is inlined, and has no loops" if parent.inlined else f"does not read {stage.name}"
                 raise ScheduleError(f"{start}: {parent.name} {cause}; choose a loop of a stage that reads it")
             graph.sites[stage] = _, leaf = parent, _successor(parent, axis, start)
@@ -83,13 +83,13 @@ def _inlined(order: list[Stage]) -> dict[Stage, Operation]:
 
 
 def _successor(stage: Stage, axis: IterVar, start: str) -> IterVar:
-    """The loop that does now what `axis` did before later splits and fuses."""
-    heirs = {axis}
+    """The innermost loop that derives from `axis`, through the splits and fuses made since."""
+    derived = {axis}
     for relation in stage.relations:
         before, after = relation.ends
-        if heirs.intersection(before):
-            heirs.update(after)
-    leaves = [leaf for leaf in stage.leaves if leaf in heirs]
+        if derived.intersection(before):
+            derived.update(after)
+    leaves = [leaf for leaf in stage.leaves if leaf in derived]
     if not leaves:
         raise ScheduleError(
             f"{start}: cache_write or rfactor has replaced that loop; call compute_at after them"
@@ -101,13 +101,13 @@ def _add_scan(graph: Graph, schedule: Schedule, stage: Stage, scan: ScanOp, orde
     states = {tensor.buffer for tensor in scan.state_placeholder}
     inits, updates = ({schedule[tensor] for tensor in part} for part in (scan.init, scan.update))
     body: set[Stage] = set(updates)
-    tainted: set[ir.Buffer] = set(states)
+    from_state: set[ir.Buffer] = set(states)
     for other in order:
         if other in updates or (
-            other is not stage and any(t.buffer in tainted for t in other.op.input_tensors)
+            other is not stage and any(t.buffer in from_state for t in other.op.input_tensors)
         ):
             body.add(other)
-            tainted.update(other.op.buffers)
+            from_state.update(other.op.buffers)
     needed = set(producers_first(updates, lambda s: [schedule[t] for t in s.op.input_tensors]))
     for other in order:
         if other in body and (other not in needed or other in inits):

@@ -27,31 +27,22 @@ from tilewright.te.tensor.recurrence import ScanOp
 
 
 class Lowered(str):
-    """A schedule's loops as text. `build` takes it in the place of a schedule and its arguments."""
+    """A schedule's loops as text. `build` accepts it instead of a schedule and its arguments."""
 
     function: Function
     build_errors: tuple[str, ...]
 
-    def script(self, **style: Any) -> str:
+    def __repr__(self) -> str:
         return str(self)
-
-    astext = __repr__ = script
-
-    def show(self, **style: Any) -> None:
-        print(self)
-
-    def __getitem__(self, key: Any) -> str:
-        """TVM gives a module, whose one function is looked up by name."""
-        return self if key == self.function.name else super().__getitem__(key)
 
 
 def lower(
     inp: Schedule, args: Any = None, name: str = "main", binds: Any = None, simple_mode: bool = False
 ) -> Lowered:
     """The loops of a schedule, as a function of `args`. They are simplified whatever `simple_mode` is."""
-    function, faults = loops_of(inp, args, name, binds)
+    function, errors = loops_of(inp, args, name, binds)
     lowered = Lowered(function_text(function))
-    lowered.function, lowered.build_errors = function, faults
+    lowered.function, lowered.build_errors = function, errors
     return lowered
 
 
@@ -76,8 +67,8 @@ def loops_of(inp: Schedule, args: Any, name: str, binds: Any) -> tuple[Function,
     body = mark_small_loops(hoist_guards(body))
 
     function = Function(str(name), parameters, body, sizes, tuple(inp.reads.at_call))
-    faults = [*build_errors(inp, graph, arguments), *placer.build_errors, *_missing(inp, graph, arguments)]
-    return function, (*faults, *inp.reads.build_errors)
+    errors = [*build_errors(inp, graph, arguments), *placer.build_errors, *_missing(inp, graph, arguments)]
+    return function, (*errors, *inp.reads.build_errors)
 
 
 def _parameters(args: Any) -> tuple[ir.Buffer | ir.Var, ...]:
@@ -109,10 +100,10 @@ def _sizes(schedule: Schedule, arguments: list[Storage]) -> Iterator[Size]:
     ]
     sizes += [size for op in schedule.written if isinstance(op, ComputeOp) for size in overflow_limits(op)]
     for size in sizes:
-        if not isinstance(room := simplify(size.value), ir.Const):
-            yield replace(size, value=room)
-        elif room.value < 0:
-            raise InputError(size.complaint)
+        if not isinstance(slack := simplify(size.value), ir.Const):
+            yield replace(size, value=slack)
+        elif slack.value < 0:
+            raise InputError(size.message)
 
 
 def _missing(schedule: Schedule, graph: Graph, arguments: list[Storage]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Index arithmetic is exact only while it fits in 64 bits. This finds what a call must meet for that."""
+"""Index arithmetic is exact only within 64 bits. This finds the preconditions on sizes that ensure it."""
 
 from collections.abc import Iterator
 
@@ -9,38 +9,40 @@ from tilewright.ir.function import Size
 from tilewright.ir.text import expr_text
 from tilewright.te.tensor.operations import ComputeOp
 
-# Sizes are at most this, being those of memory. What fits with them all so large needs no check.
+# No array is larger. An expression that fits with all sizes this large needs no check.
 _LARGEST_SIZE = 1 << 40
 
 
 class _Plausible(Facts):
-    """Data counts as small: an index that is read is the program's own affair."""
+    """Treats loaded values as small, since the bounds checks deal with indices that come from data."""
 
-    def natural(self, expr: ir.Expr) -> Interval:
+    def structural_interval(self, expr: ir.Expr) -> Interval:
         if isinstance(expr, ir.Var) and not expr.loop:
             return -_LARGEST_SIZE, _LARGEST_SIZE
-        return (0, 1) if isinstance(expr, ir.Cast) else super().natural(expr)
+        return (0, 1) if isinstance(expr, ir.Cast) else super().structural_interval(expr)
 
 
 def overflow_limits(op: ComputeOp) -> Iterator[Size]:
-    places: dict[ir.Var, ir.Expr] = {}
+    positions: dict[ir.Var, ir.Expr] = {}
     for axis, start, extent in op.ranges:
-        placed = ir.substituting(places)
-        places[axis.node] = ir.binary("+", placed(start), ir.Var(axis.name, loop=True, limit=placed(extent)))
-    placed, plausible, bounds = ir.substituting(places), _Plausible(), dict[ir.Expr, ir.Expr]()
+        absolute = ir.substituting(positions)
+        positions[axis.node] = ir.binary(
+            "+", absolute(start), ir.Var(axis.name, loop=True, limit=absolute(extent))
+        )
+    absolute, plausible, bounds = ir.substituting(positions), _Plausible(), dict[ir.Expr, ir.Expr]()
     least, most = LIMITS[INDEX]
     for node in ir.nodes(op.expressions):
         if isinstance(node, ir.Binary) and node.dtype == INDEX and node.op in ("+", "-", "*", "<<"):
-            low, high = plausible.interval(placed(node))
+            low, high = plausible.interval(absolute(node))
             if low < least or high > most:
                 yield Size(
-                    ir.binary("-", most, _bound(placed(node), bounds)),
+                    ir.binary("-", most, _bound(absolute(node), bounds)),
                     f"{expr_text(node)} in {op.name} must fit in 64 bits, unless astype makes it wrap",
                 )
 
 
 def _bound(node: ir.Expr, bounds: dict[ir.Expr, ir.Expr]) -> ir.Expr:
-    """Of its absolute value, in terms of the sizes."""
+    """A bound on its absolute value, in terms of the sizes."""
 
     def of(part: ir.Expr) -> ir.Expr:
         return bounds.get(part) or bounds.setdefault(part, _bound(part, bounds))

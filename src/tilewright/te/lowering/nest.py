@@ -1,4 +1,4 @@
-"""One stage's loops, over a given box of its tensor."""
+"""Builds one stage's loop nest, over a given box of its tensor."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -38,17 +38,17 @@ class _Loops:
     extents: ByAxis
     resolve: ir.Rewriter
     inside: ir.Expr
-    """Whether the element exists."""
+    """The condition that the element is within the tensor and the box."""
     counted: ir.Expr
-    """Whether the term of the reduction does."""
+    """The condition that the term is within the reduction's range."""
 
     def around(self, leaves: Sequence[IterVar], body: Stmt, labelled: bool = True) -> Stmt:
         for leaf in reversed(leaves):
             kind = "scan" if leaf.role == "scan" else self.stage.kind(leaf)
             label = (self.stage, leaf) if labelled else None
             body = For(self.variables[leaf], self.extents[leaf], kind, body, label)
-            notes = self.stage.notes.get(leaf)
-            for key, value in sorted(notes.pragmas.items()) if notes else ():
+            annotations = self.stage.annotations.get(leaf)
+            for key, value in sorted(annotations.pragmas.items()) if annotations else ():
                 body = Pragma(key, value, body)
         return body
 
@@ -78,18 +78,18 @@ class _Axes:
             own = {leaf: var for leaf, var in variables.items() if leaf.role == role}
             found, guards[role] = roots_from_leaves(stage.relations, self.extents, own)
             values |= found
-        # The guards see to it that an axis of one element has no other value.
+        # An axis of extent 1 is always 0, since the guards exclude other values.
         values |= {
             axis: ir.ZERO for axis, span in self.spans.items() if span.extent is ir.ONE and axis in values
         }
-        places: dict[ir.Var, ir.Expr] = {
+        positions: dict[ir.Var, ir.Expr] = {
             a.node: ir.binary("+", s.start, values[a]) for a, s in self.spans.items() if a in values
         }
-        for _ in places:
-            places = dict(zip(places, map(ir.substituting(places), places.values()), strict=True))
-            if all(place.variables.isdisjoint(places) for place in places.values()):
+        for _ in positions:
+            positions = dict(zip(positions, map(ir.substituting(positions), positions.values()), strict=True))
+            if all(position.variables.isdisjoint(positions) for position in positions.values()):
                 break
-        substitute = ir.substituting(places)
+        substitute = ir.substituting(positions)
 
         def resolve(expr: ir.Expr) -> ir.Expr:
             return simplify(substitute(expr))
@@ -102,24 +102,21 @@ class _Axes:
         for leaf in variables:
             extents[leaf] = extent = resolve(self.extents[leaf])
             known = {variables[outer] for outer in extents if outer is not leaf}
-            inner = (set(variables.values()) | set(places)) - known
+            inner = (set(variables.values()) | set(positions)) - known
             if not extent.variables.isdisjoint(inner):
                 raise ScheduleError(
                     f"cannot order the loops of {stage.name} so: the range of axis {leaf.name} depends on "
                     f"{min(var.name for var in extent.variables & inner)}; put that loop outside it"
                 )
             if extent.buffers:
-                tests = [
-                    part
-                    for part in ir.conjuncts(inside) + ir.conjuncts(counted)
-                    if part.variables.isdisjoint(inner)
-                ]
+                guard = ir.conjuncts(inside) + ir.conjuncts(counted)
+                tests = [part for part in guard if part.variables.isdisjoint(inner)]
                 extents[leaf] = simplify(ir.Select(ir.conjunction(tests), extent, ir.ZERO))
         return _Loops(stage, variables, extents, resolve, inside, counted)
 
 
 def scan_nest(stage: Stage, scan: ScanOp, simplify: Simplifier) -> tuple[Stmt, ir.Expr, ir.Expr]:
-    """The empty loops of a scan, the step that they are at, and whether there is such a step."""
+    """A scan's loops with an empty body, the current step's index, and the condition that it exists."""
     axes = _Axes(stage, {scan.scan_axis: Span(scan.start, scan.steps)}, (), simplify)
     loops = axes.loops(axes.variables(stage.leaves))
     return loops.around(stage.leaves, seq()), loops.resolve(scan.scan_axis.node), loops.inside
@@ -143,21 +140,25 @@ def compute_nest(stage: Stage, op: ComputeOp, box: Sequence[Span], simplify: Sim
     if not fold:
         return loops.around(stage.leaves, result(loops, op.values))
     first = next(
-        (place for place, leaf in enumerate(stage.leaves) if leaf.role == "reduce"), len(stage.leaves)
+        (position for position, leaf in enumerate(stage.leaves) if leaf.role == "reduce"), len(stage.leaves)
     )
     outer, inner = stage.leaves[:first], stage.leaves[first:]
-    again = [leaf for leaf in inner if leaf.role == "spatial"]
-    clearing = axes.loops({leaf: loops.variables[leaf] for leaf in outer} | axes.variables(again, ".init"))
-    clear = clearing.around(again, result(clearing, fold.init or fold.reducer.identities), labelled=False)
+    inner_spatial = [leaf for leaf in inner if leaf.role == "spatial"]
+    initialising = axes.loops(
+        {leaf: loops.variables[leaf] for leaf in outer} | axes.variables(inner_spatial, ".init")
+    )
+    initialise = initialising.around(
+        inner_spatial, result(initialising, fold.init or fold.reducer.identities), labelled=False
+    )
     step = result(
         loops, fold.reducer.combine(element, op.values), ir.conjunction([loops.counted, fold.where])
     )
-    return loops.around(outer, seq(clear, loops.around(inner, step)))
+    return loops.around(outer, seq(initialise, loops.around(inner, step)))
 
 
 def _store(loops: _Loops, targets: Sequence[ir.Load], values: Sequence[ir.Expr], when: ir.Expr) -> Stmt:
-    places = tuple(ir.Load(target.buffer, tuple(map(loops.resolve, target.indices))) for target in targets)
-    return guarded(loops.resolve(when), Store(places, tuple(map(loops.resolve, values))))
+    positions = tuple(ir.Load(target.buffer, tuple(map(loops.resolve, target.indices))) for target in targets)
+    return guarded(loops.resolve(when), Store(positions, tuple(map(loops.resolve, values))))
 
 
 def _across_threads(axes: _Axes, op: ComputeOp, fold: Fold, result: Callable[..., Stmt]) -> Stmt:

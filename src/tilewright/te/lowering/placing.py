@@ -1,4 +1,4 @@
-"""Puts each stage in its place, consumers first.
+"""Places each stage's loops at the root or at its `compute_at` site, consumers first.
 
 An attached stage's box is inferred from the loops that were really built around its reads, so it is right
 under any split or fuse.
@@ -46,7 +46,7 @@ class Placer:
         self._trees: dict[Stage, Stmt] = {}
         self._steps: dict[Stage, tuple[ir.Expr, ir.Expr]] = {}
         self.homes: dict[ir.Buffer, ir.Buffer] = {}
-        """What stands in the finished program for a buffer that is not there under its own name."""
+        """The buffer that replaces each of the schedule's buffers in the finished program."""
 
     def program(self) -> Stmt:
         for stage, op in reversed(self.graph.ops.items()):
@@ -80,9 +80,8 @@ class Placer:
         for stage, (parent, axis) in graph.sites.items():
             if any(buffer in read and buffer not in graph.aliases for buffer in stage.op.buffers):
                 raise ScheduleError(
-                    f"cannot compute {stage.name} at axis {axis.name} of {parent.name}: "
-                    "it is also read outside "
-                    "that loop; compute its other readers there too, or use compute_root"
+                    f"cannot compute {stage.name} at axis {axis.name} of {parent.name}: it is also read "
+                    "outside that loop; compute its other readers there too, or use compute_root"
                 )
         homes |= {buffer: homes.get(result, result) for buffer, result in graph.aliases.items()}
         return rewrite(body, ir.redirecting(homes, lambda load: ir.Load(homes[load.buffer], load.indices)))
@@ -159,24 +158,24 @@ class Placer:
 
 
 def _buffer(like: ir.Buffer, shape: tuple[ir.Expr, ...], scope: str, stage: Stage | None) -> ir.Buffer:
-    alignments = tuple((place, *rule) for place, rule in stage.alignments.items()) if stage else ()
+    alignments = tuple((dimension, *rule) for dimension, rule in stage.alignments.items()) if stage else ()
     return ir.Buffer(like.name, like.dtype, shape, scope, alignments)
 
 
 def _scope(stage: Stage, path: Sequence[For]) -> str:
     """The scope asked for or implied by the site, widened where threads need each other's values."""
     outer = {loop.kind for loop in path}
-    natural = (
-        "local" if outer.intersection(_WITHIN_BLOCK) else "shared" if outer.intersection(BLOCKS) else "global"
-    )
-    scope = natural if stage.scope in ("", "global") else stage.scope
+    scope = stage.scope
+    if scope in ("", "global"):
+        scope = "shared" if outer.intersection(BLOCKS) else "global"
+        scope = "local" if outer.intersection(_WITHIN_BLOCK) else scope
     threads = [leaf for leaf in stage.leaves if stage.kind(leaf) in THREADS]
     divided = any(leaf.role == "spatial" or stage.kind(leaf) in outer for leaf in threads)
-    together = (e for made in find(path[-1].body, Produce) if made.cooperative for e in expressions(made))
-    lent = outer.intersection(THREADS) and any(
-        expr.buffers.intersection(stage.op.buffers) for expr in together
+    cooperative = (e for made in find(path[-1].body, Produce) if made.cooperative for e in expressions(made))
+    read_cooperatively = outer.intersection(THREADS) and any(
+        expr.buffers.intersection(stage.op.buffers) for expr in cooperative
     )
-    return "shared" if scope == "local" and (divided or lent) else scope
+    return "shared" if scope == "local" and (divided or read_cooperatively) else scope
 
 
 def _path(stmt: Stmt, site: Site) -> list[For]:

@@ -1,4 +1,4 @@
-"""Adds the requests that `prefetch` asked for."""
+"""Adds the prefetch statements that `Stage.prefetch` asked for."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +18,10 @@ def add_prefetches(
     program: Stmt, stages: Sequence[Stage], homes: Mapping[ir.Buffer, ir.Buffer], simplify: Simplifier
 ) -> Stmt:
     asked = {
-        (stage, axis): n.prefetches for stage in stages for axis, n in stage.notes.items() if n.prefetches
+        (stage, axis): n.prefetches
+        for stage in stages
+        for axis, n in stage.annotations.items()
+        if n.prefetches
     }
 
     def rule(site: Stmt) -> Stmt:
@@ -30,9 +33,8 @@ def add_prefetches(
             box = region(site.body, [buffer], {inner.var for inner in find(site.body, For)}, simplify)
             if box is None:
                 raise ScheduleError(
-                    f"cannot prefetch {tensor.name} along axis {site.var.name} of "
-                    f"{site.label[0].name}: that loop "
-                    "does not read it from an argument or a root stage; prefetch one that it does"
+                    f"cannot prefetch {tensor.name} along axis {site.var.name} of {site.label[0].name}: "
+                    "that loop does not read it from an argument or a root stage; prefetch one that it does"
                 )
             later = ir.substituting({site.var: ir.binary("+", site.var, distance)})
             requests.append(_requests(buffer, [Span(later(span.start), span.extent) for span in box], ()))
@@ -48,8 +50,8 @@ def _requests(buffer: ir.Buffer, box: Sequence[Span], at: tuple[ir.Expr, ...]) -
         return guarded(ir.conjunction(tests), Prefetch(ir.Load(buffer, at)))
     step = _LINE_BYTES // ITEM_BYTES[buffer.dtype] if len(box) == 1 else 1
 
-    def inner(turn: ir.Expr) -> Stmt:
-        return _requests(buffer, box[1:], (*at, ir.affine(turn, step, box[0].start)))
+    def inner(step_index: ir.Expr) -> Stmt:
+        return _requests(buffer, box[1:], (*at, ir.affine(step_index, step, box[0].start)))
 
     return loop(
         "line" if len(box) == 1 else "row", Simplifier()(ir.ceil_div(box[0].extent, step)), "serial", inner

@@ -1,4 +1,4 @@
-"""What `lower` shows but `build` refuses on every target, since the result would be wrong or unwritten."""
+"""Schedules that `lower` can show but `build` refuses, since their results would be wrong or unwritten."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,16 +16,16 @@ from tilewright.te.tensor.reducer_laws import UNCHANGED, Rearrangement, countere
 
 def build_errors(schedule: Schedule, graph: Graph, arguments: Sequence[Storage]) -> Iterator[str]:
     for buffer in arguments:
-        yield from _to_argument(buffer, schedule.by_buffer.get(buffer), graph)
+        yield from _argument_errors(buffer, schedule.by_buffer.get(buffer), graph)
     for stage in graph.ops:
-        yield from _to_loops(stage)
-        yield from _to_rearrangement(stage)
-        yield from _to_predicate(stage)
+        yield from _loop_errors(stage)
+        yield from _reducer_errors(stage)
+        yield from _predicate_errors(stage)
         if stage.doubled and (stage not in graph.sites or stage.op.buffers[0] in graph.aliases):
             yield f"cannot double-buffer {stage.name}: it is computed only once; use compute_at first"
 
 
-def _to_argument(buffer: Storage, stage: Stage | None, graph: Graph) -> Iterator[str]:
+def _argument_errors(buffer: Storage, stage: Stage | None, graph: Graph) -> Iterator[str]:
     start = f"cannot take {buffer.name} as an argument"
     if buffer in graph.aliases:
         yield f"{start}: it is part of {graph.aliases[buffer].name}; pass the scan's result"
@@ -42,7 +42,7 @@ def _to_argument(buffer: Storage, stage: Stage | None, graph: Graph) -> Iterator
         yield f"{start}: storage_align would pad it, and an argument is contiguous; align a cache of it"
 
 
-def _to_loops(stage: Stage) -> Iterator[str]:
+def _loop_errors(stage: Stage) -> Iterator[str]:
     bound: dict[str, str] = {}
     for leaf in stage.leaves:
         kind, what = stage.kind(leaf), f"axis {leaf.name} of {stage.name}"
@@ -68,7 +68,7 @@ def _to_loops(stage: Stage) -> Iterator[str]:
             bound[kind] = leaf.name
 
 
-def _to_rearrangement(stage: Stage) -> Iterator[str]:
+def _reducer_errors(stage: Stage) -> Iterator[str]:
     if not isinstance(stage.op, ComputeOp) or not (fold := stage.op.fold) or not fold.terms:
         return
     loops = [leaf for leaf in stage.leaves if leaf.role == "reduce"]
@@ -93,7 +93,7 @@ def _to_rearrangement(stage: Stage) -> Iterator[str]:
     )
 
 
-def _to_predicate(stage: Stage) -> Iterator[str]:
+def _predicate_errors(stage: Stage) -> Iterator[str]:
     if (predicate := stage.predicate) is None or predicate is ir.TRUE:
         return
     bound = {leaf.node for leaf in stage.leaves if stage.kind(leaf) in THREADS}

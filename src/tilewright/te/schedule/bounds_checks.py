@@ -53,7 +53,7 @@ def with_checks(op: ComputeOp, bounds: Sequence[Bound]) -> ComputeOp:
 
 
 def _guarded(value: ir.Expr, checks: Sequence[_Check]) -> ir.Expr:
-    """One branch decides whether all is well. Only the other side looks for the check that failed."""
+    """One branch tests all the checks together. Only if it fails are they tested one by one."""
     if not checks:
         return value
     *earlier, (_, message, details) = checks
@@ -65,7 +65,7 @@ def _guarded(value: ir.Expr, checks: Sequence[_Check]) -> ir.Expr:
 
 def _index_checks(reader: str, bound: Bound, index: ir.Expr, magnitudes: Facts) -> Iterator[_Check]:
     start, source = f"{_literal(reader)} reads out of bounds", _literal(bound.source)
-    for condition in _meaningful(index, _UNAMBIGUOUS, magnitudes):
+    for condition in _no_overflow(index, _UNAMBIGUOUS, magnitudes):
         message = f"{start}: an index into {source} is NaN, or too large for its integer type; {_REMEDY}"
         yield condition, message, (ir.ZERO, ir.ZERO)
     # As an unsigned number a negative index is a large one, so one comparison covers both ends.
@@ -83,7 +83,7 @@ def _range_checks(
         return
     start = f"{_literal(op.name)} reads out of bounds: the range of its axis {_literal(axis.name)}"
     remedy = "correct the data that the range comes from"
-    for condition in _meaningful(extent, LIMITS[INDEX], magnitudes):
+    for condition in _no_overflow(extent, LIMITS[INDEX], magnitudes):
         yield condition, f"{start} is NaN, or too large for its integer type; {remedy}", (ir.ZERO, ir.ZERO)
     # What is evaluated for every value of the axis: the ranges inside it, or else `where`, or else the terms.
     inner = [each for each in op.fold.extents if axis in each.variables]
@@ -99,7 +99,7 @@ def _range_checks(
             return
 
 
-def _meaningful(index: ir.Expr, safe: Interval, magnitudes: Facts) -> Iterator[ir.Expr]:
+def _no_overflow(index: ir.Expr, safe: Interval, magnitudes: Facts) -> Iterator[ir.Expr]:
     """The conditions under which the integer that a kernel computes is the one that the program means."""
 
     def operands(node: ir.Expr) -> Sequence[ir.Expr]:
@@ -143,7 +143,7 @@ def _computed_in(index: ir.Expr, dtype: str) -> ir.Expr:
 
 
 def _literal(name: str) -> str:
-    """A name as part of a template."""
+    """Escapes a name for `str.format`."""
     return name.replace("{", "{{").replace("}", "}}")
 
 
@@ -154,8 +154,8 @@ class _Magnitudes(Facts):
         super().__init__()
         self._starts = {axis.node: start for axis, start, _ in op.ranges}
 
-    def natural(self, expr: ir.Expr) -> Interval:
+    def structural_interval(self, expr: ir.Expr) -> Interval:
         if isinstance(expr, ir.Var) and expr.dtype == INDEX:
             low, high = self.interval(self._starts.get(expr, ir.ZERO))
             return low - MAX_SIZE, high + MAX_SIZE
-        return super().natural(expr)
+        return super().structural_interval(expr)

@@ -1,6 +1,6 @@
 """Sorts a program's reads by when their bounds can be settled: now, at each call, or only in the kernel.
 
-It goes by what the user wrote: the stages that a schedule adds read no more than that.
+Only the user's definitions are examined, since the stages that a schedule adds read no more than those.
 """
 
 import itertools
@@ -43,7 +43,7 @@ class Reads:
     """What is left once the reads that are always in bounds have been proved so."""
 
     build_errors: list[str] = field(default_factory=list)
-    """Against reads that are surely out of bounds."""
+    """One for each read that is certainly out of bounds."""
     at_call: list[Read] = field(default_factory=list)
     in_kernel: dict[ComputeOp, list[Bound]] = field(default_factory=dict)
 
@@ -69,11 +69,9 @@ def sort_reads(ops: Sequence[Operation]) -> Reads:
     reads = Reads()
     for op in (op for op in ops if isinstance(op, ComputeOp)):
         try:
-            for bound, read, complete in _doubtful(op, scans, simplify):
-                if (
-                    not _settle(read, complete, reads.at_call, simplify)
-                    and prove(read.outside) is not ir.FALSE
-                ):
+            for bound, read, complete in _unproved(op, scans, simplify):
+                is_settled = _settle(read, complete, reads.at_call, simplify)
+                if not is_settled and prove(read.outside) is not ir.FALSE:
                     reads.in_kernel.setdefault(op, []).append(bound)
         except ScheduleError as error:
             reads.build_errors.append(str(error))
@@ -114,7 +112,7 @@ def _scans_by_buffer(ops: Sequence[Operation]) -> dict[ir.Buffer, ScanOp]:
     return found
 
 
-def _doubtful(
+def _unproved(
     op: ComputeOp, scans: dict[ir.Buffer, ScanOp], simplify: Simplifier
 ) -> Iterator[tuple[Bound, Read, bool]]:
     """Each index that the simplifier cannot prove, and whether its `Read` has all of its conditions."""
@@ -125,22 +123,22 @@ def _doubtful(
                 f"{op.name} is part of {scan.name}, so its first dimension must be the scan's"
             )
         ranges[0] = op.axis[0], scan.start, scan.steps
-    places: dict[ir.Var, ir.Expr] = {}
+    positions: dict[ir.Var, ir.Expr] = {}
     axes: list[ir.Var] = []
-    inhabited = []
+    in_range = []
     for axis, start, extent in ranges:
-        extent = simplify(ir.substituting(places)(extent))
+        extent = simplify(ir.substituting(positions)(extent))
         axes.append(
             ir.loop_var(axis.name, extent if extent.fixed else greatest(extent, axes, simplify) or extent)
         )
-        inhabited.append(ir.binary("<", axes[-1] if axes[-1].limit else 0, extent))
-        places[axis.node] = ir.binary("+", ir.substituting(places)(start), axes[-1])
-    placed = ir.substituting(places)
+        in_range.append(ir.binary("<", axes[-1] if axes[-1].limit else 0, extent))
+        positions[axis.node] = ir.binary("+", ir.substituting(positions)(start), axes[-1])
+    placed = ir.substituting(positions)
 
     def resolve(expr: ir.Expr) -> ir.Expr:
         return simplify(placed(expr))
 
-    for load, path in _conditional_loads(_roots(op, inhabited, resolve), resolve):
+    for load, path in _conditional_loads(_roots(op, in_range, resolve), resolve):
         when = simplify(ir.conjunction([path.domain, *path.conditions]))
         for dimension, (index, size) in enumerate(zip(load.indices, load.buffer.shape, strict=True)):
             index = resolve(index)
@@ -160,17 +158,17 @@ def _doubtful(
                 yield Bound(load, dimension, size, source), read, path.complete
 
 
-def _roots(op: ComputeOp, inhabited: Sequence[ir.Expr], resolve: ir.Rewriter) -> list[tuple[ir.Expr, _Path]]:
-    """The op's expressions. `inhabited` has a condition for each axis, which holds within its range."""
+def _roots(op: ComputeOp, in_range: Sequence[ir.Expr], resolve: ir.Rewriter) -> list[tuple[ir.Expr, _Path]]:
+    """The op's expressions. `in_range` has a condition for each axis, which holds within its range."""
 
     def under(conditions: Sequence[ir.Expr]) -> _Path:
         domain, complete = _known_part(resolve(ir.conjunction(conditions)))
         return _Path(domain, complete=complete)
 
     if not (fold := op.fold):
-        return [(value, under(inhabited)) for value in op.values]
-    roots = [(value, under([*inhabited, fold.where])) for value in op.values]
-    roots += [(fold.where, under(inhabited))]
+        return [(value, under(in_range)) for value in op.values]
+    roots = [(value, under([*in_range, fold.where])) for value in op.values]
+    roots += [(fold.where, under(in_range))]
     return roots + [(expr, under([])) for expr in (*fold.starts, *fold.extents, *fold.init)]
 
 
@@ -215,7 +213,7 @@ def _narrowed(path: _Path, test: ir.Expr) -> _Path:
 
 def _check_corners(read: Read, simplify: Simplifier) -> None:
     """Raises if the read is outside at a corner of its domain whatever the sizes are."""
-    inhabited = simplify.assuming(
+    in_range = simplify.assuming(
         simplify(ir.conjunction(ir.binary("<", 0, limit) for limit in _limits(read)))
     )
     axes = [axis for axis in read.axes if axis in read.outside.variables | read.index.variables]
@@ -223,6 +221,6 @@ def _check_corners(read: Read, simplify: Simplifier) -> None:
         return
     for corner in itertools.product(*[(ir.ZERO, ir.binary("-", axis.limit or 0, 1)) for axis in axes]):
         there = ir.substituting(dict(zip(axes, corner, strict=True)))
-        if inhabited(there(read.outside)) is ir.TRUE:
-            index, extent = (expr_text(inhabited(there(expr))) for expr in (read.index, read.extent))
+        if in_range(there(read.outside)) is ir.TRUE:
+            index, extent = (expr_text(in_range(there(expr))) for expr in (read.index, read.extent))
             raise read.error(index, extent, axes)

@@ -28,7 +28,7 @@ def cached_copy(tensor: Tensor, scope: str, readers: Sequence[Stage]) -> Compute
         if tensor not in reader.op.input_tensors or not isinstance(reader.op, ComputeOp):
             inputs = ", ".join(each.name for each in reader.op.input_tensors) or "nothing"
             raise ScheduleError(f"cannot cache {tensor.name} for {reader.name}: that stage reads {inputs}")
-    axis = spatial_axes((f"ax{place}" for place in range(tensor.ndim)), tensor.buffer.shape)
+    axis = spatial_axes((f"ax{dimension}" for dimension in range(tensor.ndim)), tensor.buffer.shape)
     copy = new_compute(f"{tensor.name}.{scope}", axis, [tensor(*axis).node], None)
     redirect = ir.redirecting([tensor.buffer], lambda load: ir.Load(copy.buffers[0], load.indices))
     for reader in readers:
@@ -56,8 +56,8 @@ def cached_result(stage: Stage, scope: str) -> ComputeOp:
             fold, extents=spans, where=ir.conjunction([inside, fold.where]), init=if_inside(fold.init)
         )
     cache = new_compute(f"{op.name}.{scope}", axis, moved.values if fold else if_inside(moved.values), fold)
-    places = leaves_from_roots(stage.relations, extents, _paired(op.axis, op.axis))
-    indices = tuple(simplify(places[leaf]) for leaf in leaves)
+    positions = leaves_from_roots(stage.relations, extents, _paired(op.axis, op.axis))
+    indices = tuple(simplify(positions[leaf]) for leaf in leaves)
     stage.restart(op.redefined([ir.Load(buffer, indices) for buffer in cache.buffers], None))
     return cache
 
@@ -65,7 +65,7 @@ def cached_result(stage: Stage, scope: str) -> ComputeOp:
 def factored(stage: Stage, axis: IterVar, position: int) -> ComputeOp:
     """The partial results, one for each value of a reduce loop. The stage becomes their combination."""
     op = stage.definition("rfactor")
-    stage.place(axis, "rfactor")
+    stage.position_of(axis, "rfactor")
     start = f"cannot rfactor axis {axis.name} of {op.name}"
     if axis.role != "reduce" or not (fold := op.fold):
         raise ScheduleError(f"{start}: it is not a reduction; use a reduce axis, or a part of one")

@@ -132,6 +132,6 @@ def AutoInlineInjective(sch: Schedule) -> None:
     scans = [stage.op for stage in sch.stages if isinstance(stage.op, ScanOp)]
     kept = {sch[op] for op in [*sch.outputs, *(t.op for scan in scans for t in scan.input_tensors)]}
     for stage in sch.stages:
-        untouched = not (stage.relations or stage.notes or stage.attachment or stage.scope)
+        untouched = not (stage.relations or stage.annotations or stage.attachment or stage.scope)
         if isinstance(stage.op, ComputeOp) and not stage.op.fold and untouched and stage not in kept:
             stage.compute_inline()

@@ -14,14 +14,8 @@ from tilewright.te.tensor.expr import IterVar, condition_of, index_of
 from tilewright.te.tensor.operations import ComputeOp, Operation, Tensor
 from tilewright.te.tensor.recurrence import ScanOp
 
-_SCOPES = {
-    "": "",
-    "global": "global",
-    "shared": "shared",
-    "shared.dyn": "shared",
-    "warp": "shared",
-    "local": "local",
-}
+_SCOPES = {name: name for name in ("", "global", "shared", "local")}
+_SCOPES |= {"shared.dyn": "shared", "warp": "shared"}
 _PRAGMAS = ("auto_unroll_max_step", "unroll_explicit", "unroll", "vectorize")
 _LACKING = ("tensorize", "env_threads", "transform_layout", "rolling_buffer", "opengl")
 
@@ -44,7 +38,7 @@ def scope_name(scope: Any) -> str:
 
 
 @dataclass
-class Notes:
+class LoopAnnotations:
     """What has been asked of one loop."""
 
     kind: str = "serial"
@@ -61,17 +55,17 @@ class Stage:
         self.predicate: ir.Expr | None = None
         self.doubled = False
         self.counts: list[ir.Expr] = []
-        """Of every split, even those that a new definition has taken over."""
+        """The factor or nparts of every split, even one made before `cache_write` or `rfactor`."""
         self.alignments: dict[int, tuple[int, int]] = {}
         self.leaves: list[IterVar] = []
         self._former: list[IterVar] = []
         self.restart(op)
 
     def restart(self, op: Operation) -> None:
-        """Takes a new definition, with one plain loop an axis."""
+        """Replaces the operation, and resets the loops to one plain loop for each axis."""
         self.op = op
         self.relations: list[Relation] = []
-        self.notes: dict[IterVar, Notes] = {}
+        self.annotations: dict[IterVar, LoopAnnotations] = {}
         self._former += self.leaves
         if isinstance(op, ComputeOp | ScanOp):
             self.leaves = op.axis + op.reduce_axis if isinstance(op, ComputeOp) else [op.scan_axis]
@@ -85,7 +79,7 @@ class Stage:
         return list(self.leaves)
 
     def kind(self, axis: IterVar) -> str:
-        return self.notes[axis].kind if axis in self.notes else "serial"
+        return self.annotations[axis].kind if axis in self.annotations else "serial"
 
     def __repr__(self) -> str:
         return f"stage({self.name})"
@@ -95,13 +89,13 @@ class Stage:
             raise UnsupportedError(f"the schedule primitive {name} is not supported by Tilewright")
         raise AttributeError(f"a stage has no attribute {name!r}")
 
-    def place(self, axis: Any, verb: str) -> int:
-        """Where a loop stands, counted from the outermost."""
-        for place, leaf in enumerate(self.leaves):
+    def position_of(self, axis: Any, verb: str) -> int:
+        """A loop's depth in the nest. If the stage has no such loop, raises an error that says why."""
+        for position, leaf in enumerate(self.leaves):
             if leaf is axis:
-                return place
-        spent = any(axis is old for relation in self.relations for old in relation.ends[0])
-        cause = "it has been split or fused" if spent else f"it is not one of s[{self.name}].op's axes"
+                return position
+        is_replaced = any(axis is old for relation in self.relations for old in relation.ends[0])
+        cause = "it has been split or fused" if is_replaced else f"it is not one of s[{self.name}].op's axes"
         if any(axis is old for old in self._former):
             cause = f"{cause} since cache_write or rfactor, which gave that work to a new stage"
         if isinstance(axis, list | tuple):
@@ -128,7 +122,7 @@ class Stage:
         self, parent: IterVar, factor: Any = None, nparts: Any = None, disable_predication: bool = False
     ) -> tuple[IterVar, IterVar]:
         """Into (outer, inner), where inner has `factor` iterations or outer `nparts`. Guards stay."""
-        place = self.place(parent, "split")
+        position = self.position_of(parent, "split")
         start = f"cannot split axis {parent.name} of {self.name}"
         if (factor is None) == (nparts is None):
             raise ScheduleError(f"{start}: give either factor or nparts")
@@ -141,18 +135,18 @@ class Stage:
         outer, inner = (IterVar(f"{parent.name}.{part}", parent.role) for part in ("outer", "inner"))
         self.counts.append(count)
         self.relations.append(Split(parent, outer, inner, count, by_parts=nparts is not None))
-        self.leaves[place : place + 1] = outer, inner
-        if notes := self.notes.pop(parent, None):
-            self.notes[outer] = notes
-            if notes.kind in ("unrolled", "vectorized"):
-                self.notes[inner] = Notes(notes.kind)
-                notes.kind = "serial" if notes.kind == "vectorized" else notes.kind
+        self.leaves[position : position + 1] = outer, inner
+        if annotations := self.annotations.pop(parent, None):
+            self.annotations[outer] = annotations
+            if annotations.kind in ("unrolled", "vectorized"):
+                self.annotations[inner] = LoopAnnotations(annotations.kind)
+                annotations.kind = "serial" if annotations.kind == "vectorized" else annotations.kind
         return outer, inner
 
     def tile(
         self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
     ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
-        self.place(y_parent, "tile")
+        self.position_of(y_parent, "tile")
         x_outer, x_inner = self.split(x_parent, x_factor)
         y_outer, y_inner = self.split(y_parent, y_factor)
         self.reorder(x_outer, y_outer, x_inner, y_inner)
@@ -161,17 +155,17 @@ class Stage:
     def fuse(self, *args: IterVar) -> IterVar:
         """One loop in the place of several that are nested directly."""
         self.definition("fuse axes of")
-        places = sorted(self.place(axis, "fuse") for axis in args)
+        positions = sorted(self.position_of(axis, "fuse") for axis in args)
         if len(args) == 1:
             return args[0]
-        parts = tuple(self.leaves[place] for place in places)
+        parts = tuple(self.leaves[position] for position in positions)
         start = f"cannot fuse axes {', '.join(axis.name for axis in args)} of {self.name}"
-        first = places[0] if places else 0
-        if places != list(range(first, first + len(places))):
+        first = positions[0] if positions else 0
+        if positions != list(range(first, first + len(positions))):
             raise ScheduleError(f"{start}: they are not neighbours; reorder them first")
         if len({axis.role for axis in parts}) > 1:
             raise ScheduleError(f"{start}: only some of them are reductions; fuse each kind apart")
-        if any(axis in self.notes for axis in parts):
+        if any(axis in self.annotations for axis in parts):
             raise ScheduleError(f"{start}: one is already bound or marked; fuse first")
         fused = IterVar(
             ".".join([*(axis.name for axis in parts), "fused"]), parts[0].role if parts else "spatial"
@@ -183,27 +177,29 @@ class Stage:
     def reorder(self, *args: IterVar) -> None:
         """Puts these loops in this order, in the places that they hold among the others."""
         self.definition("reorder axes of")
-        places = sorted({self.place(axis, "reorder") for axis in args})
-        if len(places) < len(args):
+        positions = sorted({self.position_of(axis, "reorder") for axis in args})
+        if len(positions) < len(args):
             raise ScheduleError(f"cannot reorder the axes of {self.name}: one is given twice")
-        for place, axis in zip(places, args, strict=True):
-            self.leaves[place] = axis
+        for position, axis in zip(positions, args, strict=True):
+            self.leaves[position] = axis
 
-    def _notes(self, axis: IterVar, verb: str) -> Notes:
-        self.place(axis, verb)
-        return self.notes.setdefault(axis, Notes())
+    def _annotations(self, axis: IterVar, verb: str) -> LoopAnnotations:
+        self.position_of(axis, verb)
+        return self.annotations.setdefault(axis, LoopAnnotations())
 
     def _mark(self, axis: IterVar, verb: str, kind: str) -> None:
-        notes = self._notes(axis, verb)
+        annotations = self._annotations(axis, verb)
         start = f"cannot {verb} axis {axis.name} of {self.name}"
         if axis.role == "scan":
             raise ScheduleError(
                 f"{start}: its steps run one by one, as each needs the one before; "
                 "schedule the update's axes instead"
             )
-        if notes.kind in (*BLOCKS, *THREADS, VIRTUAL) and notes.kind != kind:
-            raise ScheduleError(f"{start}: it is bound to {notes.kind} already; split it to get another axis")
-        notes.kind = kind
+        if annotations.kind in (*BLOCKS, *THREADS, VIRTUAL) and annotations.kind != kind:
+            raise ScheduleError(
+                f"{start}: it is bound to {annotations.kind} already; split it to get another axis"
+            )
+        annotations.kind = kind
 
     def vectorize(self, var: IterVar) -> None:
         self._mark(var, "vectorize", "vectorized")
@@ -229,21 +225,16 @@ class Stage:
         if pragma_type in ("unroll", "vectorize"):
             getattr(self, pragma_type)(var)
             return
-        value = (
-            int(pragma_value)
-            if isinstance(pragma_value, bool)
-            else 1
-            if pragma_value is None
-            else pragma_value
-        )
-        self._notes(var, "put a pragma on").pragmas[pragma_type] = self._count(value, pragma_type, 0)
+        value = 1 if pragma_value is None else pragma_value
+        value = int(value) if isinstance(value, bool) else value
+        self._annotations(var, "put a pragma on").pragmas[pragma_type] = self._count(value, pragma_type, 0)
 
     def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
         """Each iteration of `var` asks the cache for what the one `offset` later reads of `tensor`."""
         if not isinstance(tensor, Tensor):
             raise ScheduleError(f"prefetch takes a tensor, an axis of {self.name} and an offset")
         distance = ir.const(self._count(offset, "the prefetch offset", 0))
-        self._notes(var, "prefetch along").prefetches.append((tensor, distance))
+        self._annotations(var, "prefetch along").prefetches.append((tensor, distance))
 
     def compute_at(self, parent: "Stage", scope: IterVar) -> None:
         """Computes, in each iteration of the parent's loop, the part that is read there."""
@@ -252,7 +243,7 @@ class Stage:
             raise ScheduleError(
                 f"compute_at takes the stage of a tensor that reads {self.name}, such as s[C]"
             )
-        parent.place(scope, f"compute {self.name} at")
+        parent.position_of(scope, f"compute {self.name} at")
         self.inlined, self.attachment = False, (parent, scope)
 
     def compute_inline(self) -> None:

@@ -21,7 +21,7 @@ _INDEX_TYPES = ("int32", "int64")
 _WHOLE_ONLY = ("&", "|", "^", "<<", ">>", "div", "rem")
 _DEEPEST = 2000
 _LARGEST_ADDRESS = 200
-_FRAMES_A_LEVEL = 6
+_FRAMES_PER_LEVEL = 6
 
 
 def dtype_name(dtype: Any) -> str:
@@ -80,7 +80,7 @@ class Operand(ABC):
 
 
 class Expr(Operand):
-    """Arithmetic on axes, sizes and whole numbers has a `dtype`, but stays exact until it meets data."""
+    """Arithmetic on axes, sizes and integer literals has a `dtype`, but is exact until combined with data."""
 
     def __init__(self, node: ir.Expr, dtype: str | None = None) -> None:
         self.node = node
@@ -133,8 +133,7 @@ class Expr(Operand):
         if not isinstance(node, ir.Const):
             raise InputError(
                 f"Python cannot decide {self}, so `if`, `and`, `or`, `not`, max() and a < b < c do "
-                "not apply; "
-                "use te.if_then_else, te.all, te.any or te.max"
+                "not apply; use te.if_then_else, te.all, te.any or te.max"
             )
         return bool(node.value)
 
@@ -310,7 +309,7 @@ def checked_depth(node: ir.Expr) -> ir.Expr:
 
 def allow_depth(levels: int) -> None:
     """The passes recurse, so Python's limit has to grow with the program."""
-    if (needed := levels * _FRAMES_A_LEVEL + 500) > sys.getrecursionlimit():
+    if (needed := levels * _FRAMES_PER_LEVEL + 500) > sys.getrecursionlimit():
         sys.setrecursionlimit(2 * needed)
 
 

@@ -29,7 +29,7 @@ class Operation:
     def __init__(self, name: str, buffers: Sequence[Storage], tag: str = "", attrs: Any = None) -> None:
         self.name, self.tag, self.attrs = name, tag, dict(attrs or {})
         self.buffers = tuple(buffers)
-        self.outputs = tuple(Tensor(self, place) for place in range(len(buffers)))
+        self.outputs = tuple(Tensor(self, index) for index in range(len(buffers)))
         for buffer, tensor in zip(buffers, self.outputs, strict=True):
             vars(buffer).setdefault("tensor", tensor)
 
@@ -215,7 +215,7 @@ def new_compute(
 ) -> ComputeOp:
     """An operation with new memory, in the shape of its axes."""
     shape = tuple(each.dom.extent.node for each in axis if each.dom)
-    names = [name] if len(values) == 1 else [f"{name}.v{place}" for place in range(len(values))]
+    names = [name] if len(values) == 1 else [f"{name}.v{index}" for index in range(len(values))]
     buffers = [Storage(own, value.dtype, shape) for own, value in zip(names, values, strict=True)]
     return ComputeOp(name, buffers, axis, values, fold, **notes)
 
@@ -236,8 +236,8 @@ def compute(
     if not results:
         raise InputError(f"the function of {name} returned no values")
     if folded := next((result for result in results if isinstance(result, Reduce)), None):
-        places = [(r.fold, r.value_index) if isinstance(r, Reduce) else None for r in results]
-        if places != [(folded.fold, place) for place in range(len(folded.values))]:
+        positions = [(r.fold, r.value_index) if isinstance(r, Reduce) else None for r in results]
+        if positions != [(folded.fold, index) for index in range(len(folded.values))]:
             raise InputError(
                 f"{name} must return all the results of one reduction, in order, and nothing else"
             )
@@ -257,7 +257,7 @@ def _axis_names(fcompute: Any, count: int, varargs_names: Sequence[str] | None, 
             f"{name} has {count} dimensions, so it needs a function of {count} indices"
         ) from error
     named = [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    return [*named, *(varargs_names or ()), *(f"i{place}" for place in range(count))][:count]
+    return [*named, *(varargs_names or ()), *(f"i{index}" for index in range(count))][:count]
 
 
 def _check_axes(op: ComputeOp) -> None:

@@ -21,7 +21,7 @@ class ScanOp(Operation):
         tag: str,
         attrs: Any,
     ) -> None:
-        names = [name] if len(state) == 1 else [f"{name}.v{place}" for place in range(len(state))]
+        names = [name] if len(state) == 1 else [f"{name}.v{index}" for index in range(len(state))]
         buffers = [Storage(own, t.dtype, t.buffer.shape) for own, t in zip(names, state, strict=True)]
         super().__init__(name, buffers, tag, attrs)
         self.init, self.update, self.state_placeholder = list(init), list(update), list(state)

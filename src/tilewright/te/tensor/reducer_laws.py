@@ -75,11 +75,11 @@ def counterexample(
     """Describes some terms whose result the change alters, if it finds any."""
     rng = random.Random(0)
     reducers = reducer, for_partial_results(reducer)
-    combiners = {wraps: [_combiner(each, wraps) for each in reducers] for wraps in (True, False)}
+    wrapping, checked = ([_combiner(each, wraps) for each in reducers] for wraps in (True, False))
     identity = tuple(evaluate(each, {}) for each in reducer.identities)
     for scale, start, values in _samples(terms, init, _scales(reducer, identity), rng):
         # Data that was scaled up until an integer overflows says nothing against, say, a modular product.
-        combine, merge = combiners[not scale]
+        combine, merge = checked if scale else wrapping
         start, moved = start or identity, list(values)
         while change.reordered and moved == values and len(set(values)) > 1:
             rng.shuffle(moved)
@@ -123,9 +123,9 @@ def _scales(reducer: Reducer, identity: Value) -> list[float]:
 def _agree(a: Value, b: Value, values: Sequence[Value], identity: Value, terms: Terms) -> bool:
     """To rounding, or but for a tie: each is a term or the identity, and they share a value that varies."""
     same = []
-    for place, (x, y) in enumerate(zip(a, b, strict=True)):
-        scale = max((abs(value[place]) for value in values if math.isfinite(value[place])), default=0) or 1
-        tolerance = TOLERANCES.get(terms.values[place].dtype)
+    for index, (x, y) in enumerate(zip(a, b, strict=True)):
+        scale = max((abs(value[index]) for value in values if math.isfinite(value[index])), default=0) or 1
+        tolerance = TOLERANCES.get(terms.values[index].dtype)
         same.append(math.isclose(x, y, rel_tol=tolerance, abs_tol=tolerance * scale) if tolerance else x == y)
     varying = [not value.variables.isdisjoint(terms.axes) for value in terms.values]
     tied = {a, b} <= {identity, *values} and any(itertools.compress(same, varying))
@@ -162,8 +162,8 @@ def _samples(
     unscaled = [term for _, values in samples[:TRIALS] for term in values]
     stuck = [
         not value.variables.isdisjoint(terms.axes)
-        and len({term[place] for term in unscaled if math.isfinite(term[place])}) < 2
-        for place, value in enumerate(terms.values)
+        and len({term[index] for term in unscaled if math.isfinite(term[index])}) < 2
+        for index, value in enumerate(terms.values)
     ]
 
     def mended(term: Value, spare: Value) -> Value:

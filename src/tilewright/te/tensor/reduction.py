@@ -104,7 +104,7 @@ class CommReducer:
     fcombine: Callable[[Any, Any], Any]
     fidentity: Callable[..., Any]
     name: str
-    lawful: bool = False
+    is_monoid: bool = False
     """Whether it is known to be associative and commutative, with a true identity."""
 
     def __call__(self, expr: Any, *more: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
@@ -128,9 +128,9 @@ class CommReducer:
             tuple(domain.extent.node for domain in domains),
             ir.TRUE if where is None else condition_of(where, "where"),
             () if init is None else self._typed(init, values, "init"),
-            None if self.lawful else Terms(values, tuple(axis.node for axis in axes)),
+            None if self.is_monoid else Terms(values, tuple(axis.node for axis in axes)),
         )
-        results = tuple(Reduce(fold, values, place) for place in range(len(values)))
+        results = tuple(Reduce(fold, values, index) for index in range(len(values)))
         return results if several else results[0]
 
     def _reducer(self, values: tuple[ir.Expr, ...], several: bool) -> Reducer:
@@ -164,17 +164,17 @@ def comm_reducer(
     return CommReducer(fcombine, fidentity, str(name))
 
 
-sum = CommReducer(lambda x, y: x + y, lambda dtype: const(0, dtype), "sum", lawful=True)
+sum = CommReducer(lambda x, y: x + y, lambda dtype: const(0, dtype), "sum", is_monoid=True)
 # Infinite identities, or the greatest of several -inf would come out finite.
 min = CommReducer(
     lambda x, y: operation("min", x, y),
     lambda t: const(math.inf, t) if t in FLOATS else max_value(t),
     "min",
-    lawful=True,
+    is_monoid=True,
 )
 max = CommReducer(
     lambda x, y: operation("max", x, y),
     lambda t: const(-math.inf, t) if t in FLOATS else min_value(t),
     "max",
-    lawful=True,
+    is_monoid=True,
 )

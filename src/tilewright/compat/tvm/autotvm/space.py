@@ -201,7 +201,7 @@ class ConfigSpace:
     def __repr__(self) -> str:
         lines = [
             f"  {place:2} {name}: {', '.join(map(repr, each[:MAX_PRINTED]))}"
-            f"{', ...' * (len(each) > MAX_PRINTED)} len={len(each)}"
+            f"{', ...' if len(each) > MAX_PRINTED else ''} len={len(each)}"
             for place, (name, each) in enumerate(self.space_map.items())
         ]
         return "\n".join([f"ConfigSpace (len={self.range_length}, space_map=", *lines, ")"])

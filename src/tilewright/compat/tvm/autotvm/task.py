@@ -99,6 +99,6 @@ def _operations(schedule: Any) -> float:
     total = 0
     for op in (op for op in getattr(schedule, "written", ()) if isinstance(op, ComputeOp)):
         steps = [node for node in ir.nodes(op.values) if isinstance(node, ir.Binary | ir.Call)]
-        count = sum(bool(ir.loads([step])) for step in steps) + len(op.values) * bool(op.fold)
+        count = sum(bool(ir.loads([step])) for step in steps) + (len(op.values) if op.fold else 0)
         total += count * math.prod(ir.constant(extent) or 0 for _, _, extent in op.ranges)
     return float(total)

@@ -1,4 +1,4 @@
-"""Names the repeated parts of a large value, which could otherwise be exponentially long in writing."""
+"""Common subexpression elimination for large values, whose text could otherwise be exponentially long."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -23,7 +23,7 @@ from tilewright.ir.expr import (
 from tilewright.ir.stmt import Allocate, If, Let, Stmt, Store, seq, store, transform, with_own_expressions
 
 LARGE = 200
-# Clang reads brackets 256 deep.
+# Clang allows brackets to nest only 256 deep.
 _DEEPEST = 40
 MAX_STEPS = 500_000
 
@@ -33,17 +33,14 @@ def share_values(stmt: Stmt) -> Stmt:
 
 
 def shared(stmt: Stmt) -> list[Stmt]:
-    """Steps that compute parts of a store's values or of a test, and last the statement in terms of those."""
+    """Statements that compute parts of a store's values or of a condition, then the shortened statement."""
     values = stmt.values if isinstance(stmt, Store) else (stmt.condition,) if isinstance(stmt, If) else ()
     if not any(map(_large, values)):
         return [stmt]
     steps, short = _Sharer(values).computed(values, {})
-    return [
-        *steps,
-        Store(stmt.targets, short)
-        if isinstance(stmt, Store)
-        else with_own_expressions(stmt, lambda _: short[0]),
-    ]
+    if isinstance(stmt, Store):
+        return [*steps, Store(stmt.targets, short)]
+    return [*steps, with_own_expressions(stmt, lambda _: short[0])]
 
 
 def _large(value: Expr) -> bool:
@@ -61,9 +58,7 @@ def _certain(values: Sequence[Expr], known: dict[Expr, Expr]) -> set[Expr]:
     while new:
         found |= new
         selects = [node for node in new if isinstance(node, Select) and node not in known]
-        new = {
-            node for select in selects for node in eager([select.then]) & eager([select.otherwise])
-        } - found
+        new = {node for each in selects for node in eager([each.then]) & eager([each.otherwise])} - found
     return found
 
 
@@ -75,7 +70,7 @@ class _Sharer:
     def computed(
         self, values: Sequence[Expr], outer: dict[Expr, Expr], into: Load | None = None
     ) -> tuple[list[Stmt], tuple[Expr, ...]]:
-        """Statements after which short expressions give the values. `outer` has those known already."""
+        """Statements, and short expressions that then give the values. `outer` has the names in scope."""
         certain = _certain(values, outer)
         known, steps = dict(outer), list[Stmt]()
         # A read under a condition may be out of bounds without it, and so must stay there.
@@ -98,16 +93,18 @@ class _Sharer:
         return steps, tuple(known[value] for value in values)
 
     def _branched(self, node: Expr, known: dict[Expr, Expr], steps: list[Stmt], into: Load | None) -> Expr:
-        """A select as an `if`, within which its reads are certain."""
+        """Turns a select into an `if`, inside which its reads are unconditional and can be named."""
         if isinstance(node, Binary):
             node = Select(node.a, node.b, FALSE) if node.op == "and" else Select(node.a, TRUE, node.b)
         condition, *sides = node.children
         result = into or Load(Buffer(self._name(), node.dtype, (ONE,), "local"), (ZERO,))
-        branches = [self.computed([side], known, result) for side in sides]
-        then, otherwise = (
-            seq(*inner, *[store(result, value)] * (value is not result)) for inner, (value,) in branches
-        )
-        steps += [*[Allocate(result.buffer)] * (into is None), If(known[condition], then, otherwise)]
+        branches = []
+        for side in sides:
+            inner, (value,) = self.computed([side], known, result)
+            branches.append(seq(*inner) if value is result else seq(*inner, store(result, value)))
+        if into is None:
+            steps.append(Allocate(result.buffer))
+        steps.append(If(known[condition], *branches))
         return result
 
     def _name(self) -> str:
