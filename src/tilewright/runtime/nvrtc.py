@@ -19,6 +19,7 @@ from tilewright.runtime.cache import compiled, digest
 
 # In preprocessed text: blank lines, the folders that headers are installed in, and __TIME__.
 _INCIDENTAL = re.compile(rb'^(#line .*)?\n|"\d\d:\d\d:\d\d"', re.MULTILINE)
+_RUNTIME_VERSION = re.compile(rb"#define\s+CUDART_VERSION\s+(\d+)")
 
 
 def _check(result: tuple[Any, ...]) -> Any:
@@ -32,7 +33,7 @@ def version() -> tuple[int, int]:
         _, major, minor = nvrtc.nvrtcVersion()
     except RuntimeError as error:
         raise DeviceMissingError(
-            "cannot use CUDA: NVRTC is not installed; install Tilewright with its extra [cuda]"
+            "cannot use CUDA: NVRTC is not installed; install Tilewright with its extra [cuda] or [cuda12]"
         ) from error
     return major, minor
 
@@ -50,11 +51,29 @@ def architecture_of(capability: int) -> str:
     return f"sm_{capability}" + "a" * (capability // 10 == 9)
 
 
+def supports(capability: int) -> bool:
+    """Whether this NVRTC compiles for a compute capability, such as 90. Each major release drops some."""
+    version()
+    return capability in _check(nvrtc.nvrtcGetSupportedArchs())
+
+
 @cache
 def header_folders() -> tuple[str, ...]:
-    """Of NVIDIA's wheels or toolkit, for such headers as cuda_fp16.h."""
+    """Of NVIDIA's wheels or toolkit, for such headers as cuda_fp16.h.
+
+    A toolkit of another major release is passed over: its headers do not mix with those of the wheels.
+    """
     find = import_module("cuda.pathfinder").find_nvidia_header_directory
-    return tuple(dict.fromkeys(filter(None, map(find, ("cudart", "nvcc", "cccl")))))
+    found = dict.fromkeys(filter(None, map(find, ("cudart", "nvcc", "cccl"))))
+    return tuple(folder for folder in found if _major_release(Path(folder)) in (None, version()[0]))
+
+
+def _major_release(folder: Path) -> int | None:
+    """By the runtime's header, which is in the folder or, for CCCL's, above it. None if there is none."""
+    for header in folder / "cuda_runtime_api.h", folder.parent / "cuda_runtime_api.h":
+        if header.is_file() and (defined := _RUNTIME_VERSION.search(header.read_bytes())):
+            return int(defined[1]) // 1000
+    return None
 
 
 def translate(
