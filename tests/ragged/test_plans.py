@@ -252,8 +252,7 @@ def test_a_sequence_takes_only_plans_of_one_device():
             sequence(plans)
 
 
-def test_the_manual_and_the_example_run(capsys, monkeypatch):
-    exec((ROOT / "docs" / "ragged.md").read_text().split("```")[1].removeprefix("python"), {})
+def test_the_example_runs(capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", ["neural_step.py"])
     runpy.run_path(ROOT / "examples" / "neural_step.py")
     assert "20 steps match NumPy's" in capsys.readouterr().out

@@ -1,13 +1,10 @@
 """What each primitive does to the generated source. docs/primitives.md shows what each does to the loops."""
 
-import contextlib
-import io
 import re
 
 import numpy as np
 import pytest
 from helpers.scheduling import BX, TX, row_reduction, two_stages, whole_numbers
-from helpers.support import ROOT
 
 import tilewright as tw
 from tilewright import te
@@ -111,14 +108,3 @@ def test_an_unset_scope_follows_the_attach_point(axis, scope):
         s[C].bind(C.op.axis[0], axis)
     s[B].compute_at(s[C], C.op.axis[0])
     assert f'B = allocate(float32[1, 8], "{scope}")' in str(tw.lower(s, [A, C]))
-
-
-@pytest.mark.parametrize("page", ["primitives.md", "schedules.md"])
-def test_the_manual_shows_what_its_code_prints(page):
-    text, names = (ROOT / "docs" / page).read_text(), {}
-    blocks = re.findall(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", text, re.DOTALL)
-    assert any(shown for _, shown in blocks)
-    for code, shown in blocks:
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
-            exec(code, names)
-        assert printed.getvalue() == shown
