@@ -1,5 +1,6 @@
 import os
 import time
+from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -15,6 +16,19 @@ settings.load_profile("seeded")
 
 KEPT_BINARIES = ROOT / "build" / "test-binaries"
 KEPT_DAYS = 14
+DEVICE_KINDS = "cpu", "opencl", "cuda"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Turns `slow_after` into `slow`, before `-m` selects by that."""
+    seen = Counter()
+    for item in items:
+        if mark := item.get_closest_marker("slow_after"):
+            kinds = [kind for kind in DEVICE_KINDS if kind in item.callspec.id.split("-")]
+            seen[group := (item.function, *kinds)] += 1
+            if seen[group] > mark.args[0]:
+                item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,6 +55,6 @@ def own_cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-@pytest.fixture(params=["cpu", "opencl", "cuda"])
+@pytest.fixture(params=DEVICE_KINDS)
 def device(request):
     return need_device(request.param)

@@ -44,6 +44,7 @@ def test_json_and_junit(folder, tmp_path):
     assert failure["command"] in suite.find("testcase/failure").text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--list"]])
 def test_names_in_rules_that_no_file_has_are_reported(options, folder):
     settings = 'define.TILE = 4\nprofiles.half.T = "short"\nrequires.A = ["N > 2", "TILE", "half", "RELU_6"]'
@@ -54,6 +55,7 @@ def test_names_in_rules_that_no_file_has_are_reported(options, folder):
     assert record["unknown_in_rules"] == ["N", "RELU_6", "größe"]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("options", [["-DTILE=4"], ["-U", "A"], ["--skip", "b*.c"], ["--exact", "-DN=3"]])
 def test_success_exits_with_0(options, folder):
     assert tilewright("check", folder, *options).stdout.endswith("No failures\n")
@@ -70,6 +72,7 @@ def test_a_sample_is_called_one(folder):
     assert "past the cap" in tilewright("check", folder, "--cap", 1, status=1).stdout
 
 
+@pytest.mark.slow
 def test_init_writes_lines_that_work_and_replaces_nothing(folder):
     tilewright("check", folder, "--init")
     config = folder / "tilewright.toml"
@@ -81,6 +84,7 @@ def test_init_writes_lines_that_work_and_replaces_nothing(folder):
     assert config.read_text() == edited
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -42,6 +42,7 @@ def test_the_main_job(device, file, tmp_path):
     assert (given["design"], given["trials"]) == (record["design"], 0)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -67,6 +68,7 @@ def test_bad_usage_exits_with_2_and_one_message(arguments, message):
     assert not done.stdout
 
 
+@pytest.mark.slow
 def test_devices_lists_what_is_there_and_how_to_get_the_rest():
     record = json.loads(tilewright("devices", "--json").stdout)
     assert {device["kind"] for device in record["devices"]} | set(record["missing"]) == {
@@ -78,6 +80,7 @@ def test_devices_lists_what_is_there_and_how_to_get_the_rest():
     assert all("install" in way or "needs" in way for way in record["missing"].values())
 
 
+@pytest.mark.slow
 def test_cache_shows_and_clears(own_cache):
     def shown():
         record = json.loads(tilewright("cache", "--json").stdout)
@@ -98,6 +101,7 @@ def test_the_package_and_its_command_import_nothing_heavy():
     assert output_of(python(code)) == "set()\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "tolerance"), [("conjugate_gradients", 1e-8), ("pagerank", 1e-10)])
 def test_the_solver_examples(name, tolerance):
     command = [sys.executable, ROOT / "examples" / f"{name}.py", "--budget", "0"]

@@ -103,6 +103,7 @@ def test_an_export_does_not_remove_an_input_that_an_earlier_one_lists():
         run("spmv in/deep/a.mtx --export in/deep")
 
 
+@pytest.mark.slow
 def test_outputs_may_lie_beside_the_inputs_and_replace_earlier_ones():
     for _ in range(2):
         run("spmv in --save in --export new/exports --report in/report.html")

@@ -44,6 +44,7 @@ def test_an_exhaustive_run_times_every_listed_case_and_resumes(tmp_path):
     assert re.search(r"vendor +[\d.]+ .*NumPy", done.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cpu", "cuda"])
 def test_each_shape_of_a_list_is_tuned_beside_the_vendor(name, tmp_path):
     (tmp_path / "model.csv").write_text("m,n,k\n1,64,40\n24,8,16\n")
@@ -60,6 +61,7 @@ def test_each_shape_of_a_list_is_tuned_beside_the_vendor(name, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cpu", "cuda"])
 def test_the_grouped_kinds_add_a_column_and_are_timed_beside_the_vendor(name, tmp_path):
     options = "--kernels=grouped", "--group_count=5", "--A=bf16:column", "--budget=0", "--json"
@@ -74,6 +76,7 @@ def test_the_grouped_kinds_add_a_column_and_are_timed_beside_the_vendor(name, tm
     assert [(row["description"][16:18], row["group_count"]) for row in rows] == [("02", "5"), ("08", "5")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cpu", "cuda"])
 def test_a_range_of_m_is_tuned_by_buckets_and_saved_as_one(name, tmp_path):
     options = "--m=3:9", "--n=32", "--k=64", "--kernels=quant", "--A=u8:row", "--B=int8:nZ", "--budget=0"
@@ -88,6 +91,7 @@ def test_a_range_of_m_is_tuned_by_buckets_and_saved_as_one(name, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_default_sizes_with_no_search_write_only_what_is_asked(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     done = tilewright("gemm", "--device=0", "--budget=0", "--save=mm.twk")
@@ -98,6 +102,7 @@ def test_the_default_sizes_with_no_search_write_only_what_is_asked(tmp_path, mon
     assert mm.description in done.stdout
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -122,6 +127,7 @@ def test_bad_usage_is_one_message(options, message, tmp_path, monkeypatch):
     assert (done.stdout, done.stderr.count("\n"), list(tmp_path.iterdir())) == ("", 1, [])
 
 
+@pytest.mark.slow
 def test_each_row_of_a_list_is_tuned_in_its_own_type_layout_and_batch(tmp_path):
     (tmp_path / "model.csv").write_text(
         "name,batch,m,n,k,dtype,transb\nqk,3,8,9,10,fp32,T\nup,1,8,9,10,bf16,N\n"

@@ -23,6 +23,7 @@ def test_the_hook_installs_the_compilers_that_come_as_wheels(hook):
     assert installed == extras["cuda"] + extras["opencl"]
 
 
+@pytest.mark.slow
 def test_the_hook_fails_on_broken_files_and_on_those_it_cannot_check(hook, tmp_path):
     suffixes = [SUFFIXES[need_compiler(name)] for name in ("cc", "clang", "nvrtc")]
     # This environment stands in for the one that pre-commit would download.

@@ -47,6 +47,7 @@ def test_a_script_runs_with_its_imports_untouched(tmp_path, text):
     assert run_tvm(tmp_path, text, "--help", "x").stdout == "__main__ ['--help', 'x'] [0. 6.]\n"
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("line", "name"),
     [

@@ -13,6 +13,7 @@ def statuses(result, name):
     return {trial.config[name]: trial.status for trial in result.trials}
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("real", "dtype", "small"),
     [("float", np.float32, 1e-4), ("float", np.float32, 1e-20), ("double", float, 1e-12)],
@@ -42,6 +43,7 @@ void k(float *c, const float *a, const float *b) {
 }"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [True, False])
 def test_outputs_that_cancel_keep_the_error_of_their_terms(given):
     a, b = RNG.normal(size=(2, 256, 256)).astype(np.float32)
@@ -76,6 +78,7 @@ TEXTBOOK = {
 }
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("name", TEXTBOOK)
 def test_textbook_formulas_whose_small_results_lose_digits_pass(name):
     x, formula, exact = TEXTBOOK[name]
@@ -102,6 +105,7 @@ def tiled(tiles, unrolls=(1,), x=X, rest=None, **options):
     return tw.tune(kernel, {"TILE": tiles, "UNROLL": unrolls}, [0 * x, x], **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tiles", "unrolls"), [([8, 4, 6], [1]), ([8, 4], [1, 2])])
 def test_candidates_that_agree_against_the_default_stop_the_search(tiles, unrolls):
     with pytest.raises(tw.TuningError, match=r"default configuration \(TILE=8.* agree with each other"):
@@ -113,6 +117,7 @@ def test_a_default_that_drops_small_outputs_is_outvoted():
         tiled([8, 4, 6], x=np.float32([*range(1, 57), *[1e-6] * 4]), rest=0)
 
 
+@pytest.mark.slow
 def test_one_candidate_that_writes_what_the_default_skips_stops_the_search_however_many_skip_it():
     assert tiled([8, 7, 14, 4], trials=1).best.config["TILE"] == 8
     # The second call would otherwise take the first one's answer from the store.
@@ -126,6 +131,7 @@ def test_a_default_that_writes_what_the_array_held_has_not_skipped_it():
     assert statuses(tiled([8, 4], rest=0), "TILE") == {8: "ok", 4: "wrong"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tiles", [[4, 8, 9], [4, 5, 6, 7, 8]])
 def test_wrong_candidates_that_differ_or_are_outnumbered_are_only_wrong(tiles):
     assert statuses(tiled(tiles), "TILE") == {tile: "wrong" if 60 % tile else "ok" for tile in tiles}

@@ -47,6 +47,7 @@ def define(path, value):
     path.write_text(f"#define VALUE {value}\n")
 
 
+@pytest.mark.slow
 def test_an_edited_header_is_compiled_again_and_an_unchanged_one_is_not_tuned_again(device, folder):
     # A header of the same name in the current folder must not hide the kernel's own.
     define(folder.parent / "outer.h", 99)
@@ -61,6 +62,7 @@ def test_an_edited_header_is_compiled_again_and_an_unchanged_one_is_not_tuned_ag
     assert [(value_of(each), each.new_trials) for each in results] == [(2, 1), (3, 1), (2, 0)]
 
 
+@pytest.mark.slow
 def test_a_header_that_one_configuration_reads_counts_for_it(folder):
     kernel = kernel_in(folder, '#if T == 2\n#include "two.h"\n#else\n#define VALUE 5\n#endif')
     for value, status in (4, "wrong"), (5, "ok"):
@@ -78,6 +80,7 @@ def test_an_edit_of_the_kernels_own_file_counts(folder):
     assert value_of(tune(kernel)) == 3
 
 
+@pytest.mark.slow
 def test_a_header_that_appears_counts(folder):
     kernel = kernel_in(folder, '#if __has_include("new.h")\n#include "new.h"\n#else\n#define VALUE 2\n#endif')
     assert value_of(tune(kernel)) == 2
@@ -85,6 +88,7 @@ def test_a_header_that_appears_counts(folder):
     assert value_of(tune(kernel)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["library", "options file", "incbin"])
 def test_files_that_the_preprocessor_does_not_show_count(way, folder):
     head, options = {
@@ -101,6 +105,7 @@ def test_files_that_the_preprocessor_does_not_show_count(way, folder):
         assert value_of(tune(kernel_in(folder, head, options=options))) == value
 
 
+@pytest.mark.slow
 def test_a_macro_that_only_a_pragma_uses_counts(folder, monkeypatch):
     if not shutil.which("clang"):
         absent("clang", "clang is not installed")
@@ -111,6 +116,7 @@ def test_a_macro_that_only_a_pragma_uses_counts(folder, monkeypatch):
         assert value_of(tune(kernel_in(folder, head))) == size
 
 
+@pytest.mark.slow
 def test_trials_lapse_when_a_shared_library_is_built_again(folder):
     options = [f"-L{folder}", "-lgood", f"-Wl,-rpath,{folder}"]
     kernel = kernel_in(folder, "int good(void);\n#define VALUE 1 + (T == good())", options=options)
@@ -120,6 +126,7 @@ def test_trials_lapse_when_a_shared_library_is_built_again(folder):
         assert tune(kernel, {"T": [1, 2]}, 2).best.config == {"T": good}
 
 
+@pytest.mark.slow
 def test_an_edit_during_a_search_stops_it_and_spoils_nothing(folder):
     kernel, space = kernel_in(folder, '#include "value.h"'), {"T": range(5)}
     define(folder / "value.h", 2)
@@ -138,6 +145,7 @@ def test_a_tuned_kernel_is_never_built_from_other_headers(folder, own_cache):
         value_of(result)
 
 
+@pytest.mark.slow
 def test_the_time_of_day_is_not_a_change(folder):
     kernel = kernel_in(folder, '#include <unistd.h>\n#define VALUE (usleep(0) + 1 + (__TIME__[0] == "x"[0]))')
     assert tune(kernel, progress=lambda _: subprocess.run(["sleep", "1.1"])).new_trials == 1
@@ -157,6 +165,7 @@ def test_nvrtc_tells_what_it_read_with_no_gpu(folder):
     assert binaries[0] == binaries[2] != binaries[1]
 
 
+@pytest.mark.slow
 def test_source_reaches_the_compiler_as_its_bytes(device, folder, tmp_path):
     head = '// Größe\r\n#define VALUE ((unsigned char)"ö"[0])\r'.encode("cp1252")
     result = tune(kernel_in(folder, head, need_device(device)), expected=0xF6)

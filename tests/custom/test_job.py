@@ -25,6 +25,7 @@ def edited(tmp_path):
     return read
 
 
+@pytest.mark.slow
 def test_the_command_tunes_reports_and_its_t4_replays(tmp_path):
     outputs = "--report", tmp_path / "r.html", "--t4", tmp_path / "t.json", "--output", tmp_path / "t.csv"
     record = json.loads(
@@ -129,6 +130,7 @@ def test_an_array_file_is_held_to_its_header(edited, tmp_path):
             edited("transpose(matrix)", "want.npy")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["table.csv", "later.h"])
 def test_no_output_replaces_a_header(tmp_path, victim):
     files = {

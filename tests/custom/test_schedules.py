@@ -35,6 +35,7 @@ def test_a_function_that_makes_schedules_is_tuned(device):
     np.testing.assert_allclose(c, B @ A, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_stored_trials_serve_only_while_the_function_builds_the_same():
     def run(factor):
         def schedule(config):
@@ -74,6 +75,7 @@ def test_splits_and_orders():
         te.orders(20)
 
 
+@pytest.mark.slow
 def test_a_mended_schedule_is_tried_again():
     def statuses(broken):
         def schedule(late):

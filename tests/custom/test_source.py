@@ -76,6 +76,7 @@ def test_every_run_starts_from_the_callers_values_which_stay_untouched(cache):
     np.testing.assert_array_equal(x, X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["opencl", "cuda"])
 @pytest.mark.parametrize("cache", ["warm", "cold"])
 def test_a_gpu_restores_what_changes_in_place(name, cache):
@@ -97,6 +98,7 @@ def test_the_time_limit_is_for_one_run_and_not_for_a_whole_trial():
     assert result.best.time >= 0.1
 
 
+@pytest.mark.slow
 def test_with_nothing_expected_the_default_is_the_reference_and_the_result_says_so():
     result = tune(faults=["none", "wrong"], expected=None)
     assert [trial.status for trial in result.trials] == ["ok", "wrong"]
@@ -120,6 +122,7 @@ def test_a_check_that_cannot_fail_is_refused():
             tune(args=[zeros.copy(), zeros, 8], expected=expected)
 
 
+@pytest.mark.slow
 def test_adding_a_value_keeps_the_old_trials_and_new_data_does_not():
     first = tune(faults=["none", "syntax"])
     assert tune(faults=["none", "syntax"]).new_trials == 0
@@ -130,6 +133,7 @@ def test_adding_a_value_keeps_the_old_trials_and_new_data_does_not():
         tune(expected={"y": 3})
 
 
+@pytest.mark.slow
 def test_a_changed_grid_or_header_is_another_problem(tmp_path):
     (tmp_path / "k.cl").write_text(
         '#include "by.h"\nkernel void f(global int *y) { y[get_global_id(0)] = BY; }'
@@ -154,6 +158,7 @@ def test_when_nothing_works_the_error_groups_the_reasons():
     assert lines[1].startswith("  2 wrong (it writes out of bounds")
 
 
+@pytest.mark.slow
 def test_a_constrained_space_of_a_trillion_points_is_searched():
     space = tw.Space(
         {"FAULT": ["none"], **{name: range(1, 1001) for name in "ABCD"}},
@@ -271,6 +276,7 @@ def copying(body, expected=None, values=(1, 2), **options):
     return tw.tune(kernel, {"V": values}, args, expected or {0: 1.0, 1: 9999}, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "words"), [("*(float *)x = 0", "declared as an input"), ("++*count", "is 10000")]
 )
@@ -293,6 +299,7 @@ def test_a_header_that_an_option_names_is_followed(tmp_path):
         assert copying("*y = C", expected={0: value}, values=[1], flags=flags).best
 
 
+@pytest.mark.slow
 def test_a_hang_does_not_take_a_budget_shorter_than_the_timeout():
     options = {"values": [1, 2, 3], "strategy": "exhaustive", "budget": 12, "timeout": 100}
     trials = copying("while (V == 2 && *(volatile float *)y) {}", **options).trials

@@ -201,6 +201,7 @@ def check_any_tiling(form, operands, facts, options, examples, seed=0):
     return ran
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("form", "operands", "facts", "options"),
     [

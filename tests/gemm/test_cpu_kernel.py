@@ -97,6 +97,7 @@ def assert_exact_for_any_tiling(layouts, dtype, out, vector_bytes, options, exam
     check()
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("layouts", "dtype", "out", "vector_bytes", "options"),
     [
@@ -117,6 +118,7 @@ def test_any_tiling_gives_the_exact_product(layouts, dtype, out, vector_bytes, o
     assert_exact_for_any_tiling(layouts, dtype, out, vector_bytes, options, examples=70)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("compiler", "dtype", "options"),
     [("clang", "fp16", {}), ("clang", "bf16", {"dot": 1}), ("cc -mno-avx", "bf16", {"rows": 3})],
@@ -167,6 +169,7 @@ def test_the_most_promising_case_multiplies_vectors_and_long_sums(sizes, layouts
     assert (engine.options(case)["split"] > 1) == (sizes[2] > 1000)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     st.tuples(*[st.sampled_from([1, 2, 7, 35, 129, 1000, 4096, 100_003])] * 3),

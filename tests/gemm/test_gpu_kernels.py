@@ -35,6 +35,7 @@ def cubin(kernel, device):
     return nvrtc.cubin(kernel, f"sm_{device.capability}" + "a" * (device.capability == 90))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("name", "engine", "seed"),
     [
@@ -53,6 +54,7 @@ def test_a_random_case_is_right_on_ragged_sizes_in_every_layout(name, engine, se
     check_case(*random_case(engine, seed, device.info, 700 if name == "cuda" else 150), device)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [34, 43, 101])
 def test_cases_that_pocl_gets_wrong_unless_their_functions_are_inlined(seed):
     device = with_engine("opencl", "simt")
@@ -75,6 +77,7 @@ def test_persistent_blocks_store_every_one_of_their_tiles(tail, sizes, c):
     check_case(Problem(*sizes, *case.variant.operands), case, with_engine("cuda", "wgmma"))
 
 
+@pytest.mark.slow
 def test_the_simt_kernel_has_no_race_and_stays_in_bounds():
     complaints, output = oclgrind("from fuzz.gemm import main; main('opencl', 'simt', 8, 8, 41)")
     assert (complaints, output) == ("", "simt: 0 of 8 wrong\n")
@@ -86,6 +89,7 @@ def test_the_cuda_kernels_stay_in_bounds(engine):
     sanitize("memcheck", "fuzz.gemm", "cuda", engine, "200", "8", "300")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("device", "engine", "seeds"), [(H100, "wgmma", 12), (A100, "mma", 6), (TURING, "simt", 6)]
 )
@@ -96,6 +100,7 @@ def test_the_cuda_kernels_compile(device, engine, seeds):
             assert cubin(launch.kernel, device).startswith(b"\x7fELF")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "description",
     [
@@ -124,6 +129,7 @@ def test_every_parameter_changes_the_machine_code_or_its_arguments(description):
     assert len(built) == 1 + len(others)
 
 
+@pytest.mark.slow_after(6)
 @pytest.mark.parametrize("device", [H100, A100, TURING, SMALL_OPENCL], ids=lambda device: device.model)
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (3, 70001, 5), (1000, 1001, 1003), (8, 8, 1 << 22)])
 def test_every_kind_has_a_default_case_at_any_size(device, sizes):
@@ -159,6 +165,7 @@ def test_each_product_of_a_chain_sees_the_one_before():
     assert torch.equal(x, first.roll(100, 1))
 
 
+@pytest.mark.slow
 def test_float32_is_not_rounded_to_tf32(device):
     a = np.full((64, 64), 1 + 2.0**-20, np.float32)
     c = tw.gemm.tune(64, 64, 64, a="fp32:row", device=device, budget=0)(a, np.eye(64, dtype=np.float32))

@@ -76,6 +76,7 @@ def test_square_weights_by_columns_are_not_taken_for_their_transposes():
         assert_sliced(mm(a, weights, ends), a, weights, ends)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("kind", ["matmul_gelu", "quant_matmul", "grouped_matmul_slice_m", "grouped_matmul"])
 def test_each_kind_is_searched_and_verified(device, kind):
     mm = tuned(kind, device, budget=100, trials=1, group_count=3)
@@ -84,6 +85,7 @@ def test_each_kind_is_searched_and_verified(device, kind):
     assert mm.group_count == (3 if "grouped" in kind else None)
 
 
+@pytest.mark.slow
 def test_one_operator_serves_a_range_of_m_and_is_saved_whole(device, tmp_path):
     mm, b, bias = tuned("matmul_gelu", device, range(3, 11)), normal(K, N), normal(N)
     assert list(mm.buckets) == [range(3, 5), range(5, 11)]
@@ -99,6 +101,7 @@ def test_one_operator_serves_a_range_of_m_and_is_saved_whole(device, tmp_path):
             mm(normal(m, K), b)
 
 
+@pytest.mark.slow
 def test_a_budget_goes_to_as_many_buckets_as_can_use_it():
     assert bucket_budgets(4, 0) == [0, 0, 0, 0]
     assert bucket_budgets(4, 3) == [0, 0, 0, 3]
@@ -109,6 +112,7 @@ def test_a_budget_goes_to_as_many_buckets_as_can_use_it():
     assert (seen, mm.description) == ({4, 9}, mm.tuning.best.design)
 
 
+@pytest.mark.slow
 def test_a_range_may_start_at_no_rows():
     mm = tuned("quant_matmul", m=(0, 3))
     assert mm(integers(0, K), integers(K, N)).shape == (0, N)
@@ -116,6 +120,7 @@ def test_a_range_may_start_at_no_rows():
         mm(integers(2, K), integers(K, N), per_token_scale=normal(3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cpu", "cuda"])
 def test_tensors_may_be_packed_grouped_and_of_any_count_of_rows(name):
     torch = need_module("torch")
@@ -165,6 +170,7 @@ def test_a_problem_that_makes_no_sense_is_refused(kind, options, message):
         tuned(kind, **options)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("text", "kinds"),
     [

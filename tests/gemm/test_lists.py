@@ -29,6 +29,7 @@ def assert_products(results, a, b):
         assert_gemm(c, x, y)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("layouts", [("row", "column", "row"), ("column", "row", "column")])
 def test_any_count_of_products_of_any_sizes_in_any_layout(device, layouts):
     mm = tuned(device, **{name: f"fp16:{layout}" for name, layout in zip("abc", layouts, strict=True)})

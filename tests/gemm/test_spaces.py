@@ -111,6 +111,7 @@ def test_a_python_space_crosses_its_lists_and_prunes_by_its_own_function(catalog
     assert len(catalogues(text, "space.py", operands=(None, "fp16:column", None))) == 1
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize(
     ("body", "message"),
     [

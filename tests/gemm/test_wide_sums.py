@@ -59,6 +59,7 @@ def assert_right(problem, case, device, info):
     assert_gemm(unpack(flat, c.layout, problem.shapes[2], c.block), a, b)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("types", "k"), LONGEST_SAFE_K.items())
 def test_a_float_result_is_right_at_the_first_k_that_could_overflow(device, types, k):
     k += 1
@@ -69,6 +70,7 @@ def test_a_float_result_is_right_at_the_first_k_that_could_overflow(device, type
     assert_gemm(mm(a, b), a, b)
 
 
+@pytest.mark.slow
 def test_a_saved_range_of_m_scales_sums_that_are_many_times_too_large_for_int32(device, tmp_path):
     k = 300_001
     mm = tw.gemm.tune((2, 4), 3, k, "quant_matmul", a="u8:row", b="int8:row", device=device, budget=0)
@@ -89,6 +91,7 @@ def test_an_operator_saved_with_no_split_is_right():
     assert_gemm(mm(a, a.T), a, a.T)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("vnni", [False, True])
 @pytest.mark.parametrize(("tail", "k"), [each[1:] for each in PINNED if not each[0]])
 def test_a_pinned_cpu_case_splits_k_as_far_as_it_must(tail, k, vnni):

@@ -154,6 +154,7 @@ def test_a_complex_block_wider_than_one_pass_takes_complex_factors(target, tmp_p
     assert_product(y, matrix, x, -2 + 1j, 0.5j, old)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("m", [1, 3])
 def test_a_range_of_m_is_served_with_scales_of_any_type_or_none(quantised, m):
     rng = np.random.default_rng(m)

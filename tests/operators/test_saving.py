@@ -74,6 +74,7 @@ def test_every_kind_of_design_of_format_1_becomes_a_graph():
             assert ("sort >" in line) == (split is fitted)
 
 
+@pytest.mark.slow
 def test_no_damage_to_any_byte_gives_a_wrong_operator(tmp_path):
     sound, file = (FIXTURES / "sparse-v1-vector.twk").read_bytes(), tmp_path / "op.twk"
     refused = 0

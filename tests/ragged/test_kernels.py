@@ -29,6 +29,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("where", "engine", "seed"), CASES)
 def test_random_plans_in_random_designs_are_exact(where, engine, seed):
     if (
@@ -50,6 +51,7 @@ def test_narrower_vectors_and_clang(compiler, seed, monkeypatch):
     assert check("cpu", "vector", seed)
 
 
+@pytest.mark.slow
 def test_oclgrind_finds_no_race_and_no_access_out_of_bounds():
     code = """
 from fuzz.ragged import check

@@ -146,6 +146,7 @@ def test_a_wrong_kernel_is_never_returned(monkeypatch):
         planned("cpu")
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("pins", "words"),
     [

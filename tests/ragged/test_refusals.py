@@ -114,6 +114,7 @@ def test_outputs_of_one_stride_are_refused_exactly_when_an_element_is_shared(str
 STARTS, STRIDES, SIZES = st.integers(60, 90), st.integers(-7, 7), st.integers(0, 4)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.tuples(SIZES, SIZES), st.tuples(*[STARTS] * 4), st.tuples(*[STRIDES] * 5))
 def test_a_plan_is_refused_exactly_when_an_element_is_shared(shape, starts, strides):

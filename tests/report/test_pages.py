@@ -65,6 +65,7 @@ def words(page):
     return " ".join(html.unescape(bare).split())
 
 
+@pytest.mark.slow
 def test_in_a_browser_columns_sort_by_value_and_text_stays_text(page, tmp_path):
     if not (chromium := shutil.which("chromium")):
         absent("chromium", "Chromium is not installed")

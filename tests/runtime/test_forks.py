@@ -79,6 +79,7 @@ def is_refusal(outcome):
     return str(outcome).startswith("DeviceError") and "forked process" in outcome and "spawn" in outcome
 
 
+@pytest.mark.slow
 def test_every_operator_works_on_the_cpu_and_names_the_fork_elsewhere(device):
     outcomes = outcomes_of(EVERY_OPERATOR, device)
     assert len(outcomes) == 10
@@ -95,16 +96,19 @@ START_DRIVER = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["opencl", "cuda"])
 def test_a_child_can_start_a_driver_that_its_parent_has_not(name):
     assert outcomes_of(NEW_OPERATOR, need_device(name)) == {"new": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["opencl", "cuda"])
 def test_a_driver_that_other_code_started_is_refused_too(name):
     assert is_refusal(outcomes_of(START_DRIVER[name] + NEW_OPERATOR, need_device(name))["new"])
 
 
+@pytest.mark.slow
 def test_an_openmp_kernel_keeps_its_threads_in_a_child():
     program = """
 source = '''#include <omp.h>
@@ -120,6 +124,7 @@ in_child({"first": call, "second": call})
     assert outcomes_of(program) == {"first": 3, "second": 3}
 
 
+@pytest.mark.slow
 def test_a_child_packs_on_several_threads_after_pytorch_has_used_its_own():
     need_module("torch")
     program = """

@@ -112,6 +112,7 @@ print(json.dumps([len(caller), unchanged, host.cores(), [each == before for each
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("caller", ["free", "pinned by another library"])
 def test_openmps_binding_pins_neither_the_caller_nor_our_threads_nor_our_workers(caller, monkeypatch):
     if host.cores() < 2:

@@ -26,6 +26,7 @@ bands(64) {
 }"""
 
 
+@pytest.mark.slow
 def test_a_design_written_by_hand_is_built_with_no_search_and_prints_as_written(device):
     matrix = uneven()
     op, x = tw.sparse.tune(matrix, device, design=BY_HAND), vector(matrix.shape[1])

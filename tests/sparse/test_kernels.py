@@ -40,6 +40,7 @@ def check(matrix, text, device):
     sparse_fuzz.check(matrix, 1, launches(matrix, text, target.info), target)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("batch", range(BATCHES))
 def test_random_graphs_are_right_on_random_matrices(device, batch):
     for seed in range(batch, SEEDS[device], BATCHES):
@@ -52,6 +53,7 @@ def test_compute_sanitizer_finds_nothing_in_random_graphs(tool):
     sanitize(tool, "fuzz.sparse", "0", "24", "cuda")
 
 
+@pytest.mark.slow
 def test_oclgrind_finds_no_race_and_no_access_out_of_bounds():
     code = """
 import sparse.test_kernels as t
@@ -70,6 +72,7 @@ print(t.open_device("opencl").info.model)
     assert oclgrind(code) == ("", "Oclgrind Simulator\n")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("span", [65_534, 65_535, 65_536])
 def test_columns_at_the_edge_of_16_bits(device, span):
     matrix = sp.csr_array(([2.0, 3.0, 5.0], [7, 7 + span, 8], [0, 2, 3]), shape=(2, 70_000))
@@ -78,6 +81,7 @@ def test_columns_at_the_edge_of_16_bits(device, span):
     check(sp.csr_array(([2.0, 3.0], [0, span - 1], [0, 2]), shape=(1, span)), "thread(rows=1)", device)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("span", [65_279, 65_280])
 def test_hot_columns_on_both_sides_of_offsets_at_their_edge(device, span):
     columns = np.array(
@@ -93,6 +97,7 @@ def test_gaps_at_the_edge_of_a_byte(device, gap):
     check(matrix, "thread(rows=1) indices(deltas)", device)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("sort", ["sort(window=32768)", "sort(window=32769)", "sort"])
 def test_rows_that_move_far_when_sorted(device, sort):
     lengths = np.random.default_rng(0).integers(1, 3, 70_000)
@@ -106,6 +111,7 @@ def test_a_band_with_giant_rows_and_many_batches(device):
     check(uneven(np.float32), "block(count=2) by_column(2000) interleave(2)", device)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["cc -mno-avx", "clang"])
 def test_the_portable_vector_path_and_clang(compiler, monkeypatch):
     if compiler != "clang" and platform.machine() != "x86_64":

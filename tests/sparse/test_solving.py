@@ -292,6 +292,7 @@ def test_pyopencl_blocks():
         assert_product((op @ arrays.to_device(queue, block)).get(), scale * matrix, block)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_complex_matrices(device, dtype, tmp_path):
     matrix = uneven(dtype)
@@ -311,6 +312,7 @@ def test_a_real_matrix_can_be_made_complex():
     np.testing.assert_array_equal(op @ np.array([1j, 2], np.complex64), [3j, 6])
 
 
+@pytest.mark.slow
 def test_deterministic_runs_give_the_same_bits(device):
     matrix = uneven(np.float32)
     op, x = (

@@ -71,6 +71,7 @@ def test_degenerate_shapes(device, name):
     assert_product(op(x, out=old.copy(), alpha=2, beta=3), matrix, x, 2, 3, old)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("name", ["no entries", "nothing", "one row"])
 def test_degenerate_shapes_can_be_searched(name):
     op = tw.sparse.tune(SHAPES[name], "cpu", budget=120, trials=4)
@@ -78,6 +79,7 @@ def test_degenerate_shapes_can_be_searched(name):
     assert op.tuning.best
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_matrix_with_extreme_values_still_tunes(device, dtype):
     limits = np.finfo(dtype)

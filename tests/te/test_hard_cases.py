@@ -139,6 +139,7 @@ def test_a_vectorized_split_that_does_not_divide_has_a_vector_body_and_a_tail(de
     assert room.tolist() == [*((a + 1) * 2), *[99] * 8]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [((1 << 31) + 70,), (65540, 32770)])
 @pytest.mark.parametrize("symbolic", [False, True])
 def test_indices_past_two_to_the_31(device, shape, symbolic):

@@ -281,6 +281,7 @@ def test_floats_floor_as_numpys_do(dtype):
             np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 
 
+@pytest.mark.slow
 def test_long_chains_of_selects_and_a_long_condition(device):
     A, k = te.placeholder(300, "int32"), te.reduce_axis((0, 300))
 
@@ -312,6 +313,7 @@ def test_long_chains_of_selects_and_a_long_condition(device):
     assert len(tw.build(s, [A, *tensors], device).get_source()) < 60_000
 
 
+@pytest.mark.slow
 def test_a_long_sum_and_a_long_chain_of_stages():
     A = te.placeholder(1000)
     B = te.compute(1, lambda i: sum(A[i + j] for j in range(1000)))

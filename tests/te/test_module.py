@@ -252,6 +252,7 @@ def test_files_that_are_not_libraries(tmp_path):
         tw.load(good)
 
 
+@pytest.mark.slow
 def test_the_example(device, capsys):
     EXAMPLES["main"]("llvm" if device == "cpu" else device)
     assert "product: right" in capsys.readouterr().out

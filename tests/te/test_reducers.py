@@ -200,6 +200,7 @@ REDUCERS = {
 }
 
 
+@pytest.mark.slow_after(8)
 @pytest.mark.parametrize("name", REDUCERS)
 def test_a_schedule_is_refused_just_where_it_would_change_the_result(name):
     definition, sound = REDUCERS[name]

@@ -18,7 +18,13 @@ SLOW_SPACE = f"{TOY} task = Toy(range(3000, 3400));"
 REPORTING = "progress=lambda r: print(len(r.trials), flush=True)"
 
 
+def children():
+    """An earlier test may have left one for good, such as the resource tracker of `multiprocessing`."""
+    return set(psutil.Process().children())
+
+
 def test_each_fault_costs_one_trial_and_has_its_status():
+    earlier = children()
     result = run(Toy(faults=FAULTS[::-1]))
     trials = {trial.config["fault"]: trial for trial in result.trials}
     assert {fault: trial.status for fault, trial in trials.items()} == {
@@ -42,7 +48,7 @@ def test_each_fault_costs_one_trial_and_has_its_status():
     assert "element 6" in trials["wrong"].detail
     assert all((trial.time is None) == (trial.status != "ok") for trial in result.trials)
     assert result.best.status == "ok"
-    assert not psutil.Process().children()
+    assert children() <= earlier
 
 
 def test_a_sticky_cuda_error_or_a_hung_gpu_costs_one_trial():
@@ -186,9 +192,10 @@ def test_runs_at_once_share_the_store():
 
 
 def test_a_failing_progress_callback_leaves_no_process():
+    earlier = children()
     with pytest.raises(ZeroDivisionError):
         run(Toy(), progress=lambda result: 1 / 0)
-    assert not psutil.Process().children()
+    assert children() <= earlier
 
 
 @pytest.mark.parametrize(

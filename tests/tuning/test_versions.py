@@ -30,6 +30,7 @@ def ragged():
     return tw.ragged.plan_gemv(1.0, A, [[0]], X, [[0]], 0.0, Y, trials=1).tuning
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("tune", "planner"),
     [(sparse, "sparse/packing/sliced.py"), (dense, "gemm/engines/cpu/plan.py"), (ragged, "ragged/tables.py")],

@@ -48,6 +48,7 @@ def phone(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("serial", [[], ["R58M"]])
 def test_the_phones_driver_judges_and_its_shell_sees_no_macro(serial, phone, tmp_path):
     write(tmp_path / "k" / "h.h", "#ifdef A\n#define VALUE nowhere\n#else\n#define VALUE SUM(1, 2)\n#endif")
@@ -61,6 +62,7 @@ def test_the_phones_driver_judges_and_its_shell_sees_no_macro(serial, phone, tmp
     assert ("-s R58M" in log) == bool(serial)
 
 
+@pytest.mark.slow
 def test_a_driver_that_crashes_is_a_finding(phone, tmp_path):
     body = "#ifdef A\n#pragma clang __debug crash\n#endif"
     report = tw.variants.check(write(tmp_path / "k.cl", kernel(body, ".cl")), compiler="adb", jobs=1)

@@ -14,6 +14,7 @@ def _alone(own_cache):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["cc", "clang"])
 def test_only_what_changed_is_compiled_again_and_lines_stay_true(compiler, tmp_path):
     first, again = (check_body(tmp_path, BODY, compiler) for _ in range(2))
@@ -42,6 +43,7 @@ def test_other_macros_or_options_get_their_own_verdicts(tmp_path):
     assert [check_body(tmp_path, body, **settings).ok for settings in calls] == [True, False, False]
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_made_again(tmp_path, own_cache):
     first = check_body(tmp_path, BODY)
     for path in (own_cache / "binaries").rglob("*"):
@@ -51,6 +53,7 @@ def test_a_damaged_cache_is_made_again(tmp_path, own_cache):
     assert (again.runs, again.failures) == (4, first.failures)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", SUFFIXES)
 def test_a_folder_among_the_options_is_followed(compiler, tmp_path):
     suffix, failures = SUFFIXES[need_compiler(compiler)], []
@@ -62,6 +65,7 @@ def test_a_folder_among_the_options_is_followed(compiler, tmp_path):
     assert failures == [[], [{"A": "1"}]]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("compiler", "way"), [("cc", "-include"), ("clang", "-include"), ("clang", "CPATH")])
 def test_a_header_that_only_the_compiler_finds_is_read_each_time(compiler, way, tmp_path, monkeypatch):
     suffix, outcomes, header = SUFFIXES[need_compiler(compiler)], [], tmp_path / "inc" / "h.h"
@@ -78,6 +82,7 @@ def passes(path, **settings):
     return tw.variants.check(path, jobs=1, **settings).ok
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "outer",
     [
@@ -98,6 +103,7 @@ def test_a_system_header_is_read_however_it_is_included(outer, tmp_path):
     assert not passes(path, options=options, define={"VALUE": 1})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("compiler", "hider"), [("cc", "quoted"), ("clang", "quoted"), ("cc", "early"), ("nvrtc", "k")]
 )
@@ -118,6 +124,7 @@ def test_a_new_header_hides_the_one_that_was_read(compiler, hider, tmp_path, mon
     assert not passes(path, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", SUFFIXES)
 def test_a_header_that_is_only_tested_for_counts(compiler, tmp_path):
     body = '#if __has_include("h.h")\nx[0] = nowhere;\n#endif'
@@ -143,6 +150,7 @@ def test_an_edit_is_seen_in_a_branch_that_a_system_header_opens(tmp_path, monkey
     assert outcomes == [True, False]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("settings", "start", "fault"),
     [
@@ -170,6 +178,7 @@ def test_an_unset_macro_is_not_taken_for_zero_where_that_is_an_error(tmp_path):
     assert not passes(path, options="-Werror=undef", values={"A": [0, 1], "B": [0, None]})
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "source",
     [
@@ -225,6 +234,7 @@ exec cc "$@"
     assert not passes(path)
 
 
+@pytest.mark.slow
 def test_flags_that_a_wrapper_adds_are_part_of_the_compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", str(script(tmp_path / "wrapper", '#!/bin/sh\nexec cc $MORE_FLAGS "$@"\n')))
     path, outcomes = write(tmp_path / "k.c", kernel("int unused;")), []
@@ -236,6 +246,7 @@ def test_flags_that_a_wrapper_adds_are_part_of_the_compiler(tmp_path, monkeypatc
     assert outcomes == [True, False, True, False]
 
 
+@pytest.mark.slow
 def test_a_forced_header_with_a_guard_is_not_kept_among_clangs_built_ins(tmp_path):
     outcomes = []
     for name in "value", "other":
@@ -244,6 +255,7 @@ def test_a_forced_header_with_a_guard_is_not_kept_among_clangs_built_ins(tmp_pat
     assert outcomes == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("compiler", "system"),
     [("cc", "#include <stdio.h>"), ("clang", ""), ("nvrtc", "#include <cuda_fp16.h>"), ("opencl", "")],

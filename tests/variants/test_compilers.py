@@ -29,6 +29,7 @@ def compiler(request):
     return need_compiler(request.param)
 
 
+@pytest.mark.slow
 def test_awkward_files_and_macros_reach_the_compiler_as_they_are(compiler, tmp_path, monkeypatch):
     """A BOM, CRLF, GBK in a comment, spaces in paths, and a macro that a shell would act on."""
     monkeypatch.chdir(tmp_path)
@@ -58,6 +59,7 @@ def test_awkward_files_and_macros_reach_the_compiler_as_they_are(compiler, tmp_p
     assert not (tmp_path / "hit").exists()
 
 
+@pytest.mark.slow
 def test_a_warning_fails_on_request(compiler, tmp_path):
     body = "#ifdef A\nx[0] = 1 / 0;\n#endif"
     assert check_body(tmp_path, body, compiler).ok
@@ -66,11 +68,13 @@ def test_a_warning_fails_on_request(compiler, tmp_path):
     assert reproduce(failure)[0] == 1
 
 
+@pytest.mark.slow_after(2)
 def test_an_option_that_the_compiler_refuses_is_bad_input(compiler, tmp_path):
     with pytest.raises(tw.Error, match=r"(?i)option"):
         check_body(tmp_path, "", compiler, options="--no-such-option")
 
 
+@pytest.mark.slow
 def test_nvrtc_builds_machine_code_for_each_architecture(tmp_path):
     body = """#if __CUDA_ARCH__ >= 900 && defined FAST
 x[0] = nowhere;
@@ -89,6 +93,7 @@ def test_nvrtc_has_the_half_types(tmp_path):
     assert tw.variants.check(write(tmp_path / "k.cu", source)).ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("version", "extensions"),
     [("1.2", ["fp16", "images"]), ("2.0", ["fp64", "subgroups"]), ("3.0", []), ("3.0", [*FEATURES])],
@@ -103,6 +108,7 @@ def test_clang_imitates_a_device(version, extensions, tmp_path):
     assert all(reproduce(failure)[0] == 1 for failure in report.failures[-1:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extensions", "has_it"), [("fp16,images", False), ("subgroups", True), ("cl_khr_subgroup_shuffle", True)]
 )
@@ -133,6 +139,7 @@ def test_clang_says_the_same_without_its_library(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_without_clang_a_driver_is_used_unless_a_device_is_to_be_imitated(tmp_path, monkeypatch):
     need_compiler("opencl")
     monkeypatch.setenv("CLANG", "no-such-clang")
@@ -142,6 +149,7 @@ def test_without_clang_a_driver_is_used_unless_a_device_is_to_be_imitated(tmp_pa
         tw.variants.check(path, extensions="fp16")
 
 
+@pytest.mark.slow
 def test_a_language_with_no_compiler_fails_the_check(tmp_path, monkeypatch):
     need_compiler("clang")
     monkeypatch.setenv("CC", "no-such-compiler")
@@ -152,6 +160,7 @@ def test_a_language_with_no_compiler_fails_the_check(tmp_path, monkeypatch):
         tw.variants.check(paths, compiler="cc")
 
 
+@pytest.mark.slow
 def test_a_crash_and_a_hang_are_findings_and_are_not_cached(tmp_path, monkeypatch):
     text = f"""#!/bin/sh
 if [ ! -e '{tmp_path}/mended' ]; then case "$*" in
@@ -216,6 +225,7 @@ def test_lines_are_put_right_for_a_driver_that_ignores_line_directives(tmp_path)
     ]
 
 
+@pytest.mark.slow_after(1)
 def test_a_line_directive_gives_the_place(compiler, tmp_path):
     (failure,) = check_body(tmp_path, '#line 100 "made.in"\nx[0] = nowhere;', compiler).failures
     place = failure.file, failure.line

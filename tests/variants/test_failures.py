@@ -30,6 +30,7 @@ def test_a_failure_has_its_smallest_macros_and_its_true_count(tmp_path):
     assert (report.variants, report.compiled, report.ok) == (32, 8, False)
 
 
+@pytest.mark.slow
 def test_past_the_cap_failures_are_still_shrunk(tmp_path):
     body = flags(40) + "#if defined F3 && defined F17 && defined F38\nx[0] = nowhere;\n#endif"
     report = check_body(tmp_path, body)
@@ -61,6 +62,7 @@ def test_a_fault_in_a_header_is_one_failure(tmp_path):
     assert (failure.file, failure.line, failure.count) == (str(tmp_path / "h.h"), 2, 2)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("body", "hint"),
     [
@@ -90,6 +92,7 @@ def test_error_rejects_and_is_no_failure(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_file_that_error_always_rejects_fails_unless_another_compiler_checks_it(tmp_path):
     write(tmp_path / "good.c", "int x;")
     write(tmp_path / "k.c", "#ifndef __clang__\n#error\n#endif\nint x;")
@@ -114,6 +117,7 @@ def test_a_profile_is_named_only_if_it_matters(tmp_path):
     assert "UNUSED" not in failures[1].command
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "source",
     [
@@ -152,6 +156,7 @@ def test_kernels_of_one_file_cost_the_sum_of_their_variants(tmp_path):
     ]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("seeds", "worth_bundling"), [(range(0, 6, 2), 0), (range(6, 12, 2), 1000), (range(1, 12, 2), 0)]
 )
@@ -165,6 +170,7 @@ def test_verdicts_from_parts_are_those_of_whole_variants(seeds, worth_bundling, 
     assert 0 < failing < variants
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("inside", "after", "line", "count"),
     [
@@ -204,6 +210,7 @@ def test_a_value_that_cannot_change_alone_is_named_only_if_it_matters(fault, mac
     assert [(each.macros, each.unset) for each in check_body(tmp_path, body).failures] == [(macros, [])]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("name", "body", "messages"),
     [
@@ -219,6 +226,7 @@ def test_a_kernel_may_use_its_own_name(name, body, messages, tmp_path):
     assert [each.message for each in tw.variants.check(write(tmp_path / "k.cl", source)).failures] == messages
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("first", "between", "second", "expected"),
     [

@@ -87,6 +87,7 @@ def test_a_header_is_an_input_when_the_report_comes_from_the_cache(tmp_path):
         tw.variants.check(".", outputs=header)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", SUFFIXES)
 def test_names_and_comments_need_not_be_utf8(compiler, tmp_path):
     suffix, name = SUFFIXES[need_compiler(compiler)], os.fsdecode(b"caf\xe9")

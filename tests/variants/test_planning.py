@@ -136,6 +136,7 @@ def test_forty_flags_get_all_pairs_and_every_branch(tmp_path):
         assert [True] * 4 + [False] * 2 in [[row[n] for n in numbers] for row in table]
 
 
+@pytest.mark.slow
 def test_conditions_too_tangled_to_solve_get_a_random_sample(tmp_path):
     source = "#if " + " + ".join(f"(defined F{n} << {n})" for n in range(40)) + " > 12345\nint x;\n#endif"
     (file,) = tw.variants.check(write(tmp_path / "k.c", source)).files

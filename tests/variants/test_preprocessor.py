@@ -19,6 +19,7 @@ def words(expansion, row=0):
     return [token for token in tokens if token[0] != "\n"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_conditions_agree_with_the_c_preprocessor(seed, tmp_path):
     rng = random.Random(seed)
@@ -47,6 +48,7 @@ def test_conditions_agree_with_the_c_preprocessor(seed, tmp_path):
             assert is_refused or bool(words(expansion, place)) == (f"yes{number}" in taken), text
 
 
+@pytest.mark.slow
 def test_random_sources_come_out_as_the_c_preprocessor_has_them(tmp_path):
     assert sum(preprocessor_fuzz.check(seed, tmp_path) for seed in range(40)) > 200
 

@@ -34,6 +34,7 @@ def every_sparse_call(op, x, block, y, step):
     return op @ x, op(x, alpha=3), op @ block, op.T @ y, op.matvec(x), op.rmatvec(y), z
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "dtype"), [("eager", np.float32), ("aot_eager", np.complex128), ("inductor", np.float64)]
 )
@@ -46,6 +47,7 @@ def test_sparse_calls_compile_whole(torch, place, backend, dtype):
     assert_close(y, after)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_compiles_whole(torch, place, kind):
     mm, given = gemm(kind, place), arguments(kind, place)
@@ -61,6 +63,7 @@ def test_every_kind_compiles_whole(torch, place, kind):
     torch.testing.assert_close(result, mm(*given), rtol=0, atol=0, check_stride=True)
 
 
+@pytest.mark.slow
 def test_inductor_passes_weights_as_they_lie_and_knows_the_results_layouts(torch, place):
     kinds = "plain", "by_column", "blocked", "gelu", "scaled", "sliced", "listed"
     operators, given = [gemm(kind, place) for kind in kinds], [arguments(kind, place) for kind in kinds]
@@ -96,6 +99,7 @@ def test_changing_factors_do_not_compile_again_and_again(torch):
         assert_close(function(torch.ones(5).double(), alpha, -alpha), alpha * dense @ x - alpha)
 
 
+@pytest.mark.slow
 def test_each_operator_gives_its_own_result_however_it_is_reached(torch):
     class Layer(torch.nn.Module):
         def forward(self, x):
@@ -111,6 +115,7 @@ def test_each_operator_gives_its_own_result_however_it_is_reached(torch):
         assert_close(by_argument(op, x), dense.T @ dense @ x)
 
 
+@pytest.mark.slow
 def test_compiled_code_serves_many_operators_and_keeps_none_alive(torch):
     function, x = compiled(lambda op, x: op @ x), torch.randn(7, dtype=torch.float64, requires_grad=True)
     for seed in range(12):
@@ -135,6 +140,7 @@ print(y.tolist(), *c.shape)
 """
 
 
+@pytest.mark.slow
 def test_pytorch_may_come_last_and_its_cache_confuses_no_operators(torch):
     assert output_of(python(PROCESS, "2")) == "[4.0, 4.0] 2 2\n"
     assert output_of(python(PROCESS, "3")) == "[6.0, 6.0, 6.0] 2 3\n"
@@ -180,6 +186,7 @@ def test_tracers_that_would_leave_the_product_out_are_refused(torch):
                 trace(function, a)
 
 
+@pytest.mark.slow
 def test_the_mixture_of_experts_example(torch, place):
     run = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
     options = "--device", place, "--budget", "0", "--tokens", "24", "32", "--experts", "8"

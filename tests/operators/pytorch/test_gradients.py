@@ -41,6 +41,7 @@ def test_new_values_between_a_product_and_its_gradient_are_refused(torch, place,
             before.sum().backward()
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("kind", "places"),
     [
@@ -59,6 +60,7 @@ def test_the_gradients_of_dense_products(torch, place, maybe_compiled, kind, pla
     assert_gradients(result, expected(kind, *given) + 1, inputs, 0.06 if kind == "half" else 1e-4)
 
 
+@pytest.mark.slow
 def test_gradients_over_a_range_of_m(torch, place, maybe_compiled):
     mm = gemm("ranged", place)
     function = maybe_compiled(lambda a, b: mm(a, b))
@@ -67,6 +69,7 @@ def test_gradients_over_a_range_of_m(torch, place, maybe_compiled):
         assert_gradients(function(*given), expected("ranged", *given), given)
 
 
+@pytest.mark.slow
 def test_gradients_through_inductor(torch, place):
     mm, (op, dense), given = gemm("gelu", place), sparse(place, np.float32), arguments("gelu", place)
     for each in given:
@@ -88,6 +91,7 @@ def test_a_result_keeps_its_operator_until_it_goes_unless_compiled(torch):
         of_compiled.sum().backward()
 
 
+@pytest.mark.slow
 def test_an_argument_that_has_no_gradient_is_named(torch, maybe_compiled):
     def wanting(tensor):
         return tensor.clone().requires_grad_()

@@ -56,6 +56,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(connection, "_PATIENCE_SECONDS", 1)
 
 
+@pytest.mark.slow
 def test_spilling_neither_ends_a_search_nor_restarts_its_processes(spilling):
     client, seen, spilled = spilling.client, [], []
 
@@ -84,6 +85,7 @@ def test_a_process_ends_with_its_session_though_a_reply_is_still_held(spilling):
     wait_until(lambda: not children(client), 10)
 
 
+@pytest.mark.slow
 def test_a_paused_workers_trials_go_to_another(spilling, impatient):
     client, first = spilling.client, list(spilling.workers)[:1]
     try:
@@ -93,6 +95,7 @@ def test_a_paused_workers_trials_go_to_another(spilling, impatient):
     assert statuses(result) == ["ok"] * 3
 
 
+@pytest.mark.slow
 def test_paused_workers_are_waited_for_but_not_for_ever(spilling, impatient, monkeypatch):
     client, everyone = spilling.client, spilling.workers
     set_paused(client, everyone, True)
@@ -107,6 +110,7 @@ def test_paused_workers_are_waited_for_but_not_for_ever(spilling, impatient, mon
     resume.join()
 
 
+@pytest.mark.slow
 def test_a_retired_workers_trials_go_to_another(tmp_path):
     with farm(tmp_path) as cluster:
         retired = {}
@@ -118,6 +122,7 @@ def test_a_retired_workers_trials_go_to_another(tmp_path):
         assert len(retired) == 1
 
 
+@pytest.mark.slow
 def test_an_adaptive_cluster_starts_replaces_and_releases_a_worker(tmp_path):
     outcomes, seen = {}, set()
     with local_cluster(tmp_path, 0) as cluster, cluster.get_client() as client:
@@ -137,6 +142,7 @@ def test_an_adaptive_cluster_starts_replaces_and_releases_a_worker(tmp_path):
         wait_until(lambda: not client.nthreads())
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error:no worker of the cluster")
 def test_variants_are_checked_on_an_adaptive_cluster(tmp_path):
     write(tmp_path / "k.c", kernel("#ifdef A\nx[0] = TILE;\n#endif"))
@@ -146,6 +152,7 @@ def test_variants_are_checked_on_an_adaptive_cluster(tmp_path):
     assert failure.macros == {"A": "1"}
 
 
+@pytest.mark.slow
 def test_only_workers_that_were_asked_for_are_waited_for_longer(tmp_path, impatient, monkeypatch):
     monkeypatch.setattr(connection, "MAX_QUEUE_SECONDS", 2)
     with local_cluster(tmp_path, 0) as cluster:
@@ -159,6 +166,7 @@ def test_only_workers_that_were_asked_for_are_waited_for_longer(tmp_path, impati
             run(Toy([20]), cluster=cluster)
 
 
+@pytest.mark.slow
 def test_a_worker_with_other_code_is_refused_even_if_that_changed_after_it_started(tmp_path):
     copy = shutil.copytree(Path(tw.__file__).parent, tmp_path / "site/tilewright")
     with farm(tmp_path, 1, PYTHONPATH=":".join([str(copy.parent), *sys.path])) as cluster:

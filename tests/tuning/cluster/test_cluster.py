@@ -47,6 +47,7 @@ def cluster(tmp_path_factory):
         yield started
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_no_trial_and_doubles_none(tmp_path, own_cache, monkeypatch):
     task, seen = Logged(tmp_path / "log", range(90, 10, -8)), []
     with farm(tmp_path) as cluster:
@@ -104,6 +105,7 @@ def test_inputs_travel_once_and_crashes_spare_the_workers(cluster, tmp_path):
     assert cluster.client.status == "running"
 
 
+@pytest.mark.slow
 def test_two_searches_take_turns_on_one_device(cluster, tmp_path):
     code = """
 import sys
@@ -119,6 +121,7 @@ run(task, cluster=sys.argv[2])
     assert all(first[1] <= second[0] for first, second in pairwise(spans))
 
 
+@pytest.mark.slow
 def test_a_users_kernel_is_compiled_and_timed_there_and_called_here(cluster, device):
     result = tune(device, ["none", "wrong"], [32, 64], cluster=cluster.address)
     assert Counter(trial.status for trial in result.trials) == {"ok": 2, "wrong": 2}
@@ -126,6 +129,7 @@ def test_a_users_kernel_is_compiled_and_timed_there_and_called_here(cluster, dev
     assert (y == 2).all()
 
 
+@pytest.mark.slow
 def test_a_folder_of_matrices_is_shared_among_the_devices(cluster, tmp_path):
     need_device("opencl")
     for name in "abc":
@@ -143,6 +147,7 @@ def test_a_folder_of_matrices_is_shared_among_the_devices(cluster, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_shapes_are_tuned_for_a_device_that_is_not_here_and_carried_to_it(cluster, tmp_path, monkeypatch):
     need_device("opencl")
     (tmp_path / "shapes.csv").write_text("m,n,k\n16,32,16\n32,16,48\n")
@@ -167,6 +172,7 @@ def test_shapes_are_tuned_for_a_device_that_is_not_here_and_carried_to_it(cluste
     assert (op.tuning.new_trials, len(op.tuning.trials)) == (0, 2)
 
 
+@pytest.mark.slow
 def test_variants_are_checked_there_with_the_same_verdict(cluster, tmp_path, monkeypatch):
     write(tmp_path / "size.h", "#define SIZE 3\n")
     write(tmp_path / "k.c", '#include "size.h"\n' + kernel("#if defined A && N > SIZE\nx[0] = TILE;\n#endif"))
@@ -180,6 +186,7 @@ def test_variants_are_checked_there_with_the_same_verdict(cluster, tmp_path, mon
     assert records[0]["failures"][0]["macros"] == {"A": "1", "N": "4"}
 
 
+@pytest.mark.slow
 def test_local_devices_share_the_trials(monkeypatch):
     need_device("opencl")
     monkeypatch.setenv(*next(iter(TWO_DEVICES.items())))
@@ -262,6 +269,7 @@ def test_a_worker_with_another_copy_of_a_header_sends_no_binary(cluster, tmp_pat
         assert compilers.build([candidate], math.inf)[candidate] == []
 
 
+@pytest.mark.slow
 def test_a_worker_with_another_copy_of_a_header_stores_no_trial(cluster, tmp_path, monkeypatch):
     # The workers go to the folder that os.getcwd names, where the relative path leads to the other copy.
     for name, value in ("here", 1), ("there", 2):
@@ -283,6 +291,7 @@ def test_a_closed_connection_blames_no_candidate(cluster):
     assert [trial.status for trial in stored_trials()["toy"]] == ["ok"]
 
 
+@pytest.mark.slow
 def test_a_silent_worker_is_passed_over(cluster, monkeypatch):
     monkeypatch.setattr(connection, "_SILENCE_SECONDS", 2)
     frozen = psutil.Process(next(iter(cluster.workers.values())).pid)

@@ -71,6 +71,7 @@ def manual(tmp_path_factory):
             process.wait()
 
 
+@pytest.mark.slow
 def test_every_socket_is_on_the_given_address(manual):
     # The scheduler and its HTTP server; the nanny, the worker and its HTTP server.
     assert [[each.ip for each in sockets] for sockets in manual.sockets] == [[HOST] * 2, [HOST] * 3]
@@ -89,6 +90,7 @@ def greets(port, certificate):
         return False
 
 
+@pytest.mark.slow
 def test_every_port_needs_the_certificate_or_serves_no_page(manual, tmp_path):
     assert shell(manual.setup, tmp_path).wait() == 0
     own, foreign = (folder / "dask-tls/cluster.pem" for folder in (manual.folder, tmp_path))
@@ -109,6 +111,7 @@ def test_a_client_without_the_certificate_is_told_what_it_needs(manual, scheme, 
         tw.gemm.tune(8, 8, 8, device="cpu", cluster=f"{scheme}://{HOST}:{manual.port}")
 
 
+@pytest.mark.slow
 def test_a_search_runs_by_address_and_by_scheduler_file(manual):
     address, matrices = f"tls://{HOST}:{manual.port}", manual.folder / "matrices"
     matrices.mkdir()

@@ -70,6 +70,7 @@ def read_only(folder, *arguments):
     return done
 
 
+@pytest.mark.slow
 def test_a_read_only_cache_serves_what_it_has_and_says_why_it_can_do_no_more(own_cache):
     tilewright(*SPMV, 2)
     before = store.path().read_bytes()
@@ -96,6 +97,7 @@ def test_a_store_that_cannot_grow_says_so_and_keeps_every_trial(own_cache):
     assert [str(trial.config["n"]) for trial in trials()] == out.split() != []
 
 
+@pytest.mark.slow
 def test_a_kill_in_mid_write_loses_no_finished_trial(own_cache):
     rng, said, interrupted = random.Random(0), [], 0
     for first in range(0, 8_000_000, 1_000_000):
@@ -112,6 +114,7 @@ def test_a_kill_in_mid_write_loses_no_finished_trial(own_cache):
     assert interrupted
 
 
+@pytest.mark.slow
 def test_eight_runs_at_once_share_a_new_cache(own_cache):
     code = """
 import sys

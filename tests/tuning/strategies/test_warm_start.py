@@ -82,6 +82,7 @@ def stored_search(task, store, count):
     return [trial.config for trial in trials.values()]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("on_gpu", [False, True])
 @pytest.mark.parametrize("family", [gemm, sparse, ragged])
 def test_every_family_carries_a_neighbours_trials_into_its_own_space(family, on_gpu):
