@@ -117,3 +117,12 @@ class Operand:
 
 
 Operands = tuple[Operand, Operand, Operand]
+
+
+def default_dtypes(a: str | None, b: str | None, c: str | None, scaled: bool) -> tuple[str, str, str]:
+    """The dtypes of A, B and C that go with those that a user gave."""
+    if scaled or c == "int32" or (a or b) in BYTES:
+        return a or b or "int8", a or b or "int8", "fp16" if scaled else "int32"
+    # A float32 result says nothing of the inputs.
+    dtype = a or b or (c if c != "fp32" else None) or "fp16"
+    return dtype, dtype, dtype

@@ -10,6 +10,7 @@ Saved operators hold descriptions, and the trial store holds configurations, so 
 """
 
 import re
+from collections.abc import Sequence
 
 from tilewright.core.errors import InputError
 from tilewright.gemm.engines.case import NO_REPACKING, Case, Kind, Repacks, Tile, Variant
@@ -88,6 +89,11 @@ def parse_operand(text: object, name: str, block: object = None) -> Operand:
         raise InputError(f"{name} must be dtype:layout, such as fp16:row, not {text!r}")
     dtype, layout = text.split(":", 1)
     return operand_named(dtype_named(dtype), layout, block)
+
+
+def parse_operands(texts: Sequence[str | None], block: object = None) -> list[Operand | None]:
+    pairs = zip(texts, "ABC", strict=True)
+    return [None if text is None else parse_operand(text, name, block) for text, name in pairs]
 
 
 def operand_named(dtype: str, layout: object, block: object = None) -> Operand:

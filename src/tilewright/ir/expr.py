@@ -8,11 +8,13 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from tilewright.ir.dtypes import BOOL, INDEX, Number, converted
 
+T = TypeVar("T")
 COMPARISONS = ("<", "<=", "==", "!=")
 
 _serials = itertools.count()
@@ -242,11 +244,14 @@ def eager_children(expr: Expr) -> tuple[Expr, ...]:
     return expr.children[:1] if lazy else expr.children
 
 
-def nodes(
-    roots: Iterable[Expr], below: Callable[[Expr], Sequence[Expr]] = lambda node: node.children
-) -> Iterator[Expr]:
-    """Each distinct node once, in post-order. `below` gives the children to visit."""
-    seen: set[Expr] = set()
+def nodes(roots: Iterable[Expr], below: Callable[[Expr], Sequence[Expr]] | None = None) -> Iterator[Expr]:
+    """Each distinct node once, after its children, or after those of them that `below` gives."""
+    return post_order(roots, below or attrgetter("children"))
+
+
+def post_order(roots: Iterable[T], below: Callable[[T], Sequence[T]]) -> Iterator[T]:
+    """A depth-first traversal of any acyclic graph, without recursion."""
+    seen: set[T] = set()
     stack = [(root, False) for root in roots][::-1]
     while stack:
         node, ready = stack.pop()

@@ -1,7 +1,7 @@
 """Random legal schedules."""
 
 from tilewright import te
-from tilewright.te.schedule.schedule import producers_first
+from tilewright.ir.expr import post_order
 
 THREADS = ["threadIdx.x", "threadIdx.y", "threadIdx.z"]
 
@@ -17,7 +17,7 @@ class Scheduler:
         for _ in range(rng.choice([0, 1, 1, 2, 3, 4])):
             stage = rng.choice([stage for stage in s.stages if isinstance(stage.op, te.ComputeOp)])
             rng.choice([self.cache_read, self.cache_write, self.rfactor, self.rfactor])(stage)
-        self.order = producers_first([s[op] for op in s.outputs], self.sources)
+        self.order = list(post_order([s[op] for op in s.outputs], self.sources))
         for stage in reversed(self.order):
             if isinstance(stage.op, te.ComputeOp):
                 self.arrange(stage)

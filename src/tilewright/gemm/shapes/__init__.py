@@ -39,13 +39,13 @@ class ShapeList:
     path: str | os.PathLike[str]
     shapes: list[Shape]
     notes: list[str]
-    """For the user: what the file has besides, and that was passed over."""
+    """For the user: what else the file has, which was ignored."""
 
     def catalogues(self, options: Options, device: DeviceInfo) -> list[list[Catalogue]]:
         """Those of each distinct product, in order."""
         found: dict[tuple[Problem, ...], list[Catalogue]] = {}
         for shape in self.shapes:
-            with _blaming(self.path), _on_line(shape.line):
+            with _in_file(self.path), _on_line(shape.line):
                 catalogues = shape.selection(options).catalogues(*shape.sizes, device)
                 for each in catalogues:
                     shape.check_against(each.problem)
@@ -69,7 +69,7 @@ def read_shapes(path: str | os.PathLike[str]) -> ShapeList:
     shapes: dict[object, Shape] = {}
     ignored: list[str] = []
     products = 0
-    with _blaming(path):
+    with _in_file(path):
         separator = separator_of(text, lambda cells: bool(_header(cells) or _are_sizes(cells)))
         tables, titles = _tables(text, separator)
         for table in tables:
@@ -95,7 +95,7 @@ def read_shapes(path: str | os.PathLike[str]) -> ShapeList:
 
 
 @contextmanager
-def _blaming(path: str | os.PathLike[str]) -> Iterator[None]:
+def _in_file(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -178,8 +178,8 @@ def _is_title(words: list[str], separator: str) -> bool:
 
 
 def _checked_row(cells: list[str], table: _Table) -> list[str]:
-    last = max(place for place, meaning in enumerate(table.meanings) if meaning)
-    row = cut_comment(cells, is_label=lambda place: place < last and not table.meanings[place])
+    last = max(index for index, meaning in enumerate(table.meanings) if meaning)
+    row = cut_comment(cells, is_label=lambda index: index < last and not table.meanings[index])
     sizes_end = 1 + max(map(table.meanings.index, "mnk"))
     if not sizes_end <= len(row) <= len(table.names):
         advice = "; a number such as 1,024 needs quotes" if len(row) > len(table.names) else ""
@@ -194,21 +194,21 @@ def _settle_columns(table: _Table) -> list[str]:
     ignored = []
     values: list[list[str]] = [[] for _ in table.names]
     for _, row in table.rows:
-        for place, cell in enumerate(row):
-            values[place] += [cell] if cell else []
-    for place, (name, cells) in enumerate(zip(table.names, values, strict=True)):
-        meaning = table.meanings[place] = _settled(table.meanings[place], name, cells)
+        for index, cell in enumerate(row):
+            values[index] += [cell] if cell else []
+    for index, (name, cells) in enumerate(zip(table.names, values, strict=True)):
+        meaning = table.meanings[index] = _settled(table.meanings[index], name, cells)
         if meaning in ("m", "n", "k", "batch", "groups") and has_multiplier(name):
             raise InputError(
                 f"its column {name!r} has a multiplier; write the numbers in full, and remove it"
             )
-        if meaning and meaning in table.meanings[:place]:
+        if meaning and meaning in table.meanings[:index]:
             first = table.names[table.meanings.index(meaning)]
             if cells == values[table.meanings.index(meaning)]:
                 continue
             raise InputError(f"its columns {first!r} and {name!r} give the same thing; remove one")
         if cells and not meaning:
-            ignored.append(repr(name) if name else f"number {place + 1}")
+            ignored.append(repr(name) if name else f"number {index + 1}")
             if may_change_product(name, set(cells)):
                 raise InputError(
                     f"its column {ignored[-1]} may change the product, and is not one that can be honoured; "

@@ -147,18 +147,8 @@ def may_change_product(name: str, cells: Collection[str]) -> bool:
     if _PRODUCT_WORD.search(letters) or (is_switch and _SWITCH.search(letters)):
         return True
     # Elsewhere, row and column are also kinds of parallel layer.
-    if re.search("format|fmt|storage|order", letters) and values & {
-        "row",
-        "rows",
-        "col",
-        "column",
-        "columns",
-    }:
+    names_order = values & {"row", "rows", "col", "column", "columns"}
+    if names_order and re.search("format|fmt|storage|order", letters):
         return True
-    return not _LABEL.search(letters) and (
-        are_dtypes(cells)
-        or any(
-            re.fullmatch("[nt]{1,3}|(?:row|col|column)major|(?:batched|grouped).*|bmm", each)
-            for each in values
-        )
-    )
+    suggestive = re.compile("[nt]{1,3}|(?:row|col|column)major|(?:batched|grouped).*|bmm")
+    return not _LABEL.search(letters) and (are_dtypes(cells) or any(map(suggestive.fullmatch, values)))

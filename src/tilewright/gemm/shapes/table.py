@@ -69,11 +69,11 @@ def starts_comment(cell: str) -> bool:
     return "#" in cell and not _SPREADSHEET_ERROR.fullmatch(cell)
 
 
-def cut_comment(cells: list[str], is_label: Callable[[int], bool] = lambda place: False) -> list[str]:
+def cut_comment(cells: list[str], is_label: Callable[[int], bool] = lambda index: False) -> list[str]:
     """Drops a # and all that follows it, unless it is in a label such as `layer #1`."""
-    for place, cell in enumerate(cells):
-        if starts_comment(cell) and not is_label(place):
-            return _trimmed([*cells[:place], cell.partition("#")[0]], ",")
+    for index, cell in enumerate(cells):
+        if starts_comment(cell) and not is_label(index):
+            return _trimmed([*cells[:index], cell.partition("#")[0]], ",")
     return cells
 
 

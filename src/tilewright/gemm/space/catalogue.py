@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tilewright.core.errors import InputError
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.engines.case import Case, Kind, Variant
-from tilewright.gemm.operand import BYTES, FLOATS, Operand, Operands, whole_number
+from tilewright.gemm.operand import BYTES, FLOATS, Operand, Operands, default_dtypes, whole_number
 from tilewright.gemm.problem import DEFAULT_GROUPS, MAX_GROUPS, Form, Problem, Sizes
 from tilewright.gemm.space.user import UserSpace
 from tilewright.gemm.spelling import (
@@ -18,7 +18,7 @@ from tilewright.gemm.spelling import (
     kind_named,
     paddings,
     parse_description,
-    parse_operand,
+    parse_operands,
 )
 from tilewright.runtime.device import DeviceInfo
 
@@ -73,10 +73,7 @@ class Selection:
         if not isinstance(kernels, str | None):
             raise InputError(f"kernels must be a part of a description, not {kernels!r}")
         self._kind = None if kind is None else kind_named(kind)
-        self._operands = [
-            None if text is None else parse_operand(text, name, block)
-            for name, text in zip("ABC", operands, strict=True)
-        ]
+        self._operands = parse_operands(operands, block)
         self._spaces, self._text = spaces, (kernels or "").strip()
         for each, name in KIND_NAMES.items():
             # Take "12" as a kind's number, and not as two digits of a tile's size.
@@ -161,16 +158,9 @@ class Selection:
 
     def _usual_operands(self, form: Form) -> Operands:
         """Those asked for, and the others by rows in the types that go with them."""
-        a, b, c = (each and each.dtype for each in self._operands)
-        if form == Form.SCALED or c == "int32" or (a or b) in BYTES:
-            inputs, output = a or b or "int8", "fp16" if form == Form.SCALED else "int32"
-        else:
-            # A float32 result says nothing of the inputs.
-            inputs = output = a or b or (c if c != "fp32" else None) or "fp16"
-        left, right, result = (
-            each or Operand(dtype, "row")
-            for each, dtype in zip(self._operands, (inputs, inputs, output), strict=True)
-        )
+        a, b, c = (each.dtype if each else None for each in self._operands)
+        usual = zip(self._operands, default_dtypes(a, b, c, scaled=form == Form.SCALED), strict=True)
+        left, right, result = (asked or Operand(dtype, "row") for asked, dtype in usual)
         return left, right, result
 
     def _user_cases(

@@ -30,10 +30,8 @@ _REQUIRED = [
     *(f"l1_tile_{side}_range" for side in "mnk"),
 ]
 _OPTIONAL: dict[str, Any] = {"l0_tile_k_range": (32, 64), "step": 16, "block_swizzle": (3, 0)}
-_TILES_TAKE, _PRUNE_TAKES = (
-    ("m", "n", "k", "device"),
-    ("l1", "l0", "swizzle", "a", "b", "c", "m", "n", "k", "device"),
-)
+_TILES_TAKE = "m", "n", "k", "device"
+_PRUNE_TAKES = "l1", "l0", "swizzle", "a", "b", "c", *_TILES_TAKE
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -54,18 +52,16 @@ class UserSpace:
         choices = self.kind.repack_choices if self.kind is Kind.OPTIMIZED else [NO_REPACKING]
         variants = [Variant(self.kind, problem.operands, repacks) for repacks in choices]
         most = MAX_CASES // (len(self.operands) * len(self.swizzles) * len(variants))
-        with _blaming(self.path):
+        with _running_user_code(self.path):
             tilings = list(map(_tiling, itertools.islice(self.tiles(**facts), most + 1)))
             if len(tilings) > most:
                 raise InputError(_TOO_MANY)
             cases = []
             for (l1, l0), swizzle in itertools.product(tilings, self.swizzles):
                 verdict = self.prune(l1=l1, l0=l0, swizzle=swizzle, **operands, **facts)
-                reason = (
-                    (verdict if isinstance(verdict, str) else "by the space's own function")
-                    if verdict
-                    else None
-                )
+                if verdict and not isinstance(verdict, str):
+                    verdict = "by the space's own function"
+                reason = str(verdict) if verdict else None
                 cases += [(Case(variant, l1, l0.k, swizzle), reason) for variant in variants]
         return cases
 
@@ -141,7 +137,7 @@ def read_spaces(path: str | os.PathLike[str]) -> list[UserSpace]:
     spaces: list[UserSpace] = []
     token = _reading.set((file, spaces))
     try:
-        with _blaming(file):
+        with _running_user_code(file):
             if isinstance(content, dict):
                 _register_ranges(content)
             else:
@@ -177,7 +173,7 @@ def _register_ranges(table: dict[str, Any]) -> None:
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _running_user_code(path: Path) -> Iterator[None]:
     """Whatever a user's file raises is bad input, at its line."""
     try:
         # Standard output is for results.
@@ -199,12 +195,9 @@ def _by_name(function: Callable[..., Any], offered: Sequence[str]) -> Callable[.
     return lambda **facts: function(**{name: facts[name] for name in names})
 
 
-def _items(value: object, count: int, name: str) -> tuple[Any, ...]:
-    if (
-        isinstance(value, str | dict)
-        or not isinstance(value, Iterable)
-        or len(items := tuple(value)) != count
-    ):
+def _items(value: Any, count: int, name: str) -> tuple[Any, ...]:
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | dict)
+    if not is_list or len(items := tuple(value)) != count:
         raise InputError(f"{name} must be a list of {count}, not {value!r}")
     return items
 
@@ -220,9 +213,8 @@ def _range(bounds: object, name: str, step: int) -> range:
 
 def _swizzle(pair: object, name: str) -> tuple[int, int]:
     band, direction = _items(pair, 2, name)
-    return whole_number(band, "a swizzle's band", most=MAX_TILE), whole_number(
-        direction, "its direction", 0, 1
-    )
+    band = whole_number(band, "a swizzle's band", most=MAX_TILE)
+    return band, whole_number(direction, "its direction", 0, 1)
 
 
 def _tiling(pair: object) -> tuple[Tile, Tile]:

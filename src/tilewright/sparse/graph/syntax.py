@@ -70,12 +70,12 @@ def _operator(name: str, arguments: str) -> Token:
     kind = OPERATORS[name]
     required = [field.name for field in fields(kind) if field.default is MISSING]
     given: dict[str, Any] = {}
-    for place, word in enumerate(words):
+    for index, word in enumerate(words):
         key, equals, value = (side.strip() for side in word.partition("="))
         if not equals and key in kind.allowed:
             value = "true"
-        elif not equals and place < len(required):
-            key, value = required[place], key
+        elif not equals and index < len(required):
+            key, value = required[index], key
         if key not in kind.allowed:
             takes = ", ".join(f"{each}=" for each in kind.allowed) or "nothing"
             raise refusal(f"{name} does not take {word!r}; it takes {takes}")

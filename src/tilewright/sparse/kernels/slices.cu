@@ -105,7 +105,8 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
                 if (!skip) *sum = plus_product(*sum, value, gathered[u][r][b]);
             }
             if (SEGMENTED && marks & 1) {
-                if (ended++) OWN(emit)(call, shared, first_segment, FETCH(outputs, segment, !SHARED_SUM), segment, sums);
+                if (ended++)
+                    OWN(emit)(call, shared, first_segment, FETCH(outputs, segment, !SHARED_SUM), segment, sums);
                 else sums[1] = sums[0];
                 sums[0] = no_item(), segment++;
             }
@@ -138,7 +139,8 @@ INLINE void OWN(sum_slice)(record_t slice, int index, int live, int first_segmen
     EACH(i, STACK * HEIGHT + 1) sums[i] = no_item();
     const int segment = first + (marks >> 16 & 1023);
 #define WALK(form) \
-    OWN(walk)(form, sums, tile, depth, base, marks & 0xffff, segment, first_segment, first_column, call, shared, ARGUMENTS)
+    OWN(walk)(form, sums, tile, depth, base, marks & 0xffff, segment, first_segment, first_column,
+              call, shared, ARGUMENTS)
     if (HAS(DIAGONALS) && (FORMS == 8 || base == DIAGONALS)) WALK(DIAGONALS);
     else if (HAS(DELTAS) && (!(FORMS & 3) || base == DELTAS)) WALK(DELTAS);
     else if (HAS(WIDE) && (!HAS(SHORT) || base == WIDE)) WALK(WIDE);
@@ -158,7 +160,8 @@ INLINE void OWN(sum_slice)(record_t slice, int index, int live, int first_segmen
         }
     if (SPREAD == 2) sum_lanes(sums, HEIGHT, LANES, (LOCAL item_t *)shared);
     else if (SPREAD) sum_lanes(sums, STACK * HEIGHT, lanes, (LOCAL item_t *)shared);
-    EACH(r, STACK) if (EMITS(r)) OWN(emit)(call, shared, first_segment, records[r], first + SEGMENT(r), sums + r * HEIGHT);
+    EACH(r, STACK) if (EMITS(r))
+        OWN(emit)(call, shared, first_segment, records[r], first + SEGMENT(r), sums + r * HEIGHT);
     if (!SHARED_SUM) OWN(finish)(call, records[0], first);
 }
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from tilewright.core.errors import ScheduleError, UnsupportedError
 from tilewright.ir import expr as ir
-from tilewright.te.schedule.schedule import Schedule, producers_first
+from tilewright.te.schedule.schedule import Schedule
 from tilewright.te.schedule.stage import Stage
 from tilewright.te.tensor.expr import IterVar, allow_depth, checked_depth
 from tilewright.te.tensor.operations import ComputeOp, Operation
@@ -34,7 +34,7 @@ def graph_of(schedule: Schedule) -> Graph:
     def sources(stage: Stage) -> list[Stage]:
         return [schedule[tensor] for tensor in stage.op.input_tensors]
 
-    order = producers_first([schedule[op] for op in schedule.outputs], sources)
+    order = list(ir.post_order([schedule[op] for op in schedule.outputs], sources))
     graph = Graph(_inlined(order))
     for stage in order:
         if isinstance(stage.op, ScanOp):
@@ -108,7 +108,7 @@ def _add_scan(graph: Graph, schedule: Schedule, stage: Stage, scan: ScanOp, orde
         ):
             body.add(other)
             from_state.update(other.op.buffers)
-    needed = set(producers_first(updates, lambda s: [schedule[t] for t in s.op.input_tensors]))
+    needed = set(ir.post_order(updates, lambda s: [schedule[t] for t in s.op.input_tensors]))
     for other in order:
         if other in body and (other not in needed or other in inits):
             raise ScheduleError(

@@ -20,20 +20,20 @@ class Split(tuple[int, ...]):
     def apply(self, stage: Stage, axis: Any) -> list[Any]:
         """Splits the axis, and returns its parts in the same order."""
         parts = []
-        for place in range(1, len(self)):
-            outer, axis = stage.split(axis, factor=math.prod(self[place:]))
+        for index in range(1, len(self)):
+            outer, axis = stage.split(axis, factor=math.prod(self[index:]))
             parts.append(outer)
         return [*parts, axis]
 
 
 class Order(tuple[int, ...]):
-    """Places in a list of axes, the outermost first."""
+    """Indices into a list of axes, the outermost first."""
 
     def apply(self, stage: Stage, axes: Sequence[Any]) -> list[Any]:
         """Reorders the axes, and returns them in their new order."""
         if len(axes) != len(self):
             raise InputError(f"the order {self} is of {len(self)} axes, and was given {len(axes)}")
-        stage.reorder(*(ordered := [axes[place] for place in self]))
+        stage.reorder(*(ordered := [axes[index] for index in self]))
         return ordered
 
 

@@ -69,9 +69,8 @@ def keeps_order(
             continue
         moving = [axis for axis in before if extents[axis] is not ONE] or [before[0]]
         first = order.index(moving[0])
-        if [axis for axis in order[first:] if axis in moving or extents[axis] is not ONE][
-            : len(moving)
-        ] != moving:
+        following = [axis for axis in order[first:] if axis in moving or extents[axis] is not ONE]
+        if following[: len(moving)] != moving:
             return False
         order[first:first] = after
         order = [axis for axis in order if axis not in before]
@@ -93,11 +92,10 @@ def extents_of(
         match relation:
             case Split(parent, outer, inner, count, by_parts) if parent in extents:
                 counted, other = (outer, inner) if by_parts else (inner, outer)
-                shorter = simplify.proves("<", 0, extents[parent]) and simplify.proves(
-                    "<", extents[parent], count
-                )
-                extents[counted] = extents[parent] if shorter and counted not in exact else count
-                extents[other] = simplify(ceil_div(extents[parent], count))
+                whole = extents[parent]
+                shorter = simplify.proves("<", 0, whole) and simplify.proves("<", whole, count)
+                extents[counted] = whole if shorter and counted not in exact else count
+                extents[other] = simplify(ceil_div(whole, count))
             case Fuse(parts, fused) if all(part in extents for part in parts):
                 extents[fused] = ONE
                 for part in parts:
@@ -131,9 +129,8 @@ def leaves_from_roots(
     for relation in relations:
         match relation:
             case Split(parent, outer, inner) if parent in values:
-                values[outer], values[inner] = (
-                    binary(op, values[parent], extents[inner]) for op in ("//", "%")
-                )
+                values[outer] = binary("//", values[parent], extents[inner])
+                values[inner] = binary("%", values[parent], extents[inner])
             case Fuse(parts, fused) if all(part in values for part in parts):
                 values[fused] = ZERO
                 for part in parts:

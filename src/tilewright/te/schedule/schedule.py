@@ -1,10 +1,9 @@
 """A schedule: a stage for each operation that some outputs need."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from tilewright.core.errors import ScheduleError, UnsupportedError
-from tilewright.ir.expr import Buffer
+from tilewright.ir.expr import Buffer, post_order
 from tilewright.te.schedule import rewrites
 from tilewright.te.schedule.bounds_checks import with_checks
 from tilewright.te.schedule.reads import sort_reads
@@ -13,22 +12,6 @@ from tilewright.te.schedule.stage import Stage, scope_name
 from tilewright.te.tensor.expr import IterVar, listed
 from tilewright.te.tensor.operations import ComputeOp, Operation, Tensor
 from tilewright.te.tensor.recurrence import ScanOp
-
-T = TypeVar("T")
-
-
-def producers_first(roots: Iterable[T], inputs: Callable[[T], Iterable[T]]) -> list[T]:
-    order: dict[T, None] = {}
-    seen: set[T] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        item, ready = stack.pop()
-        if ready:
-            order[item] = None
-        elif item not in seen:
-            seen.add(item)
-            stack += [(item, True), *[(source, False) for source in inputs(item)][::-1]]
-    return list(order)
 
 
 def _operation(thing: Any) -> Operation:
@@ -41,7 +24,8 @@ def _operation(thing: Any) -> Operation:
 class Schedule:
     def __init__(self, ops: Any, check_bounds: bool = True) -> None:
         self.outputs = [_operation(op) for op in listed(ops)]
-        self.written = producers_first(self.outputs, lambda op: [tensor.op for tensor in op.input_tensors])
+        self.written = list(post_order(self.outputs, lambda op: [tensor.op for tensor in op.input_tensors]))
+        """The operations as the user wrote them, producers first."""
         self.stages = [Stage(op) for op in self.written]
         self.by_buffer: dict[Buffer, Stage] = {b: stage for stage in self.stages for b in stage.op.buffers}
         self.reads = sort_reads(self.written)
@@ -61,10 +45,10 @@ class Schedule:
     def __contains__(self, key: Tensor | Operation) -> bool:
         return _operation(key).buffers[0] in self.by_buffer
 
-    def _added(self, op: ComputeOp, place: int, scope: str = "") -> Any:
+    def _added(self, op: ComputeOp, position: int, scope: str = "") -> Any:
         stage = Stage(op)
         stage.scope = scope
-        self.stages.insert(place, stage)
+        self.stages.insert(position, stage)
         self.by_buffer |= dict.fromkeys(op.buffers, stage)
         return list(op.outputs) if op.num_outputs > 1 else op.output(0)
 
@@ -72,22 +56,17 @@ class Schedule:
         def sources(each: Stage) -> list[Stage]:
             return [] if isinstance(each.op, ScanOp) else [self[tensor] for tensor in each.op.input_tensors]
 
-        states = {
-            self[t]
-            for op in self.written
-            if isinstance(op, ScanOp)
-            for t in op.state_placeholder
-            if t in self
-        }
-        return not states.isdisjoint(producers_first([stage], sources))
+        scans = (op for op in self.written if isinstance(op, ScanOp))
+        states = {self[state] for scan in scans for state in scan.state_placeholder if state in self}
+        return not states.isdisjoint(post_order([stage], sources))
 
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Any:
         """A new stage that copies `tensor` into `scope`, for `readers` to read there."""
         if not isinstance(tensor, Tensor) or not listed(readers):
             raise ScheduleError("cache_read takes a tensor, a scope, and the tensors that read it")
-        place, kind = self.stages.index(self[tensor]) + 1, scope_name(scope)
+        position, kind = self.stages.index(self[tensor]) + 1, scope_name(scope)
         stages = list(dict.fromkeys(self[reader] for reader in listed(readers)))
-        return self._added(rewrites.cached_copy(tensor, scope, stages), place, kind)
+        return self._added(rewrites.cached_copy(tensor, scope, stages), position, kind)
 
     def cache_write(self, tensor: Any, scope: str) -> Any:
         """A new stage that computes `tensor` in `scope`, reduce axes and all. The old stage copies it out."""

@@ -4,7 +4,6 @@ import math
 import sys
 import threading
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from types import TracebackType
 from typing import Any, Self
 
 from tilewright.core.errors import DeviceError, DeviceMissingError
@@ -42,9 +41,7 @@ class Pool:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._is_closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._stop_workers()

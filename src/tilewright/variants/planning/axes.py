@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tilewright.variants.preprocessor.expressions import S, gather
 from tilewright.variants.preprocessor.macros import UNSET, Macro, parse_definition
 from tilewright.variants.preprocessor.tokens import as_source, tokenize
+from tilewright.variants.preprocessor.walk import define
 
 Rows = NDArray[np.int32]
 """A row for each variant, holding the index of its choice on each axis."""
@@ -75,12 +76,7 @@ class Grid:
         table: dict[str, dict[Macro, S]] = {}
 
         def put(head: str, text: str | None, variants: S) -> None:
-            name = as_source(name_of(head))
-            states: dict[Macro, S] = {}
-            for macro, those in table.get(name, {UNSET: universe}).items():
-                gather(states, macro, those & ~variants)
-            gather(states, macro_of(head, text) or UNSET, variants)
-            table[name] = states
+            define(table, as_source(name_of(head)), macro_of(head, text) or UNSET, variants, universe)
 
         for head, text in self.fixed:
             put(head, text, universe)

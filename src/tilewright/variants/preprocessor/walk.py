@@ -67,6 +67,15 @@ def constant(macro: Macro) -> Number | None:
     return None
 
 
+def define(table: dict[str, dict[Macro, S]], name: str, macro: Macro, active: S, universe: S) -> None:
+    """Gives a name a new definition in the `active` variants, and leaves it as it was in the others."""
+    states: dict[Macro, S] = {}
+    for old, variants in table.get(name, {UNSET: universe}).items():
+        gather(states, old, variants & ~active)
+    gather(states, macro, active)
+    table[name] = states
+
+
 class _Everything:
     def __contains__(self, token: object) -> bool:
         return isinstance(token, str) and NAME.fullmatch(token) is not None
@@ -164,9 +173,9 @@ class Walk(Generic[S]):
         first = "".join(node.tokens[:1])
         match node.name:
             case "define" if node.definition:
-                self._set(*node.definition, active)
+                define(self.table, *node.definition, active, self.universe)
             case "undef" if NAME.fullmatch(first):
-                self._set(first, REMOVED, active)
+                define(self.table, first, REMOVED, active, self.universe)
             case "include":
                 self._include(source, node, active)
             case "include_next" | "import" | "embed":
@@ -186,13 +195,6 @@ class Walk(Generic[S]):
                 pass
             case _:
                 self.unsure |= active
-
-    def _set(self, name: str, macro: Macro, active: S) -> None:
-        states: dict[Macro, S] = {}
-        for old, variants in self.table.get(name, {UNSET: self.universe}).items():
-            gather(states, old, variants & ~active)
-        gather(states, macro, active)
-        self.table[name] = states
 
     def _spellings(self, node: Directive, active: S) -> Iterator[tuple[str, S]]:
         """The `"name"` or `<name>` that follows a directive, or "" if none does, each with its variants."""
