@@ -3,6 +3,7 @@
 The names in `__all__` and what they return are public; every other module is private.
 """
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +63,8 @@ _HOMES = {
     "load_module": "te.building",
     "lower": "te.lowering.lower",
 }
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 
 def __getattr__(name: str) -> Any:

@@ -43,7 +43,7 @@ def wait_until(condition, seconds=60):
 
 
 @dataclass
-class Farm:
+class DaskCluster:
     address: str
     client: object
     workers: dict
@@ -52,7 +52,7 @@ class Farm:
 
 
 @contextmanager
-def farm(folder, count=2, **environment):
+def dask_cluster(folder, count=2, **environment):
     """Each worker has a cache of its own, as on a machine of its own."""
     distributed = need_module("distributed")
     file, caches = folder / "scheduler.json", [folder / f"cache{each}" for each in range(count)]
@@ -73,7 +73,7 @@ def farm(folder, count=2, **environment):
             client.wait_for_workers(count, timeout=60)
             by_id = {each.pid: each for each in processes}
             workers = {address: by_id[pid] for address, pid in sorted(client.run(os.getpid).items())}
-            yield Farm(json.loads(file.read_text())["address"], client, workers, caches)
+            yield DaskCluster(json.loads(file.read_text())["address"], client, workers, caches)
     finally:
         for process in processes:
             process.kill()

@@ -14,12 +14,13 @@ from tilewright.custom.arguments import Argument, on_host
 from tilewright.tuning.verify import WrongResult
 
 _CHUNK = 1 << 16
-# How far an error may pass the estimates of it, which come from samples.
+# The factor by which an error may exceed its estimates, since those come from samples.
 _MARGIN = 4
 # Runs on changed inputs end after this many that excuse no further element.
 _MAX_IDLE_RUNS = 8
-# The sizes that float64's rounding errors reach, beside the largest value. Values all below these are real.
-_LEAST_RESIDUE, _RESIDUE = 2.0**-60, 2.0**-50
+# The range of float64's rounding errors, relative to the largest value. If all the small values are below
+# that range, they are true results and not rounding errors.
+_MIN_RESIDUE, _RESIDUE = 2.0**-60, 2.0**-50
 finfo: Any = ml_dtypes.finfo
 
 
@@ -54,7 +55,7 @@ Movements = Iterable[Iterable[Array]]
 
 
 class Expectation:
-    """Of one array, whose type is `dtype`.
+    """The expected values of one array of type `dtype`, with their tolerances.
 
     With no `atol`, an element is held to `rtol` of its own size, however small it is beside the others.
     That is too strict for an element that is small because larger terms cancelled, since it keeps their
@@ -76,11 +77,11 @@ class Expectation:
         self._wide = np.complex128 if dtype.kind == "c" else np.float64
         self._rtol, self._atol = tolerance.rtol or 0.0, tolerance.atol or 0.0
         self._cancellation = 0.0
-        """What an element that cancelled may be off by, besides."""
+        """The further error that an element which cancelled may have."""
         self._zero = -1.0
         """Expected values up to this size stand for zero."""
         self._allowances: Array | None = None
-        """What earlier candidates have shown each element to need."""
+        """The error that earlier candidates have shown to be excusable, for each element."""
         self._exact = not is_inexact(dtype)
         if self._exact:
             return
@@ -92,7 +93,7 @@ class Expectation:
             sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
             # Many values may be no more than the rounding errors of the float64 that they were found in.
             residues = sizes <= _RESIDUE * sizes.max(initial=0.0)
-            has_residues = sizes[residues].max(initial=0.0) > _LEAST_RESIDUE * sizes.max(initial=0.0)
+            has_residues = sizes[residues].max(initial=0.0) > _MIN_RESIDUE * sizes.max(initial=0.0)
             self._cancellation = self._rtol * (float(np.median(sizes)) if sizes.size else 0.0)
             if exact_zeros:
                 self._zero = _RESIDUE * float(sizes.max()) if has_residues else 0.0
@@ -171,7 +172,7 @@ class Expectation:
 def expected_arrays(
     expected: Any, args: Sequence[Argument], names: Sequence[str], written: Sequence[int]
 ) -> dict[int, Array]:
-    """By position. `written` are those that the kernel may write, for a function that returns one array."""
+    """The expected arrays by position. `written` tells which a function's single result stands for."""
     if callable(expected):
         expected = _computed(expected, args, written)
     if not isinstance(expected, Mapping) or not expected:

@@ -37,24 +37,24 @@ def may_read_files(language: str, source: str, options: Iterable[str]) -> bool:
 
 
 class Headers:
-    """Ties each candidate of one search to the files as they were when the search first looked at it."""
+    """Pins each candidate of a search to its headers as they were when it was first fingerprinted."""
 
     def __init__(self, device: DeviceInfo, compiled_here: bool) -> None:
         self._device, self._worker = device, Worker(registry.open_device, device.name)
         self.compiler_checks = compiled_here and device.kind != "opencl"
         """Whether the process that builds a candidate gets the same fingerprints, and so checks them itself.
 
-        Another machine may have other system headers, and an OpenCL driver's output has a history.
+        Another machine may have other system headers, and OpenCL's fingerprints depend on earlier builds.
         """
         self._fingerprints: dict[Kernel, str] = {}
         self._is_repeatable: bool | None = None
         """Whether the compiler gives one fingerprint twice, as it may not with link-time optimisation."""
         self._search = uuid.uuid4().hex
-        """Stands in where there are no fingerprints, so that nothing is carried over to another search."""
+        """Used where there are no fingerprints, so that nothing is reused by another search."""
 
     @cached_property
     def _compiler(self) -> Callable[[Kernel], str] | None:
-        """None if the device's compiler is only on a cluster."""
+        """The function that fingerprints a kernel. None if the device's compiler is only on a cluster."""
         device = self._device
         with suppress(DeviceMissingError, ImportError):
             if device.kind == "cpu":
@@ -77,14 +77,14 @@ class Headers:
         self._worker.stop()
 
     def fingerprint(self, kernel: Kernel) -> str:
-        """A stored trial stands only while this is what it was. Empty if the kernel reads no file."""
+        """A stored trial is reused only while this is unchanged. Empty if the kernel reads no file."""
         if not kernel.reads_files:
             return ""
         if kernel not in self._fingerprints:
-            self._fingerprints[kernel] = self._first_look(kernel)
+            self._fingerprints[kernel] = self._new_fingerprint(kernel)
         return self._fingerprints[kernel]
 
-    def _first_look(self, kernel: Kernel) -> str:
+    def _new_fingerprint(self, kernel: Kernel) -> str:
         if self._compiler is None or self._is_repeatable is False:
             return self._search
         fingerprint = self._compiler(kernel)

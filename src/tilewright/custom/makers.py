@@ -1,4 +1,4 @@
-"""A function that makes a schedule, as something to tune."""
+"""A function that makes a schedule, as a maker of candidates."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -36,7 +36,7 @@ _PLANS_KEPT = 160
 
 
 class ScheduleMaker(Maker):
-    is_quick = False
+    design_is_cheap = False
 
     def __init__(self, function: Callable[..., Any], space: Space, args: Any, device: DeviceInfo) -> None:
         self._function, self._space, self._device = function, space, device
@@ -75,7 +75,7 @@ class ScheduleMaker(Maker):
         raise TuningError(f"no schedule of {self.title} can be built:\n{explained(refused)}")
 
     def _make(self, key: str) -> GeneratedCode | str:
-        """Or why there is none."""
+        """The code for a configuration, or the reason that it has none."""
         config = self._space.own(config_of(key))
         try:
             made = (
@@ -104,7 +104,7 @@ class ScheduleMaker(Maker):
     def identity(self) -> object:
         return "schedule", self.title
 
-    def wired(self) -> Sequence[int]:
+    def passed(self) -> Sequence[int]:
         plan = self._first
         return [plan.parameters.index(each) for each in trailing(plan.parameters, (), ())]
 

@@ -18,7 +18,7 @@ Perturbation = tuple[dict[int, Array], float]
 
 
 def perturbations(arrays: Sequence[Array]) -> list[Iterator[Perturbation]]:
-    """Of the floats, and then of the integers that are data. Wide ones beside floats are likely indices."""
+    """One series changes the floats, and one the integers. Wide integers beside floats are likely indices."""
     floats = {place: each for place, each in enumerate(arrays) if is_inexact(each.dtype)}
     integers = {
         place: each
@@ -31,7 +31,7 @@ def perturbations(arrays: Sequence[Array]) -> list[Iterator[Perturbation]]:
 
 
 def _varies(array: Array) -> bool:
-    """An array of one value, or of NaNs, is an output."""
+    """False for an array of one value or of NaNs, which is taken to be an output."""
     return bool(array.size and not np.isnan(array.flat[0]) and (array != array.flat[0]).any())
 
 

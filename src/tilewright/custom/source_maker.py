@@ -1,4 +1,4 @@
-"""Source with macros, as something to tune."""
+"""A user's source with macros, as a maker of candidates."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -34,10 +34,12 @@ from tilewright.tuning.task import Task, Timing
 from tilewright.tuning.verify import Check
 from tilewright.tuning.versions import code_digest
 
-# A space of no more is walked to its end, if the budget allows.
-_SMALL = 100
-_FIRST_LOOKS = 50
+# A space of up to this many configurations is searched to its end, if the budget allows.
+_MAX_SMALL_SPACE = 100
+_FIRST_CONFIGS = 50
+# Where `design` is slow, only this many of the best stored trials are checked against it.
 _LEADERS_CHECKED = 16
+# The random configurations on which constraints are evaluated, to tell whether they have changed.
 _PROBES = 500
 # An OpenCL driver finishes compiling at the first launch.
 _FIRST_LAUNCH_SECONDS = 3.0
@@ -52,8 +54,8 @@ class Maker(ABC):
     args: Sequence[Argument]
     written: Sequence[int]
     """The arrays that it may write."""
-    is_quick = True
-    """Whether `design` costs next to nothing."""
+    design_is_cheap = True
+    """Whether `design` can be called for every stored trial."""
 
     @abstractmethod
     def identity(self) -> object:
@@ -61,11 +63,11 @@ class Maker(ABC):
 
     @abstractmethod
     def launches(self, config: Config) -> Sequence[Launch]:
-        """Raises `CompileError` if there are none."""
+        """Raises `CompileError` if the configuration cannot be built."""
 
     @abstractmethod
     def design(self, config: Config) -> str:
-        """Changes with whatever `identity` leaves out."""
+        """Describes what a configuration builds. It must change with any input that `identity` leaves out."""
 
     @abstractmethod
     def callable(self, config: Config) -> Callable[..., None]: ...
@@ -74,7 +76,7 @@ class Maker(ABC):
         return None
 
     def read_ahead(self, configs: Sequence[Config]) -> None:  # noqa: B027
-        """Gets ready to give the `design` of many."""
+        """Prepares the `design` of many configurations in parallel."""
 
     def require_unchanged(self, config: Config) -> None:  # noqa: B027
         """Raises if a file that the configuration reads has changed since `design` first saw it."""
@@ -89,13 +91,13 @@ class Maker(ABC):
     def close(self) -> None:  # noqa: B027
         """Ends any process that it has started."""
 
-    def wired(self) -> Sequence[int]:
-        """The places of the arguments that the launches take, in their order."""
+    def passed(self) -> Sequence[int]:
+        """The positions of the arguments that the launches take, in their order."""
         return range(len(self.args))
 
 
-class _Built(dict[str, Any]):
-    """A configuration on its way to a worker."""
+class _BuiltConfig(dict[str, Any]):
+    """A configuration with its launches, since the worker cannot run the user's functions to make them."""
 
     launches: Sequence[Launch]
     files: Mapping[Path, str | None]
@@ -121,10 +123,10 @@ class CustomTask(Task):
         default: Config | None,
     ) -> None:
         self._maker, self._space, self._workload, self._device = maker, space, workload, device
-        self._wired = maker.wired()
+        self._passed = maker.passed()
         arrays = [arg for arg in workload.args if isinstance(arg, np.ndarray)]
         shapes = dict.fromkeys(f"{each.dtype}[{','.join(map(str, each.shape))}]" for each in arrays)
-        self.title = f"{maker.title} on {', '.join(shapes)}" + ", cold" * workload.cold
+        self.title = f"{maker.title} on {', '.join(shapes)}" + (", cold" if workload.cold else "")
         first_launch = _FIRST_LAUNCH_SECONDS if device.kind == "opencl" else 0.0
         self.timing = Timing(
             timeout=10.0 + timeout + first_launch + 1e-7 * sum(each.nbytes for each in arrays),
@@ -134,7 +136,7 @@ class CustomTask(Task):
         )
         self._listing = self._listed()
         self.stops_early = self._listing is None
-        self._default = self._first_to_fit() if default is None else default
+        self._default = self._first_runnable() if default is None else default
         self._source = digest(maker.identity(), code_digest("custom"))
         first = self._choose_key(default)
         if not workload.expected:
@@ -149,12 +151,12 @@ class CustomTask(Task):
         return {name: value for name, value in vars(self).items() if name not in ("_maker", "_space")}
 
     def _listed(self) -> list[Config] | None:
-        if math.prod(map(len, self._space.parameters.values())) > _SMALL**2:
+        if math.prod(map(len, self._space.parameters.values())) > _MAX_SMALL_SPACE**2:
             return None
-        configs = list(itertools.islice(self._space, _SMALL + 1))
-        return configs if len(configs) <= _SMALL else None
+        configs = list(itertools.islice(self._space, _MAX_SMALL_SPACE + 1))
+        return configs if len(configs) <= _MAX_SMALL_SPACE else None
 
-    def _first_to_fit(self) -> Config:
+    def _first_runnable(self) -> Config:
         refused = []
         for config in first_configs(self._space):
             try:
@@ -167,10 +169,10 @@ class CustomTask(Task):
         raise TuningError(f"no candidate for {self.title} can run:\n{explained(refused)}")
 
     def _choose_key(self, default: Config | None) -> Config | None:
-        """Sets what trials are filed under. Returns the configuration that stored ones were compared with.
+        """Sets the key that trials are stored under. Returns the reference configuration of stored trials.
 
-        A function cannot be digested, and each configuration may read other headers. So stored trials serve
-        while they build what they did then, and otherwise the problem gets a new version.
+        A function cannot be digested, and each configuration may read other headers. So stored trials are
+        reused only while their configurations build the same code. Otherwise the key gets a new version.
         """
         workload = self._workload
         contents = hashlib.sha256()
@@ -191,26 +193,28 @@ class CustomTask(Task):
                     or first in (None, self._default)
                     or (first in self._space and not is_disputed(trials, not self.stops_early))
                 )
-                if has_reference and self._are_current(self._telling(trials)):
+                if has_reference and self._are_current(self._worth_checking(trials)):
                     return first
         raise AssertionError
 
-    def _telling(self, trials: list[Trial]) -> list[Trial]:
+    def _worth_checking(self, trials: list[Trial]) -> list[Trial]:
         trials = [trial for trial in trials if trial.config in self._space]
         failed = [trial for trial in trials if trial.status != "ok"]
-        return trials if self._maker.is_quick else trials[:1] + ranked(trials)[:_LEADERS_CHECKED] + failed
+        return (
+            trials if self._maker.design_is_cheap else trials[:1] + ranked(trials)[:_LEADERS_CHECKED] + failed
+        )
 
     def _are_current(self, trials: list[Trial]) -> bool:
-        # The first shows most changes.
+        # Most changes show in the first trial, which saves reading ahead.
         if not all(map(self._is_current, trials[:1])):
             return False
         self._maker.read_ahead([self._space.own(trial.config) for trial in trials])
         return all(map(self._is_current, trials))
 
     def _is_current(self, trial: Trial) -> bool:
-        """In whatever order the parameters were listed."""
+        """Whether it still builds its stored design, in whatever order the parameters are now listed."""
         if trial.status != "compile_error" and f"source {REFUSED}" in trial.design:
-            # It was built, and nothing tells from what.
+            # It was built, but with no fingerprint to compare.
             return False
         return sorted(trial.design.split()) == sorted(self.describe(trial.config).split())
 
@@ -218,7 +222,7 @@ class CustomTask(Task):
         return self._key, self._source
 
     def scope(self) -> str:
-        """Constraints are known by what they let through."""
+        """A constraint may be a function, which cannot be digested, so this digests what it accepts."""
         rng, space = random.Random(0), self._space
         lists = sorted(space.parameters.items())
         points = ({name: rng.choice(values) for name, values in lists} for _ in range(_PROBES))
@@ -267,8 +271,8 @@ class CustomTask(Task):
     def prune_reason(self, config: Config) -> str | None:
         return self._maker.prune_reason(self._space.own(config))
 
-    def for_worker(self, config: Config) -> _Built:
-        built = _Built({name: tuple(v) if isinstance(v, tuple) else v for name, v in config.items()})
+    def for_worker(self, config: Config) -> _BuiltConfig:
+        built = _BuiltConfig({name: tuple(v) if isinstance(v, tuple) else v for name, v in config.items()})
         built.launches = self._maker.launches(self._space.own(config))
         built.files = {path: _digest_of(path) for path in self._maker.shared_files(self._space.own(config))}
         return built
@@ -278,7 +282,7 @@ class CustomTask(Task):
         return [launch.kernel for launch in self.build(config)][: 1 if self._device.kind != "cpu" else None]
 
     def build(self, config: Config) -> Sequence[Launch]:
-        assert isinstance(config, _Built)
+        assert isinstance(config, _BuiltConfig)
         for path, ours in config.files.items():
             if _digest_of(path) != ours:
                 raise InputError(
@@ -291,7 +295,7 @@ class CustomTask(Task):
         return [()]
 
     def verifier(self, device: Device) -> CustomVerifier:
-        return CustomVerifier(device, self._workload, self._wired, self._reference_launches)
+        return CustomVerifier(device, self._workload, self._passed, self._reference_launches)
 
     def verify(self, config: Config, info: DeviceInfo) -> None:
         """In a worker, since a user's kernel may crash or hang."""
@@ -315,12 +319,12 @@ def first_configs(space: Space) -> Iterator[Config]:
     """The first configurations of a space, and then a few from anywhere in it. There is at least one."""
     first: list[Config] = []
     with suppress(SpaceTooSparse):
-        for config in itertools.islice(space, _FIRST_LOOKS):
+        for config in itertools.islice(space, _FIRST_CONFIGS):
             first.append(config)
             yield config
-        if 0 < len(first) < _FIRST_LOOKS:
+        if 0 < len(first) < _FIRST_CONFIGS:
             return
-    for drawn in itertools.islice(draws(Union((space,)), random.Random(0)), _FIRST_LOOKS):
+    for drawn in itertools.islice(draws(Union((space,)), random.Random(0)), _FIRST_CONFIGS):
         first.append(drawn)
         yield drawn
     if not first:

@@ -1,4 +1,4 @@
-"""Holds every element of a product to a pooled expectation. `kernels/judge.c` does the work."""
+"""Compares a product with the small table of expected values from `reference.py`, in `kernels/judge.c`."""
 
 from dataclasses import dataclass, field
 from functools import cached_property

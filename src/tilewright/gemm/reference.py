@@ -2,7 +2,7 @@
 
 Each row of A is drawn from a pool of random rows, and each column of B from a pool of random columns.
 So every element of C is an element of the pools' product, and every one is checked. A bias or a scale goes
-with the row or column of the pool. Groups differ by a turn of the pool of columns.
+with the row or column of the pool. Each group rotates the pool of columns by a different offset.
 """
 
 import math
@@ -28,38 +28,38 @@ _INTEGER_POISON = -0x5A5A5A5B
 class _Pool(NamedTuple):
     vectors: Array
     which: Array
-    """For each row of A or column of B."""
+    """The vector of each row of A or column of B."""
 
 
 def checks(problem: Problem, seed: int) -> list[Call]:
-    """Normal numbers, which are timed; then signs, whose sums are exact, so that one lost term shows."""
+    """The timed check has normal random numbers. The other has signs: exact sums show one lost term."""
     rng = np.random.default_rng(seed)
     return [check(problem, rng, exact) for exact in (False, True)]
 
 
 def check(problem: Problem, rng: np.random.Generator, exact: bool = False, ends: Array | None = None) -> Call:
-    """A program's arguments as they lie in memory, with what C must be in its place."""
+    """A kernel's arguments as they lie in memory, with the expected output in place of C."""
     if problem.form == Form.LISTED:
         return _listed(problem, rng, exact)
     rows = _pool(problem.m, problem.a, problem, rng, exact)
     columns = _pool(problem.n, problem.b, problem, rng, exact)
     [sums], [error] = _products(problem, rows, columns, [problem.k], exact)
-    sums, error, by_column, by_row = _finished(problem, sums, error, rng, exact)
+    sums, error, by_column, by_row = _after_epilogue(problem, sums, error, rng, exact)
     first = None if by_column is None else by_column[columns.which]
     second = None if by_row is None else by_row[rows.which]
 
-    turns, width = rng.integers(0, len(columns.vectors), problem.groups), len(columns.vectors)
+    rotations, width = rng.integers(0, len(columns.vectors), problem.groups), len(columns.vectors)
     if problem.form == Form.SLICED:
         first = _ends(problem, rng, exact) if ends is None else ends
         group = np.searchsorted(np.maximum.accumulate(first), np.arange(problem.m), "right")
         # The rows of no group have a row of zeros.
         sums, error = (np.pad(np.tile(table, 2), ((0, 1), (0, 0))) for table in (sums, error))
         row = np.where(group < problem.groups, rows.which, len(rows.vectors))
-        pooled = row * 2 * width + np.append(turns, 0)[group]
+        pooled = row * 2 * width + np.append(rotations, 0)[group]
     else:
-        turns[:], pooled = 0, rows.which * width
+        rotations[:], pooled = 0, rows.which * width
     a = _stored(rows.vectors, rows.which[None], problem.a)
-    b = _stored(columns.vectors, (columns.which + turns[:, None]) % width, problem.b.transposed)
+    b = _stored(columns.vectors, (columns.which + rotations[:, None]) % width, problem.b.transposed)
 
     c = problem.c
     pooled, places = (pooled, columns.which) if c.by_row or c.blocked else (columns.which, pooled)
@@ -79,7 +79,7 @@ def gelu(x: Array) -> Array:
 
 
 def _listed(problem: Problem, rng: np.random.Generator, exact: bool) -> Call:
-    """A product has the pools' first elements, as many as its k."""
+    """A list of products. Each uses the first k elements of the pools' vectors."""
     table = Table.end_to_end(problem, problem.products)
     depths = sorted({k for *_, k in problem.products})
     most = math.isqrt(_POOL_ELEMENTS // len(depths))
@@ -89,11 +89,13 @@ def _listed(problem: Problem, rng: np.random.Generator, exact: bool) -> Call:
     _, height, width = sums.shape
 
     a, b = (host.off_line_array(table.elements[i], problem.operands[i].numpy) for i in (0, 1))
-    turns = rng.integers(0, width // 2, problem.groups)
-    firsts = np.searchsorted(depths, table.sizes[:, 2]) * height * width + turns
-    for (m, n, k), (a_at, b_at, _), turn in zip(problem.products, table.starts.tolist(), turns, strict=True):
+    rotations = rng.integers(0, width // 2, problem.groups)
+    firsts = np.searchsorted(depths, table.sizes[:, 2]) * height * width + rotations
+    for (m, n, k), (a_at, b_at, _), rotation in zip(
+        problem.products, table.starts.tolist(), rotations, strict=True
+    ):
         left = rows.vectors[rows.which[:m], :k]
-        right = columns.vectors[(columns.which[:n] + turn) % (width // 2), :k]
+        right = columns.vectors[(columns.which[:n] + rotation) % (width // 2), :k]
         a[a_at : a_at + m * k] = (left if problem.a.by_row else left.T).ravel()
         b[b_at : b_at + k * n] = (right.T if problem.b.by_row else right).ravel()
 
@@ -141,7 +143,7 @@ def _pool(
 def _products(
     problem: Problem, rows: _Pool, columns: _Pool, depths: list[int], exact: bool
 ) -> tuple[Array, Array]:
-    """Of the pools' first elements, for each of some rising depths; and how far off each sum may be."""
+    """The pools' product over the first k elements, for each k of the rising `depths`; and error bounds."""
     sums, sizes = np.zeros((2, len(depths), len(rows.vectors), len(columns.vectors)))
     exact, most = exact or problem.integer, _POOL_ELEMENTS // _MIN_POOL
     for i, (done, depth) in enumerate(zip([0, *depths], depths, strict=False)):
@@ -157,7 +159,7 @@ def _products(
     return sums, 2.0**-23 * (4 + np.sqrt(depths) / 4)[:, None, None] * sizes.cumsum(0)
 
 
-def _finished(
+def _after_epilogue(
     problem: Problem, sums: Array, error: Array, rng: np.random.Generator, exact: bool
 ) -> tuple[Array, Array, Array | None, Array | None]:
     """The sums and their error after the epilogue, and its vectors along the pools' columns and rows."""
@@ -177,9 +179,9 @@ def _finished(
 
 
 def _ends(problem: Problem, rng: np.random.Generator, exact: bool) -> Array:
-    """Routers give equal groups or a few very busy ones, so the check that is timed has half of each.
+    """Where the groups end. Routers give equal groups or a few busy ones, so the timed check has both.
 
-    The other has empty groups, and leaves some rows to none.
+    The exact check has empty groups, and some rows in no group.
     """
     if not exact:
         equal = np.full(problem.groups // 2, problem.m // problem.groups)

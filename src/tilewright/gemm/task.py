@@ -28,26 +28,27 @@ from tilewright.tuning.versions import code_digest
 _MAX_COPIES = 128
 _MAX_COPIED_BYTES = 1 << 30
 _WIDEST_LOAD = 16
+# A product of this many operations makes a GPU throttle its clock.
 _THROTTLING_FLOPS = 1e10
 # Operations a second that even a poor tiling reaches, on one core or multiprocessor.
 _SLOWEST = {"cpu": 5e8, "opencl": 2e8, "cuda": 1e10}
 
 
 def copies_to_rotate(problem: Problem, device: DeviceInfo) -> int:
-    """So many sets of operands that the inputs have left a GPU's cache when their turn comes again."""
+    """The sets of operands to time on in rotation, so that the inputs have left a GPU's cache on reuse."""
     wanted = 1 + ceil_div(2 * device.cache_bytes, 1 + sum(problem.nbytes[:2]))
     # A large output pushes the inputs out by itself.
     return min(wanted, _MAX_COPIES, max(_MAX_COPIED_BYTES // (1 + sum(problem.nbytes)), 2))
 
 
 def heuristic(problem: Problem, device: DeviceInfo) -> Case:
-    """The default space's likeliest case."""
+    """The case of the default space with the lowest estimated time."""
     task = GemmTask(problem, Catalogue.default(problem, device).distinct, device)
     return task.case(task.heuristic())
 
 
 def require_room(problem: Problem, device: DeviceInfo) -> None:
-    """For the two checks, and for repacked operands in float32."""
+    """Raises unless there is memory for the two checks, and for operands repacked in float32."""
     needed = 4 * sum(problem.nbytes)
     host.require_memory(needed, f"tuning {problem}")
     if needed > device.memory:

@@ -1,4 +1,4 @@
-"""A plan's geometry over random numbers of our own, so that tuning never touches the caller's arrays.
+"""Random inputs with a plan's geometry, so that tuning never touches the caller's arrays.
 
 The numbers are eighths, which every type holds. Their sums are exact, so a lost product shows at any length.
 """
@@ -25,7 +25,7 @@ from tilewright.runtime.sources import read_source
 from tilewright.tuning.verify import Check, Output
 
 _UNIT, _MAX_UNITS = 1 / 8, 24
-# Of A, X and Y. They are prime, so that no two arrays repeat in step.
+# The numbers in A, X and Y repeat with these periods. They are prime, so that no two arrays repeat in step.
 _PERIODS = 65521, 32749, 16381
 _SAMPLED_OUTPUTS, _SAMPLED_COST = 16, 1 << 22
 _MAX_SPREAD = 4
@@ -33,7 +33,7 @@ _CHECK_BYTES_AN_OUTPUT = 160
 
 
 def compacted(problem: Problem) -> Problem:
-    """The items that it uses, moved close together. Each keeps its order, its alignment and its sharers."""
+    """The problem with its items moved close together. Their order, alignment and sharing are kept."""
     a, x, y = map(_compacted, (problem.a, problem.x, problem.y))
     return replace(problem, a=a, x=x, y=y, y_in=None if problem.y_in is None else _compacted(problem.y_in))
 
@@ -41,13 +41,13 @@ def compacted(problem: Problem) -> Problem:
 def _compacted(items: Items) -> Items:
     starts, ends, homes = items.stretches(LINE_BYTES)
     if (ends - starts).sum() > _MAX_SPREAD * (items.sizes.sum() + LINE_BYTES * len(items)):
-        return _drawn_in(items)
+        return _with_short_strides(items)
     starts -= starts % LINE_BYTES
     return items.shifted((firsts(round_up(ends - starts, LINE_BYTES)) - starts)[homes])
 
 
-def _drawn_in(items: Items) -> Items:
-    """With short strides that a kernel treats alike, such as 2 for one column of a wide table."""
+def _with_short_strides(items: Items) -> Items:
+    """Replaces long strides by short ones that a kernel treats alike, such as 2 for a column of a table."""
     table = np.column_stack([items.starts, items.shapes, items.steps])
     _, chosen, homes = np.unique(table, axis=0, return_index=True, return_inverse=True)
     distinct = items[chosen]
@@ -62,7 +62,7 @@ def _drawn_in(items: Items) -> Items:
 
 
 def length_of(items: Items) -> int:
-    """Of a buffer for them, with room for a last vector as a ragged array's own has."""
+    """The length of a buffer for the items. Like a ragged array's, it has room for a last vector load."""
     return int(items.extents[1].max(initial=0)) + LINE_BYTES
 
 
@@ -120,7 +120,7 @@ def check_of(problem: Problem, seed: int) -> Check:
 
 
 def arguments_of(problem: Problem) -> Check:
-    """To time a kernel that has been verified."""
+    """Arguments with no expected results, for timing a kernel that has been verified."""
     rng = np.random.default_rng(0)
     held = [each for each in (problem.a, problem.x, problem.y, problem.y_in) if each is not None]
     kinds = zip(held, (*_PERIODS, _PERIODS[-1]), (*problem.dtypes, problem.dtypes[-1]), strict=False)
@@ -128,7 +128,7 @@ def arguments_of(problem: Problem) -> Check:
 
 
 def _numbers(rng: np.random.Generator, length: int, period: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
-    """Whole numbers that are never 0, and as many eighths."""
+    """Random whole numbers that are never 0, as int8; and the same numbers divided by 8, in `dtype`."""
     pool = rng.integers(1, _MAX_UNITS + 1, min(period, length)) * rng.choice([-1, 1], min(period, length))
     filled = []
     for values in (pool.astype(np.int8), (pool * _UNIT).astype(dtype)):

@@ -18,7 +18,7 @@ from tilewright.tuning.task import Task, Timing
 from tilewright.tuning.verify import Check
 from tilewright.tuning.versions import code_digest
 
-# A class with less of the work than this keeps to the guesses.
+# A class with less than this share of the work is not searched beyond the engine's guesses.
 _TUNED_SHARE = 0.02
 # Matrices that take this share of a GPU's cache will have left it when a program calls their plan again.
 _COLD_SHARE = 1 / 8
@@ -43,7 +43,7 @@ class _Tilings(Space):
 
 
 class RaggedTask(Task):
-    """Its problem is compact: see `synthetic_inputs.compacted`."""
+    """To be searched or verified, its problem must be compact: see `synthetic_inputs.compacted`."""
 
     def __init__(self, problem: Problem, classes: Sequence[Class], engine: Engine, seed: int) -> None:
         self.problem, self.classes, self.engine, self.seed = problem, classes, engine, seed
@@ -84,7 +84,7 @@ class RaggedTask(Task):
         return digest(astuple(self.engine.pins))
 
     def features(self) -> dict[str, float]:
-        """Only plans with as many classes have the same names, and so can be relatives."""
+        """Only plans with as many classes have the same names, and so can warm-start each other."""
         problem = self.problem
         facts: dict[str, float] = {"outputs": len(problem.y), "terms": len(problem.a), "flops": problem.flops}
         facts["value_bytes"] = problem.dtypes[0].itemsize

@@ -2,14 +2,18 @@
 
 import hashlib
 import json
+import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 from tilewright.core.errors import StoreError
+from tilewright.core.units import duration
 from tilewright.runtime.files import cache_directory, replacing
 
+_log = logging.getLogger(__name__)
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 Entry = tuple[Sequence[object], bytes]
@@ -60,11 +64,21 @@ def keep(key: Sequence[object], binary: bytes) -> None:
 
 
 def compiled(
-    key: Sequence[object], build: Callable[[], bytes], is_current: Callable[[bytes], bool] = lambda _: True
+    key: Sequence[object],
+    build: Callable[[], bytes],
+    is_current: Callable[[bytes], bool] = lambda _: True,
+    name: str = "an entry",
 ) -> tuple[Path, bytes]:
-    """The binary for `key` and the file that holds it, built unless a sound and current copy is there."""
+    """The binary for `key` and the file that holds it, built unless a sound and current copy is there.
+
+    `name` is for the log.
+    """
     if (binary := recall(key)) is None or not is_current(binary):
+        start = time.perf_counter()
         keep(key, binary := build())
+        _log.debug("cache miss: built %s in %s", name, duration(time.perf_counter() - start))
+    else:
+        _log.debug("cache hit: %s", name)
     if (used := _used.get()) is not None:
         used.append((key, binary))
     return _path(key), binary

@@ -118,7 +118,8 @@ def shared_library(kernel: Kernel) -> Path:
         listed = json.loads(stored.rpartition(b"\0")[2])
         return bool(listed == _stamps([path for path, *_ in listed]))
 
-    return compiled(key, partial(fingerprints.build_unchanged, kernel, build, fingerprint), is_current)[0]
+    checked_build = partial(fingerprints.build_unchanged, kernel, build, fingerprint)
+    return compiled(key, checked_build, is_current, kernel.entry or "a library")[0]
 
 
 def _stamps(paths: Sequence[str]) -> list[list[str | int]]:

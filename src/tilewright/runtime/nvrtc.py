@@ -106,7 +106,7 @@ def cubin(kernel: Kernel, architecture: str) -> bytes:
     """Machine code for an architecture such as `sm_90`."""
     key = [kernel.source, _flags(kernel, architecture), _function(kernel), identity(), kernel.fingerprint]
     build, check = partial(_compile, kernel, architecture), partial(fingerprint, architecture=architecture)
-    return compiled(key, partial(fingerprints.build_unchanged, kernel, build, check))[1]
+    return compiled(key, partial(fingerprints.build_unchanged, kernel, build, check), name=kernel.entry)[1]
 
 
 def fingerprint(kernel: Kernel, architecture: str) -> str:

@@ -1,6 +1,7 @@
 """An OpenCL device, through PyOpenCL."""
 
 import ctypes
+import logging
 import os
 import struct
 import time
@@ -240,8 +241,9 @@ class OpenclDevice(Device):
             # work-group, which takes longer than the build for the launch's size, and never runs. But only a
             # binary stays what was verified when a header changes.
             if native.platform.name == _POCL and not kernel.reads_files:
+                logging.getLogger(__name__).debug("building %s with PoCL", kernel.entry)
                 return from_source()
-            binary = compiled(key, build)[1]
+            binary = compiled(key, build, name=kernel.entry)[1]
             return built[0] if built else cl.Program(context, [native], [binary]).build(flags, [native])
 
     def fingerprint(self, kernel: Kernel) -> str:

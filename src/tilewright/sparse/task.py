@@ -25,7 +25,7 @@ from tilewright.tuning.versions import code_digest
 MAX_PADDING = 4.0
 # Bytes a second that no core or multiprocessor reads, even from its own cache.
 _UNIT_BANDWIDTH = 400e9
-_LEAST_INDEX_BYTES: dict[int | str, int] = {32: 4, 16: 2, "hot": 2, "deltas": 1, "diagonals": 0}
+_MIN_INDEX_BYTES: dict[int | str, int] = {32: 4, 16: 2, "hot": 2, "deltas": 1, "diagonals": 0}
 
 
 class SpmvTask(Task):
@@ -54,7 +54,7 @@ class SpmvTask(Task):
         self._plans: dict[Design, PackingPlan | Pruned] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """The worker makes its own."""
+        """Leaves out the cached planner and space, which the worker makes again."""
         return {key: value for key, value in vars(self).items() if key not in ("planner", "_skeleton_space")}
 
     @cached_property
@@ -77,16 +77,15 @@ class SpmvTask(Task):
         return SpmvTask(self.matrix.owned(), self.device, self.seed, self.max_padding, self.atomics)
 
     def identity(self) -> tuple[str, str]:
-        options = f" {self.max_padding} {self.atomics}" * (
-            (self.max_padding, self.atomics) != (MAX_PADDING, False)
-        )
+        is_default = (self.max_padding, self.atomics) == (MAX_PADDING, False)
+        options = "" if is_default else f" {self.max_padding} {self.atomics}"
         return self.matrix.structure_digest() + options, code_digest("sparse")
 
     def features(self) -> dict[str, float]:
         return asdict(self.structure)
 
     def coordinates(self, config: Config) -> Mapping[str, Any]:
-        """With what the skeletons have in common, so that one's trials tell of another's."""
+        """Adds quantities that all skeletons share, so that the model can generalise between them."""
         in_flight = config["interleave"] * config.get("unroll", 1)
         return config | {"loads_in_flight": in_flight, "least_time": self.least_time(config)}
 
@@ -125,14 +124,13 @@ class SpmvTask(Task):
         )
         entries = matrix.rows * self.structure.row_longest if config["skeleton"] == "ell" else matrix.nnz
         moved = (
-            entries * (value + _LEAST_INDEX_BYTES.get(config.get("indices", 0), unlisted))
-            + matrix.rows * size
+            entries * (value + _MIN_INDEX_BYTES.get(config.get("indices", 0), unlisted)) + matrix.rows * size
         )
         from_memory = (moved - device.cache_bytes) / device.peak_bandwidth if device.peak_bandwidth else 0
         return float(max(moved / (device.units * _UNIT_BANDWIDTH), from_memory))
 
     def _plan(self, design: Design) -> PackingPlan:
-        """Kept from `kernels` until `build`, a refusal too."""
+        """The plan, or the reason to prune, is cached from `kernels` until `build`."""
         if design not in self._plans:
             try:
                 self._plans[design] = self.planner.plan(design, self.device)

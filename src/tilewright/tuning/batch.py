@@ -22,27 +22,27 @@ Job = tuple[Callable[[], Task], Settings]
 def search_many(
     cluster: Cluster, info: DeviceInfo, jobs: Sequence[Job], ended: Callable[[int, Result | Error], object]
 ) -> None:
-    """Calls `ended` with each job's place and outcome. A device that is lost leaves its job to another."""
+    """Calls `ended` with each job's index and outcome. A lost device's job goes to another device."""
     waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for place in range(len(jobs)):
-        waiting.put(place)
+    for index in range(len(jobs)):
+        waiting.put(index)
 
     def work(where: Cluster | ReservedDevice) -> None:
         while not cluster.is_closed:
             try:
-                make, settings = jobs[place := waiting.get_nowait()]
+                make, settings = jobs[index := waiting.get_nowait()]
             except queue.Empty:
                 return
             try:
                 task = make()
-                ended(place, search(task, info, replace(settings, cluster=where, started=monotonic())))
+                ended(index, search(task, info, replace(settings, cluster=where, started=monotonic())))
             except NoWorkersError:
                 if isinstance(where, Cluster):
                     raise
-                waiting.put(place)
+                waiting.put(index)
                 return
             except Error as error:
-                ended(place, error)
+                ended(index, error)
 
     nodes = cluster.nodes(info.kind, info.threads)
     serials = {
@@ -51,12 +51,11 @@ def search_many(
     if 1 < len(serials) <= len(jobs):
         with ThreadPoolExecutor(len(serials)) as threads:
             try:
-                for future in as_completed(
-                    [threads.submit(work, ReservedDevice(cluster, each)) for each in serials]
-                ):
+                futures = [threads.submit(work, ReservedDevice(cluster, each)) for each in serials]
+                for future in as_completed(futures):
                     future.result()
             except BaseException:
                 cluster.is_closed = True
                 raise
-    # With few jobs each has all the devices, as have those that were left over.
+    # With fewer jobs than devices, each job gets the whole cluster. So do jobs whose device was lost.
     work(cluster)

@@ -18,14 +18,14 @@ _MAX_EXPLAINED = 8
 class Cause:
     status: Status
     numbers: tuple[int, ...]
-    """Of its trials, counted from 1."""
+    """The positions of its trials in the search, counted from 1."""
     example: Trial
     suspects: Config
-    """A few settings, if there are such, that all its trials have and none that passed has together."""
+    """Up to three parameter values that all its trials share, and no passing trial has together."""
 
 
 def headline(trial: Trial) -> str:
-    """A compiler's first error, without its place; otherwise the first line."""
+    """A compiler's first error, without its file and line; otherwise the first line."""
     complaint = _COMPLAINT.search(trial.detail) if trial.status == "compile_error" else None
     line = complaint[1] if complaint else trial.detail.strip().partition("\n")[0]
     return line if len(line) <= _LONGEST_HEADLINE else f"{line[:_LONGEST_HEADLINE]}..."
@@ -41,16 +41,15 @@ def causes(trials: Sequence[Trial], most: int) -> list[Cause]:
             groups.setdefault((trial.status, words), {})[number] = trial
     passed = [trial.config for trial in trials if trial.status == "ok"]
     found = []
-    for (status, _), group in sorted(
-        groups.items(), key=lambda pair: (pair[0][0] == "pruned", -len(pair[1]))
-    )[:most]:
+    in_order = sorted(groups.items(), key=lambda pair: (pair[0][0] == "pruned", -len(pair[1])))
+    for (status, _), group in in_order[:most]:
         members = list(group.values())
         found.append(Cause(status, tuple(group), members[0], _suspects(members, passed)))
     return found
 
 
 def _suspects(group: list[Trial], passed: list[Config]) -> Config:
-    """One trial alone has everything in common with itself, which says nothing."""
+    """Chosen greedily: each next value is the one that the fewest passing trials still share."""
     if len(group) < 2:
         return {}
 
@@ -72,7 +71,9 @@ def explained(trials: Sequence[Trial]) -> str:
     found, lines = causes(trials, _MAX_EXPLAINED), []
     for cause in found:
         example = config_text(cause.example.config)
-        where = f", {'such as' if cause.numbers[1:] else 'for'} {example}" * bool(example)
+        where = f", {'such as' if cause.numbers[1:] else 'for'} {example}" if example else ""
         lines.append(f"  {len(cause.numbers)} {cause.status} ({headline(cause.example)}){where}")
     rest = sum(trial.status != "ok" for trial in trials) - sum(len(cause.numbers) for cause in found)
-    return "\n".join(lines + [f"  {rest} for other reasons"] * bool(rest))
+    if rest:
+        lines.append(f"  {rest} for other reasons")
+    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""What a search leaves behind."""
+"""What a search leaves behind: its trials and its result, which shows itself as text and as HTML."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -11,8 +11,9 @@ from tilewright.tuning.space import Config, config_text
 
 Status = Literal["ok", "pruned", "compile_error", "crash", "timeout", "wrong"]
 
+# A trial replaces the reference trial only if it is this many times as fast.
 _REFERENCE_FACTOR = 1.5
-_SHOWN = 10
+_MAX_HTML_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,9 @@ class Trial:
     cost: float = 0.0
     """Wall seconds spent to build, verify and time it."""
     score: float | None = None
-    """What trials are ranked by: the anchor's score, times this time over the anchor's in the same turns.
+    """What trials are ranked by: `time`, corrected by how far the reference trial's time has drifted.
 
-    A machine's speed drifts by more than good candidates differ, so times taken apart mislead.
+    A machine's speed drifts by more than good candidates differ, so times taken at different moments mislead.
     """
     design: str = ""
     """What the configuration builds, in the family's own notation."""
@@ -57,22 +58,26 @@ class Result:
     """What the store files the problem under; empty if there was no search."""
 
     def __repr__(self) -> str:
-        return _as_line(self)
+        subject = f" of {self.title}" if self.title else ""
+        chosen = ""
+        if best := self.best:
+            chosen = f"; best {duration(best.time or 0.0)} with {best.design or config_text(best.config)}"
+        return f"<tilewright result{subject}: {status_summary(self)}{chosen}>"
 
     def _repr_html_(self) -> str:
         return _as_html(self)
 
 
 def replaces_reference(score: float, reference: Trial | None) -> bool:
-    """Whether a trial becomes the one that later trials are timed beside.
+    """Whether a trial becomes the reference trial, against which later trials are timed.
 
-    Were that always the leader, each lucky score would lower all that follow, and bury the earlier trials.
+    If the best trial always did, each lucky score would lower all later scores, and bury the earlier trials.
     """
     return reference is None or _REFERENCE_FACTOR * score < (reference.score or 0.0)
 
 
 def reference_trial(trials: Iterable[Trial]) -> Trial | None:
-    """Of trials in the order in which they ran."""
+    """The current reference trial, given the trials in the order in which they ran."""
     reference = None
     for trial in trials:
         if trial.status == "ok" and replaces_reference(trial.score or 0.0, reference):
@@ -81,7 +86,7 @@ def reference_trial(trials: Iterable[Trial]) -> Trial | None:
 
 
 def attempts(trials: Iterable[Trial]) -> int:
-    """How many were run, which is what `trials=` and a search's patience count."""
+    """How many trials were run rather than pruned. `trials=` and early stopping count these."""
     return sum(trial.status != "pruned" for trial in trials)
 
 
@@ -91,18 +96,10 @@ def ranked(trials: Iterable[Trial]) -> list[Trial]:
 
 
 def status_summary(result: Result) -> str:
+    """Such as `12 trials (10 ok, 2 wrong)`."""
     counts = Counter(trial.status for trial in result.trials).most_common()
     statuses = f" ({', '.join(f'{count:,} {status}' for status, count in counts)})" if counts else ""
-    return counted(len(result.trials), "trial") + statuses + ", interrupted" * result.interrupted
-
-
-def _as_line(result: Result) -> str:
-    best = result.best
-    chosen = (
-        f"; best {duration(best.time or 0.0)} with {best.design or config_text(best.config)}" if best else ""
-    )
-    subject = f" of {result.title}" if result.title else ""
-    return f"<tilewright result{subject}: {status_summary(result)}{chosen}>"
+    return counted(len(result.trials), "trial") + statuses + (", interrupted" if result.interrupted else "")
 
 
 def _as_html(result: Result) -> str:
@@ -112,17 +109,13 @@ def _as_html(result: Result) -> str:
     if result.best is None:
         return summary
     others = [trial for trial in ranked(result.trials) if trial != result.best]
-    shown = [result.best, *others[: _SHOWN - 1]]
+    shown = [result.best, *others[: _MAX_HTML_ROWS - 1]]
     names = list(dict.fromkeys(name for trial in shown for name in trial.config))
     rows = [_row("th", ["", "time", "score", *names])]
     for trial in shown:
         times = (duration(seconds) if seconds else "" for seconds in (trial.time, trial.score))
-        rows.append(
-            _row(
-                "td",
-                ["chosen" * (trial is result.best), *times, *(trial.config.get(name, "") for name in names)],
-            )
-        )
+        values = (trial.config.get(name, "") for name in names)
+        rows.append(_row("td", ["chosen" if trial is result.best else "", *times, *values]))
     table = f"<table><thead>{rows[0]}</thead><tbody>{''.join(rows[1:])}</tbody></table>"
     return f'{summary}<div style="overflow-x: auto">{table}</div>'
 

@@ -1,5 +1,6 @@
 """The search loop: propose, compile, measure, record, and time the finalists again."""
 
+import logging
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -8,13 +9,15 @@ from dataclasses import replace
 from functools import partial
 
 from tilewright.core.errors import CompileError, DeviceError, TuningError
+from tilewright.core.units import counted, duration
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning import reference_check
-from tilewright.tuning.causes import explained
+from tilewright.tuning.causes import explained, headline
 from tilewright.tuning.measurement.pool import COMPILE_SECONDS, DeviceWorker, WorkerPool, local_devices
 from tilewright.tuning.measurement.worker import Crashed, Hung, Lost, OutOfTime
 from tilewright.tuning.records import Result, Status, Trial, attempts, ranked, reference_trial
+from tilewright.tuning.reference_check import ReferenceFailed
 from tilewright.tuning.settings import Settings
 from tilewright.tuning.space import Config, SpaceTooSparse, config_key, config_text
 from tilewright.tuning.store import ProblemRecord, SearchRecord, Store, open_store
@@ -23,17 +26,15 @@ from tilewright.tuning.strategies.context import Proposals, SearchContext
 from tilewright.tuning.strategies.warm_start import find_similar
 from tilewright.tuning.task import Task
 
-_FINALISTS = 5
-_FINALIST_FACTOR = 1.15
+_log = logging.getLogger(__name__)
+# The finalists are the best few trials, as long as they are within this factor of the best.
+_MAX_FINALISTS, _FINALIST_FACTOR = 5, 1.15
+# The largest share of the budget that is reserved for comparing them.
 _FINALS_SHARE = 0.2
 _MAX_BATCH = 16
 _MAX_CLUSTER_BATCH = 64
-# More than a trial takes, of the candidate and of the anchor.
+# An upper bound on the runs in one trial, of the candidate and of the reference trial each.
 _RUNS_A_TRIAL = 60
-
-
-class ReferenceFailed(TuningError):
-    """The configuration that the others are compared with does not work."""
 
 
 def search(task: Task, info: DeviceInfo, settings: Settings) -> Result:
@@ -45,11 +46,13 @@ def search(task: Task, info: DeviceInfo, settings: Settings) -> Result:
     if not settings.allows_search:
         return Result(None, (), 0, settings.elapsed)
     with open_store() as store:
-        return _Search(task, info, settings, store).run(names)
+        result = _Search(task, info, settings, store).run(names)
+    _log.info("search ended after %s: %r", duration(result.seconds), result)
+    return result
 
 
 def problem_record(task: Task, info: DeviceInfo) -> ProblemRecord:
-    """Stored trials serve while the problem, the device's model, the kernels' code and the compiler hold."""
+    """What trials are stored under: the problem, the device's model, the kernels' code and the compiler."""
     problem, source = task.identity()
     return ProblemRecord(problem, info.identity, digest(source, info.compiler), task.title, task.features())
 
@@ -63,10 +66,10 @@ def _open_pool(task: Task, info: DeviceInfo, names: Sequence[str], cluster: obje
             from tilewright.tuning.cluster.connection import connected
             from tilewright.tuning.cluster.pool import ClusterWorkerPool, ReservedDevice
 
-            whole, only = (
-                (cluster.cluster, cluster.serial) if isinstance(cluster, ReservedDevice) else (cluster, None)
-            )
-            pool = ClusterWorkerPool(task, info, names, stack.enter_context(connected(whole)), only)
+            only = None
+            if isinstance(cluster, ReservedDevice):
+                only, cluster = cluster.serial, cluster.cluster
+            pool = ClusterWorkerPool(task, info, names, stack.enter_context(connected(cluster)), only)
         yield stack.enter_context(closing(pool))
 
 
@@ -75,25 +78,32 @@ class _Search:
 
     def __init__(self, task: Task, info: DeviceInfo, settings: Settings, store: Store) -> None:
         self.task, self.info, self.settings, self.store = task, info, settings, store
-        self.problem = problem_record(task, info)
+        self.problem, self.timing = problem_record(task, info), task.timing
         self.strategy = task.strategy if settings.strategy == "auto" else settings.strategy
         self.method = f"{self.strategy} {task.scope()}".strip()
+        """The strategy and the space, as a finished search is stored."""
         self.trials: dict[str, Trial] = {}
-        self.doubted: set[str] = set()
-        """Stored failures that this search tries again."""
+        self.retried: set[str] = set()
+        """The keys of stored failures that this search tries again."""
         self.new_trials = 0
         self.winner: Config | None = None
 
     def run(self, names: Sequence[str]) -> Result:
-        settings = self.settings
+        settings, title = self.settings, self.task.title
+        _log.info(
+            "searching %s on %s: %s strategy, budget %g s", title, self.info, self.strategy, settings.budget
+        )
         earlier = self.store.searches(self.problem)
         if any(self._covered_by(finished) for finished in earlier) and self._reuse(earlier):
-            # A longer search may since have found candidates that differ.
+            _log.info("reusing a finished search of %s", counted(len(self.trials), "stored trial"))
+            # A longer search may since have found candidates that differ from the reference.
             if self._is_disputed():
                 with _open_pool(self.task, self.info, names, settings.cluster) as self.pool:
                     self._check_reference()
             return self._result()
         self._adopt_stored()
+        if self.trials:
+            _log.info("carrying on from %s", counted(len(self.trials), "stored trial"))
         exhausted = False
         try:
             with _open_pool(self.task, self.info, names, settings.cluster) as self.pool:
@@ -113,23 +123,28 @@ class _Search:
             finished = SearchRecord(self.method, float(settings.budget), limit, result.best.config)
             self.store.add_search(self.problem, finished)
         elif attempts(self.trials.values()):
-            hint = "\nmore budget or trials would let it try others" * (not exhausted)
-            raise TuningError(f"no candidate for {self.task.title} worked:\n{explained(result.trials)}{hint}")
+            hint = "" if exhausted else "\nmore budget or trials would let it try others"
+            raise TuningError(f"no candidate for {title} worked:\n{explained(result.trials)}{hint}")
         return result
 
     def _reuse(self, earlier: list[SearchRecord]) -> bool:
-        """Takes the stored answer, or the best trial that the task admits. False if there is none."""
+        """Takes the stored trials that the task admits, and their winner. False if none of those passed."""
         stored = [trial for trial in self.store.trials(self.problem) if self.task.admits(trial.config)]
         if not ranked(stored):
             return False
         self.trials = {config_key(trial.config): trial for trial in stored}
-        # The latest winner among the finalists. One far behind won a search that could not admit the leader.
+        # An earlier search may have had a smaller space, without today's best trials. So its winner is
+        # taken only if it would be a finalist now.
         close = [trial.config for trial in self._finalists()]
         self.winner = next((each.winner for each in reversed(earlier) if each.winner in close), None)
         return True
 
     def _adopt_stored(self) -> None:
-        """Takes over the stored trials. If none has worked, the machine may have been at fault."""
+        """Takes over the stored trials, except failures that are worth another try.
+
+        If no trial has passed, the machine may have been at fault, so only wrong results are believed.
+        A timeout is not believed if the limit is longer now.
+        """
         stored = self.store.trials(self.problem)
         leaders = ranked(stored)
         limit = self._run_limit(leaders) or 0.0
@@ -137,19 +152,20 @@ class _Search:
             stands = self.task.trusts(trial) if leaders else trial.status == "wrong"
             stands &= trial.status != "timeout" or trial.cost >= limit
             key = config_key(trial.config)
-            if not stands or (key in self.doubted and trial.status != "ok"):
-                self.doubted.add(key)
+            if not stands or (key in self.retried and trial.status != "ok"):
+                self.retried.add(key)
             elif key not in self.trials and self.task.admits(trial.config):
                 self.trials[key] = trial
 
     def _run_limit(self, leaders: Sequence[Trial]) -> float | None:
-        """One hang must not take a whole budget. What is stopped early had no chance of winning."""
-        limit, budget = self.task.timing.run_limit, self.settings.budget
+        """The limit on one run: too low for a hang to use up the budget, but far above the best time."""
+        limit, budget = self.timing.run_limit, self.settings.budget
         if limit is None or not leaders or limit <= budget / 2:
             return limit
-        return min(limit, max(budget / 4, self.task.timing.min_run_limit + 10 * (leaders[0].time or 0.0)))
+        return min(limit, max(budget / 4, self.timing.min_run_limit + 10 * (leaders[0].time or 0.0)))
 
     def _covered_by(self, finished: SearchRecord) -> bool:
+        """Whether a stored search was at least as thorough as this one is asked to be."""
         return (
             finished.strategy == self.method
             and finished.budget >= self.settings.budget
@@ -160,15 +176,15 @@ class _Search:
         return ranked(self.trials.values())
 
     def _finalists(self) -> list[Trial]:
-        """The leaders, and the anchor unless it is far behind: its score alone owes nothing to luck."""
-        leaders, reference = self._ranked()[:_FINALISTS], reference_trial(self.trials.values())
+        """The best trials, and the reference trial unless it is far behind: only its score has no noise."""
+        leaders, reference = self._ranked()[:_MAX_FINALISTS], reference_trial(self.trials.values())
         if reference is None:
             return []
-        best = leaders[0].score or 0.0
-        close = [each for each in leaders if (each.score or 0.0) <= _FINALIST_FACTOR * best]
-        return close + [reference] * (
-            reference not in close and (reference.score or 0.0) <= _FINALIST_FACTOR**2 * best
-        )
+        limit = _FINALIST_FACTOR * (leaders[0].score or 0.0)
+        finalists = [each for each in leaders if (each.score or 0.0) <= limit]
+        if reference not in finalists and (reference.score or 0.0) <= _FINALIST_FACTOR * limit:
+            finalists.append(reference)
+        return finalists
 
     def _result(self, interrupted: bool = False) -> Result:
         chosen = self.trials.get(config_key(self.winner)) if self.winner is not None else None
@@ -178,16 +194,14 @@ class _Search:
         return Result(best, trials, self.new_trials, self.settings.elapsed, interrupted, *facts)
 
     def _deadline(self, finals: bool) -> float:
-        """When work must stop to leave time for the finals, if still to come, and for the operator."""
+        """When work must stop, to leave time for making the operator and, with `finals`, for those too."""
         settings = self.settings
-        build = next((trial.cost for trial in self._ranked()), self.task.timing.cold_build)
+        build = next((trial.cost for trial in self._ranked()), self.timing.cold_build)
         # This process opens the device only once the worker is gone: a context takes much memory.
-        reserve = self.task.timing.handover + self.pool.opening_seconds + build
+        reserve = self.timing.handover + self.pool.opening_seconds + build
         if finals and len(finalists := self._finalists()) > 1:
-            reserve += min(
-                len(finalists) * (build + self.task.timing.comparison_seconds),
-                _FINALS_SHARE * settings.budget,
-            )
+            needed = len(finalists) * (build + self.timing.comparison_seconds)
+            reserve += min(needed, _FINALS_SHARE * settings.budget)
         return settings.started + settings.budget - reserve
 
     def _try_reference(self) -> None:
@@ -202,39 +216,19 @@ class _Search:
             )
 
     def _is_disputed(self) -> bool:
-        trials = list(self.trials.values())
-        return self.task.reference_config is not None and reference_check.is_disputed(
-            trials, not self.task.stops_early
-        )
+        if self.task.reference_config is None:
+            return False
+        return reference_check.is_disputed(list(self.trials.values()), not self.task.stops_early)
 
     def _check_reference(self) -> None:
-        """Stops if the candidates that differ from the reference suggest that it is the wrong one.
-
-        It runs whatever the budget, since the alternative may be to return a wrong kernel.
-        """
-        if self.task.reference_config is None:
-            return
-        trials = list(self.trials.values())
-        if example := reference_check.writer_of_skipped_elements(trials):
-            cause = f"({config_text(example.config)}) writes elements that it leaves as they were"
-        elif (needed := reference_check.votes_needed(trials, not self.task.stops_early)) < math.inf:
-            wrong = [trial.config for trial in trials if trial.status == "wrong"]
-            if not (group := reference_check.agreeing(wrong, int(needed), self._agree)):
-                return
-            example = self.trials[config_key(group[0])]
-            cause = f"at least {len(group)} others agree with each other and not with it"
-        else:
-            return
-        default = config_text(self.task.reference_config)
-        raise ReferenceFailed(
-            f"the default configuration ({default}) may be the wrong one: {cause}:\n"
-            f"{explained([example])}\ngive the expected results, or name a default that you trust; "
-            "if they differ only by rounding, raise rtol or atol"
-        )
+        """It runs whatever the budget, since otherwise a wrong kernel might be returned."""
+        if (config := self.task.reference_config) is not None:
+            trials = list(self.trials.values())
+            reference_check.require_undisputed(config, trials, not self.task.stops_early, self._agree)
 
     def _agree(self, one: Config, other: Config) -> bool:
         pair = [self.task.for_worker(one), self.task.for_worker(other)]
-        timeout = 2 * (COMPILE_SECONDS + self.task.timing.timeout)
+        timeout = 2 * (COMPILE_SECONDS + self.timing.timeout)
         while True:
             try:
                 return bool(self.pool.workers()[0].call("agree", *pair, timeout=timeout, deadline=math.inf))
@@ -262,21 +256,24 @@ class _Search:
             # Another run may be at work on the same problem.
             self._adopt_stored()
 
-    def _next_batch(self, proposals: Proposals) -> list[Config]:
-        """As many as compile at once; the first is alone if there is nothing yet to fall back on."""
-        workers = len(self.pool.workers())
-        most = 2 * self.task.timing.max_compilers if self.task.timing.max_compilers else _MAX_BATCH
-        if self.settings.cluster is not None:
+    def _batch_size(self) -> int:
+        """As many as compile at once. The first candidate goes alone, to have a result early."""
+        workers, settings = len(self.pool.workers()), self.settings
+        most = 2 * self.timing.max_compilers if self.timing.max_compilers else _MAX_BATCH
+        if settings.cluster is not None:
             most = _MAX_CLUSTER_BATCH
         size = max(min(self.pool.compilers, most), 2 * workers) if self.trials else 1
         if cost := next((trial.cost for trial in self._ranked()), 0.0):
-            # No more than there is time to measure, with as long again to get them ready.
-            size = max(
-                1,
-                int(min(size, workers * (self._deadline(finals=True) - self.settings.clock()) / (2 * cost))),
-            )
-        if self.settings.trials is not None:
-            size = min(size, self.settings.trials - attempts(self.trials.values()))
+            # No more than there is time for, if compiling takes as long as measuring.
+            seconds_left = self._deadline(finals=True) - settings.clock()
+            size = max(1, int(min(size, workers * seconds_left / (2 * cost))))
+        if settings.trials is not None:
+            size = min(size, settings.trials - attempts(self.trials.values()))
+        return size
+
+    def _next_batch(self, proposals: Proposals) -> list[Config]:
+        """New configurations to measure. Those that are pruned on the way are recorded."""
+        size = self._batch_size()
         batch: dict[str, Config] = {}
         with suppress(SpaceTooSparse):
             for config in proposals if size > 0 else ():
@@ -286,7 +283,7 @@ class _Search:
                     if batch:
                         break
                 elif config_key(config) not in self.trials:
-                    if reason := self.task.prune_reason(config) or self._hopeless(config):
+                    if reason := self.task.prune_reason(config) or self._too_slow(config):
                         self._record(Trial(config, "pruned", detail=reason))
                     else:
                         batch[config_key(config)] = config
@@ -294,7 +291,7 @@ class _Search:
                     break
         return list(batch.values())
 
-    def _hopeless(self, config: Config) -> str | None:
+    def _too_slow(self, config: Config) -> str | None:
         best = next((trial.time for trial in self._ranked()), None)
         if best and (least := self.task.least_time(config)) > best:
             return f"its bytes alone take {least * 1e6:.3g} us, and the best so far takes {best * 1e6:.3g} us"
@@ -311,18 +308,18 @@ class _Search:
             self._record(replace(trial, config=dict(trial.config)))
 
     def _attempt(self, config: Config) -> Callable[[DeviceWorker], Trial]:
-        """A trial as things stand now, which any thread can run."""
+        """A function that runs one trial on a worker. It reads no changing state, so is thread-safe."""
         if reference := reference_trial(self.trials.values()):
             reference = replace(reference, config=self.task.for_worker(reference.config))
         best = next((trial.score for trial in self._ranked()), math.inf)
         limit, clock = self._run_limit(self._ranked()), self.settings.clock
-        task, last_start, deadline = self.task, self._deadline(finals=True), self._deadline(finals=False)
+        last_start, deadline = self._deadline(finals=True), self._deadline(finals=False)
 
         def measure(worker: DeviceWorker) -> Trial:
-            # A trial that is cut short takes the worker with it, and the finals would have to start another.
+            # Cutting a trial short kills its worker, which the finals need. So none starts this late.
             if (start := clock()) >= last_start:
                 raise OutOfTime
-            call, timeout = partial(worker.call, deadline=deadline), task.timing.timeout
+            call, timeout = partial(worker.call, deadline=deadline), self.timing.timeout
             try:
                 if limit is not None:
                     call("load", config, timeout=COMPILE_SECONDS + timeout)
@@ -345,25 +342,24 @@ class _Search:
         self.store.add_trial(self.problem, trial)
         self.trials[config_key(trial.config)] = trial
         self.new_trials += 1
+        outcome = duration(trial.time) if trial.time else headline(trial)
+        _log.info("trial %d, %s: %s: %s", len(self.trials), config_text(trial.config), trial.status, outcome)
         if self.settings.progress:
             self.settings.progress(self._result())
 
     def _finals(self) -> None:
-        """The lowest of many noisy times is partly luck, so the leaders meet in pairs, all on one device."""
+        """Compares the finalists pairwise, on one device: the lowest of many noisy times is partly luck."""
         leaders = self._finalists()
         slowest = max((trial.time or 0.0 for trial in leaders), default=0.0)
-        timeout = (
-            2 * (self.task.timing.timeout + _RUNS_A_TRIAL * slowest) + self.task.timing.comparison_seconds
-        )
+        timeout = 2 * (self.timing.timeout + _RUNS_A_TRIAL * slowest) + self.timing.comparison_seconds
         while len(leaders) > 1:
             worker, winner = self.pool.workers()[0], leaders[0].config
             try:
                 for challenger in leaders[1:]:
                     pair = map(self.task.for_worker, (winner, challenger.config))
                     deadline = self._deadline(finals=False)
-                    self.winner = winner = dict(
-                        worker.call("faster_of", *pair, timeout=timeout, deadline=deadline)
-                    )
+                    faster = worker.call("faster_of", *pair, timeout=timeout, deadline=deadline)
+                    self.winner = winner = dict(faster)
             except Lost:
                 continue
             except (OutOfTime, Crashed, Hung, DeviceError):

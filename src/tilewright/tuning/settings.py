@@ -15,7 +15,7 @@ Progress = Callable[[Result], object]
 
 @dataclass(frozen=True)
 class Settings:
-    """Make this first: the budget runs from that moment."""
+    """The budget runs from the moment that this is made, so a `tune` makes it before anything else."""
 
     budget: float
     trials: int | None = None
@@ -23,12 +23,12 @@ class Settings:
     strategy: str = "auto"
     progress: Progress | None = None
     devices: object = None
-    """The local ones to share the trials among: a list of names, or `all`."""
+    """The local devices to share the trials among: a list of names, or `all`."""
     cluster: object = None
     clock: Callable[[], float] = time.monotonic
-    """What the budget is spent by. Real workers keep `time.monotonic`, so another needs simulated ones."""
+    """Measures the budget. Real workers use `time.monotonic`, so any other clock needs simulated workers."""
     started: float = math.nan
-    """On that clock. By default, now."""
+    """When the budget began, on `clock`. By default, now."""
 
     def __post_init__(self) -> None:
         if math.isnan(self.started):

@@ -1,4 +1,4 @@
-"""A digest of the code behind a family's kernels, so that stored times lapse when it changes."""
+"""A digest of the code behind a family's kernels, so that stored trials expire when it changes."""
 
 import hashlib
 from functools import cache

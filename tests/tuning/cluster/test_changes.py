@@ -9,7 +9,7 @@ from unittest.mock import patch
 import psutil
 import pytest
 from helpers.checking import kernel, write
-from helpers.cluster import farm, local_cluster, wait_until
+from helpers.cluster import dask_cluster, local_cluster, wait_until
 from helpers.toy import Toy, run
 
 import tilewright as tw
@@ -46,14 +46,16 @@ def set_paused(client, addresses, paused):
 @pytest.fixture(scope="module")
 def spilling(tmp_path_factory):
     """Its workers write every result to disk at once."""
-    with farm(tmp_path_factory.mktemp("farm"), DASK_DISTRIBUTED__WORKER__MEMORY__TARGET="1e-12") as started:
+    with dask_cluster(
+        tmp_path_factory.mktemp("cluster"), DASK_DISTRIBUTED__WORKER__MEMORY__TARGET="1e-12"
+    ) as started:
         yield started
 
 
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(connection, "_SILENCE_SECONDS", 2)
-    monkeypatch.setattr(connection, "_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(connection, "_MAX_WAIT_SECONDS", 1)
 
 
 @pytest.mark.slow
@@ -75,7 +77,7 @@ def test_a_process_ends_with_its_session_though_a_reply_is_still_held(spilling):
 
     def keeping_replies(function, *arguments, **options):
         future = submit(function, *arguments, **options)
-        if function is connection.site.call:
+        if function is connection.worker_side.call:
             replies.append(future)
         return future
 
@@ -105,14 +107,14 @@ def test_paused_workers_are_waited_for_but_not_for_ever(spilling, impatient, mon
             run(Toy([20]), cluster=client)
     finally:
         resume.start()
-    monkeypatch.setattr(connection, "_PATIENCE_SECONDS", 30)
+    monkeypatch.setattr(connection, "_MAX_WAIT_SECONDS", 30)
     assert statuses(run(Toy([20]), cluster=client)) == ["ok"]
     resume.join()
 
 
 @pytest.mark.slow
 def test_a_retired_workers_trials_go_to_another(tmp_path):
-    with farm(tmp_path) as cluster:
+    with dask_cluster(tmp_path) as cluster:
         retired = {}
 
         def progress(_):
@@ -169,13 +171,13 @@ def test_only_workers_that_were_asked_for_are_waited_for_longer(tmp_path, impati
 @pytest.mark.slow
 def test_a_worker_with_other_code_is_refused_even_if_that_changed_after_it_started(tmp_path):
     copy = shutil.copytree(Path(tw.__file__).parent, tmp_path / "site/tilewright")
-    with farm(tmp_path, 1, PYTHONPATH=":".join([str(copy.parent), *sys.path])) as cluster:
+    with dask_cluster(tmp_path, 1, PYTHONPATH=":".join([str(copy.parent), *sys.path])) as cluster:
         with connection.connected(cluster.client) as connected:
             assert connected.workers()
         with open(copy / "gemm/kernels/forms.h", "a") as header:
             header.write("// Changed.\n")
         with pytest.raises(tw.InputError, match="a worker now runs another Tilewright"):
             run(Toy([20]), cluster=cluster.client)
-        cluster.client.run(lambda: connection.site.package_digest.cache_clear())
+        cluster.client.run(lambda: connection.worker_side.package_digest.cache_clear())
         with pytest.raises(tw.InputError, match=r"the worker at \S+ runs another Tilewright"):
             run(Toy([20]), cluster=cluster.client)

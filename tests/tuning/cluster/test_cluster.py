@@ -15,7 +15,7 @@ import psutil
 import pytest
 import scipy.io
 from helpers.checking import kernel, write
-from helpers.cluster import farm
+from helpers.cluster import dask_cluster
 from helpers.kernels import tune
 from helpers.support import H100, need_device, need_module, output_of, python, tilewright, with_lengths
 from helpers.toy import Logged, Toy, run
@@ -43,14 +43,14 @@ def stored_trials():
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with farm(tmp_path_factory.mktemp("farm"), **TWO_DEVICES) as started:
+    with dask_cluster(tmp_path_factory.mktemp("cluster"), **TWO_DEVICES) as started:
         yield started
 
 
 @pytest.mark.slow
 def test_a_killed_worker_loses_no_trial_and_doubles_none(tmp_path, own_cache, monkeypatch):
     task, seen = Logged(tmp_path / "log", range(90, 10, -8)), []
-    with farm(tmp_path) as cluster:
+    with dask_cluster(tmp_path) as cluster:
 
         def progress(result):
             seen.append(result.trials[-1].config)
@@ -73,7 +73,7 @@ def test_a_killed_worker_loses_no_trial_and_doubles_none(tmp_path, own_cache, mo
         assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
 
         # With the last worker gone the search ends with a message, and what it found is kept.
-        monkeypatch.setattr(connection, "_PATIENCE_SECONDS", 1)
+        monkeypatch.setattr(connection, "_MAX_WAIT_SECONDS", 1)
         more = Toy([*task.delays, *range(100, 110)])
         with pytest.raises(tw.TuningError, match="so far"):
             run(
@@ -166,8 +166,10 @@ def test_shapes_are_tuned_for_a_device_that_is_not_here_and_carried_to_it(cluste
         patch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "office"))
         done = tilewright(*command, "--cluster", cluster.address, "--json")
         assert [each["statuses"] for each in json.loads(done.stdout)["results"]] == [{"ok": 2}] * 2
-        tilewright("cache", "export", tmp_path / "farm.sqlite")
-    assert "Added 4 trials and 2 problems" in tilewright("cache", "import", tmp_path / "farm.sqlite").stdout
+        tilewright("cache", "export", tmp_path / "cluster.sqlite")
+    assert (
+        "Added 4 trials and 2 problems" in tilewright("cache", "import", tmp_path / "cluster.sqlite").stdout
+    )
     op = tw.gemm.tune(32, 16, 48, a="fp32:row", b="fp32:row", device="opencl", trials=2, budget=99)
     assert (op.tuning.new_trials, len(op.tuning.trials)) == (0, 2)
 

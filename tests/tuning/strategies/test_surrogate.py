@@ -10,7 +10,7 @@ from tilewright.tuning.space import Listed, Space, Union, config_key
 from tilewright.tuning.strategies import STRATEGIES, gaussian
 from tilewright.tuning.strategies.context import ESTIMATE, SearchContext, SimilarProblem
 from tilewright.tuning.strategies.encoding import encode
-from tilewright.tuning.strategies.gaussian import Process, Scales, fitted
+from tilewright.tuning.strategies.gaussian import GaussianProcess, Scales, fitted
 
 SIZES = [1, 2, 4, 8, 16, 32]
 CUBE = Space(dict.fromkeys("abcd", SIZES))
@@ -142,14 +142,14 @@ def relative(clock, configs):
 
 @pytest.mark.parametrize("strategy", ["model", "local"])
 @pytest.mark.parametrize("space", [CUBE, Listed(list(CUBE))])
-def test_a_relatives_leader_follows_the_first_prior_at_the_nearest_values(strategy, space):
+def test_a_similar_problems_leader_follows_the_first_prior_at_the_nearest_values(strategy, space):
     theirs = [{"a": 1, "b": 1, "c": 1, "d": 32}, {"a": 4, "b": 5, "c": 4, "d": 4}]
     priors = list(CUBE)[:5]
     trials = searched([space], bowl, 7, strategy=strategy, priors=priors, similar=relative(bowl, theirs))
     assert [t.config for t in trials] == [priors[0], dict.fromkeys("abcd", 4), theirs[0], *priors[1:]]
 
 
-def test_a_relatives_trials_point_to_a_best_that_it_never_tried():
+def test_a_similar_problems_trials_point_to_a_best_that_it_never_tried():
     theirs = [config for config in random.Random(0).sample(list(CUBE), 120) if bowl(config) > 1.5]
     warm, cold = (
         [best(searched([CUBE], bowl, 11, seed, similar=kin)) for seed in range(5)]
@@ -166,9 +166,9 @@ def test_a_misleading_relative_is_overruled():
 def test_the_process_agrees_with_the_textbook_however_its_points_arrive():
     points, values = encode(list(CUBE)[::7]), np.random.default_rng(0).random(12)
     given = list(range(0, 180, 15))
-    process = Process(points, Scales(), given[:5], 7)
+    process = GaussianProcess(points, Scales(), given[:5], 7)
     for place in given[5:]:
-        process.give(place)
+        process.observe(place)
     x = Scales().stretch(points).astype(float)
     distances = np.linalg.norm(x[:, None] - x[given], axis=2)
     covariances = (1 + distances) * np.exp(-distances)

@@ -23,7 +23,7 @@ from tilewright.tuning.strategies.context import SearchContext
 from tilewright.tuning.strategies.warm_start import find_similar
 
 
-def test_relatives_are_the_nearest_of_the_same_kernels_and_device_where_something_worked():
+def test_similar_problems_are_the_nearest_of_the_same_kernels_and_device_where_something_worked():
     def problem(name, rows, scatter=0.1, device="gpu", source="kernels"):
         return ProblemRecord(name, device, source, name, {"rows": rows, "scatter": scatter})
 

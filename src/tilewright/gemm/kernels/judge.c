@@ -1,4 +1,4 @@
-// Holds each element of a product to its bound. judging.py says how the expected values are pooled.
+// Holds each element of a product to its bound. pooled_output.py says how the expected values are pooled.
 //
 // The product's elements are of TYPE; `values` lists what the codes of a 16-bit one stand for.
 // worst[i] becomes the largest share of its bound in line i, which is infinite for a NaN.

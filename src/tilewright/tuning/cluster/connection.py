@@ -1,4 +1,4 @@
-"""A Dask cluster as its client sees it: who is there, and tasks for one worker, which may vanish."""
+"""A Dask cluster as its client sees it: which workers are there, and tasks bound to one, which may vanish."""
 
 import json
 import math
@@ -22,7 +22,7 @@ from tilewright.tuning.cluster import worker_side
 from tilewright.tuning.measurement.worker import Lost, OutOfTime
 
 _CONNECTING_SECONDS = 10
-_PATIENCE_SECONDS = 30.0
+_MAX_WAIT_SECONDS = 30.0
 MAX_QUEUE_SECONDS = 300.0
 """The longest wait for workers that a cluster object has asked a batch system for."""
 _SILENCE_SECONDS = 5.0
@@ -38,6 +38,8 @@ class NoWorkersError(TuningError):
 
 @dataclass(frozen=True)
 class WorkerInfo:
+    """A Dask worker, with what it has of one kind of device."""
+
     address: str
     threads: int
     capabilities: worker_side.Capabilities
@@ -70,7 +72,7 @@ class Cluster:
         self.is_closed, self._demand = True, None
 
     def _present(self) -> dict[str, int]:
-        """Their threads. A worker that is silent, paused or retiring for a few seconds counts as gone.
+        """Each worker's thread count. One that is silent, paused or retiring for a few seconds is left out.
 
         Dask would keep its tasks waiting for minutes, or for ever.
         """
@@ -112,7 +114,7 @@ class Cluster:
             self._demand = self._client.submit(int, pure=False)
         start, has_warned = time.monotonic(), False
         while not (found := find()):
-            if (waited := time.monotonic() - start) > _PATIENCE_SECONDS:
+            if (waited := time.monotonic() - start) > _MAX_WAIT_SECONDS:
                 if waited > MAX_QUEUE_SECONDS or not self._has_queued_workers():
                     raise NoWorkersError(
                         f"the cluster has had no {wanted} for {waited:.0f} s, or only ones that are paused "
@@ -126,7 +128,7 @@ class Cluster:
         return found
 
     def workers(self) -> dict[str, int]:
-        """The threads of each. It waits until there is one."""
+        """Each worker's thread count, by address. Waits until there is a worker."""
         return self.wait_for(self._checked_workers)
 
     def _checked_workers(self) -> dict[str, int]:
@@ -143,14 +145,14 @@ class Cluster:
         return {address: present[address] for address in sorted(present.keys() & self._checked)}
 
     def nodes(self, kind: str, threads: int | None) -> list[WorkerInfo]:
-        """It waits until there is one."""
+        """As `present_nodes`, but waits until there is one."""
         return self.wait_for(lambda: self.present_nodes(kind, threads))
 
     def present_nodes(self, kind: str, threads: int | None) -> list[WorkerInfo]:
         workers = self._checked_workers()
         with self._lock:
             new = {address for address in workers if (address, kind, threads) not in self._capabilities}
-            for address, capabilities in self._ask(new, worker_side.survey, kind, threads).items():
+            for address, capabilities in self._ask(new, worker_side.find_capabilities, kind, threads).items():
                 self._capabilities[address, kind, threads] = capabilities
         known = {address: self._capabilities.get((address, kind, threads)) for address in workers}
         return [
@@ -168,7 +170,7 @@ class Cluster:
         return [examples[name] for name, _ in Counter(i.identity for i in devices.values()).most_common()]
 
     def _ask(self, addresses: set[str], function: Callable[..., Any], *arguments: object) -> dict[str, Any]:
-        """The answers of those that stay."""
+        """Calls a function on each worker. One that is lost meanwhile is left out of the result."""
         answers = {}
         for address, future in [(each, self.submit(each, function, *arguments)) for each in addresses]:
             try:
@@ -200,13 +202,13 @@ class Cluster:
             return shared.delivered[address]
 
     def result(self, address: str, future: Any, is_late: Callable[[], bool]) -> Any:
-        """A task that is bound to a worker would wait for ever for it to come back, so this watches."""
+        """Waits for a task, and raises `Lost` if its worker goes: Dask would wait for it for ever."""
         killed = import_module("distributed").KilledWorker
         with suppress(CancelledError, import_module("asyncio").CancelledError, killed, Lost):
             while True:
                 with suppress(TimeoutError):
                     future.exception(_POLL_SECONDS)
-                    return future.result(_PATIENCE_SECONDS)
+                    return future.result(_MAX_WAIT_SECONDS)
                 if is_late():
                     raise OutOfTime
                 if address not in self._present():
@@ -217,7 +219,7 @@ class Cluster:
 
 @contextmanager
 def connected(cluster: Any) -> Iterator[Cluster]:
-    """To a scheduler's address or file, a Dask cluster object, or a `Client`, which stays open."""
+    """Connects to a scheduler's address or file, a Dask cluster object, or a `Client`, which stays open."""
     if isinstance(cluster, Cluster):
         yield cluster
         return
@@ -238,7 +240,7 @@ def connected(cluster: Any) -> Iterator[Cluster]:
 
 
 def _address_in(path: str) -> str:
-    """From a scheduler's file. Given one with no address, Dask would fail an assertion."""
+    """The address in a scheduler's file. Given a file with none, Dask would fail an assertion."""
     with suppress(ValueError, RecursionError):
         match json.loads(read_text(path)):
             case {"address": str(address)} if address:

@@ -1,4 +1,4 @@
-"""A search's workers on a cluster: a lane for each device of its model, and compilers everywhere."""
+"""A search's workers on a cluster: one for each device of its model, and compilers on every thread."""
 
 import queue
 from collections.abc import Callable, Mapping, Sequence
@@ -35,7 +35,7 @@ def _cuda_fingerprint(kernel: Kernel, info: DeviceInfo) -> str:
 
 
 class RemoteCompiler:
-    """Compiles for a device. For CUDA it needs none."""
+    """Compiles for a model of device, on a cluster's worker. For CUDA it needs only NVRTC, not a GPU."""
 
     def __init__(self, info: DeviceInfo) -> None:
         self._info = info
@@ -47,7 +47,7 @@ class RemoteCompiler:
             self._compile = open_device(info.name).compile
 
     def build(self, kernel: Kernel, fingerprint: str | None) -> list[cache.Entry]:
-        """Nothing if the headers on this machine do not give a CUDA kernel the `fingerprint` asked for."""
+        """The cache entries of a kernel. Empty if this machine's headers give it another `fingerprint`."""
         if fingerprint is not None and _cuda_fingerprint(kernel, self._info) != fingerprint:
             return []
         # The trial meets the same error, and reports it for the right configuration.
@@ -57,7 +57,10 @@ class RemoteCompiler:
 
 
 class ClusterWorkerPool(WorkerPool):
-    """If the cluster has no device of the model, it only compiles CUDA, and those in `names` time."""
+    """If the cluster has no device of the model, it only compiles CUDA, for the local devices in `names`.
+
+    `only` is the serial of the one device to use.
+    """
 
     def __init__(
         self, task: Task, info: DeviceInfo, names: Sequence[str], cluster: Cluster, only: str | None = None
@@ -101,7 +104,7 @@ class ClusterWorkerPool(WorkerPool):
                         info.threads,
                         claim=(serial, True),
                     )
-            # A worker whose GPU is another search's compiles for that one.
+            # A worker whose GPU is reserved for another search compiles only for that search.
             if devices or (node.capabilities.has_nvrtc and not (self._only and node.capabilities.devices)):
                 serial, info = next(iter(devices.items()), ("", self._info))
                 claim = (serial, False) if info.kind == "cpu" else None
@@ -142,7 +145,7 @@ class ClusterWorkerPool(WorkerPool):
         self._on_each(entries, "keep", deadline)
 
     def build(self, kernels: Sequence[Kernel], deadline: float) -> dict[Kernel, list[cache.Entry]]:
-        """What is missing from the result, its lane compiles."""
+        """Compiles on the cluster. A kernel that is left out is compiled by the worker that times it."""
         waiting: queue.SimpleQueue[Kernel] = queue.SimpleQueue()
         for kernel in kernels:
             waiting.put(kernel)
@@ -159,7 +162,7 @@ class ClusterWorkerPool(WorkerPool):
                             "build", kernel, fingerprint, timeout=COMPILE_SECONDS, deadline=deadline
                         )
 
-        # Every worker's first thread before any one's second.
+        # Spread over the workers: each one's first thread is used before any one's second.
         compilers = [self._compilers[slot] for slot in sorted(self._compilers, key=lambda slot: slot[1])]
         for future in [self._start(work, compiler) for compiler in compilers[: len(kernels)]]:
             future.result()

@@ -1,5 +1,6 @@
-"""A worker process on another machine, called as a `Worker` is."""
+"""A worker process on another machine, with the interface of a local `Worker`."""
 
+import logging
 import os
 import pickle
 import time
@@ -10,16 +11,17 @@ from typing import Any
 
 from tilewright.tuning.cluster import worker_side
 from tilewright.tuning.cluster.connection import Cluster, SharedValue
-from tilewright.tuning.measurement.worker import Lost, OutOfTime
+from tilewright.tuning.measurement.worker import Crashed, Hung, Lost, OutOfTime
 
-# For the answer to a call that its own machine ended at the deadline.
+_log = logging.getLogger(__name__)
+# The remote machine ends a call at the deadline. Its reply is awaited this much longer.
 _GRACE_SECONDS = 0.25
 
 
 class RemoteWorker:
-    """It serves `opener(the parcel's value, *arguments)`.
+    """It serves the methods of `opener(shared value, *arguments)`.
 
-    `claim` is the serial of a device that every call holds, and whether it holds it alone.
+    `claim` is the serial of a device that is locked during every call, and whether that lock is exclusive.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class RemoteWorker:
                 # Bound in advance, since Dask takes an argument that equals a key for that task's result.
                 opener = partial(worker_side.open_session, key, worker_side.package_digest(), self._opening)
                 self._session = cluster.submit(address, opener, shared, key=key)
+                _log.info("started a worker process at %s", address)
             request = method, arguments, timeout, deadline - time.monotonic(), self._claim
             reply = cluster.result(
                 address,
@@ -60,8 +63,12 @@ class RemoteWorker:
             )
         except (Lost, OutOfTime) as error:
             self.is_lost, self._session = isinstance(error, Lost), None
+            if self.is_lost:
+                _log.info("lost the cluster's worker at %s during %s", address, method)
             raise
         failure, value, self.opening_seconds = pickle.loads(reply)
+        if isinstance(failure, Crashed | Hung):
+            _log.info("lost a worker process at %s during %s: %s", address, method, failure)
         if failure is not None:
             raise failure
         self.is_running = True

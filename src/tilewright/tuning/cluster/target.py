@@ -10,7 +10,7 @@ from tilewright.tuning.cluster.connection import Cluster, connected
 
 
 def target_of(cluster: Cluster, device: object, threads: int | None) -> tuple[DeviceInfo, bool]:
-    """The model to tune for, and whether this machine has it. That is its own, if the cluster serves that."""
+    """The model to tune for, and whether this machine has it. The local model is preferred."""
     kinds = [parse_name(device)[0]] if device is not None else ["cpu"] if threads else ["cuda", "cpu"]
     for kind in kinds:
         try:
@@ -30,7 +30,7 @@ def target_of(cluster: Cluster, device: object, threads: int | None) -> tuple[De
 def targeting(
     cluster: object, device: object, threads: int | None
 ) -> Iterator[tuple[Cluster | None, DeviceInfo, bool]]:
-    """The connection and `target_of` it; with no cluster, None and the local device."""
+    """Yields the connection and what `target_of` returns. With no cluster: None, the local device, True."""
     if cluster is None:
         yield None, open_device(device, threads).info, True
         return

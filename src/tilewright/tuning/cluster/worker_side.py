@@ -23,7 +23,7 @@ SAME_VERSION_ADVICE = "install the same Tilewright on the scheduler and on every
 _POLL_SECONDS = 0.05
 
 _sessions: dict[str, Worker] = {}
-"""By the key of the task that opened each. Dask may spill or move a task's result, so they are kept here."""
+"""By the key of the Dask task that opened each. They cannot be its result, which Dask may spill or move."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def package_digest() -> str:
     return digest(*(path.read_text("utf-8", "replace") for path in files))
 
 
-def survey(kind: str, threads: int | None) -> Capabilities:
+def find_capabilities(kind: str, threads: int | None) -> Capabilities:
     devices, has_nvrtc = [], False
     with suppress(Error):
         if kind != "cpu":
@@ -89,7 +89,7 @@ def _opened(client_digest: str, opening: bytes, shared: bytes) -> object:
 
 
 def call(session: str, request: bytes) -> bytes:
-    """`(error, value, opening_seconds)`. Dask would look into anything but bytes.
+    """Returns `(error, value, opening_seconds)`, pickled, since Dask would inspect anything but bytes.
 
     Raises `Lost` if the session has ended, which is no fault of the candidate.
     """
@@ -104,7 +104,7 @@ def call(session: str, request: bytes) -> bytes:
                 # A Dask worker may have more devices than threads.
                 import_module("distributed").secede()
             if claim:
-                stack.enter_context(_holding(deadline, *claim))
+                stack.enter_context(_device_lock(deadline, *claim))
             reply = None, worker.call(method, *arguments, timeout=timeout, deadline=deadline)
     except (Error, Crashed, Hung, OutOfTime) as error:
         reply = error, None
@@ -115,7 +115,7 @@ def call(session: str, request: bytes) -> bytes:
 
 
 @contextmanager
-def _holding(deadline: float, serial: str, alone: bool) -> Iterator[None]:
+def _device_lock(deadline: float, serial: str, exclusive: bool) -> Iterator[None]:
     """Keeps other searches off a device, whichever client or Dask worker they come through."""
     fcntl = import_module("fcntl")
     with open(
@@ -123,7 +123,7 @@ def _holding(deadline: float, serial: str, alone: bool) -> Iterator[None]:
     ) as file:
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
-                fcntl.flock(file, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+                fcntl.flock(file, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
                 break
             time.sleep(0.002)
         yield

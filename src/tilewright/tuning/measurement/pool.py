@@ -1,4 +1,4 @@
-"""The workers of one search: a lane for each device, on which one trial runs at a time."""
+"""The workers of one search: one for each device, which runs one trial at a time."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from tilewright.tuning.task import Task
 
 COMPILE_SECONDS = 60.0
 _MAX_THREADS = 512
-# A candidate that has taken so many machines' workers with it is the cause.
+# A candidate is blamed once this many of a cluster's workers have been lost while running it.
 _MAX_LOSSES = 3
 
 
@@ -38,7 +38,7 @@ class WorkerPool:
         self._busy: set[Future[Any]] = set()
 
     def workers(self) -> Sequence[DeviceWorker]:
-        """Those that can be used now."""
+        """The workers that can be used now."""
         return self._workers
 
     @property
@@ -56,14 +56,14 @@ class WorkerPool:
         attempt: Callable[[Config], Callable[[DeviceWorker], Trial]],
         deadline: float,
     ) -> Iterator[Trial]:
-        """A trial for each configuration, as they end. Those of a lane that is lost go to the others.
+        """Yields a trial for each configuration, as they end. A lost worker's share goes to the others.
 
-        `attempt` is called in this thread as each is due, and what it returns in another.
+        `attempt(config)` is called in this thread when that trial is due, and its result in another thread.
         """
         waiting, losses, late = list(batch), defaultdict[str, set[str]](set), False
         while waiting and not late:
             workers = self.workers()[: len(waiting)]
-            shares = {worker: deque(waiting[place :: len(workers)]) for place, worker in enumerate(workers)}
+            shares = {worker: deque(waiting[first :: len(workers)]) for first, worker in enumerate(workers)}
             waiting = []
             self._compile(shares, deadline)
             running = {self._start(attempt(share[0]), worker): worker for worker, share in shares.items()}
@@ -75,7 +75,7 @@ class WorkerPool:
                 except OutOfTime:
                     late = True
                 except Lost as loss:
-                    # The message names the worker, which counts once.
+                    # The message names the worker, so the set counts distinct workers.
                     losses[key := config_key(share[0])].add(str(loss))
                     if len(losses[key]) == _MAX_LOSSES:
                         yield Trial(share.popleft(), "crash", detail=f"{_MAX_LOSSES} times, {loss}")
@@ -88,13 +88,13 @@ class WorkerPool:
             raise OutOfTime
 
     def _compile(self, shares: Mapping[DeviceWorker, Sequence[Config]], deadline: float) -> None:
-        """It has all ended on return, so no timing is disturbed."""
+        """Waits for all the compilers, so that none disturbs the timing."""
         self._on_each(shares, "compile", deadline)
 
     def _on_each(
         self, arguments: Mapping[DeviceWorker, object], method: str, deadline: float
     ) -> dict[DeviceWorker, Any]:
-        """If a compiler crashes or hangs, the trials find out on which candidate."""
+        """Calls the workers in parallel. One that fails gives None: the trials then find the cause."""
 
         def call(worker: DeviceWorker) -> Any:
             with suppress(Crashed, Hung, Lost):
@@ -109,7 +109,7 @@ class WorkerPool:
         return future
 
     def settle(self) -> None:
-        """Waits for calls that the deadline is ending."""
+        """Waits for the calls that are still running, which the deadline will end."""
         wait(self._busy)
 
     def _stop(self) -> None:
@@ -126,13 +126,13 @@ class WorkerPool:
 
 
 def primary_device(device: object, devices: object) -> object:
-    """The device that an operator is built on."""
+    """The device that an operator is built on: `device`, or else the first of `devices`."""
     listed = isinstance(devices, list | tuple) and devices
     return listed[0] if device is None and listed else device
 
 
 def local_devices(info: DeviceInfo, devices: object) -> list[str]:
-    """Their names. Times are compared only within one model, so all must be like `info`."""
+    """The names of the devices to time on. All must be of the model of `info`, for times to compare."""
     if devices is None:
         return [info.name]
     everything = isinstance(devices, str) and devices.strip().lower() == "all"

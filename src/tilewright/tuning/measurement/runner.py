@@ -1,4 +1,4 @@
-"""What the worker does with candidates: compile, verify, time."""
+"""Compiles, verifies and times candidates, inside a worker process."""
 
 import os
 import time
@@ -20,11 +20,11 @@ from tilewright.tuning.verify import WrongResult
 
 _FIRST_WARM_UP = 0.05
 _WARM_UP = 0.004
-# A candidate is given up when it is this share behind the leader, divided by the turns it has had.
-_HOPELESS = 0.3
-# One that is about to take the lead gets this many times the turns, in case it was luck.
-_LEADING_PATIENCE = 3
-# One whose first run is this much slower than the anchor, and takes this long, is timed just once.
+# Timing stops when a candidate is behind the best by this share, divided by the rounds that it has had.
+_DROP_MARGIN = 0.3
+# A candidate that would be the new best gets this many times the rounds, in case it was lucky.
+_NEW_BEST_FACTOR = 3
+# A candidate is timed only once if its first run takes this many times the reference trial's, and this long.
 _SLOW_FACTOR, _SLOW_SECONDS = 3, 0.005
 _FAILURES: dict[type[Exception], Status] = {
     Pruned: "pruned",
@@ -37,7 +37,7 @@ _FAILURES: dict[type[Exception], Status] = {
 
 class TrialRunner:
     def __init__(self, task: Task, device: str, threads: int | None) -> None:
-        self._task = task
+        self._task, self._timing = task, task.timing
         if threads:
             # For kernels that leave the count to OpenMP.
             os.environ["OMP_NUM_THREADS"] = str(threads)
@@ -47,8 +47,9 @@ class TrialRunner:
         self.opening_seconds = time.perf_counter() - start
         self._verifier = task.verifier(self._device)
         self._warm_up = _FIRST_WARM_UP
-        self._resident_candidate: tuple[Config, Executable] | None = None
-        self._refused: dict[Kernel, str] = {}
+        self._kept: tuple[Config, Executable] | None = None
+        """The reference trial's executable or the leading finalist's, which is needed again and again."""
+        self._compile_errors: dict[Kernel, str] = {}
         self._loaded: tuple[Executable, Callable[[], object]] | None = None
         self._probed = 0.0
 
@@ -62,19 +63,19 @@ class TrialRunner:
     def keep(self, entries: Sequence[cache.Entry]) -> None:
         """Takes binaries that other machines have compiled."""
         for key, binary in entries:
-            cache.compiled(key, partial(bytes, binary))
+            cache.compiled(key, partial(bytes, binary), name="a binary from the cluster")
 
     def compile(self, configs: Sequence[Config]) -> None:
-        """Fills the cache, in parallel. It has all ended on return, so no timing is disturbed."""
+        """Fills the cache in parallel, and waits, so that no compiler disturbs the timing."""
 
         def attempt(kernel: Kernel) -> None:
             try:
                 self._device.compile(kernel)
             except CompileError as error:
-                self._refused[kernel] = str(error)
+                self._compile_errors[kernel] = str(error)
 
-        self._refused.clear()
-        with ThreadPoolExecutor(min(host.cores(), self._task.timing.max_compilers or host.cores())) as pool:
+        self._compile_errors.clear()
+        with ThreadPoolExecutor(min(host.cores(), self._timing.max_compilers or host.cores())) as pool:
             started: dict[Kernel, Future[None]] = {}
             for config in configs:
                 for kernel in set(self.kernels([config])) - started.keys():
@@ -83,14 +84,14 @@ class TrialRunner:
                 future.result()
 
     def load(self, config: Config) -> None:
-        """Readies a candidate for `probe` and `measure`, which meets any failure again and reports it."""
+        """Prepares a candidate for `probe`. A failure is left for `measure` to meet again and report."""
         self._loaded = None
         with suppress(*_FAILURES):
-            program = self._prepare(config)
-            self._loaded = program, self._verifier.single_run(program)
+            executable = self._prepare(config)
+            self._loaded = executable, self._verifier.single_run(executable)
 
     def probe(self) -> float:
-        """The seconds of its first run, which is a call of its own so that the caller can bound it."""
+        """The seconds of the loaded candidate's first run. As a separate call, it has its own timeout."""
         start = time.perf_counter()
         with suppress(*_FAILURES):
             if self._loaded:
@@ -99,25 +100,25 @@ class TrialRunner:
         return self._probed
 
     def measure(self, config: Config, reference: Trial | None, best: float) -> Trial:
-        """`best` is the leader's score."""
+        """Verifies a candidate, and times it against the reference trial. `best` is the best score so far."""
         start = time.perf_counter()
         checks = self._verifier.checks
         loaded, self._loaded = self._loaded, None
         try:
-            program = loaded[0] if loaded else self._prepare(config)
-            error = self._verifier.run(program, checks[:1])
-            seconds, score = self._time(program, reference, best)
+            executable = loaded[0] if loaded else self._prepare(config)
+            error = self._verifier.run(executable, checks[:1])
+            seconds, score = self._time(executable, reference, best)
             # After many runs, so that state which one call leaves for the next is checked too.
-            error = max(error, self._verifier.run(program, checks[1:] or checks))
+            error = max(error, self._verifier.run(executable, checks[1:] or checks))
         except tuple(_FAILURES) as failure:
             status = next(status for kind, status in _FAILURES.items() if isinstance(failure, kind))
             return Trial(config, status, detail=str(failure), cost=time.perf_counter() - start)
         if replaces_reference(score, reference):
-            self._resident_candidate = config, program
+            self._kept = config, executable
         return Trial(config, "ok", seconds, error, "", time.perf_counter() - start, score)
 
     def verify(self, config: Config) -> str:
-        """Verifies without timing. Empty if it passes."""
+        """Why a candidate fails verification; empty if it passes."""
         try:
             self._verifier.run(self._prepare(config), self._verifier.checks)
         except tuple(_FAILURES) as failure:
@@ -133,50 +134,45 @@ class TrialRunner:
         return True
 
     def faster_of(self, leader: Config, challenger: Config) -> Config:
-        """The faster of two finalists. Two at a time keeps the memory small."""
-        rivals = [(leader, self._resident(leader)), (challenger, self._prepare(challenger))]
-        times = time_in_turn(
-            [self._verifier.timed(program) for _, program in rivals],
-            self._task.timing.comparison_seconds,
-            _WARM_UP,
-        )
-        self._resident_candidate = rivals[times[1] < times[0]]
-        return self._resident_candidate[0]
+        """Finalists are compared in pairs, so that only two are in memory at a time."""
+        rivals = [(leader, self._prepare_and_keep(leader)), (challenger, self._prepare(challenger))]
+        timed = [self._verifier.timed(executable) for _, executable in rivals]
+        times = time_in_turn(timed, self._timing.comparison_seconds, _WARM_UP)
+        self._kept = rivals[1] if times[1] < times[0] else rivals[0]
+        return self._kept[0]
 
     def _prepare(self, config: Config) -> Executable:
         launches = self._task.build(config)
         for launch in launches:
-            if launch.kernel in self._refused:
-                raise CompileError(self._refused[launch.kernel])
+            if launch.kernel in self._compile_errors:
+                raise CompileError(self._compile_errors[launch.kernel])
         return self._device.prepare(launches)
 
-    def _resident(self, config: Config) -> Executable:
-        if self._resident_candidate is None or self._resident_candidate[0] != config:
-            self._resident_candidate = None
-            self._resident_candidate = config, self._prepare(config)
-        return self._resident_candidate[1]
+    def _prepare_and_keep(self, config: Config) -> Executable:
+        if self._kept is None or self._kept[0] != config:
+            self._kept = None
+            self._kept = config, self._prepare(config)
+        return self._kept[1]
 
-    def _time(self, program: Executable, reference: Trial | None, best: float) -> tuple[float, float]:
-        """Time and score, from turns with the anchor."""
-        if (
-            reference
-            and reference.time
-            and self._probed > (slow := max(_SLOW_FACTOR * reference.time, _SLOW_SECONDS))
-        ):
-            seconds = self._verifier.timed(program)(1)()
-            if seconds > slow:
+    def _time(self, executable: Executable, reference: Trial | None, best: float) -> tuple[float, float]:
+        """The median time and the score, from rounds in which it alternates with the reference trial."""
+        if reference and reference.time:
+            slow = max(_SLOW_FACTOR * reference.time, _SLOW_SECONDS)
+            if self._probed > slow and (seconds := self._verifier.timed(executable)(1)()) > slow:
                 return seconds, seconds / reference.time * (reference.score or 0.0)
-        programs = [program] if reference is None else [program, self._resident(reference.config)]
-        rounds = timing_rounds([self._verifier.timed(rival) for rival in programs], self._warm_up)
+        executables = (
+            [executable] if reference is None else [executable, self._prepare_and_keep(reference.config)]
+        )
+        rounds = timing_rounds([self._verifier.timed(rival) for rival in executables], self._warm_up)
         self._warm_up = _WARM_UP
         start = time.perf_counter()
         for count, times in enumerate(rounds, 1):
             score = times[0] if reference is None else times[0] / times[1] * (reference.score or 0.0)
-            patience = _LEADING_PATIENCE if reference is not None and score < best else 1
+            factor = _NEW_BEST_FACTOR if reference is not None and score < best else 1
             if (
-                score > (1 + _HOPELESS / count) * best
-                or count >= patience * self._task.timing.rounds
-                or time.perf_counter() - start > patience * self._task.timing.sampling_seconds
+                score > (1 + _DROP_MARGIN / count) * best
+                or count >= factor * self._timing.rounds
+                or time.perf_counter() - start > factor * self._timing.sampling_seconds
             ):
                 break
         return times[0], score

@@ -1,5 +1,6 @@
-"""The worker process's side of the pipe."""
+"""The main loop of a worker process: it reads calls from its parent's pipe, and writes the replies."""
 
+import logging
 import os
 import pickle
 import queue
@@ -12,11 +13,30 @@ from typing import Any, BinaryIO
 from tilewright.core.errors import Error, TuningError
 
 GREETING = b"tilewright worker ready\n"
-"""Ends whatever the interpreter printed as it started."""
+"""Sent before the first reply, so that the parent can skip whatever the interpreter printed on starting."""
+
+
+class _Messages(logging.Handler):
+    """Collects what the package logs in this process, for the parent to log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pending: list[tuple[str, int, str]] = []
+        logger = logging.getLogger("tilewright")
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(self)
+        logger.propagate = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.pending.append((record.name, record.levelno, record.getMessage()))
 
 
 def serve(folder: str) -> None:
-    """Answers `(method, arguments)` with `(error, value)`. The method `open` makes what has the others."""
+    """Answers each `(method, arguments)` with `(error, value, log messages)`.
+
+    The first method is `open`, which makes the object whose methods the later requests call.
+    `folder` holds this process's temporary files, and is removed when the parent ends.
+    """
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # A kernel or a driver that prints or reads must not reach the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -25,7 +45,7 @@ def serve(folder: str) -> None:
     replies.flush()
     inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox, folder), daemon=True).start()
-    served = None
+    served, messages = None, _Messages()
     while True:
         method, arguments = inbox.get()
         reply: tuple[Error | None, object] = None, None
@@ -39,12 +59,13 @@ def serve(folder: str) -> None:
             reply = error, None
         except Exception:
             reply = TuningError(f"the worker failed:\n{traceback.format_exc()}"), None
-        pickle.dump(reply, replies)
+        pickle.dump((*reply, messages.pending), replies)
+        messages.pending.clear()
         replies.flush()
 
 
 def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]], folder: str) -> None:
-    """The pipe closes however the parent ends, and this thread sees that even while a kernel hangs."""
+    """Queues the requests, and ends the process when the parent does, even if a kernel is hanging."""
     try:
         while True:
             request, arrays = pickle.load(requests)

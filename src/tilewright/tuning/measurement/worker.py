@@ -1,6 +1,7 @@
-"""A worker process as its caller sees it: calls that may crash or hang, at no cost to the caller."""
+"""A worker process as its parent sees it: calls that may crash or hang without harming the parent."""
 
 import json
+import logging
 import os
 import pickle
 import queue
@@ -18,6 +19,7 @@ from tilewright.core.errors import TuningError
 from tilewright.runtime import affinity
 from tilewright.tuning.measurement.serve import GREETING
 
+_log = logging.getLogger(__name__)
 # A new interpreter that never imports the caller's __main__, as multiprocessing would.
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -58,11 +60,11 @@ class Worker:
         return self._process is not None
 
     def call(self, method: str, *arguments: object, timeout: float, deadline: float) -> Any:
-        """`deadline` is on `time.monotonic`."""
+        """Raises `Hung` after `timeout` seconds, or `OutOfTime` at `deadline`, on `time.monotonic`."""
         if time.monotonic() >= deadline:
             raise OutOfTime
         try:
-            # Another thread may stop it meanwhile.
+            # A local name, since another thread may call `stop` meanwhile.
             if (process := self._process) is None:
                 self._process = process = _Process()
                 process.send("open", self._opening)
@@ -72,7 +74,9 @@ class Worker:
                     raise TuningError(f"the worker could not start: {crash}") from None
             process.send(method, arguments)
             return process.receive(timeout, deadline)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, Crashed | Hung):
+                _log.info("lost a worker process during %s: %s", method, error)
             self.stop()
             raise
 
@@ -99,6 +103,7 @@ class _Process:
                 # Its own group: Ctrl-C reaches only the parent, and one signal ends the compilers too.
                 start_new_session=True,
             )
+        _log.info("started worker process %d", self._child.pid)
         self._requests: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         # Pipes block, and the caller must stay free to meet its deadline and to hear Ctrl-C.
@@ -122,7 +127,7 @@ class _Process:
             self._replies.put(None)
 
     def send(self, method: str, arguments: tuple[object, ...]) -> None:
-        # Pickled now, while nothing changes it; the arrays stay where they are until they are written.
+        # Pickled in this thread, before the caller can change anything. Arrays are not copied.
         arrays: list[pickle.PickleBuffer] = []
         self._requests.put((pickle.dumps((method, arguments), 5, buffer_callback=arrays.append), arrays))
 
@@ -134,7 +139,9 @@ class _Process:
             raise Hung(f"no result after {timeout:g} s") if timeout < left else OutOfTime from None
         if reply is None:
             raise Crashed(self._cause_of_death())
-        error, value = reply
+        error, value, messages = reply
+        for name, level, message in messages:
+            logging.getLogger(name).log(level, "%s", message)
         if error is not None:
             raise error
         return value
@@ -158,7 +165,7 @@ class _Process:
         self._requests.put(None)
         self._child.wait()
         self._pipe_thread.join()
-        self._replies.put((Crashed("it was stopped"), None))
+        self._replies.put((Crashed("it was stopped"), None, []))
         for stream in (self._child.stdin, self._child.stdout, self._log):
             with suppress(OSError):
                 assert stream is not None

@@ -14,7 +14,7 @@ from tilewright.tuning.strategies.context import SearchContext, SimilarProblem
 
 
 def space_of(recording: Recording) -> Union:
-    """A member for each set of parameters whose values can be put in order."""
+    """The recorded configurations, in a subspace for each set of parameter names and types."""
     members = defaultdict(list)
     for entry in recording.entries.values():
         kinds = ((name, isinstance(v, str), isinstance(v, tuple)) for name, v in entry.config.items())

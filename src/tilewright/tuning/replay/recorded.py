@@ -47,7 +47,7 @@ MAX_TEXT_BYTES = 1 << 30
 MAX_EXPANSION = 200
 MAX_RESULTS = 500_000
 MAX_TOP_LEVEL_KEYS = 1000
-# Of all the configurations together. Each item of a list counts as a value.
+# Limits on all the configurations together. Each item of a list counts as a value.
 MAX_VALUES, MAX_CONFIGS_LENGTH = 8_000_000, 128_000_000
 # Each item of a list counts as a parameter.
 MAX_PARAMETERS = 256
@@ -69,9 +69,9 @@ class Entry:
     config: Config
     status: Status
     time: float | None = None
-    """As the file has it."""
+    """In the file's unit."""
     unit: float = 1e-3
-    """In seconds."""
+    """That unit, in seconds."""
     detail: str = ""
 
     @property

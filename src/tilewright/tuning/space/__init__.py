@@ -18,14 +18,15 @@ Config = dict[str, Any]
 MAX_PARAMETERS = 256
 MAX_CONSTRAINTS = 1000
 MAX_VALUES = 1 << 20
-# How often the constraints may refuse in a row, when walking a space and when building up a draw.
+# Rejections by the constraints before giving up: in a row while enumerating, and while building one draw.
 MAX_REFUSALS, MAX_TRIES = 500_000, 200_000
-# Constraints that take more steps than this get fewer tries in proportion, so that giving up takes no longer.
+# Constraints that cost more steps than this get fewer tries, so that giving up takes the same time.
 _USUAL_COST = 300
 _UNIFORM_DRAWS = 60
-# A bound on a product or a sum is met near one end of the lists. Draws lean ever more to either.
-_MAX_LEAN = 24
-_FARTHEST = 500
+# A bound on a product or a sum is met near one end of the lists, so restarts skew draws towards an end.
+_MAX_SKEW = 24
+_MAX_REACH = 500
+# The neighbours of a listed configuration: for each unit of `reach`, and with no `reach`.
 _NEAREST, _NEAR = 10, 40
 
 
@@ -43,7 +44,7 @@ def config_of(key: str) -> Config:
 
 
 class SpaceTooSparse(InputError):
-    """The constraints refuse so much in a row that walking the space would never end."""
+    """The constraints reject so many configurations in a row that enumerating the space would never end."""
 
 
 class Space:
@@ -64,9 +65,11 @@ class Space:
             raise InputError(
                 f"a space may have {MAX_PARAMETERS} parameters, and this has {len(parameters):,}"
             )
-        self._places = {name: _places(name, values) for name, values in parameters.items()}
-        self.parameters = {name: list(places) for name, places in self._places.items()}
-        rules = where if isinstance(where, list | tuple) else [where] * (where is not None)
+        self._indices = {name: _indices(name, values) for name, values in parameters.items()}
+        self.parameters = {name: list(indices) for name, indices in self._indices.items()}
+        if where is None:
+            where = ()
+        rules = where if isinstance(where, list | tuple) else [where]
         if len(rules) > MAX_CONSTRAINTS:
             raise InputError(f"a space may have {MAX_CONSTRAINTS:,} constraints, and this has {len(rules):,}")
         formulas = [formula(rule, "a constraint", self.parameters) for rule in rules]
@@ -85,13 +88,13 @@ class Space:
     def __contains__(self, config: Config) -> bool:
         return (
             config.keys() == self.parameters.keys()
-            and all(_is_among(plain(config[name]), places) for name, places in self._places.items())
+            and all(_is_among(plain(config[name]), indices) for name, indices in self._indices.items())
             and self._constraints.allow(config)
         )
 
     def own(self, config: Config) -> Config:
-        """An equal configuration of the very values that were given, which may have methods."""
-        return {name: values[self._places[name][config[name]]] for name, values in self.parameters.items()}
+        """An equal configuration made of the user's own objects, which may be tuples with methods."""
+        return {name: values[self._indices[name][config[name]]] for name, values in self.parameters.items()}
 
     def __iter__(self) -> Iterator[Config]:
         """In the order of the lists, the last parameter changing fastest."""
@@ -134,12 +137,13 @@ class Space:
         return {name: built[name] for name in self.parameters} if self._constraints.allow(built) else None
 
     def _built_up(self, names: Sequence[str], rng: random.Random) -> Config | None:
+        """Chooses the parameters one by one, and restarts when no value fits those already chosen."""
         chosen: Config = {}
-        tries, restarts, lean = 0, 0, 1.0
+        tries, restarts, skew = 0, 0, 1.0
         while len(chosen) < len(names):
             values = self.parameters[name := names[len(chosen)]]
-            place = int(len(values) * rng.random() ** abs(lean))
-            for value in itertools.chain([values[place if lean > 0 else ~place]], _shuffled(values, rng)):
+            index = int(len(values) * rng.random() ** abs(skew))
+            for value in itertools.chain([values[index if skew > 0 else ~index]], _shuffled(values, rng)):
                 chosen[name] = value
                 if (tries := tries + 1) > self._max_tries:
                     return None
@@ -147,43 +151,43 @@ class Space:
                     break
             else:
                 chosen, restarts = {}, restarts + 1
-                lean = rng.choice((1, -1)) * rng.uniform(1, min(1 + restarts / 8, _MAX_LEAN))
+                skew = rng.choice((1, -1)) * rng.uniform(1, min(1 + restarts / 8, _MAX_SKEW))
         return chosen
 
     def neighbours(self, config: Config, reach: int | None = None) -> Iterator[Config]:
         """What differs from `config` in one parameter, by at most `reach` places in its list."""
-        reach = _FARTHEST if reach is None else reach
+        reach = _MAX_REACH if reach is None else reach
         for name, values in self.parameters.items():
-            here = self._places[name][config[name]]
+            here = self._indices[name][config[name]]
             for value in values[max(here - reach, 0) : here] + values[here + 1 : here + 1 + reach]:
                 if self._constraints.allow(moved := {**config, name: value}):
                     yield moved
 
 
-def _is_among(value: Any, places: Mapping[Any, int]) -> bool:
+def _is_among(value: Any, indices: Mapping[Any, int]) -> bool:
     try:
-        return value in places
+        return value in indices
     except TypeError:
         return False
 
 
 def _shuffled(values: Sequence[Any], rng: random.Random) -> Iterator[Any]:
-    """Lazily, since the first is usually enough."""
+    """A lazy Fisher-Yates shuffle, since the first value is usually enough."""
     moved: dict[int, int] = {}
     for left in range(len(values), 0, -1):
-        place = rng.randrange(left)
-        yield values[moved.get(place, place)]
-        moved[place] = moved.get(left - 1, left - 1)
+        index = rng.randrange(left)
+        yield values[moved.get(index, index)]
+        moved[index] = moved.get(left - 1, left - 1)
 
 
 def plain(value: Any) -> Any:
-    """As it comes back from the store."""
+    """A value as it comes back from the store: Python's own numbers, and tuples for sequences."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     return tuple(map(plain, value)) if isinstance(value, list) or type(value) is tuple else value
 
 
-def _places(name: str, values: Iterable[Any]) -> dict[Any, int]:
+def _indices(name: str, values: Iterable[Any]) -> dict[Any, int]:
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise InputError(f"parameter {name} must have a list of values, such as [{values!r:.40}]")
     listed = [plain(value) for value in itertools.islice(values, MAX_VALUES + 1)]
@@ -198,7 +202,7 @@ def _places(name: str, values: Iterable[Any]) -> dict[Any, int]:
         raise InputError(
             f"the values of {name} must be numbers, strings or tuples of them: {error}"
         ) from None
-    return {value: place for place, value in enumerate(distinct)}
+    return {value: index for index, value in enumerate(distinct)}
 
 
 class Listed:
@@ -206,7 +210,7 @@ class Listed:
 
     def __init__(self, configs: Sequence[Config]) -> None:
         self._configs = configs
-        self._places = {config_key(config): place for place, config in enumerate(configs)}
+        self._indices = {config_key(config): index for index, config in enumerate(configs)}
         ranks = []
         for name in sorted({name for config in configs for name in config}):
             column: list[Any] = [config.get(name) for config in configs]
@@ -216,7 +220,7 @@ class Listed:
         self._ranks = np.array(ranks).T
 
     def __contains__(self, config: Config) -> bool:
-        return config_key(config) in self._places
+        return config_key(config) in self._indices
 
     def __iter__(self) -> Iterator[Config]:
         return iter(self._configs)
@@ -226,10 +230,10 @@ class Listed:
 
     def neighbours(self, config: Config, reach: int | None = None) -> Iterator[Config]:
         """The nearest few, or more with no `reach`. One long move is nearer than two short ones."""
-        moves = np.abs(self._ranks - self._ranks[self._places[config_key(config)]])
+        moves = np.abs(self._ranks - self._ranks[self._indices[config_key(config)]])
         distances = (moves > 0).sum(1) + np.log1p(moves).sum(1) / 4
         nearest = np.argsort(distances, kind="stable")[1 : 1 + (_NEAR if reach is None else _NEAREST * reach)]
-        return (self._configs[place] for place in nearest)
+        return (self._configs[index] for index in nearest)
 
 
 @dataclass(frozen=True)

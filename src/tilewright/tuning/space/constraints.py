@@ -31,8 +31,8 @@ class Constraints:
     def __init__(self, rules: Sequence[Formula], parameters: Mapping[str, Sequence[Any]]) -> None:
         self._rules = rules
         self._by_name = {name: [rule for rule in rules if name in rule.names] for name in parameters}
-        # `is` cannot be intercepted, and these are what it is used on.
-        self._singular = {
+        # A stand-in cannot intercept `is`, which is used on flags and None. So those parameters get none.
+        self._compared_by_identity = {
             name for name, values in parameters.items() if {bool, type(None)} & set(map(type, values))
         }
         groups = [{name} for name in parameters]
@@ -40,7 +40,7 @@ class Constraints:
             touched = [group for group in groups if not group.isdisjoint(rule.names)]
             groups = [group for group in groups if group not in touched] + [set().union(*touched)]
         self.groups = [[name for name in parameters if name in group] for group in groups]
-        """Of parameters. No constraint spans two."""
+        """The parameters, in groups such that no constraint spans two."""
 
     def allow(self, config: Mapping[str, Any]) -> bool:
         return all(rule(config) for rule in self._rules)
@@ -51,7 +51,7 @@ class Constraints:
 
     def _may_hold(self, rule: Formula, chosen: Mapping[str, Any]) -> bool:
         missing: Collection[str] = [name for name in rule.names if name not in chosen]
-        if not self._singular.isdisjoint(missing):
+        if not self._compared_by_identity.isdisjoint(missing):
             return True
         try:
             return bool(rule({**chosen, **dict.fromkeys(missing, _UNCHOSEN)}))

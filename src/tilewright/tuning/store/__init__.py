@@ -18,7 +18,8 @@ from tilewright.tuning.space import Config, config_key, config_of
 
 T = TypeVar("T")
 _LOCK_WAIT_SECONDS = 60
-_SURROUNDINGS = "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM"
+# Failures of the file system, which leave the store itself sound.
+_FILE_SYSTEM_ERRORS = "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM"
 # The statements that make each format from the one before.
 MIGRATIONS = [
     [
@@ -42,7 +43,7 @@ FORMAT_VERSION = len(MIGRATIONS)
 
 @dataclass(frozen=True)
 class ProblemRecord:
-    """What trials are filed under."""
+    """What trials are stored under. `problem` and `source` are digests, and `device` names a model."""
 
     problem: str
     device: str
@@ -66,7 +67,7 @@ class SearchRecord:
 
 
 class StoreDamaged(StoreError):
-    """The store's file is, and `repair` can save what is left."""
+    """The store's file is damaged. `tilewright cache repair` can save what is left."""
 
 
 def _problem(problem: str, device: str, source: str, title: str, features: str) -> ProblemRecord:
@@ -232,11 +233,10 @@ def upgrade(connection: sqlite3.Connection, file: Path, must_exist: bool = False
     """Brings a store of any earlier format, or an empty file, to the current one."""
     [(version,)] = connection.execute("PRAGMA user_version")
     if version > FORMAT_VERSION:
+        way_out = "" if must_exist else ", or set TILEWRIGHT_CACHE_DIR to another folder"
         raise StoreError(
             f"the trial store {file} has format {version}, and this Tilewright reads up to "
-            f"{FORMAT_VERSION}; upgrade it"
-            + ", or set TILEWRIGHT_CACHE_DIR to another folder"
-            * (not must_exist)
+            f"{FORMAT_VERSION}; upgrade it{way_out}"
         )
     if must_exist and version < 1:
         raise sqlite3.DatabaseError("it holds no trials")
@@ -270,7 +270,7 @@ def open_store() -> Iterator[Store]:
             yield Store(connection)
     except sqlite3.Error as error:
         cause = f"cannot use the trial store {file}: {error}"
-        if getattr(error, "sqlite_errorname", "").startswith(_SURROUNDINGS):
+        if getattr(error, "sqlite_errorname", "").startswith(_FILE_SYSTEM_ERRORS):
             raise StoreError(
                 f"{cause}; its trials are kept: make room, or set TILEWRIGHT_CACHE_DIR to a writable folder"
             ) from error

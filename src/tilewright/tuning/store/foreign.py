@@ -25,7 +25,7 @@ MAX_ROWS = {"problems": 20_000, "searches": 50_000, "trials": 2_000_000}
 MAX_CONFIG_LENGTH = 1 << 16
 MAX_DEPTH = 64
 
-# Of SQLite's virtual machine. Loading our schema takes about a hundred.
+# Steps of SQLite's virtual machine. Loading our schema takes about a hundred.
 _MAX_SCHEMA_STEPS = 2000
 _MAX_STATEMENT_BYTES = 10_000
 _PIECE_BYTES = 1 << 20

@@ -15,6 +15,7 @@ from tilewright.tuning.store import Store, open_store
 from tilewright.tuning.store.foreign import open_foreign
 
 _PAGE_BYTES = 4096
+# No row is shorter, which bounds the row numbers that a damaged file can hold.
 _MIN_ROW_BYTES = 48
 # The header's count of pages. If it is zero, the file's own size counts.
 _PAGE_COUNT = slice(28, 32)
@@ -31,7 +32,7 @@ def _counts(of: Store) -> Counts:
 
 
 def export_store(path: str | os.PathLike[str]) -> Counts:
-    """A copy as it is at one moment, even while searches write to it."""
+    """Writes a consistent copy, even while searches write to it."""
     with open_store() as stored, closing(sqlite3.connect(":memory:")) as copy:
         stored.copy_to(copy)
         counts, image = _counts(Store(copy)), copy.serialize()

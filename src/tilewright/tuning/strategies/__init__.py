@@ -14,17 +14,17 @@ from tilewright.tuning.strategies.warm_start import starting_points, transferred
 Strategy = Callable[[SearchContext], Proposals]
 
 _REPEATS_BEFORE_ENUMERATING = 200
-# A model starts from this many trials, drawn at random where the starts are fewer.
-_OPENING = 8
+# The surrogate model is first fitted to this many trials. Random draws make up the number.
+_INITIAL_TRIALS = 8
 # A search stops after this many trials in a row that gain less than this share.
 _PATIENCE = 40
 _GAIN = 0.015
-# The leader of another member of the union is worth climbing from while within this factor.
-_CONTENDER = 1.25
+# Local search climbs from any trial that is within this factor of the best.
+_CLIMB_FACTOR = 1.25
 
 
 def exhaustive(context: SearchContext) -> Proposals:
-    """Everything, the priors first in case the budget ends the walk."""
+    """Every configuration. The priors go first, in case the budget runs out."""
     return itertools.chain(context.priors, context.space)
 
 
@@ -42,21 +42,21 @@ def random_draws(context: SearchContext) -> Proposals:
 
 
 def local(context: SearchContext) -> Proposals:
-    """The starts, then one-parameter moves from the fastest so far, until nothing improves."""
+    """The starting points, then one-parameter moves from the fastest so far, until nothing improves."""
     yield from starting_points(context, transferred(context))
     yield None
     yield from _while_gaining(context, _climb(context))
 
 
 def model(context: SearchContext) -> Proposals:
-    """The starts, then whatever a model of the trials so far finds most promising."""
+    """The starting points, then whatever a model of the trials so far finds most promising."""
     from tilewright.tuning.strategies.surrogate import SurrogateSearch
 
     similar = transferred(context)
     yield from starting_points(context, similar)
     yield None
     fresh = (c for c in random_draws(context) if c is not None and config_key(c) not in context.trials)
-    yield from itertools.islice(fresh, max(_OPENING - len(context.trials), 0))
+    yield from itertools.islice(fresh, max(_INITIAL_TRIALS - len(context.trials), 0))
     yield None
     if context.trials:
         choices = iter(SurrogateSearch(context, similar).choose, None)
@@ -64,6 +64,7 @@ def model(context: SearchContext) -> Proposals:
 
 
 def _while_gaining(context: SearchContext, proposals: Proposals) -> Proposals:
+    """Early stopping: passes the proposals on until the best score has stopped improving."""
     record, since = math.inf, attempts(context.trials.values())
     for config in proposals:
         measured = attempts(context.trials.values())
@@ -93,10 +94,10 @@ def _climb(context: SearchContext) -> Proposals:
 
 
 def _moves(space: Union, leaders: Sequence[Trial], rng: random.Random) -> Iterator[Config]:
-    """Small moves from each format's leader, any move from the best, then small moves from the rest."""
+    """Small moves from each subspace's best, any move from the very best, then small ones from the rest."""
     if not leaders:
         return
-    limit = _CONTENDER * (leaders[0].score or 0.0)
+    limit = _CLIMB_FACTOR * (leaders[0].score or 0.0)
     close = [(space.member_of(t.config), t.config) for t in leaders if (t.score or 0.0) <= limit]
     heads = dict(reversed(close))
     origins = [(member, config, 1) for member, config in close if heads[member] is config]

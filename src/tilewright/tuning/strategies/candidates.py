@@ -1,4 +1,4 @@
-"""The configurations among which a model chooses."""
+"""The configurations among which the surrogate model chooses, and random draws from a space."""
 
 import itertools
 import math
@@ -14,24 +14,24 @@ _MAX_LISTED = 20_000
 # Constraints may leave little of a large product, but finding that out takes a walk over it.
 _MAX_WALKED = 100_000
 _DRAWS = 150
-# Only the tightest constraints make them take so long.
+# A limit on the draws' time, which only very tight constraints reach.
 _DRAWING_SECONDS = 0.25
 _MOVES, _MIN_MOVES = 300, 60
 _REACH = 16
 
 
 class CandidatePool:
-    """All of a small space. Of a large one, draws and the surroundings of some configurations."""
+    """All of a small space. Of a large one, random draws and the neighbours of some configurations."""
 
     def __init__(self, context: SearchContext) -> None:
         self._space, self._rng = context.space, context.rng
         self._draws, self._rest = draws(context.space, context.rng), _walk(context.space)
         self._walked: dict[str, Config] = {}
-        self.whole = _listing(context.space)
+        self.all_configs = _listing(context.space)
         """By `config_key`; empty if the space is large."""
 
     def around(self, centres: Sequence[Config], taken: Callable[[str], bool]) -> dict[str, Config]:
-        """By `config_key`, and empty only if all of the space is taken. The first centres get the most."""
+        """Candidates by `config_key`; none only if the whole space is taken. Earlier centres get more."""
         end, drawn = time.monotonic() + _DRAWING_SECONDS, itertools.islice(self._draws, _DRAWS)
         found = list(itertools.takewhile(lambda _: time.monotonic() < end, drawn))
         for rank, centre in enumerate(centres, 1):
@@ -42,16 +42,16 @@ class CandidatePool:
         pool = {key: config for key, config in _keyed(found).items() if not taken(key)}
         if pool:
             return pool
-        # What the walk found last stays on offer until it is taken.
+        # Fall back on enumerating the space. Its last find is offered again until it is taken.
         rest = itertools.chain(self._walked.values(), self._rest)
         self._walked = _keyed(itertools.islice((c for c in rest if not taken(config_key(c))), 1))
         return self._walked
 
 
 def draws(space: Union, rng: random.Random) -> Iterator[Config]:
-    """With repeats. Each member is as likely as another, so a large one does not crowd out the rest.
+    """Random draws, with repeats. Subspaces are equally likely, so a large one cannot crowd out the rest.
 
-    One whose draw fails has tried for long, and is left out from then on.
+    A subspace whose draw fails is left out from then on, since each failure takes long.
     """
     members = list(space.members)
     while members:

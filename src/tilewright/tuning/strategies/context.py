@@ -12,7 +12,7 @@ Proposals = Iterator[Config | None]
 """Configurations to try. None asks for those so far to be measured first."""
 
 ESTIMATE = "estimated seconds"
-"""The coordinate for a family's own rough figure, which a model then has only to correct."""
+"""The coordinate for a family's own estimate of the time, which the surrogate model then only corrects."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class SearchContext:
     """By `config_key`. It grows as proposals are measured, and the search skips what is in it."""
     rng: random.Random
     stops_early: bool = True
-    """Whether to stop once trials gain nothing. Not so when the caller asked for a number of them."""
+    """Whether to stop once trials gain nothing. False when the caller asked for a number of trials."""
     coordinates: Callable[[Config], Mapping[str, Any]] = dict
-    """What a cost model learns from: see `Task.coordinates`."""
+    """What the surrogate model learns from: see `Task.coordinates`."""
     similar: Callable[[], Sequence[SimilarProblem]] = tuple
-    """The nearest first."""
+    """Finds problems to start from, the nearest first."""

@@ -10,19 +10,22 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
 
-# A number with more values than this is only a quantity; with fewer, each may also behave in its own way.
+# A number with up to this many values is encoded one-hot too, since each may behave in its own way.
 _MAX_LEVELS = 32
 
 
 @dataclass(frozen=True)
 class Points:
-    """A row for each configuration. A facet is one view of a parameter, and its columns share a weight."""
+    """A row for each configuration. A facet is one encoding of a parameter, such as one-hot or logarithmic.
+
+    The columns of a facet share one weight in the model.
+    """
 
     matrix: Floats
     facets: tuple[tuple[str, str], ...]
-    """Each one's parameter and kind."""
+    """Each facet's parameter and kind."""
     facet_of: NDArray[np.intp]
-    """For each column."""
+    """The facet of each column."""
 
     def __getitem__(self, rows: Sequence[int]) -> "Points":
         return Points(self.matrix[rows], self.facets, self.facet_of)
@@ -51,15 +54,16 @@ def _facets(name: str, column: list[Any]) -> Iterator[tuple[tuple[str, str], Flo
 
 
 def _parts(column: list[Any]) -> Sequence[Sequence[Any]]:
-    """Each split's factors, or where each loop stands in each order."""
-    parts = [value if isinstance(value, list | tuple) else [value] * (value is not None) for value in column]
+    """Tuples as they are, such as the factors of a split. Permutations are inverted, to give positions."""
+    present = [() if value is None else value for value in column]
+    parts = [value if isinstance(value, list | tuple) else [value] for value in present]
     if all(set(part) == set(range(len(part))) for part in parts):
         return [sorted(range(len(part)), key=part.__getitem__) for part in parts]
     return parts
 
 
 def _views(values: list[Any]) -> Iterator[tuple[str, Floats]]:
-    """Tables with a row for each of a parameter's values."""
+    """Each encoding of a parameter: its kind, and a table with a row for each value."""
     numbers = np.array([v if isinstance(v, int | float) else math.nan for v in values], float)
     known = np.isfinite(numbers)
     if len(values) <= 2:

@@ -1,4 +1,4 @@
-"""Gaussian process regression over a fixed set of points, with a weight for each facet."""
+"""Gaussian process regression over a fixed set of points, with a length scale for each facet."""
 
 import math
 from collections.abc import Mapping
@@ -8,19 +8,19 @@ import numpy as np
 
 from tilewright.tuning.strategies.encoding import Floats, Points
 
-# What is believed before any trial: logarithms that are normal about these, with the spread below.
+# Log-normal priors: the median weight of each kind of facet, the median noise, and the spread of both.
 _WEIGHTS = {"choice": 0.3, "size": 1.0, "level": 0.05, "power of two": 0.35}
 _NOISE = 0.02
 _SPREAD = 0.6
 _STEPS = 12
 _MIN_NOISE = 1e-3
-# Beyond this many, each is believed to matter less.
+# With more parameters than this, the prior weight of each is lowered in proportion.
 _USUAL_PARAMETERS = 8
 
 
 @dataclass(frozen=True)
 class Scales:
-    """How far the fit has moved the logarithms of the facets' weights, and of the noise, from the beliefs."""
+    """The hyperparameters: the logarithms of the facets' weights and of the noise, less their priors'."""
 
     facets: Mapping[tuple[str, str], float] = field(default_factory=dict)
     noise: float = 0.0
@@ -51,7 +51,7 @@ def _matern(distances: Floats) -> Floats:
 
 
 def fitted(start: Scales, points: Points, values: Floats) -> Scales:
-    """Some steps towards the likeliest scales, each as long as the gradient's sign has been steady."""
+    """Some steps of resilient backpropagation (Rprop) from `start` towards the most probable scales."""
     logs = np.array([*(start.facets.get(facet, 0.0) for facet in points.facets), start.noise])
     steps, before, scales = np.full(len(logs), 0.3), np.zeros(len(logs)), start
     for _ in range(_STEPS):
@@ -63,7 +63,7 @@ def fitted(start: Scales, points: Points, values: Floats) -> Scales:
 
 
 def _gradient(scales: Scales, points: Points, values: Floats) -> Floats:
-    """Of the log likelihood, with the mean and the amplitude at their best."""
+    """The gradient of the log likelihood, with the mean and the amplitude at their optimal values."""
     x = scales.stretch(points).astype(float)
     distances = _distances(x, x)
     inverse = np.linalg.inv(_matern(distances) + scales.variance * np.eye(len(x)))
@@ -76,50 +76,52 @@ def _gradient(scales: Scales, points: Points, values: Floats) -> Floats:
     return np.append(np.bincount(points.facet_of, columns, len(points.facets)), noise)
 
 
-class Process:
-    """Beliefs about every point, given some of them. One more costs a row of the Cholesky factor."""
+class GaussianProcess:
+    """The posterior at every point. There is `room` to observe more, each for one more Cholesky row."""
 
-    def __init__(self, points: Points, scales: Scales, given: list[int], room: int) -> None:
-        self.given = list(given)
+    def __init__(self, points: Points, scales: Scales, observed: list[int], room: int) -> None:
+        self.observed = list(observed)
         self._x, self._noise = scales.stretch(points), scales.variance
         self._squares = np.einsum("ij,ij->i", self._x, self._x)
-        count, x = len(given), self._x[given].astype(float)
+        count, x = len(observed), self._x[observed].astype(float)
         factor = np.linalg.cholesky(_matern(_distances(x, x)) + self._noise * np.eye(count))
         self._whiten = np.zeros((count + room, count + room))
         self._whiten[:count, :count] = np.linalg.inv(factor)
         self._rows = np.empty((count + room, len(self._x)), np.float32)
         rows = np.matmul(
-            self._whiten[:count, :count].astype(np.float32), self._covariances(given), out=self._rows[:count]
+            self._whiten[:count, :count].astype(np.float32),
+            self._covariances(observed),
+            out=self._rows[:count],
         )
         self._unexplained = 1 - np.einsum("ij,ij->j", rows, rows)
 
     @property
     def full(self) -> bool:
-        return len(self.given) == len(self._rows)
+        return len(self.observed) == len(self._rows)
 
-    def _covariances(self, places: list[int]) -> Floats:
-        return _matern(_distances(self._x[places], self._x, self._squares))
+    def _covariances(self, rows: list[int]) -> Floats:
+        return _matern(_distances(self._x[rows], self._x, self._squares))
 
-    def give(self, place: int) -> None:
-        count = len(self.given)
-        shared = self._rows[:count, place].copy()
-        own = math.sqrt(max(self._unexplained[place], 0) + self._noise)
-        self._rows[count] = (self._covariances([place])[0] - shared @ self._rows[:count]) / own
+    def observe(self, row: int) -> None:
+        count = len(self.observed)
+        shared = self._rows[:count, row].copy()
+        own = math.sqrt(max(self._unexplained[row], 0) + self._noise)
+        self._rows[count] = (self._covariances([row])[0] - shared @ self._rows[:count]) / own
         self._whiten[count, :count] = -shared @ self._whiten[:count, :count] / own
         self._whiten[count, count] = 1 / own
         self._unexplained -= self._rows[count] ** 2
-        self.given.append(place)
+        self.observed.append(row)
 
     def predict(self, values: Floats) -> tuple[Floats, Floats]:
-        """Every point's mean and deviation. A given point whose value is NaN is taken to be as expected."""
-        count = len(self.given)
-        whiten, awaited = self._whiten[:count, :count], np.isnan(values)
-        both = np.column_stack([np.where(awaited, 0, values), ~awaited])
-        for row in np.flatnonzero(awaited):
+        """Every point's mean and standard deviation. A pending value is NaN, and its mean stands in."""
+        count = len(self.observed)
+        whiten, pending = self._whiten[:count, :count], np.isnan(values)
+        both = np.column_stack([np.where(pending, 0, values), ~pending])
+        for row in np.flatnonzero(pending):
             both[row] = -whiten[row, :row] @ both[:row] / whiten[row, row]
         white, ones = (whiten @ both).T
         level = float(ones @ white / (ones @ ones))
         white = white - level * ones
-        amplitude = float(white @ white / (~awaited).sum()) + 1e-9
+        amplitude = float(white @ white / (~pending).sum()) + 1e-9
         mean = level + white.astype(np.float32) @ self._rows[:count]
         return mean, np.sqrt(amplitude * np.maximum(self._unexplained, 1e-6))

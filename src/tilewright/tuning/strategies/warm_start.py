@@ -1,4 +1,4 @@
-"""Carries the trials of a problem's relatives over to its own space, which may have other values."""
+"""Warm start: finds similar problems in the store, and maps their trials into this problem's space."""
 
 import itertools
 import math
@@ -16,15 +16,16 @@ from tilewright.tuning.strategies.encoding import encode
 from tilewright.tuning.strategies.gaussian import Scales
 
 _MAX_SIMILAR = 3
-# A share of 0 is as far from one of 1 as two sizes are whose ratio has this logarithm.
-_FLAG = 3
-# Of each relative: its fastest trials, and as many again spread over the rest.
+# The distance between a feature of 0 and one of 1. Two sizes are the logarithm of their ratio apart.
+_FLAG_DISTANCE = 3
+# A similar problem gives this many of its fastest trials, and about as many again spread over the rest.
 _FASTEST = 64
+# The best trials that are tried first, of the nearest problem, the next, and the third.
 _LEADERS = 3, 2, 1
 
 
 def find_similar(store: Store, problem: ProblemRecord) -> list[SimilarProblem]:
-    """Those of the same kernels and device where something worked, the nearest and then the newest first."""
+    """Problems with the same kernels and device and a passing trial: the nearest, then the newest, first."""
     comparable = [
         (_distance(problem.features, other.features), other)
         for other in reversed(store.problems())
@@ -48,14 +49,14 @@ def _distance(one: Mapping[str, float], other: Mapping[str, float]) -> float:
 def _scaled(feature: float) -> float:
     """Sizes are compared by ratio, and shares and flags by difference."""
     size = abs(feature)
-    return math.copysign(_FLAG * min(size, 1) + math.log(max(size, 1)), feature)
+    return math.copysign(_FLAG_DISTANCE * min(size, 1) + math.log(max(size, 1)), feature)
 
 
 def transferred(context: SearchContext) -> list[SimilarProblem]:
-    """The relatives, each trial as its nearest configuration in this space, the fastest first."""
+    """The similar problems, with each trial moved to the nearest configuration of this space."""
     found = []
     for problem in context.similar():
-        # The reason to prune belongs to the other problem.
+        # Pruned trials are left out: their reason may not hold for this problem.
         failed = [trial for trial in problem.trials if trial.status not in ("ok", "pruned")]
         order = ranked(problem.trials) + failed
         order = order[:_FASTEST] + order[_FASTEST :: max(1, (len(order) - 1) // _FASTEST)]
@@ -69,7 +70,7 @@ def transferred(context: SearchContext) -> list[SimilarProblem]:
 
 
 def starting_points(context: SearchContext, similar: Sequence[SimilarProblem]) -> Iterator[Config]:
-    """The first prior, which is safe to fall back on; the relatives' leaders; the other priors."""
+    """The first prior, which is safe to fall back on; similar problems' best trials; the other priors."""
     leaders = [ranked(each.trials)[:count] for each, count in zip(similar, _LEADERS, strict=False)]
     in_turn = (trial.config for trials in itertools.zip_longest(*leaders) for trial in trials if trial)
     configs = {config_key(c): c for c in (*context.priors[:1], *in_turn, *context.priors[1:])}
@@ -87,7 +88,7 @@ def _counterparts(space: Union, configs: Sequence[Config]) -> list[Config | None
 
 
 def _rounded(space: Union, config: Config) -> Config | None:
-    """In the member with the same parameters where the fewest must change, if no more than half must."""
+    """The nearest configuration with the same parameters. None if more than half of its values differ."""
     options = []
     for member in space.members:
         if isinstance(member, Space) and member.parameters.keys() == config.keys():
@@ -98,8 +99,10 @@ def _rounded(space: Union, config: Config) -> Config | None:
     return nearest if 2 * changes <= len(config) else None
 
 
-def _nearest(values: Sequence[Any], wish: Any) -> Any:
-    if wish in values:
-        return wish
-    numbers = [value for value in values if isinstance(value, int | float) and isinstance(wish, int | float)]
-    return min(numbers, key=lambda number: abs(number - wish), default=values[0])
+def _nearest(values: Sequence[Any], target: Any) -> Any:
+    if target in values:
+        return target
+    numbers = [
+        value for value in values if isinstance(value, int | float) and isinstance(target, int | float)
+    ]
+    return min(numbers, key=lambda number: abs(number - target), default=values[0])

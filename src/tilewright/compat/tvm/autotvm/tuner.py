@@ -17,7 +17,7 @@ from tilewright.custom.tuning import tune
 from tilewright.te.targets import device_of
 from tilewright.tuning import space
 from tilewright.tuning.records import Result, Trial
-from tilewright.tuning.search import ReferenceFailed
+from tilewright.tuning.reference_check import ReferenceFailed
 
 # A template's first configuration is often its slowest, and may pass the time limit.
 _OTHER_REFERENCES = 4
