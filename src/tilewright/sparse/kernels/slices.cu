@@ -139,7 +139,7 @@ INLINE void OWN(sum_slice)(record_t slice, int index, int live, int first_segmen
     EACH(i, STACK * HEIGHT + 1) sums[i] = no_item();
     const int segment = first + (marks >> 16 & 1023);
 #define WALK(form) \
-    OWN(walk)(form, sums, tile, depth, base, marks & 0xffff, segment, first_segment, first_column,
+    OWN(walk)(form, sums, tile, depth, base, marks & 0xffff, segment, first_segment, first_column, \
               call, shared, ARGUMENTS)
     if (HAS(DIAGONALS) && (FORMS == 8 || base == DIAGONALS)) WALK(DIAGONALS);
     else if (HAS(DELTAS) && (!(FORMS & 3) || base == DELTAS)) WALK(DELTAS);
