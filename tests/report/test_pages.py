@@ -101,7 +101,7 @@ def test_in_a_browser_columns_sort_by_value_and_text_stays_text(page, tmp_path):
     ("trials", "expected"),
     [
         ([], "Searchnone"),
-        ([passed(2e-3, tile=8)], "2.00 msa run, as the search timed it"),
+        ([passed(2e-3, tile=8)], "2.00 msper call, as the search timed it"),
         (
             [passed(1e-3, tile=8), passed(1e-3, tile=[1, 2]), passed(1e-3, tile=None)],
             "no effect beyond chance",
@@ -141,8 +141,8 @@ def test_several_sections_have_an_overview_that_links_to_them(page):
 
 def test_the_time_of_another_design_is_not_given_for_the_portrayed_one(page):
     trials = [replace(passed(1e-3, a=1), design="fast"), replace(passed(4e-3, a=2), design="slow")]
-    assert "4.00 msa run" in words(page(Section(result_of(trials), KernelSummary(design="slow"))))
-    assert "a run" not in words(page(Section(result_of(trials), KernelSummary(design="untried"))))
+    assert "4.00 msper call" in words(page(Section(result_of(trials), KernelSummary(design="slow"))))
+    assert "per call" not in words(page(Section(result_of(trials), KernelSummary(design="untried"))))
 
 
 def reading(page, axis, position):

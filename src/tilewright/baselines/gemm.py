@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.baselines.gemm_pieces import pieces_of, unblocked
-from tilewright.baselines.timing import Times, time_apart
+from tilewright.baselines.timing import Times, time_beside
 from tilewright.core.errors import Error, TuningError
 from tilewright.core.program import Array
 from tilewright.core.units import counted
@@ -22,7 +22,7 @@ from tilewright.gemm.task import copies_to_rotate
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Executable
 from tilewright.runtime.host import off_line_array
-from tilewright.runtime.timing import Timed, time_in_turn
+from tilewright.runtime.timing import Timed
 from tilewright.tuning.verify import Verifier, WrongResult
 
 
@@ -39,8 +39,7 @@ def compare(
     if device.info.kind == "cuda" or not with_peers:
         peers = _cublas(op, verifier) if with_peers else {}
         peers |= {name: _checked(name, other, verifier) for name, other in (others or {}).items()}
-        ours, *times = time_in_turn([verifier.timed(program), *peers.values()], seconds)
-        return Times(ours, dict(zip(peers, times, strict=True)))
+        return time_beside(verifier.timed(program), peers, seconds)
 
     call, plain, on_cpu = Call._make(verifier.checks[0]), unblocked(problem), device.info.kind == "cpu"
     given = call if plain == problem else _check(plain)
@@ -48,13 +47,13 @@ def compare(
     c.fill(given.c.initial)
     peer, wide = _numpy(plain, given, c), _wide(plain)
     with _blas_threads(device.info.units if on_cpu else None) as threads:
-        name = f"NumPy {np.__version__}{f' through {wide}' * (wide != plain.a.numpy)}, {threads}"
+        through = "" if wide == plain.a.numpy else f" through {wide}"
+        name = f"NumPy {np.__version__}{through}, {threads}"
         peer()
         with _checking(name):
             _lenient(given).c.compare(c)
         timed = partial(host_clock, _as_called(op, call)) if on_cpu else verifier.timed(program)
-        ours, time = time_apart([[timed], [partial(host_clock, peer)]], seconds)
-    return Times(ours, {name: time})
+        return time_beside(timed, {name: partial(host_clock, peer)}, seconds, apart=True)
 
 
 def compare_if_possible(op: GemmOperator) -> Times:
@@ -79,7 +78,7 @@ def _verifier(op: GemmOperator, problem: Problem) -> Verifier:
 
 def _lenient(call: Call) -> Call:
     """A peer may round partial sums to the output's type."""
-    slack = 2.0**-6 * np.abs(call.c.expected).max() * (call.c.dtype.kind != "i")
+    slack = 0.0 if call.c.dtype.kind == "i" else 2.0**-6 * np.abs(call.c.expected).max()
     return call._replace(c=replace(call.c, bound=call.c.bound + slack))
 
 
@@ -101,11 +100,9 @@ def _cublas(op: GemmOperator, verifier: Verifier) -> dict[str, Timed]:
         a, b, c = Operand("int8", a.layout), Operand("int8", b.layout), Operand("int32", c.layout)
     nearest = replace(problem, a=a, b=b, c=c, form=problem.form if problem.grouped else Form.PLAIN)
     verifier = verifier if nearest == problem else _verifier(op, nearest)
-    name = (
-        "cuBLAS"
-        + ", a call a group" * problem.grouped
-        + ", the product alone" * (nearest.form != problem.form)
-    )
+    name = "cuBLAS, a call a group" if problem.grouped else "cuBLAS"
+    if nearest.form != problem.form:
+        name += ", the product alone"
     device: Any = op._device
     gemm = cublas.Gemm(nearest, pieces_of(nearest, Call._make(verifier.checks[0])), device)
     return {name: _checked(name, gemm, verifier)}

@@ -16,13 +16,14 @@ class Piece(NamedTuple):
     starts: tuple[int, ...]
     """Of its A, B and C, in elements of the call's."""
     pitches: tuple[int, ...]
-    """From one of their lines to the next."""
+    """Their leading dimensions, in elements."""
 
     def matrices(self, operands: Operands, arrays: tuple[Array, ...]) -> Iterator[Array]:
         for operand, array, shape, start, pitch in zip(
             operands, arrays, shapes_of(self.sizes), self.starts, self.pitches, strict=True
         ):
-            strides = (pitch * array.itemsize, array.itemsize)[:: 1 if operand.by_row else -1]
+            line, item = pitch * array.itemsize, array.itemsize
+            strides = (line, item) if operand.by_row else (item, line)
             bits = array.ravel()[start:].view(f"u{array.itemsize}")
             yield as_strided(bits, shape, strides).view(array.dtype)
 

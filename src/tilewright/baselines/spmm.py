@@ -9,10 +9,11 @@ import scipy.sparse as sp
 
 from tilewright.baselines.checking import POISON, Reference, as_scipy, random_values
 from tilewright.baselines.spmv import SCIPY, Comparison
+from tilewright.baselines.timing import time_beside
 from tilewright.core.program import Array, Buffer
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Work
-from tilewright.runtime.timing import Timed, time_in_turn
+from tilewright.runtime.timing import Timed
 from tilewright.sparse.operator import SparseOperator
 from tilewright.sparse.problem import Matrix
 
@@ -27,11 +28,11 @@ def compare_block(op: SparseOperator, k: int, seconds: float = 0.3) -> Compariso
     rows, columns = op.shape
     values = random_values(min(columns * k, _PERIOD), op.dtype)
     x = np.resize(values, (columns, k))
-    rivals = _beside_cusparse if op._device.info.kind == "cuda" else _beside_scipy
-    error, ours, peers = rivals(op, x, _Sample(op._matrix))
-    time, *peer_times = time_in_turn([ours, *peers.values()], seconds)
+    set_up = _beside_cusparse if op._device.info.kind == "cuda" else _beside_scipy
+    error, ours, peers = set_up(op, x, _Sample(op._matrix))
+    times = time_beside(ours, peers, seconds)
     moved = op._bytes + (k - 1) * (rows + columns) * op.dtype.itemsize
-    return Comparison(time, dict(zip(peers, peer_times, strict=True)), moved, error)
+    return Comparison(times.seconds, times.peers, moved, error)
 
 
 class _Sample:

@@ -10,7 +10,7 @@ import scipy
 
 from tilewright.baselines import mkl as intel
 from tilewright.baselines.checking import POISON, Reference, as_scipy, random_values
-from tilewright.baselines.timing import Times, time_apart
+from tilewright.baselines.timing import Times, time_beside
 from tilewright.core.program import Array
 from tilewright.report import spmv as spmv_report
 from tilewright.report.outcome import Outcome
@@ -18,7 +18,7 @@ from tilewright.report.section import Section
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Work
-from tilewright.runtime.timing import Timed, time_in_turn
+from tilewright.runtime.timing import Timed
 from tilewright.sparse.operator import SparseOperator
 
 SCIPY = f"SciPy {scipy.__version__} CSR, 1 CPU thread"
@@ -31,7 +31,7 @@ class Comparison(Times):
     error: float
     """The largest |y - float64 result| of any row, over that row of |A||x|."""
     mkl: "Comparison | None" = None
-    """MKL's ways beside `op(x, out=y)`, from turns of their own; None unless MKL ran."""
+    """MKL's routines beside `op(x, out=y)`, timed separately; None unless MKL ran."""
 
 
 def compare(op: SparseOperator, seconds: float = 0.5, *, mkl: bool = False) -> Comparison:
@@ -63,11 +63,11 @@ def compare(op: SparseOperator, seconds: float = 0.5, *, mkl: bool = False) -> C
             device.read(target, y)
             reference.check(f"the peer, cuSPARSE {name},", y)
             peers[f"cuSPARSE {name}"] = partial(device.clock, work)
-    time, *peer_times = time_in_turn([ours, *peers.values()], seconds)
+    times = time_beside(ours, peers, seconds)
     beside_mkl = None
     if mkl and device.info.kind == "cpu" and matrix.nnz and intel.library():
         beside_mkl = _compare_with_mkl(op, x, y, reference, seconds)
-    return Comparison(time, dict(zip(peers, peer_times, strict=True)), op._bytes, error, beside_mkl)
+    return Comparison(times.seconds, times.peers, op._bytes, error, beside_mkl)
 
 
 def _compare_with_mkl(
@@ -83,8 +83,8 @@ def _compare_with_mkl(
             reference.check(f"the peer, {name},", y)
             peers[name] = partial(host_clock, product)
         ours = partial(host_clock, lambda: op(x, out=y))
-        time, *peer_times = time_apart([[ours], list(peers.values())], seconds)
-    return Comparison(time, dict(zip(peers, peer_times, strict=True)), op._bytes, error)
+        times = time_beside(ours, peers, seconds, apart=True)
+    return Comparison(times.seconds, times.peers, op._bytes, error)
 
 
 def outcome(

@@ -1,29 +1,29 @@
-"""Timing rivals that each have a pool of threads, on the same cores.
+"""Timing our operator beside its peers, which may each have a pool of threads on the same cores.
 
 Idle OpenMP threads spin: for some milliseconds in GNU's runtime and for 200 in Intel's, and MKL takes
-whichever the process has loaded. In the short turns of `time_in_turn` they hold a core that our helper
+whichever the process has loaded. When `time_in_turn` alternates quickly, they hold a core that our own thread
 needs, and our product takes up to twice as long as it does alone. Shortening the spin would slow MKL's own
-calls. So a side starts once the other's threads are asleep, and warms up until its own have their cores.
+calls. So `time_apart` starts each side once the other's threads are asleep, and warms it up first.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.report.summary import KernelSummary
 from tilewright.runtime.timing import Timed, time_in_turn
 
-_TURN_SECONDS = _WARM_UP_SECONDS = 0.02
+_ROUND_SECONDS = _WARM_UP_SECONDS = 0.02
 _MIN_ROUNDS, _OVERTIME_SECONDS = 5, 3.0
 # Longer than a scheduler's tick, which is when a running thread's time is counted.
 _WATCH_SECONDS = 0.012
 # Threads can be told to spin for ever, and the caller may have busy ones of its own.
-_PATIENCE_SECONDS = 0.5
+_MAX_WAIT_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Times:
-    """Ours and the peers', from the same turns."""
+    """Our time per call and the peers', measured in alternation."""
 
     seconds: float
     peers: dict[str, float]
@@ -38,11 +38,20 @@ class Times:
         return replace(summary, seconds=self.seconds, peer=peer, peer_seconds=peer_seconds)
 
 
+def time_beside(ours: Timed, peers: Mapping[str, Timed], seconds: float, *, apart: bool = False) -> Times:
+    """`apart` is for peers that have a thread pool."""
+    if apart:
+        own, *others = time_apart([[ours], list(peers.values())], seconds)
+    else:
+        own, *others = time_in_turn([ours, *peers.values()], seconds)
+    return Times(own, dict(zip(peers, others, strict=True)))
+
+
 def time_apart(sides: Sequence[Sequence[Timed]], seconds: float) -> list[float]:
-    """Every rival's median time in its best turn, in order. The rivals of one side share their threads.
+    """Each function's median time in its best round, in order. Those of one side share a thread pool.
 
     While another process holds a core, an OpenMP call waits out a scheduler's tick and ours does not, so
-    the median over all turns would flatter us.
+    the median over all rounds would flatter us.
     """
     rounds: list[list[float]] = []
     end = time.perf_counter() + seconds
@@ -50,7 +59,7 @@ def time_apart(sides: Sequence[Sequence[Timed]], seconds: float) -> list[float]:
         rounds.append([])
         for side in sides:
             wait_until_idle()
-            rounds[-1] += time_in_turn(side, _TURN_SECONDS * len(side), _WARM_UP_SECONDS)
+            rounds[-1] += time_in_turn(side, _ROUND_SECONDS * len(side), _WARM_UP_SECONDS)
     # For whatever is timed next.
     wait_until_idle()
     return [min(times) for times in zip(*rounds, strict=True)]
@@ -58,7 +67,7 @@ def time_apart(sides: Sequence[Sequence[Timed]], seconds: float) -> list[float]:
 
 def wait_until_idle() -> None:
     """Returns when no other thread of this process is using a core."""
-    end = time.perf_counter() + _PATIENCE_SECONDS
+    end = time.perf_counter() + _MAX_WAIT_SECONDS
     while time.perf_counter() < end:
         before = time.process_time()
         time.sleep(_WATCH_SECONDS)

@@ -9,6 +9,7 @@ import typer
 
 from tilewright.cli import options
 from tilewright.core.errors import InputError
+from tilewright.core.units import counted, duration, size
 
 
 class Action(StrEnum):
@@ -26,56 +27,58 @@ def cache(
     as_json: options.Json = False,
 ) -> None:
     """Show, clear or repair what is stored, or carry the trials to another machine."""
-    from tilewright.core.units import counted, duration, size
-    from tilewright.runtime import cache as compiled
+    from tilewright.runtime.cache import clear_binaries
     from tilewright.runtime.files import cache_directory
     from tilewright.tuning import store
-    from tilewright.tuning.records import ranked
     from tilewright.tuning.store import transfer
 
-    record: dict[str, Any] = {"directory": str(cache_directory())}
     if (file is None) == (action in (Action.export, Action.import_)):
         raise InputError("export and import take a file, such as trials.sqlite, and the others take none")
+    directory = str(cache_directory())
+    record: dict[str, Any]
     if file is not None:
         exporting = action == Action.export
-        tally = (transfer.export_store if exporting else transfer.import_store)(file)
+        tally = transfer.export_store(file) if exporting else transfer.import_store(file)
         trials, problems = counted(tally.trials, "trial"), counted(tally.problems, "problem")
-        words = (
-            f"Wrote {trials} of {problems} to {file}"
-            if exporting
-            else f"Added {trials} and {problems} from {file}"
-        )
-        print(json.dumps(record | {"file": str(file), **tally._asdict()}) if as_json else words)
-        return
-    if action == Action.repair:
-        tally, kept = transfer.repair_store()
+        record = {"file": str(file), **tally._asdict()}
+        text = f"Wrote {trials} of {problems} to" if exporting else f"Added {trials} and {problems} from"
+        text += f" {file}"
+    elif action == Action.repair:
+        tally, damaged = transfer.repair_store()
         held = f"{counted(tally.trials, 'trial')} of {counted(tally.problems, 'problem')}"
-        words = f"Saved {held}; the damaged file is {kept}" if kept else f"The store is sound, with {held}"
-        print(json.dumps(record | {"damaged": kept and str(kept), **tally._asdict()}) if as_json else words)
-        return
-    if action == Action.clear:
-        record |= {"binaries_removed": compiled.clear_binaries(), "trials_cleared": not binaries}
+        record = {"damaged": damaged and str(damaged), **tally._asdict()}
+        text = (
+            f"Saved {held}; the damaged file is {damaged}" if damaged else f"The store is sound, with {held}"
+        )
+    elif action == Action.clear:
+        record = {"binaries_removed": clear_binaries(), "trials_cleared": not binaries}
+        removed = counted(record["binaries_removed"], "compiled kernel")
         if not binaries:
             store.clear()
-        removed = counted(record["binaries_removed"], "compiled kernel") + " and every trial" * (not binaries)
-        print(json.dumps(record) if as_json else f"Removed {removed} from {record['directory']}")
-        return
+            removed += " and every trial"
+        text = f"Removed {removed} from {directory}"
+    else:
+        record, lines = _contents()
+        text = "\n".join([f"Directory: {directory}", *lines])
+    print(json.dumps({"directory": directory} | record) if as_json else text)
+
+
+def _contents() -> tuple[dict[str, Any], list[str]]:
+    from tilewright.runtime import cache as compiled
+    from tilewright.tuning import store
+    from tilewright.tuning.records import ranked
 
     with compiled.explaining_failure():
         sizes = [path.stat().st_size for path in compiled.binaries()]
-    record |= {"binaries": len(sizes), "binary_bytes": sum(sizes), "problems": []}
-    lines = [f"Directory: {record['directory']}", f"Compiled kernels: {len(sizes):,} ({size(sum(sizes))})"]
+    problems, lines = [], []
     if store.path().exists():
         with store.open_store() as stored:
             for number, problem in enumerate(stored.problems(), 1):
-                tried = stored.trials(problem)
-                best = next((trial.time for trial in ranked(tried)), None)
-                facts = {"title": problem.title, "device": problem.device, "trials": len(tried)}
-                record["problems"].append(facts | {"best_time_us": best and best * 1e6})
-                fastest = f", best {duration(best)}" if best else ""
-                lines.append(
-                    f"{number:4}  {problem.title} on {problem.device}: "
-                    f"{counted(len(tried), 'trial')}{fastest}"
-                )
-    lines.insert(2, f"Tuned problems: {len(record['problems']):,}")
-    print(json.dumps(record) if as_json else "\n".join(lines))
+                trials = stored.trials(problem)
+                best = next((trial.time for trial in ranked(trials)), None)
+                facts = {"title": problem.title, "device": problem.device, "trials": len(trials)}
+                problems.append(facts | {"best_time_us": best and best * 1e6})
+                line = f"{number:4}  {problem.title} on {problem.device}: {counted(len(trials), 'trial')}"
+                lines.append(f"{line}, best {duration(best)}" if best else line)
+    totals = [f"Compiled kernels: {len(sizes):,} ({size(sum(sizes))})", f"Tuned problems: {len(problems):,}"]
+    return {"binaries": len(sizes), "binary_bytes": sum(sizes), "problems": problems}, totals + lines

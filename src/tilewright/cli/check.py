@@ -100,7 +100,7 @@ def check(
     from tilewright.runtime.files import check_outputs, writing
     from tilewright.variants.initial_config import initial_config
 
-    if list_plan + init + bool(junit or page) > 1:
+    if [list_plan, init, bool(junit or page)].count(True) > 1:
         raise InputError("give only one of --list, --init and --junit or --report")
     new_config = _new_config(paths, config) if init else None
     check_outputs([], [new_config], "the inputs and --init")
@@ -148,11 +148,12 @@ def check(
             draft.write_bytes(
                 reports.as_junit(record, [list(map(asdict, file.failures)) for file in report.files])
             )
-    print(
-        json.dumps(record) if as_json else reports.as_plan(record) if list_plan else reports.as_text(record)
-    )
-    for file in report.unchecked if as_json else ():
-        print(f"Not checked: {file.file}: {file.reason}", file=sys.stderr)
+    if as_json:
+        print(json.dumps(record))
+        for file in report.unchecked:
+            print(f"Not checked: {file.file}: {file.reason}", file=sys.stderr)
+    else:
+        print(reports.as_plan(record) if list_plan else reports.as_text(record))
     raise typer.Exit(int(not report.ok))
 
 

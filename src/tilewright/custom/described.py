@@ -55,8 +55,8 @@ def described_by(tables: Sequence[Mapping[str, Any]], kernel: SourceKernel) -> l
             raise InputError(f"{name} needs one of: a value, a shape with an optional fill, or a file")
         dtype = _dtype(table["dtype"], name) if "dtype" in table else None if "file" in table else own.dtype
         if dtype is None and "file" not in table:
-            cause = f", since the source has no plain declaration of {kernel.entry}" * (not declared)
-            raise InputError(f'{name} needs a dtype, such as "float32"{cause}')
+            cause = f", since the source has no plain declaration of {kernel.entry}"
+            raise InputError(f'{name} needs a dtype, such as "float32"{"" if declared else cause}')
         found[name] = Described(name, table, own.is_pointer, dtype)
     return list(found.values())
 

@@ -13,7 +13,7 @@ _SAMPLED = {
     "random": "past the cap and too tangled to solve, so a random sample",
 }
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_FOLLOWERS_SHOWN = 3
+_FURTHER_ERRORS_SHOWN = 3
 _LEFT_OUT_SHOWN = 5
 
 
@@ -22,26 +22,26 @@ def _printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
-def _place(record: Record) -> str:
+def _location(record: Record) -> str:
     return f"{record['file']}:{record['line']}" if record["line"] else str(record["file"])
 
 
 def _failure(failure: Record) -> Iterator[str]:
-    yield f"{_place(failure)}: {failure['kind']}: {failure['message']}"
+    yield f"{_location(failure)}: {failure['kind']}: {failure['message']}"
     if failure["source"]:
         yield f"    | {failure['source']}"
-    needs = [f"profile {failure['profile']}"] * bool(failure["profile"])
+    needs = [f"profile {failure['profile']}"] if failure["profile"] else []
     needs += [f"{name}={value}" for name, value in failure["macros"].items()]
     without = f", without {' or '.join(failure['unset'])}" if failure["unset"] else ""
     yield f"    Macros:    {', '.join(needs) or 'none needed'}{without}"
     yield f"    Hits:      {counted(failure['count'], 'variant')}, with {failure['compiler']}"
     if failure["hint"]:
         yield f"    If it is a macro, give it a value under [define] in tilewright.toml:  {failure['hint']}"
-    yield from (f"    Also:      {more}" for more in failure["also"][:_FOLLOWERS_SHOWN])
+    yield from (f"    Also:      {more}" for more in failure["also"][:_FURTHER_ERRORS_SHOWN])
     yield f"    Reproduce: {failure['command']}"
 
 
-def _extent(file: Record) -> str:
+def _coverage(file: Record) -> str:
     total, subject = file["combinations"], f"{file['file']} with {file['compiler']}"
     of = f"{total:,}" if total < 10**15 else f"about 10^{len(str(total)) - 1}"
     if file["coverage"] in _SAMPLED:
@@ -66,7 +66,7 @@ def left_out_lines(left_out: list[Record]) -> list[str]:
 def _notes(record: Record) -> Iterator[str]:
     if record["unreached"]:
         yield "Branches that no variant reached:"
-        yield from (f"    {_place(branch)}: {branch['directive']}" for branch in record["unreached"])
+        yield from (f"    {_location(branch)}: {branch['directive']}" for branch in record["unreached"])
     if unknown := record["unknown_in_rules"]:
         yield f"Rules passed over, since no file here has these macros: {', '.join(unknown)}"
     for file in record["files"]:
@@ -80,37 +80,32 @@ def _notes(record: Record) -> Iterator[str]:
 def _totals(record: Record, *more: str) -> str:
     files = counted(len({file["file"] for file in record["files"]}), "file")
     skipped = f" ({len(record['skipped']):,} skipped)" if record["skipped"] else ""
-    rejected = [f"{record['rejected']:,} rejected by #error"] * bool(record["rejected"])
-    return ", ".join(
-        [
-            f"{files}{skipped}",
-            counted(record["variants"], "variant"),
-            *rejected,
-            f"{record['compiled']:,} distinct",
-            *more,
-        ]
-    )
+    parts = [f"{files}{skipped}", counted(record["variants"], "variant")]
+    if record["rejected"]:
+        parts.append(f"{record['rejected']:,} rejected by #error")
+    return ", ".join([*parts, f"{record['compiled']:,} distinct", *more])
 
 
 def as_text(record: Record) -> str:
     lines = [line for failure in record["failures"] for line in (*_failure(failure), "")]
     lines += _notes(record)
-    lines += [_extent(file) for file in record["files"] if file["coverage"] in _SAMPLED]
+    lines += [_coverage(file) for file in record["files"] if file["coverage"] in _SAMPLED]
     compilers = ", ".join(dict.fromkeys(file["compiler"] for file in record["files"]))
     lines.append(
         _totals(record, f"{counted(record['runs'], 'run')} of {compilers} in {duration(record['seconds'])}")
     )
     left = len({file["file"] for file in record["unchecked"]})
     outcome = counted(len(record["failures"]), "failure") if record["failures"] else "No failures"
-    lines.append(outcome + f"; {counted(left, 'file')} not checked" * bool(left))
+    lines.append(f"{outcome}; {counted(left, 'file')} not checked" if left else outcome)
     return _printable("\n".join(lines))
 
 
 def as_plan(record: Record) -> str:
     lines = []
     for file in record["files"]:
-        lines.append(_extent(file))
-        lines += [f"    profiles: {', '.join(file['profiles'])}"] * bool(file["profiles"])
+        lines.append(_coverage(file))
+        if file["profiles"]:
+            lines.append(f"    profiles: {', '.join(file['profiles'])}")
         for name, labels in file["macros"].items():
             lines.append(f"    {name}: {', '.join('unset' if label is None else label for label in labels)}")
     lines += *_notes(record), _totals(record, counted(record["runs"], "compilation") + " to run")
@@ -129,21 +124,14 @@ def as_junit(record: Record, failures_of: list[list[Record]]) -> bytes:
             suite, "testcase", classname=_printable(file), name=_printable(name), file=_printable(file)
         )
         if outcome:
-            ElementTree.SubElement(
-                element, outcome, {key: _printable(fact) for key, fact in facts.items()}
-            ).text = _printable(text)
+            attributes = {key: _printable(fact) for key, fact in facts.items()}
+            ElementTree.SubElement(element, outcome, attributes).text = _printable(text)
 
     for file, failures in zip(record["files"], failures_of, strict=True):
         for failure in failures:
-            name = f"{file['compiler']}: {_place(failure)}: {failure['message']}"
-            case(
-                file["file"],
-                name,
-                "failure",
-                "\n".join(_failure(failure)),
-                message=failure["message"],
-                type=failure["kind"],
-            )
+            name = f"{file['compiler']}: {_location(failure)}: {failure['message']}"
+            text = "\n".join(_failure(failure))
+            case(file["file"], name, "failure", text, message=failure["message"], type=failure["kind"])
         if file["abandoned"]:
             left = f"{counted(file['abandoned'], 'variant')} left, after the compiler failed so often"
             case(file["file"], f"{file['compiler']}: not checked", "error", message=left)
@@ -153,13 +141,8 @@ def as_junit(record: Record, failures_of: list[list[Record]]) -> bytes:
         case(file["file"], "not checked", "skipped" if file["excused"] else "error", message=file["reason"])
     for path in record["skipped"]:
         case(path, "skipped", "skipped", message="it matches a pattern to skip")
+    paths = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     for element in suites, suite:
-        for key, tag in {
-            "tests": "testcase",
-            "failures": "*/failure",
-            "errors": "*/error",
-            "skipped": "*/skipped",
-        }.items():
-            element.set(key, str(len(suite.findall(tag))))
+        element.attrib |= {key: str(len(suite.findall(path))) for key, path in paths.items()}
     ElementTree.indent(suites)
     return bytes(ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True)) + b"\n"

@@ -1,8 +1,9 @@
 """Which parameters matter.
 
 A search's trials are few and not a fair sample: parameters move together, and some exist only beside others.
-So the logarithm of the time is fitted as a sum of one effect for each parameter's value, and a parameter
-joins the fit only while it does better than the best of them all would on shuffled residuals.
+So the logarithm of the time is fitted by least squares, as a sum of one effect for each parameter's value.
+Parameters are chosen by forward selection with a permutation test: the next joins the fit only if it explains
+the residuals better than the best remaining parameter explains nearly any shuffle of them.
 """
 
 import math
@@ -18,8 +19,8 @@ from tilewright.report.values import ABSENT, in_order, score_of
 from tilewright.tuning.records import Trial
 
 _SHUFFLES = 199
-_CHANCE = 0.05
-_MOST_LEVELS = 32
+_SIGNIFICANCE = 0.05
+_MAX_LEVELS = 32
 _ROUNDING = 1e-9
 
 
@@ -60,14 +61,17 @@ def importance(trials: Sequence[Trial], chosen: Trial | None = None) -> Importan
     if not factors:
         return Importance(len(timed), (), 0.0, ())
     fit = _Fit(factors, np.log([score_of(trial) for trial in timed]))
-    bars = fit.select()
+    thresholds = fit.select()
     row = next((row for row, trial in enumerate(timed) if trial is chosen), None)
-    effects = [fit.effect(name, [each for each in bars if each != name], bars[name], row) for name in bars]
+    effects = [
+        fit.effect(name, [each for each in thresholds if each != name], thresholds[name], row)
+        for name in thresholds
+    ]
     named = {name for effect in effects for name in (effect.name, *effect.rivals)}
     return Importance(
         len(timed),
         tuple(sorted(effects, key=lambda effect: -effect.share)),
-        fit.explained(list(bars)),
+        fit.explained(list(thresholds)),
         tuple(name for name in factors if name not in named),
     )
 
@@ -86,7 +90,7 @@ def fastest_with(trials: Sequence[Trial], names: Sequence[str]) -> dict[str, lis
 class _Factor(NamedTuple):
     labels: list[str]
     codes: Array
-    """Each trial's place among the labels, or -1 where the parameter does not apply."""
+    """Each trial's index among the labels, or -1 where the parameter does not apply."""
 
     def columns(self) -> Array:
         """Centred where it applies and 0 elsewhere, so that it gets no credit for where it applies."""
@@ -97,7 +101,10 @@ class _Factor(NamedTuple):
 
 
 def _factors(columns: dict[str, list[Any]]) -> dict[str, _Factor]:
-    """Those that vary. Being left out is one more value, unless another parameter decides on that."""
+    """The parameters that vary.
+
+    Being unset counts as one more value, unless another parameter's value decides whether this one is set.
+    """
     plain = {name: _factor(column) for name, column in columns.items()}
     absences = {name: np.array([value is ABSENT for value in column]) for name, column in columns.items()}
     parents = [plain[name].codes for name, absent in absences.items() if not absent.any()]
@@ -105,10 +112,8 @@ def _factors(columns: dict[str, list[Any]]) -> dict[str, _Factor]:
     for name, absent in absences.items():
         factor = plain[name]
         if absent.any() and any(not np.isin(codes[absent], codes[~absent]).any() for codes in parents):
-            inner, codes = (
-                _factor([each for each in columns[name] if each is not ABSENT]),
-                np.full(len(absent), -1),
-            )
+            inner = _factor([each for each in columns[name] if each is not ABSENT])
+            codes = np.full(len(absent), -1)
             codes[~absent] = inner.codes
             factor = _Factor(inner.labels, codes)
         if len(factor.labels) > 1:
@@ -117,17 +122,17 @@ def _factors(columns: dict[str, list[Any]]) -> dict[str, _Factor]:
 
 
 def _factor(column: list[Any]) -> _Factor:
-    """Of too many values, numbers are joined with their neighbours, and otherwise the rarest are joined."""
+    """With too many values, numbers are binned, and otherwise the rarest values become one level."""
     values, places = in_order(column)
     labels, codes = list(map(str, values)), np.array(places)
-    if len(values) <= _MOST_LEVELS:
+    if len(values) <= _MAX_LEVELS:
         return _Factor(labels, codes)
     if all(isinstance(value, int | float) for value in values):
-        groups = np.arange(len(values)) * _MOST_LEVELS // len(values)
-        runs = (np.flatnonzero(groups == group) for group in range(_MOST_LEVELS))
+        groups = np.arange(len(values)) * _MAX_LEVELS // len(values)
+        runs = (np.flatnonzero(groups == group) for group in range(_MAX_LEVELS))
         spans = [" to ".join(dict.fromkeys((labels[run[0]], labels[run[-1]]))) for run in runs]
         return _Factor(spans, groups[codes])
-    common = sorted(place for place, _ in Counter(places).most_common(_MOST_LEVELS - 1))
+    common = sorted(place for place, _ in Counter(places).most_common(_MAX_LEVELS - 1))
     groups = np.full(len(values), len(common))
     groups[common] = np.arange(len(common))
     return _Factor([*(labels[place] for place in common), "others"], groups[codes])
@@ -158,33 +163,35 @@ class _Fit:
         self._total = float(self._observed.squares[0])
 
     def select(self) -> dict[str, float]:
-        """The parameters that matter, each with the evidence that chance could have given."""
-        bars: dict[str, float] = {}
+        """The parameters that matter, each with the threshold of evidence that it had to pass."""
+        thresholds: dict[str, float] = {}
         rng, count = np.random.default_rng(0), len(self._y)
         shuffles = rng.permuted(np.tile(np.arange(count), (_SHUFFLES, 1)), axis=1).T
-        while left := [name for name in self._factors if name not in bars]:
-            chosen = list(bars)
+        while left := [name for name in self._factors if name not in thresholds]:
+            chosen = list(thresholds)
             solution = self._solve(chosen, self._observed)
             if solution.unexplained[0] <= _ROUNDING * max(self._total, 1):
                 break
             residuals = self._y - self._x @ solution.coefficients[:, 0]
             shuffled = self._responses(residuals[shuffles])
-            luck = np.max([self._evidence(name, chosen, shuffled) for name in left], axis=0)
-            bar = max(float(np.quantile(luck, 1 - _CHANCE, method="higher")), 0.0) + 1e-6
+            by_chance = np.max([self._evidence(name, chosen, shuffled) for name in left], axis=0)
+            threshold = max(float(np.quantile(by_chance, 1 - _SIGNIFICANCE, method="higher")), 0.0) + 1e-6
             evidence, best = max((self._evidence(name, chosen, self._observed)[0], name) for name in left)
-            if evidence <= bar:
+            if evidence <= threshold:
                 break
-            bars[best] = bar
-        # An early choice may only have stood in for later ones.
-        for name in list(bars):
-            if not self._holds(name, [each for each in bars if each != name], bars[name]):
-                del bars[name]
-        return bars
+            thresholds[best] = threshold
+        # Backward elimination: an early choice may only have been a proxy for later ones.
+        for name in list(thresholds):
+            if not self._is_significant(
+                name, [each for each in thresholds if each != name], thresholds[name]
+            ):
+                del thresholds[name]
+        return thresholds
 
     def explained(self, names: list[str]) -> float:
         return 1 - float(self._solve(names, self._observed).unexplained[0]) / self._total if names else 0.0
 
-    def effect(self, name: str, others: list[str], bar: float, row: int | None) -> Effect:
+    def effect(self, name: str, others: list[str], threshold: float, row: int | None) -> Effect:
         factor = self._factors[name]
         without, whole = (self._solve(names, self._observed) for names in (others, [*others, name]))
         levels: tuple[Level, ...] = ()
@@ -199,14 +206,14 @@ class _Fit:
             rival
             for rival in self._factors
             if rival not in (name, *others)
-            and self._holds(rival, others, bar)
-            and not self._holds(name, [*others, rival], bar)
+            and self._is_significant(rival, others, threshold)
+            and not self._is_significant(name, [*others, rival], threshold)
         )
         share = float(without.unexplained[0] - whole.unexplained[0]) / self._total
         return Effect(name, share, levels, tuple(rivals))
 
-    def _holds(self, name: str, given: list[str], bar: float) -> bool:
-        return bool(self._evidence(name, given, self._observed)[0] > bar)
+    def _is_significant(self, name: str, given: list[str], threshold: float) -> bool:
+        return bool(self._evidence(name, given, self._observed)[0] > threshold)
 
     def _evidence(self, name: str, given: list[str], responses: _Responses) -> Array:
         """A likelihood ratio in standard units, so that a parameter gains nothing by having many values."""

@@ -30,7 +30,7 @@ class Section:
 
     @property
     def seconds(self) -> float:
-        """Of one run; 0 if it was never timed."""
+        """The time per call; 0 if it was never timed."""
         return self.summary.seconds or (self.chosen and self.chosen.time) or 0.0
 
     @property

@@ -24,12 +24,12 @@ def search_behind(summary: KernelSummary) -> Result:
         for problem in reversed(store.problems()):
             if (problem.title, problem.device) == (summary.title, summary.hardware):
                 stored = _section(store, problem)
-                # A title gives only a matrix's sizes.
-                alike = (stored.summary.pattern, stored.summary.row_lengths) == (
-                    summary.pattern,
-                    summary.row_lengths,
-                )
-                if alike and Section(stored.result, summary).chosen:
+                # A title gives only a matrix's sizes, so the patterns are compared too.
+                theirs = stored.summary.pattern, stored.summary.row_lengths
+                if (
+                    theirs == (summary.pattern, summary.row_lengths)
+                    and Section(stored.result, summary).chosen
+                ):
                     return stored.result
     return Result(None, (), 0, 0.0)
 

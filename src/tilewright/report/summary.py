@@ -41,7 +41,7 @@ class Node(NamedTuple):
 @dataclass(frozen=True)
 class KernelSummary:
     title: str = ""
-    """It goes before the search's own."""
+    """If empty, the search's title is shown."""
     note: str = ""
     facts: tuple[tuple[str, str], ...] = ()
     """Labels, each with its text."""
@@ -53,20 +53,20 @@ class KernelSummary:
     device: str = ""
     """A name, such as `cuda:0`."""
     threads: int = 0
-    """Those of the CPU, if not one a core."""
+    """The CPU threads used, or 0 for one a core."""
     hardware: str = ""
-    """The device's identity, where no search tells it."""
+    """The device's identity, for an operator that has no search to give it."""
     flops: float = 0.0
     nbytes: float = 0.0
-    """What one run must move."""
+    """The bytes that one call must read and write."""
     arithmetic: str = ""
     """`float32` or `float64` if the operations are ordinary multiply-adds, whose peak can be measured."""
 
     seconds: float = 0.0
-    """A run of the finished operator, if that was timed afresh."""
+    """The time per call of the finished operator, if it was timed again after the search."""
     peer: str = ""
     peer_seconds: float = 0.0
-    """From the same turns as `seconds`."""
+    """The vendor library's time per call, measured in alternation with `seconds`."""
 
     shape: tuple[int, ...] = ()
     pattern: str = ""
@@ -98,7 +98,7 @@ class KernelSummary:
 
 
 def store_summary(result: Result, summary: KernelSummary) -> None:
-    """Files it beside the search's trials, for `tilewright report`. A read-only store does without."""
+    """Stores it with the search's trials, for `tilewright report`, unless the store is read-only."""
     if result.key:
         with suppress(StoreError), open_store() as store:
             store.set_summary(result.key, summary.to_json())

@@ -23,17 +23,17 @@ def search_facts(result: Result) -> dict[str, Any]:
 
 def search_line(facts: Mapping[str, Any], otherwise: str) -> str:
     """`search_facts` in words. `otherwise` says what decided if there was no trial."""
-    spent = duration(facts["tuning_seconds"]) + ", interrupted" * bool(facts["interrupted"])
+    spent = duration(facts["tuning_seconds"])
+    if facts["interrupted"]:
+        spent += ", interrupted"
     trials, new = facts["trials"], facts["new_trials"]
     if not trials:
         return f"none, {otherwise}, in {spent}"
     if not new:
         return f"none needed, {counted(trials, 'trial')} stored, in {spent}"
     statuses = ", ".join(f"{count} {status}" for status, count in facts["statuses"].items())
-    return (
-        f"{counted(new, 'trial')} in {spent}{f', and {trials - new} stored' if trials > new else ''} "
-        f"({statuses})"
-    )
+    stored = f", and {trials - new} stored" if trials > new else ""
+    return f"{counted(new, 'trial')} in {spent}{stored} ({statuses})"
 
 
 def write_csv(path: Path, result: Result, prefix: str = "matrix_") -> None:
@@ -52,9 +52,9 @@ def write_csv(path: Path, result: Result, prefix: str = "matrix_") -> None:
 
 def write_table(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     with writing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows(map(_inert, row) for row in (header, *rows))
+        csv.writer(file).writerows(map(_not_a_formula, row) for row in (header, *rows))
 
 
-def _inert(cell: object) -> object:
+def _not_a_formula(cell: object) -> object:
     """Text that a spreadsheet would run as a formula stays text."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

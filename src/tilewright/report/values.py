@@ -22,7 +22,7 @@ def score_of(trial: Trial) -> float:
 
 
 def in_order(column: Sequence[Any]) -> tuple[list[Any], list[int]]:
-    """The distinct values, numbers before the rest, and the place of each of the column's among them."""
+    """The distinct values, numbers before the rest, and for each item of the column its index among them."""
     keys = [
         (0, value)
         if isinstance(value, int | float) and value == value

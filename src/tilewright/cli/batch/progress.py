@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -20,62 +20,64 @@ _SECONDS_A_LINE = 10
 
 
 @contextmanager
+def _live(frame: Callable[[], RenderableType]) -> Iterator[bool]:
+    """Keeps drawing `frame()` if standard error is a terminal, and yields whether it is."""
+    console = Console(stderr=True)
+    # Drawing takes a core from the kernel being timed, so it is done seldom.
+    live = Live(get_renderable=frame, console=console, transient=True, refresh_per_second=4)
+    with live if console.is_terminal else nullcontext():
+        yield console.is_terminal
+
+
+def _bar(done: float, total: float | None, *texts: str) -> Table:
+    line = Table.grid(padding=(0, 2))
+    line.add_row(ProgressBar(total, done, 30), *texts)
+    return line
+
+
+@contextmanager
 def showing_progress(title: str, budget: float, cases: int | None = None) -> Iterator[Progress]:
     """Of a search, with a line for each new best. With no limit of time, the bar counts the `cases`."""
-    console = Console(stderr=True)
-    start = time.monotonic()
-    latest = Result(None, (), 0, 0.0)
+    start, latest = time.monotonic(), Result(None, (), 0, 0.0)
 
-    def standing() -> str:
+    def status() -> str:
         best = f", best {duration(latest.best.time or 0.0)}" if latest.best else ""
         return counted(len(latest.trials), "trial") + best
 
     def frame() -> Group:
         elapsed = time.monotonic() - start
-        line = Table.grid(padding=(0, 2))
         if math.isinf(budget):
-            line.add_row(ProgressBar(cases, len(latest.trials), 30), f"{elapsed:.1f} s", standing())
+            bar = _bar(len(latest.trials), cases, f"{elapsed:.1f} s", status())
         else:
-            line.add_row(ProgressBar(budget, elapsed, 30), f"{elapsed:.1f} of {budget:g} s", standing())
-        return Group(Text(title), line, Text(latest.best.design if latest.best else "", "dim"))
+            bar = _bar(elapsed, budget, f"{elapsed:.1f} of {budget:g} s", status())
+        return Group(Text(title), bar, Text(latest.best.design if latest.best else "", "dim"))
 
     def update(result: Result) -> None:
         nonlocal latest
         previous, latest = latest, result
-        if not console.is_terminal and result.best != previous.best:
-            print(f"{result.seconds:6.1f} s  {standing()}", file=sys.stderr, flush=True)
+        if not is_live and result.best != previous.best:
+            print(f"{result.seconds:6.1f} s  {status()}", file=sys.stderr, flush=True)
 
-    if console.is_terminal:
-        # Drawing takes a core from the kernel being timed, so it is done seldom.
-        with Live(get_renderable=frame, console=console, transient=True, refresh_per_second=4):
-            yield update
-    else:
-        print(title, file=sys.stderr, flush=True)
+    with _live(frame) as is_live:
+        if not is_live:
+            print(title, file=sys.stderr, flush=True)
         yield update
 
 
 @contextmanager
 def showing_checks() -> Iterator[Callable[[int, int, int], None]]:
     """Off a terminal, a line now and then keeps a long check from looking stuck."""
-    console = Console(stderr=True)
-    counts, printed = (0, 0, 0), time.monotonic()
+    done, total, runs, printed = 0, 0, 0, time.monotonic()
 
-    def standing() -> str:
-        return f"{counts[0]:,} of {counted(counts[1], 'file')}, {counted(counts[2], 'compilation')}"
+    def status() -> str:
+        return f"{done:,} of {counted(total, 'file')}, {counted(runs, 'compilation')}"
 
-    def frame() -> Table:
-        line = Table.grid(padding=(0, 2))
-        line.add_row(ProgressBar(counts[1] or None, counts[0], 30), standing())
-        return line
-
-    def update(done: int, total: int, runs: int) -> None:
-        nonlocal counts, printed
-        counts = done, total, runs
-        if not console.is_terminal and time.monotonic() - printed > _SECONDS_A_LINE:
+    def update(*counts: int) -> None:
+        nonlocal done, total, runs, printed
+        done, total, runs = counts
+        if not is_live and time.monotonic() - printed > _SECONDS_A_LINE:
             printed = time.monotonic()
-            print(standing(), file=sys.stderr, flush=True)
+            print(status(), file=sys.stderr, flush=True)
 
-    with (
-        Live(get_renderable=frame, console=console, transient=True) if console.is_terminal else nullcontext()
-    ):
+    with _live(lambda: _bar(done, total or None, status())) as is_live:
         yield update

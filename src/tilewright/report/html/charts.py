@@ -11,7 +11,7 @@ from tilewright.report.values import score_of
 
 WIDTH, HEIGHT = 480, 300
 LEFT, RIGHT, TOP, BOTTOM = 58, 464, 34, 256
-_MOST_TICKS = 7
+_MAX_TICKS = 7
 # Ways to divide a decade, the finest first.
 _MANTISSAS = (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)
 
@@ -41,7 +41,7 @@ class Axis:
 
     def _round(self) -> list[float]:
         if not self.logarithmic or self.high < 3 * self.low:
-            least = max((self.high - self.low) / (_MOST_TICKS - 1), 0 if self.logarithmic else 1)
+            least = max((self.high - self.low) / (_MAX_TICKS - 1), 0 if self.logarithmic else 1)
             step = next(
                 each
                 for factor in (1, 2, 5, 10)
@@ -56,9 +56,9 @@ class Axis:
                 for each in mantissas
                 if self.low <= (value := each * 10.0**decade) <= self.high
             ]
-            if len(values) <= _MOST_TICKS:
+            if len(values) <= _MAX_TICKS:
                 break
-        return values[:: math.ceil(len(values) / _MOST_TICKS)]
+        return values[:: math.ceil(len(values) / _MAX_TICKS)]
 
 
 def _line(points: Iterable[Point]) -> str:

@@ -1,4 +1,4 @@
-"""Sortable tables. A cell is its value's place in the column's order, so the script compares integers."""
+"""Sortable tables. A cell is its value's rank in its column, so the script compares integers."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Column:
     name: str
     texts: list[str]
     cells: list[int]
-    """Places in `texts`, or -1 for an empty cell."""
+    """Indices into `texts`, or -1 for an empty cell."""
     style: str
 
 
@@ -37,25 +37,24 @@ def _column(name: str, values: Sequence[Any], text: Callable[[Any], str] = str, 
     distinct, places = in_order(values)
     if distinct and distinct[-1] is ABSENT:
         distinct.pop()
-    numeric = all(isinstance(value, int | float) for value in distinct)
+    if not style and all(isinstance(value, int | float) for value in distinct):
+        style = "number"
     cells = [place if place < len(distinct) else -1 for place in places]
-    return Column(name, list(map(text, distinct)), cells, style or "number" * numeric)
+    return Column(name, list(map(text, distinct)), cells, style)
 
 
 def of_trials(section: Section) -> Table:
     trials = section.result.trials
-    times, scores = (
-        [trial.time or ABSENT for trial in trials],
-        [score_of(trial) or ABSENT for trial in trials],
-    )
+    times = [trial.time or ABSENT for trial in trials]
+    scores = [score_of(trial) or ABSENT for trial in trials]
     names = dict.fromkeys(name for trial in trials for name in trial.config)
     parameters = [_column(name, [trial.config.get(name, ABSENT) for trial in trials]) for name in names]
-    # Those that choose a kind of kernel go before its numbers, and those that some trials lack go last.
+    # Named choices go before numbers, and parameters that some trials lack go last.
     parameters.sort(key=lambda column: (-1 in column.cells, column.style))
     columns = [
         _column("Trial", range(1, len(trials) + 1)),
         _column("Status", [trial.status for trial in trials], style="status"),
-        *[_column("Score", scores, duration)] * (scores != times),
+        *([_column("Score", scores, duration)] if scores != times else []),
         _column("Time", times, duration),
         *(each for each in parameters if len(set(each.cells)) > 1 or len(trials) == 1),
         _column("Design", [trial.design or ABSENT for trial in trials]),
@@ -80,11 +79,7 @@ def of_sections(sections: Sequence[Section]) -> Table:
     columns = [
         _column("Problem", [each.title for each in sections], style="link"),
         _column("Time", [each.seconds or ABSENT for each in sections], duration),
-        _column(
-            "GFLOP/s",
-            [each.gflops or ABSENT for each in sections],
-            significant,
-        ),
+        _column("GFLOP/s", [each.gflops or ABSENT for each in sections], significant),
         _column("Over the peer", [each.speedup or ABSENT for each in sections], "{:.2f}x".format),
         _column("Trials", [len(each.result.trials) for each in sections], "{:,}".format),
     ]
