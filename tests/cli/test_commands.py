@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.io
-from helpers.support import ROOT, assert_product, output_of, python, tilewright, vector, with_lengths
+from helpers.support import ROOT, assert_product, output_of, python, refusal, tilewright, vector, with_lengths
 
 import tilewright as tw
 
@@ -42,7 +42,6 @@ def test_the_main_job(device, file, tmp_path):
     assert (given["design"], given["trials"]) == (record["design"], 0)
 
 
-@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -63,9 +62,7 @@ def test_the_main_job(device, file, tmp_path):
     ],
 )
 def test_bad_usage_exits_with_2_and_one_message(arguments, message):
-    done = tilewright("spmv", *arguments, status=2)
-    assert message.lower() in done.stderr.lower()
-    assert not done.stdout
+    assert message.lower() in refusal("spmv", *arguments).lower()
 
 
 @pytest.mark.slow

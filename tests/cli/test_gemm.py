@@ -3,7 +3,7 @@ import json
 import re
 
 import pytest
-from helpers.support import ROOT, need_device, python, tilewright
+from helpers.support import ROOT, need_device, python, refusal, tilewright
 
 import tilewright as tw
 from tilewright.report.gemm import CaseTable
@@ -102,7 +102,6 @@ def test_the_default_sizes_with_no_search_write_only_what_is_asked(tmp_path, mon
     assert mm.description in done.stdout
 
 
-@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -122,9 +121,9 @@ def test_the_default_sizes_with_no_search_write_only_what_is_asked(tmp_path, mon
 )
 def test_bad_usage_is_one_message(options, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    done = tilewright("gemm", *options, status=2)
-    assert message in done.stderr
-    assert (done.stdout, done.stderr.count("\n"), list(tmp_path.iterdir())) == ("", 1, [])
+    said = refusal("gemm", *options)
+    assert message in said
+    assert (said.count("\n"), list(tmp_path.iterdir())) == (1, [])
 
 
 @pytest.mark.slow

@@ -8,13 +8,17 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import warnings
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import tilewright as tw
+from tilewright import cli
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
 
@@ -111,6 +115,20 @@ def tilewright(*arguments, status=0, traceback=False):
     assert done.returncode == status, done.stderr
     assert ("Traceback" in done.stderr) == traceback
     return done
+
+
+def refusal(*arguments):
+    """The message of a command that must exit with 2 and print no result. It runs in this process."""
+    with (
+        mock.patch("sys.argv", ["tilewright", *arguments]),
+        warnings.catch_warnings(action="error"),
+        redirect_stdout(io.StringIO()) as out,
+        redirect_stderr(io.StringIO()) as err,
+        pytest.raises(SystemExit) as ending,
+    ):
+        cli.main()
+    assert (ending.value.code, out.getvalue()) == (2, ""), err.getvalue()
+    return err.getvalue()
 
 
 def reader(folder, usual_name):

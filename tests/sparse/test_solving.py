@@ -286,7 +286,7 @@ def test_pyopencl_blocks():
     cl, arrays = need_module("pyopencl"), need_module("pyopencl.array")
     matrix, block = with_lengths([3, 0, 40] * 9, 50), vector((50, 6))
     op = quick(matrix, "opencl")
-    queue = cl.CommandQueue(cl.PackingContext([op._device.native]))
+    queue = cl.CommandQueue(cl.Context([op._device.native]))
     for scale in (1, -2):
         op.update_values(scale * matrix.data)
         assert_product((op @ arrays.to_device(queue, block)).get(), scale * matrix, block)
