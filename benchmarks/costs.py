@@ -23,12 +23,23 @@ import scipy.sparse as sp
 from figures import main, median_seconds
 
 import tilewright as tw
+from tilewright import te
 from tilewright.runtime import host
 from tilewright.runtime.registry import open_device
 from tilewright.sparse import gallery
 from tilewright.sparse.intake import as_matrix
 from tilewright.sparse.task import SpmvTask
 
+OWN_KERNELS = {
+    "cpu": tw.SourceKernel("void k(const float *x, float *y, int n) { while (n--) y[n] = 2 * x[n]; }", "k"),
+    "cuda": tw.SourceKernel(
+        "__global__ void k(const float *x, float *y, int n) { y[threadIdx.x] = 2 * x[threadIdx.x]; }",
+        "k",
+        "cuda",
+        1,
+        "n",
+    ),
+}
 TUNE = """
 import sys, time, scipy.sparse, tilewright
 matrix, tune = scipy.sparse.load_npz(sys.argv[1]), tilewright.sparse.tune
@@ -38,24 +49,54 @@ print(time.monotonic() - start)
 """
 
 
-def call(device):
-    """The whole call on a 4 x 4 matrix, so nearly all of it is overhead."""
-    op, x = tw.sparse.tune(sp.eye_array(4), device, budget=0), np.ones(4)
-    libraries = {"NumPy": lambda module: x} if device == "cpu" else {}
+def tiny_operators(device):
+    """For each kind, a function from a library's way to make an array to the calls to time."""
+    ones = np.ones((4, 4), np.float32)
+    op = tw.sparse.tune(sp.eye_array(4, dtype=np.float32), device, budget=0)
+    mm = tw.gemm.tune(8, 8, 8, a="fp32:row", device=device, budget=0)
+    A = te.placeholder((4,))
+    B = te.compute((4,), lambda i: 2 * A[i])
+    schedule = te.create_schedule(B.op)
     if device == "cuda":
-        libraries = {
-            "torch": lambda module: module.tensor(x, device="cuda"),
-            "CuPy": lambda module: module.asarray(x),
+        schedule[B].bind(B.op.axis[0], te.thread_axis("threadIdx.x"))
+    f = tw.build(schedule, [A, B], device)
+    own = tw.tune(OWN_KERNELS[device], {}, [ones[0], 0 * ones[0], 4], {1: 2 * ones[0]}, budget=0).kernel
+
+    def calls(make):
+        x, y, a, b, c = make(ones[0]), make(ones[0]), *(make(np.ones((8, 8), np.float32)) for _ in range(3))
+        matrices, vectors, outputs = map(tw.ragged.RaggedArray.from_buffer, map(make, ([ones], ones, ones)))
+        plan = tw.ragged.plan_gemv(1, matrices, [0], vectors, [0], 0, outputs[:1], budget=0)
+        return {
+            "op @ x": lambda: op @ x,
+            "op(x, out=y)": lambda: op(x, out=y),
+            "mm(a, b)": lambda: mm(a, b),
+            "mm(a, b, out=c)": lambda: mm(a, b, out=c),
+            "a built schedule": lambda: f(x, y),
+            "an own kernel": lambda: own(x, y, 4),
+            "a ragged plan": plan,
         }
-    for name, make in libraries.items():
-        if importlib.util.find_spec(name.lower()):
-            given = make(importlib.import_module(name.lower()))
-            out, target = op @ given, 5 if device == "cpu" else 10
-            for form, work in {
-                "op @ x": lambda v=given: op @ v,
-                "op(x, out=y)": lambda v=given, y=out: op(v, out=y),
-            }.items():
-                yield f"{form}, {name}", median_seconds(work, 2000) * 1e6, target, "us"
+
+    return calls
+
+
+def call(device):
+    """Whole calls of tiny kernels, so nearly all of each is overhead."""
+    libraries = {
+        "cpu": {
+            "numpy": (np.array, 1.5),
+            "torch": (lambda host: sys.modules["torch"].tensor(np.array(host)), 3),
+        },
+        "cuda": {
+            "torch": (lambda host: sys.modules["torch"].tensor(np.array(host), device="cuda"), 5.5),
+            "cupy": (lambda host: sys.modules["cupy"].array(np.array(host)), 10),
+        },
+    }.get(device, {})
+    calls = tiny_operators(device) if libraries else None
+    for name, (make, target) in libraries.items():
+        if importlib.util.find_spec(name):
+            importlib.import_module(name)
+            for form, work in calls(make).items():
+                yield f"{form}, {name}", median_seconds(work, 500) * 1e6, target, "us"
 
 
 def start(device):

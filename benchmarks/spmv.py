@@ -84,9 +84,7 @@ def overlap_gain(op):
     waiting = replace(design, execution=replace(design.execution, overlap=False))
     other = SparseOperator(SpmvTask(op._matrix, device.info), waiting, device)
     x, y = (device.upload(random_values(size, op.dtype)) for size in op.shape[::-1])
-    works = [
-        lambda stream, each=each: each._program(stream, x.handle, y.handle, 1.0, 0.0) for each in (other, op)
-    ]
+    works = [each._on_buffers(x.handle, y.handle).queue for each in (other, op)]
     slow, fast = time_in_turn([partial(device.clock, work) for work in works], 0.05)
     return slow / fast
 

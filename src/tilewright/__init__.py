@@ -24,8 +24,9 @@ if TYPE_CHECKING:
     from tilewright import gemm, ragged, sparse, te, variants
     from tilewright.custom.source import SourceKernel
     from tilewright.custom.tuning import tune
-    from tilewright.loading import load
-    from tilewright.te.building import build, load_module
+    from tilewright.operators.loading import load, load_module
+    from tilewright.operators.sequence import sequence
+    from tilewright.te.building import build
     from tilewright.te.lowering.lower import lower
     from tilewright.tuning.space import Space
 
@@ -49,6 +50,7 @@ __all__ = [
     "load_module",
     "lower",
     "ragged",
+    "sequence",
     "sparse",
     "te",
     "tune",
@@ -58,9 +60,10 @@ _HOMES = {
     "SourceKernel": "custom.source",
     "Space": "tuning.space",
     "tune": "custom.tuning",
-    "load": "loading",
+    "load": "operators.loading",
     "build": "te.building",
-    "load_module": "te.building",
+    "load_module": "operators.loading",
+    "sequence": "operators.sequence",
     "lower": "te.lowering.lower",
 }
 

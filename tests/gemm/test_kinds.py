@@ -135,14 +135,16 @@ def test_bad_vectors_are_refused():
     a, b, out = normal(M, K), normal(2, K, N), normal(M, N)
     for call, message in [
         (lambda: gelu(a, b[0], normal(N + 1)), "bias has shape"),
-        (lambda: gelu(a, b[0], 0.5), r"bias has shape \(\)"),
+        (lambda: gelu(a, b[0], 0.5), r"bias must be an array"),
         (lambda: gelu(a, b[0], normal(N, dtype=np.float64)), "bias is float64"),
         (lambda: gelu(a, b[0], np.ma.array(normal(N))), "masked"),
-        (lambda: gelu(a, b[0], out[3], out=out), "out overlaps"),
+        (lambda: gelu(a, b[0], out, out=out), "bias has shape"),
+        (lambda: gelu(a, b[0], b=b[0]), "was given 2, b="),
+        (lambda: gelu(a, scale=1), r"takes 4 arguments \(a, b, bias, out\)"),
         (lambda: sliced(a, b, np.array([1, 2, 3])), "group_ends has shape"),
         (lambda: sliced(a, b, normal(2, dtype=np.float32)), "int32 or int64"),
         (lambda: sliced(a, b[0], np.array([1, 2])), "b has shape"),
-        (lambda: sliced(a, b, None), "group_ends is None"),
+        (lambda: sliced(a, b, None), "group_ends must be an array"),
     ]:
         with pytest.raises(tw.InputError, match=message):
             call()

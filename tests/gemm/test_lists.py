@@ -86,6 +86,14 @@ def test_lists_of_sizes_go_with_any_way_of_naming_the_kind(tmp_path):
         assert mm._problem.products == ((8, 8, 4), (16, 8, 5))
 
 
+def test_an_output_may_overlap_another_products_input():
+    mm, (a, b) = tuned(), matrices([(4, 4, 4)] * 3)
+    pool = np.stack([a[2], b[0], b[2]])
+    left, right = [*a[:2], pool[0]], [*b[:2], pool.ravel()[31:47].reshape(4, 4)]
+    before = [each.copy() for each in left], [each.copy() for each in right]
+    assert_products(mm(left, right, list(pool)), *before)
+
+
 def test_bad_lists_are_refused_and_nothing_is_written():
     mm, (a, b) = tuned(), matrices([(4, 4, 4)] * 3)
     out = list(np.zeros((3, 4, 4), np.float16))
@@ -93,15 +101,13 @@ def test_bad_lists_are_refused_and_nothing_is_written():
     for arguments, message in [
         ((np.array(a), b), "a must be a list"),
         ((a, b[:2]), "b has 2"),
-        ((a, [*b[:2], b[2][:3]], out), r"a\[2\] has shape \(4, 4\) and b\[2\] \(3, 4\)"),
+        ((a, [*b[:2], b[2][:3]], out), r"b\[2\] has shape \(3, 4\), .* \(4, 4\) in this call"),
         (([*a[:2], a[2][0]], b, out), r"a\[2\] has shape \(4,\)"),
         (([*a[:2], a[2].view(np.int16)], b, out), r"a\[2\] is int16"),
         (([*a[:2], np.ma.array(a[2])], b, out), "masked"),
         ((a, b, [*out[:2], out[2][:3]]), r"out\[2\] has shape \(3, 4\)"),
         ((a, b, [*out[:2], frozen]), r"out\[2\] is read-only"),
         ((a, b, [*out[:2], out[0]]), r"out\[2\] overlaps out\[0\]"),
-        (([*a[:2], out[0]], b, out), r"out\[0\] overlaps a\[2\]"),
-        ((a, [*b[:2], out[0].base.ravel()[15:31].reshape(4, 4)], out), r"b\[2\] overlaps out\[0\]"),
     ]:
         with pytest.raises(tw.InputError, match=message):
             mm(*arguments)

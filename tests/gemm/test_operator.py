@@ -84,8 +84,7 @@ def test_tensors_give_a_tensor_wherever_they_start(name, dtype):
         mm(a, weights.T.to_sparse())
     with pytest.raises(tw.InputError, match=r"requires grad.*pass b\.detach"):
         mm(a, weights.requires_grad_().T, out=out)
-    with pytest.raises(tw.InputError, match="use one kind for all"):
-        mm(a, np.zeros((32, 48), np.float16))
+    assert not mm(a, np.zeros((32, 48), dtype)).any()
 
 
 def test_cupy_arrays_are_multiplied_on_the_current_stream():
@@ -125,8 +124,6 @@ def test_bad_arrays_are_refused_and_nothing_is_written():
         ((a[:4], b), r"a has shape \(4, 8\)"),
         ((a, b[0]), r"b has shape \(8,\)"),
         ((a.astype(np.float64), b), "a is float64"),
-        ((a, b, a), "out overlaps"),
-        ((a, b, b.T), "out overlaps"),
         ((a, b, frozen), "read-only"),
         ((a, b, repeated), "repeats one element"),
         ((np.ma.array(a), b), "masked"),

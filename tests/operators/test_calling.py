@@ -53,19 +53,16 @@ POOL = np.zeros(12)
     [
         (np.ones(5), {}, r"x has shape \(5,\), and the operator needs \(6,\)"),
         (np.ones((6, 2, 1)), {}, r"x has shape \(6, 2, 1\)"),
-        (np.ones(6, np.float32), {}, "x is float32, and the operator is float64"),
-        (np.ones(6, ">f8"), {}, "x is >f8"),
-        (None, {}, "x is object"),
+        (np.ones(6, np.longdouble), {}, "x is float128, and the operator needs float64"),
+        (np.array(list("abcdef")), {}, "x is <U1"),
+        (None, {}, "x must be an array"),
+        ([None] * 6, {}, "x must be an array that holds numbers"),
         (np.ma.ones(6), {}, "masked"),
         (X, {"out": np.ones(7)}, "out has shape"),
         (X, {"out": np.ones(6, int)}, "out is int64"),
         (X, {"out": np.frombuffer(bytes(48))}, "out is read-only"),
         (X, {"out": [0.0] * 6}, "out is a list"),
         (X, {"out": np.lib.stride_tricks.as_strided(POOL, (6,), (0,))}, "repeats one element"),
-        (POOL[:6], {"out": POOL[:6]}, "out overlaps x"),
-        (POOL[:6], {"out": POOL[5:11]}, "out overlaps x"),
-        (POOL[5:11], {"out": POOL[:6]}, "out overlaps x"),
-        (POOL[::2], {"out": POOL[6:]}, "out overlaps x"),
         (X, {"beta": 1.0}, "there is no `out`"),
         (X, {"alpha": 1j}, "alpha must be a real number"),
         (X, {"alpha": "2"}, "alpha must be a real number"),
@@ -74,6 +71,17 @@ POOL = np.zeros(12)
 def test_bad_calls_get_a_clear_error(device, x, options, message):
     with pytest.raises(tw.InputError, match=message):
         quick(device)(x, **options)
+
+
+@pytest.mark.parametrize("x", [slice(0, 6), slice(5, 11), slice(0, 12, 2), slice(11, 5, -1)])
+@pytest.mark.parametrize("out", [slice(0, 6), slice(6, 12), slice(1, 12, 2)])
+def test_out_may_overlap_x(device, x, out):
+    before = vector(12)
+    pool = before.copy()
+    quick(device)(pool[x], out=pool[out], beta=2.0)
+    assert_product(pool[out], SQUARE, before[x], 1, 2, before[out])
+    pool[out] = before[out]
+    np.testing.assert_array_equal(pool, before)
 
 
 def test_neighbours_in_one_buffer_do_not_overlap():
@@ -116,15 +124,14 @@ def test_pytorch_tensors(place):
         assert_product((op @ torch.nn.Parameter(x)).cpu().numpy(), SQUARE, X)
     elsewhere = "meta" if place == "cpu" else "cpu"
     for call, message in [
-        (lambda: op @ x.float(), "torch.float32"),
+        (lambda: op(x, out=x.float()), "out is float32"),
         (lambda: op @ x.to(elsewhere), f"x is on {elsewhere}"),
         (lambda: op @ x.to_sparse(), "dense"),
         (lambda: op(x.clone().requires_grad_(), out=y), "detach"),
-        (lambda: op(x, out=x), "overlaps"),
-        (lambda: op(x, out=X.copy()), "one kind"),
     ]:
         with pytest.raises(tw.InputError, match=message):
             call()
+    assert_product(op(x, out=X.copy()), SQUARE, X)
 
 
 def test_autograd_learns_that_out_has_changed():
@@ -148,8 +155,8 @@ def test_pyopencl_arrays_on_the_callers_queue():
     assert_product((op @ pool[6:]).get(), SQUARE, X)
     op(pool[:6], out=pool[6:], beta=1.0)
     assert_product(pool.get()[6:], SQUARE, X, 1, 1, X)
-    with pytest.raises(tw.InputError, match="overlaps"):
-        op(pool[:6], out=pool[3:9])
+    op(pool[:6], out=pool[3:9])
+    assert_product(pool.get()[3:9], SQUARE, X)
     with pytest.raises(tw.InputError, match="the operator is on cpu"):
         quick() @ pool[:6]
 

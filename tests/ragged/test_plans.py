@@ -248,7 +248,7 @@ def test_each_plan_of_a_sequence_sees_what_the_last_wrote(device):
 
 def test_a_sequence_takes_only_plans_of_one_device():
     first, second = planned("cpu")[0], planned(need_device("opencl"))[0]
-    for plans, message in (([], "one plan or more"), ([first, 3], "item 1"), ([first, second], "one device")):
+    for plans, message in (([], "one step or more"), ([first, 3], "item 1"), ([first, second], "one device")):
         with pytest.raises(tw.InputError, match=message):
             sequence(plans)
 
@@ -281,8 +281,9 @@ def test_a_tensor_that_has_moved_is_not_followed_to_freed_memory():
     weights = need_module("torch").tensor(MATRICES)
     a, x, y = RaggedArray.from_buffer(weights), RaggedArray(VECTORS, "cpu"), RaggedArray(VECTORS[:3], "cpu")
     plan = plan_gemv(1, a, A_JS, x, X_JS, 0, y, budget=0)
+    step = sequence([plan])
     weights.resize_(1000, SIZE, SIZE)
-    for use in (plan, sequence([plan]), a.to_host):
+    for use in (plan, step, a.to_host, lambda: sequence([plan])):
         with pytest.raises(tw.InputError, match="has moved"):
             use()
 

@@ -69,14 +69,15 @@ def test_an_array_is_refused_where_scipy_could_have_reordered_the_tuned_matrix(n
     assert_product(op @ x, matrix, x)
 
 
-def test_a_loaded_operator_takes_an_array_only_if_it_was_tuned_by_rows(tmp_path):
+def test_a_loaded_operator_takes_an_array_in_the_order_that_it_was_tuned_in(tmp_path):
     matrix, x = sp.csr_array([[1.0, 2], [3, 4]]), vector(2)
     for form in "csr", "csc":
         quick(matrix.asformat(form)).save(tmp_path / f"{form}.twk")
-    (loaded := tw.load(tmp_path / "csr.twk")).update_values(2 * matrix.data)
-    assert_product(loaded @ x, 2 * matrix, x)
+        (loaded := tw.load(tmp_path / f"{form}.twk")).update_values(2 * matrix.asformat(form).data)
+        assert_product(loaded @ x, 2 * matrix, x)
+    quick(matrix).T.save(tmp_path / "transposed.twk")
     with pytest.raises(tw.InputError, match="pass the sparse matrix itself"):
-        tw.load(tmp_path / "csc.twk").update_values(matrix.data)
+        tw.load(tmp_path / "transposed.twk").update_values(matrix.data)
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
@@ -257,11 +258,9 @@ def test_blocks_of_vectors(device, count):
     assert_product(out, matrix, block, 2, -1, old)
 
 
-def test_a_block_may_not_overlap_its_result_or_have_another_shape():
+def test_a_block_may_not_have_another_shape():
     op, block = quick(sp.eye_array(4)), np.ones((5, 3))
-    with pytest.raises(tw.InputError, match="overlaps"):
-        op(block[:4], out=block[1:])
-    with pytest.raises(tw.InputError, match=r"needs \(4, 3\)"):
+    with pytest.raises(tw.InputError, match=r"which is \(4, 3\)"):
         op @ block
     with pytest.raises(tw.InputError, match="repeats one element"):
         op(block[:4], out=np.lib.stride_tricks.as_strided(np.ones(4), (4, 3), (8, 0)))

@@ -88,8 +88,8 @@ def test_arrays_are_checked_even_after_a_good_call(name, device):
         with pytest.raises(tw.InputError, match=message):
             function(*map(put, arrays))
     if name != "nd":
-        with pytest.raises(tw.InputError, match="contiguous"):
-            function(put(a.reshape(2, 4)).T, put(a))
+        function(put(a.reshape(2, 4)).T, c := put(a))
+        np.testing.assert_array_equal(get(c), (a.reshape(2, 4).T + 1) * 2)
 
 
 def test_what_cannot_be_written_or_is_elsewhere():

@@ -18,7 +18,9 @@ from tilewright.gemm import reference
 from tilewright.gemm.operand import Operand
 from tilewright.gemm.operator import GemmOperator
 from tilewright.gemm.problem import Call, Form, Problem
+from tilewright.gemm.signature import signature_of
 from tilewright.gemm.task import copies_to_rotate
+from tilewright.runtime.arrays.library import swapped
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Executable
 from tilewright.runtime.host import off_line_array
@@ -145,11 +147,13 @@ def _as_called(op: Any, call: Call) -> Callable[[], object]:
     if problem.form == Form.LISTED:
         products = (piece.matrices(problem.operands, stored) for piece in pieces_of(problem, call))
         return partial(op, *zip(*products, strict=True))
+    parameters: Any = signature_of(problem, None, op._device.info).parameters
+    of_a, of_b, *vectors, of_c = parameters
     a, b, c = (
-        array.reshape(form.stored).mT if form.turned else array.reshape(form.stored)
-        for array, form in zip(stored, op._matrices(problem.m), strict=True)
+        array.reshape(swapped(each.shape)).mT if each.transposed else array.reshape(each.shape)
+        for array, each in zip(stored, (of_a, of_b, of_c), strict=True)
     )
-    return partial(op, a, b, *(call.first, call.second)[: len(op._vector_names)], c)
+    return partial(op, a, b, *(call.first, call.second)[: len(vectors)], c)
 
 
 @contextmanager

@@ -114,5 +114,6 @@ def _beside_cusparse(op: SparseOperator, x: Array, sample: _Sample) -> tuple[flo
 
 
 def _our_work(op: SparseOperator, k: int, x: Buffer, y: Buffer) -> Work:
-    program = op._block_program(k)
-    return lambda stream: program(stream, x.handle, y.handle, 1.0, 0.0)
+    work = op._on_buffers(x.handle, y.handle, k)
+    # The default argument keeps the buffers alive.
+    return lambda stream, kept=(x, y): work.queue(stream)  # type: ignore[misc]

@@ -50,9 +50,7 @@ def compare(op: SparseOperator, seconds: float = 0.5, *, mkl: bool = False) -> C
         ours: Timed = partial(host_clock, lambda: op @ x)
     else:
         source, target = device.upload(x), device.upload(y)
-        ours = partial(
-            device.clock, lambda stream: op._program(stream, source.handle, target.handle, 1.0, 0.0)
-        )
+        ours = partial(device.clock, op._on_buffers(source.handle, target.handle).queue)
     if device.info.kind != "cuda":
         peers[SCIPY] = partial(host_clock, lambda: csr @ x)
     elif matrix.nnz:

@@ -117,7 +117,7 @@ def gemm(
     if not is_local and (save or export or output):
         raise InputError(f"--save, --export and --output need {info.identity} on this machine")
     problems.check(inputs, outputs)
-    table = CaseTable(parse_name(info.name)[1], echo=verbose)
+    table = CaseTable(parse_name(info.name)[1] or 0, echo=verbose)
     buckets: list[Bucket] = []
 
     def tune(catalogue: Catalogue, settings: Settings) -> Outcome:

@@ -1,9 +1,12 @@
-"""What a family hands to a device: kernels, and launches of them."""
+"""What a family hands to a device: kernels, launches of them, and whole programs."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
+
+from tilewright.core.signature import Signature
 
 Array = NDArray[Any]
 Extents = tuple[int, ...]
@@ -68,14 +71,14 @@ class TensorMap:
     """
 
     parameter: int
-    """Which of the kernel's signature points to it."""
+    """The position of the kernel's parameter that points to it."""
     itemsize: int
     sizes: Extents
     strides: Extents
     """In elements, for all the axes but the first."""
     box: Extents
     lines_parameter: int | None = None
-    """An int of the signature that gives the second axis its size, call by call."""
+    """An int parameter that gives the second axis its size, call by call."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +90,7 @@ class Launch:
 
     On CUDA a block gets `shared_bytes` of dynamic shared memory. With `overlap` the kernel may start
     before the one ahead of it has ended, and must wait as `simt.h` says. Each of `maps` is encoded
-    at every call, and passed by value ahead of the signature's parameters.
+    at every call, and passed by value ahead of the kernel's other parameters.
     """
 
     kernel: Kernel
@@ -105,3 +108,28 @@ class Launch:
     @property
     def block(self) -> Extents:
         return self.threads if isinstance(self.threads, tuple) else (self.threads, 1, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Launches that run in turn, with their packed constants and scratch, and what a call gives them."""
+
+    signature: Signature
+    launches: Sequence[Launch]
+
+    @property
+    def scratch_bytes(self) -> int:
+        found = {id(arg): arg for launch in self.launches for arg in launch.args if isinstance(arg, Scratch)}
+        return sum(each.nbytes for each in found.values())
+
+
+def source_of(kernels: Iterable[Kernel]) -> str:
+    """Each distinct source, below the names of its entries and the definitions of its macros."""
+    entries: dict[tuple[str, tuple[tuple[str, int | str], ...]], list[str]] = {}
+    for kernel in kernels:
+        entries.setdefault((kernel.source, kernel.macros), []).append(kernel.entry)
+    texts = []
+    for (source, macros), names in entries.items():
+        defines = (f"#define {name} {value}" for name, value in macros)
+        texts.append("\n".join([f"// Entry: {', '.join(dict.fromkeys(names))}", *defines, "", source]))
+    return "\n".join(texts)

@@ -6,35 +6,25 @@ from itertools import combinations
 from numbers import Integral, Real
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from tilewright.core.dtypes import dtype_of
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
 from tilewright.custom.declaration import Parameter
-from tilewright.runtime.arrays import is_of
+from tilewright.runtime.arrays import to_host
 
 Argument = Array | np.generic
-_CODES = {np.dtype(code).name: code for code in "?bBhHiIqQefd"}
 
 
 def code_of(argument: Argument) -> str:
     """As a `Kernel`'s signature has it."""
-    return "P" if isinstance(argument, np.ndarray) else _CODES[argument.dtype.name]
+    return "P" if isinstance(argument, np.ndarray) else dtype_of(argument.dtype).struct_code
 
 
 def on_host(value: Any, name: str) -> Array:
     """A NumPy array of the same values, which may be the caller's own."""
-    if is_of(value, "torch", "Tensor"):
-        value = value.detach().cpu()
-        if str(value.dtype) == "torch.bfloat16":
-            return np.asarray(value.float().numpy().astype(ml_dtypes.bfloat16))
-    elif is_of(value, "cupy", "ndarray") or is_of(value, "pyopencl.array", "Array"):
-        value = value.get()
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{name} cannot be used as an array: {error}") from error
+    array = to_host(value, name)
     if array.dtype.hasobject or array.dtype.kind in "SUTMm" or not array.dtype.isnative:
         raise InputError(
             f"{name} must be an array of numbers in this machine's byte order, not {value!r:.60}"
@@ -81,11 +71,11 @@ def scalar(given: Any, name: str, parameter: Parameter | None) -> np.generic:
     if dtype is None and not isinstance(given, np.generic):
         raise InputError(f"{name} has a type that is not known; pass such as np.int32(1) or np.float32(1)")
     dtype = given.dtype if dtype is None else dtype
-    if dtype.name not in _CODES or not isinstance(given, Real | np.bool_):
+    if not dtype_of(dtype).struct_code or not isinstance(given, Real | np.bool_):
         raise InputError(f"{name} must be a real number of 64 bits or fewer, not {given!r:.60}")
     try:
         number = int(given) if isinstance(given, Integral | np.bool_) else float(given)
-        struct.pack(f"={_CODES[dtype.name]}", number)
+        struct.pack(f"={dtype_of(dtype).struct_code}", number)
     except (struct.error, OverflowError):
         raise InputError(f"{name} is {dtype}, which cannot hold {given}") from None
     converted: np.generic = dtype.type(number)

@@ -1,7 +1,7 @@
 """A function that makes a schedule, as a maker of candidates."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -21,11 +21,10 @@ from tilewright.ir.dtypes import INDEX, ITEM_BYTES
 from tilewright.ir.expr import STATUS, Buffer
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
-from tilewright.te.binding import Binder
 from tilewright.te.building import plan_for
+from tilewright.te.launches import LaunchPlanner, limits_of
 from tilewright.te.lowering.lower import loops_of
-from tilewright.te.module import Module
-from tilewright.te.programs import limits_of
+from tilewright.te.operator import Module
 from tilewright.te.schedule.schedule import Schedule
 from tilewright.tuning.causes import explained
 from tilewright.tuning.records import Trial
@@ -115,12 +114,12 @@ class ScheduleMaker(Maker):
             for each, arg in zip(plan.parameters, self.args, strict=True)
         ]
         try:
-            binding = Binder(plan, limits_of(info), info.units)(facts)
+            geometry = LaunchPlanner(plan, limits_of(info), info.units)(facts)
         except ScheduleError as error:
             raise CompileError(str(error)) from error
         status = [Scratch(plan.status_words * ITEM_BYTES[STATUS.dtype])] if plan.faults else []
         return [
-            replace(each, args=(*each.args, *binding.sizes, *status)) for each in binding.launches(plan, ())
+            replace(each, args=(*each.args, *geometry.sizes, *status)) for each in geometry.launches(plan, ())
         ]
 
     def design(self, config: Config) -> str:
@@ -128,7 +127,7 @@ class ScheduleMaker(Maker):
         launches = [(each.kernel.source, each.grid, each.block) for each in self.launches(config)[:16]]
         return f"{settings} (source {digest(launches)[:12]})"
 
-    def callable(self, config: Config) -> Module:
+    def callable(self, config: Config, outputs: Collection[int]) -> Module:
         plan = self._plan(config)
         module = Module(plan, self._device.name, None)
         if plan.faults:

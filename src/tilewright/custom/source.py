@@ -8,6 +8,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tilewright.core.errors import FileError, InputError
 from tilewright.core.program import Extents, Kernel, Launch
 from tilewright.custom.declaration import declared
@@ -183,10 +185,14 @@ class Recipe:
         mangled = kernel.language == "cuda"
         return Kernel(self.text(config), kernel.entry, self._signature, (), options, mangled, reads_files)
 
-    def launch(self, config: Config, args: Sequence[Any]) -> Launch:
-        values = config | {name: args[place].item() for name, place in self.numbers.items()}
+    def geometry(self, config: Config, args: Sequence[Any]) -> tuple[Extents, Extents, int]:
+        """The grid, the block and the shared bytes for a call's arguments."""
+        values = config | {name: np.asarray(args[self.numbers[name]]).item() for name in self.numbers_used}
         grid, block, (shared_bytes, _, _) = (extents(values) for extents in self._geometry)
-        return Launch(self.compilable(config), (), grid, block, shared_bytes)
+        return grid, block, shared_bytes
+
+    def launch(self, config: Config, args: Sequence[Any]) -> Launch:
+        return Launch(self.compilable(config), (), *self.geometry(config, args))
 
 
 def _options(kernel: SourceKernel, reads_files: bool) -> tuple[str, ...]:

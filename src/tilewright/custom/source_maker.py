@@ -1,6 +1,6 @@
 """A user's source with macros, as a maker of candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,8 @@ import numpy as np
 
 from tilewright.core.program import Launch
 from tilewright.custom.arguments import code_of, taken
-from tilewright.custom.calling import TunedKernel
 from tilewright.custom.headers import Headers
+from tilewright.custom.operator import TunedArguments, TunedKernel, digest_of
 from tilewright.custom.source import Recipe, SourceKernel, included_files, prune_reason
 from tilewright.custom.task import Maker
 from tilewright.runtime.device import DeviceInfo
@@ -79,6 +79,9 @@ class SourceMaker(Maker):
     def prune_reason(self, config: Config) -> str | None:
         return prune_reason(self._recipe.launch(config, self.args), self._device)
 
-    def callable(self, config: Config) -> TunedKernel:
+    def callable(self, config: Config, outputs: Collection[int]) -> TunedKernel:
         [launch] = self.launches(config)
-        return TunedKernel(self._recipe, config, launch.kernel, self.args, self._device.name)
+        files = included_files(self._recipe.kernel, config, system=False) if launch.kernel.reads_files else ()
+        headers = {str(path.absolute()): digest_of(path) or "" for path in files}
+        tuned = TunedArguments.on(self.args, outputs)
+        return TunedKernel(self._recipe, config, launch.kernel, tuned, self._device.name, headers)

@@ -6,7 +6,7 @@ import math
 import random
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,12 @@ import numpy as np
 from tilewright.core.errors import CompileError, InputError, TuningError
 from tilewright.core.program import Kernel, Launch
 from tilewright.custom.arguments import Argument
+from tilewright.custom.operator import digest_of
 from tilewright.custom.verifier import CustomVerifier, Workload
+from tilewright.operators.operator import Operator
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import Device, DeviceInfo
-from tilewright.runtime.fingerprints import REFUSED, of_bytes
+from tilewright.runtime.fingerprints import REFUSED
 from tilewright.tuning import store
 from tilewright.tuning.causes import explained
 from tilewright.tuning.measurement.pool import COMPILE_SECONDS
@@ -70,7 +72,8 @@ class Maker(ABC):
         """Describes what a configuration builds. It must change with any input that `identity` leaves out."""
 
     @abstractmethod
-    def callable(self, config: Config) -> Callable[..., None]: ...
+    def callable(self, config: Config, outputs: Collection[int]) -> Operator:
+        """`outputs` are the positions of the arrays whose results were verified."""
 
     def prune_reason(self, config: Config) -> str | None:
         return None
@@ -102,12 +105,6 @@ class _BuiltConfig(dict[str, Any]):
     launches: Sequence[Launch]
     files: Mapping[Path, str | None]
     """Digests of the maker's `shared_files`."""
-
-
-def _digest_of(path: Path) -> str | None:
-    with suppress(OSError):
-        return of_bytes(path.read_bytes())
-    return None
 
 
 class CustomTask(Task):
@@ -274,7 +271,7 @@ class CustomTask(Task):
     def for_worker(self, config: Config) -> _BuiltConfig:
         built = _BuiltConfig({name: tuple(v) if isinstance(v, tuple) else v for name, v in config.items()})
         built.launches = self._maker.launches(self._space.own(config))
-        built.files = {path: _digest_of(path) for path in self._maker.shared_files(self._space.own(config))}
+        built.files = {path: digest_of(path) for path in self._maker.shared_files(self._space.own(config))}
         return built
 
     def kernels(self, config: Config) -> Sequence[Kernel]:
@@ -284,7 +281,7 @@ class CustomTask(Task):
     def build(self, config: Config) -> Sequence[Launch]:
         assert isinstance(config, _BuiltConfig)
         for path, ours in config.files.items():
-            if _digest_of(path) != ours:
+            if digest_of(path) != ours:
                 raise InputError(
                     f"{path} is missing or different on {socket.gethostname()}; give every worker the same "
                     "copy at that path, and do not edit it during a search"

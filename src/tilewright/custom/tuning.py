@@ -17,6 +17,7 @@ from tilewright.custom.source import KINDS, SourceKernel
 from tilewright.custom.source_maker import SourceMaker
 from tilewright.custom.task import CustomTask, Maker
 from tilewright.custom.verifier import Workload
+from tilewright.operators.operator import Operator
 from tilewright.operators.tuning import tune_operator
 from tilewright.report.summary import KernelSummary, of_kernels, store_summary
 from tilewright.runtime.device import DeviceInfo
@@ -32,7 +33,7 @@ BUDGET = 60.0
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Tuned(Result):
     best: Trial = field(kw_only=False)
-    kernel: Callable[..., None]
+    kernel: Operator
     """The best, ready to call."""
     reference: Config | None
     """The configuration that the others were compared with, if no results were expected."""
@@ -51,16 +52,6 @@ def _verification(reference: Config | None) -> str:
         return "verified against the expected results"
     settings = config_text(reference)
     return f"compared only with the default configuration ({settings}), since no results were expected"
-
-
-@dataclass
-class _Winner:
-    kernel: Callable[..., None]
-    summary: KernelSummary
-    tuning: Result | None = None
-
-    def _summary(self) -> KernelSummary:
-        return self.summary
 
 
 def tune(
@@ -122,10 +113,9 @@ def tune(
         workload = _workload(maker, expected, outputs, tolerance, cache == "cold")
         task = CustomTask(maker, space, workload, info, float(timeout), default and space.own(default))
 
-        def make(config: Config) -> _Winner:
+        def make(config: Config) -> Operator:
             task.require_unchanged(config)
-            own = space.own(config)
-            return _Winner(maker.callable(own), _summary(task, maker, own, info, float(flops)))
+            return maker.callable(space.own(config), list(workload.expected) or workload.outputs)
 
         try:
             winner = tune_operator(task, info, replace(settings, cluster=connection), make, verify=is_here)
@@ -133,16 +123,14 @@ def tune(
             # If a header was edited meanwhile, that is the true cause.
             task.require_unchanged(None)
             raise
-    assert winner.tuning is not None
-    assert winner.tuning.best is not None
-    best = replace(winner.tuning.best, config=space.own(winner.tuning.best.config))
+        assert winner.tuning is not None
+        assert winner.tuning.best is not None
+        best = replace(winner.tuning.best, config=space.own(winner.tuning.best.config))
+        summary = _summary(task, maker, best.config, info, float(flops))
     result = replace(winner.tuning, best=best)
-    if not result.new_trials:
-        # `flops` may be new.
-        store_summary(result, winner.summary)
-    return Tuned(
-        **vars(result), kernel=winner.kernel, reference=task.reference_config, _summary=winner.summary
-    )
+    # It says more than the operator can, and `flops` may be new.
+    store_summary(result, summary)
+    return Tuned(**vars(result), kernel=winner, reference=task.reference_config, _summary=summary)
 
 
 def _summary(task: CustomTask, maker: Maker, config: Config, info: DeviceInfo, flops: float) -> KernelSummary:

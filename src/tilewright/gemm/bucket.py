@@ -8,7 +8,7 @@ from tilewright.gemm import reference
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.engines.case import Case
 from tilewright.gemm.problem import Call, Problem
-from tilewright.runtime.device import Device, Executable
+from tilewright.runtime.device import Device
 from tilewright.tuning.verify import Verifier
 
 
@@ -16,12 +16,8 @@ class Bucket:
     def __init__(self, problem: Problem, case: Case, device: Device) -> None:
         self.problem, self.case, self.device = problem, case, device
         self.launches = Engines(problem, device.info).of(case).launches(case)
-        self.program = self.prepare(device)
+        self.program = device.prepare(self.launches)
         self._verify(reference.checks(problem, 0))
-
-    def prepare(self, device: Device, holding: None = None) -> Executable:
-        """On its device, or in another context of it."""
-        return device.prepare(self.launches)
 
     def verify_at(self, m: int) -> None:
         """For fewer rows than it was made for."""

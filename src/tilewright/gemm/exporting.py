@@ -6,14 +6,14 @@ import numpy as np
 
 from tilewright.core.program import Array
 from tilewright.gemm import reference
-from tilewright.gemm.arguments import ALIGNED
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.operand import MAX_SIZE
 from tilewright.gemm.pooled_output import PooledOutput
 from tilewright.gemm.problem import CALL_SIGNATURE, TYPE_CODES, Form, Problem
+from tilewright.gemm.signature import ALIGNED
 from tilewright.gemm.spelling import description_of
 from tilewright.gemm.table import ENTRY_BYTES, Table, writing_launch
-from tilewright.operators.export.package import Call, Example, Package, Routine
+from tilewright.operators.export.package import Example, ExampleCall, Package, Routine
 
 
 def package(buckets: Sequence[Bucket], least: int | None, vector_names: Sequence[str]) -> Package:
@@ -23,7 +23,7 @@ def package(buckets: Sequence[Bucket], least: int | None, vector_names: Sequence
     inputs = dict(zip(("a", "b", *vector_names), (check.a, check.b, check.first, check.second), strict=False))
     starts = [] if least is None else [max(least, 1), *(end + 1 for end in ends[:-1])]
     calls = [
-        Call((m,), check.c.size if least is None else m * problem.n)
+        ExampleCall((m,), check.c.size if least is None else m * problem.n)
         for m in sorted({*starts, *ends}, reverse=True)
     ]
     types = ("int32", "int64") if problem.grouped else ("float16", "bfloat16", "float32")
@@ -58,7 +58,7 @@ def list_package(tuned: Bucket, general: Bucket | None, lines: tuple[list[int], 
     for (m, n, k), (a_at, b_at, _) in zip(problem.products, table.starts.tolist(), strict=True):
         for array, end in (check.a, a_at + m * k), (check.b, b_at + k * n):
             array[end : end + -end % (ALIGNED // array.itemsize)] = 0
-    example = _example(problem, {"a": check.a, "b": check.b}, check.c, [Call((), check.c.size)])
+    example = _example(problem, {"a": check.a, "b": check.b}, check.c, [ExampleCall((), check.c.size)])
     spare_bytes = ENTRY_BYTES * problem.groups if general else 0
     title = f"the products {problem}"
     return Package(title, tuned.device.info, "list", facts | _facts(tuned), routines, example, spare_bytes)
@@ -74,7 +74,9 @@ def _facts(bucket: Bucket) -> dict[str, object]:
     return {"problem": bucket.problem, "alignments": alignments}
 
 
-def _example(problem: Problem, inputs: dict[str, Array], output: PooledOutput, calls: list[Call]) -> Example:
+def _example(
+    problem: Problem, inputs: dict[str, Array], output: PooledOutput, calls: list[ExampleCall]
+) -> Example:
     """A last expectation, of exactly zero, is for the padding of a C in blocks."""
     storage, size = problem.storages[2], output.size
     places = np.full(size, -1 if problem.form == Form.LISTED else output.expected.size, np.int32)
@@ -86,4 +88,4 @@ def _example(problem: Problem, inputs: dict[str, Array], output: PooledOutput, c
             where = group * storage.group_stride + piece * storage.piece_stride + inner * storage.piece + rest
         places[where] = pooled + output.places[:length]
     expected, bound = np.append(output.expected, 0), np.append(output.bound, 0)
-    return Example(inputs, output.dtype, calls, expected, bound, places)
+    return Example(inputs, [("c", output.dtype, size)], calls, expected, bound, places)

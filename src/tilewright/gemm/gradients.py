@@ -2,30 +2,23 @@
 
 from dataclasses import replace
 from typing import Literal
-from weakref import WeakKeyDictionary
 
 from tilewright.gemm.bucket import Bucket
-from tilewright.gemm.kinds import operator_of
 from tilewright.gemm.operand import Operand
-from tilewright.gemm.operator import GemmOperator
 from tilewright.gemm.problem import Form, Problem
 from tilewright.gemm.task import heuristic, require_room
 
 Role = Literal["sums", "a", "b"]
 """With G for the gradient of A B: A B in float32; G B', which is A's gradient; and A' G, which is B's."""
 
-_made: WeakKeyDictionary[Bucket, dict[Role, GemmOperator]] = WeakKeyDictionary()
 
-
-def derived(bucket: Bucket, role: Role, ranged: bool) -> GemmOperator:
-    """It goes when the bucket does. If `ranged`, it serves any smaller m too."""
-    made = _made.setdefault(bucket, {})
-    if role not in made:
-        problem, device = _problem(bucket.problem, role), bucket.device
-        require_room(problem, device.info)
-        chosen = Bucket(problem, heuristic(problem, device.info), device)
-        made.setdefault(role, operator_of([chosen], 0 if ranged else None))
-    return made[role]
+def derived_bucket(forward: Bucket, role: Role, is_ranged: bool) -> Bucket:
+    problem, device = _problem(forward.problem, role), forward.device
+    require_room(problem, device.info)
+    bucket = Bucket(problem, heuristic(problem, device.info), device)
+    if is_ranged:
+        bucket.verify_at(1)
+    return bucket
 
 
 def _problem(forward: Problem, role: Role) -> Problem:

@@ -3,37 +3,37 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 
+from tilewright.core.dtypes import DTYPES
 from tilewright.core.errors import InputError
-from tilewright.core.program import Array
-from tilewright.gemm.arguments import ALIGNED, Matrix, reach, target_for
+from tilewright.core.program import Array, Buffer
+from tilewright.core.signature import Access, ArrayParameter, Signature
 from tilewright.gemm.bucket import Bucket
+from tilewright.gemm.exporting import list_package
 from tilewright.gemm.operand import MAX_SIZE
-from tilewright.gemm.operator import GemmOperator, Route
-from tilewright.gemm.problem import shapes_of
-from tilewright.gemm.table import Table, TableWriter, entries_of
+from tilewright.gemm.operator import GemmOperator
+from tilewright.gemm.problem import Problem, shapes_of
+from tilewright.gemm.signature import ALIGNED, matrix_parameter
+from tilewright.gemm.table import ENTRY_BYTES, Table, entries_of, writing_launch
 from tilewright.gemm.task import heuristic
+from tilewright.operators.binding import Binding
+from tilewright.operators.export.package import Package
+from tilewright.operators.ordering import StreamOrder, Use
+from tilewright.operators.sequence import CallSequence
 from tilewright.operators.tracing import is_tracing
-from tilewright.runtime.arrays import Library, OpenclArrays, adopt
-
-if TYPE_CHECKING:
-    from tilewright.operators.export.package import Package
+from tilewright.operators.work import Run, Work
+from tilewright.runtime.arrays import Library, library_of
+from tilewright.runtime.device import Device, DeviceInfo, Executable, Stream
 
 _NAMES = "a", "b", "out"
 # The most elements of C in one launch, so that no count of tiles passes 31 bits.
-_MOST_ELEMENTS = 1 << 32
-
-
-class _Matrices(NamedTuple):
-    """One of a call's three lists, each matrix contiguous in the operand's layout."""
-
-    arrays: Sequence[Any]
-    facts: Array
-    """The address, rows and columns of each."""
+_MAX_ELEMENTS = 1 << 32
+_SIGNATURES_KEPT = 16
+_TABLE_WRITER = "table writer"
 
 
 class ListedOperator(GemmOperator):
@@ -41,181 +41,182 @@ class ListedOperator(GemmOperator):
 
     def __call__(self, a: Sequence[Any], b: Sequence[Any], out: Sequence[Any] | None = None) -> list[Any]:
         """Returns `[x @ y for x, y in zip(a, b)]`."""
-        for name, each in zip(_NAMES, (a, b, a if out is None else out), strict=True):
-            if not isinstance(each, list | tuple):
-                raise InputError(f"{name} must be a list of matrices, not a {type(each).__name__}")
-            if len(each) != len(a):
-                raise InputError(
-                    f"a has {len(a)} matrices and {name} has {len(each)}; give one for each product"
-                )
-        if not a:
-            return []
-        if type(a[0]) is not np.ndarray and is_tracing():
+        _require_lists(a, b, out)
+        results: list[Any] = self._call((a, b, out)) if a else []
+        return results
+
+    def bind(self, a: Sequence[Any], b: Sequence[Any], out: Sequence[Any] | None = None) -> CallSequence:
+        _require_lists(a, b, out)
+        lists = a, b, self._results(self._bind((a, b, None)), a) if out is None else out
+        return CallSequence([(self, tuple(map(list, lists)))])
+
+    def _call(self, arguments: tuple[Any, ...]) -> Any:
+        a, b, out = arguments
+        if is_tracing():
             from tilewright.gemm.pytorch import call_list
 
             return call_list(self, a, b, out)
-        route = self._routes.get(type(a[0])) or self._route(a[0])
-        if route is None:
-            view, restore = adopt(a[0], "a[0]")
-            results = self([view, *a[1:]], b, out)
-            return list(map(restore, results) if out is None else out)
+        if (results := self._all_at_once(a, b, out)) is not None:
+            return results
+        binding = self._bind(arguments)
+        work = self._work(binding)
+        with binding.queueing() as stream:
+            work.queue(stream)
+        return self._results(binding, a) if out is None else list(out)
 
-        left, right = self._inputs(route, a[0], a, 0), self._inputs(route, a[0], b, 1)
-        sizes = np.array([left.facts[:, 1], right.facts[:, 2], left.facts[:, 2]], np.int64).T
-        if (unequal := sizes[:, 2] != right.facts[:, 1]).any() or sizes.max() > MAX_SIZE:
-            i = (unequal | (sizes.max(1) > MAX_SIZE)).argmax()
-            raise InputError(
-                f"a[{i}] has shape {tuple(left.arrays[i].shape)} and b[{i}] {tuple(right.arrays[i].shape)}; "
-                f"they must be m x k and k x n, each size at most {MAX_SIZE:,}"
-            )
-        views: Sequence[Any] = ()
-        if out is None:
-            result = self._new_outputs(route, a[0], sizes)
-        else:
-            views, result = self._given_outputs(route, a[0], out, sizes)
-            self._require_apart(left, right, result)
+    def _results(self, binding: Binding, a: Sequence[Any]) -> list[Any]:
+        given = [a[0], *[None] * (3 * len(a) - 1)]
+        return [binding.result(position, given) for position in range(2 * len(a), 3 * len(a))]
+
+    def _bind(self, arguments: Sequence[Any]) -> Binding:
+        a, b, out = arguments
+        signature = _list_signature(self._problem, len(a), self._device.info)
+        flat = *a, *b, *([None] * len(a) if out is None else out)
+        # Device memory for so many matrices is not kept between calls.
+        return Binding(signature, flat, self._device, self._noun, {})
+
+    def _work(self, binding: Binding) -> Work:
+        count, like = len(binding.values) // 3, binding.operands[0]
+        sizes = np.array([[binding.sizes[f"{axis}{i}"] for axis in "mnk"] for i in range(count)], np.int64)
+        handles = (
+            np.array(binding.values, np.int64 if binding.device.has_addresses else object).reshape(3, -1).T
+        )
+        if binding.device.has_addresses:
+            return self._work_at(handles, sizes, like.library, like.array)
+        runs = [
+            Run(partial(self._run_gathered, binding.device, handles[some], sizes[some]), ())
+            for some in _launches(sizes, self._problem.groups)
+        ]
+        return Work(runs)
+
+    def _work_at(self, addresses: Array, sizes: Array, library: Library, like: Any) -> Work:
+        """For matrices at those addresses, of which there is a row for each product."""
+        device, runs = self._device, []
         for some in _launches(sizes, self._problem.groups):
-            self._run(route, (left, right, result), some, sizes[some])
-        for view, target in zip(views, result.arrays, strict=False):
-            if view is not None:
-                route.libraries.c.assign(view, target)
-        return list(result.arrays if out is None else out)
+            entries = entries_of(addresses[some], sizes[some])
+            table: Any = entries
+            if device.reads_host_memory:
+                at = entries.ctypes.data
+            elif library.is_staged:
+                table = device.upload(entries)
+                at = table.handle
+            else:
+                # The arrays' own allocator knows about streams and graphs. Unlike a copy, a kernel's
+                # arguments never wait for the stream, and a graph captures the entries and not their address.
+                table = library.allocator(like, entries.shape, DTYPES["int64"], False)(like)
+                at, step = library.view(table, "the table").address, writing_launch(self._problem.groups)[0]
+                for first in range(0, len(entries), step):
+                    part = entries[first : first + step]
+                    values = at + ENTRY_BYTES * first, part.size, part.tobytes()
+                    runs.append(Run(self._loaded(_TABLE_WRITER, device), values))
+            runs.append(
+                Run(
+                    self._loaded(self._bucket_for(sizes[some]), device),
+                    (0, 0, 0, at, 0, 0, len(some)),
+                    owner=table,
+                )
+            )
+        return Work(runs)
 
-    def _package(self) -> "Package":
-        from tilewright.gemm.exporting import list_package
+    def _load(self, key: Any, device: Device) -> Executable:
+        if key is _TABLE_WRITER:
+            return device.prepare([writing_launch(self._problem.groups)[1]])
+        return super()._load(key, device)
 
+    def _run_gathered(self, device: Device, handles: Array, sizes: Array, stream: Stream) -> None:
+        """OpenCL has no addresses to put in a table, so the matrices go end to end."""
+        table = Table.end_to_end(self._problem, sizes.tolist())
+        itemsizes = [operand.itemsize for operand in self._problem.operands]
+        wholes = [
+            device.allocate(size * itemsize) for size, itemsize in zip(table.elements, itemsizes, strict=True)
+        ]
+        starts, nbytes = ((each * itemsizes).tolist() for each in (table.starts, _elements(sizes)))
+        for row, start, size in zip(handles, starts, nbytes, strict=True):
+            for side in 0, 1:
+                device.copy(stream, wholes[side], Buffer(row[side], size[side]), (start[side], 0))
+        entries = device.upload(table.entries)
+        program = self._loaded(self._bucket_for(sizes), device)
+        program(stream, *(each.handle for each in wholes), entries.handle, 0, 0, len(sizes))
+        for row, start, size in zip(handles, starts, nbytes, strict=True):
+            device.copy(stream, Buffer(row[2], size[2]), Buffer(wholes[2].handle, size[2]), (0, start[2]))
+
+    def _all_at_once(self, a: Sequence[Any], b: Sequence[Any], out: Sequence[Any] | None) -> list[Any] | None:
+        """The usual call, whose matrices C describes and NumPy checks. None leaves it to the binder.
+
+        The binder takes several times as long for each matrix. It vouches here for the first of each list.
+        """
+        device, library = self._device, library_of(a[0])
+        if (
+            library is None
+            or not device.has_addresses
+            or (library.is_staged and not device.reads_host_memory)
+        ):
+            return None
+        parameters: Any = self._signature.parameters
+        lists = [a, b] if out is None else [a, b, out]
+        if any(library_of(each[0]) is not library for each in lists):
+            return None
+        tables = [
+            self._surveyed(library, each, parameter)
+            for each, parameter in zip(lists, parameters, strict=False)
+        ]
+        if any(each is None for each in tables):
+            return None
+        (_, m, k), (_, other_k, n), *given = (np.asarray(each).T for each in tables)
+        sizes = np.column_stack([m, n, k])
+        if (
+            (k != other_k).any()
+            or sizes.max() > MAX_SIZE
+            or any((each[1:] != [m, n]).any() for each in given)
+        ):
+            return None
+        if out is None:
+            parameter = parameters[2]
+            new = [
+                library.allocator(a[0], (m, n), parameter.dtype, parameter.transposed)(a[0])
+                for m, n, _ in sizes.tolist()
+            ]
+            tables.append(self._surveyed(library, new, parameter))
+            if tables[-1] is None:
+                return None
+        addresses = np.column_stack([np.asarray(each)[:, 0] for each in tables])
+        nbytes = _elements(sizes) * [operand.itemsize for operand in self._problem.operands]
+        if out is not None and not _apart(addresses, nbytes):
+            return None
+        work = self._work_at(addresses, sizes, library, a[0])
+        order = StreamOrder(
+            device, [Use(library, a[0], False), *(Use(library, each, True) for each in out or ())]
+        )
+        work.queue((streams := order.begin())[0])
+        order.end(streams)
+        return new if out is None else list(out)
+
+    def _surveyed(self, library: Library, matrices: Sequence[Any], parameter: ArrayParameter) -> Array | None:
+        """The address, rows and columns of each, if all are as the kernel needs them."""
+        first = library.view(matrices[0], f"{parameter.name}[0]")
+        on_device = library.is_staged or first.place == self._device.info.name
+        if not on_device or first.dtype != parameter.dtype or not (first.writable or not parameter.is_output):
+            return None
+        table = self._fast.survey(library, self._device, matrices)
+        if table is None:
+            return None
+        address, rows, columns, row_stride, column_stride = table.T
+        if parameter.transposed:
+            rows, columns, row_stride, column_stride = columns, rows, column_stride, row_stride
+        unit = parameter.dtype.itemsize
+        fits = ((column_stride == unit) | (columns == 1)) & ((row_stride == columns * unit) | (rows == 1))
+        fits &= address % max(parameter.alignment, unit) == 0
+        return table[:, :3] if (fits | (rows * columns == 0)).all() else None
+
+    def _package(self) -> Package:
         general = None if self._device.info.kind == "cpu" else self._general
         return list_package(self._buckets[0], general, self._lines)
 
-    def _surveyed(self, route: Route, given: Sequence[Any], place: int) -> _Matrices | None:
-        """All at once, if they are as the first is and need no copy."""
-        if any(self._routes.get(kind) is not route for kind in set(map(type, given))):
-            return None
-        library, alignment = route.libraries.of_place(place), route.libraries.alignment
-        facts = library.survey(given, not self._problem.operands[place].by_row, place == 2)
-        return (
-            None
-            if facts is None or (alignment and (facts[:, 0] % alignment).any())
-            else _Matrices(given, facts)
-        )
-
-    def _placed(self, library: Library, place: int, stored: Sequence[tuple[Any, Any]]) -> _Matrices:
-        """From each as it lies in memory, with what `locate` gave."""
-        by_row = self._problem.operands[place].by_row
-        arrays = [array if by_row else array.T for array, _ in stored]
-        facts = [(library.address(at), *array.shape) for array, (_, at) in zip(arrays, stored, strict=True)]
-        return _Matrices(arrays, np.array(facts, object if isinstance(library, OpenclArrays) else np.int64))
-
-    def _inputs(self, route: Route, like: Any, given: Sequence[Any], place: int) -> _Matrices:
-        library = route.libraries.of_place(place)
-
-        def reached(i: int) -> tuple[Any, Any]:
-            array = self._like(route, like, given[i], name := f"{_NAMES[place]}[{i}]")
-            if array.ndim != 2:
-                raise InputError(f"{name} has shape {tuple(array.shape)}; it must be a matrix")
-            form = Matrix.of(name, self._problem.operands[place], tuple(array.shape))
-            return reach(library, array, form, route.libraries.alignment)
-
-        first = reached(0)
-        return self._surveyed(route, given, place) or self._placed(
-            library, place, [first, *map(reached, range(1, len(given)))]
-        )
-
-    def _new_outputs(self, route: Route, like: Any, sizes: Array) -> _Matrices:
-        library, by_row = route.libraries.c, self._problem.c.by_row
-        stored = [library.empty(like, (m, n) if by_row else (n, m)) for m, n, _ in sizes.tolist()]
-        if isinstance(library, OpenclArrays):
-            return self._placed(library, 2, stored)
-        arrays, addresses = zip(*stored, strict=True)
-        return _Matrices(
-            arrays if by_row else [each.T for each in arrays], np.array([addresses, *sizes.T[:2]]).T
-        )
-
-    def _given_outputs(
-        self, route: Route, like: Any, out: Sequence[Any], sizes: Array
-    ) -> tuple[Sequence[Any], _Matrices]:
-        """With each of `out` that the kernel cannot write itself, and None for the others."""
-        library = route.libraries.c
-
-        def reached(i: int) -> tuple[Any, tuple[Any, Any]]:
-            form = Matrix.of(f"out[{i}]", self._problem.c, tuple(sizes[i, :2].tolist()))
-            array = self._like(route, like, out[i], form.name)
-            view, target, at = target_for(library, array, form, route.libraries.alignment)
-            return None if target is view else array, (target, at)
-
-        first = reached(0)
-        if (all_at_once := self._surveyed(route, out, 2)) and (
-            all_at_once.facts[:, 1:] == sizes[:, :2]
-        ).all():
-            return (), all_at_once
-        views, stored = zip(first, *map(reached, range(1, len(out))), strict=True)
-        return views, self._placed(library, 2, stored)
-
-    def _require_apart(self, *lists: _Matrices) -> None:
-        """No output may meet another matrix. All are contiguous by now, so their extents tell."""
-        count, facts = len(lists[0].facts), np.concatenate([each.facts for each in lists])
-        itemsizes = np.repeat([operand.itemsize for operand in self._problem.operands], count)
-        used = np.flatnonzero(nbytes := facts[:, 1] * facts[:, 2] * itemsizes)
-        order = used[facts[used, 0].argsort(kind="stable")]
-        starts, written = facts[order, 0], order >= 2 * count
-        ends = starts + nbytes[order]
-        farthest, of_outputs = (np.maximum.accumulate(each)[:-1] for each in (ends, ends * written))
-        for late in np.flatnonzero(starts[1:] < np.where(written[1:], farthest, of_outputs))[:1] + 1:
-            early = (ends[:late] * (written[:late] | written[late])).argmax()
-            one, other = (f"{_NAMES[i // count]}[{i % count}]" for i in order[[late, early]])
-            raise InputError(
-                f"{one} overlaps {other}, so one would be overwritten while it is in use; use another array"
-            )
-
-    def _run(self, route: Route, lists: Sequence[_Matrices], some: Array, sizes: Array) -> None:
-        bucket = self._buckets[0] if self._suits(sizes) else self._general
-        program = route.programs.get(bucket) or self._program_for(route, bucket)
-        if route.staged or isinstance(route.libraries.a, OpenclArrays):
-            stored = [
-                [each.arrays[i] if operand.by_row else each.arrays[i].T for i in some]
-                for each, operand in zip(lists, self._problem.operands, strict=True)
-            ]
-            return self._run_gathered(route, program, Table.end_to_end(self._problem, sizes.tolist()), stored)
-        entries, like = (
-            entries_of(np.array([each.facts[some, 0] for each in lists]).T, sizes),
-            lists[0].arrays[0],
-        )
-        stream, at = route.libraries.a.stream(like, like), entries.ctypes.data
-        if self._device.info.kind == "cuda":
-            # The arrays' own allocator knows about streams and graphs.
-            _table, at = _of_entries(route).empty(like, entries.shape)
-            self._writer.write(stream, at, entries)
-        program(stream, 0, 0, 0, at, 0, 0, len(sizes))
-        return None
-
-    def _run_gathered(self, route: Route, program: Any, table: Table, arrays: list[list[Any]]) -> None:
-        """OpenCL has no addresses, and the host's mean nothing to a GPU, so the matrices go end to end."""
-        libraries, like = route.libraries, arrays[0][0]
-        wholes, handles = zip(
-            *(each.empty(like, (size,)) for each, size in zip(libraries[:3], table.elements, strict=True)),
-            strict=True,
-        )
-        for whole, each, starts in zip(wholes[:2], arrays, table.starts.T.tolist(), strict=False):
-            for array, start in zip(each, starts, strict=True):
-                if array.size:
-                    libraries.a.assign(whole[start : start + array.size], array.reshape(-1))
-        entries, at = _of_entries(route).empty(like, table.entries.shape)
-        entries[:] = table.entries
-        call = *handles, at, 0, 0, len(table.entries)
-        if route.staged:
-            self._staging.run(program, call, [each.nbytes for each in (*wholes, entries)], 2)
-        else:
-            program(libraries.stream([*wholes[:2], entries], wholes[2]), *call)
-        for array, start in zip(arrays[2], table.starts[:, 2].tolist(), strict=True):
-            if array.size:
-                libraries.c.assign(array, wholes[2][start : start + array.size].reshape(array.shape))
-
-    def _suits(self, sizes: Array) -> bool:
+    def _bucket_for(self, sizes: Array) -> Bucket:
         """A GPU's kernel counts on lines that are as well aligned as those it was tuned for."""
-        if self._device.info.kind == "cpu":
-            return True
         along, multiples = self._lines
-        return not (sizes[:, along] % multiples).any()
+        suits = self._device.info.kind == "cpu" or not (sizes[:, along] % multiples).any()
+        return self._buckets[0] if suits else self._general
 
     @cached_property
     def _lines(self) -> tuple[list[int], list[int]]:
@@ -232,20 +233,53 @@ class ListedOperator(GemmOperator):
         problem = replace(tuned, m=tuned.m | 1, n=tuned.n | 1, k=tuned.k | 1, listed=listed)
         return Bucket(problem, heuristic(problem, self._device.info), self._device)
 
-    @cached_property
-    def _writer(self) -> TableWriter:
-        return TableWriter(self._device, self._problem.groups)
+
+def _require_lists(a: Any, b: Any, out: Any) -> None:
+    for name, each in zip(_NAMES, (a, b, a if out is None else out), strict=True):
+        if not isinstance(each, list | tuple):
+            raise InputError(f"{name} must be a list of matrices, not a {type(each).__name__}")
+        if len(each) != len(a):
+            raise InputError(f"a has {len(a)} matrices and {name} has {len(each)}; give one for each product")
 
 
-def _of_entries(route: Route) -> Library:
-    """The library for int64."""
-    return [*route.libraries.vectors.values()][-1][0]
+@lru_cache(_SIGNATURES_KEPT)
+def _list_signature(problem: Problem, count: int, device: DeviceInfo) -> Signature:
+    """Every a, then every b, then every output."""
+    parameters = [
+        matrix_parameter(f"{name}[{i}]", operand, (f"{rows}{i}", f"{columns}{i}"), device, access)
+        for name, operand, (rows, columns), access in zip(
+            _NAMES,
+            problem.operands,
+            (("m", "k"), ("k", "n"), ("m", "n")),
+            (Access.READ, Access.READ, Access.WRITE),
+            strict=True,
+        )
+        for i in range(count)
+    ]
+    limits = {f"{axis}{i}": range(MAX_SIZE + 1) for axis in "mnk" for i in range(count)}
+    return Signature(tuple(parameters), limits=limits)
+
+
+def _elements(sizes: Array) -> Array:
+    """Of each product's A, B and C."""
+    counts: Array = sizes[:, [0, 2, 0]] * sizes[:, [2, 1, 1]]
+    return counts
+
+
+def _apart(addresses: Array, nbytes: Array) -> bool:
+    """Whether no output meets another matrix."""
+    used = np.flatnonzero(nbytes)
+    order = used[addresses.ravel()[used].argsort()]
+    starts, is_output = addresses.ravel()[order], order % 3 == 2
+    ends = starts + nbytes.ravel()[order]
+    of_any, of_outputs = (np.maximum.accumulate(each)[:-1] for each in (ends, ends * is_output))
+    return not (starts[1:] < np.where(is_output[1:], of_any, of_outputs)).any()
 
 
 def _launches(sizes: Array, most: int) -> Iterator[Array]:
     """The products that have an output, in runs that one launch can take."""
     left = np.flatnonzero(elements := sizes[:, 0] * sizes[:, 1])
     while left.size:
-        count = max(1, int(elements[left[:most]].cumsum().searchsorted(_MOST_ELEMENTS, "right")))
+        count = max(1, int(elements[left[:most]].cumsum().searchsorted(_MAX_ELEMENTS, "right")))
         yield left[:count]
         left = left[count:]

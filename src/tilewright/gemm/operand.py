@@ -5,19 +5,14 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
+from tilewright.core.dtypes import BY_SHORT_NAME
 from tilewright.core.errors import InputError
 
 MAX_SIZE = 1 << 30
 DTYPES: dict[str, np.dtype[Any]] = {
-    "fp16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "fp32": np.dtype(np.float32),
-    "int8": np.dtype(np.int8),
-    "u8": np.dtype(np.uint8),
-    "int32": np.dtype(np.int32),
+    name: BY_SHORT_NAME[name].numpy for name in ("fp16", "bf16", "fp32", "int8", "u8", "int32")
 }
 FLOATS, BYTES = ("fp16", "bf16", "fp32"), ("int8", "u8")
 EXTREMES = {"int8": -128, "u8": 255}

@@ -59,7 +59,7 @@ def unpack(packed: Any, layout: str, shape: tuple[int, ...], block: tuple[int, i
 
 def _array(array: Any, name: str) -> Any:
     if not is_array(array):
-        return adopt(array, name)[0]
+        return adopt(array, name)
     if "sparse" in str(getattr(array, "layout", "")):
         raise InputError(f"{name} must be a dense tensor")
     if not hasattr(array, "swapaxes"):

@@ -6,14 +6,14 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tilewright.core.dtypes import DTYPES
 from tilewright.core.errors import InputError
 from tilewright.gemm.operand import BYTES, EXTREMES, FLOATS, Operand, Operands, Shape, Storage, whole_number
 from tilewright.runtime.cache import digest
 
 MAX_GROUPS = 65535
 DEFAULT_GROUPS = 128
-TYPE_CODES = {"float16": 1, "bfloat16": 2, "float32": 3, "int8": 4, "uint8": 5, "int32": 6, "int64": 7}
-"""As in `kernels/forms.h`."""
+TYPE_CODES = {name: dtype.kernel_code for name, dtype in DTYPES.items()}
 CALL_SIGNATURE = "PPPPPii"
 
 Sizes = tuple[int, int, int]

@@ -9,13 +9,12 @@ from tilewright.core.integers import ceil_div
 from tilewright.core.program import Array, Launch
 from tilewright.gemm.engines.engine import KERNELS
 from tilewright.gemm.problem import Problem, Sizes
-from tilewright.runtime.device import Device, Stream
 from tilewright.runtime.sources import read_kernel
 
 _ENTRY_WORDS = 6
 ENTRY_BYTES = 8 * _ENTRY_WORDS
 # A kernel takes up to 32,764 bytes of arguments.
-_MOST_ENTRIES_A_LAUNCH = 680
+MAX_ENTRIES_PER_LAUNCH = 680
 _ALIGNED = 16
 
 
@@ -48,23 +47,7 @@ class Table(NamedTuple):
 
 def writing_launch(most_entries: int) -> tuple[int, Launch]:
     """With how many entries it writes at a time."""
-    entries = min(most_entries, _MOST_ENTRIES_A_LAUNCH)
+    entries = min(most_entries, MAX_ENTRIES_PER_LAUNCH)
     words = entries * _ENTRY_WORDS
     kernel = read_kernel(KERNELS / "write_table.cu", "write_table", f"Pq{8 * words}s", {"WORDS": words})
     return entries, Launch(kernel, (), ceil_div(words, 256), 256)
-
-
-class TableWriter:
-    """Puts entries in a CUDA device's memory as a kernel's arguments.
-
-    Unlike a copy, that never waits for the stream, and a graph captures the entries and not their address.
-    """
-
-    def __init__(self, device: Device, most_entries: int) -> None:
-        self._entries, launch = writing_launch(most_entries)
-        self._program = device.prepare([launch])
-
-    def write(self, stream: Stream, address: int, entries: Array) -> None:
-        for first in range(0, len(entries), self._entries):
-            some = entries[first : first + self._entries]
-            self._program(stream, address + ENTRY_BYTES * first, some.size, some.tobytes())

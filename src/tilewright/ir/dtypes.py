@@ -6,6 +6,8 @@ a back end gives it as many bits as it needs. The other integers wrap.
 
 import numpy as np
 
+from tilewright.core.dtypes import DTYPES
+
 INDEX = "index"
 BOOL = "bool"
 FLOATS = ("float16", "float32", "float64")
@@ -14,7 +16,7 @@ STORED = (BOOL, *INTEGERS, *FLOATS)
 
 Number = int | float
 
-ITEM_BYTES = {name: np.dtype(name).itemsize for name in STORED}
+ITEM_BYTES = {name: DTYPES[name].itemsize for name in STORED}
 LIMITS = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in INTEGERS}
 LIMITS |= {BOOL: (0, 1), INDEX: LIMITS["int64"]}
 

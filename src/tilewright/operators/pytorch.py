@@ -8,20 +8,18 @@ operator but the key, on which the compiler guards, and stays right when another
 Arguments are checked when the step runs, by the code that checks an eager call.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import matmul
 from typing import Any
 
 import torch
 from torch._dynamo.variables import builtin
 from torch.autograd import forward_ad
+from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from tilewright.core.errors import InputError
 from tilewright.operators.tracing import enrolled
 from tilewright.runtime.arrays import GradientNeeded
-
-Step = Callable[[int, list[Any], list[Any]], None]
-"""`step(key, inputs, outputs)`. An input may be None."""
 
 
 def _register(name: str, schema: str, run: Any, fake: Any, tags: Sequence[Any] = ()) -> Any:
@@ -32,21 +30,89 @@ def _register(name: str, schema: str, run: Any, fake: Any, tags: Sequence[Any] =
     return getattr(torch.ops.tilewright, name).default
 
 
-def step(function: Callable[..., object], tags: Sequence[Any] = ()) -> Step:
-    """Registers `function(operator, *inputs, *outputs)` under its own name."""
+def step(function: Callable[..., object], on_host: bool = False, name: str = "") -> Callable[..., None]:
+    """Registers `function(operator, *inputs, *outputs, *numbers)` as `step(key, inputs, outputs, numbers)`.
 
-    def run(key: int, inputs: list[Any], outputs: list[Any]) -> None:
-        function(enrolled(key), *inputs, *outputs)
+    An input may be None. With `on_host` its Python runs on every call, which it would not inside the
+    compiler's CUDA graphs.
+    """
 
-    schema = "(SymInt key, Tensor?[] inputs, Tensor(a!)[] outputs) -> ()"
-    registered: Step = _register(function.__name__, schema, run, lambda key, inputs, outputs: None, tags)
-    return registered
+    def run(key: int, inputs: list[Any], outputs: list[Any], numbers: list[Any]) -> None:
+        function(enrolled(key), *inputs, *outputs, *numbers)
 
-
-def host_step(function: Callable[..., object]) -> Step:
-    """A step whose Python must run on every call, which it would not inside the compiler's CUDA graphs."""
     # A PyTorch that lacks the tag makes no CUDA graph of code that has a tensor on the host.
-    return step(function, [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else [])
+    tags = [torch.Tag.cudagraph_unsafe] if on_host and hasattr(torch.Tag, "cudagraph_unsafe") else []
+    schema = "(SymInt key, Tensor?[] inputs, Tensor(a!)[] outputs, Scalar[] numbers) -> ()"
+    registered = _register(name or function.__name__, schema, run, lambda *arguments: None, tags)
+    return lambda key, inputs, outputs, numbers=(): registered(key, inputs, outputs, list(numbers))
+
+
+def _run(operator: Any, *flat: Any) -> None:
+    """Puts the arguments back in order. A number that varies has come as an input, in a tensor of its own."""
+    roles = operator._traced.roles
+    given = iter(flat)
+    inputs = {position: next(given) for position, role in enumerate(roles) if role != "w"}
+    arguments = inputs | {position: next(given) for position, role in enumerate(roles) if role == "w"}
+    for position in (position for position, role in enumerate(roles) if role == "n"):
+        arguments[position] = next(given) if inputs[position] is None else inputs[position].item()
+    operator._from_pytorch(tuple(arguments[position] for position in range(len(roles))))
+
+
+_call_step, _call_step_on_host = step(_run, name="call"), step(_run, on_host=True, name="call_on_host")
+
+
+def launch(key: int, roles: str, arguments: Sequence[Any]) -> None:
+    """A call as one step of a graph. `roles` are those of the operator's `TracedSignature`."""
+    inputs, outputs, numbers, on_host = [], [], [], False
+    for role, argument in zip(roles, untracked(*arguments), strict=True):
+        if role == "n" and isinstance(argument, float) and not has_static_value(argument):
+            # As a number, each of its values would be compiled apart.
+            argument = torch.ones((), dtype=torch.float64, device="cpu") * argument
+        if role == "w":
+            outputs.append(argument)
+        elif role == "r" or isinstance(argument, int | float):
+            inputs.append(argument if role == "r" else None)
+            if role == "n":
+                numbers.append(argument)
+        else:
+            # The compiler treats NumPy's scalars as tensors.
+            inputs.append(torch.as_tensor(argument))
+            on_host = True
+    (_call_step_on_host if on_host else _call_step)(key, inputs, outputs, numbers)
+
+
+def call(operator: Any, arguments: Sequence[Any], tracked: Callable[..., Any] | None = None) -> Any:
+    """Any operator's call. `tracked(result_layout, *arguments)` makes one that has a gradient."""
+    names, roles, position, dtype, shape, transposed = operator._traced
+    arrays = {name: each for name, role, each in zip(names, roles, arguments, strict=True) if role != "n"}
+    if not are_tensors(arrays.values()) and torch.compiler.is_dynamo_compiling():
+        return outside_graph(operator._call, tuple(arguments))
+    is_new = position is not None and arguments[position] is None
+    first = screened(arrays, operator._differentiable if is_new else ())
+    arguments = list(arguments)
+    arguments[roles.replace("w", "r").index("r")] = first
+    if is_new:
+        shape = [each if isinstance(each, int) else _extent(arguments[each[0]], each[1]) for each in shape]
+        layout = shape, getattr(torch, dtype), transposed
+        if tracked is not None and operator._differentiable and wants_gradient(*arguments):
+            return tracked(layout, *arguments)
+        arguments[position] = allocate(first, *layout)
+    launch(operator._key, roles, arguments)
+    return None if position is None else arguments[position]
+
+
+def _extent(tensor: Any, axis: int) -> Any:
+    """The step explains a tensor that has too few axes."""
+    return tensor.shape[axis] if axis < tensor.ndim else 0
+
+
+def are_tensors(arrays: Iterable[Any]) -> bool:
+    return all(each is None or isinstance(each, torch.Tensor) for each in arrays)
+
+
+@torch.compiler.disable(reason="Tilewright joins a graph only where all of a call's arrays are tensors")  # type: ignore[untyped-decorator]
+def outside_graph(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 def _raise_for(tensor: Any, name: str) -> None:
@@ -66,10 +132,13 @@ getattr(builtin, "BUILTIN_TO_TENSOR_RFN_MAP", {}).setdefault(matmul, torch.Tenso
 
 def reflected_matmul(function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
     """An operator's `__torch_function__`."""
-    if function is not torch.Tensor.__rmatmul__:
-        return NotImplemented
-    x, operator = args
-    return operator(x)
+    if function is torch.Tensor.__rmatmul__:
+        x, operator = args
+        return operator(x)
+    if function in (torch.Tensor.matmul, torch.Tensor.__matmul__, torch.matmul) and not kwargs:
+        left, right = args
+        return right.__rmatmul__(left) if isinstance(left, torch.Tensor) else left(right)
+    return NotImplemented
 
 
 def wants_gradient(*arguments: Any) -> bool:
@@ -83,7 +152,7 @@ def screened(arguments: Mapping[str, Any], differentiable: Collection[str] = ())
     first, *_ = arguments.values()
     for name, each in arguments.items():
         if each is not None and not isinstance(each, torch.Tensor):
-            raise InputError(f"{name} is not a tensor; under torch.compile and autograd, every array must be")
+            raise InputError(f"{name} is not a tensor; under autograd, every array must be")
         if name not in differentiable and wants_gradient(each):
             return _refuse(first.detach(), name)
     return first
@@ -94,10 +163,12 @@ def untracked(*arguments: Any) -> list[Any]:
     return [each.detach() if wants_gradient(each) else each for each in arguments]
 
 
-def allocate(like: Any, shape: Sequence[int], dtype: Any, by_column: bool = False) -> Any:
+def allocate(like: Any, shape: Sequence[int], dtype: Any, transposed: bool = False) -> Any:
     """On the device of `like`. Never a view, which autograd would not let the caller change in place."""
     order = list(range(len(shape)))
-    return torch.empty_permuted(shape, order[::-1] if by_column else order, dtype=dtype, device=like.device)
+    if transposed:
+        order[-2:] = order[-1], order[-2]
+    return torch.empty_permuted(shape, order, dtype=dtype, device=like.device)
 
 
 class Product(torch.autograd.Function):  # type: ignore[misc]

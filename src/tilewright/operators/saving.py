@@ -4,9 +4,10 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -22,8 +23,16 @@ from tilewright.runtime.npy import read_npy
 
 FORMAT_VERSION = 3
 """The newest of any family. Each writes the version in which its own contents last changed."""
-LIBRARY = "library"
-"""The family of what `export_library` writes, which alone holds source code. `load` refuses it."""
+RESTORERS: dict[str, str | Callable[..., Any]] = {
+    "sparse": "tilewright.sparse.restoring",
+    "gemm": "tilewright.gemm.restoring",
+    "ragged": "tilewright.ragged.restoring",
+    "library": "tilewright.te.building",
+    "kernel": "tilewright.custom.operator",
+}
+"""For each family, `restore(saved, device, threads, limits)`, or the module that has it."""
+WITH_CODE = "library", "kernel"
+"""The families whose files hold source code, which `load` refuses."""
 MAX_MEMBERS = 64
 MAX_HEADER_BYTES = 16 << 20
 MAX_HEADER_VALUES = 1 << 20
@@ -60,6 +69,19 @@ class Saved:
         """Blames the file for what goes wrong in making sense of its contents."""
         return _parsing(self.path)
 
+    def restore(self, device: Any, threads: int | None, limits: bool) -> Any:
+        if (restore := RESTORERS.get(self.family)) is None:
+            raise FileError(
+                f"{self.path} holds an operator of the unknown family {self.family!r}; upgrade Tilewright"
+            )
+        return (import_module(restore).restore if isinstance(restore, str) else restore)(
+            self, device, threads, limits
+        )
+
+    def reduced(self, device: str | None = None, threads: int | None = None) -> tuple[Any, ...]:
+        """As `__reduce__` gives it. A pickle has what a file would, so it opens in later releases too."""
+        return unpickle, (self.family, self.version, self.facts, self.arrays, device, threads)
+
     def open_device(self, name: Any, threads: int | None) -> Device:
         """By default the device it was tuned for, with as many of its threads as there are here."""
         with self.parsing():
@@ -75,6 +97,18 @@ class Saved:
         if device.info.kind == "cpu" and threads is None and own_threads:
             return registry.open_device("cpu", max(1, min(own_threads, device.info.units)))
         return device
+
+
+def device_facts(device: Device) -> dict[str, Any]:
+    """What `Saved.open_device` goes by."""
+    return {"device": device.info.name, "threads": device.info.threads}
+
+
+def unpickle(
+    family: str, version: int, facts: Any, arrays: Any, device: str | None, threads: int | None
+) -> Any:
+    """Users' pickles name this function, so it must keep its name, its module and its parameters."""
+    return Saved(family, facts, arrays, Path("the pickle"), version).restore(device, threads, False)
 
 
 @contextmanager

@@ -2,14 +2,49 @@
 
 import sys
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from tilewright.core.errors import InputError
+from tilewright.core.signature import Access, ArrayParameter, Signature
 
 _operators: WeakValueDictionary[int, Any] = WeakValueDictionary()
 # PyTorch makes a number that changes between calls an input of the graph, unless it is 0 or 1.
 _keys = count(2)
+
+
+class TracedSignature(NamedTuple):
+    """A signature in plain values, which `torch.compile` reads without tying its code to one operator."""
+
+    names: tuple[str, ...]
+    roles: str
+    """For each parameter: r for an array that is read, w for one that may be written, and n for a number."""
+    result: int | None
+    result_dtype: str = ""
+    result_shape: tuple[int | tuple[int, int], ...] = ()
+    """A pair is the position of another array and one of its axes."""
+    result_transposed: bool = False
+
+    @classmethod
+    def of(cls, signature: Signature) -> "TracedSignature":
+        parameters, symbols, roles = signature.parameters, dict[str, tuple[int, int]](), ""
+        for position, each in enumerate(parameters):
+            if not isinstance(each, ArrayParameter):
+                roles += "n"
+                continue
+            roles += "r" if each.access is Access.READ else "w"
+            for axis, extent in enumerate(each.shape or ()):
+                if isinstance(extent, str):
+                    symbols.setdefault(extent, (position, axis))
+        traced = cls(tuple(each.name for each in parameters), roles, signature.result)
+        if signature.result is None:
+            return traced
+        result = parameters[signature.result]
+        assert isinstance(result, ArrayParameter)
+        shape = tuple(symbols[each] if isinstance(each, str) else each for each in result.shape or ())
+        return traced._replace(
+            result_dtype=result.dtype.name, result_shape=shape, result_transposed=result.transposed
+        )
 
 
 def enrol(operator: object) -> int:
@@ -25,6 +60,10 @@ def enrolled(key: int) -> Any:
     return operator
 
 
+def every_operator() -> list[Any]:
+    return list(_operators.values())
+
+
 def is_imported(module: str) -> bool:
     return sys.modules.get(module) is not None
 
@@ -36,7 +75,7 @@ vars(is_imported)["_dynamo_marked_constant"] = True
 
 def is_tracing() -> bool:
     """Whether `torch.compile` is reading the caller's code, and not running it."""
-    if not is_imported("torch"):
+    if not is_imported("torch._dynamo"):
         return False
     import torch
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from tilewright.core.errors import TuningError
-from tilewright.report.summary import KernelSummary, store_summary
+from tilewright.operators.operator import Operator
+from tilewright.report.summary import store_summary
 from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning.records import Result
 from tilewright.tuning.search import search
@@ -15,15 +16,7 @@ from tilewright.tuning.space import Config, config_text
 from tilewright.tuning.task import Task
 from tilewright.tuning.verify import WrongResult
 
-
-class Tunable(Protocol):
-    tuning: Result | None
-
-    def _summary(self) -> KernelSummary:
-        """What `tilewright report` shows of the operator, beside its trials."""
-
-
-T = TypeVar("T", bound=Tunable)
+T = TypeVar("T", bound=Operator)
 
 
 def tune_operator(

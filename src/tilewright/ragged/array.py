@@ -3,6 +3,8 @@
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import astuple
 from functools import cached_property
 from typing import Any, overload
 
@@ -152,8 +154,11 @@ class RaggedArray:
         return f"<RaggedArray of {len(self):,} {self.dtype} item{'s' * (len(self) != 1)} on {self.device}>"
 
     def __reduce__(self) -> Any:
-        """A copy or a pickle has its own buffer."""
-        return _rebuilt, (self.to_host(), self.device, self.dtype)
+        """A pickle or a copy has the whole buffer. Views that are pickled together still share it."""
+        return _unpickle, (self._memory, *astuple(self._items))
+
+    def __copy__(self) -> "RaggedArray":
+        return deepcopy(self)
 
     def __iter__(self) -> Iterator[Array]:
         return map(_read_only, self.to_host())
@@ -216,8 +221,9 @@ def _fetched(memory: Memory, items: Items, gap: int) -> tuple[list[tuple[int, Ar
     return list(zip(starts.tolist(), flats, strict=True)), views
 
 
-def _rebuilt(arrays: list[Array], device: str, dtype: np.dtype[Any]) -> RaggedArray:
-    return RaggedArray(arrays, device, dtype=dtype)
+def _unpickle(memory: Memory, starts: Array, shapes: Array, strides: Array, ranks: Array) -> RaggedArray:
+    """Users' pickles name this function, so it must keep its name, its module and its parameters."""
+    return RaggedArray._over(memory, Items(starts, shapes, strides, ranks))
 
 
 def _is_number(key: Any) -> bool:

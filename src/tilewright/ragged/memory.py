@@ -1,29 +1,66 @@
 """The flat buffer under ragged arrays: our own, or a caller's with no copy."""
 
-import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from tilewright.core.dtypes import dtype_of
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array, Buffer
 from tilewright.ragged.foreign import FLOATS, device_name, dtype_named
 from tilewright.ragged.items import LINE_BYTES
-from tilewright.runtime.arrays import (
-    Library,
-    OpenclArrays,
-    TorchArrays,
-    adopt,
-    is_array,
-    is_of,
-    library_of,
-    require_untracked,
-)
-from tilewright.runtime.device import Device
+from tilewright.runtime import host
+from tilewright.runtime.arrays import Library, View, adopt, is_array, is_of, library_of, require_untracked
+from tilewright.runtime.arrays.of_opencl import OpenclArrays
+from tilewright.runtime.device import Device, Stream
 from tilewright.runtime.registry import backend, open_device, parse_name
+
+
+class _Memories(Library):
+    """Lets a plan take its buffers as an operator takes any array."""
+
+    def view(self, array: "Memory", name: str) -> View:
+        array.require_unmoved()
+        if array.tensor is not None and array.library:
+            array.library.view(array.buffer.owner, name)
+        layout = (array.size,), (array.dtype.itemsize,)
+        return View(
+            dtype_of(array.dtype), *layout, 0, array.buffer.handle, array.device.info.name, array.writable
+        )
+
+    def to_host(self, array: "Memory") -> Array:
+        return array.read(-array.origin, array.size - array.origin)
+
+    def owner_of(self, array: "Memory") -> tuple[Library, Any] | None:
+        if array.device.info.kind == "opencl" or (
+            array.library is None and not array.device.reads_host_memory
+        ):
+            return self, array
+        return array.library.owner_of(array.buffer.owner) if array.library else None
+
+    def streams(self, arrays: Sequence["Memory"], device: Device) -> Sequence[Stream]:
+        return [each.current_stream() for each in dict.fromkeys(memory.device for memory in arrays)]
+
+    def before(self, arrays: Sequence["Memory"], stream: Stream) -> None:
+        if shared := _in_pyopencl(arrays):
+            _library_of(shared[0]).before(shared, stream)
+
+    def after(self, arrays: Sequence["Memory"], written: Sequence["Memory"], stream: Stream) -> None:
+        if shared := _in_pyopencl(arrays):
+            _library_of(shared[0]).after(shared, (), stream)
+
+
+def _in_pyopencl(memories: Sequence["Memory"]) -> list[Any]:
+    """The arrays over them that the caller has."""
+    return [each.exported for each in memories if each.device.info.kind == "opencl" and not each.is_private]
+
+
+def _library_of(array: Any) -> Any:
+    return library_of(array)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +77,9 @@ class Memory:
     writable: bool = True
     pointer: int | None = None
     """Where a tensor was. PyTorch can move its storage, and frees the old."""
+    tensor: Any = None
+    """The caller's own, where the buffer's owner is a detached view of it."""
+    _tilewright_library: ClassVar[Library] = _Memories()
 
     @property
     def size(self) -> int:
@@ -49,10 +89,33 @@ class Memory:
     @property
     def address(self) -> tuple[int, int]:
         """The buffer's space, and its first byte there. OpenCL has a space for each allocation."""
-        if self.device.info.kind != "opencl":
+        if self.device.has_addresses:
             return 0, self.buffer.handle
         import_module("pyopencl.array")
-        return divmod(OpenclArrays(self.device.info, self.dtype).address(self.buffer.handle), 1 << 64)
+        owner = self.buffer.owner.base_data if self.library else None
+        return divmod(OpenclArrays().start_of(owner or self.buffer.handle), 1 << 64)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether no array of the caller's can reach it."""
+        return self.library is None and "exported" not in vars(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Through the caller's array, if a copy of that lies alike, so that the two stay linked."""
+        owner = self.buffer.owner
+        if self.tensor is not None:
+            return _unpickle, (self.tensor if self.tensor.data_ptr() == self.pointer else owner, None)
+        if (
+            self.library
+            and self.device.has_addresses
+            and (owner.flags.c_contiguous or owner.flags.f_contiguous)
+        ):
+            return _unpickle, (owner, None)
+        return _unpickle, (self.read(0, self.length), self.device.info.name)
+
+    def is_same(self, other: "Memory") -> bool:
+        facts = [(each.address, each.origin, each.length, each.dtype) for each in (self, other)]
+        return facts[0] == facts[1]
 
     def meets(self, other: "Memory") -> bool:
         (space, first), (other_space, other_first) = self.address, other.address
@@ -92,8 +155,8 @@ class Memory:
 
     def mark_changed(self) -> None:
         """Autograd may have saved it."""
-        if isinstance(self.library, TorchArrays):
-            self.library.mark_changed(self.buffer.owner)
+        if self.tensor is not None and self.library:
+            self.library.after((), [self.buffer.owner], None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +192,7 @@ def _on_queue(queue: Any) -> Device:
 def is_named(name: Any, device: Device) -> bool:
     """A kind with no number stands for any device of that kind."""
     kind, index = parse_name(name)
-    return kind == device.info.kind and (":" not in str(name) or f"{kind}:{index}" == device.info.name)
+    return kind == device.info.kind and index in (None, device.index)
 
 
 def chosen_device(name: Any, queue: Any) -> Device:
@@ -149,6 +212,18 @@ def uploaded(device: Device, flat: Array, length: int) -> Memory:
     return Memory(device, buffer, flat.dtype, length)
 
 
+def copied_to(device: Device, values: Array) -> Memory:
+    """The spare line lets a kernel's last vector pass the last item."""
+    flat = host.aligned_bytes(values.nbytes + LINE_BYTES, np.zeros).view(values.dtype)
+    flat[: len(values)] = values
+    return uploaded(device, flat, len(values))
+
+
+def _unpickle(array: Any, device: str | None) -> Memory:
+    """Users' pickles name this function, so it must keep its name, its module and its parameters."""
+    return borrowed(array, None)[0] if device is None else copied_to(open_device(device), array)
+
+
 def borrowed(array: Any, queue: Any) -> tuple[Memory, int, tuple[int, ...], tuple[int, ...]]:
     """All from an array's lowest element to its highest; and its start, shape and strides in that."""
     if isinstance(array, CudaBuffer):
@@ -163,20 +238,18 @@ def borrowed(array: Any, queue: Any) -> tuple[Memory, int, tuple[int, ...], tupl
             "or a ragged array's `buffer`"
         )
     if not is_array(array):
-        array = adopt(array, "the buffer", written=True)[0]
+        array = adopt(array, "the buffer", written=True)
     dtype, on_opencl = dtype_named(array.dtype), is_of(array, "pyopencl.array", "Array")
     device = _opencl_device(array, queue) if on_opencl else chosen_device(device_name(array), queue)
-    library = library_of(array, device.info, dtype)
-    assert library is not None
+    library, tensor = _library_of(array), None
+    require_untracked(array, "buffer", "ragged array")
+    view = library.view(array, "the buffer")
     if is_of(array, "torch", "Tensor"):
-        require_untracked(array, "buffer", "ragged array")
         if array.is_neg():
             raise InputError("the buffer is a negated view; pass buffer.resolve_neg()")
-        library.locate(array, "the buffer", array.shape)
         # This keeps the storage if the caller gives the tensor another, as `module.to` does.
-        array = array.detach()
-    address, strides = (array.offset, array.strides) if on_opencl else library.span(array)
-    shape = tuple(array.shape)
+        tensor, array = array, array.detach()
+    address, shape, strides = array.offset if on_opencl else view.address, view.shape, view.strides
     if any(size % dtype.itemsize for size in (address, *strides)):
         raise InputError(f"the buffer is not aligned to its elements of {dtype.itemsize} bytes; copy it")
     steps = tuple(stride // dtype.itemsize for stride in strides)
@@ -185,13 +258,13 @@ def borrowed(array: Any, queue: Any) -> tuple[Memory, int, tuple[int, ...], tupl
     length = sum(map(abs, reaches)) + all(shape)
     lowest = address - start * dtype.itemsize
     if on_opencl:
-        handle, lead = array.base_data or device.allocate(0).handle, lowest
+        handle, lead = library.buffer_of(array), lowest
     else:
         handle, lead = lowest - lowest % LINE_BYTES, lowest % LINE_BYTES
     buffer = Buffer(handle, lead + length * dtype.itemsize, array)
-    pointer = array.data_ptr() if isinstance(library, TorchArrays) else None
+    pointer = None if tensor is None else view.address
     memory = Memory(
-        device, buffer, dtype, length, lead // dtype.itemsize, library, _is_writable(array), pointer
+        device, buffer, dtype, length, lead // dtype.itemsize, library, view.writable, pointer, tensor
     )
     return memory, start, shape, steps
 
@@ -202,13 +275,5 @@ def _opencl_device(array: Any, queue: Any) -> Device:
     device = chosen_device(None, array.queue if queue is None else queue)
     if device.stream.context != array.context:
         raise InputError("the buffer and the queue are of different OpenCL contexts")
-    if is_of(array.base_data, "pyopencl", "SVMPointer"):
-        raise InputError("the buffer is shared virtual memory; use an array over a pyopencl.Buffer")
     array.finish()
     return device
-
-
-def _is_writable(array: Any) -> bool:
-    if is_of(array, "pyopencl.array", "Array") and array.base_data:
-        return not array.base_data.flags & sys.modules["pyopencl"].mem_flags.READ_ONLY
-    return not isinstance(array, np.ndarray) or array.flags.writeable

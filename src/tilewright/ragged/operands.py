@@ -18,12 +18,14 @@ from tilewright.ragged.problem import FACTORS, Problem
 from tilewright.runtime.device import Device
 from tilewright.runtime.registry import open_device
 
+ARRAY_NAMES = "A", "X", "Y", "Y_in"
 _WAY_OUT = "a plan cannot read what it writes, so write elsewhere or use two plans"
 
 
 @dataclass(frozen=True, eq=False)
 class Operands:
     problem: Problem
+    arrays: dict[str, RaggedArray]
     memories: dict[str, Memory]
     items: dict[str, Items]
     """All of each array's, from the start of its buffer."""
@@ -78,7 +80,7 @@ def gathered(arrays: dict[str, Any], a_js: Any, x_js: Any, factors: tuple[Any, .
             f"Y_in[{others[clashes[0]]}] overlaps output {under[clashes[0]]}; "
             "it must be exactly its own output, or apart from all"
         )
-    return Operands(problem, memories, items, (of_a.flat, of_x.flat), footprint)
+    return Operands(problem, arrays, memories, items, (of_a.flat, of_x.flat), footprint)
 
 
 def _is_own(y: Items, of_y: Memory, y_in: Items, of_y_in: Memory) -> Array:

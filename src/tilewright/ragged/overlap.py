@@ -19,8 +19,8 @@ def _runs(items: Items) -> Iterator[tuple[Array, Array, Array]]:
     steps = abs(items.steps)
     shapes = np.where(steps > 0, items.shapes, 1)
     # The second axis is the one of shorter steps.
-    turned = (((steps[:, 0] < steps[:, 1]) & (steps[:, 0] > 0)) | (steps[:, 1] == 0))[:, None]
-    (lines, length), (pitch, step) = (np.where(turned, t[:, ::-1], t).T for t in (shapes, steps))
+    swapped = (((steps[:, 0] < steps[:, 1]) & (steps[:, 0] > 0)) | (steps[:, 1] == 0))[:, None]
+    (lines, length), (pitch, step) = (np.where(swapped, t[:, ::-1], t).T for t in (shapes, steps))
     whole_lines = step <= 1
     dense = whole_lines & (pitch <= length)
     across = np.where(whole_lines, 1, length)

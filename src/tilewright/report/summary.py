@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 from tilewright.core.errors import StoreError
-from tilewright.core.program import Kernel
+from tilewright.core.program import Kernel, source_of
 from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning.records import Result
 from tilewright.tuning.store import open_store
@@ -105,17 +105,14 @@ def store_summary(result: Result, summary: KernelSummary) -> None:
 
 
 def of_kernels(kernels: Iterable[Kernel], device: DeviceInfo) -> KernelSummary:
-    """The fields that any family has: the device, and each distinct source below its parameters."""
-    entries: dict[tuple[str, tuple[tuple[str, int | str], ...]], list[str]] = {}
-    for kernel in kernels:
-        entries.setdefault((kernel.source, kernel.macros), []).append(kernel.entry)
-    texts = []
-    for (source, macros), names in entries.items():
-        defines = (f"#define {name} {value}" for name, value in macros)
-        texts.append("\n".join([f"// Entry: {', '.join(dict.fromkeys(names))}", *defines, "", source]))
+    return of_source(source_of(kernels), device)
+
+
+def of_source(source: str, device: DeviceInfo) -> KernelSummary:
+    """The fields that any family has."""
     return KernelSummary(
         # A user's source may hold bytes that are not UTF-8.
-        source="\n".join(texts).encode(errors="surrogateescape").decode(errors="replace"),
+        source=source.encode(errors="surrogateescape").decode(errors="replace"),
         language="c" if device.kind == "cpu" else device.kind,
         device=device.name,
         threads=device.threads or 0,

@@ -1,31 +1,39 @@
 """The CPU as a device: C, with the threads of `team.h`, loaded with ctypes."""
 
+import _ctypes
 import ctypes
+import os
+import re
 import struct
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.core.dtypes import BY_STRUCT_CODE
 from tilewright.core.errors import CompileError
 from tilewright.core.program import Array, Buffer, Kernel, Launch
 from tilewright.runtime import affinity, cc, host
-from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Executable, Native, Work
+from tilewright.runtime.device import Clock, Device, DeviceInfo, Frame, LoadedProgram, Step, Work, fields_of
 from tilewright.runtime.sources import PRELUDES, read_source
 
-C_TYPES = {"P": "void *", "i": "int", "q": "long long", "f": "float", "d": "double"}
-C_TYPES |= {"b": "signed char", "h": "short", "?": "_Bool", "e": "_Float16"}
-C_TYPES |= {"B": "unsigned char", "H": "unsigned short", "I": "unsigned", "Q": "unsigned long long"}
+C_TYPES = {"P": "void *"} | {code: dtype.c_name for code, dtype in BY_STRUCT_CODE.items()}
+"""By `struct` code."""
 # More than a fenv_t takes on any system.
 _FLOAT_ENVIRONMENT_BYTES = 1024
+_STARTS_THREADS = re.compile(rb"pthread_|thrd_|sigaction|signal|timer_create|dlopen")
 
 
 class CpuDevice(Device):
+    reads_host_memory = True
+
     def __init__(self, threads: int | None = None) -> None:
         self.info = DeviceInfo(
             kind="cpu",
@@ -42,10 +50,8 @@ class CpuDevice(Device):
     def stream(self) -> None:
         return None
 
-    def compile(self, kernel: Kernel) -> Callable[[bytes], None]:
-        call = with_team(_load(with_trampoline(kernel))).tw_call
-        call.restype = None
-        return call
+    def compile(self, kernel: Kernel) -> "_Entry":
+        return _Entry(kernel)
 
     def allocate(self, nbytes: int) -> Buffer:
         return self.upload(host.aligned_bytes(nbytes))
@@ -60,37 +66,85 @@ class CpuDevice(Device):
     def read(self, buffer: Buffer, array: Array, offset: int = 0) -> None:
         ctypes.memmove(array.ctypes.data, buffer.handle + offset, array.nbytes)
 
-    def copy(self, stream: None, target: Buffer, source: Buffer) -> None:
-        ctypes.memmove(target.handle, source.handle, source.nbytes)
+    def copy(self, stream: None, target: Buffer, source: Buffer, offsets: tuple[int, int] = (0, 0)) -> None:
+        ctypes.memmove(target.handle + offsets[0], source.handle + offsets[1], source.nbytes)
 
-    def prepare(self, launches: Sequence[Launch]) -> Executable:
-        return CpuProgram(
-            launches, [self.compile(launch.kernel) for launch in launches], Bindings(self, launches)
-        )
-
-    def in_c(self, program: Executable, stream: None) -> Native:
-        assert isinstance(program, CpuProgram)
-        return Native([(symbol_address(call), leading) for call, _, leading in program.steps])
+    def prepare(self, launches: Sequence[Launch]) -> LoadedProgram:
+        return _CpuProgram(self, launches)
 
     def clock(self, work: Work, repeats: int) -> Clock:
         return host_clock(lambda: work(None), repeats)
 
 
-class CpuProgram(threading.local):
+class _Entry:
+    """A loaded kernel. Its library is unloaded when this goes, since a process can map only so many."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        library = with_team(_load(with_trampoline(kernel)))
+        self.address = symbol_address(library.tw_call)
+        self.call = ctypes.CFUNCTYPE(None)(self.address)
+        if not _may_outlive_calls(kernel, library):
+            _keep_openmp_loaded(library)
+            weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
+
+
+def _may_outlive_calls(kernel: Kernel, library: ctypes.CDLL) -> bool:
+    """Whether a user's kernel, or a library that it links, may have left a thread or a handler running."""
+    if any(option.startswith(("-l", "-Wl")) or not option.startswith("-") for option in kernel.options):
+        return True
+    return bool(kernel.options and _STARTS_THREADS.search(Path(library._name).read_bytes()))
+
+
+def _keep_openmp_loaded(library: ctypes.CDLL) -> None:
+    """Its idle threads wait inside the runtime, which would otherwise go with the last kernel to use it."""
+    if hasattr(library, "omp_get_max_threads"):
+        # The first field of a Dl_info is the file's name.
+        info = (ctypes.c_char_p * 4)()
+        ctypes.CDLL(None).dladdr(library.omp_get_max_threads, info)
+        ctypes.CDLL(os.fsdecode(info[0] or b""))
+
+
+class _Packer(NamedTuple):
+    entry: _Entry
+    pack: Callable[..., bytes]
+    """From a call's arguments to the struct that the trampoline takes."""
+    fields: Sequence[tuple[int, str]]
+
+
+class _CpuProgram(LoadedProgram):
     """A call ends before it returns, so scratch for each calling thread is enough."""
 
-    def __init__(self, launches: Sequence[Launch], calls: Sequence[Any], bindings: Bindings) -> None:
-        leading, self.scratch = bindings.frame()
-        self.steps: list[tuple[Any, Callable[..., bytes], bytes]] = []
-        for launch, call, args in zip(launches, calls, leading, strict=True):
-            signature = launch.kernel.codes
-            packed = struct.pack(signature[: len(args)], *args)
+    def __init__(self, device: CpuDevice, launches: Sequence[Launch]) -> None:
+        super().__init__(device, launches)
+        entries = {kernel: device.compile(kernel) for kernel in {launch.kernel for launch in launches}}
+        self._entries = [(entries[launch.kernel], launch.kernel.codes) for launch in launches]
+        self._local = threading.local()
+
+    def _packers(self, frame: Frame) -> list[_Packer]:
+        packers = []
+        for (entry, codes), args in zip(self._entries, frame.arguments, strict=True):
+            leading, rest = struct.pack(codes[: len(args)], *args), codes[len(args) :]
             # "0P" pads the end as C pads a struct.
-            self.steps.append((call, struct.Struct(f"{len(packed)}s{signature[len(args) :]}0P").pack, packed))
+            pack = partial(struct.Struct(f"{len(leading)}s{rest}0P").pack, leading)
+            packers.append(_Packer(entry, pack, fields_of(rest, len(leading))))
+        return packers
+
+    def _own_packers(self) -> list[_Packer]:
+        if (packers := getattr(self._local, "packers", None)) is None:
+            self._local.frame = self.new_frame()
+            packers = self._local.packers = self._packers(self._local.frame)
+        return packers
 
     def __call__(self, stream: None, *arguments: Any) -> None:
-        for call, pack, leading in self.steps:
-            call(pack(leading, *arguments))
+        for entry, pack, _ in self._own_packers():
+            entry.call(pack(*arguments))
+
+    def steps(self, stream: None, arguments: Sequence[Any], frame: Frame | None = None) -> list[Step]:
+        packers = self._packers(frame) if frame else self._own_packers()
+        return [
+            Step(entry.address, pack(*arguments), fields, owner=(self, frame))
+            for entry, pack, fields in packers
+        ]
 
 
 def host_clock(work: Callable[[], object], repeats: int) -> Clock:
@@ -145,12 +199,12 @@ def _restoring_float_environment() -> Iterator[None]:
         process.fesetenv(saved)
 
 
-def symbol_address(symbol: Any) -> int | None:
-    return ctypes.cast(symbol, ctypes.c_void_p).value
+def symbol_address(symbol: Any) -> int:
+    return ctypes.cast(symbol, ctypes.c_void_p).value or 0
 
 
 @cache
-def _team() -> int | None:
+def _team() -> int:
     library = load_library(read_source(PRELUDES / "team.c"), ["-pthread"])
     if affinity.openmp_pins_threads():
         cores = sorted(affinity.usable_cores())

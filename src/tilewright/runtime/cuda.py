@@ -1,12 +1,11 @@
 """An NVIDIA GPU as a device, through the driver API, in the context that PyTorch and CuPy use."""
 
-import ctypes
-import struct
-import threading
+import gc
+import sys
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cached_property
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -14,25 +13,14 @@ from cuda.bindings import driver as cu
 from tilewright.core.errors import DeviceError, DeviceMissingError
 from tilewright.core.program import Array, Buffer, Kernel, Launch
 from tilewright.runtime import forks, nvrtc
-from tilewright.runtime.cpu import load_library, symbol_address
-from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Executable, Native, Work
-from tilewright.runtime.sources import PRELUDES, read_source
+from tilewright.runtime.cuda_launch import CudaProgram, check, graph_launcher, release_finished_graphs
+from tilewright.runtime.device import Clock, Device, DeviceInfo, DeviceTooOld, LoadedProgram, Work
 
-_API_VERSION = 12000
 _NON_BLOCKING = 1
-_PER_THREAD_STREAM = 2
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-_CAPTURING = -1
 _RECORD_IN_GRAPH = 1
+_NO_TIMING = 2
 _NEEDS = "it needs an NVIDIA GPU with driver 580 or newer"
-
-
-def check(result: tuple[Any, ...]) -> Any:
-    """What a driver call returned after its status, which must be success."""
-    if result[0]:
-        forks.require_driver("CUDA")
-        raise DeviceError(f"the CUDA driver reports {result[0].name}")
-    return result[-1]
 
 
 def count() -> int:
@@ -49,6 +37,16 @@ def count() -> int:
     return int(check(cu.cuDeviceGetCount()))
 
 
+def current_index() -> int:
+    """The device that PyTorch, CuPy or other code has made current on this thread."""
+    # PyTorch may have noted a device without yet telling the driver.
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        return int(torch.cuda.current_device())
+    count()
+    status, device = cu.cuCtxGetDevice()
+    return 0 if status else int(device)
+
+
 class CudaDevice(Device):
     def __init__(self, index: int) -> None:
         self.index = index
@@ -59,6 +57,12 @@ class CudaDevice(Device):
             return int(check(cu.cuDeviceGetAttribute(code, self._device)))
 
         major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
+        if not nvrtc.supports(10 * major + minor):
+            raise DeviceTooOld(
+                f"cuda:{index} has compute capability {major}.{minor}, for which the installed "
+                "NVRTC makes no "
+                "code; for an older GPU, install Tilewright with its extra [cuda12] in place of [cuda]"
+            )
         self.architecture = nvrtc.architecture_of(10 * major + minor)
         self.info = DeviceInfo(
             kind="cuda",
@@ -75,7 +79,7 @@ class CudaDevice(Device):
             peak_bandwidth=attribute("MEMORY_CLOCK_RATE") * 2e3 * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8,
             compiler=nvrtc.identity(),
         )
-        self._modules: dict[bytes, Any] = {}
+        self._modules: weakref.WeakValueDictionary[bytes, Buffer] = weakref.WeakValueDictionary()
         self.clock_stream: int | None = None
         """Clocks' graphs are captured and replayed here, in turn, so they can share a program's scratch."""
         self._clock_lock = forks.lock()
@@ -115,12 +119,31 @@ class CudaDevice(Device):
     def compile(self, kernel: Kernel) -> bytes:
         return nvrtc.cubin(kernel, self.architecture)
 
-    def function(self, kernel: Kernel) -> Any:
+    def function(self, kernel: Kernel) -> tuple[int, object]:
+        """Its handle, and its module, which is unloaded when the last reference to it goes."""
         binary = self.compile(kernel)
         with self.current():
-            if binary not in self._modules:
-                self._modules[binary] = check(cu.cuModuleLoadData(binary))
-            return check(cu.cuModuleGetFunction(self._modules[binary], nvrtc.symbol(kernel, binary)))
+            if (module := self._modules.get(binary)) is None:
+                handle = self._with_room(cu.cuModuleLoadData, binary)
+                module = self._modules[binary] = Buffer(handle, len(binary))
+                self.release_with(module, cu.cuModuleUnload, handle)
+            return int(check(cu.cuModuleGetFunction(module.handle, nvrtc.symbol(kernel, binary)))), module
+
+    def _with_room(self, allocate: Callable[[Any], tuple[Any, ...]], what: Any) -> Any:
+        """If memory has run out, it tries again once the libraries have given back what they hold unused."""
+        release_finished_graphs()
+        if (result := allocate(what))[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            gc.collect()
+            self.release_cached_memory()
+            result = allocate(what)
+        return check(result)
+
+    def release_cached_memory(self) -> None:
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+        if cupy := sys.modules.get("cupy"):
+            with cupy.cuda.Device(self.index):
+                cupy.get_default_memory_pool().free_all_blocks()
 
     def allow_dynamic_shared(self, function: int) -> None:
         """Always all there is, since operators that need different amounts share a function."""
@@ -132,7 +155,7 @@ class CudaDevice(Device):
         if not nbytes:
             return Buffer(0, 0)
         with self.current():
-            buffer = Buffer(int(check(cu.cuMemAlloc(nbytes))), nbytes)
+            buffer = Buffer(int(self._with_room(cu.cuMemAlloc, nbytes)), nbytes)
         self.release_with(buffer, cu.cuMemFree, buffer.handle)
         return buffer
 
@@ -153,26 +176,44 @@ class CudaDevice(Device):
                 check(copy(target, source, nbytes, self.stream))
                 check(cu.cuStreamSynchronize(self.stream))
 
-    def copy(self, stream: int, target: Buffer, source: Buffer) -> None:
+    def copy(self, stream: int, target: Buffer, source: Buffer, offsets: tuple[int, int] = (0, 0)) -> None:
+        ends = target.handle + offsets[0], source.handle + offsets[1]
         with self.current():
-            check(cu.cuMemcpyDtoDAsync(target.handle, source.handle, source.nbytes, stream))
+            check(cu.cuMemcpyDtoDAsync(*ends, source.nbytes, stream))
 
     @property
     def serial(self) -> str:
         """Processes may number a machine's GPUs differently."""
         return bytes(check(cu.cuDeviceGetUuid(self._device)).bytes).hex()
 
-    def prepare(self, launches: Sequence[Launch]) -> Executable:
-        return _Program(self, launches).run
+    def prepare(self, launches: Sequence[Launch]) -> LoadedProgram:
+        return CudaProgram(self, [launch for launch in launches if all(launch.grid)])
 
-    def reload(self, program: Executable, launches: Sequence[Launch]) -> bool:
-        return _owner(program).reload(launches)
+    def current_stream(self) -> int:
+        """PyTorch's or CuPy's, whichever is not the default stream."""
+        torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+        stream = (
+            torch._C._cuda_getCurrentRawStream(self.index) if torch and torch.cuda.is_initialized() else 0
+        )
+        return int(stream or (cupy.cuda.get_current_stream(self.index).ptr if cupy else 0))
 
-    def in_c(self, program: Executable, stream: int) -> Native | None:
-        return _owner(program).in_c(stream)
+    def _in_callers_context(self) -> AbstractContextManager[None]:
+        """A default stream's handle means that of the current context, which may be a green one."""
+        status, device = cu.cuCtxGetDevice()
+        return nullcontext() if not status and int(device) == int(self._device) else self.current()
 
-    def in_graph(self, program: Executable) -> bool:
-        return _owner(program).captured
+    def follow(self, stream: int, leader: int) -> None:
+        with self._in_callers_context():
+            event = check(cu.cuEventCreate(_NO_TIMING))
+            try:
+                check(cu.cuEventRecord(event, leader))
+                check(cu.cuStreamWaitEvent(stream, event, 0))
+            finally:
+                cu.cuEventDestroy(event)
+
+    def wait(self, stream: int) -> None:
+        with self._in_callers_context():
+            check(cu.cuStreamSynchronize(stream))
 
     def synchronize(self) -> None:
         with self.current():
@@ -195,16 +236,15 @@ class CudaDevice(Device):
             check(cu.cuGraphDestroy(captured[1]))
         return graph
 
-    def as_graph(self, work: Work) -> Work:
-        """The work must have no scratch. A stream that is itself being captured gets its launches."""
+    def as_graph(self, work: Work, fallback: Work) -> Work:
+        """A stream that is itself being captured, or is another context's default one, gets `fallback`."""
         graph = self._capture(work, 1)
-        library, driver = _launcher()
-        request = partial(struct.Struct("11P").pack, *driver, int(self.context), int(graph))
-        launch = library.replay
+        launch = graph_launcher(self, int(graph))
 
-        def replay(stream: int) -> None:
-            if (status := launch(request(stream, 0))) == _CAPTURING:
-                work(stream)
+        # The default argument keeps alive what the graph points into.
+        def replay(stream: int, work: Work = work) -> None:
+            if (status := launch(stream)) < 0:
+                fallback(stream)
             elif status:
                 raise self.failure(status)
 
@@ -257,140 +297,3 @@ class CudaDevice(Device):
         for event in events:
             self.release_with(sample, cu.cuEventDestroy, event)
         return sample
-
-
-@cache
-def _launcher() -> tuple[ctypes.CDLL, list[int]]:
-    """`launch.c`, and the addresses of the driver's functions that it calls."""
-    names = (
-        b"cuCtxGetCurrent",
-        b"cuCtxPushCurrent",
-        b"cuCtxPopCurrent",
-        b"cuStreamIsCapturing",
-        b"cuLaunchKernelEx",
-        b"cuTensorMapEncodeTiled",
-        b"cuGraphLaunch",
-    )
-    addresses = [int(check(cu.cuGetProcAddress(name, _API_VERSION, 0)[:2])) for name in names]
-    return load_library(read_source(PRELUDES / "launch.c"), []), addresses
-
-
-class _Program:
-    """Calls share a frame, with its scratch, only if the GPU runs them in turn."""
-
-    def __init__(self, device: CudaDevice, launches: Sequence[Launch]) -> None:
-        launches = [launch for launch in launches if all(launch.grid)]
-        self._device, self._outline = device, _outline(launches)
-        self._bindings = Bindings(device, launches)
-        functions = {kernel: int(device.function(kernel)) for kernel in {each.kernel for each in launches}}
-        self._shapes = []
-        for launch in launches:
-            if launch.shared_bytes > device.info.shared_bytes:
-                device.allow_dynamic_shared(functions[launch.kernel])
-            shape = *launch.grid, *launch.block, launch.shared_bytes, launch.overlap
-            self._shapes.append((launch.kernel.codes, functions[launch.kernel], shape, _mapping(launch)))
-        library, self._driver = _launcher()
-        self._launch = library.launch
-        self._frames: dict[Hashable, list[partial[bytes]]] = {}
-        self._scratch: list[Buffer] = []
-        self.captured = False
-        # Keeps the launches of one call together on their stream.
-        self._lock = forks.lock()
-
-    def run(self, stream: int, *arguments: Any, capture: int | None = None) -> None:
-        shared = capture is None and stream != _PER_THREAD_STREAM
-        key = stream if shared else (stream, capture, threading.get_ident())
-        with self._lock:
-            for request in self._frames.get(key) or self._new_frame(key, stream, capture):
-                if status := self._launch(request(*arguments)):
-                    break
-            else:
-                return
-        if status == _CAPTURING:
-            # A graph can be replayed on any stream, beside other graphs captured on this one.
-            with self._device.current():
-                capture = int(check(cu.cuStreamGetCaptureInfo(stream)[:3]))
-            self.run(stream, *arguments, capture=capture)
-        else:
-            raise self._device.failure(status)
-
-    def reload(self, launches: Sequence[Launch]) -> bool:
-        launches = [launch for launch in launches if all(launch.grid)]
-        if _outline(launches) != self._outline:
-            return False
-        with self._lock:
-            self._device.synchronize()
-            self._bindings.rewrite(launches)
-        return True
-
-    def in_c(self, stream: int) -> Native | None:
-        """Scratch needs the lock, and a frame for each capture."""
-        if self._bindings.has_scratch:
-            return None
-        with self._lock:
-            frame = self._frames.get(stream) or self._new_frame(stream, stream, None)
-        return Native([(symbol_address(self._launch), request.args[0]) for request in frame], has_status=True)
-
-    def _new_frame(self, key: Hashable, stream: int, capture: int | None) -> list[partial[bytes]]:
-        """For each launch, a function from a call's arguments to the request that `launch.c` takes."""
-        leading, scratch = self._bindings.frame()
-        self._scratch += scratch
-        self.captured |= capture is not None
-        unless_capturing = (
-            self._bindings.has_scratch and stream not in (0, self._device.clock_stream) and capture is None
-        )
-        frame: list[partial[bytes]] = []
-        for (signature, function, shape, mapping), args in zip(self._shapes, leading, strict=True):
-            handles = (
-                *self._driver,
-                int(self._device.context),
-                function,
-                stream,
-                ctypes.addressof(mapping) if mapping else 0,
-            )
-            head = struct.pack("11P10N", *handles, *shape, unless_capturing, struct.calcsize(signature))
-            head += struct.pack(signature[: len(args)], *args)
-            frame.append(partial(struct.Struct(f"{len(head)}s{signature[len(args) :]}").pack, head))
-        self._frames[key] = frame
-        return frame
-
-
-def _mapping(launch: Launch) -> Any:
-    """The `mapping_t` of `launch.c`, if the launch has tensor maps."""
-    if not launch.maps:
-        return None
-    codes = launch.kernel.codes
-    offsets = [struct.calcsize(f"{codes[:place]}0{code}") for place, code in enumerate(codes)]
-    packed = struct.pack("2N", len(launch.maps), len(offsets))
-    for each in launch.maps:
-        sizes, box = ((*some, *[1] * 5)[:5] for some in (each.sizes, each.box))
-        strides = (*(stride * each.itemsize for stride in each.strides), *[0] * 4)[:4]
-        lines = -1 if each.lines_parameter is None else offsets[each.lines_parameter]
-        kind, swizzle = (
-            (1, 2, 4).index(each.itemsize),
-            (16, 32, 64, 128).index(each.box[0] * each.itemsize),
-        )
-        packed += struct.pack(
-            "Nn9N8I", offsets[each.parameter], lines, *sizes, *strides, *box, len(each.sizes), kind, swizzle
-        )
-    return ctypes.create_string_buffer(packed + struct.pack(f"{len(offsets)}N", *offsets))
-
-
-def _outline(launches: Sequence[Launch]) -> list[object]:
-    """All there is to them but what their arrays hold."""
-    return [
-        (
-            each.kernel,
-            each.grid,
-            each.block,
-            each.shared_bytes,
-            [getattr(arg, "nbytes", arg) for arg in each.args],
-        )
-        for each in launches
-    ]
-
-
-def _owner(program: Any) -> _Program:
-    """Programs are bound methods, which are quicker to call than objects."""
-    owner: _Program = program.__self__
-    return owner

@@ -1,15 +1,17 @@
 """The interface that every device implements."""
 
+import re
 import socket
+import struct
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from tilewright.core.errors import DeviceError
+from tilewright.core.errors import DeviceError, DeviceMissingError
 from tilewright.core.program import Array, Buffer, Kernel, Launch, Scratch
 from tilewright.runtime import host
 
@@ -17,11 +19,15 @@ Stream = Any
 """Where work is queued: None on the CPU, a stream's handle on CUDA, a command queue on OpenCL."""
 
 Executable = Callable[..., None]
-"""`program(stream, *arguments)` queues prepared launches. Any number of threads may call it."""
+"""`executable(stream, *arguments)` queues work: a loaded program, or a vendor's routine to compare with."""
 
 Work = Callable[[Stream], object]
 Clock = Callable[[], float]
 """Takes one sample: seconds for one run of some work."""
+
+
+class DeviceTooOld(DeviceMissingError):
+    """The device is there, and our compiler makes no code for it."""
 
 
 @dataclass(frozen=True)
@@ -77,17 +83,78 @@ class DeviceInfo:
         return f"{self.name} ({self.model}, {self._size})"
 
 
-@dataclass(frozen=True)
-class Native:
-    """A program as C functions. Each takes its bytes, followed by the packed arguments of a call."""
+class Step(NamedTuple):
+    """One launch as a call of a C function on one block of bytes, so that C can make it without Python."""
 
-    steps: Sequence[tuple[int | None, bytes]]
+    function: int
+    request: bytes
+    fields: Sequence[tuple[int, str]] = ()
+    """Where the request holds each of the call's own arguments, with its `struct` code."""
     has_status: bool = False
-    """Whether they return an int, which is not 0 where the program itself must be called instead."""
+    """Whether the function returns an int, which is 0 if the launch was queued."""
+    owner: object = None
+    """Keeps alive the code and the memory that the request points to."""
+
+
+def fields_of(codes: str, start: int = 0) -> list[tuple[int, str]]:
+    """The offset and code of each parameter in a struct of them that begins at `start`."""
+    fields = []
+    for code in re.findall(r"\d*\D", codes):
+        start = struct.calcsize(f"{start}s0{code[-1]}")
+        fields.append((start, code))
+        start += struct.calcsize(code)
+    return fields
+
+
+class Frame(NamedTuple):
+    """A program's scratch for one call at a time, and each launch's leading arguments over it."""
+
+    arguments: list[tuple[Any, ...]]
+    scratch: list[Buffer]
+
+
+class LoadedProgram(ABC):
+    """Launches whose code and constants are on a device, until the last reference to this goes.
+
+    An array or a scratch that several launches name is one buffer.
+    """
+
+    def __init__(self, device: "Device", launches: Sequence[Launch]) -> None:
+        self.device = device
+        arrays = {id(arg): arg for launch in launches for arg in launch.args if isinstance(arg, np.ndarray)}
+        constants = {key: device.upload(array) for key, array in arrays.items()}
+        self._args = [[constants.get(id(arg), arg) for arg in launch.args] for launch in launches]
+        self._scratch = {id(arg): arg for args in self._args for arg in args if isinstance(arg, Scratch)}
+
+    @abstractmethod
+    def __call__(self, stream: Stream, *arguments: Any) -> None:
+        """Queues the launches. Any number of threads may call it."""
+
+    @abstractmethod
+    def steps(self, stream: Stream, arguments: Sequence[Any], frame: Frame | None = None) -> list[Step]:
+        """The same call for C to make. By default it has the scratch of this thread's calls on the stream."""
+
+    def reload(self, launches: Sequence[Launch]) -> bool:
+        """Takes the data of launches that differ in nothing else, if graphs may point into the old data."""
+        return False
+
+    def new_frame(self) -> Frame:
+        fresh = {key: self.device.zeros(each.nbytes) for key, each in self._scratch.items()}
+        buffers = [[fresh.get(id(arg), arg) for arg in args] for args in self._args]
+        handles = [tuple(arg.handle if isinstance(arg, Buffer) else arg for arg in args) for args in buffers]
+        return Frame(handles, list(fresh.values()))
 
 
 class Device(ABC):
     info: DeviceInfo
+    index = 0
+    """Among the devices of its kind."""
+    is_callers_stream = False
+    """Whether the caller chose `stream`, so that work goes there whatever its arrays' streams are."""
+    has_addresses: ClassVar[bool] = True
+    """Whether a buffer's handle is an address, which may be offset and stored in a table."""
+    reads_host_memory: ClassVar[bool] = False
+    """Whether kernels take NumPy's arrays where they are."""
 
     @property
     @abstractmethod
@@ -110,7 +177,7 @@ class Device(ABC):
         """Fills a contiguous array, and waits."""
 
     @abstractmethod
-    def prepare(self, launches: Sequence[Launch]) -> Executable:
+    def prepare(self, launches: Sequence[Launch]) -> LoadedProgram:
         """Compiles the kernels and uploads their constant data."""
 
     @abstractmethod
@@ -118,8 +185,8 @@ class Device(ABC):
         """A clock whose every sample is the mean over `repeats` runs of `work`, back to back."""
 
     @abstractmethod
-    def copy(self, stream: Stream, target: Buffer, source: Buffer) -> None:
-        """Queues a copy of the whole of `source`."""
+    def copy(self, stream: Stream, target: Buffer, source: Buffer, offsets: tuple[int, int] = (0, 0)) -> None:
+        """Queues a copy of `source.nbytes` bytes, from those offsets into the target and the source."""
 
     @property
     def serial(self) -> str:
@@ -143,28 +210,40 @@ class Device(ABC):
 
         return lambda: sum(once() for _ in range(repeats)) / repeats
 
-    def reload(self, program: Executable, launches: Sequence[Launch]) -> bool:
-        """Gives a program the data of launches that differ in nothing else, if graphs may point into it."""
-        return False
-
-    def in_c(self, program: Executable, stream: Stream) -> Native | None:
-        """The program as this thread would run it on the stream, if C alone can do that."""
-        return None
-
     def failure(self, status: int) -> DeviceError:
-        """What one of the functions that `in_c` gave means by a status."""
+        """What a step's function means by a status."""
         return DeviceError(f"{self.info} reports status {status}")
 
-    def as_graph(self, work: Work) -> Work:
-        """The same work as one request to the driver, where there are such."""
+    def as_graph(self, work: Work, fallback: Work) -> Work:
+        """The same work as one request to the driver, where there are such.
+
+        `fallback` does the work where the request cannot be used.
+        """
         return work
 
-    def in_graph(self, program: Executable) -> bool:
-        """Whether a captured graph may point into the program's scratch, which must then be kept."""
-        return False
+    def current_stream(self) -> Stream:
+        """Where the caller expects work to go if no array says."""
+        return self.stream
+
+    def reaching(self, stream: Stream) -> "Device":
+        """This device in the context of a caller's stream, if memory and code belong to contexts."""
+        return self
+
+    def shares_memory_with(self, other: "Device") -> bool:
+        """For another object of the same device."""
+        return True
+
+    def follow(self, stream: Stream, leader: Stream) -> None:  # noqa: B027
+        """Makes what comes next on `stream` wait for all that is on `leader`."""
+
+    def wait(self, stream: Stream) -> None:  # noqa: B027
+        """Waits for the work on one stream."""
 
     def synchronize(self) -> None:  # noqa: B027
         """Waits for the work that has been queued."""
+
+    def release_cached_memory(self) -> None:  # noqa: B027
+        """Has array libraries give back the memory that they hold unused."""
 
     def zeros(self, nbytes: int) -> Buffer:
         return self.upload(host.aligned_bytes(nbytes, np.zeros))
@@ -173,32 +252,3 @@ class Device(ABC):
         buffer = self.allocate(array.nbytes)
         self.write(buffer, np.ascontiguousarray(array))
         return buffer
-
-
-class Bindings:
-    """The leading arguments of some launches, as a device takes them.
-
-    An array or a scratch that several launches name is one buffer.
-    """
-
-    def __init__(self, device: Device, launches: Sequence[Launch]) -> None:
-        self._device = device
-        arrays = {id(arg): arg for launch in launches for arg in launch.args if isinstance(arg, np.ndarray)}
-        constants = {key: device.upload(array) for key, array in arrays.items()}
-        self._args = [[constants.get(id(arg), arg) for arg in launch.args] for launch in launches]
-        self._scratch = {id(arg): arg for args in self._args for arg in args if isinstance(arg, Scratch)}
-        self.has_scratch = any(scratch.nbytes for scratch in self._scratch.values())
-
-    def rewrite(self, launches: Sequence[Launch]) -> None:
-        """Copies in the arrays of launches whose arguments have the same sizes."""
-        for launch, args in zip(launches, self._args, strict=True):
-            for array, buffer in zip(launch.args, args, strict=True):
-                if isinstance(array, np.ndarray) and isinstance(buffer, Buffer):
-                    self._device.write(buffer, np.ascontiguousarray(array))
-
-    def frame(self) -> tuple[list[tuple[Any, ...]], list[Buffer]]:
-        """Each launch's arguments over new scratch, and that scratch, which the caller keeps alive."""
-        fresh = {key: self._device.zeros(s.nbytes) for key, s in self._scratch.items()}
-        buffers = [[fresh.get(id(arg), arg) for arg in args] for args in self._args]
-        handles = [tuple(arg.handle if isinstance(arg, Buffer) else arg for arg in args) for args in buffers]
-        return handles, list(fresh.values())

@@ -7,6 +7,7 @@ import struct
 import time
 import uuid
 import warnings
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -21,7 +22,7 @@ from tilewright.core.program import Array, Buffer, Kernel, Launch
 from tilewright.runtime import affinity, fingerprints, forks
 from tilewright.runtime.cache import compiled, digest
 from tilewright.runtime.cpu import load_library, symbol_address
-from tilewright.runtime.device import Bindings, Clock, Device, DeviceInfo, Executable, Native, Work
+from tilewright.runtime.device import Clock, Device, DeviceInfo, Frame, LoadedProgram, Step, Work
 from tilewright.runtime.sources import PRELUDES, read_source
 
 _POCL = "Portable Computing Language"
@@ -128,7 +129,7 @@ def _check(status: int) -> None:
 
 
 @cache
-def _enqueuer() -> int | None:
+def _enqueuer() -> int:
     return symbol_address(load_library(read_source(PRELUDES / "enqueue.c"), []).enqueue)
 
 
@@ -158,9 +159,6 @@ class _Bound:
 
     def _set(self, places: Sequence[tuple[int, str]], arguments: Sequence[Any]) -> None:
         for (place, code), argument in zip(places, arguments, strict=True):
-            if code == "P" and isinstance(argument, cl.SVMPointer):
-                self._kernel.set_arg(place, argument)
-                continue
             packed = struct.pack(code, getattr(argument, "int_ptr", argument))
             _check(self._set_argument(self._handle, place, len(packed), packed))
 
@@ -168,19 +166,23 @@ class _Bound:
         self._set(self._rest, arguments)
         _check(self._enqueue(queue.int_ptr, self._handle, 3, None, *self._sizes, 0, None, None))
 
-    def in_c(self, queue: Any) -> tuple[int | None, bytes]:
-        """The function in `enqueue.c`, and its request."""
+    def request(self, queue: Any) -> bytes:
+        """For `enqueue.c`."""
         handles = struct.pack("3P", symbol_address(self._enqueue), queue.int_ptr, self._handle)
-        return _enqueuer(), b"".join((handles, *self._sizes))
+        return b"".join((handles, *self._sizes))
 
 
 class OpenclDevice(Device):
+    has_addresses = False
+
     def __init__(self, index: int, context: Any = None) -> None:
         self.index = index
         self.native = native = _devices()[index]
         if forks.is_child and not _answers(native):
             forks.refuse_driver("OpenCL")
         self._given_context = context
+        # Operators keep the ones that they use.
+        self._in_contexts: weakref.WeakValueDictionary[Any, OpenclDevice] = weakref.WeakValueDictionary()
         self.info = DeviceInfo(
             kind="opencl",
             name=f"opencl:{index}",
@@ -206,12 +208,13 @@ class OpenclDevice(Device):
     @classmethod
     def on_queue(cls, queue: Any) -> "OpenclDevice":
         """The device of a caller's queue, with that as its stream."""
-        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
-            raise InputError("the queue runs its work out of order; use an in-order queue")
         if queue.device not in _devices():
             raise InputError(f"the queue is on a sub-device of {queue.device.name}; use a whole device")
         device = cls(_devices().index(queue.device), queue.context)
         vars(device)["stream"] = queue
+        device.is_callers_stream = True
+        # For its checks of the queue.
+        device.reaching(queue)
         return device
 
     @cached_property
@@ -275,21 +278,44 @@ class OpenclDevice(Device):
             with _driver():
                 cl.enqueue_copy(self.stream, array, buffer.handle, src_offset=offset)
 
-    def copy(self, stream: Any, target: Buffer, source: Buffer) -> None:
+    def copy(self, stream: Any, target: Buffer, source: Buffer, offsets: tuple[int, int] = (0, 0)) -> None:
         if source.nbytes:
+            where = {"byte_count": source.nbytes, "dst_offset": offsets[0], "src_offset": offsets[1]}
             with _driver():
-                cl.enqueue_copy(stream, target.handle, source.handle, byte_count=source.nbytes)
+                cl.enqueue_copy(stream, target.handle, source.handle, **where)
 
     def window(self, buffer: Buffer, offset: int, nbytes: int) -> Buffer:
         with _driver():
             return Buffer(buffer.handle.get_sub_region(offset, max(nbytes, 1)), nbytes, buffer)
 
-    def prepare(self, launches: Sequence[Launch]) -> Executable:
-        return _Program(self, launches)
+    def prepare(self, launches: Sequence[Launch]) -> LoadedProgram:
+        return _OpenclProgram(self, [launch for launch in launches if all(launch.grid)])
 
-    def in_c(self, program: Executable, stream: Any) -> Native | None:
-        assert isinstance(program, _Program)
-        return program.in_c(stream)
+    def reaching(self, queue: Any) -> Device:
+        if queue.device != self.native:
+            raise InputError(f"the arrays are on {queue.device.name}, and the kernel is for {self.info}")
+        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise InputError("the queue runs its work out of order; use an in-order queue")
+        if queue.context == self.stream.context:
+            return self
+        if (other := self._in_contexts.get(queue.context)) is None:
+            other = self._in_contexts.setdefault(queue.context, OpenclDevice(self.index, queue.context))
+        return other
+
+    def shares_memory_with(self, other: Device) -> bool:
+        return bool(self.stream.context == other.stream.context)
+
+    def follow(self, queue: Any, leader: Any) -> None:
+        if queue.context != leader.context:
+            raise InputError("the arrays are of different OpenCL contexts; make them all in one")
+        with _driver():
+            marker = cl.enqueue_marker(leader)
+            leader.flush()
+            cl.enqueue_barrier(queue, wait_for=[marker])
+
+    def wait(self, queue: Any) -> None:
+        with _driver():
+            queue.finish()
 
     def failure(self, status: int) -> DeviceError:
         return _failure(status)
@@ -313,38 +339,37 @@ class OpenclDevice(Device):
         return sample
 
 
-class _Program:
+class _OpenclProgram(LoadedProgram):
     def __init__(self, device: OpenclDevice, launches: Sequence[Launch]) -> None:
-        launches = [launch for launch in launches if all(launch.grid)]
-        self._bindings = Bindings(device, launches)
+        super().__init__(device, launches)
         built: dict[Any, Any] = {}
         for kernel in {launch.kernel for launch in launches}:
             if (unit := (kernel.source, *kernel.flags)) not in built:
                 built[unit] = device.compile(kernel)
         self._units = [built[each.kernel.source, *each.kernel.flags] for each in launches]
         # A queue runs its work in order, so scratch for each queue is enough.
-        self._frames: dict[Any, tuple[list[_Bound], list[Buffer]]] = {}
+        self._queued: dict[Any, tuple[list[_Bound], Frame]] = {}
         # A kernel object holds its arguments until it is queued.
         self._lock = forks.lock()
         # Without their arrays, which the device has now.
         self._outlines = [replace(launch, args=()) for launch in launches]
-        self._takes_arguments = any(len(each.args) < len(each.kernel.codes) for each in launches)
 
-    def _frame(self, queue: Any) -> list[_Bound]:
-        key = queue if self._bindings.has_scratch else None
-        if key not in self._frames:
-            leading, scratch = self._bindings.frame()
-            self._frames[key] = list(map(_Bound, self._units, self._outlines, leading)), scratch
-        return self._frames[key][0]
+    def _on(self, queue: Any) -> tuple[list[_Bound], Frame]:
+        key = queue if self._scratch else None
+        if key not in self._queued:
+            frame = self.new_frame()
+            self._queued[key] = list(map(_Bound, self._units, self._outlines, frame.arguments)), frame
+        return self._queued[key]
 
     def __call__(self, queue: Any, *arguments: Any) -> None:
         with self._lock, _driver():
-            for bound in self._frame(queue):
+            for bound in self._on(queue)[0]:
                 bound.enqueue(queue, arguments)
 
-    def in_c(self, queue: Any) -> Native | None:
-        """Setting a call's arguments needs the lock."""
-        if self._takes_arguments:
-            return None
+    def steps(self, queue: Any, arguments: Sequence[Any], frame: Frame | None = None) -> list[Step]:
+        """The arguments are set in new kernel objects, and are not in the requests."""
         with self._lock, _driver():
-            return Native([bound.in_c(queue) for bound in self._frame(queue)], has_status=True)
+            frame = frame or self._on(queue)[1]
+            launches = zip(self._units, self._outlines, frame.arguments, strict=True)
+            kernels = [_Bound(unit, launch, (*leading, *arguments)) for unit, launch, leading in launches]
+        return [Step(_enqueuer(), each.request(queue), (), True, (self, frame, each)) for each in kernels]

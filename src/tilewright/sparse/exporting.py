@@ -7,11 +7,11 @@ import numpy as np
 
 from tilewright.core.errors import InputError
 from tilewright.core.program import Launch
-from tilewright.operators.export.package import Call, Example, Package, Routine
-from tilewright.operators.linear import MOST_VECTORS
+from tilewright.operators.export.package import Example, ExampleCall, Package, Routine
 from tilewright.sparse import reference
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.task import SpmvTask
+from tilewright.sparse.vectors import MAX_VECTORS
 from tilewright.tuning.verify import Output
 
 ALIGNED = 16
@@ -33,7 +33,7 @@ def package(task: SpmvTask, design: Design, launches: Sequence[Launch], vectors:
         "real": real,
         "complex": is_complex,
         "vectors": vectors,
-        "most_vectors": MOST_VECTORS,
+        "most_vectors": MAX_VECTORS,
         "alignment": real.itemsize if task.device.kind == "cpu" else on_gpu,
     }
     signature = "PP" + real.char * (4 if is_complex else 2) + "ii" * block
@@ -51,6 +51,6 @@ def _example(task: SpmvTask, vectors: int) -> Example:
         with np.errstate(over="ignore"):
             initial = y.initial.astype(y.dtype) if isinstance(y.initial, np.ndarray) else None
         factors = tuple(number for number in numbers if isinstance(number, float))
-        calls.append(Call(factors, y.size, y.scale, initial))
-        example = Example({"x": x}, y.dtype, calls, y.expected, y.bound)
+        calls.append(ExampleCall(factors, y.size, y.scale, initial))
+        example = Example({"x": x}, [("y", y.dtype, y.size)], calls, y.expected, y.bound)
     return example

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
-from tilewright.runtime.arrays.of_torch import GradientNeeded, require_untracked
+from tilewright.runtime.arrays import GradientNeeded, require_untracked, to_host
 from tilewright.runtime.host import require_memory
 from tilewright.sparse.problem import MAX_SIZE, Matrix
 
@@ -161,10 +161,9 @@ def is_sparse(source: Any) -> bool:
 
 def on_host(array: Any) -> Array:
     """A dense array of NumPy, PyTorch or CuPy, or a list."""
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and isinstance(array, torch.Tensor):
-        array = (array.float() if array.dtype in (torch.float16, torch.bfloat16) else array).numpy(force=True)
-    return np.asarray(array.get() if cupy and isinstance(array, cupy.ndarray) else array)
+    values = to_host(array, "it")
+    # SciPy has no half precision.
+    return values.astype(np.float32) if values.dtype.name in ("float16", "bfloat16") else values
 
 
 def require_no_gradient(values: Any, name: str) -> None:

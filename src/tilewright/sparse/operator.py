@@ -2,102 +2,187 @@
 
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from operator import index
 from typing import Any, cast
 
 import numpy as np
+import scipy.sparse as sp
 
-from tilewright.core.program import Array, Launch
-from tilewright.operators.linear import LinearOperator
-from tilewright.operators.saving import Saved, write
+from tilewright.core.dtypes import DType, dtype_of
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array, Launch, Program, source_of
+from tilewright.core.signature import Access, ArrayParameter, ScalarParameter, Signature
+from tilewright.operators import export, saving
+from tilewright.operators.binding import MAX_ALIGNMENT, CallShape, WrongDType
+from tilewright.operators.operator import Operator
+from tilewright.operators.sequence import CallSequence
 from tilewright.operators.tracing import enrol, is_tracing
+from tilewright.operators.work import Specialization, Work
 from tilewright.report.summary import KernelSummary
 from tilewright.runtime import forks
-from tilewright.runtime.arrays import adopt
-from tilewright.runtime.device import Device, Executable
-from tilewright.sparse import program, reference
+from tilewright.runtime.arrays import adopt, library_of, returned_as
+from tilewright.runtime.device import Device, Executable, LoadedProgram
+from tilewright.sparse import exporting, program, reference
+from tilewright.sparse.algebra import MatrixAlgebra
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.graph.syntax import parse
-from tilewright.sparse.intake import transposed
+from tilewright.sparse.intake import DTYPES, transposed
 from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.packing.steps import Vectors
 from tilewright.sparse.problem import Matrix
 from tilewright.sparse.summary import summarize
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import Order, with_values
-from tilewright.sparse.vectors import design_for, vectors_for
+from tilewright.sparse.vectors import MAX_VECTORS, design_for, vectors_for
 from tilewright.tuning.records import Result, ranked
 from tilewright.tuning.task import Pruned
 from tilewright.tuning.verify import Verifier
 
-FAMILY = "sparse"
 FORMAT_VERSION = 2
+MAX_COLUMNS = 1 << 27
 # A kernel for blocks of vectors is checked on fewer columns if the check would pass this many numbers.
 _CHECKED_NUMBERS = 1 << 23
 
 
-class SparseOperator(LinearOperator):
-    """A matrix with the kernel chosen for it. Made by `tilewright.sparse.tune` and `tilewright.load`."""
+class SparseOperator(Operator, MatrixAlgebra):
+    """A matrix with the kernel chosen for it. Made by `tilewright.sparse.tune` and `tilewright.load`.
 
-    tuning: Result | None = None
-    """The search behind it; None for a loaded or transposed operator."""
+    It has a program for one vector, and one for each kind of block that it has met, named by its `Vectors`.
+    """
+
+    _differentiable = ("x",)
 
     def __init__(
         self, task: SpmvTask, design: Design | None, device: Device, order: Order | None = None
     ) -> None:
         """With no design, the heuristic picks. Raises `Pruned` if the design does not suit the matrix."""
         matrix = task.matrix
-        super().__init__(device, (matrix.rows, matrix.columns), matrix.dtype)
+        Operator.__init__(self, _signature_of(matrix), device)
+        MatrixAlgebra.__init__(self, matrix.dtype, (matrix.rows, matrix.columns))
         self._order, self._seed = order, task.seed
         self._max_padding = min(task.max_padding, MAX_PADDING)
-        self._transpose: Callable[[], SparseOperator | None] = lambda: None
+        self._partner: Callable[[], SparseOperator | None] = lambda: None
+        """Gives the transpose, once there is one."""
+        self._wider: dict[str, SparseOperator] = {}
+        """The same matrix in the dtypes that an x has called for."""
         self._changing = forks.reentrant_lock()
-        self._retired: list[Executable] = []
-        self._key = enrol(self)
         # It counts updates. An array is an input of compiled code, where a number would be compiled in.
-        self._edition = np.zeros(1, np.int64)
+        self._version = np.zeros(1, np.int64)
         self._adopt(task, *(_guess(task) if design is None else (design, _launches(task, design))))
 
+    def __call__(self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> Any:
+        """Returns `alpha * A @ x + beta * out`: in `out` if given, else in a new array of x's kind.
+
+        x is a vector, or a 2-D block with a vector in each column. With `beta=0`, what `out` held is
+        ignored, NaNs included.
+        """
+        if out is None and (type(beta) is not float or beta):
+            _require_zero(beta)
+        try:
+            return self._call((x, out, alpha, beta))
+        except WrongDType:
+            array = x if library_of(x) else adopt(x, "x")
+            library = library_of(array)
+            dtype = dtype_of(array.dtype)
+            if library is None or dtype == dtype_of(self.dtype) or (wider := self._widened(dtype)) is None:
+                raise
+        if dtype != dtype_of(wider.dtype):
+            array = library.cast(array, dtype_of(wider.dtype))
+        result = wider._call((array, out, alpha, beta))
+        return returned_as(x, result) if out is None else result
+
+    def bind(self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> CallSequence:
+        if out is None:
+            _require_zero(beta)
+        return super().bind(x, out, alpha, beta)
+
+    def _widened(self, of_x: DType) -> "SparseOperator | None":
+        """The operator that computes in the dtype which SciPy would, if that is one of ours."""
+        try:
+            dtype = np.result_type(self.dtype, of_x.numpy or object)
+        except TypeError:
+            return None
+        if dtype not in DTYPES or dtype == self.dtype:
+            return self if dtype == self.dtype else None
+        with self._changing:
+            if dtype.name not in self._wider:
+                self._wider[dtype.name] = self._derived(_converted(self._matrix, dtype), None)
+            return self._wider[dtype.name]
+
+    def _derived(self, matrix: Matrix, design: Design | None) -> "SparseOperator":
+        task = self._task(matrix)
+        if design is None:
+            task.max_padding = self._max_padding
+        made = SparseOperator(task, design, self._device)
+        made._changing = self._changing
+        return made
+
+    def _specialize(self, shape: CallShape) -> Specialization:
+        count, call = shape.sizes["k"], self._arguments()
+        if count is None or count == 1:
+            return Specialization(ONE_VECTOR, [call])
+        vectors = vectors_for(count, self.dtype, self._device.info, shape.alignment) if count else None
+        return Specialization(vectors, [[*call, count, first] for first in range(0, count, MAX_VECTORS)])
+
+    def _on_buffers(self, x: Any, y: Any, count: int = 1) -> Work:
+        """`y = A x` for so many vectors at those handles, with no checks, for timing."""
+        zero = self.dtype.type(0).item()
+        numbers = [x, y, zero + 1, zero]
+        return self._work_for(CallShape((), (), numbers, {"k": count}, MAX_ALIGNMENT, self._device))
+
+    def _build(self, key: Vectors) -> Program:
+        return Program(self._signature, _launches(self._task(self._matrix), self._design, key))
+
+    def _load(self, key: Vectors, device: Device) -> Executable:
+        task = self._task(self._matrix)
+        return self._verified(task, _launches(task, self._design, key), key, device)
+
     def _adopt(self, task: SpmvTask, design: Design, launches: list[Launch]) -> None:
-        programs = {ONE_VECTOR: self._verified(task, launches, ONE_VECTOR, self._device)}
-        for vectors in self._prepared.keys() - {ONE_VECTOR}:
-            programs[vectors] = self._verified(task, _launches(task, design, vectors), vectors, self._device)
-        self._matrix, self._design = task.matrix, design
-        self._kernels = [launch.kernel for launch in launches]
-        self._bytes = sum(array.nbytes for array in _arrays(launches)) + sum(self.shape) * self.dtype.itemsize
-        self._install(programs)
+        """Replaces every program.
+
+        Those in other contexts of the device are made again when they are needed.
+        """
+        device = self._device
+        programs = {ONE_VECTOR: self._verified(task, launches, ONE_VECTOR, device)}
+        for vectors in self._own_programs().keys() - {ONE_VECTOR}:
+            programs[vectors] = self._verified(task, _launches(task, design, vectors), vectors, device)
+        with self._lock:
+            self._matrix, self._design = task.matrix, design
+            self._kernels = [launch.kernel for launch in launches]
+            self._bytes = (
+                sum(array.nbytes for array in _arrays(launches)) + sum(self.shape) * self.dtype.itemsize
+            )
+            self._programs = {(vectors, device): each for vectors, each in programs.items()}
+            self._forget_calls()
+
+    def _own_programs(self) -> dict[Any, Any]:
+        return {vectors: each for (vectors, device), each in self._programs.items() if device is self._device}
 
     def _verified(
         self, task: SpmvTask, launches: list[Launch], vectors: Vectors, device: Device
-    ) -> Executable:
+    ) -> LoadedProgram:
         """Checked on the matrix's own values. It takes the memory of the program it replaces, if it can."""
-        old = self._prepared.get(vectors) if device is self._device else None
-        prepared = old if old and device.reload(old, launches) else device.prepare(launches)
+        old = self._own_programs().get(vectors) if device is self._device else None
+        loaded = old if old and old.reload(launches) else device.prepare(launches)
         count = vectors.columns
         if max(self.shape) * count > _CHECKED_NUMBERS:
             count = min(count, max(2, min(vectors.item, 4)))
         checks = reference.checks(task.planner.whole, self._seed, count)
-        Verifier(device, checks).run(prepared, checks)
-        return prepared
+        Verifier(device, checks).run(loaded, checks)
+        return loaded
 
     def _task(self, matrix: Matrix) -> SpmvTask:
         """For a design that has already met the padding bound."""
         return SpmvTask(matrix, self._device.info, self._seed, float("inf"))
 
-    def _holding(self, count: int, alignment: int) -> Vectors:
-        return ONE_VECTOR if count == 1 else vectors_for(count, self.dtype, self._device.info, alignment)
-
-    def _prepare(self, device: Device, vectors: Vectors) -> Executable:
-        task = self._task(self._matrix)
-        return self._verified(task, _launches(task, self._design, vectors), vectors, device)
-
-    def _in_pytorch(self, x: Any, out: Any, alpha: Any, beta: Any) -> Any:
+    def _in_pytorch(self, arguments: tuple[Any, ...]) -> Any:
         from tilewright.sparse.pytorch import call
 
-        return call(self, x, out, alpha, beta)
+        return call(self, *arguments)
 
     @property
     def nnz(self) -> int:
@@ -110,35 +195,35 @@ class SparseOperator(LinearOperator):
         return self._design
 
     @property
+    def source(self) -> str:
+        """That of the product with one vector."""
+        return source_of(self._kernels)
+
+    def tocsr(self) -> Any:
+        """A copy of the matrix, as SciPy's `csr_array`, with sorted rows and no duplicates."""
+        matrix = self._matrix
+        return sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=self.shape, copy=True)
+
+    @property
     def T(self) -> "SparseOperator":
         """The transpose, made at first use with no search. New values for either reach both."""
         if is_tracing():
             from tilewright.sparse.pytorch import make_transpose
 
             make_transpose(index(self._key))
-            return cast(SparseOperator, self._transpose())
+            return cast(SparseOperator, self._partner())
         with self._changing:
-            if (other := self._transpose()) is None:
-                task = self._task(transposed(self._matrix))
-                alike = task.matrix.same_structure(self._matrix)
-                if not alike:
-                    task.max_padding = self._max_padding
-                made = other = SparseOperator(task, self._design if alike else None, self._device)
-                made._changing = self._changing
+            if (other := self._partner()) is None:
+                matrix = transposed(self._matrix)
+                made = other = self._derived(
+                    matrix, self._design if matrix.same_structure(self._matrix) else None
+                )
                 # Weak one way, so that device memory goes as soon as the user drops the pair.
-                self._transpose, made._transpose = (lambda: made), weakref.ref(self)
+                self._partner, made._partner = (lambda: made), weakref.ref(self)
             return other
 
-    def rmatvec(self, x: Any) -> Any:
-        """`A^H @ x`, as SciPy's `lsqr`, `bicg` and `svds` need it."""
-        if self.dtype.kind != "c":
-            return self.T.matvec(x)
-        if hasattr(x, "conj"):
-            return self.T.matvec(x.conj()).conj()
-        view, restore = adopt(x, "x")
-        return restore(self.rmatvec(view))
-
-    rmatmat = rmatvec
+    def _transpose(self) -> "SparseOperator":
+        return self.T
 
     def update_values(self, data: Any) -> None:
         """Takes new values for the same entries, with no new search.
@@ -146,10 +231,7 @@ class SparseOperator(LinearOperator):
         `data` is in the order of the `data` of the matrix that was tuned, or is a sparse matrix.
         """
         with self._changing:
-            matrix = with_values(self._matrix, self._order, data)
-            changes = [(self, matrix)]
-            if (other := self._transpose()) is not None:
-                changes.append((other, transposed(matrix)))
+            changes = list(self._with_derived(with_values(self._matrix, self._order, data)))
             before = [(each, each._matrix) for each, _ in changes]
             try:
                 for each, new in changes:
@@ -159,7 +241,17 @@ class SparseOperator(LinearOperator):
                     each._revalue(old)
                 raise
             for each, _ in changes:
-                each._edition = each._edition + 1
+                each._version = each._version + 1
+
+    def _with_derived(
+        self, matrix: Matrix, source: "SparseOperator | None" = None
+    ) -> Iterator[tuple["SparseOperator", Matrix]]:
+        """This operator and all that follow its values, each with its own form of a new matrix."""
+        yield self, matrix
+        if (partner := self._partner()) is not None and partner is not source:
+            yield from partner._with_derived(transposed(matrix), self)
+        for wider in self._wider.values():
+            yield from wider._with_derived(_converted(matrix, wider.dtype))
 
     def _revalue(self, matrix: Matrix) -> None:
         task = self._task(matrix)
@@ -170,57 +262,66 @@ class SparseOperator(LinearOperator):
         self._adopt(task, design, launches)
 
     def _retire(self) -> None:
-        """A captured graph may still run the old kernels: it gets NaNs, not old values or freed memory."""
-        task = self._task(self._matrix)
-        for vectors, old in self._prepared.items():
-            launches = _launches(task, self._design, vectors)
+        """A captured graph may still run the old kernels: it gets NaNs, and not the old values."""
+        for vectors, old in self._own_programs().items():
+            launches = list(self._build(vectors).launches)
             for dictionary in (array for array in _arrays(launches) if array.dtype == self.dtype):
                 dictionary.fill(np.nan)
-            self._device.reload(old, launches)
-            self._retired.append(old)
+            old.reload(launches)
         # So that torch.compile captures its graphs again.
         self._key = enrol(self)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the matrix and the design, for `tilewright.load`."""
-        matrix, info = self._matrix, self._device.info
+    def _saved(self) -> saving.Saved:
+        matrix, order = self._matrix, self._order and self._order.format
         facts = {
             "shape": self.shape,
-            "device": info.name,
-            "threads": info.threads,
+            **saving.device_facts(self._device),
             "design": self._design.line,
-            "tuned_as_csr": self._order == Order(),
+            "tuned_as_csr": order == "csr",
+            "tuned_as_csc": order == "csc",
         }
         arrays = {"indptr": matrix.indptr, "indices": matrix.indices, "values": matrix.values}
-        write(path, Saved(FAMILY, facts, arrays, version=FORMAT_VERSION))
+        return saving.Saved("sparse", facts, arrays, version=FORMAT_VERSION)
 
-    def export(self, folder: str | os.PathLike[str], name: str = "spmv", *, vectors: int = 1) -> None:
+    def export(self, folder: str | os.PathLike[str], name: str = "spmv", *, vectors: int = 1) -> None:  # type: ignore[override]
         """Writes it as C or CUDA that needs no Python: `name`.h, sources, data, an example and a Makefile.
 
         With `vectors`, the exported call takes a block of that many.
         """
-        from tilewright.operators import export
-        from tilewright.sparse.exporting import ALIGNED, package, vector_count
-
-        count = vector_count(vectors)
-        export.check(folder, name, self._device.info)
+        count, device = exporting.vector_count(vectors), self._device
+        export.check(folder, name, device.info)
+        key = ONE_VECTOR if count == 1 else vectors_for(count, self.dtype, device.info)
         with self._changing:
             # This verifies a kernel for blocks that no call has used yet.
-            self._block_program(count, ALIGNED)
+            self._loaded(key, device)
             task, design = self._task(self._matrix), self._design
-        launches = _launches(task, design, self._holding(count, ALIGNED))
-        export.write(folder, name, package(task, design, launches, count))
+        export.write(folder, name, exporting.package(task, design, _launches(task, design, key), count))
 
     def _summary(self) -> KernelSummary:
         return summarize(self._matrix, self.design, self._kernels, self._bytes, self._device.info)
 
-    def _repr_html_(self) -> str:
-        from tilewright.report.html import card
-
-        return card(self._summary(), self.tuning)
-
     def __repr__(self) -> str:
         return f"<tilewright sparse operator: {self._matrix}, on {self._device.info}>"
+
+
+def _signature_of(matrix: Matrix) -> Signature:
+    dtype = dtype_of(matrix.dtype)
+    parameters = (
+        ArrayParameter("x", dtype, (matrix.columns, "k")),
+        ArrayParameter("out", dtype, (matrix.rows, "k"), Access.UPDATE, optional=True),
+        ScalarParameter("alpha", dtype, 1.0),
+        ScalarParameter("beta", dtype, 0.0),
+    )
+    return Signature(parameters, limits={"k": range(MAX_COLUMNS + 1)}, optional_axis="k")
+
+
+def _require_zero(beta: Any) -> None:
+    if not is_tracing() and beta != 0:
+        raise InputError("beta scales what `out` holds, and there is no `out`; pass one, or beta=0")
+
+
+def _converted(matrix: Matrix, dtype: np.dtype[Any]) -> Matrix:
+    return replace(matrix, values=matrix.values.astype(dtype))
 
 
 def _fitting(design: Design, tuning: Result | None, forms: list[str]) -> Design:

@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import scipy.sparse as sp
+
 from tilewright.core.errors import InputError
 from tilewright.operators.saving import Saved, past_limit
 from tilewright.sparse.graph.migration import from_format_1
@@ -12,7 +14,7 @@ from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import DTYPES, from_arrays
 from tilewright.sparse.operator import SparseOperator
 from tilewright.sparse.task import SpmvTask
-from tilewright.sparse.updating import Order
+from tilewright.sparse.updating import Order, order_of
 from tilewright.tuning.task import Pruned
 
 # A file holds nothing for an empty column or for padding, so these bound what a small one can cost to load.
@@ -45,6 +47,9 @@ def restore(saved: Saved, device: Any, threads: int | None, limits: bool) -> Spa
         used = target.info.units if used == saved.facts["threads"] != 1 else min(used, target.info.units)
         design = replace(design, execution=replace(design.execution, threads=used))
     order = Order() if saved.facts.get("tuned_as_csr") else None
+    if saved.facts.get("tuned_as_csc"):
+        by_rows = sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=(rows, columns))
+        order = order_of(by_rows.tocsc(), matrix)
     max_padding = MAX_GROWTH_PER_ENTRY + MAX_PADDED_ENTRIES / max(matrix.nnz, 1) if limits else math.inf
     try:
         return SparseOperator(SpmvTask(matrix, target.info, max_padding=max_padding), design, target, order)

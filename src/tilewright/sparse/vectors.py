@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.operators.linear import MOST_VECTORS
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.graph.design import CPU_LANES, Design, Fork, Graph, Leaf, Then
 from tilewright.sparse.graph.operators import (
@@ -23,6 +22,8 @@ from tilewright.sparse.graph.operators import (
 from tilewright.sparse.packing.steps import Vectors
 from tilewright.sparse.space.features import Features
 
+MAX_VECTORS = 32
+"""The columns of a block that one pass over the matrix takes."""
 _WIDEST_LOAD = 16
 _LONGEST, _PIECE = 512, 4096
 _PANEL_BYTES, _SHARED_CACHE_BYTES = 128 << 10, 4 << 20
@@ -33,7 +34,7 @@ def vectors_for(
     count: int, dtype: np.dtype[Any], device: DeviceInfo, alignment: int = _WIDEST_LOAD
 ) -> Vectors:
     """Counts that round up alike share a kernel. `alignment` is that of the arrays' first bytes."""
-    columns = min(1 << (count - 1).bit_length(), MOST_VECTORS)
+    columns = min(1 << (count - 1).bit_length(), MAX_VECTORS)
     if device.kind == "cpu":
         return Vectors(columns, 1)
     item = max(1, min(count & -count, min(alignment, _WIDEST_LOAD) // dtype.itemsize))

@@ -1,4 +1,4 @@
-"""`tilewright.build` and `tilewright.load_module`."""
+"""`tilewright.build`."""
 
 import os
 from contextlib import suppress
@@ -12,15 +12,14 @@ from tilewright.codegen.cpu import cpu_plan
 from tilewright.codegen.limits import Limits
 from tilewright.codegen.plan import GeneratedCode
 from tilewright.codegen.simt import simt_plan
-from tilewright.core.errors import DeviceMissingError, FileError, InputError, ScheduleError, UnsupportedError
+from tilewright.core.errors import DeviceMissingError, InputError, ScheduleError, UnsupportedError
 from tilewright.ir.function import Function
 from tilewright.operators import saving
 from tilewright.runtime.device import Device, DeviceInfo
 from tilewright.runtime.registry import open_device
-from tilewright.te.binding import Binder, kernel_of, steps_of
+from tilewright.te.launches import LaunchPlanner, kernel_of, limits_of, steps_of
 from tilewright.te.lowering.lower import Lowered, loops_of
-from tilewright.te.module import Module
-from tilewright.te.programs import limits_of
+from tilewright.te.operator import Module
 from tilewright.te.targets import device_of
 
 # What CUDA source is checked against where there is no GPU.
@@ -69,21 +68,23 @@ def plan_for(function: Function, device: DeviceInfo) -> GeneratedCode:
     return cached_plan(simt_plan, function, limits_of(device))
 
 
-def load_module(path: str | os.PathLike[str], device: Any = None, *, threads: int | None = None) -> Module:
-    """Compiles what `export_library` wrote. It holds code: load only a file that you trust."""
-    saved = saving.read(path)
-    if saved.family != saving.LIBRARY:
-        raise FileError(f"{path} is a saved operator, and not an exported library; use tilewright.load")
+def restore(saved: saving.Saved, device: Any, threads: int | None, limits: bool) -> Module:
+    """Compiles what a module's `save` wrote."""
     with saved.parsing():
         plan = from_records(saved.facts["plan"])
     kind, index = device_of(device or plan.kind)
     if kind != plan.kind:
-        raise InputError(f"{path} was built for {plan.kind}, and cannot run on {device}")
+        raise InputError(f"{saved.path} was built for {plan.kind}, and cannot run on {device}")
     return _compiled(plan, _place(kind, index), threads)
 
 
-def _place(kind: str, index: int) -> str:
-    return kind if kind == "cpu" else f"{kind}:{index}"
+def _place(kind: str, index: int | None) -> str:
+    """With no index, the current device of that kind, or the first if there is none yet."""
+    if kind == "cpu":
+        return kind
+    if index is None and (current := _present(kind, None)):
+        return current.info.name
+    return f"{kind}:{index or 0}"
 
 
 def _present(place: str, threads: int | None) -> Device | None:
@@ -99,7 +100,7 @@ def _compiled(plan: GeneratedCode, place: str, threads: int | None) -> Module:
     if threads is None and plan.kind == "cpu" and os.environ.get("TVM_NUM_THREADS", "").isdecimal():
         threads = int(os.environ["TVM_NUM_THREADS"]) or None
     # Made here for its complaints about sizes that no argument gives.
-    Binder(plan, Limits(plan.kind), 1)
+    LaunchPlanner(plan, Limits(plan.kind), 1)
     device = _present(place, threads)
     for step in list(steps_of(plan.steps))[:1]:
         if device:

@@ -1,16 +1,19 @@
 """TVM's devices and arrays, for programs that have no array library on the GPU."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from tilewright.core.dtypes import DTYPES, DType
 from tilewright.core.errors import DeviceMissingError, InputError
 from tilewright.core.program import Array
+from tilewright.core.signature import Shape
 from tilewright.runtime import device as runtime
-from tilewright.runtime.arrays import Library, Shape
+from tilewright.runtime.arrays.library import Library, Reader, View, dense_strides
 from tilewright.runtime.registry import open_device
 from tilewright.te.status import wait_for_checks
 from tilewright.te.tensor.expr import dtype_name
@@ -73,8 +76,37 @@ class Device:
         return f"{self.kind}({self.device_id})"
 
 
+class _NDArrays(Library):
+    def view(self, array: Any, name: str) -> View:
+        view: View = array._view
+        return view
+
+    def to_host(self, array: Any) -> Array:
+        copy: Array = array.numpy()
+        return copy
+
+    def allocator(self, like: Any, shape: Shape, dtype: DType, transposed: bool) -> Callable[[Any], Any]:
+        if transposed:
+            return super().allocator(like, shape, dtype, transposed)
+        return lambda like: NDArray(shape, dtype.name, like.device)
+
+    def assign(self, target: Any, source: Any) -> None:
+        target._home.copy(target._home.stream, target.memory, source.memory)
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        return NDArray(array.shape, dtype.name, array.device).copyfrom(array)
+
+    def streams(self, arrays: Sequence[Any], device: runtime.Device) -> Sequence[runtime.Stream]:
+        return [arrays[0]._home.stream]
+
+    def reader(self, kind: type, device: runtime.Device, is_complex: bool) -> Reader | None:
+        return Reader(probe=attrgetter("_facts"))
+
+
 class NDArray:
     """Contiguous memory on a device, not yet set."""
+
+    _tilewright_library = _NDArrays()
 
     def __init__(self, shape: Any, dtype: Any, device: Device) -> None:
         if not isinstance(device, Device):
@@ -86,7 +118,12 @@ class NDArray:
         self.ctx = self.context = device
         self._home = device.open()
         self.memory = self._home.allocate(math.prod(self.shape) * np.dtype(self.dtype).itemsize)
-        self.form = self.shape, self.dtype, str(device)
+        handle, element = self.memory.handle, DTYPES[self.dtype]
+        address = handle if self._home.has_addresses else handle.int_ptr << 64
+        strides = tuple(stride * element.itemsize for stride in dense_strides(self.shape))
+        self._view = View(element, self.shape, strides, address, handle, str(device))
+        place = DEVICE_TYPES[device.kind] << 32 | device.device_id
+        self._facts = address, id(element), place, len(self.shape), *self.shape, *strides
 
     def numpy(self) -> Array:
         """A copy."""
@@ -133,41 +170,3 @@ class NDArray:
 def array(source: Any, device: Device) -> NDArray:
     values = np.asarray(source)
     return NDArray(values.shape, values.dtype.name, device).copyfrom(values)
-
-
-class NDArrays(Library):
-    kind = NDArray
-
-    def __init__(self, device: runtime.DeviceInfo, dtype: np.dtype[Any]) -> None:
-        super().__init__(device, dtype)
-        self.dtype, self.place = dtype.name, Device(device.kind, max(self.index, 0))
-
-    def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> Any:
-        if array.device != self.place:
-            raise self.elsewhere(name, array.device)
-        if array.shape != shape or array.dtype != self.dtype:
-            raise self.refuse(array, name, shape)
-        return array.memory.handle
-
-    def facts(self, arrays: Sequence[Any]) -> object:
-        return [array.form for array in arrays]
-
-    def handles(self, arrays: Sequence[Any], outputs: Sequence[int]) -> Sequence[Any]:
-        return [array.memory.handle for array in arrays]
-
-    def dense(self, array: Any) -> Any:
-        return array.copyto(array.device)
-
-    def empty(self, like: Any, shape: Shape) -> tuple[Any, Any]:
-        made = NDArray(shape, like.dtype, like.device)
-        return made, made.memory.handle
-
-    def span(self, array: Any) -> tuple[int, Shape]:
-        sizes = (*array.shape[1:], np.dtype(array.dtype).itemsize)
-        return self.address(array.memory.handle), tuple(np.cumprod(sizes[::-1])[::-1].tolist())
-
-    def address(self, handle: Any) -> int:
-        return handle if isinstance(handle, int) else handle.int_ptr << 64
-
-    def stream(self, source: Any, target: Any) -> runtime.Stream:
-        return source._home.stream

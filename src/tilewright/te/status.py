@@ -7,6 +7,7 @@ error comes from whatever next waits for it, or from the function's first call a
 import ctypes
 import threading
 from collections import deque
+from collections.abc import Collection
 from importlib import import_module
 from typing import Any
 
@@ -18,14 +19,15 @@ from tilewright.runtime.device import Device, Stream
 
 
 class Status:
-    """One thread's `STATUS` for one function. This class is the CPU's."""
+    """One thread's `STATUS` for one function, which is a call's `Monitor`. This class is the CPU's."""
 
     handle: Any
     """What the kernels take."""
 
     def __init__(self, plan: GeneratedCode, device: Device) -> None:
         self.device, self._plan = device, plan
-        self._words = (ctypes.c_int64 * plan.status_words)()
+        self.words = plan.status_words
+        self._words = (ctypes.c_int64 * self.words)()
         self.handle = ctypes.addressof(self._words)
 
     def before_call(self) -> None:
@@ -117,7 +119,8 @@ def new_status(plan: GeneratedCode, device: Device) -> Status:
     return _KINDS[device.info.kind](plan, device)
 
 
-def wait_for_checks(device: Device) -> None:
+def wait_for_checks(device: Device, among: Collection[Status] | None = None) -> None:
     """Raises if one of this thread's calls on the device has failed a bounds check."""
-    for status in [each for each in _unfinished.statuses if each.device.info.name == device.info.name]:
-        status.wait()
+    for status in list(_unfinished.statuses):
+        if status.device.info.name == device.info.name and (among is None or status in among):
+            status.wait()

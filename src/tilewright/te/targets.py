@@ -25,8 +25,8 @@ def target_text(target: object) -> str:
     return "cuda" if text.startswith("nvidia/") else text
 
 
-def device_of(target: object) -> tuple[str, int]:
-    """The kind and the index. Options such as -mcpu are left out: the code is for this machine."""
+def device_of(target: object) -> tuple[str, int | None]:
+    """The kind, and any index. Options such as -mcpu are left out: the code is for this machine."""
     text = target_text(target)
     match = re.match(r"(\w+)(?::([0-9]{1,9}))?(\s|$)", text)
     if match and match[1] in LACKING:
@@ -40,4 +40,4 @@ def device_of(target: object) -> tuple[str, int]:
         raise UnsupportedError(
             f"compiling for another machine ({triple[1]}) is not supported; leave out {triple[0]}"
         )
-    return _KINDS[match[1]], int(match[2] or 0)
+    return _KINDS[match[1]], int(match[2]) if match[2] else None

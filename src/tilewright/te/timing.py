@@ -4,10 +4,11 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from tilewright.te.calling import Call
+from tilewright.operators.work import Work
+from tilewright.runtime.device import Device, Stream
 
 # A CUDA clock captures all its calls in one graph.
-_MOST_IN_A_SAMPLE = 1000
+MAX_CALLS_PER_SAMPLE = 1000
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,17 @@ class BenchmarkResult:
         )
 
 
-def measure(call: Call, number: int, repeat: int, least_seconds: float) -> BenchmarkResult:
-    def work(stream: object) -> None:
-        call.program(stream, *call.values)
-
-    work(call.stream)
-    # A caller's own OpenCL queue is not one that the device knows of.
-    getattr(call.stream, "finish", call.device.synchronize)()
-    if call.status:
-        call.status.after_call(call.stream)
-        call.status.wait(earlier=False)
-    batch = min(number, _MOST_IN_A_SAMPLE)
-    clock = call.device.clock(work, batch)
+def measure(
+    work: Work, device: Device, stream: Stream, number: int, repeat: int, least_seconds: float
+) -> BenchmarkResult:
+    """A first run, on the caller's stream, warms up and may fail a bounds check."""
+    work.queue(stream)
+    device.wait(stream)
+    if work.monitor:
+        work.monitor.after_call(stream)
+        work.monitor.wait(earlier=False)
+    batch = min(number, MAX_CALLS_PER_SAMPLE)
+    clock = device.clock(work.queue, batch)
     results = []
     for _ in range(repeat):
         samples = [clock() for _ in range(math.ceil(number / batch))]

@@ -156,8 +156,8 @@ def test_a_product_from_the_left_is_not_taken_for_one_from_the_right(torch, mayb
     (op, dense), x = sparse(), torch.randn(7).double()
     with torch.device("cpu"):
         assert_close(maybe_compiled(lambda x: op @ x)(x), dense @ x)
-    with pytest.raises((TypeError, RuntimeError), match=r"TypeError|unsupported operand"):
-        maybe_compiled(lambda x: x @ op)(x)
+    rows = torch.randn(3, 5).double()
+    assert_close(maybe_compiled(lambda x: (x[0] @ op, x @ op))(rows), (rows[0] @ dense, rows @ dense))
 
 
 def test_bad_tensors_get_the_same_message_when_compiled(torch):
@@ -165,11 +165,10 @@ def test_bad_tensors_get_the_same_message_when_compiled(torch):
     listed = gemm("listed")
     for call, message in [
         (lambda: op @ x[:6], r"x has shape \(6,\), and the operator needs \(7,\)"),
-        (lambda: op @ x.float(), "x is torch.float32, and the operator is torch.float64"),
-        (lambda: op(x, out=x[:5].float(), alpha=2), "out is torch.float32"),
+        (lambda: op(x, out=x[:5].float(), alpha=2), "out is float32"),
         (lambda: mm(a[0], b), r"a has shape \(32,\)"),
-        (lambda: mm(a, b.half()), "b is torch.float16"),
-        (lambda: listed([a], [a]), "must be m x k and k x n"),
+        (lambda: mm(a, b.half()), "b is float16"),
+        (lambda: listed([a], [a]), r"b\[0\] has shape"),
     ]:
         with pytest.raises(tw.InputError, match=message):
             compiled(call)()

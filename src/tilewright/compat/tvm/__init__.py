@@ -13,7 +13,7 @@ from tilewright.compat.tvm.lowering import lower
 from tilewright.compat.tvm.runtime import cl, context, convert, cpu, cuda, device, gpu, opencl
 from tilewright.te import *  # noqa: F403
 from tilewright.te import building, schedule, tensor
-from tilewright.te.module import Module
+from tilewright.te.operator import Module
 
 __version__ = "0.19.0"
 __all__ = [

@@ -4,9 +4,9 @@ from typing import Any
 
 from tilewright.compat.lacking import missing_names
 from tilewright.core.errors import InputError
-from tilewright.te import building
-from tilewright.te.module import Module
+from tilewright.operators import loading
 from tilewright.te.ndarray import DEVICE_TYPES, Device, NDArray
+from tilewright.te.operator import Module
 from tilewright.te.targets import LACKING, device_of
 from tilewright.te.tensor.expr import const, expr_of
 
@@ -23,7 +23,7 @@ def device(dev_type: Any, dev_id: int = 0) -> Device:
     kind, index = device_of(numbered.get(dev_type, dev_type) if isinstance(dev_type, int) else dev_type)
     if not isinstance(dev_id, int) or dev_id < 0:
         raise InputError(f"a device's number must be 0 or more, not {dev_id!r}")
-    return Device(kind, 0 if kind == "cpu" else dev_id or index)
+    return Device(kind, 0 if kind == "cpu" else dev_id or index or 0)
 
 
 def cpu(dev_id: int = 0) -> Device:
@@ -44,7 +44,8 @@ def enabled(target: Any) -> bool:
 
 
 def load_module(path: Any, fmt: str = "") -> Module:
-    return building.load_module(path)
+    module: Module = loading.load_module(path)
+    return module
 
 
 def convert(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,13 @@ class Routine:
     """Launches that run in turn, each with the same arguments after its own."""
 
     design: str
-    signature: str
+    codes: str
     """Of those arguments, as in `Kernel`."""
     launches: Sequence[Launch]
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class ExampleCall:
     """After it, the output's first `elements` must be `scale` times those expected."""
 
     numbers: tuple[float, ...]
@@ -37,12 +38,25 @@ class Example:
     """Calls on one set of inputs. The first writes all of the output, and is timed."""
 
     inputs: Mapping[str, Array]
-    dtype: np.dtype[Any]
-    calls: Sequence[Call]
+    outputs: Sequence[tuple[str, np.dtype[Any], int]]
+    """Each one's name, type and count of elements. The example has them end to end, as one output."""
+    calls: Sequence[ExampleCall]
     expected: Array
     bound: Array
     places: Array | None = None
     """Where each element of the output is in `expected` and `bound`, if not in its own place; -1 for gaps."""
+    is_own_result: bool = False
+    """Whether it expects what the operator gave in Python, and not an independent result in float64."""
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        """Where each output starts, in bytes."""
+        starts = accumulate((dtype.itemsize * size for _, dtype, size in self.outputs), initial=0)
+        return {name: start for (name, _, _), start in zip(self.outputs, starts, strict=False)}
+
+    @property
+    def output_bytes(self) -> int:
+        return sum(dtype.itemsize * size for _, dtype, size in self.outputs)
 
 
 @dataclass(frozen=True, eq=False)

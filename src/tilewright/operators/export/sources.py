@@ -1,5 +1,6 @@
 """From a package to the contents of its files. The templates write all the C."""
 
+import re
 import shlex
 import zlib
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from types import ModuleType
 import jinja2
 import numpy as np
 
+from tilewright.core.dtypes import DTYPES
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array, Kernel, Scratch
 from tilewright.operators.export.folder import Files
@@ -24,6 +26,7 @@ from tilewright.runtime.templates import environment_for
 
 # That of a GPU's allocations, which the launches count on.
 _ALIGNED = 256
+_FOR_THE_LINKER = re.compile(r"-fopenmp|-pthread|-[lL].+|-Wl,.+|[^-].*\.(a|o|so[.\d]*)", re.DOTALL)
 
 
 class _Arena:
@@ -91,12 +94,21 @@ def files_of(package: Package, name: str) -> Files:
         "stems": stems,
         "architecture": architecture,
         "cubins": cubins,
-        "symbols": {kernel: f"{stem}_{kernel.entry}" for stem in stems for kernel in stems[stem]},
+        "symbols": {
+            kernel: f"{stem}_{_identifier(kernel.entry)}" for stem in stems for kernel in stems[stem]
+        },
+        "names_in_cubins": {
+            kernel: _nvrtc().symbol(kernel, cubins[stem].tobytes()).decode()
+            for stem in cubins
+            for kernel in stems[stem]
+        },
+        "libraries": [] if cuda else _link_options(launch.kernel for launch in launches),
         "launches": launches,
         "data": data,
         "example_data": example_data,
         "scratch": _Arena(package.spare_bytes, (each for each in arguments if isinstance(each, Scratch))),
         "c_types": C_TYPES,
+        "dtypes": DTYPES,
         "compiler": () if cuda else cc.program(),
         "flags": cc.FLAGS,
         "native": [cc.NATIVE],
@@ -105,7 +117,12 @@ def files_of(package: Package, name: str) -> Files:
     }
 
     def rendered(template: str, **more: object) -> list[bytes]:
-        return [_templates().get_template(f"{template}.j2").render(context, **more).encode(errors="replace")]
+        return [
+            _templates()
+            .get_template(f"{template}.j2")
+            .render(context, **more)
+            .encode(errors="surrogateescape")
+        ]
 
     files = {file: rendered(template) for file, template in _common_sources(name).items()}
     suffix = "cu" if cuda else "c"
@@ -120,6 +137,17 @@ def files_of(package: Package, name: str) -> Files:
         f"{name}.bin": data.pieces,
         "example.bin": example_data.pieces,
     }
+
+
+def _identifier(entry: str) -> str:
+    """Of a C++ name, such as that of a template's instance."""
+    return re.sub(r"\W+", "_", entry, flags=re.ASCII)
+
+
+def _link_options(kernels: Iterable[Kernel]) -> list[str]:
+    """Those of a user's options that a program needs when it is linked with the kernels."""
+    options = (option for kernel in kernels for option in kernel.options)
+    return list(dict.fromkeys(filter(_FOR_THE_LINKER.fullmatch, options)))
 
 
 def _cubin(kernel: Kernel, architecture: str) -> Array:

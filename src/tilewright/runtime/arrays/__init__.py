@@ -5,6 +5,7 @@ None of those libraries is imported here; one that made an array has been import
 
 import sys
 from collections.abc import Callable
+from functools import cache, lru_cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -12,35 +13,35 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.errors import InputError
-from tilewright.runtime.arrays.library import Library, Shape
+from tilewright.core.program import Array
+from tilewright.runtime.arrays.library import Library, View
 from tilewright.runtime.arrays.of_cupy import CupyArrays
 from tilewright.runtime.arrays.of_numpy import NumpyArrays
 from tilewright.runtime.arrays.of_opencl import OpenclArrays
 from tilewright.runtime.arrays.of_torch import GradientNeeded, TorchArrays, require_untracked
-from tilewright.runtime.device import DeviceInfo
 
 __all__ = [
     "GradientNeeded",
     "Library",
-    "NumpyArrays",
-    "OpenclArrays",
-    "Shape",
-    "TorchArrays",
+    "View",
     "adopt",
     "is_array",
     "is_of",
-    "kind_of",
     "library_of",
     "require_untracked",
+    "returned_as",
+    "to_host",
 ]
 
 _DLPACK_CUDA = 2
+_TYPES_KEPT = 256
 _LIBRARIES: list[tuple[str, str, type[Library]]] = [
     ("numpy", "ndarray", NumpyArrays),
     ("torch", "Tensor", TorchArrays),
     ("cupy", "ndarray", CupyArrays),
     ("pyopencl.array", "Array", OpenclArrays),
 ]
+_UNUSABLE = BufferError, ImportError, RuntimeError, TypeError, ValueError
 
 
 def is_of(value: Any, module: str, kind: str) -> bool:
@@ -48,42 +49,73 @@ def is_of(value: Any, module: str, kind: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
-def library_of(array: Any, device: DeviceInfo, dtype: np.dtype[Any]) -> Library | None:
-    if is_of(array, "numpy.ma", "MaskedArray"):
-        raise InputError(
-            "a masked array is unsupported, since its mask would be ignored; pass array.filled(0)"
-        )
-    library = _library_class(array)
-    return library(device, dtype) if library else None
+def library_of(array: Any) -> Library | None:
+    """An array type of our own names its library in the class attribute `_tilewright_library`."""
+    kind: Any = type(array)
+    return getattr(kind, "_tilewright_library", None) or _library_for(kind)
 
 
 def is_array(array: Any) -> bool:
-    """Whether it is of one of these libraries."""
-    return _library_class(array) is not None
+    """Whether it is of one of those four libraries."""
+    kind: Any = type(array)
+    return _library_for(kind) is not None
 
 
-def _library_class(array: Any) -> type[Library] | None:
+@lru_cache(_TYPES_KEPT)
+def _library_for(kind: type) -> Library | None:
     for module, name, library in _LIBRARIES:
-        if is_of(array, module, name):
-            return library
+        if issubclass(kind, getattr(sys.modules.get(module), name, ())):
+            return _only(library)
     return None
 
 
-def kind_of(array: Any) -> str:
-    return f"{type(array).__module__}.{type(array).__name__}"
+@cache
+def _only(library: Callable[[], Library]) -> Library:
+    return library()
 
 
-def adopt(array: Any, name: str, written: bool = False) -> tuple[Any, Callable[[Any], Any]]:
-    """Any other array as a view in a library we know, and the way from a result back to its kind."""
+def to_host(array: Any, name: str) -> Array:
+    """The numbers of any array or nested list in NumPy, copied only if they are elsewhere."""
+    try:
+        library = library_of(array)
+        return library.to_host(array) if library else np.asarray(array)
+    except _UNUSABLE as error:
+        raise InputError(f"{name} cannot be read as an array of numbers: {error}") from error
+
+
+def adopt(array: Any, name: str, written: bool = False) -> Any:
+    """Any other array as a view in a library that we know."""
+    ways: list[Callable[[Any], Any]] = [lambda array: np.asarray(array, copy=False if written else None)]
+    failure = None
     try:
         if hasattr(array, "__dlpack_device__"):
-            home = "numpy"
-            if array.__dlpack_device__()[0] == _DLPACK_CUDA:
-                home = "cupy" if find_spec("cupy") else "torch"
-            space = array.__array_namespace__() if hasattr(array, "__array_namespace__") else None
-            return import_module(home).from_dlpack(array), space.from_dlpack if space else lambda y: y
-        return np.asarray(array, copy=False if written else None), lambda y: y
-    except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{name} is a {type(array).__name__} whose memory cannot be used: {error}"
-        ) from error
+            # NumPy and CuPy take no bfloat16 through DLPack.
+            through_torch = [_from_dlpack("torch")] if find_spec("torch") else []
+            if array.__dlpack_device__()[0] != _DLPACK_CUDA:
+                ways = [np.from_dlpack, *(ways if hasattr(array, "__array__") else through_torch)]
+            else:
+                ways = [_from_dlpack("cupy"), *through_torch]
+    except _UNUSABLE as error:
+        ways, failure = [], error
+    for way in ways:
+        try:
+            return way(array)
+        except _UNUSABLE as error:
+            failure = error
+    raise InputError(
+        f"{name} is a {type(array).__name__} whose memory cannot be used: {failure}"
+    ) from failure
+
+
+def _from_dlpack(module: str) -> Callable[[Any], Any]:
+    return lambda array: import_module(module).from_dlpack(array)
+
+
+def returned_as(given: Any, result: Any) -> Any:
+    """A result in the library of an array that was adopted, if that has a namespace to make one with."""
+    if is_array(given) or not hasattr(given, "__array_namespace__"):
+        return result
+    space = given.__array_namespace__()
+    if isinstance(result, np.ndarray) and result.dtype.kind == "V":
+        return space.asarray(result, device=given.device)
+    return space.from_dlpack(result)

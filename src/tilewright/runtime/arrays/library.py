@@ -1,117 +1,146 @@
 """What an operator needs from any library of arrays."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.core.dtypes import DType
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
-from tilewright.runtime.device import DeviceInfo, Stream
+from tilewright.core.signature import Shape
+from tilewright.runtime.device import Device, Stream
 
-Shape = tuple[int, ...]
 
+class View(NamedTuple):
+    """Where an array's elements are."""
 
-class Library(ABC):
-    """One library's arrays, of one dtype, on one device. Its methods are on the path of every call."""
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    """In bytes."""
+    address: int
+    """Of the first element. On OpenCL it is made up, so that no two allocations meet."""
+    handle: Any
+    """What a kernel takes. None if it needs a copy however the elements lie."""
+    place: str
+    """The name of its device, or of the device's kind."""
+    writable: bool = True
 
-    kind: Any
-    owner, remedy = "operator", "tune"
-    """What the messages call the thing that takes the arrays, and the way to get another."""
+    def is_contiguous(self, transposed: bool = False) -> bool:
+        """By rows, or with its last two axes changing places."""
+        axes = list(zip(self.shape, self.strides, strict=True))
+        if transposed:
+            axes[-2:] = axes[-1], axes[-2]
+        dense = self.dtype.itemsize
+        for extent, stride in reversed(axes):
+            if extent != 1 and stride != dense:
+                return 0 in self.shape
+            dense *= extent
+        return True
 
-    def __init__(self, device: DeviceInfo, dtype: np.dtype[Any]) -> None:
-        self.device = device
-        self.dtype: Any = dtype
-        self.index = int(device.name.partition(":")[2] or -1)
+    def extent(self) -> tuple[int, int]:
+        """Its lowest byte, and the one after its highest."""
+        low = high = self.address
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if not size:
+                return self.address, self.address
+            if stride < 0:
+                low += stride * (size - 1)
+            else:
+                high += stride * (size - 1)
+        return low, high + self.dtype.itemsize
 
-    @abstractmethod
-    def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> Any:
-        """Checks an argument. Returns its address or buffer, or None if it must go through `dense`."""
+    def shares_elements(self, other: "View") -> bool:
+        """For two whose extents meet. Interleaved arrays, such as two columns, share none."""
 
-    @abstractmethod
-    def dense(self, array: Any) -> Any:
-        """A contiguous copy."""
-
-    @abstractmethod
-    def empty(self, like: Any, shape: Shape) -> tuple[Any, Any]:
-        """A new array, and its address or buffer."""
-
-    @abstractmethod
-    def span(self, array: Any) -> tuple[int, Shape]:
-        """An array's first address, and its strides in bytes."""
-
-    def stream(self, source: Any, target: Any) -> Stream:
-        """Where the caller expects the work to be queued."""
-        return None
-
-    def assign(self, target: Any, source: Any) -> None:
-        target[...] = source
-
-    def facts(self, arrays: Sequence[Any]) -> object:
-        """All that `locate` and `stream` go by: arrays with equal facts need no second check."""
-        return None
-
-    def handles(self, arrays: Sequence[Any], outputs: Sequence[int]) -> Sequence[Any]:
-        """The addresses of arrays that need no check, or the arrays themselves if C can read those."""
-        return arrays
-
-    def survey(self, arrays: Sequence[Any], turned: bool, written: bool) -> Array | None:
-        """The address, rows and columns of many matrices, of which the first has passed `locate`.
-
-        None unless all would, and are contiguous: by rows, or if `turned` by columns.
-        """
-        return None
-
-    def address(self, handle: Any) -> int:
-        """Where what `locate` returned starts, in a space in which no two allocations meet."""
-        return int(handle)
-
-    def overlap(self, a: Any, b: Any) -> bool:
-        """Whether two arrays share an element. Interleaved ones, such as two columns, do not."""
-
-        def outline(array: Any) -> Any:
-            """A view for the arithmetic of addresses alone: its memory is never read."""
-            start, strides = self.span(array)
-            layout = {
-                "shape": tuple(array.shape),
-                "strides": strides,
-                "typestr": f"|V{array.dtype.itemsize}",
-            }
+        def outline(view: View) -> Array:
+            """For the arithmetic of addresses alone: its memory is never read."""
+            start = view.address - min(self.extent()[0], other.extent()[0]) + 1
+            layout = {"shape": view.shape, "strides": view.strides, "typestr": f"|V{view.dtype.itemsize}"}
             return np.asarray(
                 SimpleNamespace(__array_interface__={"data": (start, True), "version": 3, **layout})
             )
 
-        return bool(np.shares_memory(outline(a), outline(b)))
-
-    def refuse(self, array: Any, name: str, shape: Shape) -> InputError:
-        if array.dtype != self.dtype:
-            return InputError(
-                f"{name} is {array.dtype}, and the {self.owner} is {self.dtype}; "
-                f"convert it, or {self.remedy} with the dtype you need"
-            )
-        return InputError(f"{name} has shape {tuple(array.shape)}, and the {self.owner} needs {shape}")
-
-    def refuse_broadcast(self, array: Any, name: str) -> None:
-        if any(size > 1 and not step for size, step in zip(array.shape, self.span(array)[1], strict=True)):
-            raise InputError(f"{name} repeats one element, as a broadcast array does; use a real array")
-
-    def elsewhere(self, name: str, place: object) -> InputError:
-        return InputError(
-            f"{name} is on {place}, and the {self.owner} is on {self.device.name}; "
-            f"move it, or {self.remedy} there"
-        )
+        return bool(np.shares_memory(outline(self), outline(other)))
 
 
-def alike(arrays: Sequence[Any], *attributes: str) -> bool:
-    return len(set(map(attrgetter(*attributes), arrays))) == 1
+class Reader(NamedTuple):
+    """How `operators/fast_path.c` learns about one type of array. It reads NumPy's own by itself."""
+
+    exchange: int = 0
+    """The address of the library's `dltensor_from_py_object_no_sync`, of DLPack's C exchange API."""
+    probe: Callable[[Any], object] | None = None
+    """With `exchange`, whether an array has memory.
+
+    Else `(address, dtype, device, ndim, *shape, *strides)`.
+    """
+    guard: Callable[..., int | None] | None = None
+    """Given all the arrays of a call: the stream's handle, or None if the call needs a closer look."""
 
 
-def if_contiguous(outlines: list[tuple[int, ...]], turned: bool, unit: int) -> Array | None:
-    """From each matrix's address, shape and strides, where one element's stride is `unit`."""
-    table = np.array(outlines, np.int64)
-    address, lines, length, pitch, step = table.T[[0, 2, 1, 4, 3]] if turned else table.T
-    fit = ((step == unit) | (length == 1)) & ((pitch == length * unit) | (lines == 1)) & (address != 0)
-    return table[:, :3] if (fit | (lines * length == 0)).all() else None
+class Library(ABC):
+    """One library's arrays. It holds no state."""
+
+    is_staged = False
+    """Whether its arrays are copied to a device that cannot read them."""
+    can_move = False
+    """Whether an array can be given other memory, or come to need a gradient."""
+
+    @abstractmethod
+    def view(self, array: Any, name: str) -> View:
+        """Raises if the array has no plain memory, or if autograd is following it."""
+
+    @abstractmethod
+    def to_host(self, array: Any) -> Array:
+        """Its numbers in NumPy, copied only if they are elsewhere."""
+
+    def allocator(self, like: Any, shape: Shape, dtype: DType, transposed: bool) -> Callable[[Any], Any]:
+        """A function from an array such as `like` to a new one on its device, which is contiguous."""
+        raise InputError(f"a {type(like).__name__} cannot be used here; pass an array of NumPy or PyTorch")
+
+    def assign(self, target: Any, source: Any) -> None:
+        target[...] = source
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        return array.astype(dtype.numpy)
+
+    def owner_of(self, array: Any) -> "tuple[Library, Any] | None":
+        """The library and the array that work on its memory must keep in order with, if there are any."""
+        return None if self.is_staged else (self, array)
+
+    def streams(self, arrays: Sequence[Any], device: Device) -> Sequence[Stream]:
+        """Where the caller's work on the arrays is queued."""
+        return ()
+
+    def before(self, arrays: Sequence[Any], stream: Stream) -> None:  # noqa: B027
+        """Gets the stream ready for a kernel that uses the arrays."""
+
+    def after(self, arrays: Sequence[Any], written: Sequence[Any], stream: Stream) -> None:  # noqa: B027
+        """Tells the library that such a kernel has been queued."""
+
+    def reader(self, kind: type, device: Device, is_complex: bool) -> Reader | None:
+        """None if calls on such arrays always go through Python."""
+        return None
+
+    def marker(self) -> Callable[[Sequence[Any]], object] | None:
+        """What `after` does with the written arrays, for a library that has a reader."""
+        return None
+
+
+def dense_strides(shape: Shape, transposed: bool = False) -> Shape:
+    """In elements."""
+    order = list(range(len(shape)))
+    if transposed:
+        order[-2:] = order[-1], order[-2]
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def swapped(shape: Shape) -> Shape:
+    return *shape[:-2], shape[-1], shape[-2]

@@ -1,62 +1,61 @@
 """CuPy's arrays."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
+from tilewright.core.dtypes import DType, dtype_of
 from tilewright.core.program import Array
-from tilewright.runtime.arrays.library import Library, Shape, alike, if_contiguous
-from tilewright.runtime.device import DeviceInfo, Stream
+from tilewright.core.signature import Shape
+from tilewright.runtime.arrays.library import Library, Reader, View, swapped
+from tilewright.runtime.device import Device, Stream
 
 
 class CupyArrays(Library):
-    def __init__(self, device: DeviceInfo, dtype: np.dtype[Any]) -> None:
-        super().__init__(device, dtype)
-        self.cupy = sys.modules["cupy"]
-        self.kind, self.current_index = self.cupy.ndarray, self.cupy.cuda.runtime.getDevice
-        self.on_cuda = device.kind == "cuda"
+    def __init__(self) -> None:
+        self._cupy = sys.modules["cupy"]
 
-    def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> int | None:
+    def view(self, array: Any, name: str) -> View:
         memory = array.data
-        if not self.on_cuda or memory.device_id != self.index:
-            raise self.elsewhere(name, f"cuda:{memory.device_id}")
-        if array.shape != shape or array.dtype != self.dtype:
-            raise self.refuse(array, name, shape)
-        return memory.ptr if array.flags.c_contiguous and not memory.ptr % array.itemsize else None
+        place = f"cuda:{memory.device_id}"
+        return View(dtype_of(array.dtype), array.shape, array.strides, memory.ptr, memory.ptr, place)
 
-    def facts(self, arrays: Sequence[Any]) -> object:
-        each = [(array.shape, array.strides, array.dtype, array.data.device_id) for array in arrays]
-        return each, self.stream(None, None)
+    def to_host(self, array: Any) -> Array:
+        copy: Array = array.get(order="A")
+        return copy
 
-    def handles(self, arrays: Sequence[Any], outputs: Sequence[int]) -> Sequence[Any]:
-        return [array.data.ptr for array in arrays]
+    def allocator(self, like: Any, shape: Shape, dtype: DType, transposed: bool) -> Callable[[Any], Any]:
+        ndarray, current, index = self._cupy.ndarray, self._cupy.cuda.runtime.getDevice, like.data.device_id
+        stored, kind = swapped(shape) if transposed else shape, dtype.numpy
 
-    def survey(self, arrays: Sequence[Any], turned: bool, written: bool) -> Array | None:
-        if not alike(arrays, "dtype", "data.device_id", "ndim"):
-            return None
-        return if_contiguous(
-            [(each.data.ptr, *each.shape, *each.strides) for each in arrays], turned, self.dtype.itemsize
-        )
+        def allocate(like: Any) -> Any:
+            if current() == index:
+                array = ndarray(stored, kind)
+            else:
+                with like.device:
+                    array = ndarray(stored, kind)
+            return array.swapaxes(-2, -1) if transposed else array
 
-    def dense(self, array: Any) -> Any:
-        with array.device:
-            return array.copy()
-
-    def empty(self, like: Any, shape: Shape) -> tuple[Any, int]:
-        if self.current_index() != self.index:
-            with like.device:
-                return self.empty(like, shape)
-        array = self.kind(shape, self.dtype)
-        return array, array.data.ptr
-
-    def span(self, array: Any) -> tuple[int, Shape]:
-        return array.data.ptr, array.strides
-
-    def stream(self, source: Any, target: Any) -> Stream:
-        return self.cupy.cuda.get_current_stream(self.index).ptr
+        return allocate
 
     def assign(self, target: Any, source: Any) -> None:
         with target.device:
             target[...] = source
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        with array.device:
+            return array.astype(dtype.numpy)
+
+    def streams(self, arrays: Sequence[Any], device: Device) -> Sequence[Stream]:
+        return [self._cupy.cuda.get_current_stream(device.index).ptr]
+
+    def reader(self, kind: type, device: Device, is_complex: bool) -> Reader | None:
+        current_stream, index = self._cupy.cuda.get_current_stream, device.index
+        return Reader(probe=_probe, guard=lambda *arrays: int(current_stream(index).ptr))
+
+
+def _probe(array: Any) -> tuple[int, ...]:
+    memory, dtype = array.data, array.dtype
+    # Structured types share one number.
+    code = id(dtype) if dtype.kind == "V" else dtype.num
+    return memory.ptr, code, memory.device_id, array.ndim, *array.shape, *array.strides

@@ -1,48 +1,43 @@
 """NumPy's arrays."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tilewright.core.dtypes import DType, dtype_of
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
-from tilewright.runtime.arrays.library import Library, Shape, alike
-from tilewright.runtime.builtin import builtin
-from tilewright.runtime.sources import PRELUDES
-
-# As in builtin.h.
-_WRITABLE, _C_CONTIGUOUS, _F_CONTIGUOUS = 0x1, 0x38, 0x58
-
-
-@cache
-def _survey_buffers() -> Callable[..., bool]:
-    return builtin(PRELUDES / "survey.c", b"")
+from tilewright.core.signature import Shape
+from tilewright.runtime.arrays.library import Library, Reader, View, swapped
+from tilewright.runtime.device import Device
 
 
 class NumpyArrays(Library):
-    kind = np.ndarray
+    is_staged = True
 
-    def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> int | None:
-        if array.shape != shape or array.dtype != self.dtype:
-            raise self.refuse(array, name, shape)
-        flags = array.flags
-        if written and not flags.writeable:
-            raise InputError(f"{name} is read-only; pass an array that can be written")
-        return array.ctypes.data if flags.c_contiguous and flags.aligned else None
+    def view(self, array: Any, name: str) -> View:
+        _require_unmasked(array, name)
+        address = array.ctypes.data
+        return View(
+            dtype_of(array.dtype), array.shape, array.strides, address, address, "cpu", array.flags.writeable
+        )
 
-    def survey(self, arrays: Sequence[Any], turned: bool, written: bool) -> Array | None:
-        table = np.empty((len(arrays), 3), np.int64)
-        flags = (_F_CONTIGUOUS if turned else _C_CONTIGUOUS) | written * _WRITABLE
-        return table if alike(arrays, "dtype") and _survey_buffers()(table, flags, *arrays) else None
+    def to_host(self, array: Any) -> Array:
+        _require_unmasked(array, "it")
+        return np.asarray(array)
 
-    def dense(self, array: Any) -> Any:
-        return np.array(array, order="C")
+    def allocator(self, like: Any, shape: Shape, dtype: DType, transposed: bool) -> Callable[[Any], Any]:
+        empty, kind = np.empty, dtype.numpy
+        if transposed:
+            stored = swapped(shape)
+            return lambda like: empty(stored, kind).mT
+        return lambda like: empty(shape, kind)
 
-    def empty(self, like: Any, shape: Shape) -> tuple[Any, int]:
-        array = np.empty(shape, self.dtype)
-        return array, array.ctypes.data
+    def reader(self, kind: type, device: Device, is_complex: bool) -> Reader | None:
+        return Reader()
 
-    def span(self, array: Any) -> tuple[int, Shape]:
-        return array.ctypes.data, array.strides
+
+def _require_unmasked(array: Any, name: str) -> None:
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        raise InputError(f"{name} is a masked array, whose mask would be ignored; pass array.filled(0)")

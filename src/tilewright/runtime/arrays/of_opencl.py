@@ -1,72 +1,118 @@
-"""PyOpenCL's arrays."""
+"""PyOpenCL's arrays, over buffers or shared virtual memory."""
 
 import sys
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from tilewright.core.dtypes import DType, dtype_of
 from tilewright.core.errors import InputError
+from tilewright.core.program import Array
+from tilewright.core.signature import Shape
 from tilewright.runtime import forks
-from tilewright.runtime.arrays.library import Library, Shape
-from tilewright.runtime.device import DeviceInfo, Stream
+from tilewright.runtime.arrays.library import Library, View, dense_strides
+from tilewright.runtime.device import Device, Stream
+from tilewright.runtime.sources import PRELUDES, read_source
+
+# As in strided_copy.cl.
+_MAX_AXES = 8
+_CONTEXTS_KEPT = 8
 
 
 class OpenclArrays(Library):
-    def __init__(self, device: DeviceInfo, dtype: np.dtype[Any]) -> None:
-        super().__init__(device, dtype)
-        self.cl = sys.modules["pyopencl"]
-        self.kind = self.cl.array.Array
+    def __init__(self) -> None:
+        self._cl = sys.modules["pyopencl"]
+        self._lock = forks.lock()
 
-    def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> Any:
+    def view(self, array: Any, name: str) -> View:
         forks.require_driver("OpenCL")
-        if self.device.kind != "opencl":
-            raise self.elsewhere(name, "an OpenCL device")
-        if array.shape != shape or array.dtype != self.dtype:
-            raise self.refuse(array, name, shape)
-        if array.queue is None or not array.flags.c_contiguous:
-            raise InputError(
-                f"{name} must be a contiguous PyOpenCL array that has a queue, in the {self.owner}'s layout"
-            )
-        if not array.size:
-            return self.cl.Buffer(array.context, self.cl.mem_flags.READ_WRITE, 1)
-        return None if array.offset else array.base_data
+        buffer = self.buffer_of(array)
+        address = self.start_of(array.base_data or buffer) + array.offset
+        handle = None if array.offset and array.size else buffer
+        writable = not buffer.flags & self._cl.mem_flags.READ_ONLY
+        return View(dtype_of(array.dtype), array.shape, array.strides, address, handle, "opencl", writable)
 
-    def dense(self, array: Any) -> Any:
-        return array.copy()
+    def buffer_of(self, array: Any) -> Any:
+        """A buffer over shared virtual memory is that very memory. OpenCL has no empty buffers."""
+        cl, memory = self._cl, array.base_data
+        if memory is None:
+            return cl.Buffer(array.context, cl.mem_flags.READ_WRITE, 1)
+        return memory.as_buffer(array.context) if isinstance(memory, cl.SVMPointer) else memory
 
-    def empty(self, like: Any, shape: Shape) -> tuple[Any, Any]:
-        array = self.kind(like.queue, shape, self.dtype, allocator=like.allocator)
-        return array, self.locate(array, "out", shape)
+    def start_of(self, memory: Any) -> int:
+        """Buffers have no addresses, so each allocation gets 2^64 made-up ones."""
+        if isinstance(memory, self._cl.SVMPointer):
+            return int(memory.svm_ptr)
+        info = self._cl.mem_info
+        whole = memory.get_info(info.ASSOCIATED_MEMOBJECT) or memory
+        return (int(whole.int_ptr) << 64) + int(memory.get_info(info.OFFSET))
 
-    def span(self, array: Any) -> tuple[int, Shape]:
-        # Buffers have no addresses, so `overlap` has settled which buffer; this is the place within it.
-        inside = array.base_data.get_info(self.cl.mem_info.OFFSET) if array.size else 0
-        return 64 + inside + array.offset, array.strides
+    def to_host(self, array: Any) -> Array:
+        if not array.flags.forc:
+            dense = self.allocator(array, array.shape, dtype_of(array.dtype), False)(array)
+            self.assign(dense, array)
+            array = dense
+        copy: Array = array.get()
+        return copy
 
-    def _root(self, buffer: Any) -> int:
-        return int((buffer.get_info(self.cl.mem_info.ASSOCIATED_MEMOBJECT) or buffer).int_ptr)
-
-    def address(self, handle: Any) -> int:
-        return (self._root(handle) << 64) + int(handle.get_info(self.cl.mem_info.OFFSET))
-
-    def overlap(self, a: Any, b: Any) -> bool:
-        same_memory = a.size and b.size and self._root(a.base_data) == self._root(b.base_data)
-        return bool(same_memory) and super().overlap(a, b)
-
-    def stream(self, source: Any, target: Any) -> Stream:
-        queue = source.queue
-        if (
-            target.queue != queue
-            or queue.properties & self.cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        ):
-            raise InputError("PyOpenCL arguments must share one in-order queue")
-        if pending := source.events + target.events:
-            self.cl.enqueue_barrier(queue, wait_for=pending)
-        return queue
+    def allocator(self, like: Any, shape: Shape, dtype: DType, transposed: bool) -> Callable[[Any], Any]:
+        """Over a buffer, which unlike shared virtual memory is sure to outlive the kernels that use it."""
+        cl, strides = self._cl, [each * dtype.itemsize for each in dense_strides(shape, transposed)]
+        allocator = None if isinstance(like.base_data, cl.SVMPointer) else like.allocator
+        return lambda like: cl.array.Array(
+            _queue_of(like), shape, dtype.numpy, strides=strides, allocator=allocator
+        )
 
     def assign(self, target: Any, source: Any) -> None:
-        """Both are contiguous. PyOpenCL's own assignment takes neither matrices nor 16-bit floats."""
-        if target.size:
-            where = {"byte_count": target.nbytes, "src_offset": source.offset, "dst_offset": target.offset}
-            queue = self.stream(source, target)
-            target.add_event(self.cl.enqueue_copy(queue, target.base_data, source.base_data, **where))
+        if not target.size:
+            return
+        if target.ndim > _MAX_AXES:
+            raise InputError(f"a PyOpenCL array of over {_MAX_AXES} axes must be contiguous, from offset 0")
+        cl, queue, pending = self._cl, _queue_of(target), source.events + target.events
+        if _queue_of(source) != queue:
+            pending = [*pending, cl.enqueue_marker(source.queue)]
+            source.queue.flush()
+
+        def long8(numbers: Sequence[int], rest: int = 0) -> Array:
+            return np.array([*numbers, *[rest] * (_MAX_AXES - len(numbers))], np.int64)
+
+        arguments: list[Any] = []
+        for each in target, source:
+            arguments += self.buffer_of(each), np.int64(each.offset), long8(each.strides)
+        arguments += long8(target.shape, 1), np.int64(target.dtype.itemsize)
+        with self._lock:
+            kernel = _strided_copy(queue.context)
+            kernel.set_args(*arguments)
+            event = cl.enqueue_nd_range_kernel(queue, kernel, (target.size,), None, wait_for=pending)
+        target.add_event(event)
+        source.add_event(event)
+
+    def streams(self, arrays: Sequence[Any], device: Device) -> Sequence[Stream]:
+        return [_queue_of(each) for each in arrays]
+
+    def before(self, arrays: Sequence[Any], stream: Stream) -> None:
+        # The queue itself orders its own events.
+        if pending := [event for each in arrays for event in each.events if event.command_queue != stream]:
+            self._cl.enqueue_barrier(stream, wait_for=pending)
+
+    def after(self, arrays: Sequence[Any], written: Sequence[Any], stream: Stream) -> None:
+        """`finish`, `get` and PyOpenCL's own kernels wait for an array's events, on whichever queue."""
+        event = self._cl.enqueue_marker(stream)
+        for each in arrays:
+            # The new event comes after all the others. `add_event` would wait for old ones.
+            each.events[:] = [event, *(old for old in each.events if isinstance(old, self._cl.NannyEvent))]
+
+
+def _queue_of(array: Any) -> Any:
+    if array.queue is None:
+        raise InputError("a PyOpenCL array has no queue; pass array.with_queue(queue)")
+    return array.queue
+
+
+@lru_cache(_CONTEXTS_KEPT)
+def _strided_copy(context: Any) -> Any:
+    cl = sys.modules["pyopencl"]
+    program = cl.Program(context, read_source(PRELUDES / "strided_copy.cl")).build(["-w"], cache_dir=False)
+    return cl.Kernel(program, "strided_copy")

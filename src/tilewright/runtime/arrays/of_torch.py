@@ -1,15 +1,16 @@
 """PyTorch's tensors, and those among them that autograd or a tracer is following."""
 
+import ctypes
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
+from tilewright.core.dtypes import DTYPES, DType, dtype_of
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
-from tilewright.runtime.arrays.library import Library, Shape, alike, if_contiguous
-from tilewright.runtime.device import DeviceInfo, Stream
+from tilewright.core.signature import Shape
+from tilewright.runtime.arrays.library import Library, Reader, View, dense_strides
+from tilewright.runtime.device import Device, Stream
 
 
 class GradientNeeded(InputError):
@@ -23,92 +24,130 @@ class GradientNeeded(InputError):
 
 
 class TorchArrays(Library):
-    def __init__(self, device: DeviceInfo, dtype: np.dtype[Any]) -> None:
-        super().__init__(device, dtype)
-        torch = sys.modules["torch"]
-        self.kind, self.dtype = torch.Tensor, getattr(torch, dtype.name)
-        self.complex, self.on_host = dtype.kind == "c", device.kind == "cpu"
-        self.strided, self.grad_enabled = torch.strided, torch.is_grad_enabled
-        self.forward_ad, self.mark_changed = torch.autograd.forward_ad, torch.autograd.graph.increment_version
-        self.jit_tracing, self.modes = torch._C._is_tracing, torch._C._get_dispatch_mode
-        self.proxy_mode = torch._C._TorchDispatchModeKey.PROXY
-        # The public current_stream() builds an object and takes longer than the launch.
-        self.raw_stream = (
-            torch._C._cuda_getCurrentRawStream if device.kind == "cuda" and torch.version.cuda else None
-        )
+    can_move = True
 
-    def locate(self, array: Any, name: str, shape: Shape, written: bool = False) -> int | None:
-        if not (
-            array.is_cuda and array.get_device() == self.index
-            if self.raw_stream
-            else array.is_cpu and self.on_host
-        ):
-            raise self.elsewhere(name, array.device)
-        if array.shape != shape or array.dtype is not self.dtype:
-            raise self.refuse(array, name, shape)
-        if (array.requires_grad and self.grad_enabled()) or self.forward_ad._current_level >= 0:
-            require_untracked(array, name, self.owner)
-        if array.layout is not self.strided:
-            raise InputError(f"{name} must be a dense tensor, and is {array.layout}")
-        try:
-            address: int = array.data_ptr()
-        except RuntimeError:
-            address = 0
-        if not address and array.numel():
+    def __init__(self) -> None:
+        self._torch = sys.modules["torch"]
+
+    def view(self, array: Any, name: str) -> View:
+        torch = self._torch
+        require_untracked(array, name)
+        if torch._C._is_tracing() or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY):
             raise InputError(
-                f"{name} is not a plain array with memory of its own, as under torch.vmap or torch.export"
+                "jit.trace and make_fx would leave the call out of their graphs; use torch.compile"
             )
-        if written:
-            # Autograd may have saved this tensor, and must learn that it changes.
-            self.mark_changed(array)
-        plain = array.is_contiguous() and not array.is_neg() and not (self.complex and array.is_conj())
-        return address if plain else None
-
-    def facts(self, arrays: Sequence[Any]) -> object:
-        if self.forward_ad._current_level >= 0 or self.jit_tracing() or self.modes(self.proxy_mode):
-            # Any of them may have a tangent or be traced, and this equals no other facts.
-            return object()
-        if not self.raw_stream:
-            each = [
-                (a.shape, a.dtype, a.is_cpu, a.requires_grad, a.is_contiguous(), a.is_neg()) for a in arrays
-            ]
-            return each, self.grad_enabled()
-        each = [(a.shape, a.dtype, a.device, a.requires_grad, a.is_contiguous(), a.is_neg()) for a in arrays]
-        return each, self.grad_enabled(), self.raw_stream(self.index)
-
-    def handles(self, arrays: Sequence[Any], outputs: Sequence[int]) -> Sequence[Any]:
-        for place in outputs:
-            self.mark_changed(arrays[place])
-        return [array.data_ptr() for array in arrays]
-
-    def survey(self, arrays: Sequence[Any], turned: bool, written: bool) -> Array | None:
-        same = alike(arrays, "dtype", "device", "layout", "requires_grad", "ndim")
-        if not same or self.forward_ad._current_level >= 0 or any(map(self.kind.is_neg, arrays)):
-            return None
-        try:
-            outlines = [(array.data_ptr(), *array.shape, *array.stride()) for array in arrays]
-        except RuntimeError:
-            return None
-        for array in arrays if written else ():
-            self.mark_changed(array)
-        return if_contiguous(outlines, turned, 1)
-
-    def dense(self, array: Any) -> Any:
-        return array.new_empty(array.shape).copy_(array)
-
-    def empty(self, like: Any, shape: Shape) -> tuple[Any, int]:
-        array = like.new_empty(*shape, dtype=self.dtype)
-        return array, array.data_ptr()
-
-    def span(self, array: Any) -> tuple[int, Shape]:
-        return array.data_ptr(), tuple(stride * array.element_size() for stride in array.stride())
-
-    def stream(self, source: Any, target: Any) -> Stream:
-        if self.jit_tracing() or self.modes(self.proxy_mode):
+        if array.layout is not torch.strided or array.is_nested:
             raise InputError(
-                f"jit.trace and make_fx would leave the {self.owner} out of their graphs; use torch.compile"
+                f"{name} must be a dense tensor, and is {'nested' if array.is_nested else array.layout}"
             )
-        return self.raw_stream(self.index) if self.raw_stream else None
+        if not array.is_meta and not _has_memory(array):
+            raise InputError(
+                f"{name} is not a plain array with memory of its own, as under torch.vmap or torch.export, "
+                "in a wrapper subclass, or once its storage has been freed"
+            )
+        dtype, address = dtype_of(array.dtype), array.data_ptr()
+        strides = tuple(stride * dtype.itemsize for stride in array.stride())
+        handle = None if array.is_neg() or array.is_conj() else address
+        return View(dtype, tuple(array.shape), strides, address, handle, str(array.device))
+
+    def to_host(self, array: Any) -> Array:
+        torch = self._torch
+        if array.dtype is torch.bfloat16:
+            bits = array.detach().resolve_neg().view(torch.int16).numpy(force=True)
+            host: Array = bits.view(DTYPES["bfloat16"].numpy)
+        else:
+            host = array.numpy(force=True)
+        return host
+
+    def allocator(self, like: Any, shape: Shape, dtype: DType, transposed: bool) -> Callable[[Any], Any]:
+        kind, strides = getattr(self._torch, dtype.name), dense_strides(shape, transposed)
+        # Never a view, which autograd would not let the caller change in place. Each keyword costs 0.1 us.
+        if like.dtype is kind:
+            return lambda like: like.new_empty_strided(shape, strides)
+        return lambda like: like.new_empty_strided(shape, strides, dtype=kind)
+
+    def assign(self, target: Any, source: Any) -> None:
+        target.copy_(source)
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        return array.to(getattr(self._torch, dtype.name))
+
+    def streams(self, arrays: Sequence[Any], device: Device) -> Sequence[Stream]:
+        # The public current_stream() builds an object, and takes longer than the launch.
+        return () if device.reads_host_memory else [self._torch._C._cuda_getCurrentRawStream(device.index)]
+
+    def after(self, arrays: Sequence[Any], written: Sequence[Any], stream: Stream) -> None:
+        self.marker()(written)
+
+    def marker(self) -> Callable[[Sequence[Any]], object]:
+        """Autograd may have saved a tensor, and must learn that it changes."""
+        mark: Callable[[Sequence[Any]], object] = self._torch.autograd.graph.increment_version
+        return mark
+
+    def reader(self, kind: type, device: Device, is_complex: bool) -> Reader | None:
+        if kind not in (self._torch.Tensor, self._torch.nn.Parameter):
+            return None
+        exchange = _exchange_function(self._torch.Tensor)
+        return Reader(exchange, _has_memory if exchange else _probe, self._guard(device, is_complex))
+
+    def _guard(self, device: Device, is_complex: bool) -> Callable[..., int | None]:
+        torch = self._torch
+        grad_enabled, forward_ad = torch.is_grad_enabled, torch.autograd.forward_ad
+        jit_tracing, modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+        raw_stream = None if device.reads_host_memory else torch._C._cuda_getCurrentRawStream
+        index = device.index
+
+        def guard(*tensors: Any) -> int | None:
+            for each in tensors:
+                if (
+                    (each.requires_grad and grad_enabled())
+                    or each.is_neg()
+                    or (is_complex and each.is_conj())
+                ):
+                    return None
+            if forward_ad._current_level >= 0 or jit_tracing() or modes():
+                return None
+            stream: int = raw_stream(index) if raw_stream else 0
+            return stream
+
+        return guard
+
+
+def _has_memory(tensor: Any) -> bool:
+    """Whether its storage holds all its elements. A view of storage that is not there has an address too."""
+    try:
+        if not tensor.numel():
+            return bool(tensor.data_ptr() >= 0)
+        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        offset, itemsize = tensor.storage_offset(), tensor.element_size()
+        is_there = tensor.data_ptr() != offset * itemsize and tensor.data_ptr() != 0
+        return bool(is_there and (offset + last + 1) * itemsize <= tensor.untyped_storage().nbytes())
+    except RuntimeError:
+        return False
+
+
+def _probe(tensor: Any) -> tuple[int, ...] | None:
+    if not _has_memory(tensor):
+        return None
+    strides = (stride * tensor.element_size() for stride in tensor.stride())
+    device = tensor.get_device() if tensor.is_cuda else hash(tensor.device.type)
+    return tensor.data_ptr(), id(tensor.dtype), device, tensor.ndim, *tensor.shape, *strides
+
+
+def _exchange_function(kind: type) -> int:
+    """From a table of version 1, which PyTorch has since 2.10; else 0."""
+    is_capsule, pointer_in = (
+        ctypes.PYFUNCTYPE(result, ctypes.py_object, ctypes.c_char_p)((name, ctypes.pythonapi))
+        for result, name in [(ctypes.c_int, "PyCapsule_IsValid"), (ctypes.c_void_p, "PyCapsule_GetPointer")]
+    )
+    capsule, name = getattr(kind, "__dlpack_c_exchange_api__", None), b"dlpack_exchange_api"
+    if (
+        not is_capsule(capsule, name)
+        or ctypes.c_uint32.from_address(table := pointer_in(capsule, name)).value != 1
+    ):
+        return 0
+    # After the version, the older table and three other functions.
+    return (ctypes.c_void_p * 6).from_address(table)[5] or 0
 
 
 def require_untracked(value: Any, name: str, owner: str = "operator") -> None:
@@ -116,7 +155,8 @@ def require_untracked(value: Any, name: str, owner: str = "operator") -> None:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor):
         return
-    if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
+    forward_ad = torch.autograd.forward_ad
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None:
         raise InputError(f"{name} has a tangent, and the {owner} has no forward mode; pass {name}.detach()")
     if value.requires_grad and torch.is_grad_enabled():
         raise GradientNeeded.of(name, owner)

@@ -80,7 +80,7 @@ class Tuner:
                     result = tune(
                         schedule,
                         choices,
-                        device=kind if kind == "cpu" else f"{kind}:{index}",
+                        device=kind if index is None or kind == "cpu" else f"{kind}:{index}",
                         budget=math.inf,
                         trials=limit,
                         timeout=runner.timeout,

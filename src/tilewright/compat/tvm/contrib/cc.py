@@ -3,7 +3,7 @@
 from typing import Any
 
 from tilewright.core.errors import UnsupportedError
-from tilewright.te.building import load_module
+from tilewright.operators.loading import load_module
 
 
 def create_shared(output: str, objects: Any, options: Any = None, cc: Any = None) -> None:

@@ -12,7 +12,7 @@ from tilewright.ragged.array import RaggedArray
 from tilewright.ragged.engines import engine_for
 from tilewright.ragged.engines.engine import Engine
 from tilewright.ragged.operands import device_of, gathered
-from tilewright.ragged.plan import Plan
+from tilewright.ragged.operator import Plan
 from tilewright.ragged.problem import Problem
 from tilewright.ragged.space.classes import Class, classified
 from tilewright.ragged.space.design import Design

@@ -1,8 +1,7 @@
 """From the shapes of a call's arrays to its sizes, and from those to its launches."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.codegen.limits import Limits, check_launch
@@ -15,6 +14,7 @@ from tilewright.ir.dtypes import INDEX, ITEM_BYTES
 from tilewright.ir.expr import Buffer, Expr, Var
 from tilewright.ir.linear import Linear, linear
 from tilewright.ir.text import expr_text
+from tilewright.runtime.device import DeviceInfo
 
 Values = Mapping[Var, int]
 
@@ -39,14 +39,13 @@ class _Queued:
 
 
 @dataclass(frozen=True)
-class Binding:
-    sizes: tuple[int, ...]
-    nbytes: tuple[int, ...]
-    """Of each array argument."""
-    queued: tuple[_Queued, ...]
-    temporaries: Mapping[Buffer, int]
+class LaunchGeometry:
+    """The launches of one call. Calls whose geometries are equal can share a program."""
+
+    sizes: tuple[int, ...] = field(compare=False)
+    queued: tuple[_Queued, ...] = field(compare=False)
+    temporaries: Mapping[Buffer, int] = field(compare=False)
     key: str
-    """Bindings with one key can share a program."""
 
     def launches(self, plan: GeneratedCode, macros: tuple[tuple[str, int], ...]) -> list[Launch]:
         scratch = {buffer: Scratch(nbytes) for buffer, nbytes in self.temporaries.items()}
@@ -61,6 +60,10 @@ class Binding:
         ]
 
 
+def limits_of(device: DeviceInfo) -> Limits:
+    return Limits(device.kind, device.block_threads, device.shared_bytes, bool(device.emulating_vector_bytes))
+
+
 def kernel_of(plan: GeneratedCode, step: Step, macros: tuple[tuple[str, int], ...] = ()) -> Kernel:
     signature = "".join(map(struct_code, (*step.temporaries, *step.counters, *plan.trailing)))
     return Kernel(plan.source, step.entry, signature, macros, plan.options)
@@ -71,13 +74,13 @@ def steps_of(steps: Sequence[Step | Repeat]) -> Iterator[Step]:
         yield from [step] if isinstance(step, Step) else steps_of(step.steps)
 
 
-class Binder:
+class LaunchPlanner:
     def __init__(self, plan: GeneratedCode, limits: Limits, threads: int) -> None:
         self._plan, self._limits = plan, limits
         self._given = {plan.team: threads} if plan.team else {}
         self._sources = _sources(plan)
 
-    def __call__(self, facts: Sequence[Any]) -> Binding:
+    def __call__(self, facts: Sequence[Any]) -> LaunchGeometry:
         """`facts` has each array's shape and each index scalar's value, in the order of the arguments."""
         plan = self._plan
         values = dict(self._given)
@@ -89,16 +92,12 @@ class Binder:
         for source in self._sources:
             extent = facts[source.argument][source.dimension]
             values[source.var] = (extent - evaluate(source.rest, values)) // source.times
-        nbytes = []
         for parameter, fact in zip(plan.parameters, facts, strict=True):
-            if isinstance(parameter, Buffer):
-                if tuple(fact) != (shape := tuple(evaluate(extent, values) for extent in parameter.shape)):
-                    raise _mismatch(
-                        parameter,
-                        fact,
-                        f", which is {shape} in this call" * any(e.variables for e in parameter.shape),
-                    )
-                nbytes.append(math.prod(shape) * ITEM_BYTES[parameter.dtype])
+            if not isinstance(parameter, Buffer):
+                continue
+            if tuple(fact) != (shape := tuple(evaluate(extent, values) for extent in parameter.shape)):
+                varies = any(extent.variables for extent in parameter.shape)
+                raise _mismatch(parameter, fact, f", which is {shape} in this call" if varies else "")
         for size in plan.sizes:
             if evaluate(size.value, values) < 0:
                 given = ", ".join(sorted(f"{var.name} = {values[var]}" for var in size.value.variables))
@@ -114,7 +113,7 @@ class Binder:
         key = repr(
             [[(q.step.entry, q.counters, q.grid, q.block) for q in queued], list(temporaries.values())]
         )
-        return Binding(tuple(values[var] for var in plan.variables), tuple(nbytes), queued, temporaries, key)
+        return LaunchGeometry(tuple(values[var] for var in plan.variables), queued, temporaries, key)
 
     def _queued(self, steps: Sequence[Step | Repeat], values: Values) -> Iterator[_Queued]:
         for step in steps:

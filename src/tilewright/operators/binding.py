@@ -1,0 +1,309 @@
+"""The argument binder: checks a call against a signature, and brings its arrays within a device's reach.
+
+An array is used where it is if it can be. Otherwise the kernels get a copy: of one that is strided, or that
+is on the host while they are not, and of an input that an output overlaps.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from numbers import Integral, Number
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.core.dtypes import DType
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array, Buffer
+from tilewright.core.signature import (
+    Access,
+    ArrayParameter,
+    ScalarParameter,
+    Shape,
+    Signature,
+    Sizes,
+    shape_in,
+)
+from tilewright.operators.ordering import StreamOrder, Use
+from tilewright.operators.work import Monitor
+from tilewright.runtime.arrays import Library, View, adopt, library_of, require_untracked, returned_as
+from tilewright.runtime.device import Device, Stream
+
+MAX_ALIGNMENT = 16
+"""No kernel asks more of an address."""
+
+
+class WrongDType(InputError):
+    """An array's elements are not of the type that the kernels take."""
+
+
+class CallShape(NamedTuple):
+    """What the choice of a program may go by. The sequences have an item for each parameter."""
+
+    shapes: Sequence[Shape | None]
+    dtypes: Sequence[DType | None]
+    numbers: Sequence[Any]
+    sizes: Sizes
+    alignment: int
+    """Divides the address of every array."""
+    device: Device
+
+
+@dataclass(slots=True, eq=False)
+class Operand:
+    """One array of a call, or the copy that stands in for it."""
+
+    position: int
+    parameter: ArrayParameter
+    library: Library
+    array: Any
+    view: View
+    is_new: bool = False
+
+    @property
+    def use(self) -> Use:
+        return Use(self.library, self.array, self.parameter.access is not Access.READ and not self.is_new)
+
+
+class Binding:
+    """One call's arguments, checked and within the device's reach."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        arguments: Sequence[Any],
+        device: Device,
+        owner: str,
+        spare: dict[Any, Buffer],
+    ) -> None:
+        """`owner` names the operator in messages.
+
+        `spare` keeps device memory for NumPy's arrays between calls.
+        """
+        self.signature, self.arguments, self._owner, self._spare = signature, list(arguments), owner, spare
+        self.values: list[Any] = [0] * len(arguments)
+        """For each parameter, what a kernel takes."""
+        self.sizes: Sizes = {}
+        self.operands: list[Operand] = []
+        self.is_direct = True
+        """Whether the kernels work on the very arrays that were given."""
+        self.waits = False
+        """Whether the call ends before it returns, even on a GPU."""
+        self._copied_back: list[tuple[Operand, Any]] = []
+        self._staged: list[tuple[Operand, Buffer]] = []
+
+        missing = []
+        for position, (parameter, given) in enumerate(zip(signature.parameters, arguments, strict=True)):
+            if isinstance(parameter, ScalarParameter):
+                self.values[position] = checked_number(parameter, given)
+            elif given is not None or not parameter.optional:
+                self.operands.append(self._checked(position, parameter, given, device))
+            elif parameter.is_output:
+                missing.append((position, parameter))
+        self._make_usable()
+        self.operands += [self._new_output(*each) for each in missing]
+
+        self.order = StreamOrder(device, [each.use for each in self.operands])
+        self.device = device.reaching(self.order.streams()[0])
+        for operand in self.operands:
+            self.values[operand.position] = operand.view.handle
+        if not device.reads_host_memory:
+            self._stage([each for each in self.operands if each.library.is_staged])
+
+    def _checked(self, position: int, parameter: ArrayParameter, given: Any, device: Device) -> Operand:
+        name, written = parameter.name, parameter.access is not Access.READ
+        if (library := library_of(given)) is None:
+            if given is None or isinstance(given, Number | str):
+                raise InputError(f"{name} must be an array, not {given!r:.60}")
+            library = library_of(given := adopt(given, name, written))
+            assert library is not None
+            # DLPack orders the owner's earlier work before ours, and has no way to order ours before its
+            # next.
+            self.is_direct, self.waits = False, True
+        view = library.view(given, name)
+        if not library.is_staged and view.place not in (device.info.name, device.info.kind):
+            raise InputError(
+                f"{name} is on {view.place}, and {self._owner} is on {device.info.name}; move it there"
+            )
+        if view.dtype != parameter.dtype and view.dtype not in parameter.other_dtypes:
+            if view.dtype.name == "object":
+                raise InputError(f"{name} must be an array that holds numbers")
+            wanted = " or ".join(map(str, (parameter.dtype, *parameter.other_dtypes)))
+            raise WrongDType(f"{name} is {view.dtype}, and {self._owner} needs {wanted}; convert it")
+        self.signature.match(parameter, view.shape, self.sizes, self._owner)
+        if written and not view.writable:
+            raise InputError(f"{name} is read-only; pass an array that can be written")
+        return Operand(position, parameter, library, given, view)
+
+    def _make_usable(self) -> None:
+        """Every check comes before the first copy."""
+        unusable = {each for each in self.operands if not _is_usable(each)}
+        for operand in unusable:
+            view = operand.view
+            repeats = any(
+                size > 1 and not stride for size, stride in zip(view.shape, view.strides, strict=True)
+            )
+            if repeats and operand.parameter.access is not Access.READ:
+                name = operand.parameter.name
+                raise InputError(f"{name} repeats one element, as a broadcast array does; use a real array")
+        overwritten = set()
+        for output, other in () if self.signature.interleaved else _meeting(self.operands):
+            pair = min(output.position, other.position), max(output.position, other.position)
+            if pair in self.signature.aliases and output.view.address == other.view.address:
+                continue
+            if not other.parameter.is_output:
+                if output not in unusable:
+                    overwritten.add(other)
+            elif output.view.shares_elements(other.view):
+                first, second = (self.signature.parameters[each].name for each in pair)
+                raise InputError(
+                    f"{second} overlaps {first}, and {self._owner} may write both; use another array"
+                )
+        # Outputs are copied back last, over any input that they overlap.
+        for operand in sorted(
+            unusable | overwritten, key=lambda each: (each.parameter.is_output, each.position)
+        ):
+            original, access = operand.array, operand.parameter.access
+            operand.array, operand.view = _allocated(
+                operand, operand.parameter, operand.view.shape, operand.view.dtype
+            )
+            if access is not Access.WRITE:
+                operand.library.assign(operand.array, original)
+            if access is not Access.READ and operand not in overwritten:
+                self._copied_back.append((operand, original))
+            self.is_direct = False
+
+    def _new_output(self, position: int, parameter: ArrayParameter) -> Operand:
+        """Of the first array's kind."""
+        if not self.operands or parameter.shape is None:
+            raise InputError(f"{self._owner} cannot tell what array to make for {parameter.name}; pass one")
+        like = self.operands[0]
+        array, view = _allocated(like, parameter, shape_in(parameter.shape, self.sizes), parameter.dtype)
+        self.arguments[position] = array
+        return Operand(position, parameter, like.library, array, view, is_new=True)
+
+    def _stage(self, operands: Sequence[Operand]) -> None:
+        """An array that is given twice has one buffer."""
+        buffers: dict[tuple[int, int], Buffer] = {}
+        for operand in operands:
+            extent, nbytes = operand.view.extent(), operand.array.nbytes
+            if extent not in buffers:
+                buffer = self._spare.pop((self.device, operand.position), None)
+                buffers[extent] = (
+                    buffer if buffer and buffer.nbytes >= nbytes else self.device.allocate(nbytes)
+                )
+                self._staged.append((operand, buffers[extent]))
+            if operand.parameter.access is not Access.WRITE and not operand.is_new:
+                self.device.write(buffers[extent], _as_bytes(operand.array))
+            self.values[operand.position] = buffers[extent].handle
+            self.is_direct, self.waits = False, True
+
+    @property
+    def shape(self) -> CallShape:
+        shapes: list[Shape | None] = [None] * len(self.values)
+        dtypes: list[DType | None] = [None] * len(self.values)
+        alignment = MAX_ALIGNMENT
+        for each in self.operands:
+            shapes[each.position], dtypes[each.position] = each.view.shape, each.view.dtype
+            if self.device.reads_host_memory or not each.library.is_staged:
+                alignment = math.gcd(alignment, each.view.address)
+        return CallShape(shapes, dtypes, self.values, self.sizes, alignment, self.device)
+
+    @contextmanager
+    def queueing(self, monitor: Monitor | None = None) -> Iterator[Stream]:
+        """Gives the stream for the call's launches, and then gives their results to the caller's arrays."""
+        if monitor:
+            monitor.before_call()
+        streams = self.order.begin()
+        yield streams[0]
+        self.order.end(streams)
+        if monitor:
+            monitor.after_call(streams[0])
+        if self.waits:
+            self.device.wait(streams[0])
+            if monitor:
+                monitor.wait(earlier=False)
+        written = {each.view.extent() for each in self.operands if each.parameter.access is not Access.READ}
+        for operand, buffer in self._staged:
+            if operand.view.extent() in written:
+                self.device.read(buffer, _as_bytes(operand.array))
+            self._spare[self.device, operand.position] = buffer
+        for operand, original in self._copied_back:
+            operand.library.assign(original, operand.array)
+            for stream in operand.library.streams([original], self.device) if self.waits else ():
+                self.device.wait(stream)
+
+    def result(self, position: int | None, given: Sequence[Any]) -> Any:
+        """What the call returns: the caller's own array, or a new one of its first array's kind."""
+        if position is None:
+            return None
+        if given[position] is not None:
+            return given[position]
+        return returned_as(given[self.operands[0].position], self.arguments[position])
+
+
+def _is_usable(operand: Operand) -> bool:
+    view, parameter = operand.view, operand.parameter
+    itemsize = view.dtype.itemsize
+    alignment = max(parameter.alignment, min(itemsize & -itemsize, MAX_ALIGNMENT))
+    return (
+        view.handle is not None and not view.address % alignment and view.is_contiguous(parameter.transposed)
+    )
+
+
+def _allocated(like: Operand, parameter: ArrayParameter, shape: Shape, dtype: DType) -> tuple[Any, View]:
+    array = like.library.allocator(like.array, shape, dtype, parameter.transposed)(like.array)
+    return array, like.library.view(array, parameter.name)
+
+
+def _as_bytes(contiguous: Array) -> Array:
+    """In the order of memory. PyOpenCL needs the buffer protocol, which has no bfloat16."""
+    return np.asarray(contiguous).ravel("K").view(np.uint8)
+
+
+def _meeting(operands: Sequence[Operand]) -> Iterator[tuple[Operand, Operand]]:
+    """Each output with each other array whose extent meets its own, by one sweep over the addresses."""
+    outputs: list[tuple[int, Operand]] = []
+    inputs: list[tuple[int, Operand]] = []
+    for (low, high), operand in sorted(
+        ((each.view.extent(), each) for each in operands), key=lambda pair: pair[0]
+    ):
+        if low == high:
+            continue
+        outputs = [each for each in outputs if each[0] > low]
+        yield from ((output, operand) for _, output in outputs)
+        if operand.parameter.is_output:
+            inputs = [each for each in inputs if each[0] > low]
+            yield from ((operand, other) for _, other in inputs)
+        (outputs if operand.parameter.is_output else inputs).append((high, operand))
+
+
+def integer_range(dtype: DType) -> tuple[int, int] | None:
+    """Its least and greatest values, unless it is a floating-point type."""
+    if dtype.numpy.kind in "fc":
+        return None
+    if dtype.numpy.kind == "i":
+        return -(1 << dtype.bits - 1), (1 << dtype.bits - 1) - 1
+    return 0, 1 if dtype.numpy.kind == "b" else (1 << dtype.bits) - 1
+
+
+def checked_number(parameter: ScalarParameter, given: Any) -> Any:
+    """As a Python number, which the parameter's type can hold."""
+    name, dtype = parameter.name, parameter.dtype
+    if limits := integer_range(dtype):
+        if isinstance(given, Integral | np.bool_) and limits[0] <= int(given) <= limits[1]:
+            return int(given)
+        raise InputError(f"{name} must be an integer that fits {dtype}, not {given!r:.60}")
+    is_complex = dtype.numpy.kind == "c"
+    if type(given) is not float:
+        require_untracked(given, name)
+    number = None
+    if not isinstance(given, str | bytes) and (is_complex or not isinstance(given, np.complexfloating)):
+        with suppress(TypeError, ValueError, OverflowError, RuntimeError):
+            number = complex(given) if is_complex else float(given)
+    if number is None:
+        raise InputError(f"{name} must be a {'' if is_complex else 'real '}number, not {given!r:.60}")
+    if any(float(np.finfo(dtype.numpy).max) < abs(part) < math.inf for part in (number.real, number.imag)):
+        raise InputError(f"{name} is {dtype}, which cannot hold {given}")
+    return number

@@ -1,0 +1,287 @@
+"""The short way to repeat a call. `fast_path.c` does the work, by the plans that this module packs."""
+
+import ctypes
+import math
+import struct
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from itertools import combinations
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.core.program import Array
+from tilewright.core.signature import ScalarParameter
+from tilewright.operators.binding import Binding, integer_range
+from tilewright.operators.work import Argument, Work
+from tilewright.runtime.arrays import Library
+from tilewright.runtime.arrays.library import Reader
+from tilewright.runtime.cpu import load_library, symbol_address
+from tilewright.runtime.device import Device, LoadedProgram, Step, Stream
+from tilewright.runtime.sources import read_source
+
+MAX_OUTLINES, MAX_PLANS_PER_OUTLINE = 1024, 8
+# They are copied to the stack.
+MAX_REQUEST_BYTES = 1 << 15
+
+# As in fast_path.c.
+_ADDRESS, _INTEGER, _REAL, _IMAGINARY = range(4)
+_PYTHON_API = """
+    PyTuple_GetItem PyTuple_Size PyTuple_New PyTuple_SetItem PyDict_GetItem PyBytes_FromStringAndSize
+    PyBytes_AsString PyLong_AsLongLong PyLong_FromLongLong PyComplex_RealAsDouble PyComplex_ImagAsDouble
+    PyObject_IsTrue PyObject_CallObject PyObject_CallFunctionObjArgs Py_IncRef Py_DecRef PyErr_Occurred
+    PyErr_Clear PyEval_SaveThread PyEval_RestoreThread
+""".split()  # noqa: SIM905
+# Its type, dtype, device, alignment and count of axes; two extents; two strides.
+_MATRIX_WORDS = 9
+_INT64 = -(1 << 63), (1 << 63) - 1
+_NUMBERS = int, float, complex, np.integer, np.floating
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    source = read_source(Path(__file__).with_suffix(".c"))
+    library = load_library(source, [f"-DOBJECT_BYTES={object.__basicsize__}"])
+    functions = [symbol_address(getattr(ctypes.pythonapi, name)) for name in _PYTHON_API]
+    table = (ctypes.c_void_p * (len(functions) + 2)).in_dll(library, "python")
+    table[:] = [*functions, id(None), id(NotImplemented)]
+    return library
+
+
+def _builtin(name: str, state: object) -> Callable[[Any], Any]:
+    """A C function as a Python builtin, which costs a fraction of a call through ctypes."""
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    method = symbol_address(getattr(_library(), f"{name}_method"))
+    function: Callable[[Any], Any] = make(("PyCFunction_NewEx", ctypes.pythonapi))(method, state, None)
+    return function
+
+
+class _Plan(NamedTuple):
+    packed: bytes
+    allocate: Callable[[Any], Any] | None
+    before: Callable[[], object] | None
+    after: Callable[[Sequence[Any]], object] | None
+    """Takes the arrays that were changed."""
+    fail: Callable[[int], object]
+    owner: object
+    """Keeps alive whatever the outline and the requests have the address of."""
+
+
+class Outlines:
+    """Describes arrays in C, many times faster than `Library.view`."""
+
+    def __init__(self) -> None:
+        self._readers: dict[type, Reader] = {}
+
+    @cached_property
+    def of(self) -> Callable[[tuple[Any, ...]], bytes | None]:
+        """Gives words: the arguments' addresses, and then their outline, which ends with the stream."""
+        return _builtin("outline", (self._readers, None))
+
+    def learn(self, library: Library, device: Device, kinds: set[type], is_complex: bool) -> bool:
+        """Whether C can describe arrays of those types."""
+        for kind in kinds - self._readers.keys():
+            if not (reader := library.reader(kind, device, is_complex)):
+                return False
+            self._readers[kind] = reader
+        return True
+
+    def survey(self, library: Library, device: Device, matrices: Sequence[Any]) -> Array | None:
+        """A row for each: address, shape and strides.
+
+        None unless all have the first's type, dtype and device.
+        """
+        count = len(matrices)
+        if not self.learn(library, device, {type(matrices[0])}, False) or not (
+            words := self.of(tuple(matrices))
+        ):
+            return None
+        addresses, outline = np.split(np.frombuffer(words, np.int64)[:-1], [count])
+        if outline.size != count * _MATRIX_WORDS:
+            return None
+        rows = outline.reshape(count, _MATRIX_WORDS)
+        alike = (rows[:, :3] == rows[0, :3]).all() and (rows[:, 4] == 2).all()
+        return np.column_stack([addresses, rows[:, 5:]]) if alike else None
+
+    def watch(self, library: Library, device: Device, arrays: Sequence[Any]) -> Callable[[], int | None]:
+        """A function that gives the arrays' current stream, or None once they have moved or changed shape."""
+        describe, arrays = self.of, tuple(arrays)
+        first = describe(arrays) if self.learn(library, device, set(map(type, arrays)), False) else None
+        if first is None:
+            return lambda: None
+        fixed, size, first_stream = first[:-8], len(first), _last_word(first)
+
+        def stream() -> int | None:
+            if (words := describe(arrays)) == first:
+                return first_stream
+            return _last_word(words) if words and len(words) == size and words.startswith(fixed) else None
+
+        return stream
+
+
+def _last_word(words: bytes) -> int:
+    return int.from_bytes(words[-8:], sys.byteorder)
+
+
+class FastPath(Outlines, threading.local):
+    """An operator's plans. Each thread has its own, since they point into that thread's scratch."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._plans: dict[bytes, tuple[_Plan, ...]] = {}
+        self.call: Callable[[tuple[Any, ...]], Any] = lambda arguments: NotImplemented
+        """The result of a call like an earlier one, or NotImplemented."""
+
+    def record(self, arguments: tuple[Any, ...], binding: Binding, work: Work, stream: Stream) -> None:
+        """Plans for the calls that are like one that has just been made, if C can make them."""
+        operands, parameters = binding.operands, binding.signature.parameters
+        libraries = {each.library for each in operands}
+        if not (binding.is_direct and binding.device.has_addresses and len(libraries) == 1):
+            return
+        ranges = _ranges(binding, arguments, work.depends_on)
+        steps, patches = _steps(binding, work, stream)
+        if ranges is None or patches is None or sum(len(step.request) for step in steps) > MAX_REQUEST_BYTES:
+            return
+        is_complex = any(each.dtype.name.startswith("complex") for each in parameters)
+        kinds = {type(each.array) for each in operands}
+        if not self.learn(operands[0].library, binding.device, kinds, is_complex) or not (
+            words := self.of(arguments)
+        ):
+            return
+
+        result, new = binding.signature.result, [each for each in operands if each.is_new]
+        if [each.position for each in new] not in ([], [result]):
+            return
+        like, allocate = operands[0], None
+        for each in new:
+            allocate = like.library.allocator(
+                like.array, each.view.shape, each.view.dtype, each.parameter.transposed
+            )
+        changed = [each.position for each in operands if each.use.is_changed]
+        packed = pack(steps, ranges, _pairs(binding), patches, changed, result, like.position)
+        after = _ending(like.library.marker() if changed else None, work, stream)
+        owner = (
+            steps,
+            [type(each) for each in arguments],
+            [getattr(each.array, "dtype", None) for each in operands],
+        )
+        before = work.monitor.before_call if work.monitor else None
+        plan = _Plan(packed, allocate, before, after, _raising(binding.device), owner)
+
+        key = words[8 * len(arguments) :]
+        if not self._plans:
+            self.call = _builtin("call", (self._readers, self._plans))
+        elif len(self._plans) >= MAX_OUTLINES:
+            self._plans.clear()
+        others = [each for each in self._plans.get(key, ()) if each.packed != packed]
+        self._plans[key] = (plan, *others[: MAX_PLANS_PER_OUTLINE - 1])
+
+
+def _ranges(binding: Binding, arguments: Sequence[Any], fixed: Sequence[int]) -> list[tuple[int, ...]] | None:
+    """For the integers. None if C cannot read a number, or compare one that the work depends on."""
+    ranges: list[tuple[int, ...]] = []
+    for position, parameter in enumerate(binding.signature.parameters):
+        if not isinstance(parameter, ScalarParameter):
+            continue
+        limits, value = integer_range(parameter.dtype), binding.values[position]
+        if not isinstance(arguments[position], _NUMBERS) or (limits and value > _INT64[1]):
+            return None
+        if position in fixed and not limits:
+            return None
+        if limits:
+            least, greatest = (value, value) if position in fixed else limits
+            ranges.append((position, least, min(greatest, _INT64[1])))
+    return ranges
+
+
+def _steps(
+    binding: Binding, work: Work, stream: Stream
+) -> tuple[list[Step], list[list[tuple[int, ...]]] | None]:
+    """With the patches of each, or None if there is one that C cannot make."""
+    steps: list[Step] = []
+    patches: list[list[tuple[int, ...]]] = []
+    arrays = {each.position for each in binding.operands}
+    for program, values, sources, _ in work.runs:
+        if not isinstance(program, LoadedProgram):
+            return [], None
+        for step in program.steps(stream, values):
+            steps.append(step)
+            patches.append([])
+            for (offset, code), source in zip(step.fields, sources, strict=True):
+                if not isinstance(source, Argument) or (code == "P" and source.position not in arrays):
+                    continue
+                if code == "e":
+                    return [], None
+                kind = _ADDRESS if code == "P" else _INTEGER
+                if code in "fd":
+                    kind = _IMAGINARY if source.imaginary else _REAL
+                patches[-1].append((offset, source.position, kind, struct.calcsize(code)))
+    return steps, patches
+
+
+def _pairs(binding: Binding) -> list[tuple[int, ...]]:
+    """Each output with each other array that the caller gave."""
+    given = [each for each in binding.operands if not each.is_new and 0 not in each.view.shape]
+    pairs: list[tuple[int, ...]] = []
+    for one, other in () if binding.signature.interleaved else combinations(given, 2):
+        if one.parameter.is_output or other.parameter.is_output:
+            one_bytes, other_bytes = (
+                math.prod(each.view.shape) * each.view.dtype.itemsize for each in (one, other)
+            )
+            may_be_one = (one.position, other.position) in binding.signature.aliases
+            pairs.append((one.position, one_bytes, other.position, other_bytes, may_be_one))
+    return pairs
+
+
+def _ending(
+    mark: Callable[[Sequence[Any]], object] | None, work: Work, stream: Stream
+) -> Callable[[Sequence[Any]], object] | None:
+    if not (monitor := work.monitor):
+        return mark
+
+    def ending(changed: Sequence[Any]) -> None:
+        if mark:
+            mark(changed)
+        monitor.after_call(stream)
+
+    return ending
+
+
+def _raising(device: Device) -> Callable[[int], object]:
+    def fail(status: int) -> None:
+        raise device.failure(status)
+
+    return fail
+
+
+def pack(
+    steps: Sequence[Step],
+    ranges: Sequence[Sequence[int]] = (),
+    pairs: Sequence[Sequence[int]] = (),
+    patches: Sequence[Sequence[Sequence[int]]] = (),
+    changed: Sequence[int] = (),
+    result: int | None = None,
+    like: int = 0,
+) -> bytes:
+    """The `plan_t` of `fast_path.c`. `patches` has those of each step, from the start of its request."""
+    requests, placed, all_patches = bytearray(), [], []
+    for step, own in zip(steps, patches or [()] * len(steps), strict=True):
+        placed.append((step.function, len(requests), step.has_status))
+        all_patches += [(offset + len(requests), *rest) for offset, *rest in own]
+        requests += step.request + bytes(-len(step.request) % 8)
+    counts = len(ranges), len(pairs), len(all_patches), len(changed), len(steps), len(requests)
+    rows = (*counts, -1 if result is None else result, like), *ranges, *pairs, *all_patches, changed, *placed
+    words = [word for row in rows for word in row]
+    return struct.pack(f"{len(words)}q", *words) + requests
+
+
+@cache
+def runner() -> Callable[[bytes], int]:
+    """Runs what `pack` made of steps alone.
+
+    It returns 0, or a status plus 2^32 times the step that gave it.
+    """
+    return _builtin("run", None)
