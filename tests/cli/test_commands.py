@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import scipy.io
 from helpers.support import ROOT, assert_product, output_of, python, refusal, tilewright, vector, with_lengths
+from typer.testing import CliRunner
 
 import tilewright as tw
+from tilewright.cli import app
 
 MATRIX = with_lengths([3, 0, 9, 1] * 20, 50)
 
@@ -35,10 +37,16 @@ def test_the_main_job(device, file, tmp_path):
     x = vector(50, np.float32)
     assert_product(tw.load(saved) @ x, MATRIX, x)
 
-    text = tilewright("spmv", file, *options).stdout
+    def again(*more):
+        """In this process, which measures a device's bandwidth only once."""
+        done = CliRunner().invoke(app, list(map(str, ["spmv", file, *options, *more])))
+        assert done.exit_code == 0, done.exception
+        return done.stdout
+
+    text = again()
     for phrase in ("none needed", "sum(thread", "GFLOP/s", "GB/s measured", "Speed-up", "against float64"):
         assert phrase in text
-    given = json.loads(tilewright("spmv", file, *options, "--design", record["design"], "--json").stdout)
+    given = json.loads(again("--design", record["design"], "--json"))
     assert (given["design"], given["trials"]) == (record["design"], 0)
 
 

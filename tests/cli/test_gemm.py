@@ -20,6 +20,7 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_an_exhaustive_run_times_every_listed_case_and_resumes(tmp_path):
     options = *SMALL, "--device=cpu", f"--space={ROOT / 'examples' / 'gemm_space.toml'}", "--kernels=_48x128x"
     listed = tilewright("gemm", *options, "--list")
@@ -91,7 +92,6 @@ def test_a_range_of_m_is_tuned_by_buckets_and_saved_as_one(name, tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_the_default_sizes_with_no_search_write_only_what_is_asked(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     done = tilewright("gemm", "--device=0", "--budget=0", "--save=mm.twk")
