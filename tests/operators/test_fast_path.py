@@ -34,8 +34,12 @@ def bindings(monkeypatch):
 @pytest.mark.parametrize("kind", ["sparse", "dense", "listed", "scheduled", "own", "toy"])
 def test_a_second_call_skips_the_binder(kind, library, device, bindings):
     arrays = Arrays(library, device)
-    arrays.call(kind, arrays.put(matrix()), arrays.put(matrix()))
+    for x in arrays.put(matrix()), arrays.put(matrix()).T:
+        arrays.call(kind, x, arrays.put(matrix()))
     bindings.clear()
+    if kind != "listed":
+        arrays.call(kind, arrays.put(matrix(2)).T, y := arrays.put(matrix()))
+        assert_array_equal(arrays.get(y), KINDS[kind].expected(matrix(2).T))
     arrays.call(kind, arrays.put(matrix(2)), y := arrays.put(matrix()))
     assert_array_equal(arrays.get(y), KINDS[kind].expected(matrix(2)))
     assert not bindings
@@ -62,6 +66,14 @@ def vectors(draw):
     return view if draw(st.integers(0, 9)) else view.view(np.int32)
 
 
+def unplanned(arguments):
+    op = operator("sparse", "cpu")
+    binding = op._bind(arguments)
+    with binding.queueing() as stream:
+        op._work(binding).queue(stream)
+    return arguments[1]
+
+
 numbers = st.sampled_from(
     [1.0, -2.0, 0.0, 3, True, np.float32(0.5), np.int8(2), 1e300, 10**400, 1j, "1", None]
 )
@@ -71,7 +83,7 @@ numbers = st.sampled_from(
 @given(vectors(), vectors(), numbers, numbers)
 def test_the_short_way_agrees_with_the_whole_way(x, out, alpha, beta):
     op, outcomes = operator("sparse", "cpu"), []
-    for call in op._call, op._checked_call, op._call:
+    for call in op._call, unplanned, op._call:
         POOL[:] = np.arange(POOL.size) % 5
         try:
             assert call((x, out, alpha, beta)) is out

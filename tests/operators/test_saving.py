@@ -1,11 +1,15 @@
 import io
+import pickle
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers.contract import KINDS, WEIGHTS, matrix, result_of
 from helpers.support import FIXTURES, assert_product, uneven, vector
 
 import tilewright as tw
+from tilewright.operators import saving
 from tilewright.sparse.graph.migration import from_format_1
 
 # What the fixtures hold.
@@ -140,3 +144,53 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(tw.FileError, match="No space left"):
         op.save(file)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_ragged_plans_and_kernels_of_format_1_open_whole(device):
+    """The plan skips its first term."""
+    expected = matrix() @ WEIGHTS.T
+    expected[0] = 0
+    plan = tw.load(FIXTURES / "ragged-v1.twk", device)
+    plan()
+    np.testing.assert_array_equal(plan.Y.to_host(), expected)
+    kernel = tw.load_module(FIXTURES / "kernel-v1.twk")
+    np.testing.assert_array_equal(result_of("own", kernel, matrix()), KINDS["own"].expected(matrix()))
+
+
+def test_pickles_of_format_1_open_whole():
+    operators = pickle.loads((FIXTURES / "operators-v1.pickle").read_bytes())
+    np.testing.assert_array_equal(operators.pop("sequence")[0](), WEIGHTS @ matrix())
+    np.testing.assert_array_equal(operators.pop("combination") @ matrix(), 2 * WEIGHTS @ matrix())
+    assert len(operators) == 6
+    for kind, op in operators.items():
+        np.testing.assert_array_equal(result_of(kind, op, matrix(2))[1:], KINDS[kind].expected(matrix(2))[1:])
+
+
+@pytest.mark.parametrize(
+    ("name", "contents"),
+    [
+        ("A_items", [[0, 2, 16, 17, 16, 1]]),
+        ("A_items", [[-4, 2, 16, 16, 16, 1]]),
+        ("Y_items", [[0, 1, 16, 1, 1, 1]] * 16),
+        ("X_js", [99] * 16),
+        ("current_indices", [[0, 99]] * 16),
+        ("counts", [1] * 15),
+        ("alpha", "text"),
+    ],
+)
+def test_a_damaged_plan_is_refused(name, contents, tmp_path):
+    saved = saving.read(FIXTURES / "ragged-v1.twk")
+    saving.write(tmp_path / "bad.twk", replace(saved, arrays={**saved.arrays, name: np.array(contents)}))
+    with pytest.raises(tw.FileError, match="damaged"):
+        tw.load(tmp_path / "bad.twk")
+
+
+def test_a_small_file_of_a_huge_plan_is_refused(tmp_path):
+    saved, width = saving.read(FIXTURES / "ragged-v1.twk"), 1 << 30
+    repeating = {
+        "A_items": np.array([[0, 2, 16, width, 0, 0]]),
+        "X_items": np.array([[0, 1, width, 1, 0, 0]] * 16),
+    }
+    saving.write(tmp_path / "huge.twk", replace(saved, arrays={**saved.arrays, **repeating}))
+    with pytest.raises(tw.FileError, match="limits=False"):
+        tw.load(tmp_path / "huge.twk")

@@ -1,10 +1,13 @@
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
-from helpers.support import need_device
+from helpers.support import need_device, need_module
 
 import tilewright as tw
 from tilewright.core.program import Kernel, Launch, Scratch
-from tilewright.runtime import cache
+from tilewright.runtime import cache, registry
 from tilewright.runtime.registry import open_device
 from tilewright.runtime.sources import PRELUDES, read_source
 
@@ -72,3 +75,46 @@ def test_opencl_binaries_are_kept_and_run_unless_the_driver_is_pocl(is_pocl, own
         target.read(y, result)
         np.testing.assert_array_equal(result, factor * data)
         assert len(cache.binaries()) == (not is_pocl)
+
+
+def test_cuda_is_the_callers_current_gpu(monkeypatch):
+    """With a stand-in for PyTorch on a machine of four."""
+    need_module("cuda.bindings", "nvrtc")
+    cuda = SimpleNamespace(is_initialized=lambda: True, current_device=lambda: 3)
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
+    monkeypatch.setattr(registry, "_accelerator", lambda kind, index: f"{kind}:{index}")
+    assert [open_device(name) for name in (None, "cuda", "cuda:0")] == ["cuda:3", "cuda:3", "cuda:0"]
+
+
+def test_a_gpu_that_is_too_old_is_passed_over_with_the_reason(monkeypatch):
+    """With a stand-in for the driver of a GPU of compute capability 3.3."""
+    need_module("cuda.bindings", "nvrtc")
+    backend = registry.backend("cuda")
+    for name, answer in [
+        ("cuInit", 0),
+        ("cuDeviceGetCount", 1),
+        ("cuDeviceGet", 0),
+        ("cuCtxGetDevice", 0),
+        ("cuDeviceGetAttribute", 3),
+    ]:
+        monkeypatch.setattr(backend.cu, name, lambda *arguments, answer=answer: (0, answer))
+    monkeypatch.setattr(backend.forks, "driver_started", lambda name: None)
+    monkeypatch.setattr(registry, "_accelerator", registry._accelerator.__wrapped__)
+    with pytest.warns(UserWarning, match="using the CPU: cuda:0 has compute capability 3.3"):
+        assert open_device().info.kind == "cpu"
+    with pytest.raises(tw.DeviceMissingError, match=r"capability 3.3.*\[cuda12\]"):
+        open_device("cuda")
+
+
+def test_memory_that_pytorch_holds_unused_is_asked_for(monkeypatch):
+    """The driver first answers as it does when the memory is full."""
+    target, torch, backend = open_device(need_device("cuda")), need_module("torch"), registry.backend("cuda")
+    torch.empty(1 << 28, device="cuda")
+    held, allocate = torch.cuda.memory_reserved(), backend.cu.cuMemAlloc
+
+    def when_there_is_room(nbytes):
+        is_full = torch.cuda.memory_reserved() == held
+        return (backend.cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None) if is_full else allocate(nbytes)
+
+    monkeypatch.setattr(backend.cu, "cuMemAlloc", when_there_is_room)
+    assert target.allocate(1 << 20).handle

@@ -49,12 +49,16 @@ def report(
 def _of_saved(path: Path, device: str | None) -> "Section":
     """A saved operator holds no times, so it is timed now. The store may still have its trials."""
     from tilewright.baselines import gemm, spmv
-    from tilewright.loading import load
+    from tilewright.gemm.operator import GemmOperator
+    from tilewright.operators.loading import load
     from tilewright.report.section import Section
     from tilewright.report.stored import search_behind
     from tilewright.sparse.operator import SparseOperator
 
     op = load(path, device)
-    times = spmv.compare(op) if isinstance(op, SparseOperator) else gemm.compare(op)
-    summary = times.added_to(op._summary())
+    if isinstance(op, SparseOperator | GemmOperator):
+        times = spmv.compare(op) if isinstance(op, SparseOperator) else gemm.compare(op)
+        summary = times.added_to(op._summary())
+    else:
+        summary = replace(op._summary(), seconds=op.time)
     return Section(search_behind(summary), replace(summary, title=f"{path.name}: {summary.title}"))

@@ -39,7 +39,7 @@ _TABLE_WRITER = "table writer"
 class ListedOperator(GemmOperator):
     """It takes products of any sizes, and is fastest on those it was tuned for."""
 
-    def __call__(self, a: Sequence[Any], b: Sequence[Any], out: Sequence[Any] | None = None) -> list[Any]:
+    def __call__(self, a: Sequence[Any], b: Sequence[Any], out: Sequence[Any] | None = None) -> list[Any]:  # type: ignore[override]
         """Returns `[x @ y for x, y in zip(a, b)]`."""
         _require_lists(a, b, out)
         results: list[Any] = self._call((a, b, out)) if a else []

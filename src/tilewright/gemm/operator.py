@@ -40,9 +40,18 @@ class GemmOperator(Operator):
         self._ends = [bucket.problem.m for bucket in buckets]
         self._problem = problem = buckets[-1].problem
         super().__init__(signature_of(problem, least, buckets[-1].device.info), buckets[-1].device)
+        self._no_vectors = (None,) * len(VECTOR_NAMES.get(problem.form, ()))
         self._derived_operators: dict[tuple[Bucket, Role], GemmOperator] = {}
         if not any(operand.blocked for operand in problem.operands):
             self._differentiable = _DIFFERENTIABLE.get(problem.form, ())
+
+    def __call__(self, a: Any, b: Any, *rest: Any, out: Any = None, **named: Any) -> Any:
+        """Returns the product: in `out` if given, else in a new array of a's kind, in C's layout."""
+        if not rest and not named:
+            return self._call((a, b, *self._no_vectors, out))
+        if out is not None:
+            named["out"] = out
+        return self._call(self._signature.in_order(self._noun, (a, b, *rest), named))
 
     def _specialize(self, shape: CallShape) -> Specialization:
         """`kernels/forms.h` has the kernels' arguments."""

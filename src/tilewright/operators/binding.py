@@ -34,6 +34,9 @@ MAX_ALIGNMENT = 16
 """No kernel asks more of an address."""
 
 
+_MAX_FLOAT16 = 65504.0
+
+
 class WrongDType(InputError):
     """An array's elements are not of the type that the kernels take."""
 
@@ -77,17 +80,14 @@ class Binding:
         owner: str,
         spare: dict[Any, Buffer],
     ) -> None:
-        """`owner` names the operator in messages.
-
-        `spare` keeps device memory for NumPy's arrays between calls.
-        """
+        """`owner` names the operator in messages. `spare` keeps staging buffers between calls."""
         self.signature, self.arguments, self._owner, self._spare = signature, list(arguments), owner, spare
         self.values: list[Any] = [0] * len(arguments)
         """For each parameter, what a kernel takes."""
         self.sizes: Sizes = {}
         self.operands: list[Operand] = []
-        self.is_direct = True
-        """Whether the kernels work on the very arrays that were given."""
+        self.copied: list[Operand] = []
+        self.is_overlapped = False
         self.waits = False
         """Whether the call ends before it returns, even on a GPU."""
         self._copied_back: list[tuple[Operand, Any]] = []
@@ -118,9 +118,8 @@ class Binding:
                 raise InputError(f"{name} must be an array, not {given!r:.60}")
             library = library_of(given := adopt(given, name, written))
             assert library is not None
-            # DLPack orders the owner's earlier work before ours, and has no way to order ours before its
-            # next.
-            self.is_direct, self.waits = False, True
+            # DLPack orders the owner's earlier work before ours, and cannot order ours before its next.
+            self.waits = True
         view = library.view(given, name)
         if not library.is_staged and view.place not in (device.info.name, device.info.kind):
             raise InputError(
@@ -136,9 +135,14 @@ class Binding:
             raise InputError(f"{name} is read-only; pass an array that can be written")
         return Operand(position, parameter, library, given, view)
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether the kernels work on the very arrays that were given, and nothing waits for them."""
+        return not (self.copied or self.waits)
+
     def _make_usable(self) -> None:
         """Every check comes before the first copy."""
-        unusable = {each for each in self.operands if not _is_usable(each)}
+        unusable = [each for each in self.operands if not _is_usable(each)]
         for operand in unusable:
             view = operand.view
             repeats = any(
@@ -147,12 +151,32 @@ class Binding:
             if repeats and operand.parameter.access is not Access.READ:
                 name = operand.parameter.name
                 raise InputError(f"{name} repeats one element, as a broadcast array does; use a real array")
-        overwritten = set()
+        overwritten, in_place = self._overlaps(set(unusable))
+        self.is_overlapped = bool(overwritten or in_place)
+        if not unusable and not overwritten:
+            return
+        # Outputs are copied back last, over any input that they overlap.
+        self.copied = sorted(
+            {*unusable, *overwritten}, key=lambda each: (each.parameter.is_output, each.position)
+        )
+        for operand in (each for each in self.copied if each not in in_place):
+            original, view, access = operand.array, operand.view, operand.parameter.access
+            operand.array, operand.view = _allocated(operand, operand.parameter, view.shape, view.dtype)
+            if access is not Access.WRITE:
+                operand.library.assign(operand.array, original)
+            if access is not Access.READ and operand not in overwritten:
+                self._copied_back.append((operand, original))
+        for operand, output in in_place.items():
+            operand.array, operand.view = output.array, output.view
+
+    def _overlaps(self, unusable: set[Operand]) -> tuple[set[Operand], dict[Operand, Operand]]:
+        """The inputs that an output would overwrite; and each array that is one with an output on purpose."""
+        overwritten, in_place = set(), {}
         for output, other in () if self.signature.interleaved else _meeting(self.operands):
             pair = min(output.position, other.position), max(output.position, other.position)
-            if pair in self.signature.aliases and output.view.address == other.view.address:
-                continue
-            if not other.parameter.is_output:
+            if pair in self.signature.aliases and output.view[:4] == other.view[:4]:
+                in_place[other] = in_place.get(output, output)
+            elif not other.parameter.is_output:
                 if output not in unusable:
                     overwritten.add(other)
             elif output.view.shares_elements(other.view):
@@ -160,19 +184,7 @@ class Binding:
                 raise InputError(
                     f"{second} overlaps {first}, and {self._owner} may write both; use another array"
                 )
-        # Outputs are copied back last, over any input that they overlap.
-        for operand in sorted(
-            unusable | overwritten, key=lambda each: (each.parameter.is_output, each.position)
-        ):
-            original, access = operand.array, operand.parameter.access
-            operand.array, operand.view = _allocated(
-                operand, operand.parameter, operand.view.shape, operand.view.dtype
-            )
-            if access is not Access.WRITE:
-                operand.library.assign(operand.array, original)
-            if access is not Access.READ and operand not in overwritten:
-                self._copied_back.append((operand, original))
-            self.is_direct = False
+        return overwritten, in_place
 
     def _new_output(self, position: int, parameter: ArrayParameter) -> Operand:
         """Of the first array's kind."""
@@ -197,7 +209,7 @@ class Binding:
             if operand.parameter.access is not Access.WRITE and not operand.is_new:
                 self.device.write(buffers[extent], _as_bytes(operand.array))
             self.values[operand.position] = buffers[extent].handle
-            self.is_direct, self.waits = False, True
+            self.waits = True
 
     @property
     def shape(self) -> CallShape:
@@ -291,13 +303,14 @@ def integer_range(dtype: DType) -> tuple[int, int] | None:
 def checked_number(parameter: ScalarParameter, given: Any) -> Any:
     """As a Python number, which the parameter's type can hold."""
     name, dtype = parameter.name, parameter.dtype
+    if type(given) is float and dtype.numpy.kind == "f" and abs(given) <= _MAX_FLOAT16:
+        return given
     if limits := integer_range(dtype):
         if isinstance(given, Integral | np.bool_) and limits[0] <= int(given) <= limits[1]:
             return int(given)
         raise InputError(f"{name} must be an integer that fits {dtype}, not {given!r:.60}")
     is_complex = dtype.numpy.kind == "c"
-    if type(given) is not float:
-        require_untracked(given, name)
+    require_untracked(given, name)
     number = None
     if not isinstance(given, str | bytes) and (is_complex or not isinstance(given, np.complexfloating)):
         with suppress(TypeError, ValueError, OverflowError, RuntimeError):

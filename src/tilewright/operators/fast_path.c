@@ -76,7 +76,7 @@ typedef struct { word position, least, greatest; } range_t;
 typedef struct { word one, one_bytes, other, other_bytes, may_be_one; } pair_t;
 // An argument goes into the requests, as an address, an integer of so many bytes, or a part of a number.
 typedef struct { word offset, position, kind, bytes; } patch_t;
-enum { ADDRESS, INTEGER, REAL, IMAGINARY };
+enum { ADDRESS, INTEGER, REAL_PART, IMAGINARY_PART };
 typedef struct { word function, offset, has_status; } step_t;
 
 static object *held(object *value) { return python.hold(value), value; }
@@ -188,7 +188,7 @@ static int put(const patch_t *patch, char *place, object *argument, word address
         memcpy(place, &value, patch->bytes);
         return 1;
     }
-    const double value = patch->kind == REAL ? python.real_of(argument) : python.imaginary_of(argument);
+    const double value = patch->kind == REAL_PART ? python.real_of(argument) : python.imaginary_of(argument);
     if (value == -1 && python.error()) return 0;
     if (patch->bytes == sizeof(double)) return memcpy(place, &value, sizeof value), 1;
     memcpy(place, &(float){value}, sizeof(float));

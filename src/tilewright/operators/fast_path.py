@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.core.program import Array
-from tilewright.core.signature import ScalarParameter
-from tilewright.operators.binding import Binding, integer_range
+from tilewright.core.signature import Access, ScalarParameter
+from tilewright.operators.binding import Binding, Operand, integer_range
 from tilewright.operators.work import Argument, Work
 from tilewright.runtime.arrays import Library
 from tilewright.runtime.arrays.library import Reader
@@ -28,7 +28,7 @@ MAX_OUTLINES, MAX_PLANS_PER_OUTLINE = 1024, 8
 MAX_REQUEST_BYTES = 1 << 15
 
 # As in fast_path.c.
-_ADDRESS, _INTEGER, _REAL, _IMAGINARY = range(4)
+_ADDRESS, _INTEGER, _REAL_PART, _IMAGINARY_PART = range(4)
 _PYTHON_API = """
     PyTuple_GetItem PyTuple_Size PyTuple_New PyTuple_SetItem PyDict_GetItem PyBytes_FromStringAndSize
     PyBytes_AsString PyLong_AsLongLong PyLong_FromLongLong PyComplex_RealAsDouble PyComplex_ImagAsDouble
@@ -68,6 +68,19 @@ class _Plan(NamedTuple):
     fail: Callable[[int], object]
     owner: object
     """Keeps alive whatever the outline and the requests have the address of."""
+
+
+class _Copier(NamedTuple):
+    position: int
+    allocate: Callable[[Any], Any]
+    assign: Callable[[Any, Any], object]
+    owner: object
+
+
+def _copier(copy: Operand, arguments: Sequence[Any]) -> _Copier:
+    library, view, given = copy.library, copy.view, arguments[copy.position]
+    allocate = library.allocator(given, view.shape, view.dtype, copy.parameter.transposed)
+    return _Copier(copy.position, allocate, library.assign, (type(given), given.dtype))
 
 
 class Outlines:
@@ -132,26 +145,53 @@ class FastPath(Outlines, threading.local):
     def __init__(self) -> None:
         super().__init__()
         self._plans: dict[bytes, tuple[_Plan, ...]] = {}
+        self._copiers: dict[bytes, list[_Copier]] = {}
         self.call: Callable[[tuple[Any, ...]], Any] = lambda arguments: NotImplemented
         """The result of a call like an earlier one, or NotImplemented."""
 
+    def call_on_copies(self, arguments: tuple[Any, ...]) -> Any:
+        """As `call`, for one whose inputs had to be copied last time, such as a strided vector."""
+        words = self.of(arguments) if self._copiers else None
+        if not (copiers := words and self._copiers.get(words[8 * len(arguments) :])):
+            return NotImplemented
+        copies = list(arguments)
+        for position, allocate, assign, _ in copiers:
+            copies[position] = allocate(arguments[position])
+            assign(copies[position], arguments[position])
+        return self.call(tuple(copies))
+
     def record(self, arguments: tuple[Any, ...], binding: Binding, work: Work, stream: Stream) -> None:
         """Plans for the calls that are like one that has just been made, if C can make them."""
-        operands, parameters = binding.operands, binding.signature.parameters
-        libraries = {each.library for each in operands}
-        if not (binding.is_direct and binding.device.has_addresses and len(libraries) == 1):
+        operands, device = binding.operands, binding.device
+        if binding.waits or not device.has_addresses or len({each.library for each in operands}) != 1:
             return
-        ranges = _ranges(binding, arguments, work.depends_on)
-        steps, patches = _steps(binding, work, stream)
-        if ranges is None or patches is None or sum(len(step.request) for step in steps) > MAX_REQUEST_BYTES:
+        if binding.copied and (
+            binding.is_overlapped or any(each.parameter.access is not Access.READ for each in binding.copied)
+        ):
             return
-        is_complex = any(each.dtype.name.startswith("complex") for each in parameters)
-        kinds = {type(each.array) for each in operands}
-        if not self.learn(operands[0].library, binding.device, kinds, is_complex) or not (
+        is_complex = any(each.dtype.name.startswith("complex") for each in binding.signature.parameters)
+        kinds = {type(each.array) for each in operands} | {
+            type(arguments[each.position]) for each in binding.copied
+        }
+        if not self.learn(operands[0].library, device, kinds, is_complex) or not (
             words := self.of(arguments)
         ):
             return
+        if binding.copied:
+            if len(self._copiers) >= MAX_OUTLINES:
+                self._copiers.clear()
+            self._copiers[words[8 * len(arguments) :]] = [_copier(each, arguments) for each in binding.copied]
+            copies = {each.position: each.array for each in binding.copied}
+            arguments = tuple(copies.get(position, each) for position, each in enumerate(arguments))
+        self._plan(arguments, binding, work, stream)
 
+    def _plan(self, arguments: tuple[Any, ...], binding: Binding, work: Work, stream: Stream) -> None:
+        operands, ranges = binding.operands, _ranges(binding, arguments, work.depends_on)
+        steps, patches = _steps(binding, work, stream)
+        if ranges is None or patches is None or sum(len(step.request) for step in steps) > MAX_REQUEST_BYTES:
+            return
+        if not (words := self.of(arguments)):
+            return
         result, new = binding.signature.result, [each for each in operands if each.is_new]
         if [each.position for each in new] not in ([], [result]):
             return
@@ -217,7 +257,7 @@ def _steps(
                     return [], None
                 kind = _ADDRESS if code == "P" else _INTEGER
                 if code in "fd":
-                    kind = _IMAGINARY if source.imaginary else _REAL
+                    kind = _IMAGINARY_PART if source.imaginary else _REAL_PART
                 patches[-1].append((offset, source.position, kind, struct.calcsize(code)))
     return steps, patches
 

@@ -130,6 +130,8 @@ class Operator(ABC):
     def _checked_call(self, arguments: tuple[Any, ...]) -> Any:
         """The whole way, which then plans the short one for calls like this."""
         position, fast = self._signature.result, self._fast
+        if (result := fast.call_on_copies(arguments)) is not NotImplemented:
+            return result
         try:
             binding = self._bind(arguments)
         except GradientNeeded:

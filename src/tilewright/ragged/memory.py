@@ -56,7 +56,7 @@ class _Memories(Library):
 
 def _in_pyopencl(memories: Sequence["Memory"]) -> list[Any]:
     """The arrays over them that the caller has."""
-    return [each.exported for each in memories if each.device.info.kind == "opencl" and not each.is_private]
+    return [each.exported for each in memories if not (each.is_private or each.device.has_addresses)]
 
 
 def _library_of(array: Any) -> Any:
@@ -98,7 +98,7 @@ class Memory:
     @property
     def is_private(self) -> bool:
         """Whether no array of the caller's can reach it."""
-        return self.library is None and "exported" not in vars(self)
+        return self.library is None and "exported" not in self.__dict__
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Through the caller's array, if a copy of that lies alike, so that the two stay linked."""

@@ -29,7 +29,8 @@ class MatrixAlgebra(_Base):  # type: ignore[misc]
 
     def __matmul__(self, x: Any) -> Any:
         if not isinstance(x, _NOT_ARRAYS):
-            return self(x)
+            # By name, which saves a tenth of a small product's time.
+            return self.__call__(x)
         return self.tocsr() @ x if isinstance(x, _SPARSE) else super().dot(x)
 
     def __rmatmul__(self, x: Any) -> Any:
@@ -124,6 +125,9 @@ class Combination(MatrixAlgebra):
         dtype = np.result_type(*(each for term in terms for each in (term.operator.dtype, term.factor)))
         super().__init__(dtype, terms[0].operator.shape)
         self._own_terms = terms
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Combination, (self._own_terms,)
 
     def _terms(self) -> Sequence[Term]:
         return self._own_terms

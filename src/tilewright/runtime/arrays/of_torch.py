@@ -60,11 +60,21 @@ class TorchArrays(Library):
         return host
 
     def allocator(self, like: Any, shape: Shape, dtype: DType, transposed: bool) -> Callable[[Any], Any]:
-        kind, strides = getattr(self._torch, dtype.name), dense_strides(shape, transposed)
-        # Never a view, which autograd would not let the caller change in place. Each keyword costs 0.1 us.
-        if like.dtype is kind:
-            return lambda like: like.new_empty_strided(shape, strides)
-        return lambda like: like.new_empty_strided(shape, strides, dtype=kind)
+        """Never a view, which autograd would not let the caller change in place."""
+        torch = self._torch
+        kind, strides = getattr(torch, dtype.name), dense_strides(shape, transposed)
+
+        def by_method(like: Any) -> Any:
+            return like.new_empty_strided(shape, strides, dtype=kind)
+
+        # What code from torch.compile allocates with. It takes a third of the time.
+        direct = getattr(torch._C._dynamo.guards, f"_empty_strided_{like.device.type}", None)
+        if direct is None or type(like) not in (torch.Tensor, torch.nn.Parameter):
+            return by_method
+        if like.is_cpu:
+            return lambda like: direct(shape, strides, kind)
+        current, index = torch._C._cuda_getDevice, like.get_device()
+        return lambda like: direct(shape, strides, kind) if current() == index else by_method(like)
 
     def assign(self, target: Any, source: Any) -> None:
         target.copy_(source)

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from tilewright.core.errors import InputError
 from tilewright.runtime import host, registry
 from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.registry import open_device
 from tilewright.tuning.measurement.runner import TrialRunner
 from tilewright.tuning.measurement.worker import Crashed, Hung, Lost, OutOfTime, Worker
 from tilewright.tuning.records import Trial
@@ -33,6 +34,9 @@ class DeviceWorker(Protocol):
 
 class WorkerPool:
     def __init__(self, task: Task, info: DeviceInfo, names: Sequence[str]) -> None:
+        for name in names if info.kind == "cuda" else ():
+            # A worker is another process, and cannot ask for it when it runs out.
+            open_device(name).release_cached_memory()
         self._workers: list[DeviceWorker] = [Worker(TrialRunner, task, name, info.threads) for name in names]
         self._threads = ThreadPoolExecutor(_MAX_THREADS)
         self._busy: set[Future[Any]] = set()
