@@ -171,7 +171,7 @@ class Binding:
 
     def _overlaps(self, unusable: set[Operand]) -> tuple[set[Operand], dict[Operand, Operand]]:
         """The inputs that an output would overwrite; and each array that is one with an output on purpose."""
-        overwritten, in_place = set(), {}
+        overwritten, in_place = set[Operand](), dict[Operand, Operand]()
         for output, other in () if self.signature.interleaved else _meeting(self.operands):
             pair = min(output.position, other.position), max(output.position, other.position)
             if pair in self.signature.aliases and output.view[:4] == other.view[:4]:
