@@ -134,7 +134,7 @@ def check(seed, folder, pool):
     path = Path(folder, f"{seed}.cl")
     path.write_text((nested_source if seed % 2 else source)(random.Random(seed)))
     Path(folder, "common.h").write_text("#pragma once\n#define SCALE(a) ((a) * 2)\n")
-    resolver = VerdictResolver(str(path), Settings(), CLANG, pool, "fuzz", lambda: None)
+    resolver = VerdictResolver(str(path), Settings(), CLANG, pool, lambda: None)
     plan = VariantPlan(str(path), resolver.environment, Settings().grid, (), vary=True)
     batch = resolver.batch(plan.grid, next(plan.selections())[1])
     outcomes = resolver.resolve(batch)

@@ -54,9 +54,9 @@ def _command() -> tuple[str, ...]:
     return *program(), *FLAGS
 
 
-def identity(command: tuple[str, ...] = ()) -> str:
+def identity() -> str:
     """Changes with the compiler's release, its options, its target, and any script that wraps it."""
-    command = command or _command()
+    command = _command()
     programs = _programs(command)
     return digest(command, programs, _predefined(command, programs))
 
@@ -111,24 +111,15 @@ def shared_library(kernel: Kernel) -> Path:
     def build() -> bytes:
         library, read = _compile(kernel)
         # A user's kernel must stay the one that was verified, so only its fingerprint may replace it.
-        listed = [] if kernel.reads_files else _stamps(read)
+        listed = [] if kernel.reads_files else fingerprints.stamps(read)
         return b"\0".join([library, json.dumps(listed).encode()])
 
     def is_current(stored: bytes) -> bool:
         listed = json.loads(stored.rpartition(b"\0")[2])
-        return bool(listed == _stamps([path for path, *_ in listed]))
+        return bool(listed == fingerprints.stamps([path for path, *_ in listed]))
 
     checked_build = partial(fingerprints.build_unchanged, kernel, build, fingerprint)
     return compiled(key, checked_build, is_current, kernel.entry or "a library")[0]
-
-
-def _stamps(paths: Sequence[str]) -> list[list[str | int]]:
-    stamps: list[list[str | int]] = []
-    for path in paths:
-        with suppress(OSError):
-            facts = os.stat(path)
-            stamps.append([path, facts.st_size, facts.st_mtime_ns])
-    return stamps
 
 
 def _run(kernel: Kernel, *options: str, timeout: float | None = None) -> subprocess.CompletedProcess[bytes]:
@@ -150,13 +141,14 @@ def _compile(kernel: Kernel) -> tuple[bytes, list[str]]:
             for cause in (cause for cause in _NO_ROOM if cause in _text(done.stderr)):
                 raise StoreError(f"cannot compile in {folder}: {cause}; make room, or set TMPDIR")
             raise CompileError(f"{program()[0]} failed: {_text(done.stderr)}")
-        read = _prerequisites(rule.read_bytes()) if rule.exists() else os.fsdecode(done.stdout).splitlines()
+        read = prerequisites(rule.read_bytes()) if rule.exists() else os.fsdecode(done.stdout).splitlines()
         return output.read_bytes(), read
 
 
-def _prerequisites(rule: bytes) -> list[str]:
-    """The files in a Makefile rule, as a compiler writes one."""
-    words = re.findall(r"(?:\\ |\S)+", os.fsdecode(rule).replace("\\\n", " ").partition(": ")[2])
+def prerequisites(rules: bytes) -> list[str]:
+    """The files in the first rule of a Makefile, as a compiler writes one."""
+    rule = os.fsdecode(rules).replace("\\\n", " ").partition("\n")[0]
+    words = re.findall(r"(?:\\ |[^ ])+", rule.partition(": ")[2])
     return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
 
 
@@ -164,7 +156,7 @@ def included_files(kernel: Kernel, system: bool) -> list[str]:
     """What the C preprocessor reads for the kernel, passing over headers that it cannot find."""
     listing = "-M" if system else "-MM"
     with suppress(subprocess.TimeoutExpired):
-        return _prerequisites(_run(kernel, listing, "-MG", timeout=MAX_PREPROCESSING_SECONDS).stdout)
+        return prerequisites(_run(kernel, listing, "-MG", timeout=MAX_PREPROCESSING_SECONDS).stdout)
     return []
 
 

@@ -139,6 +139,11 @@ def writing(path: str | os.PathLike[str]) -> Iterator[Path]:
                     os.fsync(written.fileno())
 
 
+def write_file(path: str | os.PathLike[str], contents: str | bytes) -> None:
+    with writing(path) as draft:
+        draft.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+
+
 def check_outputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None], names: str) -> None:
     """Finds out before a long job that an output has nowhere to go, or would replace another of its files.
 

@@ -6,7 +6,8 @@ part of the binary's key, and a binary is kept only if the files still give that
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -32,6 +33,16 @@ class SourceChanged(InputError):
 
 def of_bytes(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
+
+
+def stamps(paths: Iterable[str]) -> list[list[str | int]]:
+    """Each file's path, size and time, as JSON. They change when the file is written or replaced."""
+    found: list[list[str | int]] = []
+    for path in paths:
+        with suppress(OSError):
+            facts = Path(path).stat()
+            found.append([path, facts.st_size, facts.st_mtime_ns])
+    return found
 
 
 def of_program(path: str) -> str:

@@ -1,16 +1,16 @@
-"""A digest of the code behind a family's kernels, so that stored trials expire when it changes."""
+"""A digest of Tilewright's own code, so that stored trials and verdicts expire when it changes."""
 
 import hashlib
 from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
-_SOURCE_SUFFIXES = ".py", ".c", ".cu", ".h", ".j2"
+_SOURCE_SUFFIXES = ".py", ".c", ".cl", ".cu", ".h", ".j2"
 
 
 @cache
-def code_digest(family: str) -> str:
-    """Covers the kernels, the Python that plans and packs for them, and the runtime that launches them."""
+def code_digest(family: str = ".") -> str:
+    """Of a family's kernels and Python, and the runtime that launches them. By default, of everything."""
     contents = hashlib.sha256()
     for folder in family, "runtime":
         for path in sorted((_PACKAGE / folder).rglob("*")):

@@ -1,6 +1,5 @@
 """`tilewright.variants.check`: chooses each file's compilers, and checks the files in parallel."""
 
-import hashlib
 import json
 import os
 import time
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import lru_cache, partial
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -17,6 +16,7 @@ from tilewright.core.errors import DeviceMissingError, FileError, InputError
 from tilewright.report.check import left_out_lines
 from tilewright.runtime import cache, host
 from tilewright.runtime.files import check_outputs, user_path
+from tilewright.tuning.versions import code_digest
 from tilewright.variants import compilers
 from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.compilers.pool import Pool
@@ -34,13 +34,6 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Progress = Callable[[int, int, int], None]
 MAX_JOBS = 256
 _OUTPUT_NAMES = "the sources, their headers, the configuration, --junit and --report"
-
-
-@lru_cache
-def _version() -> str:
-    """A digest of the checker's own code, so that a change to it invalidates cached verdicts."""
-    code = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return hashlib.sha256(b"\0".join(code)).hexdigest()
 
 
 def _compilers(selected: SelectedFile, pool: Pool) -> list[Compiler] | Unchecked:
@@ -89,7 +82,7 @@ def _check_file(
     description = pool.describe(compiler)
     key = [
         "report",
-        _version(),
+        code_digest("variants"),
         description,
         repr(compiler),
         selected.path,
@@ -102,9 +95,7 @@ def _check_file(
         if are_unchanged(depends_on) and not has_precompiled_headers(depends_on):
             read = {path for path, digest in depends_on.items() if digest}
             return _Result(replace(FileReport.from_json(fields), runs=0), read)
-    new_resolver = partial(
-        VerdictResolver, selected.path, selected.settings, compiler, pool, _version(), on_run
-    )
+    new_resolver = partial(VerdictResolver, selected.path, selected.settings, compiler, pool, on_run)
     try:
         report = _report(resolver := new_resolver(), compiles)
     except UnexpectedInput:

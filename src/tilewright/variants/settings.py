@@ -186,11 +186,8 @@ def _profiles(settings: Settings, value: object) -> Settings:
 
 
 def _condition(text: str) -> str:
-    def refuse(name: str, inside: str) -> expressions.Expression:
-        raise expressions.Malformed
-
     try:
-        expressions.parse(without_spaces(tokenize(as_source(text))), refuse)
+        expressions.parse(without_spaces(tokenize(as_source(text))))
     except TooLarge as error:
         raise InputError(f"the rule {text!r:.40} cannot be used: {error}") from None
     except (expressions.Malformed, RecursionError):

@@ -178,6 +178,6 @@ def test_a_worker_with_other_code_is_refused_even_if_that_changed_after_it_start
             header.write("// Changed.\n")
         with pytest.raises(tw.InputError, match="a worker now runs another Tilewright"):
             run(Toy([20]), cluster=cluster.client)
-        cluster.client.run(lambda: connection.worker_side.package_digest.cache_clear())
+        cluster.client.run(lambda: connection.code_digest.cache_clear())
         with pytest.raises(tw.InputError, match=r"the worker at \S+ runs another Tilewright"):
             run(Toy([20]), cluster=cluster.client)

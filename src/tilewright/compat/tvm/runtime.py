@@ -1,5 +1,6 @@
 """`tvm.runtime`."""
 
+from functools import partial
 from typing import Any
 
 from tilewright.compat.lacking import missing_names
@@ -26,18 +27,6 @@ def device(dev_type: Any, dev_id: int = 0) -> Device:
     return Device(kind, 0 if kind == "cpu" else dev_id or index or 0)
 
 
-def cpu(dev_id: int = 0) -> Device:
-    return device("cpu", dev_id)
-
-
-def cuda(dev_id: int = 0) -> Device:
-    return device("cuda", dev_id)
-
-
-def opencl(dev_id: int = 0) -> Device:
-    return device("opencl", dev_id)
-
-
 def enabled(target: Any) -> bool:
     """Whether this machine can run what is built for the target."""
     return device(target).exist
@@ -52,4 +41,5 @@ def convert(value: Any) -> Any:
     return [convert(item) for item in value] if isinstance(value, list | tuple) else expr_of(value)
 
 
+cpu, cuda, opencl = (partial(device, kind) for kind in ("cpu", "cuda", "opencl"))
 context, gpu, cl, load = device, cuda, opencl, load_module

@@ -1,7 +1,8 @@
 """`tvm.transform`."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from contextlib import nullcontext
+from typing import Any
 
 from tilewright.compat.lacking import missing_names, unsupported
 
@@ -14,7 +15,7 @@ def refuse_passes(options: Mapping[str, Any]) -> None:
         raise unsupported("tvm.tir.add_lower_pass")
 
 
-class PassContext:
+class PassContext(nullcontext["PassContext"]):
     """Its options are hints to TVM's passes, and change nothing here."""
 
     def __init__(
@@ -25,11 +26,6 @@ class PassContext:
         instruments: Any = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
+        super().__init__(self)
         self.opt_level, self.config = opt_level, dict(config or {})
         refuse_passes(self.config)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        return None

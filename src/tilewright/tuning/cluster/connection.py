@@ -20,6 +20,7 @@ from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.files import read_text
 from tilewright.tuning.cluster import worker_side
 from tilewright.tuning.measurement.worker import Lost, OutOfTime
+from tilewright.tuning.versions import code_digest
 
 _CONNECTING_SECONDS = 10
 _MAX_WAIT_SECONDS = 30.0
@@ -134,10 +135,8 @@ class Cluster:
     def _checked_workers(self) -> dict[str, int]:
         present = self._present()
         with self._lock:
-            for address, theirs in self._ask(
-                present.keys() - self._checked, worker_side.package_digest
-            ).items():
-                if theirs != worker_side.package_digest():
+            for address, theirs in self._ask(present.keys() - self._checked, code_digest).items():
+                if theirs != code_digest():
                     raise InputError(
                         f"the worker at {address} runs another Tilewright; {worker_side.SAME_VERSION_ADVICE}"
                     )

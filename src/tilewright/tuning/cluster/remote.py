@@ -12,6 +12,7 @@ from typing import Any
 from tilewright.tuning.cluster import worker_side
 from tilewright.tuning.cluster.connection import Cluster, SharedValue
 from tilewright.tuning.measurement.worker import Crashed, Hung, Lost, OutOfTime
+from tilewright.tuning.versions import code_digest
 
 _log = logging.getLogger(__name__)
 # The remote machine ends a call at the deadline. Its reply is awaited this much longer.
@@ -52,7 +53,7 @@ class RemoteWorker:
                 shared = cluster.deliver(self._shared, address)
                 key = f"tilewright-session-{uuid.uuid4().hex}"
                 # Bound in advance, since Dask takes an argument that equals a key for that task's result.
-                opener = partial(worker_side.open_session, key, worker_side.package_digest(), self._opening)
+                opener = partial(worker_side.open_session, key, code_digest(), self._opening)
                 self._session = cluster.submit(address, opener, shared, key=key)
                 _log.info("started a worker process at %s", address)
             request = method, arguments, timeout, deadline - time.monotonic(), self._claim

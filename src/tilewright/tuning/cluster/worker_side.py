@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from tilewright.runtime import host, registry
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning.measurement.worker import Crashed, Hung, Lost, OutOfTime, Worker
+from tilewright.tuning.versions import code_digest
 
 SAME_VERSION_ADVICE = "install the same Tilewright on the scheduler and on every worker, and restart them"
 _POLL_SECONDS = 0.05
@@ -33,13 +33,6 @@ class Capabilities:
     devices: dict[str, DeviceInfo]
     """By their serials."""
     has_nvrtc: bool
-
-
-@cache
-def package_digest() -> str:
-    package = Path(__file__).parents[2]
-    files = sorted(path for path in package.rglob("*.*") if "__pycache__" not in path.parts)
-    return digest(*(path.read_text("utf-8", "replace") for path in files))
 
 
 def find_capabilities(kind: str, threads: int | None) -> Capabilities:
@@ -80,7 +73,7 @@ def open_session(key: str, client_digest: str, opening: bytes, shared: bytes) ->
 
 def _opened(client_digest: str, opening: bytes, shared: bytes) -> object:
     # This new process has read the package from disk, where it may have been replaced meanwhile.
-    if package_digest() != client_digest:
+    if code_digest() != client_digest:
         raise InputError(f"a worker now runs another Tilewright; {SAME_VERSION_ADVICE}")
     opener, arguments, folder = pickle.loads(opening)
     with suppress(OSError):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilewright.runtime import cache
-from tilewright.runtime.files import replacing, writing
+from tilewright.runtime.files import replacing, write_file
 from tilewright.tuning import store
 from tilewright.tuning.store import Store, open_store
 from tilewright.tuning.store.foreign import open_foreign
@@ -36,8 +36,7 @@ def export_store(path: str | os.PathLike[str]) -> Counts:
     with open_store() as stored, closing(sqlite3.connect(":memory:")) as copy:
         stored.copy_to(copy)
         counts, image = _counts(Store(copy)), copy.serialize()
-    with writing(path) as draft:
-        draft.write_bytes(image)
+    write_file(path, image)
     return counts
 
 

@@ -7,7 +7,7 @@ from tilewright.runtime import cc
 from tilewright.variants.compilers import dependencies
 from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job
 from tilewright.variants.compilers.clang import find_clang
-from tilewright.variants.compilers.installation import CompilerBinary
+from tilewright.variants.compilers.installation import describe_program
 
 
 @dataclass(frozen=True)
@@ -17,22 +17,13 @@ class CCompiler(Compiler):
 
     @property
     def _program(self) -> list[str]:
+        program = [find_clang()] if self.is_clang else cc.program()
         # A call to an undeclared function would fail only at the link.
-        return [
-            *([find_clang()] if self.is_clang else cc.program()),
-            "-Werror=implicit-function-declaration",
-            *self.options,
-        ]
+        return [*program, "-Werror=implicit-function-declaration", *self.options]
 
     def describe(self) -> Description:
-        program = CompilerBinary.ask([*self._program, "-x", "c"], "install GCC or Clang, or name one in CC")
-        return Description(
-            f"{program.name} {program.version}".strip(),
-            f"{self._program} {program.identity}",
-            program.installation,
-            program.system_folders,
-            program.quote_folders,
-        )
+        program = describe_program([*self._program, "-x", "c"], "install GCC or Clang, or name one in CC")
+        return program._replace(identity=f"{self._program} {program.identity}")
 
     def _line(self, job: Job, source: str) -> list[str]:
         language = [] if job.source is None and job.path.endswith(".c") else ["-x", "c"]

@@ -14,7 +14,7 @@ from tilewright.core.errors import DeviceMissingError, InputError
 from tilewright.runtime import cache
 from tilewright.variants.compilers import dependencies
 from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job, must_run
-from tilewright.variants.compilers.installation import CompilerBinary, stamp
+from tilewright.variants.compilers.installation import describe_program, stamp
 from tilewright.variants.compilers.libclang import Libclang
 
 _ADVICE = "install Clang 14 or newer (on Debian: apt install clang), or name one in CLANG"
@@ -154,14 +154,12 @@ class Clang(Compiler):
         if not header.is_file():
             raise DeviceMissingError(f"cannot find {header}; {_ADVICE}")
         with _blaming_options():
-            program = CompilerBinary.ask([find_clang(), *self._device], _CHECK_OPTIONS)
+            program = describe_program([find_clang(), *self._device], _CHECK_OPTIONS)
         files = map(str, [*header.parent.glob("opencl-c*.h"), *self._library_paths])
-        return Description(
-            f"clang {program.version} as OpenCL {self.cl_std[2:]}",
-            f"{program.identity} {self._device} {self._no_images} {self._withheld}",
-            program.installation + stamp(files),
-            program.system_folders,
-            program.quote_folders,
+        return program._replace(
+            label=f"{program.label} as OpenCL {self.cl_std[2:]}",
+            identity=f"{program.identity} {self._device} {self._no_images} {self._withheld}",
+            installation=program.installation + stamp(files),
         )
 
     @cached_property

@@ -6,11 +6,10 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from tilewright.runtime.cc import prerequisites
 from tilewright.variants.compilers import logs
 from tilewright.variants.compilers.base import Compilation, Job
 
-_WORD = re.compile(r"(?:\\[ #]|[^ \n])+")
-_ESCAPE = re.compile(r"\\([ #])|\$(\$)")
 # Flags with which a compiler may read a file that no `#include` names.
 _HIDDEN_INCLUDE = re.compile(
     r"-i(?!system|dirafter|quote)|--(pre-)?include|--imacros|--?(use-)?pch|-Wp,|-Xpreprocessor|@"
@@ -48,6 +47,4 @@ def run_listing(command: Sequence[str], source: str, job: Job) -> Compilation:
     verdict = tuple(logs.of_program([*command, "-MD", "-MF", str(listing), "-MT", "x"], job))
     if not listing.exists():
         return Compilation(verdict, None)
-    rule = os.fsdecode(listing.read_bytes()).replace("\\\n", " ").partition("\n")[0]
-    paths = (_ESCAPE.sub(r"\1\2", word) for word in _WORD.findall(rule)[1:])
-    return Compilation(verdict, headers_among(paths, source))
+    return Compilation(verdict, headers_among(prerequisites(listing.read_bytes()), source))

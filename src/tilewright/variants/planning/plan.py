@@ -238,7 +238,7 @@ class VariantPlan:
                 for index in lists:
                     crossed &= manager.having(index, 0)
                 others = rows_of(
-                    [row for index in lists for row in self._once_each(reach, index, lists)],
+                    [row for index in lists for row in self._once_each(reach, index)],
                     len(self.grid.axes),
                 )
                 if crossed.count() <= MAX_LISTED:
@@ -254,7 +254,7 @@ class VariantPlan:
                 return
         yield "random", self.grid.simplest_first(self.permitted(sampling.at_random(self.grid.sizes)))
 
-    def _once_each(self, reach: _Reach[Diagram], index: int, lists: list[int]) -> Iterator[list[int]]:
+    def _once_each(self, reach: _Reach[Diagram], index: int) -> Iterator[list[int]]:
         """For each of an axis's expressions but the first, one simple variant that uses it the most."""
         axis, manager = self.grid.axes[index], reach.allowed.manager
         for choice in range(1, len(axis.labels)):

@@ -107,8 +107,8 @@ def _literal(token: str) -> Number:
     return _wrapped(int.from_bytes(bytes(code % 256 for code in codes)), False, 8 if len(codes) == 1 else 32)
 
 
-def parse(tokens: list[str], call: Callable[[str, str], Expression]) -> Expression:
-    """From tokens with no spaces. `call` gives the meaning of a name with text in parentheses after it."""
+def parse(tokens: list[str], call: Callable[[str, str], Expression] | None = None) -> Expression:
+    """From tokens with no spaces. `call` gives the meaning of `name(text)`, which is malformed without it."""
     if len(tokens) > MAX_CONDITION_TOKENS:
         raise TooLarge(f"a condition has more than {MAX_CONDITION_TOKENS:,} tokens")
     stack = ["", *reversed(tokens)]
@@ -135,7 +135,7 @@ def parse(tokens: list[str], call: Callable[[str, str], Expression]) -> Expressi
             return Name(name, is_test=True)
         if not NAME.fullmatch(token.removeprefix(PAINT)):
             return _literal(token)
-        if stack[-1] == "(":
+        if call and stack[-1] == "(":
             inside, depth = [take()], 1
             while depth:
                 inside.append(take())

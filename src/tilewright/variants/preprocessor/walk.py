@@ -50,10 +50,6 @@ _DIRECTIVE_TOKENS = 30
 _HEADER = re.compile(r'"[^"]+"|<[^>]+>')
 
 
-def _no_call(name: str, inside: str) -> Expression:
-    raise Malformed
-
-
 @lru_cache(4096)
 def constant(macro: Macro) -> Number | None:
     """Its value in a condition, if it is a constant that precedence cannot split: 4, -1 or (1 << 4)."""
@@ -61,7 +57,7 @@ def constant(macro: Macro) -> Number | None:
         return FALSE
     if macro.parameters is None and not any(map(NAME.fullmatch, macro.body)):
         with suppress(Malformed):
-            doubled = expressions.parse(["~", *without_spaces(macro.body)], _no_call)
+            doubled = expressions.parse(["~", *without_spaces(macro.body)])
             if isinstance(doubled, expressions.Operation) and doubled.symbol == "~":
                 return expressions.value_of(doubled.operands[0], {})
     return None
@@ -321,7 +317,7 @@ class Walk(Generic[S]):
             macro = (
                 self._choose(self.states(f"{name}({inside})")) if lookup(name).origin == "compiler" else UNSET
             )
-            return expressions.parse(without_spaces(macro.body or ()), _no_call)
+            return expressions.parse(without_spaces(macro.body or ()))
 
         def build() -> Expression | None:
             with suppress(Unexpandable, Malformed):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.runtime import cache
+from tilewright.tuning.versions import code_digest
 from tilewright.variants.compilers import dependencies, messages, probing
 from tilewright.variants.compilers.base import Compilation, Compiler, Diagnostic, Job, Verdict
 from tilewright.variants.compilers.pool import Pool
@@ -71,7 +72,6 @@ class VerdictResolver:
         settings: Settings,
         compiler: Compiler,
         pool: Pool,
-        version: str,
         on_run: Callable[[], None],
         shares_verdicts: bool = True,
     ) -> None:
@@ -88,9 +88,8 @@ class VerdictResolver:
         self.read: set[str] = set()
         """The headers that the compiler has listed."""
         self.shares_verdicts = shares_verdicts and not dependencies.has_hidden_includes(compiler.options)
-        self.diagnostics = DiagnosticCache(
-            ["verdicts", version, description, settings.werror, os.path.basename(path)], self.shares_verdicts
-        )
+        key = ["verdicts", code_digest("variants"), description, settings.werror, os.path.basename(path)]
+        self.diagnostics = DiagnosticCache(key, self.shares_verdicts)
         # The identity has the flags in `CC` and those that a wrapper adds, as well as the options.
         self._is_strict = settings.werror or bool(_STRICT_FLAG.search(description.identity))
         self._in_parts = compiler.checks_by_function and not self._is_strict

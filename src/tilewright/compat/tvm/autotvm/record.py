@@ -15,7 +15,7 @@ from tilewright.compat.tvm.autotvm.measure import MeasureInput, MeasureResult
 from tilewright.compat.tvm.autotvm.space import ENTITIES, Config
 from tilewright.compat.tvm.autotvm.task import Workload, histories, logger, setting, workload
 from tilewright.core.errors import FileError, InputError
-from tilewright.runtime.files import reading, user_path, writing
+from tilewright.runtime.files import reading, user_path, write_file
 
 __getattr__ = missing_names("tvm.autotvm.record")
 
@@ -135,5 +135,4 @@ def pick_best(in_file: str | os.PathLike[str], out_file: str | os.PathLike[str])
         rows += [
             row.strip() for _, row in _lines(path) if not ((record := _record(row)) and _workload(record))
         ]
-    with writing(out_file) as draft:
-        draft.write_text("".join(f"{row}\n" for row in rows), encoding="utf-8")
+    write_file(out_file, "".join(f"{row}\n" for row in rows))
