@@ -7,6 +7,7 @@ import pickle
 import threading
 import time
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -66,11 +67,16 @@ class Cluster:
         self._last_running: dict[str, float] = {}
         """Each worker's last heartbeat at which it took tasks, on the scheduler's clock."""
         self._demand: Any = None
+        self._futures: weakref.WeakSet[Any] = weakref.WeakSet()
         self.is_closed = False
 
     def close(self) -> None:
         """Lets an adaptive cluster scale down again."""
         self.is_closed, self._demand = True, None
+        # The traceback of a lost or timed-out call holds futures in a cycle, until the next collection.
+        with suppress(KeyError):
+            while True:
+                self._futures.pop().release()
 
     def _present(self) -> dict[str, int]:
         """Each worker's thread count. One that is silent, paused or retiring for a few seconds is left out.
@@ -186,7 +192,9 @@ class Cluster:
         self, address: str, function: Callable[..., Any], *arguments: object, key: str | None = None
     ) -> Any:
         self._require_open()
-        return self._client.submit(function, *arguments, key=key, workers=[address], pure=False)
+        future = self._client.submit(function, *arguments, key=key, workers=[address], pure=False)
+        self._futures.add(future)
+        return future
 
     def deliver(self, shared: SharedValue, address: str) -> Any:
         with shared.lock:
@@ -198,6 +206,7 @@ class Cluster:
                     )
                 except (OSError, KeyError) as error:
                     raise Lost(f"the cluster's worker at {address} is gone") from error
+                self._futures.add(shared.delivered[address])
             return shared.delivered[address]
 
     def result(self, address: str, future: Any, is_late: Callable[[], bool]) -> Any:
