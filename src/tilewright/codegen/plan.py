@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tilewright.core.dtypes import DTYPES
 from tilewright.core.errors import InputError
 from tilewright.ir.dtypes import FLOATS, INDEX
 from tilewright.ir.expr import STATUS, Buffer, Expr, Fault, Var, nodes
@@ -76,9 +77,7 @@ def wire_type(scalar: Var) -> str:
 
 
 def struct_code(thing: Buffer | Var) -> str:
-    return (
-        "P" if isinstance(thing, Buffer) else {"int64": "q", "float32": "f", "float64": "d"}[wire_type(thing)]
-    )
+    return "P" if isinstance(thing, Buffer) else DTYPES[wire_type(thing)].struct_code
 
 
 def size_variables(function: Function) -> tuple[Var, ...]:

@@ -24,7 +24,7 @@ def _floating(function: Callable[..., Any]) -> Callable[..., float]:
     return quiet
 
 
-_OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
+OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -59,7 +59,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 def apply(op: str, a: Number, b: Number, dtype: str) -> Number:
     """`dtype` is the operands'. Python's floats round a float32 or float16 operation just as those do."""
-    result: Number = _OPERATIONS[op](a, b)
+    result: Number = OPERATIONS[op](a, b)
     return result if op in COMPARISONS else converted(result, dtype)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.ir.arithmetic import FUNCTIONS, evaluate
+from tilewright.ir.arithmetic import FUNCTIONS, OPERATIONS, evaluate
 from tilewright.ir.dtypes import INDEX, INTEGERS, Number
 from tilewright.ir.expr import (
     FALSE,
@@ -27,26 +27,15 @@ from tilewright.ir.function import Read
 from tilewright.ir.simplify import Simplifier
 
 MAX_GRID_POINTS = 1 << 16
-_UFUNCS: dict[str, Callable[..., Any]] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
+# Python's operators serve arrays as they do numbers. These are the operations that do not.
+_UFUNCS: dict[str, Callable[..., Any]] = OPERATIONS | {
+    "/": np.divide,
     "//": np.floor_divide,
     "%": np.mod,
-    "min": np.minimum,
-    "max": np.maximum,
-    "<": np.less,
-    "<=": np.less_equal,
-    "==": np.equal,
-    "!=": np.not_equal,
-    "and": np.logical_and,
-    "or": np.logical_or,
-    "/": np.divide,
     "div": lambda a, b: (a - np.fmod(a, b)) // b,
     "rem": np.fmod,
-    "&": np.bitwise_and,
-    "|": np.bitwise_or,
-    "^": np.bitwise_xor,
+    "min": np.minimum,
+    "max": np.maximum,
     "<<": np.left_shift,
     ">>": np.right_shift,
 }

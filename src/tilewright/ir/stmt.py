@@ -4,7 +4,7 @@ Until `passes.threads` runs, a program means what it would if every loop ran in 
 its kind. That is what lets the interpreter check a GPU schedule.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
@@ -249,6 +249,28 @@ def transform(stmt: Stmt, rule: Pass) -> Stmt:
         return rule(with_parts(node, visit))
 
     return visit(stmt)
+
+
+def map_loops(stmt: Stmt, rule: Callable[[For], Stmt], kind: str | None = None) -> Stmt:
+    """Applies `rule` to every loop, or to those of one kind, innermost first."""
+
+    def visit(node: Stmt) -> Stmt:
+        return rule(node) if isinstance(node, For) and kind in (None, node.kind) else node
+
+    return transform(stmt, visit)
+
+
+def with_buffers(stmt: Stmt, new: Mapping[Buffer, Buffer], change: Rewriter) -> Stmt:
+    """Allocates and produces the `new` buffers in the place of the old. `change` moves the accesses."""
+
+    def rule(node: Stmt) -> Stmt:
+        if isinstance(node, Allocate):
+            return Allocate(new.get(node.buffer, node.buffer))
+        if isinstance(node, Produce):
+            return replace(node, buffers=tuple(new.get(buffer, buffer) for buffer in node.buffers))
+        return with_own_expressions(node, change)
+
+    return transform(stmt, rule)
 
 
 def rewrite(stmt: Stmt, change: Rewriter) -> Stmt:

@@ -151,9 +151,8 @@ class NDArray:
         return self
 
     def copyto(self, target: "NDArray | Device") -> "NDArray":
-        return (target if isinstance(target, NDArray) else NDArray(self.shape, self.dtype, target)).copyfrom(
-            self
-        )
+        copy = target if isinstance(target, NDArray) else NDArray(self.shape, self.dtype, target)
+        return copy.copyfrom(self)
 
     def __setitem__(self, where: Any, value: Any) -> None:
         if not isinstance(where, slice) or where != slice(None):

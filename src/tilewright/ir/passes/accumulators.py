@@ -28,7 +28,7 @@ from tilewright.ir.expr import (
     substituting,
 )
 from tilewright.ir.passes.cpu_vectors import IN_REGISTER, is_plain
-from tilewright.ir.stmt import Allocate, For, Stmt, Store, loop, rewrite, seq, store, transform
+from tilewright.ir.stmt import Allocate, For, Stmt, Store, loop, map_loops, rewrite, seq, store
 
 # Enough sums to keep the multipliers busy, where the registers allow.
 MAX_SUMS = 16
@@ -38,7 +38,7 @@ MIN_TERMS = 4
 
 
 def block_accumulators(stmt: Stmt, vector_bytes: int) -> Stmt:
-    return transform(stmt, lambda node: _blocked(node, vector_bytes) if isinstance(node, For) else node)
+    return map_loops(stmt, lambda steps: _blocked(steps, vector_bytes))
 
 
 def _blocked(steps: For, vector_bytes: int) -> Stmt:

@@ -61,10 +61,9 @@ def insert_barriers(kernel: Stmt, close_loops: bool) -> Stmt:
                     steps.append(following.stmt)
                     total = _then(total, following)
                 return replace(total, stmt=seq(*steps))
-            case Produce():
-                inner = visit(stmt.body, ahead + stmt.buffers if stmt.ahead else ahead)
-                return replace(inner, stmt=replace(stmt, body=inner.stmt))
-            case Pragma():
+            case Produce() | Pragma():
+                if isinstance(stmt, Produce) and stmt.ahead:
+                    ahead += stmt.buffers
                 inner = visit(stmt.body, ahead)
                 return replace(inner, stmt=replace(stmt, body=inner.stmt))
             case If(condition, body, otherwise):

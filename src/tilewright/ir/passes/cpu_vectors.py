@@ -9,7 +9,7 @@ from dataclasses import replace
 from tilewright.ir.dtypes import ITEM_BYTES
 from tilewright.ir.expr import Binary, Call, Expr, Load, Var, affine, binary, const, constant, nodes
 from tilewright.ir.linear import linear
-from tilewright.ir.stmt import For, Stmt, Store, iteration, loop, seq, transform
+from tilewright.ir.stmt import For, Stmt, Store, iteration, loop, map_loops, seq
 from tilewright.ir.subexpressions import LARGE
 
 IN_REGISTER = "in_register"
@@ -22,14 +22,12 @@ def contiguous(access: Load, lane: Var) -> bool:
 
 
 def cpu_vectors(stmt: Stmt, vector_bytes: int) -> Stmt:
-    def rule(node: Stmt) -> Stmt:
-        if not isinstance(node, For) or node.kind != "vectorized":
-            return node
+    def rule(node: For) -> Stmt:
         if not isinstance(node.body, Store) or not is_plain(node.body, node.var):
             return replace(node, kind="simd")
         return _cut(node, vector_bytes // ITEM_BYTES[node.body.values[0].dtype])
 
-    return transform(stmt, rule)
+    return map_loops(stmt, rule, "vectorized")
 
 
 def is_plain(store: Store, lane: Var) -> bool:

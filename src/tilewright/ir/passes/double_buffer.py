@@ -14,19 +14,17 @@ from tilewright.ir.stmt import (
     expressions,
     find,
     items_of,
+    map_loops,
     rewrite,
     seq,
-    transform,
 )
 
 
 def double_buffer(stmt: Stmt) -> Stmt:
-    return transform(stmt, _pipelined)
+    return map_loops(stmt, _pipelined)
 
 
-def _pipelined(loop: Stmt) -> Stmt:
-    if not isinstance(loop, For):
-        return loop
+def _pipelined(loop: For) -> Stmt:
     items = items_of(loop.body)
     stages = [item for item in items if isinstance(item, Produce) and item.double]
     if not stages:

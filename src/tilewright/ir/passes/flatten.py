@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tilewright.ir.expr import ONE, ZERO, Expr, Load, affine, binary, rewriter, strides
 from tilewright.ir.simplify import Simplifier
-from tilewright.ir.stmt import Allocate, Produce, Stmt, find, transform, with_own_expressions
+from tilewright.ir.stmt import Allocate, Stmt, find, with_buffers
 
 
 def flatten(stmt: Stmt, simplify: Simplifier) -> Stmt:
@@ -25,13 +25,4 @@ def flatten(stmt: Stmt, simplify: Simplifier) -> Stmt:
             at = affine(index, stride, at) if buffer.alignments else affine(at, extent, index)
         return Load(flat.get(buffer, buffer), (simplify(at),))
 
-    change = rewriter(address, lambda node: node.buffers)
-
-    def rule(node: Stmt) -> Stmt:
-        if isinstance(node, Produce):
-            return replace(node, buffers=tuple(flat.get(buffer, buffer) for buffer in node.buffers))
-        if isinstance(node, Allocate):
-            return Allocate(flat[node.buffer])
-        return with_own_expressions(node, change)
-
-    return transform(stmt, rule)
+    return with_buffers(stmt, flat, rewriter(address, lambda node: node.buffers))

@@ -6,15 +6,15 @@ Only a test that is a loop's whole body moves, so none comes to enclose a barrie
 from dataclasses import replace
 
 from tilewright.ir.expr import Expr, conjunction, conjuncts
-from tilewright.ir.stmt import BLOCKS, NOTHING, THREADS, For, If, Stmt, guarded, transform
+from tilewright.ir.stmt import BLOCKS, NOTHING, THREADS, For, If, Stmt, guarded, map_loops
 
 
 def hoist_guards(stmt: Stmt) -> Stmt:
-    return transform(stmt, _hoisted)
+    return map_loops(stmt, _hoisted)
 
 
-def _hoisted(loop: Stmt) -> Stmt:
-    if not isinstance(loop, For) or loop.kind in (*BLOCKS, *THREADS, "scan") or not isinstance(loop.body, If):
+def _hoisted(loop: For) -> Stmt:
+    if loop.kind in (*BLOCKS, *THREADS, "scan") or not isinstance(loop.body, If):
         return loop
     test, var = loop.body, loop.var
 

@@ -28,15 +28,15 @@ from tilewright.ir.expr import (
     substituting,
     with_children,
 )
-from tilewright.ir.stmt import For, If, Stmt, Store, transform
+from tilewright.ir.stmt import For, If, Stmt, Store, map_loops
 
 
 def hoist_checks(stmt: Stmt) -> Stmt:
-    return transform(stmt, _hoisted)
+    return map_loops(stmt, _hoisted)
 
 
-def _hoisted(loop: Stmt) -> Stmt:
-    if not isinstance(loop, For) or loop.kind == "parallel" or not isinstance(loop.body, Store):
+def _hoisted(loop: For) -> Stmt:
+    if loop.kind == "parallel" or not isinstance(loop.body, Store):
         return loop
     values = loop.body.values
     if all(STATUS not in value.buffers for value in values):

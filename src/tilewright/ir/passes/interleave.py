@@ -12,25 +12,22 @@ from tilewright.ir.stmt import (
     Allocate,
     For,
     If,
-    Produce,
     Stmt,
     Store,
     find,
+    map_loops,
     own_expressions,
     parts,
-    transform,
-    with_own_expressions,
+    with_buffers,
     with_parts,
 )
 
 
 def interleave_virtual_threads(stmt: Stmt) -> Stmt:
-    def rule(node: Stmt) -> Stmt:
-        if isinstance(node, For) and node.kind == VIRTUAL:
-            return interleave(replace(node, kind="unrolled"), innermost=False)
-        return node
+    def rule(loop: For) -> Stmt:
+        return interleave(replace(loop, kind="unrolled"), innermost=False)
 
-    return transform(stmt, rule)
+    return map_loops(stmt, rule, VIRTUAL)
 
 
 def interleave(loop: For, innermost: bool) -> Stmt:
@@ -39,15 +36,6 @@ def interleave(loop: For, innermost: bool) -> Stmt:
 
     def moved(load: Load) -> Load:
         return Load(wider[load.buffer], (*load.indices, loop.var) if innermost else (loop.var, *load.indices))
-
-    widen = redirecting(wider, moved)
-
-    def rename(node: Stmt) -> Stmt:
-        if isinstance(node, Allocate):
-            return Allocate(wider.get(node.buffer, node.buffer))
-        if isinstance(node, Produce):
-            return replace(node, buffers=tuple(wider.get(buffer, buffer) for buffer in node.buffers))
-        return with_own_expressions(node, widen)
 
     def depends(node: Stmt) -> bool:
         return any(loop.var in expr.variables for expr in own_expressions(node))
@@ -60,7 +48,7 @@ def interleave(loop: For, innermost: bool) -> Stmt:
             return replace(loop, body=node, label=None)
         return with_parts(node, sink)
 
-    return sink(transform(loop.body, rename))
+    return sink(with_buffers(loop.body, wider, redirecting(wider, moved)))
 
 
 def _widened(buffer: Buffer, extent: Expr, innermost: bool) -> Buffer:

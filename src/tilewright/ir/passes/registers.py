@@ -16,9 +16,9 @@ from tilewright.ir.stmt import (
     Store,
     find,
     items_of,
+    map_loops,
     seq,
     store,
-    transform,
     with_parts,
 )
 
@@ -26,13 +26,11 @@ MAX_REGISTERS = 64
 
 
 def fetch_through_registers(stmt: Stmt) -> Stmt:
-    def rule(loop: Stmt) -> Stmt:
-        if not isinstance(loop, For):
-            return loop
+    def rule(loop: For) -> Stmt:
         halves = [_halves(item) for item in items_of(loop.body)]
         return replace(loop, body=seq(*[early for early, _ in halves], *[late for _, late in halves]))
 
-    return transform(stmt, rule)
+    return map_loops(stmt, rule)
 
 
 def _halves(item: Stmt) -> tuple[Stmt, Stmt]:

@@ -19,34 +19,33 @@ from tilewright.ir.expr import (
     eager_children,
     loads,
     nodes,
-    rewriter,
+    redirecting,
     substituting,
 )
 from tilewright.ir.passes.cpu_vectors import contiguous
 from tilewright.ir.simplify import Simplifier
-from tilewright.ir.stmt import Allocate, For, If, Stmt, Store, iteration, loop, rewrite, seq, store, transform
+from tilewright.ir.stmt import Allocate, For, If, Stmt, Store, iteration, loop, map_loops, rewrite, seq, store
 
 WIDEST_BYTES = 16
 MAX_LANES = 16
 
 
 def simt_vectors(stmt: Stmt, simplify: Simplifier) -> Stmt:
-    def rule(node: Stmt) -> Stmt:
-        if not isinstance(node, For) or node.kind != "vectorized":
-            return node
-        total = constant(node.extent) or 0
-        lanes = math.gcd(total, MAX_LANES)
+    return map_loops(stmt, lambda whole: _in_pieces(whole, simplify), "vectorized")
 
-        def piece(step_index: Expr) -> Stmt:
-            def lane(at: Expr) -> Stmt:
-                return rewrite(iteration(node, affine(step_index, lanes, at)), simplify)
 
-            return _widened(loop(node.var.name, lanes, "unrolled", lane), lanes)
+def _in_pieces(whole: For, simplify: Simplifier) -> Stmt:
+    total = constant(whole.extent) or 0
+    lanes = math.gcd(total, MAX_LANES)
 
-        kind = "unrolled" if total <= 4 * MAX_LANES else "serial"
-        return loop(f"{node.var.name}.outer", total // lanes, kind, piece)
+    def piece(step_index: Expr) -> Stmt:
+        def lane(at: Expr) -> Stmt:
+            return rewrite(iteration(whole, affine(step_index, lanes, at)), simplify)
 
-    return transform(stmt, rule)
+        return _widened(loop(whole.var.name, lanes, "unrolled", lane), lanes)
+
+    kind = "unrolled" if total <= 4 * MAX_LANES else "serial"
+    return loop(f"{whole.var.name}.outer", total // lanes, kind, piece)
 
 
 def _widened(whole: For, lanes: int) -> Stmt:
@@ -78,9 +77,7 @@ def _widened(whole: For, lanes: int) -> Stmt:
         aligned = binary("==", binary("%", substituting({lane: ZERO})(memory.indices[0]), width), 0)
         return If(aligned, loop(lane.name, lanes // width, "unrolled", vector), scalar)
 
-    in_registers = rewriter(
-        lambda node: held.get(node, node) if isinstance(node, Load) else node, lambda node: node.buffers
-    )
+    in_registers = redirecting((access.buffer for access in held), lambda access: held.get(access, access))
     return seq(
         *[Allocate(at.buffer) for at in held.values()],
         *[copy(held[read], read, read) for read in reads],

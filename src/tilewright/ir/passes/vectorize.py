@@ -37,8 +37,8 @@ from tilewright.ir.stmt import (
     guarded,
     iteration,
     loop,
+    map_loops,
     rewrite,
-    transform,
 )
 
 _STRIP = 16
@@ -47,18 +47,14 @@ MAX_SPLITS = 2
 
 
 def vectorize(stmt: Stmt, simplify: Simplifier) -> Stmt:
-    def spread(node: Stmt) -> Stmt:
-        if not isinstance(node, For) or node.kind != "vectorized":
-            return node
+    def spread(node: For) -> Stmt:
         lanes = constant(node.extent)
         if lanes is None or (lanes > _WIDEST_WITH_BUFFERS and any(find(node, Allocate))):
             return _strip_mined(node, simplify)
         return interleave(node, innermost=True)
 
-    def partition(node: Stmt) -> Stmt:
-        return _partitioned(node) if isinstance(node, For) and node.kind == "vectorized" else node
-
-    return transform(transform(stmt, spread), partition)
+    stmt = map_loops(stmt, spread, "vectorized")
+    return map_loops(stmt, _partitioned, "vectorized")
 
 
 def _strip_mined(whole: For, simplify: Simplifier) -> Stmt:
@@ -105,9 +101,7 @@ def _on_extreme_lane(test: Expr, whole: For) -> Expr | None:
 
 def branch_on_selects(stmt: Stmt) -> Stmt:
     """Turns a select that is the same for all lanes into a branch, so that its reads can be vectors."""
-    return transform(
-        stmt, lambda n: _branched(n, MAX_SPLITS) if isinstance(n, For) and n.kind == "vectorized" else n
-    )
+    return map_loops(stmt, lambda whole: _branched(whole, MAX_SPLITS), "vectorized")
 
 
 def _branched(whole: For, splits: int) -> Stmt:

@@ -31,10 +31,7 @@ class Graph:
 
 
 def graph_of(schedule: Schedule) -> Graph:
-    def sources(stage: Stage) -> list[Stage]:
-        return [schedule[tensor] for tensor in stage.op.input_tensors]
-
-    order = list(ir.post_order([schedule[op] for op in schedule.outputs], sources))
+    order = list(ir.post_order([schedule[op] for op in schedule.outputs], schedule.producers))
     graph = Graph(_inlined(order))
     for stage in order:
         if isinstance(stage.op, ScanOp):
@@ -103,12 +100,11 @@ def _add_scan(graph: Graph, schedule: Schedule, stage: Stage, scan: ScanOp, orde
     body: set[Stage] = set(updates)
     from_state: set[ir.Buffer] = set(states)
     for other in order:
-        if other in updates or (
-            other is not stage and any(t.buffer in from_state for t in other.op.input_tensors)
-        ):
+        reads_state = any(tensor.buffer in from_state for tensor in other.op.input_tensors)
+        if other in updates or (reads_state and other is not stage):
             body.add(other)
             from_state.update(other.op.buffers)
-    needed = set(ir.post_order(updates, lambda s: [schedule[t] for t in s.op.input_tensors]))
+    needed = set(ir.post_order(updates, schedule.producers))
     for other in order:
         if other in body and (other not in needed or other in inits):
             raise ScheduleError(

@@ -8,7 +8,7 @@ from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import ITEM_BYTES
 from tilewright.ir.regions import Span, region
 from tilewright.ir.simplify import Simplifier
-from tilewright.ir.stmt import For, Prefetch, Stmt, find, guarded, loop, seq, transform
+from tilewright.ir.stmt import For, Prefetch, Stmt, find, guarded, loop, map_loops, seq
 from tilewright.te.schedule.stage import Stage
 
 _LINE_BYTES = 64
@@ -24,8 +24,8 @@ def add_prefetches(
         if n.prefetches
     }
 
-    def rule(site: Stmt) -> Stmt:
-        if not isinstance(site, For) or site.label not in asked:
+    def rule(site: For) -> Stmt:
+        if site.label not in asked:
             return site
         requests = []
         for tensor, distance in asked[site.label]:
@@ -40,7 +40,7 @@ def add_prefetches(
             requests.append(_requests(buffer, [Span(later(span.start), span.extent) for span in box], ()))
         return replace(site, body=seq(*requests, site.body))
 
-    return transform(program, rule) if asked else program
+    return map_loops(program, rule) if asked else program
 
 
 def _requests(buffer: ir.Buffer, box: Sequence[Span], at: tuple[ir.Expr, ...]) -> Stmt:

@@ -45,6 +45,9 @@ class Schedule:
     def __contains__(self, key: Tensor | Operation) -> bool:
         return _operation(key).buffers[0] in self.by_buffer
 
+    def producers(self, stage: Stage) -> list[Stage]:
+        return [self[tensor] for tensor in stage.op.input_tensors]
+
     def _added(self, op: ComputeOp, position: int, scope: str = "") -> Any:
         stage = Stage(op)
         stage.scope = scope
@@ -54,7 +57,7 @@ class Schedule:
 
     def _is_recurrent(self, stage: Stage) -> bool:
         def sources(each: Stage) -> list[Stage]:
-            return [] if isinstance(each.op, ScanOp) else [self[tensor] for tensor in each.op.input_tensors]
+            return [] if isinstance(each.op, ScanOp) else self.producers(each)
 
         scans = (op for op in self.written if isinstance(op, ScanOp))
         states = {self[state] for scan in scans for state in scan.state_placeholder if state in self}

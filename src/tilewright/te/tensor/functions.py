@@ -1,6 +1,5 @@
 """Conditions, division and mathematics."""
 
-import builtins
 import math
 from collections.abc import Callable
 from functools import reduce
@@ -129,18 +128,13 @@ def popcount(x: Any) -> Expr:
     return Expr(ir.Call("popcount", (value.stored,)))
 
 
-def _limit(dtype: Any, end: Callable[[tuple[float, float]], float]) -> Expr:
-    name = dtype_name(dtype)
-    return const(
-        end((float(np.finfo(name).min), float(np.finfo(name).max)) if name in FLOATS else LIMITS[name]), name
-    )
-
-
 def min_value(dtype: Any) -> Expr:
     """The least finite value."""
-    return _limit(dtype, builtins.min)
+    name = dtype_name(dtype)
+    return const(float(np.finfo(name).min) if name in FLOATS else LIMITS[name][0], name)
 
 
 def max_value(dtype: Any) -> Expr:
     """The greatest finite value."""
-    return _limit(dtype, builtins.max)
+    name = dtype_name(dtype)
+    return const(float(np.finfo(name).max) if name in FLOATS else LIMITS[name][1], name)

@@ -66,8 +66,8 @@ def scan(
         if not state.shape == step.shape == shape or first.shape != (inits[0].shape[0], *shape[1:]):
             raise InputError(
                 f"in {name}, the state {state.shape} and the update {step.shape} must have one shape, "
-                "the init "
-                f"{first.shape} may differ only in its first extent, and all states must have as many steps"
+                f"the init {first.shape} may differ only in its first extent, "
+                "and all states must have as many steps"
             )
         if not first.dtype == step.dtype == state.dtype:
             raise InputError(
