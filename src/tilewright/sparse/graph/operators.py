@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection
 from dataclasses import MISSING, dataclass, fields
-from typing import Any, ClassVar
+from inspect import get_annotations
+from typing import Annotated, Any, ClassVar, get_args
 
 from tilewright.core.errors import InputError
 
 WARP = 32
-_COUNT = range(1, 1 << 31)
-_FLAG = (False, True)
+_Count = Annotated[int, range(1, 1 << 31)]
+_Flag = Annotated[bool, (False, True)]
 
 
 def _powers(low: int, high: int) -> tuple[int, ...]:
@@ -26,11 +27,17 @@ def _word(value: object) -> str:
 
 @dataclass(frozen=True)
 class Operator:
-    """Designs come from users and from saved files, and their numbers become macros and array sizes."""
+    """Designs come from users and from saved files, and their numbers become macros and array sizes.
 
-    allowed: ClassVar[dict[str, Collection[Any]]] = {}
+    So each parameter is annotated with the values that it may have other than its default.
+    """
+
+    allowed: ClassVar[dict[str, Collection[Any]]]
     one_of: ClassVar[tuple[str, ...]] = ()
     """Parameters of which exactly one is given."""
+
+    def __init_subclass__(cls) -> None:
+        cls.allowed = {name: get_args(hint)[1] for name, hint in get_annotations(cls).items()}
 
     @classmethod
     def name(cls) -> str:
@@ -64,67 +71,50 @@ class Operator:
 
 @dataclass(frozen=True)
 class Gpu(Operator):
-    block: int = 256
-    unroll: int = 4
-    keep: int = 64
-    overlap: bool = True
-    allowed: ClassVar = {
-        "block": _powers(WARP, 1024),
-        "unroll": range(1, 17),
-        "keep": range(1 << 20),
-        "overlap": _FLAG,
-    }
+    block: Annotated[int, _powers(WARP, 1024)] = 256
+    unroll: Annotated[int, range(1, 17)] = 4
+    keep: Annotated[int, range(1 << 20)] = 64
+    overlap: _Flag = True
 
 
 @dataclass(frozen=True)
 class Cpu(Operator):
-    threads: int = 0
-    stealing: bool = False
-    gather: bool = False
-    prefetch: int = 0
-    allowed: ClassVar = {
-        "threads": range(1, 1025),
-        "stealing": _FLAG,
-        "gather": _FLAG,
-        "prefetch": range(1 << 20),
-    }
+    threads: Annotated[int, range(1, 1025)] = 0
+    stealing: _Flag = False
+    gather: _Flag = False
+    prefetch: Annotated[int, range(1 << 20)] = 0
 
 
 @dataclass(frozen=True)
 class Blocks(Operator):
-    rows: int
-    columns: int
-    allowed: ClassVar = {"rows": range(1, 7), "columns": range(1, 7)}
+    rows: Annotated[int, range(1, 7)]
+    columns: Annotated[int, range(1, 7)]
 
 
 @dataclass(frozen=True)
 class Sort(Operator):
-    window: int = 0
-    bins: int = 0
-    allowed: ClassVar = {"window": range(2, 1 << 31), "bins": range(2, 1025)}
+    window: Annotated[int, range(2, 1 << 31)] = 0
+    bins: Annotated[int, range(2, 1025)] = 0
 
 
 @dataclass(frozen=True)
 class Panels(Operator):
-    count: int = 0
-    width: int = 0
-    atomic: bool = False
-    allowed: ClassVar = {"count": range(1, 1 << 16), "width": _COUNT, "atomic": _FLAG}
+    count: Annotated[int, range(1, 1 << 16)] = 0
+    width: _Count = 0
+    atomic: _Flag = False
     one_of = "count", "width"
 
 
 @dataclass(frozen=True)
 class Bands(Operator):
-    longest: int
-    allowed: ClassVar = {"longest": range(1 << 31)}
+    longest: Annotated[int, range(1 << 31)]
 
 
 @dataclass(frozen=True)
 class Split(Operator):
-    width: int = 0
-    diagonals: int = 0
-    hot: int = 0
-    allowed: ClassVar = {"width": _COUNT, "diagonals": range(1, 101), "hot": range(1, 65535)}
+    width: _Count = 0
+    diagonals: Annotated[int, range(1, 101)] = 0
+    hot: Annotated[int, range(1, 65535)] = 0
     one_of = "width", "diagonals", "hot"
 
 
@@ -135,61 +125,53 @@ class Stage(Operator):
 
 @dataclass(frozen=True)
 class Pad(Operator):
-    to: int | str
-    allowed: ClassVar = {"to": (*range(2, 17), "longest")}
+    to: Annotated[int | str, (*range(2, 17), "longest")]
 
 
 @dataclass(frozen=True)
 class Block(Operator):
-    rows: int = 0
-    nonzeros: int = 0
-    count: int = 0
-    chunk: int = 0
-    allowed: ClassVar = {"rows": _COUNT, "nonzeros": _COUNT, "count": range(1, 1 << 16), "chunk": _COUNT}
+    rows: _Count = 0
+    nonzeros: _Count = 0
+    count: Annotated[int, range(1, 1 << 16)] = 0
+    chunk: _Count = 0
     one_of = "rows", "nonzeros", "count", "chunk"
 
 
 @dataclass(frozen=True)
 class Warp(Operator):
-    rows: int = 0
-    nonzeros: int = 0
-    chunk: int = 0
-    allowed: ClassVar = {"rows": _powers(1, 128), "nonzeros": _COUNT, "chunk": _COUNT}
+    rows: Annotated[int, _powers(1, 128)] = 0
+    nonzeros: _Count = 0
+    chunk: _Count = 0
     one_of = "rows", "nonzeros", "chunk"
 
 
 @dataclass(frozen=True)
 class Thread(Operator):
-    rows: int = 0
-    nonzeros: int = 0
-    chunk: int = 0
-    allowed: ClassVar = {"rows": (1,), "nonzeros": range(1, 17), "chunk": _COUNT}
+    rows: Annotated[int, (1,)] = 0
+    nonzeros: Annotated[int, range(1, 17)] = 0
+    chunk: _Count = 0
     one_of = "rows", "nonzeros", "chunk"
 
 
 @dataclass(frozen=True)
 class ByColumn(Operator):
-    slots: int
-    atomic: bool = False
-    allowed: ClassVar = {"slots": range(8, 65535), "atomic": _FLAG}
+    slots: Annotated[int, range(8, 65535)]
+    atomic: _Flag = False
 
 
 @dataclass(frozen=True)
 class Interleave(Operator):
-    ways: int
-    allowed: ClassVar = {"ways": _powers(1, 8)}
+    ways: Annotated[int, _powers(1, 8)]
 
 
 @dataclass(frozen=True)
 class Indices(Operator):
-    form: int | str
-    allowed: ClassVar = {"form": (32, 16, "hot", "deltas", "diagonals")}
+    form: Annotated[int | str, (32, 16, "hot", "deltas", "diagonals")]
 
 
 @dataclass(frozen=True)
 class Values(Operator):
-    form: str
-    allowed: ClassVar = {"form": ("plain", "dictionary", "single")}
+    form: Annotated[str, ("plain", "dictionary", "single")]
 
 
 SUMS = ("thread", "warp", "segmented", "shared", "pass", "atomic")
