@@ -1,5 +1,8 @@
 """Every error Tilewright raises on purpose."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """The base of all Tilewright errors."""
@@ -39,3 +42,12 @@ class ScheduleError(InputError):
 
 class UnsupportedError(InputError, ImportError):
     """A part of TVM that Tilewright lacks. It is an ImportError too, since many such parts are modules."""
+
+
+@contextmanager
+def prefixed_errors(prefix: str, kind: type[InputError] = InputError) -> Iterator[None]:
+    """Says where any bad input was found, as in "line 3: ", and raises that as a `kind`."""
+    try:
+        yield
+    except InputError as error:
+        raise kind(f"{prefix}{error}") from error

@@ -2,11 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tilewright.core.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError, prefixed_errors
 from tilewright.gemm.problem import Problem
 from tilewright.gemm.shapes.columns import (
     are_dtypes,
@@ -45,7 +43,7 @@ class ShapeList:
         """Those of each distinct product, in order."""
         found: dict[tuple[Problem, ...], list[Catalogue]] = {}
         for shape in self.shapes:
-            with _in_file(self.path), _on_line(shape.line):
+            with prefixed_errors(f"cannot use {self.path}, line {shape.line}: ", FileError):
                 catalogues = shape.selection(options).catalogues(*shape.sizes, device)
                 for each in catalogues:
                     shape.check_against(each.problem)
@@ -69,16 +67,16 @@ def read_shapes(path: str | os.PathLike[str]) -> ShapeList:
     shapes: dict[object, Shape] = {}
     ignored: list[str] = []
     products = 0
-    with _in_file(path):
+    with prefixed_errors(f"cannot use {path}, ", FileError):
         separator = separator_of(text, lambda cells: bool(_header(cells) or _are_sizes(cells)))
         tables, titles = _tables(text, separator)
         for table in tables:
-            with _on_line(table.line):
+            with prefixed_errors(f"line {table.line}: "):
                 ignored += _settle_columns(table)
             for line, row in table.rows:
                 columns = zip(table.meanings, table.names, row, strict=False)
                 cells = {meaning: Cell(name, cell) for meaning, name, cell in columns if meaning and cell}
-                with _on_line(line):
+                with prefixed_errors(f"line {line}: "):
                     shape = Shape(line, cells, separator)
                     others = frozenset(item for item in cells.items() if item[0] not in ("m", "n", "k"))
                     if shapes.setdefault((shape.sizes, others), shape) is shape:
@@ -92,22 +90,6 @@ def read_shapes(path: str | os.PathLike[str]) -> ShapeList:
     if not shapes:
         raise FileError(f"{path} lists no shapes; give m, n and k on each line")
     return ShapeList(path, list(shapes.values()), _notes(ignored, titles, list(shapes.values())))
-
-
-@contextmanager
-def _in_file(path: str | os.PathLike[str]) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise FileError(f"cannot use {path}, {error}") from error
-
-
-@contextmanager
-def _on_line(line: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"line {line}: {error}") from error
 
 
 def _header(cells: list[str]) -> list[str] | None:
@@ -133,7 +115,7 @@ def _tables(text: str, separator: str) -> tuple[list[_Table], list[str]]:
     titles = []
     for line, cells in rows:
         words = [cell for cell in cells if cell]
-        with _on_line(line):
+        with prefixed_errors(f"line {line}: "):
             if names := headers.get(line):
                 tables.append(_Table(line, names, list(map(meaning_of, names))))
             elif _is_comment(cells, tables[-1] if tables else None):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from tilewright.core.errors import InputError
+from tilewright.core.errors import InputError, prefixed_errors
 from tilewright.gemm.operand import MAX_SIZE, Operand, default_dtypes, whole_number
 from tilewright.gemm.problem import MAX_GROUPS, Form, Problem, Sizes
 from tilewright.gemm.shapes.columns import is_transpose_pair, parse_dtype, parse_layout, parse_transpose
@@ -106,10 +106,8 @@ class Shape:
     def _cell(self, meaning: str) -> Iterator[str]:
         """Gives the cell's text, or "", and names its column in any error."""
         cell = self.cells.get(meaning, Cell(meaning, ""))
-        try:
+        with prefixed_errors(f"its column {cell.column!r} has {cell.text!r:.60}: "):
             yield cell.text
-        except InputError as error:
-            raise InputError(f"its column {cell.column!r} has {cell.text!r:.60}: {error}") from error
 
     def _count(self, meaning: str, most: int = MAX_SIZE) -> int:
         column, text = self.cells.get(meaning, Cell(meaning, "" if meaning in "mnk" else "1"))

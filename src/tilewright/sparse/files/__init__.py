@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import scipy.sparse as sp
 
-from tilewright.core.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError, prefixed_errors
 from tilewright.runtime.files import reading, user_path
 from tilewright.sparse.files.archives import Member, tar_members, zip_members
 from tilewright.sparse.files.entries import Contents
@@ -44,15 +44,13 @@ def read(path: str | os.PathLike[str], *, limits: bool = True) -> "sp.csr_array[
 def read_contents(path: str | os.PathLike[str], *, limits: bool = True) -> Contents:
     """`read`, with the names of the file's other matrices."""
     name = user_path(path).name.lower()
-    with reading(path) as file:
+    with reading(path) as file, prefixed_errors(f"cannot read {path}: ", FileError):
         length = os.fstat(file.fileno()).st_size or math.inf
         try:
             with limited_by(length if limits else None):
                 return _read(file, name)
-        except InputError as error:
-            raise FileError(f"cannot read {path}: {error}") from error
         except MemoryError:
-            raise FileError(f"cannot read {path}: it needs more memory than is available") from None
+            raise InputError("it needs more memory than is available") from None
 
 
 def is_matrix(name: str) -> bool:
@@ -108,10 +106,8 @@ def _read_archive(members: list[Member], file: CountedFile) -> Contents:
         raise InputError(f"the archive holds {names}; unpack it, and read one of them or the folder")
     (chosen,) = main
     assert chosen.open is not None
-    try:
+    with prefixed_errors(f"in {printable(chosen.name)}: "):
         matrix = _read_packed(chosen.open(), chosen.name, file)
-    except InputError as error:
-        raise InputError(f"in {printable(chosen.name)}: {error}") from error
     return Contents(matrix, [member.name for member in members if member is not chosen])
 
 

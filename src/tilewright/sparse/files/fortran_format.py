@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tilewright.core.errors import InputError
+from tilewright.core.errors import InputError, prefixed_errors
 from tilewright.sparse.files.messages import shown
 
 MAX_FORMATS_LENGTH = 1000
@@ -63,12 +63,10 @@ def split_formats(line: str) -> Iterator[str]:
 
 def parse_format(text: str) -> Format:
     """`text` is one of `split_formats`."""
-    try:
+    with prefixed_errors(f"its format ({shown(text[1:-1])}) is unsupported: "):
         descriptors, restart = _expand("".join(text.upper().split())[1:-1])
         first, scale = _layout(descriptors, 0)
         later, _ = _layout(descriptors[restart:], scale)
-    except InputError as error:
-        raise InputError(f"its format ({shown(text[1:-1])}) is unsupported: {error}") from None
     return Format(text, first, later, all(each.letter in "IXP" for each in descriptors))
 
 

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from tilewright.core.errors import InputError
 from tilewright.sparse.files.entries import check_header
 from tilewright.sparse.files.limits import check_expansion
-from tilewright.sparse.files.matlab_variables import Variable, check_count
+from tilewright.sparse.files.matlab_variables import Variable, check_count, joined_values
 from tilewright.sparse.files.whole_numbers import as_indices
 
 
@@ -55,6 +55,5 @@ def _sparse_matrix(group: Any, file_size: int) -> Any:
     row = as_indices(arrays["ir"][:entries] if entries else np.empty(0), "row indices")
     values: Any = arrays["data"][:entries] if entries else np.empty(0)
     if values.dtype.names:
-        parts, values = values, np.empty(len(values), np.complex128)
-        values.real, values.imag = parts["real"], parts["imag"]
+        values = joined_values([values["real"], values["imag"]])
     return sp.csc_array((values, row, as_indices(arrays["jc"][:], "column pointers")), shape=shape)

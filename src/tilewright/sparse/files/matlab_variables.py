@@ -90,7 +90,7 @@ def _version_4_matrix(stream: IO[bytes], start: int, dtype: np.dtype[Any], rows:
     stream.seek(start)
     table = np.frombuffer(stream.read(rows * columns * dtype.itemsize), dtype).reshape(columns, rows)
     row, column = as_indices(table[:2], "indices").astype(np.int64, copy=False)
-    values = _values([part[:-1].astype(np.float64) for part in table[2:]])
+    values = joined_values([part[:-1].astype(np.float64) for part in table[2:]])
     return sp.coo_array((values, (row[:-1] - 1, column[:-1] - 1)), shape=(int(row[-1]), int(column[-1])))
 
 
@@ -194,11 +194,11 @@ def _sparse_matrix(body: memoryview, order: str, packed: int) -> Any:
         values = [np.frombuffer(parts[0][1], np.uint8, entries)]
     else:
         values = [_numbers(part, order)[:entries] for part in parts]
-    arrays = _values(values), as_indices(row[:entries], "row indices").copy(), indptr.copy()
+    arrays = joined_values(values), as_indices(row[:entries], "row indices").copy(), indptr.copy()
     return sp.csc_array(arrays, shape=tuple(as_indices(shape, "sizes").tolist()))
 
 
-def _values(parts: list[Array]) -> Array:
+def joined_values(parts: list[Array]) -> Array:
     """From the real part and any imaginary part."""
     if len(parts) == 1:
         return parts[0].astype(parts[0].dtype.newbyteorder("="))
