@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 Size = TypeVar("Size", int, NDArray[Any])
 
 
-def ceil_div(size: int, part: int) -> int:
-    return -(-size // part)
+def ceil_div(size: Size, part: int) -> Size:
+    count: Size = -(-size // part)
+    return count
 
 
 def round_up(size: Size, unit: int) -> Size:
-    rounded: Size = -(-size // unit) * unit
+    rounded: Size = ceil_div(size, unit) * unit
     return rounded
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewright.core.dtypes import BY_SHORT_NAME
 from tilewright.core.errors import InputError
+from tilewright.core.integers import ceil_div
 
 MAX_SIZE = 1 << 30
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -105,7 +106,7 @@ class Operand:
         group, piece = _FRACTAL_LINES, _FRACTAL_BYTES // self.itemsize
         if self.block:
             group, piece = self.block if self.by_row else self.block[::-1]
-        groups, pieces, size = -(-lines // group), -(-length // piece), group * piece
+        groups, pieces, size = ceil_div(lines, group), ceil_div(length, piece), group * piece
         if self.pieces_first:
             return Storage(lines, length, group, piece, size, groups * size, (pieces, groups, group, piece))
         return Storage(lines, length, group, piece, pieces * size, size, (groups, pieces, group, piece))

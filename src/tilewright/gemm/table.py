@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.core.integers import ceil_div
+from tilewright.core.integers import ceil_div, round_up
 from tilewright.core.program import Array, Launch
 from tilewright.gemm.engines.engine import KERNELS
 from tilewright.gemm.problem import Problem, Sizes
@@ -38,7 +38,7 @@ class Table(NamedTuple):
     def end_to_end(cls, problem: Problem, products: Sequence[Sizes]) -> "Table":
         sizes = np.array(products, np.int64).reshape(-1, 3)
         itemsizes = np.array([operand.itemsize for operand in problem.operands])
-        nbytes = -(-sizes[:, [0, 2, 0]] * sizes[:, [2, 1, 1]] * itemsizes // _ALIGNED) * _ALIGNED
+        nbytes = round_up(sizes[:, [0, 2, 0]] * sizes[:, [2, 1, 1]] * itemsizes, _ALIGNED)
         offsets = nbytes.cumsum(0) - nbytes
         return cls(
             sizes, offsets // itemsizes, (nbytes.sum(0) // itemsizes).tolist(), entries_of(offsets, sizes)

@@ -12,6 +12,7 @@ import numpy as np
 
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
+from tilewright.core.units import counted
 from tilewright.ragged.foreign import FLOAT32, FLOAT64, FLOATS, INDICES, dtype_named, on_host
 from tilewright.ragged.items import LINE_BYTES, Items, described, packed, pairs, require_within
 from tilewright.ragged.memory import Memory, borrowed, chosen_device, uploaded
@@ -151,7 +152,7 @@ class RaggedArray:
         return len(self._items)
 
     def __repr__(self) -> str:
-        return f"<RaggedArray of {len(self):,} {self.dtype} item{'s' * (len(self) != 1)} on {self.device}>"
+        return f"<RaggedArray of {counted(len(self), f'{self.dtype} item')} on {self.device}>"
 
     def __reduce__(self) -> Any:
         """A pickle or a copy has the whole buffer. Views that are pickled together still share it."""

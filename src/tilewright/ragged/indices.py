@@ -24,13 +24,6 @@ class Indices:
     """Whether they came as lists, which say whose terms they are."""
 
 
-def term_name(counts: Array, term: int) -> tuple[int, int]:
-    """Its output, and its number there."""
-    ends = np.cumsum(counts)
-    output = int(np.searchsorted(ends, term, "right"))
-    return output, int(term - (ends[output] - counts[output]))
-
-
 def flattened(indices: Any, name: str) -> Indices:
     """From a list for each output, where a number stands for a list of one; or from a table of such."""
     if isinstance(indices, list | tuple | range) and all(isinstance(row, Integral) for row in indices):

@@ -9,7 +9,6 @@ import numpy as np
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
 from tilewright.ragged.foreign import FLOAT32, FLOAT64, FLOATS, on_host
-from tilewright.ragged.indices import term_name
 from tilewright.ragged.items import Items, firsts, unrolled
 
 FACTORS = "alpha", "beta", "gamma"
@@ -149,8 +148,8 @@ def require_counts(given: Array, name: str, counts: Array, theirs: str) -> None:
 
 
 def refusal(counts: Array, term: int, cause: str) -> InputError:
-    output, number = term_name(counts, term)
-    return InputError(f"output {output}, term {number}: {cause}")
+    output = np.searchsorted(np.cumsum(counts), term, "right")
+    return InputError(f"output {output}, term {term - firsts(counts)[output]}: {cause}")
 
 
 def require_in_range(flat: Array, counts: Array, name: str, count: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.errors import InputError
+from tilewright.core.integers import ceil_div
 from tilewright.core.program import Array, Buffer, Launch
 from tilewright.operators.ordering import StreamOrder, Use
 from tilewright.ragged.array import RaggedArray
@@ -78,9 +79,8 @@ class Router:
         kernel = read_kernel(file, "route", "PPPPiii" + "PPqi" * 2 + "qi", macros)
         sizes = len(places), *(len(side.items) for side in self._sides)
         args: tuple[Any, ...] = self._slots, tables, *(side.table() for side in self._sides), *sizes
-        self._program = device.prepare(
-            [Launch(kernel, args, -(-len(places) // _THREADS), _THREADS, 0, overlap)]
-        )
+        blocks = ceil_div(len(places), _THREADS)
+        self._program = device.prepare([Launch(kernel, args, blocks, _THREADS, overlap=overlap)])
         # Never dropped, since a graph may point to one.
         self._layouts: dict[bytes, Buffer] = {}
 
@@ -141,12 +141,8 @@ class Router:
         uses.append(Use(Memory._tilewright_library, memory, False))
         owners, numbers = unrolled(items.sizes)
         row, column = np.divmod(numbers, items.widths[owners])
-        places = (
-            memory.origin
-            + items.starts[owners]
-            + row * items.steps[owners, 0]
-            + column * items.steps[owners, 1]
-        )
+        down, across = items.steps[owners].T
+        places = memory.origin + items.starts[owners] + row * down + column * across
         if (key := places.tobytes()) not in self._layouts:
             self._layouts[key] = device.upload(places)
         return self._layouts[key].handle, memory.buffer.handle, _LISTED, memory.dtype.itemsize

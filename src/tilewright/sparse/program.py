@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tilewright.core.integers import round_up
 from tilewright.core.program import Array, Kernel, Launch, Scratch
 from tilewright.runtime.cpu import C_TYPES
 from tilewright.runtime.templates import kernel_template
@@ -99,8 +100,7 @@ def launches(plan: PackingPlan) -> list[Launch]:
                 work = sum(int(step.costs.sum()) for step in each.steps) * context.vectors.columns
                 used = min(threads, 1 + work // _ENTRIES_PER_THREAD)
                 arguments += [_shares(each.steps, used * chunks), used]
-            local = max((each.shared_bytes for each in groups), default=0)
-            local += -local % _CACHE_LINE
+            local = round_up(max((each.shared_bytes for each in groups), default=0), _CACHE_LINE)
             rest = partials, Scratch(threads * local), local, context.rows, context.columns, chunks
             return [Launch(compiled[0], (*(argument for each in leading for argument in each), *rest))]
         case Gpu(block=block, keep=keep):

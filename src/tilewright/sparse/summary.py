@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilewright.core.integers import ceil_div
 from tilewright.core.program import Array, Kernel
 from tilewright.report.summary import SHADES, Bin, KernelSummary, Node, of_kernels
 from tilewright.runtime.device import DeviceInfo
@@ -49,8 +50,8 @@ def _sample(count: int) -> Array:
 def _pattern(matrix: Matrix) -> str:
     """Shades go by the logarithm of a cell's entries."""
     # Cells of unequal sizes would show as stripes.
-    tall, wide = -(-matrix.rows // _CELLS), -(-matrix.columns // _CELLS)
-    height, width = -(-matrix.rows // tall), -(-matrix.columns // wide)
+    tall, wide = ceil_div(matrix.rows, _CELLS), ceil_div(matrix.columns, _CELLS)
+    height, width = ceil_div(matrix.rows, tall), ceil_div(matrix.columns, wide)
     indices = _sample(matrix.nnz)
     first_rows = np.minimum(np.arange(height + 1) * tall, matrix.rows)
     bands = np.repeat(np.arange(height), np.diff(np.searchsorted(indices, matrix.indptr[first_rows])))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.integers import ceil_pow2, floor_pow2
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.graph.design import CPU_LANES, Design, Fork, Graph, Leaf, Then
 from tilewright.sparse.graph.operators import (
@@ -34,7 +35,7 @@ def vectors_for(
     count: int, dtype: np.dtype[Any], device: DeviceInfo, alignment: int = _WIDEST_LOAD
 ) -> Vectors:
     """Counts that round up alike share a kernel. `alignment` is that of the arrays' first bytes."""
-    columns = min(1 << (count - 1).bit_length(), MAX_VECTORS)
+    columns = min(ceil_pow2(count), MAX_VECTORS)
     if device.kind == "cpu":
         return Vectors(columns, 1)
     item = max(1, min(count & -count, min(alignment, _WIDEST_LOAD) // dtype.itemsize))
@@ -51,7 +52,7 @@ def design_for(vectors: Vectors, matrix: Features, device: DeviceInfo, values: s
     long_rows, uneven = matrix.row_mean > 32, matrix.row_deviation > matrix.row_mean
     ways = 1 if on_cpu or blocked or long_rows else 2 if uneven else 4
     slots = (CPU_LANES if on_cpu else WARP // vectors.group) * ways
-    block = max(WARP, min(128 if long_rows else 256, 1 << device.block_threads.bit_length() - 1))
+    block = max(WARP, min(128 if long_rows else 256, floor_pow2(device.block_threads)))
     execution = Cpu(stealing=True) if on_cpu else Gpu(block, 2 if blocked else 8 // ways, keep=0)
     storage: dict[str, Any] = {
         "interleave": Interleave(ways),

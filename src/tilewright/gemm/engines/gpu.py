@@ -173,18 +173,15 @@ class GpuEngine(Engine):
         return [replace(launch, overlap=overlap) for launch in (*repacking, *preparing, main, *after)]
 
     def _repacking(self, variant: Variant, shared: Macros) -> tuple[list[Scratch], list[Launch]]:
-        problem, before, after = (
-            self.problem,
-            self._source_view,
-            view_of(self.problem, variant.repacks, False),
-        )
+        problem, before = self.problem, self._source_view
+        after = view_of(problem, variant.repacks, False)
         packed = [Scratch(side.repacked_bytes) for side in (after.x, after.y)]
         if not any(variant.repacks):
             return packed, []
         # A thread copies 16 bytes. An operand that is transposed needs threads for a multiple of 32 lines.
         a_threads, b_threads = (
-            (size + 31 * side.storage.length * problem.a.itemsize) // 16 if size else 0
-            for side, size in ((after.x, after.x.repacked_bytes), (after.y, after.y.repacked_bytes))
+            (copy.nbytes + 31 * side.storage.length * problem.a.itemsize) // 16 if copy.nbytes else 0
+            for side, copy in zip((after.x, after.y), packed, strict=True)
         )
         a_blocks = ceil_div(a_threads, self._copying_threads)
         layouts = before.x.layout("A") | before.y.layout("B")

@@ -40,10 +40,9 @@ class Catalogue:
 
     @classmethod
     def default(cls, problem: Problem, device: DeviceInfo) -> "Catalogue":
-        prune_reasons = _default_space(problem, device, [kind for kind in Kind if kind.form == problem.form])
-        return cls(
-            problem, tuple(case for case in prune_reasons if not prune_reasons[case]), len(prune_reasons), {}
-        )
+        prune_reasons = _default_space(problem, device, Kind)
+        runnable = tuple(case for case, reason in prune_reasons.items() if not reason)
+        return cls(problem, runnable, len(prune_reasons), {})
 
     @property
     def distinct(self) -> Sequence[Case]:
@@ -93,19 +92,15 @@ class Selection:
 
     def catalogues(self, m: int, n: int, k: int, device: DeviceInfo) -> list[Catalogue]:
         """One for each combination of operands that has a case to run. There is at least one."""
-        found = [self._filtered(*each) for each in self._user_cases(m, n, k, device)]
+        found = self._user_catalogues((m, n, k), device)
         if not any(each.cases or each.pruned for each in found):
-            found += [
-                self._filtered(*each) for each in self._default_cases(m, n, k, device, self._default_kinds())
-            ]
+            found += self._default_catalogues((m, n, k), device, self._default_kinds())
         if self._text and not self._kind and not any(each.cases or each.pruned for each in found):
             # A part of a kind's name that a plain description could have held too.
             kinds = [
                 kind for kind in Kind if self._text in f"gemm_{KIND_NAMES[kind]}" and kind.form != Form.PLAIN
             ]
-            found += [
-                self._filtered(*each) for each in self._default_cases(m, n, k, device, self._undefined(kinds))
-            ]
+            found += self._default_catalogues((m, n, k), device, self._undefined(kinds))
         if runnable := [each for each in found if each.cases]:
             return runnable
         if pruned := sum((Counter(each.pruned) for each in found), Counter[str]()):
@@ -163,36 +158,32 @@ class Selection:
         left, right, result = (asked or Operand(dtype, "row") for asked, dtype in usual)
         return left, right, result
 
-    def _user_cases(
-        self, m: int, n: int, k: int, device: DeviceInfo
-    ) -> Iterator[tuple[Problem, PruneReasons]]:
+    def _user_catalogues(self, sizes: Sizes, device: DeviceInfo) -> list[Catalogue]:
         found: dict[Problem, PruneReasons] = {}
         for space in self._spaces:
             for operands in space.operands:
                 if self._allows(space.kind, operands):
-                    problem = self._problem((m, n, k), space.kind.form, operands)
+                    problem = self._problem(sizes, space.kind.form, operands)
                     engines, prune_reasons = Engines(problem, device), found.setdefault(problem, {})
                     for bare, reason in space.cases(problem, device.name):
                         case = engines.complete(bare)
                         # A case that two functions give runs if either keeps it.
                         if case not in prune_reasons or prune_reasons[case]:
                             prune_reasons[case] = reason or engines.prune_reason(case)
-        return iter(found.items())
+        return [self._filtered(problem, prune_reasons) for problem, prune_reasons in found.items()]
 
-    def _default_cases(
-        self, m: int, n: int, k: int, device: DeviceInfo, kinds: list[Kind]
-    ) -> Iterator[tuple[Problem, PruneReasons]]:
+    def _default_catalogues(self, sizes: Sizes, device: DeviceInfo, kinds: list[Kind]) -> Iterator[Catalogue]:
         whole = self._whole
         if whole and whole.variant.kind in kinds and self._allows(whole.variant.kind, whole.variant.operands):
             # A whole description names its case, whether or not the default space has it at these sizes.
-            problem = self._problem((m, n, k), whole.variant.kind.form, whole.variant.operands)
+            problem = self._problem(sizes, whole.variant.kind.form, whole.variant.operands)
             engines = Engines(problem, device)
             case = whole if whole.engine or whole.options else engines.complete(whole)
-            yield problem, {case: engines.prune_reason(case)}
+            yield self._filtered(problem, {case: engines.prune_reason(case)})
             return
         for form in dict.fromkeys(kind.form for kind in kinds):
-            problem = self._problem((m, n, k), form, self._usual_operands(form))
-            yield problem, _default_space(problem, device, [kind for kind in kinds if kind.form == form])
+            problem = self._problem(sizes, form, self._usual_operands(form))
+            yield self._filtered(problem, _default_space(problem, device, kinds))
 
     def _filtered(self, problem: Problem, prune_reasons: PruneReasons) -> Catalogue:
         if self._whole is None:
@@ -203,9 +194,8 @@ class Selection:
             # A bare tiling, which the device's further parameters follow.
             kept = [case for case in prune_reasons if description_of(case).startswith(f"{self._text}_")]
         pruned = Counter(reason for case in kept if (reason := prune_reasons[case]))
-        return Catalogue(
-            problem, tuple(case for case in kept if not prune_reasons[case]), len(prune_reasons), pruned
-        )
+        runnable = tuple(case for case in kept if not prune_reasons[case])
+        return Catalogue(problem, runnable, len(prune_reasons), pruned)
 
 
 def _names(text: str, kind: Kind) -> bool:
@@ -219,6 +209,7 @@ def _default_space(problem: Problem, device: DeviceInfo, kinds: Iterable[Kind]) 
     variants = [
         Variant(kind, problem.operands, repacks)
         for kind in kinds
+        if kind.form == problem.form
         for repacks in kind.repack_choices
         # A user who has packed a matrix in blocks has done so to spare each call the repacking.
         if not any(map(operator.and_, repacks, blocked))

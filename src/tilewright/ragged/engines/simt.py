@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilewright.core.integers import ceil_pow2, floor_pow2, round_up
+from tilewright.core.integers import ceil_div, ceil_pow2, floor_pow2, round_up
 from tilewright.core.program import Kernel, Launch
 from tilewright.ragged.engines.engine import MAX_SPLITS, Engine, Macros
 from tilewright.ragged.engines.tables import Tables, tabulated
@@ -125,7 +125,7 @@ class SimtEngine(Engine):
         steps = -int(-pieces // (ways // term_ways))
         unroll = max(min(steps, flight // (1 if geometry.by_column else rows)), 1)
         # Keep the number of passes, and make them equal.
-        unroll = max(-(-steps // max(-(-steps // unroll), 1)), 1)
+        unroll = max(ceil_div(steps, max(ceil_div(steps, unroll), 1)), 1)
         name = self.name_of(geometry, size, splits, vectors)
         return Tiling(name, size, rows, beside, unroll, term_ways, splits, vectors)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tilewright.core.errors import InputError
-from tilewright.core.integers import round_up
+from tilewright.core.integers import ceil_div, round_up
 from tilewright.core.program import Array
 from tilewright.ragged.items import Items, firsts, unrolled
 from tilewright.ragged.problem import Problem
@@ -85,7 +85,7 @@ def tabulated(
         sections.append(Section(first_unit, first_word, costs))
         first_output, first_unit = first_output + bundled.size, first_unit + len(row)
         if tiling.splits > 1:
-            elements = -(-len(row) // tiling.splits) * tiling.tile * tiling.vectors
+            elements = ceil_div(len(row), tiling.splits) * tiling.tile * tiling.vectors
             first_word += elements * (1 + tiling.splits * problem.real.itemsize // 4)
 
     outputs = _output_records(problem, slots)
@@ -94,7 +94,7 @@ def tabulated(
     partial_start = term_start + len(owners)
     _require_room(partial_start, "units of work and terms")
     host.require_memory(4 * first_word, "splitting these products")
-    table = records([np.zeros(partial_start + -(-first_word // 8), np.int64)], [])
+    table = records([np.zeros(partial_start + ceil_div(first_word, 8), np.int64)], [])
     if units:
         offsets = output_start * RECORD_BYTES // outputs[0].nbytes, 0, term_start, 0
         table.reshape(-1, 4)[:first_unit] = np.concatenate(units) + np.array(offsets, np.int32)
@@ -144,7 +144,7 @@ def _interleaves(problem: Problem, each: Class, bundles: int) -> bool:
 
 def _tiles(heights: Array, tiling: Tiling, block: int, rounds: int, interleaves: bool) -> tuple[Array, Array]:
     """Each unit's bundle and first row. Padding units start past the first bundle's last row."""
-    counts = -(-heights // tiling.tile)
+    counts = ceil_div(heights, tiling.tile)
     _require_room(int(counts.sum()) * tiling.splits, "units of work")
     bundle, tile = unrolled(counts)
     if interleaves:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.core.integers import ceil_pow2, floor_pow2, round_up
+from tilewright.core.integers import ceil_div, ceil_pow2, floor_pow2, round_up
 from tilewright.core.program import Array, Kernel, Launch
 from tilewright.ragged.engines.engine import MAX_SPLITS, Engine, Macros
 from tilewright.ragged.engines.tables import Tables, tabulated
@@ -73,7 +73,7 @@ class VectorEngine(Engine):
         splits = max(splits, 2) if name == "split" else 1 if name or splits < 4 else splits
         term_ways = min(splits, floor_pow2(geometry.terms.mean))
         name = self.name_of(geometry, size, splits, vectors)
-        return Tiling(name, size, rows, -(-tile // rows), 1, term_ways, splits, vectors)
+        return Tiling(name, size, rows, ceil_div(tile, rows), 1, term_ways, splits, vectors)
 
     def prune_reason(self, design: Design) -> str | None:
         if not 1 <= design.threads <= MAX_THREADS:

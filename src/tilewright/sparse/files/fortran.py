@@ -13,6 +13,7 @@ from itertools import islice
 import numpy as np
 
 from tilewright.core.errors import InputError
+from tilewright.core.integers import ceil_div
 from tilewright.core.program import Array
 from tilewright.sparse.files.fortran_format import MAX_WIDTH, Format, Layout
 from tilewright.sparse.files.lines import Lines
@@ -56,7 +57,7 @@ def read_numbers(lines: Lines, form: Format, count: int, noun: str, whole: bool)
             line_format, size = first, min(count, first.repeat)
         else:
             line_format, size = later, min(count - done, _BLOCK // later.repeat * later.repeat)
-        wanted = -(-size // line_format.repeat)
+        wanted = ceil_div(size, line_format.repeat)
         taken = _take(lines, wanted, line_format)
         if len(taken) < wanted:
             raise InputError(f"it is truncated: it ends before the last of its {count:,} {noun}")
@@ -158,7 +159,7 @@ def _reals(fields: Array, form: _LineFormat) -> tuple[Array, bool]:
     letterless = (letter < 0) & (sign > 0)
     has_exponent = (letter >= 0) | letterless
     named = np.strings.find(text, b"N") >= 0  # NaN and Inf
-    lines = -(-len(text) // form.repeat)
+    lines = ceil_div(len(text), form.repeat)
     decimals, scale = (np.tile(each, lines)[: len(text)] for each in (form.decimals, form.scale))
     shift = decimals * (np.strings.find(text, b".") < 0) + scale * ~has_exponent
     odd = (letterless | (shift != 0)) & ~named

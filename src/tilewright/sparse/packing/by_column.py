@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tilewright.core.integers import ceil_div
 from tilewright.core.program import Array
 from tilewright.runtime.host import aligned_bytes
 from tilewright.sparse.graph.design import Leaf
@@ -30,7 +31,7 @@ def _bands(part: Part, block: Block, slots: int, batch: int) -> tuple[Array, Arr
         copies = np.ones(part.segments, np.int32)
         if batch:
             limit = max(1, round((block.nonzeros or part.entries / block.count) / batch * load))
-            np.clip(-(-part.lengths // limit), 1, capacity, out=copies)
+            np.clip(ceil_div(part.lengths, limit), 1, capacity, out=copies)
         choices.append((groups(part, block, part.lengths + np.int64(1), copies, capacity), copies))
         if not batch or not block.count or len(choices[-1][0]) - 1 <= block.count:
             return choices[-1]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tilewright.core.integers import round_up
 from tilewright.core.program import Array
 from tilewright.sparse.graph.operators import Block
 from tilewright.sparse.packing.part import Part
@@ -36,7 +37,7 @@ def groups(
     limit = block.rows or block.nonzeros
     if block.count:
         limit = int(totals[-1])
-        count = -(-cut(limit) // block.count) * block.count
+        count = round_up(cut(limit), block.count)
         low = limit // count
         while limit - low > 1 + limit // 1000:
             middle = (low + limit) // 2

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tilewright.core.integers import ceil_div
 from tilewright.core.program import Array
 from tilewright.runtime.host import require_memory
 from tilewright.sparse.graph.operators import Blocks, Panels, Sort, Split
@@ -97,7 +98,7 @@ class Part:
 
     def sample(self, limit: int = _SAMPLES) -> tuple[Array, Array]:
         """The segments and columns of up to `limit` entries, spread evenly."""
-        step = max(1, -(-self.entries // limit))
+        step = max(1, ceil_div(self.entries, limit))
         at = np.arange(self.entries // step) * step
         # Jittered, so that rows of one length do not all show the same diagonal.
         at += np.random.default_rng(0).integers(0, step, len(at))
@@ -141,7 +142,7 @@ def sort(part: Part, how: Sort) -> Part:
 
 def count_blocks(part: Part, shape: Blocks, stride: int = 1) -> Array:
     """How many blocks every `stride`-th row of blocks needs."""
-    counts = np.empty(-(-part.segments // (shape.rows * stride)), np.int32)
+    counts = np.empty(ceil_div(part.segments, shape.rows * stride), np.int32)
     part.run("merge_blocks", shape.rows, shape.columns, stride, counts, None, None, None)
     return counts
 
@@ -164,7 +165,7 @@ def blocks(part: Part, shape: Blocks, max_padding: float) -> Part:
 
 def panels(part: Part, how: Panels, max_padding: float) -> Part:
     """Cuts every segment once for each column panel. The pieces keep the targets of their rows."""
-    count = how.count or max(1, -(-part.columns // how.width))
+    count = how.count or max(1, ceil_div(part.columns, how.width))
     check_padding((count - 1) * part.segments, part.entries, max_padding, f"a row of each of {how}")
     if count * part.segments > MAX_SIZE:
         raise Pruned(f"{how} would make more than {MAX_SIZE:,} stretches of rows")
@@ -214,7 +215,7 @@ def chunks(part: Part, limit: int, granule: int = 1) -> tuple[Part, Array | None
     """
     if part.longest <= limit:
         return part, None
-    counts = np.maximum(-(-part.lengths // limit), 1)
+    counts = np.maximum(ceil_div(part.lengths, limit), 1)
     firsts = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
     if firsts[-1] > MAX_SIZE:
         raise Pruned(f"it would cut the rows into more than {MAX_SIZE:,} chunks")

@@ -118,9 +118,8 @@ class Planner:
                 return [[*a, *b] for a, b in zip_longest(*both, fillvalue=())]
             case Fork(Split() as split, first, second):
                 regular, others = self._cached(route, lambda: operators.split(part, split, context.rows))
-                return self._stages(context, first, regular, (*route, 0)) + self._stages(
-                    context, second, others, (*route, 1)
-                )
+                earlier = self._stages(context, first, regular, (*route, 0))
+                return earlier + self._stages(context, second, others, (*route, 1))
         raise AssertionError(graph)
 
     def _panels(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tilewright.core.integers import ceil_div, round_up
 from tilewright.core.program import Array
 from tilewright.sparse.graph.design import Leaf
 from tilewright.sparse.graph.operators import ByColumn, Thread, Warp
@@ -97,7 +98,7 @@ def _divide(context: PackingContext, part: Part, leaf: Leaf) -> _Division:
         weights = pieces.lengths.astype(np.int64) + (_ROW_COST if block.count else 0)
         if unit.chunk and block.nonzeros:
             # Count whole chunks, so that a block gets no more chunks than it has threads or warps for.
-            weights = np.maximum(-(-weights // chunk), 1) * chunk
+            weights = np.maximum(ceil_div(weights, chunk), 1) * chunk
         weights = np.maximum(weights, 1)
         if first_pieces is not None:
             # A piece of a longer row has a block to itself.
@@ -152,7 +153,7 @@ def _cut(
     count = part.run("cut_slices", shape, part.breaks, len(part.breaks) - 1, log_lanes, depth, slices)
     slices = slices[:count].copy()
     shape[5] = slices["depth"].max() if padding == "longest" else 0
-    depths = np.maximum(-(-slices["depth"].astype(np.int64) // multiple) * multiple, shape[5])
+    depths = np.maximum(round_up(slices["depth"].astype(np.int64), multiple), shape[5])
     check_padding(int(depths.sum()) * slots, part.entries, context.max_padding)
     part.run("choose_columns", shape, coding, slices, count)
     # Diagonals may have made slices deeper.
@@ -188,7 +189,7 @@ def _step(
     blocks = _Blocks(
         tiles | {"offset": offsets[:-1]},
         costs,
-        count=-(-len(slices) // context.warps),
+        count=ceil_div(len(slices), context.warps),
         slices_each=context.warps,
         sum_bytes=exchange * context.item_bytes,
     )
@@ -222,7 +223,7 @@ def _step(
         part.run("fill_slices", shape, coding, slices, offsets, len(slices), stream)
         return stream, dictionary, escapes if part.hot is None else part.hot
 
-    staged_at = blocks.sum_bytes + -blocks.sum_bytes % 16
+    staged_at = round_up(blocks.sum_bytes, 16)
     tables = {
         "tiles": table(blocks.tiles),
         "blocks": table(blocks.columns),

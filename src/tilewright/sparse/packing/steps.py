@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.integers import ceil_div, ceil_pow2
 from tilewright.core.program import Array
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.host import aligned_bytes, require_memory
@@ -149,11 +150,11 @@ def combine(
     if not len(targets):
         return []
     longest, threads = int(np.max(counts)), context.threads // context.vectors.group
-    ways = 1 if context.on_cpu else min(1 << max(0, longest // 8).bit_length(), max(1, threads // 8))
+    ways = 1 if context.on_cpu else min(ceil_pow2(longest // 8 + 1), max(1, threads // 8))
     fills_device = len(targets) > _SUMS_PER_THREAD * threads * context.device.units
     each = _SUMS_PER_THREAD if ways == 1 and fills_device else 1
     size = 256 if context.on_cpu else threads // ways * each
-    blocks = -(-len(targets) // size)
+    blocks = ceil_div(len(targets), size)
     macros = {"WAYS": ways, "EACH_THREAD": size if context.on_cpu else each}
     macros |= context.output_macros(part, targets)
     tables = {"outputs": table({"target": targets, "first": firsts, "count": counts})}

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from tilewright.core.integers import ceil_pow2, round_up
 from tilewright.core.program import Array
 from tilewright.runtime.host import aligned_bytes
 
@@ -68,7 +69,7 @@ def table(columns: Mapping[str, Array | int], slope: int = 1) -> Table:
             narrowed[name] = _narrowest(column, slope)
     used = sum(values.itemsize for values, _ in narrowed.values())
     # One aligned load reads a record.
-    size = used and (1 << (used - 1).bit_length() if used <= 16 else -(-used // 16) * 16)
+    size = used and (ceil_pow2(used) if used <= 16 else round_up(used, 16))
     count = max((len(values) for values, _ in narrowed.values()), default=0)
     records, offset = aligned_bytes(count * size, np.zeros), 0
     for name, (values, added) in sorted(narrowed.items(), key=lambda item: -item[1][0].itemsize):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tilewright.core.integers import ceil_div
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.graph import operators as g
 from tilewright.sparse.graph.design import CPU_LANES, Fork, Graph, Leaf, Then
@@ -80,7 +81,7 @@ class SpaceContext:
             return {
                 "values": values,
                 "interleave": [1, 2, 4, 8],
-                "threads": sorted({1, -(-device.units // 4), -(-device.units // 2), device.units}),
+                "threads": sorted({1, ceil_div(device.units, 4), ceil_div(device.units, 2), device.units}),
                 "stealing": [False, True],
                 "gather": [False, True] if device.vector_bytes >= 32 else [False],
                 "prefetch": [0, 2048, 8192],

@@ -18,15 +18,16 @@ from tilewright.runtime.sources import read_kernel
 
 MAX_CASES = 160
 MAX_TASKS = 1 << 30
-_RANGES = {
-    "swap": (0, 1),
-    "dot": (0, 1),
-    "rows": (1, 16),
-    "vectors": (1, 8),
-    "unpacked": (0, 3),
-    "prefetch": (0, 2),
-    "lookahead": (0, 64),
-    "split": (1, MAX_TILE),
+# Each option's default, and its least and greatest values.
+_OPTIONS = {
+    "swap": (0, 0, 1),
+    "dot": (0, 0, 1),
+    "rows": (6, 1, 16),
+    "vectors": (2, 1, 8),
+    "unpacked": (0, 0, 3),
+    "prefetch": (0, 0, 2),
+    "lookahead": (0, 0, 64),
+    "split": (1, 1, MAX_TILE),
 }
 
 
@@ -34,16 +35,7 @@ class Cpu(Engine):
     """The kernel broadcasts its A and loads vectors of its B. With `swap` those are the user's B and A."""
 
     name = ""
-    defaults: ClassVar[Mapping[str, int]] = {
-        "swap": 0,
-        "dot": 0,
-        "rows": 6,
-        "vectors": 2,
-        "unpacked": 0,
-        "prefetch": 0,
-        "lookahead": 0,
-        "split": 1,
-    }
+    defaults: ClassVar[Mapping[str, int]] = {name: default for name, (default, _, _) in _OPTIONS.items()}
 
     def serves(self) -> bool:
         return self.device.kind == "cpu"
@@ -81,7 +73,7 @@ class Cpu(Engine):
 
     def prune_reason(self, case: Case) -> str | None:
         options = self.options(case)
-        for name, (least, most) in _RANGES.items():
+        for name, (_, least, most) in _OPTIONS.items():
             if not least <= options[name] <= most:
                 return f"{name} must be from {least} to {most}"
         method, plan = self._plan(case)
