@@ -47,8 +47,32 @@ def test_inputs_that_are_not_const_may_repeat_and_may_be_the_output():
     kernel(y := 0 * X, x, x)
     kernel(x, x, x)
     assert y.tolist() == x.tolist() == [9] * 8
+    # With nothing expected, any of the three may be an output.
+    tuned(source, args)(x := X.copy(), x, x)
+    assert x.tolist() == [9] * 8
+
+
+def test_a_work_array_may_overlap_an_input_and_two_outputs_may_not():
+    source = """void k(float *y, float *work, const float *x) {
+        for (int i = 0; i < 8; i++) work[i] = x[7 - i];
+        for (int i = 0; i < 8; i++) y[i] = 2 * work[i];
+    }"""
+    args = [0 * X, 0 * X, X]
+    kernel = tuned(source, args, {0: 2 * X[::-1]})
+    for work in 0 * X, 0 * X, None:
+        kernel(y := 0 * X, (x := X.copy()) if work is None else work, x if work is None else X.copy())
+        assert y.tolist() == (2 * X[::-1]).tolist()
     with pytest.raises(tw.InputError, match="may write both"):
-        tuned(source, args)(x, x, y)
+        tuned(source, args)(y := 0 * X, y, X)
+
+
+def test_an_export_makes_up_no_integers(tmp_path):
+    divisors = np.ones(8, np.int32)
+    kernel = tuned("void k(float *y, const int *d) { y[0] = 7 / d[0]; }", [X[:1], divisors], {0: [7]})
+    with pytest.raises(tw.InputError, match=r"pass args="):
+        kernel.export(tmp_path)
+    kernel.export(tmp_path, args=[X[:1], divisors])
+    assert (tmp_path / "kernel.h").read_text().count("const int32_t *arg1_d") == 1
 
 
 def test_a_kernel_that_was_tuned_in_place_runs_in_place():

@@ -162,3 +162,20 @@ def test_a_forked_child_plans_its_calls_again(bindings):
     if not (child := os.fork()):
         os._exit(0 if (op @ matrix() == WEIGHTS @ matrix()).all() and bindings == [1] else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("bound", [False, True])
+def test_an_interrupt_inside_the_short_way_is_not_lost(bound, monkeypatch):
+    tensors, op, pending = Arrays("torch", "cpu"), KINDS["sparse"].make("cpu"), []
+
+    def is_tracing():
+        if pending:
+            raise pending.pop()
+
+    monkeypatch.setattr(tensors.module._C, "_is_tracing", is_tracing)
+    x = tensors.put(matrix())
+    call = op.bind(x) if bound else lambda: op @ x
+    call(), call()
+    pending.append(KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        call()

@@ -112,8 +112,24 @@ def test_tensors_stay_tensors_and_keep_their_gradients(place):
     torch.testing.assert_close(dense.T @ op, dense.T @ dense)
 
 
+@pytest.mark.slow
+def test_combinations_compile_whole():
+    torch = need_module("torch")
+    op, matrix = pair(np.complex128, (5, 5))
+    dense, x = torch.tensor(matrix.toarray()), torch.randn(5, dtype=torch.complex128)
+    function = torch.compile(
+        lambda x: ((2 * op + op.T) @ x, op.H @ x, x @ -op, op.dot(x)), fullgraph=True, backend="aot_eager"
+    )
+    torch.testing.assert_close(function(x), ((2 * dense + dense.T) @ x, dense.mH @ x, x @ -dense, dense @ x))
+
+
 def test_shapes_that_do_not_fit_are_refused():
     (op, _), (other, _) = pair(), pair(shape=(7, 5))
-    for call, message in [(lambda: np.ones(7) @ op, "last axis of 5"), (lambda: op + other, "cannot add")]:
+    for call, message in [
+        (lambda: np.ones(7) @ op, "last axis of 5"),
+        (lambda: op + other, "cannot add"),
+        (lambda: op @ op.tocsr(), "cannot multiply"),
+        (lambda: op(np.ones(7), beta=np.zeros(2)), "beta must be"),
+    ]:
         with pytest.raises(tw.InputError, match=message):
             call()

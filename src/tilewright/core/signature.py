@@ -51,6 +51,10 @@ class ArrayParameter:
     def is_output(self) -> bool:
         return self.access is Access.WRITE or self.access is Access.UPDATE
 
+    def clashes_with(self, other: "ArrayParameter") -> bool:
+        """Whether it matters if the two overlap. Two inputs may, unless only one may be changed."""
+        return self.is_output or other.is_output or self.access is not other.access
+
 
 @dataclass(frozen=True)
 class ScalarParameter:

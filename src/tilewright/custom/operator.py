@@ -5,8 +5,10 @@ import os
 import pickle
 import re
 from collections.abc import Collection, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
+from operator import index
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -20,11 +22,12 @@ from tilewright.core.signature import Access, ArrayParameter, Parameter, ScalarP
 from tilewright.custom.arguments import Argument
 from tilewright.custom.source import KINDS, Recipe, SourceKernel, prune_reason
 from tilewright.operators import saving
-from tilewright.operators.binding import Binding, CallShape
-from tilewright.operators.export.by_signature import made_up_array
+from tilewright.operators.binding import Binding, CallShape, OutputsOverlap
+from tilewright.operators.export.by_signature import made_up
 from tilewright.operators.operator import Operator
 from tilewright.operators.work import Specialization, Work
 from tilewright.runtime import affinity, forks
+from tilewright.runtime.arrays import to_host
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import Device, Executable, Stream
 from tilewright.runtime.fingerprints import of_bytes
@@ -146,6 +149,29 @@ class TunedKernel(Operator):
             raise InputError(f"cannot launch {self._recipe.kernel.entry} for these arguments: {reason}")
         return Program(self._signature, [launch])
 
+    def _checked_call(self, arguments: tuple[Any, ...]) -> Any:
+        try:
+            return super()._checked_call(arguments)
+        except OutputsOverlap:
+            # An input that is not const may have been taken for an output. A run on copies tells.
+            copies = [
+                each if shape is None else np.array(to_host(each, "an array"))
+                for each, shape in zip(arguments, self._tuned.shapes, strict=True)
+            ]
+        before = deepcopy(copies)
+        self._call(tuple(copies))
+        changed = [
+            i
+            for i, shape in enumerate(self._tuned.shapes)
+            if shape is not None and copies[i].tobytes() != before[i].tobytes()
+        ]
+        if changed:
+            signature = _signature_of(self._recipe, self._tuned._replace(outputs=changed))
+            binding = Binding(signature, arguments, self._device, self._noun, self._spare)
+            with binding.queueing() as stream:
+                self._work(binding).queue(stream)
+        return None
+
     def _work(self, binding: Binding) -> Work:
         work = super()._work(binding)
         if self._may_use_openmp and (forks.is_child or self._openmp_pins):
@@ -157,11 +183,15 @@ class TunedKernel(Operator):
     def export(self, folder: str | os.PathLike[str], name: str = "kernel", *, args: Any = None) -> None:
         """By default the example has the tuned shapes and numbers, with made-up contents."""
         if args is None:
-            rng, tuned = np.random.default_rng(0), self._tuned
-            args = [
-                number if shape is None else made_up_array(shape, dtype, rng)
-                for dtype, shape, number in zip(tuned.dtypes, tuned.shapes, tuned.numbers, strict=True)
-            ]
+            tuned = zip(self._signature.parameters, self._tuned.shapes, self._tuned.numbers, strict=True)
+            args = made_up(
+                [
+                    replace(each, shape=shape)
+                    if isinstance(each, ArrayParameter)
+                    else replace(each, default=number)
+                    for each, shape, number in tuned
+                ]
+            )
         super().export(folder, name, args=args)
 
     def __copy__(self) -> Self:
@@ -223,8 +253,8 @@ def restore(saved: saving.Saved, device: Any, threads: int | None, limits: bool)
         tuned = TunedArguments(
             [dtype_of(np.lib.format.descr_to_dtype(each)) for each in facts["dtypes"]],
             [None if each is None else tuple(each) for each in facts["shapes"]],
-            facts["numbers"],
-            facts["outputs"],
+            list(facts["numbers"]),
+            list(map(index, facts["outputs"])),
             [(i, j) for i, j in facts["aliases"]],
         )
         config = {name: _with_tuples(value) for name, value in facts["config"].items()}
@@ -233,6 +263,9 @@ def restore(saved: saving.Saved, device: Any, threads: int | None, limits: bool)
             for dtype, shape in zip(tuned.dtypes, tuned.shapes, strict=True)
         )
         recipe, headers = Recipe(source, config, "".join(codes)), dict(facts["headers"])
+        fixed = [range(len(tuned.numbers))[each] for each in facts["fixed"]]
+        if len(tuned.numbers) != len(tuned.dtypes):
+            raise ValueError("its numbers and its types do not agree")
     kind = KINDS[source.language]
     if threads is not None or parse_name(device or kind)[0] != kind:
         raise InputError(
@@ -248,7 +281,7 @@ def restore(saved: saving.Saved, device: Any, threads: int | None, limits: bool)
         # So that no binary of other headers can stand in for it.
         kernel = replace(kernel, source=f"{kernel.source}\n// Headers {digest(headers)}\n")
     target = open_device(device or kind)
-    loaded = TunedKernel(recipe, config, kernel, tuned, target.info.name, headers, facts["fixed"])
+    loaded = TunedKernel(recipe, config, kernel, tuned, target.info.name, headers, fixed)
     target.compile(kernel)
     return loaded
 

@@ -47,6 +47,8 @@ class ListedOperator(GemmOperator):
 
     def bind(self, a: Sequence[Any], b: Sequence[Any], out: Sequence[Any] | None = None) -> CallSequence:
         _require_lists(a, b, out)
+        if not a:
+            raise InputError("there is nothing to bind, since the lists are empty")
         lists = a, b, self._results(self._bind((a, b, None)), a) if out is None else out
         return CallSequence([(self, tuple(map(list, lists)))])
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from numbers import Integral, Number
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,10 @@ _MAX_FLOAT16 = 65504.0
 
 class WrongDType(InputError):
     """An array's elements are not of the type that the kernels take."""
+
+
+class OutputsOverlap(InputError):
+    """Two arrays that the kernels may write share an element."""
 
 
 class CallShape(NamedTuple):
@@ -90,6 +95,7 @@ class Binding:
         self.is_overlapped = False
         self.waits = False
         """Whether the call ends before it returns, even on a GPU."""
+        self._is_foreign = False
         self._copied_back: list[tuple[Operand, Any]] = []
         self._staged: list[tuple[Operand, Buffer]] = []
 
@@ -119,7 +125,7 @@ class Binding:
             library = library_of(given := adopt(given, name, written))
             assert library is not None
             # DLPack orders the owner's earlier work before ours, and cannot order ours before its next.
-            self.waits = True
+            self.waits = self._is_foreign = True
         view = library.view(given, name)
         if not library.is_staged and view.place not in (device.info.name, device.info.kind):
             raise InputError(
@@ -181,7 +187,7 @@ class Binding:
                     overwritten.add(other)
             elif output.view.shares_elements(other.view):
                 first, second = (self.signature.parameters[each].name for each in pair)
-                raise InputError(
+                raise OutputsOverlap(
                     f"{second} overlaps {first}, and {self._owner} may write both; use another array"
                 )
         return overwritten, in_place
@@ -233,7 +239,9 @@ class Binding:
         if monitor:
             monitor.after_call(streams[0])
         if self.waits:
-            self.device.wait(streams[0])
+            # Copies back to the host wait for the device's own stream anyway.
+            if self._is_foreign or streams[0] != self.device.stream:
+                self.device.wait(streams[0])
             if monitor:
                 monitor.wait(earlier=False)
         written = {each.view.extent() for each in self.operands if each.parameter.access is not Access.READ}
@@ -243,7 +251,7 @@ class Binding:
             self._spare[self.device, operand.position] = buffer
         for operand, original in self._copied_back:
             operand.library.assign(original, operand.array)
-            for stream in operand.library.streams([original], self.device) if self.waits else ():
+            for stream in operand.library.streams([original], self.device) if self._is_foreign else ():
                 self.device.wait(stream)
 
     def result(self, position: int | None, given: Sequence[Any]) -> Any:
@@ -275,20 +283,26 @@ def _as_bytes(contiguous: Array) -> Array:
 
 
 def _meeting(operands: Sequence[Operand]) -> Iterator[tuple[Operand, Operand]]:
-    """Each output with each other array whose extent meets its own, by one sweep over the addresses."""
-    outputs: list[tuple[int, Operand]] = []
-    inputs: list[tuple[int, Operand]] = []
-    for (low, high), operand in sorted(
-        ((each.view.extent(), each) for each in operands), key=lambda pair: pair[0]
-    ):
+    """The pairs that clash and whose extents meet, by one sweep over the addresses.
+
+    Of each pair, the first is the more surely written.
+    """
+    written: list[tuple[int, Operand]] = []
+    read: list[tuple[int, Operand]] = []
+    for (low, high), operand in sorted(((each.view.extent(), each) for each in operands), key=itemgetter(0)):
         if low == high:
             continue
-        outputs = [each for each in outputs if each[0] > low]
-        yield from ((output, operand) for _, output in outputs)
-        if operand.parameter.is_output:
-            inputs = [each for each in inputs if each[0] > low]
-            yield from ((operand, other) for _, other in inputs)
-        (outputs if operand.parameter.is_output else inputs).append((high, operand))
+        written = [each for each in written if each[0] > low]
+        for _, other in written:
+            if other.parameter.clashes_with(operand.parameter):
+                is_first = operand.parameter.is_output and not other.parameter.is_output
+                yield (operand, other) if is_first else (other, operand)
+        if operand.parameter.access is Access.READ:
+            read.append((high, operand))
+        else:
+            read = [each for each in read if each[0] > low]
+            yield from ((operand, other) for _, other in read)
+            written.append((high, operand))
 
 
 def integer_range(dtype: DType) -> tuple[int, int] | None:

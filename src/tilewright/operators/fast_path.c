@@ -88,8 +88,8 @@ static word *describe(object *array, object *reader, word *words, word *address)
     word *axes = words + 4, ndim;
     if (exchange) {
         tensor_t tensor;
-        if (((int (*)(object *, tensor_t *))exchange)(array, &tensor) || (ndim = tensor.ndim) > MAX_AXES) return NULL;
-        if (ndim && !tensor.strides) return NULL;
+        if (((int (*)(object *, tensor_t *))exchange)(array, &tensor)) return python.clear_error(), NULL;
+        if ((ndim = tensor.ndim) > MAX_AXES || (ndim && !tensor.strides)) return NULL;
         *address = (word)(tensor.data + tensor.offset);
         // A view of storage that is not there has its offset for an address. Real memory is seldom so low.
         if (*address < (word)1 << 40) {
@@ -168,7 +168,8 @@ static int run_steps(const step_t *steps, word count, const char *requests, word
 static int in_ranges(const range_t *ranges, word count, object *arguments) {
     for (const range_t *range = ranges; range < ranges + count; range++) {
         const word value = python.integer_of(python.tuple_item(arguments, range->position));
-        if ((value == -1 && python.error()) || value < range->least || value > range->greatest) return 0;
+        if (value == -1 && python.error()) return python.clear_error(), 0;
+        if (value < range->least || value > range->greatest) return 0;
     }
     return 1;
 }
@@ -189,7 +190,7 @@ static int put(const patch_t *patch, char *place, object *argument, word address
         return 1;
     }
     const double value = patch->kind == REAL_PART ? python.real_of(argument) : python.imaginary_of(argument);
-    if (value == -1 && python.error()) return 0;
+    if (value == -1 && python.error()) return python.clear_error(), 0;
     if (patch->bytes == sizeof(double)) return memcpy(place, &value, sizeof value), 1;
     memcpy(place, &(float){value}, sizeof(float));
     return !(fabs(value) > FLT_MAX && isfinite(value));
@@ -256,10 +257,11 @@ static object *call(object *self, object *arguments) {
     object *key = end ? python.new_bytes(words, (end - words) * sizeof(word)) : NULL;
     object *plans = key ? held(python.dict_item(python.tuple_item(self, 1), key)) : NULL;
     for (ptrdiff_t i = 0; plans && i < python.tuple_size(plans) && result == python.not_implemented; i++) {
-        python.clear_error();
         result = follow_plan(python.tuple_item(plans, i), readers, arguments, addresses);
+        if (result == python.not_implemented && python.error()) result = NULL;
     }
-    if (result == python.not_implemented) python.clear_error(), python.hold(result);
+    // Ctrl-C can arrive in any Python function that was called.
+    if (result == python.not_implemented) result = python.error() ? NULL : held(result);
     python.drop(plans), python.drop(key);
     return result;
 }
@@ -269,8 +271,7 @@ static object *outline(object *self, object *arguments) {
     const ptrdiff_t count = python.tuple_size(arguments);
     word *words = malloc((count * (MAX_WORDS + 1) + 1) * sizeof(word));
     const word *end = words ? outline_of(python.tuple_item(self, 0), arguments, words + count, words) : NULL;
-    python.clear_error();
-    object *result = end ? python.new_bytes(words, (end - words) * sizeof(word)) : held(python.none);
+    object *result = end ? python.new_bytes(words, (end - words) * sizeof(word)) : python.error() ? NULL : held(python.none);
     free(words);
     return result;
 }

@@ -263,11 +263,11 @@ def _steps(
 
 
 def _pairs(binding: Binding) -> list[tuple[int, ...]]:
-    """Each output with each other array that the caller gave."""
+    """Those of the caller's arrays that must not overlap."""
     given = [each for each in binding.operands if not each.is_new and 0 not in each.view.shape]
     pairs: list[tuple[int, ...]] = []
     for one, other in () if binding.signature.interleaved else combinations(given, 2):
-        if one.parameter.is_output or other.parameter.is_output:
+        if one.parameter.clashes_with(other.parameter):
             one_bytes, other_bytes = (
                 math.prod(each.view.shape) * each.view.dtype.itemsize for each in (one, other)
             )

@@ -38,6 +38,8 @@ class Operator(ABC):
     _noun: ClassVar[str] = "the operator"
     """What messages call it."""
     _drops_programs: ClassVar[bool] = False
+    _pickled_device: tuple[str | None, int | None] = None, None
+    """The device's name and threads, if a saved file does not have them."""
     _differentiable: tuple[str, ...] = ()
     """The arguments that have a gradient, which `_in_pytorch` must then provide."""
 
@@ -117,8 +119,12 @@ class Operator(ABC):
             step()
         """
         arguments = list(self._signature.in_order(self._noun, args, named))
+        binding = self._bind(arguments)
         if (position := self._signature.result) is not None:
-            arguments[position] = self._bind(arguments).result(position, arguments)
+            arguments[position] = binding.result(position, arguments)
+        for position, each in enumerate(self._signature.parameters):
+            if isinstance(each, ScalarParameter):
+                arguments[position] = binding.values[position]
         return CallSequence([(self, tuple(arguments))])
 
     def _call(self, arguments: tuple[Any, ...]) -> Any:
@@ -200,12 +206,11 @@ class Operator(ABC):
         saving.write(path, self._saved())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._saved().reduced()
+        return self._saved().reduced(*self._pickled_device)
 
     def __copy__(self) -> Self:
         """Shares nothing that can change."""
-        restore, arguments, *_ = self.__reduce__()
-        other: Self = restore(*arguments)
+        other: Self = self._saved().restore(*self._pickled_device, False)
         other.tuning = self.tuning
         return other
 

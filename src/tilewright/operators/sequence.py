@@ -9,7 +9,8 @@ from tilewright.operators import fast_path
 from tilewright.operators.binding import Binding
 from tilewright.operators.ordering import StreamOrder
 from tilewright.operators.tracing import is_tracing
-from tilewright.operators.work import Run, Work
+from tilewright.operators.work import Run
+from tilewright.runtime.arrays import library_of
 from tilewright.runtime.device import Device, LoadedProgram, Step, Stream
 
 BoundCall = tuple[Any, tuple[Any, ...]]
@@ -22,7 +23,7 @@ class CallSequence:
     """Call it to run its operators in turn. It returns what the last of them does."""
 
     def __init__(self, calls: Sequence[BoundCall]) -> None:
-        self._calls = calls
+        self._calls, self._is_linked = calls, True
         operator, arguments = calls[-1]
         self.result = None if (position := operator._signature.result) is None else arguments[position]
         """The array that a call returns, if any."""
@@ -43,7 +44,7 @@ class CallSequence:
         return not isinstance(self._run, partial)
 
     def __call__(self) -> Any:
-        if is_tracing():
+        if is_tracing() and self._is_linked:
             for operator, arguments in self._calls:
                 operator._call(arguments)
         elif not self._run():
@@ -53,10 +54,11 @@ class CallSequence:
         return self.result
 
     def _forget(self) -> None:
-        self._run = _never
+        if self._is_linked:
+            self._run = _never
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CallSequence, (self._calls,)
+        return _unpickle, (self._calls, _links(self._calls)) if self._is_linked else (self._calls, None)
 
     def __repr__(self) -> str:
         return f"<sequence of {len(self._calls)} on {self._calls[0][0].device}>"
@@ -80,9 +82,10 @@ def sequence(steps: Iterable[Any]) -> CallSequence:
         if not isinstance(step, CallSequence) and not hasattr(step, "_bound_call"):
             raise InputError(
                 f"item {number} of the sequence is a {type(step).__name__}; pass a plan, or what an "
-                "operator's "
-                "bind(...) returns"
+                "operator's bind(...) returns"
             )
+        if isinstance(step, CallSequence) and not step._is_linked:
+            _unlinked()
         added = step._calls if isinstance(step, CallSequence) else [step._bound_call()]
         if calls and (first := calls[0][0].device) != (this := added[0][0].device):
             raise InputError(f"item 0 is on {first} and item {number} is on {this}; use one device")
@@ -90,6 +93,42 @@ def sequence(steps: Iterable[Any]) -> CallSequence:
     if not calls:
         raise InputError("a sequence needs a list of one step or more")
     return CallSequence(calls)
+
+
+def _links(calls: Sequence[BoundCall]) -> list[list[int]]:
+    """The groups of arguments whose memory meets, each by its numbers among all the arrays."""
+    extents: list[tuple[int, int, int]] = []
+    for _, arguments in calls:
+        for argument in (
+            each for given in arguments for each in (given if isinstance(given, list) else [given])
+        ):
+            if library := library_of(argument):
+                extents.append((*library.extent(argument), len(extents)))
+    groups, end = list[list[int]](), 0
+    for low, high, number in sorted(each for each in extents if each[0] != each[1]):
+        if low >= end:
+            groups.append([])
+        groups[-1].append(number)
+        end = max(end, high)
+    return sorted(sorted(group) for group in groups if len(group) > 1)
+
+
+def _unpickle(calls: Sequence[BoundCall], links: list[list[int]] | None) -> CallSequence:
+    """Users' pickles name this function, so it must keep its name, its module and its parameters.
+
+    A sequence that would compute something else still opens, so that nothing pickled with it is lost.
+    """
+    made = CallSequence(calls)
+    if _links(calls) != links:
+        made._is_linked, made._run = False, _unlinked
+    return made
+
+
+def _unlinked() -> bool:
+    raise InputError(
+        "this sequence's arrays shared memory, and no longer do since it was copied or pickled; bind its "
+        "operators again"
+    )
 
 
 def _never() -> bool:
@@ -105,14 +144,14 @@ def _one_by_one(calls: Sequence[BoundCall]) -> bool:
 def _prepared(calls: Sequence[BoundCall]) -> Callable[[], bool]:
     """A function that makes the calls, unless an array has changed so that they must be prepared again."""
     bindings: list[Binding] = [operator._bind(arguments) for operator, arguments in calls]
-    works: list[Work] = [operator._work(each) for (operator, _), each in zip(calls, bindings, strict=True)]
+    works = [operator._work(each).apart() for (operator, _), each in zip(calls, bindings, strict=True)]
     runs = [run for work in works for run in work.runs]
     device, stream = bindings[0].device, bindings[0].order.streams()[0]
     is_direct = all(each.is_direct and device.shares_memory_with(each.device) for each in bindings)
     if not is_direct or not all(isinstance(run.executable, LoadedProgram) for run in runs):
         return partial(_one_by_one, calls)
 
-    queue = _as_one(device, runs, stream)
+    queue = _as_one(device, runs, stream, lambda stream: _one_by_one(calls))
     operands = [operand for each in bindings for operand in each.operands]
     order = StreamOrder(device, [operand.use for operand in operands])
     groups, monitors = order.groups, [work.monitor for work in works if work.monitor]
@@ -146,15 +185,26 @@ def _prepared(calls: Sequence[BoundCall]) -> Callable[[], bool]:
         streams = order.begin()
         queue(streams[0])
         order.end(streams)
+        errors = []
         for monitor in monitors:
-            monitor.after_call(streams[0])
+            try:
+                monitor.after_call(streams[0])
+            except InputError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
         return True
 
     return run
 
 
-def _as_one(device: Device, runs: Sequence[Run], first_stream: Stream) -> Callable[[Stream], object]:
-    """It has scratch of its own, so that it can be queued beside other calls of the same operators."""
+def _as_one(
+    device: Device, runs: Sequence[Run], first_stream: Stream, fallback: Callable[[Stream], object]
+) -> Callable[[Stream], object]:
+    """It has scratch of its own, so that it can be queued beside other calls of the same operators.
+
+    `fallback` makes ordinary calls, which can join a caller's capture, and explain any other refusal.
+    """
     programs: list[Any] = [run.executable for run in runs]
     frames = {program: program.new_frame() for program in set(programs)}
     run_steps = fast_path.runner()
@@ -167,14 +217,10 @@ def _as_one(device: Device, runs: Sequence[Run], first_stream: Stream) -> Callab
         ]
         return fast_path.pack(steps), steps
 
-    def run_by_run(stream: Stream) -> None:
-        Work(runs).queue(stream)
-
     def step_by_step(stream: Stream) -> None:
         if outcome := run_steps(packed(stream)[0]):
-            # A program's own call can join a capture, and explains any other refusal.
             if outcome >> 32:
                 raise device.failure((outcome + (1 << 31)) % (1 << 32) - (1 << 31))
-            run_by_run(stream)
+            fallback(stream)
 
-    return device.as_graph(step_by_step, run_by_run) if len(packed(first_stream)[1]) > 1 else step_by_step
+    return device.as_graph(step_by_step, fallback) if len(packed(first_stream)[1]) > 1 else step_by_step

@@ -21,6 +21,7 @@ class Monitor(Protocol):
     """The memory that the kernels write to."""
     words: int
 
+    def another(self) -> "Monitor": ...
     def before_call(self) -> None: ...
     def after_call(self, stream: Stream) -> None: ...
     def wait(self, earlier: bool = True) -> None: ...
@@ -51,6 +52,20 @@ class Work(NamedTuple):
     runs: Sequence[Run]
     depends_on: Sequence[int] = ()
     monitor: Monitor | None = None
+
+    def apart(self) -> "Work":
+        """With a monitor of its own, for work that any thread may queue."""
+        if self.monitor is None:
+            return self
+        monitor, runs = self.monitor.another(), []
+        for run in self.runs:
+            pairs = zip(run.values, run.sources, strict=True)
+            runs.append(
+                run._replace(
+                    values=[monitor.handle if source is self.monitor else value for value, source in pairs]
+                )
+            )
+        return self._replace(runs=runs, monitor=monitor)
 
     def queue(self, stream: Stream) -> None:
         for run in self.runs:

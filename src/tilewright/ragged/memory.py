@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib import import_module
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,6 +35,11 @@ class _Memories(Library):
 
     def to_host(self, array: "Memory") -> Array:
         return array.read(-array.origin, array.size - array.origin)
+
+    def extent(self, array: "Memory") -> tuple[int, int]:
+        space, start = array.address
+        first = (space << 64) + start + array.origin * array.dtype.itemsize
+        return first, first + array.length * array.dtype.itemsize
 
     def owner_of(self, array: "Memory") -> tuple[Library, Any] | None:
         if array.device.info.kind == "opencl" or (
@@ -111,6 +117,11 @@ class Memory:
             and (owner.flags.c_contiguous or owner.flags.f_contiguous)
         ):
             return _unpickle, (owner, None)
+        if self.device.reads_host_memory and not self.library and not self.is_private:
+            return _unpickle, (self.exported, None)
+        return self._by_value()
+
+    def _by_value(self) -> tuple[Any, ...]:
         return _unpickle, (self.read(0, self.length), self.device.info.name)
 
     def is_same(self, other: "Memory") -> bool:
@@ -157,6 +168,12 @@ class Memory:
         """Autograd may have saved it."""
         if self.tensor is not None and self.library:
             self.library.after((), [self.buffer.owner], None)
+
+
+# PyTorch would move a tensor that is sent to another process into shared memory, from under its plans.
+ForkingPickler.register(
+    Memory, lambda memory: memory.__reduce__() if memory.tensor is None else memory._by_value()
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ _NON_BLOCKING = 1
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 _RECORD_IN_GRAPH = 1
 _NO_TIMING = 2
-_NEEDS = "it needs an NVIDIA GPU with driver 580 or newer"
+_NEEDS = "it needs an NVIDIA GPU with driver 580 or newer, or with the extra [cuda12] a driver for CUDA 12"
 
 
 def count() -> int:

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from tilewright.core.errors import InputError
-from tilewright.operators.tracing import is_imported
+from tilewright.operators.tracing import is_imported, is_tracing
 from tilewright.runtime.arrays import adopt, is_array, returned_as
 
 _SPARSE = sp.sparray, sp.spmatrix
@@ -22,7 +22,7 @@ _Base: Any = LinearOperator
 
 
 class MatrixAlgebra(_Base):  # type: ignore[misc]
-    """A subclass has `__call__`, `_transpose` and `tocsr`."""
+    """A subclass has `__call__`, `_is_complex`, `_transpose` and `tocsr`."""
 
     def __init__(self, dtype: np.dtype[Any], shape: tuple[int, int]) -> None:
         _Base.__init__(self, dtype, shape)
@@ -31,11 +31,13 @@ class MatrixAlgebra(_Base):  # type: ignore[misc]
         if not isinstance(x, _NOT_ARRAYS):
             # By name, which saves a tenth of a small product's time.
             return self.__call__(x)
+        _require_chained(self, x)
         return self.tocsr() @ x if isinstance(x, _SPARSE) else super().dot(x)
 
     def __rmatmul__(self, x: Any) -> Any:
         """`x @ A`, for a vector or a block with a vector in each row."""
         if isinstance(x, _NOT_ARRAYS):
+            _require_chained(x, self)
             return x @ self.tocsr() if isinstance(x, _SPARSE) else LinearOperator.dot(x, self)
         if not hasattr(x, "T"):
             return returned_as(x, adopt(x, "x") @ self)
@@ -84,7 +86,7 @@ class MatrixAlgebra(_Base):  # type: ignore[misc]
         return (-self).__add__(other)
 
     def _adjoint(self) -> Any:
-        if self.dtype.kind != "c":
+        if not self._is_complex:
             return self.T
         return Combination(
             [Term(factor.conjugate(), of.T, not conjugated) for factor, of, conjugated in self._terms()]
@@ -100,7 +102,9 @@ class MatrixAlgebra(_Base):  # type: ignore[misc]
     def _times(self, number: Any) -> "Combination":
         # A Python number leaves the dtype as it is, and suits every library's arrays.
         factor = number.item() if isinstance(number, np.generic) else number
-        return Combination([term._replace(factor=factor * term.factor) for term in self._terms()])
+        return Combination(
+            [Term(factor * own, of, is_conjugated) for own, of, is_conjugated in self._terms()]
+        )
 
     @property
     def __torch_function__(self) -> Any:
@@ -122,9 +126,17 @@ class Combination(MatrixAlgebra):
     """A sum of multiples of tuned operators, which it calls in turn. It follows their new values."""
 
     def __init__(self, terms: Sequence[Term]) -> None:
-        dtype = np.result_type(*(each for term in terms for each in (term.operator.dtype, term.factor)))
-        super().__init__(dtype, terms[0].operator.shape)
-        self._own_terms = terms
+        self._own_terms, self.shape = terms, terms[0].operator.shape
+        # torch.compile cannot follow NumPy's rules, and needs no dtype.
+        if not is_tracing():
+            super().__init__(
+                np.result_type(*(each for term in terms for each in (term.operator.dtype, term.factor))),
+                self.shape,
+            )
+
+    @property
+    def _is_complex(self) -> bool:
+        return any(isinstance(term.factor, complex) or term.operator._is_complex for term in self._own_terms)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Combination, (self._own_terms,)
@@ -143,7 +155,9 @@ class Combination(MatrixAlgebra):
         return total
 
     def _transpose(self) -> "Combination":
-        return Combination([term._replace(operator=term.operator.T) for term in self._own_terms])
+        return Combination(
+            [Term(factor, of.T, is_conjugated) for factor, of, is_conjugated in self._own_terms]
+        )
 
     def tocsr(self) -> Any:
         first, *others = (
@@ -153,9 +167,14 @@ class Combination(MatrixAlgebra):
         return sum(others, first)
 
 
+def _require_chained(left: Any, right: Any) -> None:
+    if left.shape[-1] != right.shape[0]:
+        raise InputError(f"cannot multiply the shapes {left.shape} and {right.shape}")
+
+
 def _conjugated_product(operator: Any, x: Any) -> Any:
     """`conj(A) @ x`."""
-    if operator.dtype.kind != "c":
+    if not operator._is_complex:
         return operator @ x
     if hasattr(x, "conj") or is_array(x):
         return (operator @ x.conj()).conj()

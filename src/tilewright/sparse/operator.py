@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import copy, deepcopy
 from dataclasses import replace
 from itertools import chain
 from operator import index
@@ -17,7 +18,7 @@ from tilewright.core.errors import InputError
 from tilewright.core.program import Array, Launch, Program, source_of
 from tilewright.core.signature import Access, ArrayParameter, ScalarParameter, Signature
 from tilewright.operators import export, saving
-from tilewright.operators.binding import MAX_ALIGNMENT, CallShape, WrongDType
+from tilewright.operators.binding import MAX_ALIGNMENT, CallShape, WrongDType, checked_number
 from tilewright.operators.operator import Operator
 from tilewright.operators.sequence import CallSequence
 from tilewright.operators.tracing import enrol, is_tracing
@@ -63,6 +64,7 @@ class SparseOperator(Operator, MatrixAlgebra):
         matrix = task.matrix
         Operator.__init__(self, _signature_of(matrix), device)
         MatrixAlgebra.__init__(self, matrix.dtype, (matrix.rows, matrix.columns))
+        self._is_complex = matrix.dtype.kind == "c"
         self._order, self._seed = order, task.seed
         self._max_padding = min(task.max_padding, MAX_PADDING)
         self._partner: Callable[[], SparseOperator | None] = lambda: None
@@ -81,7 +83,7 @@ class SparseOperator(Operator, MatrixAlgebra):
         ignored, NaNs included.
         """
         if out is None and (type(beta) is not float or beta):
-            _require_zero(beta)
+            _require_zero(beta, self._signature)
         try:
             return self._call((x, out, alpha, beta))
         except WrongDType:
@@ -97,7 +99,7 @@ class SparseOperator(Operator, MatrixAlgebra):
 
     def bind(self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> CallSequence:
         if out is None:
-            _require_zero(beta)
+            _require_zero(beta, self._signature)
         return super().bind(x, out, alpha, beta)
 
     def _widened(self, of_x: DType) -> "SparseOperator | None":
@@ -271,6 +273,20 @@ class SparseOperator(Operator, MatrixAlgebra):
         # So that torch.compile captures its graphs again.
         self._key = enrol(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An operator and its transpose that are pickled together still share their values."""
+        return (
+            super().__reduce__()
+            if (source := self._source_of_transpose()) is None
+            else (getattr, (source, "T"))
+        )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy(self) if (source := self._source_of_transpose()) is None else deepcopy(source, memo).T
+
+    def _source_of_transpose(self) -> "SparseOperator | None":
+        return self._partner() if isinstance(self._partner, weakref.ref) else None
+
     def _saved(self) -> saving.Saved:
         matrix, order = self._matrix, self._order and self._order.format
         facts = {
@@ -315,8 +331,9 @@ def _signature_of(matrix: Matrix) -> Signature:
     return Signature(parameters, limits={"k": range(MAX_COLUMNS + 1)}, optional_axis="k")
 
 
-def _require_zero(beta: Any) -> None:
-    if not is_tracing() and beta != 0:
+def _require_zero(beta: Any, signature: Signature) -> None:
+    parameter: Any = signature.parameters[3]
+    if not is_tracing() and checked_number(parameter, beta) != 0:
         raise InputError("beta scales what `out` holds, and there is no `out`; pass one, or beta=0")
 
 

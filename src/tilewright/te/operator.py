@@ -40,6 +40,7 @@ class Module(Operator):
     def __init__(self, code: GeneratedCode, device: str, threads: int | None) -> None:
         super().__init__(_signature_of(code), None)
         self._code, self._device_name, self._threads = code, device, threads
+        self._pickled_device = device, threads
         self._statuses: dict[tuple[int, Device], Status] = {}
         self.name = self.entry_name = code.name
         self.type_key = "c" if code.kind == "cpu" else code.kind
@@ -102,7 +103,7 @@ class Module(Operator):
         for (thread, _), status in list(self._statuses.items()):
             if thread == threading.get_ident():
                 status.wait()
-        wait_for_checks(self._device, among=list(self._statuses.values()))
+        wait_for_checks(self._device, of=self._code)
         self._device.synchronize()
 
     @property
@@ -159,9 +160,6 @@ class Module(Operator):
 
     def _saved(self) -> saving.Saved:
         return saving.Saved("library", {"plan": to_records(self._code)}, {}, version=VERSION)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._saved().reduced(self._device_name, self._threads)
 
     def export_library(self, file_name: str | os.PathLike[str], fcompile: Any = None) -> None:
         """Writes the source and its launches for `load_module`, as one archive whatever the name's suffix."""

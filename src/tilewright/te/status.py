@@ -7,7 +7,6 @@ error comes from whatever next waits for it, or from the function's first call a
 import ctypes
 import threading
 from collections import deque
-from collections.abc import Collection
 from importlib import import_module
 from typing import Any
 
@@ -29,6 +28,9 @@ class Status:
         self.words = plan.status_words
         self._words = (ctypes.c_int64 * self.words)()
         self.handle = ctypes.addressof(self._words)
+
+    def another(self) -> "Status":
+        return type(self)(self._plan, self.device)
 
     def before_call(self) -> None:
         """Raises the error of an earlier call if it has arrived. It never waits otherwise."""
@@ -119,8 +121,8 @@ def new_status(plan: GeneratedCode, device: Device) -> Status:
     return _KINDS[device.info.kind](plan, device)
 
 
-def wait_for_checks(device: Device, among: Collection[Status] | None = None) -> None:
+def wait_for_checks(device: Device, of: GeneratedCode | None = None) -> None:
     """Raises if one of this thread's calls on the device has failed a bounds check."""
     for status in list(_unfinished.statuses):
-        if status.device.info.name == device.info.name and (among is None or status in among):
+        if status.device.info.name == device.info.name and (of is None or status._plan is of):
             status.wait()

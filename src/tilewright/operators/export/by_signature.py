@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from tilewright.core.dtypes import DTYPES, DType
+from tilewright.core.dtypes import DTYPES
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array, Buffer, Launch
 from tilewright.core.signature import Access, ArrayParameter, Parameter, ScalarParameter
@@ -42,7 +42,7 @@ def package_of(operator: Any, args: Sequence[Any] | None) -> Package:
     """The example expects what the operator itself makes of its arguments."""
     signature, device = operator._signature, operator._device
     given = signature.in_order(
-        operator._noun, tuple(_made_up(signature.parameters) if args is None else args), {}
+        operator._noun, tuple(made_up(signature.parameters) if args is None else args), {}
     )
     copies = [
         np.array(to_host(value, each.name))
@@ -90,25 +90,31 @@ def package_of(operator: Any, args: Sequence[Any] | None) -> Package:
     return Package(title, device.info, "signature", facts, routines, _example(inputs, outputs))
 
 
-def _made_up(parameters: Sequence[Parameter]) -> list[Any]:
-    """Floats from 0.5 to 1.5, where most functions are defined. Integers may be indices, and are zeros."""
+def made_up(parameters: Sequence[Parameter]) -> list[Any]:
+    """Floats from 0.5 to 1.5, where most functions are defined.
+
+    Integers may be indices or divisors, so none is.
+    """
     rng, found = np.random.default_rng(0), list[Any]()
     for each in parameters:
+        is_float = each.dtype.name in DTYPES and each.dtype.numpy.kind not in "biu"
         if isinstance(each, ScalarParameter):
-            found.append(1.0 if each.default is None and each.dtype.numpy.kind == "f" else each.default)
+            found.append(1.0 if each.default is None and is_float else each.default)
         elif each.shape is None or any(isinstance(extent, str) for extent in each.shape):
             found.append(None)
+        elif is_float:
+            found.append(
+                np.asarray(rng.uniform(0.5, 1.5, tuple(map(int, each.shape)))).astype(each.dtype.numpy)
+            )
         else:
-            found.append(made_up_array(tuple(map(int, each.shape)), each.dtype, rng))
+            found.append(
+                np.zeros(tuple(map(int, each.shape)), each.dtype.numpy)
+                if each.access is Access.WRITE
+                else None
+            )
         if found[-1] is None:
             raise InputError(f"{each.name} has a size or a value that only a call can give; pass args=[...]")
     return found
-
-
-def made_up_array(shape: tuple[int, ...], dtype: DType, rng: np.random.Generator) -> Array:
-    if dtype.name not in DTYPES or dtype.numpy.kind in "biu":
-        return np.zeros(shape, dtype.numpy)
-    return np.asarray(rng.uniform(0.5, 1.5, shape)).astype(dtype.numpy)
 
 
 def _as_stored(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> dict[int, Array]:

@@ -107,6 +107,10 @@ class Library(ABC):
     def cast(self, array: Any, dtype: DType) -> Any:
         return array.astype(dtype.numpy)
 
+    def extent(self, array: Any) -> tuple[int, int]:
+        """Its lowest byte, and the one after its highest."""
+        return self.view(array, "an array").extent()
+
     def owner_of(self, array: Any) -> "tuple[Library, Any] | None":
         """The library and the array that work on its memory must keep in order with, if there are any."""
         return None if self.is_staged else (self, array)

@@ -50,6 +50,9 @@ class TorchArrays(Library):
         handle = None if array.is_neg() or array.is_conj() else address
         return View(dtype, tuple(array.shape), strides, address, handle, str(array.device))
 
+    def extent(self, array: Any) -> tuple[int, int]:
+        return super().extent(array.detach())
+
     def to_host(self, array: Any) -> Array:
         torch = self._torch
         if array.dtype is torch.bfloat16:
