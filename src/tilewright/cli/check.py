@@ -97,7 +97,7 @@ def check(
     from tilewright import variants
     from tilewright.cli.batch.progress import showing_checks
     from tilewright.report import check as reports
-    from tilewright.runtime.files import check_outputs, writing
+    from tilewright.runtime.files import check_outputs, write_file
     from tilewright.variants.initial_config import initial_config
 
     if [list_plan, init, bool(junit or page)].count(True) > 1:
@@ -133,8 +133,7 @@ def check(
         )
     record = report.to_json()
     if new_config:
-        with writing(new_config) as draft:
-            draft.write_text(initial_config(report, str(new_config.parent)), encoding="utf-8")
+        write_file(new_config, initial_config(report, str(new_config.parent)))
         print(json.dumps({"config": str(new_config)}) if as_json else f"Wrote {new_config}")
         for line in reports.left_out_lines(record["left_out"]):
             print(line, file=sys.stderr)
@@ -144,10 +143,8 @@ def check(
 
         write_check_page(page, record)
     if junit:
-        with writing(junit) as draft:
-            draft.write_bytes(
-                reports.as_junit(record, [list(map(asdict, file.failures)) for file in report.files])
-            )
+        failures = [list(map(asdict, file.failures)) for file in report.files]
+        write_file(junit, reports.as_junit(record, failures))
     if as_json:
         print(json.dumps(record))
         for file in report.unchecked:

@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from tilewright.runtime.files import writing
+from tilewright.runtime.files import write_file
 from tilewright.tuning.records import Result, Trial
 from tilewright.tuning.replay.recorded import INVALIDITIES
 
@@ -15,8 +15,7 @@ def write_t4(path: str | os.PathLike[str], result: Result) -> None:
         "metadata": {"timeunit": "milliseconds", "kernel_name": result.title, "device_name": result.device},
         "results": list(map(_result, result.trials)),
     }
-    with writing(path) as draft:
-        draft.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+    write_file(path, json.dumps(document, indent=1) + "\n")
 
 
 def _result(trial: Trial) -> dict[str, Any]:

@@ -7,24 +7,19 @@ from tilewright.report.html.rendering import render
 from tilewright.report.outcome import Record
 from tilewright.report.section import Section
 from tilewright.report.summary import KernelSummary
-from tilewright.runtime.files import writing
+from tilewright.runtime.files import write_file
 from tilewright.tuning.records import Result
 
 
 def write_page(path: str | os.PathLike[str], sections: Sequence[Section]) -> None:
     """Measures the roofs of each device that this machine has, which takes about a second."""
-    _write(path, render("tuning.html.j2", sections=sections))
+    write_file(path, render("tuning.html.j2", sections=sections))
 
 
 def write_check_page(path: str | os.PathLike[str], record: Record) -> None:
-    _write(path, render("check.html.j2", record=record))
+    write_file(path, render("check.html.j2", record=record))
 
 
 def card(summary: KernelSummary, result: Result | None) -> str:
     """An operator's `_repr_html_`. It measures nothing."""
     return render("card.html.j2", section=Section(result or Result(None, (), 0, 0.0), summary))
-
-
-def _write(path: str | os.PathLike[str], page: str) -> None:
-    with writing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
