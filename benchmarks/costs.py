@@ -15,6 +15,7 @@ import tempfile
 import time
 import timeit
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +96,14 @@ def call(device):
     for name, (make, target) in libraries.items():
         if importlib.util.find_spec(name):
             importlib.import_module(name)
+            if name == "torch":
+                x, add = make(np.ones(4)), sys.modules["torch"].add
+                yield (
+                    "for scale, torch.add(x, x, out=x)",
+                    median_seconds(partial(add, x, x, out=x), 500) * 1e6,
+                    None,
+                    "us",
+                )
             for form, work in calls(make).items():
                 yield f"{form}, {name}", median_seconds(work, 500) * 1e6, target, "us"
 

@@ -8,6 +8,7 @@ from multiprocessing.reduction import ForkingPickler
 import numpy as np
 import pytest
 from helpers.contract import WEIGHTS, Arrays, N, matrix, operator, ragged_plan, result_of
+from helpers.support import need_device
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
@@ -89,3 +90,15 @@ def test_sending_a_plan_to_another_process_leaves_its_tensors_where_they_are():
     plan = tensors.bind("ragged", tensors.put(matrix()), tensors.put(matrix()))
     for each in pickle.loads(ForkingPickler.dumps(plan)), plan:
         assert_array_equal(result_of("ragged", each, matrix(2)), matrix(2) @ WEIGHTS.T)
+
+
+def test_a_plan_adds_events_once_its_buffer_has_been_taken():
+    plan = ragged_plan(need_device("opencl"))
+    step = tw.sequence([plan])
+    for call in plan, step:
+        call()
+    y = plan.Y.buffer
+    for call in plan, step:
+        y.finish()
+        call()
+        assert len(y.events) == 1

@@ -160,7 +160,7 @@ def _prepared(calls: Sequence[BoundCall]) -> Callable[[], bool]:
         for each in groups
         if each.library.can_move
     ]
-    if not groups and not monitors:
+    if not monitors and not any(each.library.needs_ordering(each.arrays, device) for each in groups):
         return lambda: queue(stream) is None
     if len(groups) == len(watches) == 1 and not monitors and (mark := groups[0].library.marker()):
         [watch], changed = watches, groups[0].changed

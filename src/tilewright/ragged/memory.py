@@ -1,11 +1,12 @@
 """The flat buffer under ragged arrays: our own, or a caller's with no copy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from importlib import import_module
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, ClassVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -51,6 +52,12 @@ class _Memories(Library):
     def streams(self, arrays: Sequence["Memory"], device: Device) -> Sequence[Stream]:
         return [each.current_stream() for each in dict.fromkeys(memory.device for memory in arrays)]
 
+    def needs_ordering(self, arrays: Sequence["Memory"], device: Device) -> bool:
+        """On CUDA, the caller's current stream may change."""
+        return device.has_addresses or any(
+            not each.is_private or each.device.stream != device.stream for each in arrays
+        )
+
     def before(self, arrays: Sequence["Memory"], stream: Stream) -> None:
         if shared := _in_pyopencl(arrays):
             _library_of(shared[0]).before(shared, stream)
@@ -85,6 +92,8 @@ class Memory:
     """Where a tensor was. PyTorch can move its storage, and frees the old."""
     tensor: Any = None
     """The caller's own, where the buffer's owner is a detached view of it."""
+    plans: WeakSet[Any] = field(default_factory=WeakSet)
+    """Those over it, which must learn when it stops being private."""
     _tilewright_library: ClassVar[Library] = _Memories()
 
     @property
@@ -136,6 +145,8 @@ class Memory:
     def exported(self) -> Any:
         if self.library:
             return self.buffer.owner
+        for plan in list(self.plans):
+            plan._forget_calls()
         match self.device.info.kind:
             case "cpu":
                 return self.buffer.owner[: self.length]

@@ -74,6 +74,8 @@ class Plan(Operator):
             for name, each in zip(names, self._memories, strict=True)
         )
         super().__init__(Signature(tuple(parameters), interleaved=True), device)
+        for memory in self._memories:
+            memory.plans.add(self)
         tables = engine.tables(design, operands.problem, classes)
         self._tables, self._places = device.upload(tables.records), tables.places
         self._launches = []

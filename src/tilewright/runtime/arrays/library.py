@@ -119,6 +119,10 @@ class Library(ABC):
         """Where the caller's work on the arrays is queued."""
         return ()
 
+    def needs_ordering(self, arrays: Sequence[Any], device: Device) -> bool:
+        """False while no work but that on the device's own stream can reach the arrays."""
+        return True
+
     def before(self, arrays: Sequence[Any], stream: Stream) -> None:  # noqa: B027
         """Gets the stream ready for a kernel that uses the arrays."""
 
