@@ -70,7 +70,7 @@ def unplanned(arguments):
     op = operator("sparse", "cpu")
     binding = op._bind(arguments)
     with binding.queueing() as stream:
-        op._work(binding).queue(stream)
+        op._dispatch(binding).queue(stream)
     return arguments[1]
 
 

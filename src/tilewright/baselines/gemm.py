@@ -17,7 +17,7 @@ from tilewright.core.units import counted
 from tilewright.gemm import reference
 from tilewright.gemm.operand import Operand
 from tilewright.gemm.operator import GemmOperator
-from tilewright.gemm.problem import Call, Form, Problem
+from tilewright.gemm.problem import Form, KernelArguments, Problem
 from tilewright.gemm.signature import signature_of
 from tilewright.gemm.task import copies_to_rotate
 from tilewright.runtime.arrays.library import swapped
@@ -43,7 +43,11 @@ def compare(
         peers |= {name: _checked(name, other, verifier) for name, other in (others or {}).items()}
         return time_beside(verifier.timed(program), peers, seconds)
 
-    call, plain, on_cpu = Call._make(verifier.checks[0]), unblocked(problem), device.info.kind == "cpu"
+    call, plain, on_cpu = (
+        KernelArguments._make(verifier.checks[0]),
+        unblocked(problem),
+        device.info.kind == "cpu",
+    )
     given = call if plain == problem else _check(plain)
     c = off_line_array(given.c.size, plain.c.numpy)
     c.fill(given.c.initial)
@@ -69,7 +73,7 @@ def compare_if_possible(op: GemmOperator) -> Times:
         return times
 
 
-def _check(problem: Problem) -> Call:
+def _check(problem: Problem) -> KernelArguments:
     """Problems that differ only in their layouts get the same numbers."""
     return reference.check(problem, np.random.default_rng(1))
 
@@ -78,7 +82,7 @@ def _verifier(op: GemmOperator, problem: Problem) -> Verifier:
     return Verifier(op._device, [_check(problem)], copies_to_rotate(problem, op._device.info))
 
 
-def _lenient(call: Call) -> Call:
+def _lenient(call: KernelArguments) -> KernelArguments:
     """A peer may round partial sums to the output's type."""
     slack = 0.0 if call.c.dtype.kind == "i" else 2.0**-6 * np.abs(call.c.expected).max()
     return call._replace(c=replace(call.c, bound=call.c.bound + slack))
@@ -86,7 +90,7 @@ def _lenient(call: Call) -> Call:
 
 def _checked(name: str, program: Executable, verifier: Verifier) -> Timed:
     with _checking(name):
-        verifier.run(program, [_lenient(Call._make(verifier.checks[0]))])
+        verifier.run(program, [_lenient(KernelArguments._make(verifier.checks[0]))])
     return verifier.timed(program)
 
 
@@ -106,7 +110,7 @@ def _cublas(op: GemmOperator, verifier: Verifier) -> dict[str, Timed]:
     if nearest.form != problem.form:
         name += ", the product alone"
     device: Any = op._device
-    gemm = cublas.Gemm(nearest, pieces_of(nearest, Call._make(verifier.checks[0])), device)
+    gemm = cublas.Gemm(nearest, pieces_of(nearest, KernelArguments._make(verifier.checks[0])), device)
     return {name: _checked(name, gemm, verifier)}
 
 
@@ -116,7 +120,7 @@ def _wide(problem: Problem) -> np.dtype[Any]:
     return np.dtype(np.float32 if exact_in_float32 else np.float64)
 
 
-def _numpy(problem: Problem, call: Call, c: Array) -> Callable[[], None]:
+def _numpy(problem: Problem, call: KernelArguments, c: Array) -> Callable[[], None]:
     """What a user would write."""
     products = [
         tuple(piece.matrices(problem.operands, (call.a, call.b, c))) for piece in pieces_of(problem, call)
@@ -131,7 +135,7 @@ def _numpy(problem: Problem, call: Call, c: Array) -> Callable[[], None]:
     return partial(product, *products[0]) if len(products) == 1 else run
 
 
-def _widened(problem: Problem, call: Call, a: Array, b: Array, c: Array) -> None:
+def _widened(problem: Problem, call: KernelArguments, a: Array, b: Array, c: Array) -> None:
     sums = a.astype(wide := _wide(problem), copy=False) @ b.astype(wide, copy=False)
     if problem.c.dtype == "int32":
         sums = sums.astype(np.int64).astype(np.int32)
@@ -140,7 +144,7 @@ def _widened(problem: Problem, call: Call, a: Array, b: Array, c: Array) -> None
     c[...] = reference.gelu(sums + call.first) if problem.form == Form.GELU else sums
 
 
-def _as_called(op: Any, call: Call) -> Callable[[], object]:
+def _as_called(op: Any, call: KernelArguments) -> Callable[[], object]:
     """The operator with the arrays that a user would give it."""
     problem = op._problem
     stored = call.a, call.b, off_line_array(call.c.size, problem.c.numpy)

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tilewright.core.program import Array
 from tilewright.gemm.operand import Operand, Operands
-from tilewright.gemm.problem import Call, Form, Problem, Sizes, shapes_of
+from tilewright.gemm.problem import Form, KernelArguments, Problem, Sizes, shapes_of
 
 
 class Piece(NamedTuple):
@@ -33,7 +33,7 @@ def unblocked(problem: Problem) -> Problem:
     return replace(problem, a=a, b=b, c=c)
 
 
-def pieces_of(problem: Problem, call: Call) -> Iterator[Piece]:
+def pieces_of(problem: Problem, call: KernelArguments) -> Iterator[Piece]:
     """The problem has no blocks, and a slice's ends rise to m."""
     if problem.form == Form.LISTED:
         for *offsets, m, n, k in call.first.tolist():

@@ -14,10 +14,10 @@ from tilewright.core.program import Array
 from tilewright.custom.declaration import Parameter
 from tilewright.runtime.arrays import to_host
 
-Argument = Array | np.generic
+HostArgument = Array | np.generic
 
 
-def code_of(argument: Argument) -> str:
+def code_of(argument: HostArgument) -> str:
     """As a `Kernel`'s signature has it."""
     return "P" if isinstance(argument, np.ndarray) else dtype_of(argument.dtype).struct_code
 
@@ -37,7 +37,7 @@ def labels(count: int, names: Sequence[str]) -> list[str]:
     return [f"argument {place}" + (f" ({names[place]})" if names else "") for place in range(count)]
 
 
-def taken(args: Any, parameters: Sequence[Parameter] | None, entry: str) -> list[Argument]:
+def taken(args: Any, parameters: Sequence[Parameter] | None, entry: str) -> list[HostArgument]:
     """Held to the kernel's declaration. An array that is given twice stays one array."""
     if not isinstance(args, list | tuple):
         raise InputError(f"args must be a list of arrays and numbers, not {args!r:.60}")
@@ -47,7 +47,7 @@ def taken(args: Any, parameters: Sequence[Parameter] | None, entry: str) -> list
             f"{entry} takes {len(names)} arguments ({', '.join(names)}), and args has {len(args)}"
         )
     arrays: dict[int, Array] = {}
-    found: list[Argument] = []
+    found: list[HostArgument] = []
     for place, (given, name) in enumerate(zip(args, labels(len(args), names), strict=True)):
         parameter = parameters[place] if parameters else None
         if isinstance(given, Real | np.generic):

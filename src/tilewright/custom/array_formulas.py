@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.program import Array
-from tilewright.custom.arguments import Argument
+from tilewright.custom.arguments import HostArgument
 from tilewright.custom.expectation import is_inexact
 from tilewright.runtime.host import require_memory
 from tilewright.tuning.space.formulas import BOUNDED_OPERATORS, Operators, formula
@@ -49,7 +49,7 @@ _ELEMENTWISE_OPERATORS: Operators = {
 _NUMPY = np.ndarray, np.generic
 
 
-def evaluated(given: object, what: str, args: Mapping[str, Argument]) -> Array:
+def evaluated(given: object, what: str, args: Mapping[str, HostArgument]) -> Array:
     """The value of a formula of `args`, worked out in 64 bits."""
     budget = _Budget(MAX_ELEMENTS + MAX_ELEMENTS_PER_INPUT * sum(arg.size for arg in args.values()))
     functions = {
@@ -152,7 +152,7 @@ def _product_size(a: Shape, b: Shape) -> int:
     return _broadcast_size(a[:-2], b[:-2]) * rows * columns
 
 
-def _widened(arg: Argument) -> Argument:
+def _widened(arg: HostArgument) -> HostArgument:
     """A copy in which the kernel's rounding alone counts. What wraps round in C still does."""
     if is_inexact(arg.dtype):
         return arg.astype(np.complex128 if arg.dtype.kind == "c" else np.float64)

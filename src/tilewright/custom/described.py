@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
-from tilewright.custom.arguments import Argument, scalar
+from tilewright.custom.arguments import HostArgument, scalar
 from tilewright.custom.array_formulas import evaluated
 from tilewright.custom.declaration import Parameter
 from tilewright.custom.expectation import is_inexact
@@ -61,13 +61,13 @@ def described_by(tables: Sequence[Mapping[str, Any]], kernel: SourceKernel) -> l
     return list(found.values())
 
 
-def arguments_of(described: Sequence[Described], beside: Callable[[object], Path]) -> dict[str, Argument]:
+def arguments_of(described: Sequence[Described], beside: Callable[[object], Path]) -> dict[str, HostArgument]:
     numbers = {
         name: scalar(table["value"], name, Parameter(name, is_pointer, False, dtype))
         for name, table, is_pointer, dtype in described
         if "value" in table
     }
-    sizes, args = {name: number.item() for name, number in numbers.items()}, dict[str, Argument]()
+    sizes, args = {name: number.item() for name, number in numbers.items()}, dict[str, HostArgument]()
     shapes = {each.name: _shape(each.table["shape"], sizes) for each in described if "shape" in each.table}
     nbytes = sum(
         math.prod(shapes[name]) * dtype.itemsize
@@ -89,7 +89,7 @@ def arguments_of(described: Sequence[Described], beside: Callable[[object], Path
 
 
 def expected_of(
-    described: Sequence[Described], args: Mapping[str, Argument], beside: Callable[[object], Path]
+    described: Sequence[Described], args: Mapping[str, HostArgument], beside: Callable[[object], Path]
 ) -> dict[int, Array] | None:
     expected = {
         place: _loaded(beside(given)) if str(given).lower().endswith(".npy") else _evaluated(given, args)
@@ -158,5 +158,5 @@ def _loaded(path: Path) -> Array:
     return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
 
 
-def _evaluated(given: object, args: Mapping[str, Argument]) -> Array:
+def _evaluated(given: object, args: Mapping[str, HostArgument]) -> Array:
     return np.asarray(given) if isinstance(given, int | float) else evaluated(given, "expected", args)

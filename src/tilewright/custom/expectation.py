@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
-from tilewright.custom.arguments import Argument, on_host
+from tilewright.custom.arguments import HostArgument, on_host
 from tilewright.tuning.verify import WrongResult
 
 _CHUNK = 1 << 16
@@ -170,7 +170,7 @@ class Expectation:
 
 
 def expected_arrays(
-    expected: Any, args: Sequence[Argument], names: Sequence[str], written: Sequence[int]
+    expected: Any, args: Sequence[HostArgument], names: Sequence[str], written: Sequence[int]
 ) -> dict[int, Array]:
     """The expected arrays by position. `written` tells which a function's single result stands for."""
     if callable(expected):
@@ -193,7 +193,7 @@ def expected_arrays(
     return found
 
 
-def position(key: object, args: Sequence[Argument], names: Sequence[str], what: str) -> int:
+def position(key: object, args: Sequence[HostArgument], names: Sequence[str], what: str) -> int:
     place = names.index(key) if key in names else key
     if not isinstance(place, Integral) or not -len(args) <= int(place) < len(args):
         raise InputError(f"{what} names {key!r}, and the positions in args are 0 to {len(args) - 1}")
@@ -202,7 +202,7 @@ def position(key: object, args: Sequence[Argument], names: Sequence[str], what: 
     return int(place) % len(args)
 
 
-def _computed(function: Any, args: Sequence[Argument], written: Sequence[int]) -> Any:
+def _computed(function: Any, args: Sequence[HostArgument], written: Sequence[int]) -> Any:
     copies = {id(arg): arg.copy() for arg in args}
     given = [copies[id(arg)] for arg in args]
     answer = function(*given)

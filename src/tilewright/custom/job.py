@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewright.core.errors import FileError, InputError
 from tilewright.core.program import Array
-from tilewright.custom.arguments import Argument
+from tilewright.custom.arguments import HostArgument
 from tilewright.custom.described import arguments_of, described_by, expected_of
 from tilewright.custom.source import SourceKernel, included_files
 from tilewright.custom.task import first_configs
@@ -33,7 +33,7 @@ _ARGUMENT_KEYS = "name", "dtype", "value", "shape", "fill", "file", "expected"
 class Job:
     kernel: SourceKernel
     space: Space
-    args: list[Argument]
+    args: list[HostArgument]
     expected: dict[int, Array] | None
     options: dict[str, Any]
     """For `tune`."""
@@ -109,7 +109,7 @@ def _space(table: dict[str, Any]) -> Space:
     return Space(parameters, where)
 
 
-def _options(table: dict[str, Any], args: dict[str, Argument]) -> dict[str, Any]:
+def _options(table: dict[str, Any], args: dict[str, HostArgument]) -> dict[str, Any]:
     options, names = {key: table[key] for key in _OF_TUNE.split() if key in table}, list(args)
     if isinstance(options.get("outputs"), list):
         options["outputs"] = [names.index(each) if each in names else each for each in options["outputs"]]

@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.codegen.plan import GeneratedCode, trailing, wire_type
 from tilewright.core.errors import CompileError, DeviceMissingError, InputError, ScheduleError, TuningError
 from tilewright.core.program import Launch, Scratch
-from tilewright.custom.arguments import Argument, taken
+from tilewright.custom.arguments import HostArgument, taken
 from tilewright.custom.declaration import Parameter
 from tilewright.custom.expectation import is_inexact
 from tilewright.custom.task import Maker, first_configs
@@ -147,9 +147,9 @@ def _outline(plan: GeneratedCode) -> list[tuple[bool, str]]:
     return [(isinstance(each, Buffer), each.dtype) for each in plan.parameters]
 
 
-def _random_arguments(plan: GeneratedCode) -> list[Argument]:
+def _random_arguments(plan: GeneratedCode) -> list[HostArgument]:
     """Floats from 0.5 to 1.5, at which most functions are defined, and integers that may be indices."""
-    rng, found = np.random.default_rng(0), list[Argument]()
+    rng, found = np.random.default_rng(0), list[HostArgument]()
     for each in plan.parameters:
         if not isinstance(each, Buffer) or any(extent.variables for extent in each.shape):
             raise InputError(f"{each.name} has a size or a value that only a call can give; pass args")

@@ -19,13 +19,13 @@ from tilewright.core.dtypes import DTYPES, DType, dtype_of
 from tilewright.core.errors import FileError, InputError
 from tilewright.core.program import Kernel, Launch, Program
 from tilewright.core.signature import Access, ArrayParameter, Parameter, ScalarParameter, Shape, Signature
-from tilewright.custom.arguments import Argument
+from tilewright.custom.arguments import HostArgument
 from tilewright.custom.source import KINDS, Recipe, SourceKernel, prune_reason
 from tilewright.operators import saving
 from tilewright.operators.binding import Binding, CallShape, OutputsOverlap
+from tilewright.operators.dispatch import Dispatch, Specialization
 from tilewright.operators.export.by_signature import made_up
 from tilewright.operators.operator import Operator
-from tilewright.operators.work import Specialization, Work
 from tilewright.runtime import affinity, forks
 from tilewright.runtime.arrays import to_host
 from tilewright.runtime.cache import digest
@@ -49,7 +49,7 @@ class TunedArguments(NamedTuple):
     aliases: Collection[tuple[int, int]]
 
     @classmethod
-    def on(cls, args: Sequence[Argument], outputs: Collection[int]) -> "TunedArguments":
+    def on(cls, args: Sequence[HostArgument], outputs: Collection[int]) -> "TunedArguments":
         is_array = [isinstance(arg, np.ndarray) for arg in args]
         return cls(
             [dtype_of(arg.dtype) for arg in args],
@@ -169,13 +169,13 @@ class TunedKernel(Operator):
             signature = _signature_of(self._recipe, self._tuned._replace(outputs=changed))
             binding = Binding(signature, arguments, self._device, self._noun, self._spare)
             with binding.queueing() as stream:
-                self._work(binding).queue(stream)
+                self._dispatch(binding).queue(stream)
         return None
 
-    def _work(self, binding: Binding) -> Work:
-        work = super()._work(binding)
+    def _dispatch(self, binding: Binding) -> Dispatch:
+        work = super()._dispatch(binding)
         if self._may_use_openmp and (forks.is_child or self._openmp_pins):
-            return Work(
+            return Dispatch(
                 [run._replace(executable=partial(_beside_openmp, run.executable)) for run in work.runs]
             )
         return work

@@ -15,7 +15,7 @@ import numpy as np
 
 from tilewright.core.errors import CompileError, InputError, TuningError
 from tilewright.core.program import Kernel, Launch
-from tilewright.custom.arguments import Argument
+from tilewright.custom.arguments import HostArgument
 from tilewright.custom.operator import digest_of
 from tilewright.custom.verifier import CustomVerifier, Workload
 from tilewright.operators.operator import Operator
@@ -53,7 +53,7 @@ class Maker(ABC):
     title: str
     names: Sequence[str]
     """Of the arguments; empty if they are not known."""
-    args: Sequence[Argument]
+    args: Sequence[HostArgument]
     written: Sequence[int]
     """The arrays that it may write."""
     design_is_cheap = True

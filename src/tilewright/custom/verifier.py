@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array, Buffer, Launch
-from tilewright.custom.arguments import Argument
+from tilewright.custom.arguments import HostArgument
 from tilewright.custom.expectation import Expectation, Tolerance, is_inexact, same_bytes
 from tilewright.custom.perturbation import Perturbation, perturbations
 from tilewright.runtime.bandwidth import sweep
@@ -33,7 +33,7 @@ _UNKNOWN_CACHE_BYTES = 128 << 20
 class Workload:
     """The arguments that a user's kernel is run on, and what it must make of them."""
 
-    args: Sequence[Argument]
+    args: Sequence[HostArgument]
     labels: Sequence[str]
     expected: Mapping[int, Array]
     """By position. If empty, the reference configuration's results are expected."""

@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.gemm import reference
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.engines.case import Case
-from tilewright.gemm.problem import Call, Problem
+from tilewright.gemm.problem import KernelArguments, Problem
 from tilewright.runtime.device import Device
 from tilewright.tuning.verify import Verifier
 
@@ -24,5 +24,5 @@ class Bucket:
         if m < self.problem.m:
             self._verify([reference.check(replace(self.problem, m=m), np.random.default_rng(m))])
 
-    def _verify(self, checks: list[Call]) -> None:
+    def _verify(self, checks: list[KernelArguments]) -> None:
         Verifier(self.device, checks).run(self.program, checks)

@@ -21,11 +21,11 @@ from tilewright.gemm.signature import ALIGNED, matrix_parameter
 from tilewright.gemm.table import ENTRY_BYTES, Table, entries_of, writing_launch
 from tilewright.gemm.task import heuristic
 from tilewright.operators.binding import Binding
+from tilewright.operators.dispatch import Dispatch, Run
 from tilewright.operators.export.package import Package
 from tilewright.operators.ordering import StreamOrder, Use
 from tilewright.operators.sequence import CallSequence
 from tilewright.operators.tracing import is_tracing
-from tilewright.operators.work import Run, Work
 from tilewright.runtime.arrays import Library, library_of
 from tilewright.runtime.device import Device, DeviceInfo, Executable, Stream
 
@@ -61,7 +61,7 @@ class ListedOperator(GemmOperator):
         if (results := self._all_at_once(a, b, out)) is not None:
             return results
         binding = self._bind(arguments)
-        work = self._work(binding)
+        work = self._dispatch(binding)
         with binding.queueing() as stream:
             work.queue(stream)
         return self._results(binding, a) if out is None else list(out)
@@ -77,21 +77,21 @@ class ListedOperator(GemmOperator):
         # Device memory for so many matrices is not kept between calls.
         return Binding(signature, flat, self._device, self._noun, {})
 
-    def _work(self, binding: Binding) -> Work:
+    def _dispatch(self, binding: Binding) -> Dispatch:
         count, like = len(binding.values) // 3, binding.operands[0]
         sizes = np.array([[binding.sizes[f"{axis}{i}"] for axis in "mnk"] for i in range(count)], np.int64)
         handles = (
             np.array(binding.values, np.int64 if binding.device.has_addresses else object).reshape(3, -1).T
         )
         if binding.device.has_addresses:
-            return self._work_at(handles, sizes, like.library, like.array)
+            return self._dispatch_at(handles, sizes, like.library, like.array)
         runs = [
             Run(partial(self._run_gathered, binding.device, handles[some], sizes[some]), ())
             for some in _launches(sizes, self._problem.groups)
         ]
-        return Work(runs)
+        return Dispatch(runs)
 
-    def _work_at(self, addresses: Array, sizes: Array, library: Library, like: Any) -> Work:
+    def _dispatch_at(self, addresses: Array, sizes: Array, library: Library, like: Any) -> Dispatch:
         """For matrices at those addresses, of which there is a row for each product."""
         device, runs = self._device, []
         for some in _launches(sizes, self._problem.groups):
@@ -118,7 +118,7 @@ class ListedOperator(GemmOperator):
                     owner=table,
                 )
             )
-        return Work(runs)
+        return Dispatch(runs)
 
     def _load(self, key: Any, device: Device) -> Executable:
         if key is _TABLE_WRITER:
@@ -185,7 +185,7 @@ class ListedOperator(GemmOperator):
         nbytes = _elements(sizes) * [operand.itemsize for operand in self._problem.operands]
         if out is not None and not _apart(addresses, nbytes):
             return None
-        work = self._work_at(addresses, sizes, library, a[0])
+        work = self._dispatch_at(addresses, sizes, library, a[0])
         order = StreamOrder(
             device, [Use(library, a[0], False), *(Use(library, each, True) for each in out or ())]
         )

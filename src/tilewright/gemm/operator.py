@@ -17,9 +17,9 @@ from tilewright.gemm.spelling import description_of
 from tilewright.gemm.summary import summarize
 from tilewright.operators import export, saving
 from tilewright.operators.binding import CallShape
+from tilewright.operators.dispatch import Argument, Specialization
 from tilewright.operators.export.package import Package
 from tilewright.operators.operator import Operator
-from tilewright.operators.work import Argument, Specialization
 from tilewright.report.summary import KernelSummary
 from tilewright.runtime.device import Device, Executable
 

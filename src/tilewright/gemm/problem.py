@@ -29,7 +29,7 @@ class Form(IntEnum):
     LISTED = 4
 
 
-class Call(NamedTuple):
+class KernelArguments(NamedTuple):
     """The arguments of every program. `kernels/forms.h` says what they are."""
 
     a: Any

@@ -15,7 +15,7 @@ from tilewright.core.program import Array
 from tilewright.gemm.operand import EXTREMES, Operand
 from tilewright.gemm.packing import pack
 from tilewright.gemm.pooled_output import Lines, PooledOutput, limits
-from tilewright.gemm.problem import TYPE_CODES, Call, Form, Problem
+from tilewright.gemm.problem import TYPE_CODES, Form, KernelArguments, Problem
 from tilewright.gemm.table import Table
 from tilewright.runtime import affinity, host
 
@@ -31,13 +31,15 @@ class _Pool(NamedTuple):
     """The vector of each row of A or column of B."""
 
 
-def checks(problem: Problem, seed: int) -> list[Call]:
+def checks(problem: Problem, seed: int) -> list[KernelArguments]:
     """The timed check has normal random numbers. The other has signs: exact sums show one lost term."""
     rng = np.random.default_rng(seed)
     return [check(problem, rng, exact) for exact in (False, True)]
 
 
-def check(problem: Problem, rng: np.random.Generator, exact: bool = False, ends: Array | None = None) -> Call:
+def check(
+    problem: Problem, rng: np.random.Generator, exact: bool = False, ends: Array | None = None
+) -> KernelArguments:
     """A kernel's arguments as they lie in memory, with the expected output in place of C."""
     if problem.form == Form.LISTED:
         return _listed(problem, rng, exact)
@@ -68,7 +70,7 @@ def check(problem: Problem, rng: np.random.Generator, exact: bool = False, ends:
     codes = sum(
         TYPE_CODES[each.dtype.name] << 4 * i for i, each in enumerate((first, second)) if each is not None
     )
-    return Call(
+    return KernelArguments(
         a, b, output, 0 if first is None else first, 0 if second is None else second, codes, problem.m
     )
 
@@ -78,7 +80,7 @@ def gelu(x: Array) -> Array:
     return result
 
 
-def _listed(problem: Problem, rng: np.random.Generator, exact: bool) -> Call:
+def _listed(problem: Problem, rng: np.random.Generator, exact: bool) -> KernelArguments:
     """A list of products. Each uses the first k elements of the pools' vectors."""
     table = Table.end_to_end(problem, problem.products)
     depths = sorted({k for *_, k in problem.products})
@@ -110,7 +112,7 @@ def _listed(problem: Problem, rng: np.random.Generator, exact: bool) -> Call:
         table.starts[product, 2] + line * lengths[product], lengths[product], firsts[product] + pooled[line]
     )
     output = _output(problem, sums, error, lines, places, table.elements[2])
-    return Call(a, b, output, table.entries, 0, 0, problem.groups)
+    return KernelArguments(a, b, output, table.entries, 0, 0, problem.groups)
 
 
 def _pool(

@@ -26,8 +26,8 @@ from tilewright.core.signature import (
     Sizes,
     shape_in,
 )
+from tilewright.operators.dispatch import Monitor
 from tilewright.operators.ordering import StreamOrder, Use
-from tilewright.operators.work import Monitor
 from tilewright.runtime.arrays import Library, View, adopt, library_of, require_untracked, returned_as
 from tilewright.runtime.device import Device, Stream
 

@@ -16,11 +16,11 @@ import numpy as np
 from tilewright.core.program import Array
 from tilewright.core.signature import Access, ScalarParameter
 from tilewright.operators.binding import Binding, Operand, integer_range
-from tilewright.operators.work import Argument, Work
+from tilewright.operators.dispatch import Argument, Dispatch
 from tilewright.runtime.arrays import Library
 from tilewright.runtime.arrays.library import Reader
 from tilewright.runtime.cpu import load_library, symbol_address
-from tilewright.runtime.device import Device, LoadedProgram, Step, Stream
+from tilewright.runtime.device import Device, LoadedProgram, NativeStep, Stream
 from tilewright.runtime.sources import read_source
 
 MAX_OUTLINES, MAX_PLANS_PER_OUTLINE = 1024, 8
@@ -160,7 +160,7 @@ class FastPath(Outlines, threading.local):
             assign(copies[position], arguments[position])
         return self.call(tuple(copies))
 
-    def record(self, arguments: tuple[Any, ...], binding: Binding, work: Work, stream: Stream) -> None:
+    def record(self, arguments: tuple[Any, ...], binding: Binding, work: Dispatch, stream: Stream) -> None:
         """Plans for the calls that are like one that has just been made, if C can make them."""
         operands, device = binding.operands, binding.device
         if binding.waits or not device.has_addresses or len({each.library for each in operands}) != 1:
@@ -185,7 +185,7 @@ class FastPath(Outlines, threading.local):
             arguments = tuple(copies.get(position, each) for position, each in enumerate(arguments))
         self._plan(arguments, binding, work, stream)
 
-    def _plan(self, arguments: tuple[Any, ...], binding: Binding, work: Work, stream: Stream) -> None:
+    def _plan(self, arguments: tuple[Any, ...], binding: Binding, work: Dispatch, stream: Stream) -> None:
         operands, ranges = binding.operands, _ranges(binding, arguments, work.depends_on)
         steps, patches = _steps(binding, work, stream)
         if ranges is None or patches is None or sum(len(step.request) for step in steps) > MAX_REQUEST_BYTES:
@@ -238,10 +238,10 @@ def _ranges(binding: Binding, arguments: Sequence[Any], fixed: Sequence[int]) ->
 
 
 def _steps(
-    binding: Binding, work: Work, stream: Stream
-) -> tuple[list[Step], list[list[tuple[int, ...]]] | None]:
+    binding: Binding, work: Dispatch, stream: Stream
+) -> tuple[list[NativeStep], list[list[tuple[int, ...]]] | None]:
     """With the patches of each, or None if there is one that C cannot make."""
-    steps: list[Step] = []
+    steps: list[NativeStep] = []
     patches: list[list[tuple[int, ...]]] = []
     arrays = {each.position for each in binding.operands}
     for program, values, sources, _ in work.runs:
@@ -277,7 +277,7 @@ def _pairs(binding: Binding) -> list[tuple[int, ...]]:
 
 
 def _ending(
-    mark: Callable[[Sequence[Any]], object] | None, work: Work, stream: Stream
+    mark: Callable[[Sequence[Any]], object] | None, work: Dispatch, stream: Stream
 ) -> Callable[[Sequence[Any]], object] | None:
     if not (monitor := work.monitor):
         return mark
@@ -298,7 +298,7 @@ def _raising(device: Device) -> Callable[[int], object]:
 
 
 def pack(
-    steps: Sequence[Step],
+    steps: Sequence[NativeStep],
     ranges: Sequence[Sequence[int]] = (),
     pairs: Sequence[Sequence[int]] = (),
     patches: Sequence[Sequence[Sequence[int]]] = (),

@@ -12,10 +12,10 @@ from tilewright.core.program import Buffer, Program, source_of
 from tilewright.core.signature import ScalarParameter, Signature
 from tilewright.operators import saving
 from tilewright.operators.binding import Binding, CallShape
+from tilewright.operators.dispatch import Argument, Dispatch, Run, Specialization, values_of
 from tilewright.operators.fast_path import FastPath
 from tilewright.operators.sequence import CallSequence
 from tilewright.operators.tracing import TracedSignature, enrol, every_operator, is_tracing
-from tilewright.operators.work import Argument, Run, Specialization, Work, values_of
 from tilewright.report.summary import KernelSummary, of_source
 from tilewright.runtime import forks
 from tilewright.runtime.arrays import GradientNeeded
@@ -144,7 +144,7 @@ class Operator(ABC):
             if not self._differentiable or position is None or arguments[position] is not None:
                 raise
             return self._in_pytorch(arguments)
-        work = self._work(binding)
+        work = self._dispatch(binding)
         with binding.queueing(work.monitor) as stream:
             work.queue(stream)
         fast.record(arguments, binding, work, stream)
@@ -153,12 +153,12 @@ class Operator(ABC):
     def _bind(self, arguments: Sequence[Any]) -> Binding:
         return Binding(self._signature, arguments, self._device, self._noun, self._spare)
 
-    def _work(self, binding: Binding) -> Work:
-        return self._work_for(binding.shape)
+    def _dispatch(self, binding: Binding) -> Dispatch:
+        return self._dispatch_for(binding.shape)
 
-    def _work_for(self, shape: CallShape) -> Work:
+    def _dispatch_for(self, shape: CallShape) -> Dispatch:
         key, runs, depends_on, monitor = self._specialize(shape)
-        return Work(
+        return Dispatch(
             [
                 Run(self._loaded(key, shape.device), values_of(each, shape.numbers, monitor), each)
                 for each in runs

@@ -7,11 +7,11 @@ from typing import Any
 from tilewright.core.errors import InputError
 from tilewright.operators import fast_path
 from tilewright.operators.binding import Binding
+from tilewright.operators.dispatch import Run
 from tilewright.operators.ordering import StreamOrder
 from tilewright.operators.tracing import is_tracing
-from tilewright.operators.work import Run
 from tilewright.runtime.arrays import library_of
-from tilewright.runtime.device import Device, LoadedProgram, Step, Stream
+from tilewright.runtime.device import Device, LoadedProgram, NativeStep, Stream
 
 BoundCall = tuple[Any, tuple[Any, ...]]
 """An operator, and a value for each of its parameters."""
@@ -144,7 +144,7 @@ def _one_by_one(calls: Sequence[BoundCall]) -> bool:
 def _prepared(calls: Sequence[BoundCall]) -> Callable[[], bool]:
     """A function that makes the calls, unless an array has changed so that they must be prepared again."""
     bindings: list[Binding] = [operator._bind(arguments) for operator, arguments in calls]
-    works = [operator._work(each).apart() for (operator, _), each in zip(calls, bindings, strict=True)]
+    works = [operator._dispatch(each).apart() for (operator, _), each in zip(calls, bindings, strict=True)]
     runs = [run for work in works for run in work.runs]
     device, stream = bindings[0].device, bindings[0].order.streams()[0]
     is_direct = all(each.is_direct and device.shares_memory_with(each.device) for each in bindings)
@@ -210,7 +210,7 @@ def _as_one(
     run_steps = fast_path.runner()
 
     @lru_cache(_STREAMS_KEPT)
-    def packed(stream: Stream) -> tuple[bytes, list[Step]]:
+    def packed(stream: Stream) -> tuple[bytes, list[NativeStep]]:
         pairs = zip(programs, runs, strict=True)
         steps = [
             step for program, run in pairs for step in program.steps(stream, run.values, frames[program])

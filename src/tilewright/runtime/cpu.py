@@ -21,7 +21,16 @@ from tilewright.core.dtypes import BY_STRUCT_CODE
 from tilewright.core.errors import CompileError
 from tilewright.core.program import Array, Buffer, Kernel, Launch
 from tilewright.runtime import affinity, cc, host
-from tilewright.runtime.device import Clock, Device, DeviceInfo, Frame, LoadedProgram, Step, Work, fields_of
+from tilewright.runtime.device import (
+    Clock,
+    Device,
+    DeviceInfo,
+    Frame,
+    LoadedProgram,
+    NativeStep,
+    Work,
+    fields_of,
+)
 from tilewright.runtime.sources import PRELUDES, read_source
 
 C_TYPES = {"P": "void *"} | {code: dtype.c_name for code, dtype in BY_STRUCT_CODE.items()}
@@ -139,10 +148,10 @@ class _CpuProgram(LoadedProgram):
         for entry, pack, _ in self._own_packers():
             entry.call(pack(*arguments))
 
-    def steps(self, stream: None, arguments: Sequence[Any], frame: Frame | None = None) -> list[Step]:
+    def steps(self, stream: None, arguments: Sequence[Any], frame: Frame | None = None) -> list[NativeStep]:
         packers = self._packers(frame) if frame else self._own_packers()
         return [
-            Step(entry.address, pack(*arguments), fields, owner=(self, frame))
+            NativeStep(entry.address, pack(*arguments), fields, owner=(self, frame))
             for entry, pack, fields in packers
         ]
 

@@ -16,7 +16,7 @@ from tilewright.core.errors import DeviceError
 from tilewright.core.program import Buffer, Launch
 from tilewright.runtime import forks
 from tilewright.runtime.cpu import load_library, symbol_address
-from tilewright.runtime.device import Frame, LoadedProgram, Step, fields_of
+from tilewright.runtime.device import Frame, LoadedProgram, NativeStep, fields_of
 from tilewright.runtime.sources import PRELUDES, read_source
 
 _API_VERSION = 12000
@@ -125,11 +125,12 @@ class CudaProgram(LoadedProgram):
                 return int(status)
         return 0
 
-    def steps(self, stream: int, arguments: Sequence[Any], frame: Frame | None = None) -> list[Step]:
+    def steps(self, stream: int, arguments: Sequence[Any], frame: Frame | None = None) -> list[NativeStep]:
         requests = self._requests(frame, stream) if frame else self._own_requests(stream)
         launch = symbol_address(self._launch)
         return [
-            Step(launch, pack(*arguments), fields, True, (self, frame)) for pack, fields in requests.packers
+            NativeStep(launch, pack(*arguments), fields, True, (self, frame))
+            for pack, fields in requests.packers
         ]
 
     def reload(self, launches: Sequence[Launch]) -> bool:

@@ -83,7 +83,7 @@ class DeviceInfo:
         return f"{self.name} ({self.model}, {self._size})"
 
 
-class Step(NamedTuple):
+class NativeStep(NamedTuple):
     """One launch as a call of a C function on one block of bytes, so that C can make it without Python."""
 
     function: int
@@ -131,7 +131,7 @@ class LoadedProgram(ABC):
         """Queues the launches. Any number of threads may call it."""
 
     @abstractmethod
-    def steps(self, stream: Stream, arguments: Sequence[Any], frame: Frame | None = None) -> list[Step]:
+    def steps(self, stream: Stream, arguments: Sequence[Any], frame: Frame | None = None) -> list[NativeStep]:
         """The same call for C to make. By default it has the scratch of this thread's calls on the stream."""
 
     def reload(self, launches: Sequence[Launch]) -> bool:

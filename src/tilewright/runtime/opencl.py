@@ -22,7 +22,7 @@ from tilewright.core.program import Array, Buffer, Kernel, Launch
 from tilewright.runtime import affinity, fingerprints, forks
 from tilewright.runtime.cache import compiled, digest
 from tilewright.runtime.cpu import load_library, symbol_address
-from tilewright.runtime.device import Clock, Device, DeviceInfo, Frame, LoadedProgram, Step, Work
+from tilewright.runtime.device import Clock, Device, DeviceInfo, Frame, LoadedProgram, NativeStep, Work
 from tilewright.runtime.sources import PRELUDES, read_source
 
 _POCL = "Portable Computing Language"
@@ -366,10 +366,12 @@ class _OpenclProgram(LoadedProgram):
             for bound in self._on(queue)[0]:
                 bound.enqueue(queue, arguments)
 
-    def steps(self, queue: Any, arguments: Sequence[Any], frame: Frame | None = None) -> list[Step]:
+    def steps(self, queue: Any, arguments: Sequence[Any], frame: Frame | None = None) -> list[NativeStep]:
         """The arguments are set in new kernel objects, and are not in the requests."""
         with self._lock, _driver():
             frame = frame or self._on(queue)[1]
             launches = zip(self._units, self._outlines, frame.arguments, strict=True)
             kernels = [_Bound(unit, launch, (*leading, *arguments)) for unit, launch, leading in launches]
-        return [Step(_enqueuer(), each.request(queue), (), True, (self, frame, each)) for each in kernels]
+        return [
+            NativeStep(_enqueuer(), each.request(queue), (), True, (self, frame, each)) for each in kernels
+        ]

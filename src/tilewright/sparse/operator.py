@@ -19,10 +19,10 @@ from tilewright.core.program import Array, Launch, Program, source_of
 from tilewright.core.signature import Access, ArrayParameter, ScalarParameter, Signature
 from tilewright.operators import export, saving
 from tilewright.operators.binding import MAX_ALIGNMENT, CallShape, WrongDType, checked_number
+from tilewright.operators.dispatch import Dispatch, Specialization
 from tilewright.operators.operator import Operator
 from tilewright.operators.sequence import CallSequence
 from tilewright.operators.tracing import enrol, is_tracing
-from tilewright.operators.work import Specialization, Work
 from tilewright.report.summary import KernelSummary
 from tilewright.runtime import forks
 from tilewright.runtime.arrays import adopt, library_of, returned_as
@@ -130,11 +130,11 @@ class SparseOperator(Operator, MatrixAlgebra):
         vectors = vectors_for(count, self.dtype, self._device.info, shape.alignment) if count else None
         return Specialization(vectors, [[*call, count, first] for first in range(0, count, MAX_VECTORS)])
 
-    def _on_buffers(self, x: Any, y: Any, count: int = 1) -> Work:
+    def _on_buffers(self, x: Any, y: Any, count: int = 1) -> Dispatch:
         """`y = A x` for so many vectors at those handles, with no checks, for timing."""
         zero = self.dtype.type(0).item()
         numbers = [x, y, zero + 1, zero]
-        return self._work_for(CallShape((), (), numbers, {"k": count}, MAX_ALIGNMENT, self._device))
+        return self._dispatch_for(CallShape((), (), numbers, {"k": count}, MAX_ALIGNMENT, self._device))
 
     def _build(self, key: Vectors) -> Program:
         return Program(self._signature, _launches(self._task(self._matrix), self._design, key))

@@ -18,8 +18,8 @@ from tilewright.ir.dtypes import INDEX, converted
 from tilewright.ir.expr import Buffer
 from tilewright.operators import saving
 from tilewright.operators.binding import CallShape
+from tilewright.operators.dispatch import Argument, Specialization
 from tilewright.operators.operator import MAX_SCRATCH_BYTES, Operator
-from tilewright.operators.work import Argument, Specialization
 from tilewright.runtime import host
 from tilewright.runtime.device import Device
 from tilewright.runtime.registry import open_device
@@ -152,7 +152,7 @@ class Module(Operator):
 
         def evaluator(*args: Any) -> BenchmarkResult:
             binding = self._bind(self._signature.in_order(self._noun, args, {}))
-            work = self._work(binding)
+            work = self._dispatch(binding)
             with binding.queueing(work.monitor) as stream:
                 return measure(work, binding.device, stream, number, repeat, min_repeat_ms / 1e3)
 

@@ -4,7 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from tilewright.operators.work import Work
+from tilewright.operators.dispatch import Dispatch
 from tilewright.runtime.device import Device, Stream
 
 # A CUDA clock captures all its calls in one graph.
@@ -31,7 +31,7 @@ class BenchmarkResult:
 
 
 def measure(
-    work: Work, device: Device, stream: Stream, number: int, repeat: int, least_seconds: float
+    work: Dispatch, device: Device, stream: Stream, number: int, repeat: int, least_seconds: float
 ) -> BenchmarkResult:
     """A first run, on the caller's stream, warms up and may fail a bounds check."""
     work.queue(stream)

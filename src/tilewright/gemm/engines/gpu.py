@@ -9,14 +9,14 @@ from tilewright.core.program import Launch, Scratch
 from tilewright.gemm.engines.case import Case, Kind, Tile, Variant
 from tilewright.gemm.engines.engine import KERNELS, Engine
 from tilewright.gemm.engines.view import View, view_of
-from tilewright.gemm.problem import CALL_SIGNATURE, Call, Form
+from tilewright.gemm.problem import CALL_SIGNATURE, Form, KernelArguments
 from tilewright.runtime.sources import read_kernel
 
 Macros = Mapping[str, int | str]
 
 PARAMETERS = [
     *["packed_a", "packed_b", "partial", "workspace", "width", "k", "groups", "band", "direction", "splits"],
-    *Call._fields,
+    *KernelArguments._fields,
 ]
 """The parameters of a main kernel, as in `gpu.h`."""
 SIGNATURE = f"PPPPiiiiii{CALL_SIGNATURE}"

@@ -13,8 +13,8 @@ from tilewright.core.errors import InputError
 from tilewright.core.program import Array, Buffer, Launch
 from tilewright.core.signature import Access, ArrayParameter, Parameter, ScalarParameter
 from tilewright.operators.binding import MAX_ALIGNMENT, Binding
+from tilewright.operators.dispatch import Argument
 from tilewright.operators.export.package import Example, ExampleCall, Package, Routine
-from tilewright.operators.work import Argument
 from tilewright.runtime.arrays import to_host
 from tilewright.runtime.device import Device
 

@@ -48,13 +48,15 @@ class Run(NamedTuple):
     """Keeps alive any memory of the operator's own that the values point to."""
 
 
-class Work(NamedTuple):
+class Dispatch(NamedTuple):
+    """The runs of one call, with their values filled in."""
+
     runs: Sequence[Run]
     depends_on: Sequence[int] = ()
     monitor: Monitor | None = None
 
-    def apart(self) -> "Work":
-        """With a monitor of its own, for work that any thread may queue."""
+    def apart(self) -> "Dispatch":
+        """With a monitor of its own, for runs that any thread may queue."""
         if self.monitor is None:
             return self
         monitor, runs = self.monitor.another(), []
