@@ -39,7 +39,7 @@ class MatrixAlgebra(_Base):  # type: ignore[misc]
         if isinstance(x, _NOT_ARRAYS):
             _require_chained(x, self)
             return x @ self.tocsr() if isinstance(x, _SPARSE) else LinearOperator.dot(x, self)
-        if not hasattr(x, "T"):
+        if not hasattr(type(x), "T"):
             return returned_as(x, adopt(x, "x") @ self)
         if x.ndim not in (1, 2) or x.shape[-1] != self.shape[0]:
             raise InputError(f"x has shape {tuple(x.shape)}, and x @ op needs a last axis of {self.shape[0]}")
