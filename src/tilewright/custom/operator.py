@@ -26,6 +26,7 @@ from tilewright.operators.binding import Binding, CallShape, OutputsOverlap
 from tilewright.operators.dispatch import Dispatch, Specialization
 from tilewright.operators.export.by_signature import made_up
 from tilewright.operators.operator import Operator
+from tilewright.operators.tracing import untraced
 from tilewright.runtime import affinity, forks
 from tilewright.runtime.arrays import to_host
 from tilewright.runtime.cache import digest
@@ -149,6 +150,7 @@ class TunedKernel(Operator):
             raise InputError(f"cannot launch {self._recipe.kernel.entry} for these arguments: {reason}")
         return Program(self._signature, [launch])
 
+    @untraced
     def _checked_call(self, arguments: tuple[Any, ...]) -> Any:
         try:
             return super()._checked_call(arguments)

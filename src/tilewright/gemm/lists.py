@@ -25,7 +25,7 @@ from tilewright.operators.dispatch import Dispatch, Run
 from tilewright.operators.export.package import Package
 from tilewright.operators.ordering import StreamOrder, Use
 from tilewright.operators.sequence import CallSequence
-from tilewright.operators.tracing import is_tracing
+from tilewright.operators.tracing import is_tracing, untraced
 from tilewright.runtime.arrays import Library, library_of
 from tilewright.runtime.device import Device, DeviceInfo, Executable, Stream
 
@@ -53,11 +53,15 @@ class ListedOperator(GemmOperator):
         return CallSequence([(self, tuple(map(list, lists)))])
 
     def _call(self, arguments: tuple[Any, ...]) -> Any:
-        a, b, out = arguments
         if is_tracing():
             from tilewright.gemm.pytorch import call_list
 
-            return call_list(self, a, b, out)
+            return call_list(self, *arguments)
+        return self._checked_call(arguments)
+
+    @untraced
+    def _checked_call(self, arguments: tuple[Any, ...]) -> Any:
+        a, b, out = arguments
         if (results := self._all_at_once(a, b, out)) is not None:
             return results
         binding = self._bind(arguments)

@@ -28,7 +28,6 @@ struct {
     object *(*new_integer)(long long);
     double (*real_of)(object *);
     double (*imaginary_of)(object *);
-    int (*is_true)(object *);
     object *(*call)(object *, object *);
     object *(*call_with)(object *, ...);
     void (*hold)(object *);
@@ -91,12 +90,14 @@ static word *describe(object *array, object *reader, word *words, word *address)
         if (((int (*)(object *, tensor_t *))exchange)(array, &tensor)) return python.clear_error(), NULL;
         if ((ndim = tensor.ndim) > MAX_AXES || (ndim && !tensor.strides)) return NULL;
         *address = (word)(tensor.data + tensor.offset);
-        // A view of storage that is not there has its offset for an address. Real memory is seldom so low.
-        if (*address < (word)1 << 40) {
+        // A view of storage that is not there has its offset for an address, so only a low one is in doubt.
+        word elements = 1;
+        for (int i = 0; i < ndim; i++) elements *= tensor.shape[i];
+        if (elements && *address < (word)1 << 40) {
             object *answer = python.call_with(probe, array, NULL);
-            const int has_memory = answer && python.is_true(answer) > 0;
+            const word offset = answer ? python.integer_of(answer) : 0;
             python.drop(answer);
-            if (!has_memory) return NULL;
+            if (!answer || !*address || *address == offset * tensor.bits / 8) return NULL;
         }
         words[0] = tensor.code | tensor.bits << 8 | (word)tensor.lanes << 16;
         words[1] = (word)tensor.device_type << 32 | (uint32_t)tensor.device_index;

@@ -32,7 +32,7 @@ _ADDRESS, _INTEGER, _REAL_PART, _IMAGINARY_PART = range(4)
 _PYTHON_API = """
     PyTuple_GetItem PyTuple_Size PyTuple_New PyTuple_SetItem PyDict_GetItem PyBytes_FromStringAndSize
     PyBytes_AsString PyLong_AsLongLong PyLong_FromLongLong PyComplex_RealAsDouble PyComplex_ImagAsDouble
-    PyObject_IsTrue PyObject_CallObject PyObject_CallFunctionObjArgs Py_IncRef Py_DecRef PyErr_Occurred
+    PyObject_CallObject PyObject_CallFunctionObjArgs Py_IncRef Py_DecRef PyErr_Occurred
     PyErr_Clear PyEval_SaveThread PyEval_RestoreThread
 """.split()  # noqa: SIM905
 # Its type, dtype, device, alignment and count of axes; two extents; two strides.

@@ -15,7 +15,7 @@ from tilewright.operators.binding import Binding, CallShape
 from tilewright.operators.dispatch import Argument, Dispatch, Run, Specialization, values_of
 from tilewright.operators.fast_path import FastPath
 from tilewright.operators.sequence import CallSequence
-from tilewright.operators.tracing import TracedSignature, enrol, every_operator, is_tracing
+from tilewright.operators.tracing import TracedSignature, enrol, every_operator, is_tracing, untraced
 from tilewright.report.summary import KernelSummary, of_source
 from tilewright.runtime import forks
 from tilewright.runtime.arrays import GradientNeeded
@@ -133,6 +133,7 @@ class Operator(ABC):
         result = self._fast.call(arguments)
         return self._checked_call(arguments) if result is NotImplemented else result
 
+    @untraced
     def _checked_call(self, arguments: tuple[Any, ...]) -> Any:
         """The whole way, which then plans the short one for calls like this."""
         position, fast = self._signature.result, self._fast

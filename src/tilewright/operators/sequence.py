@@ -9,7 +9,7 @@ from tilewright.operators import fast_path
 from tilewright.operators.binding import Binding
 from tilewright.operators.dispatch import Run
 from tilewright.operators.ordering import StreamOrder
-from tilewright.operators.tracing import is_tracing
+from tilewright.operators.tracing import is_tracing, untraced
 from tilewright.runtime.arrays import library_of
 from tilewright.runtime.device import Device, LoadedProgram, NativeStep, Stream
 
@@ -141,6 +141,7 @@ def _one_by_one(calls: Sequence[BoundCall]) -> bool:
     return True
 
 
+@untraced
 def _prepared(calls: Sequence[BoundCall]) -> Callable[[], bool]:
     """A function that makes the calls, unless an array has changed so that they must be prepared again."""
     bindings: list[Binding] = [operator._bind(arguments) for operator, arguments in calls]

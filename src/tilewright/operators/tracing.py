@@ -1,12 +1,17 @@
 """What an operator needs to stand in a PyTorch graph, short of importing PyTorch."""
 
 import sys
+from collections.abc import Callable
+from functools import wraps
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
 from tilewright.core.errors import InputError
 from tilewright.core.signature import Access, ArrayParameter, Signature
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _operators: WeakValueDictionary[int, Any] = WeakValueDictionary()
 # PyTorch makes a number that changes between calls an input of the graph, unless it is 0 or 1.
@@ -80,3 +85,20 @@ def is_tracing() -> bool:
     import torch
 
     return bool(torch.compiler.is_dynamo_compiling())
+
+
+def untraced(function: Callable[P, T]) -> Callable[P, T]:
+    """Hides a function and its callees from `torch.compile`, which goes on tracing after a graph break."""
+    hidden: list[Callable[P, T]] = []
+
+    @wraps(function)
+    def call(*args: P.args, **named: P.kwargs) -> T:
+        if not is_imported("torch._dynamo"):
+            return function(*args, **named)
+        if not hidden:
+            import torch
+
+            hidden.append(torch.compiler.disable(function))
+        return hidden[0](*args, **named)
+
+    return call

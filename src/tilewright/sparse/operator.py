@@ -22,7 +22,7 @@ from tilewright.operators.binding import MAX_ALIGNMENT, CallShape, WrongDType, c
 from tilewright.operators.dispatch import Dispatch, Specialization
 from tilewright.operators.operator import Operator
 from tilewright.operators.sequence import CallSequence
-from tilewright.operators.tracing import enrol, is_tracing
+from tilewright.operators.tracing import enrol, is_tracing, untraced
 from tilewright.report.summary import KernelSummary
 from tilewright.runtime import forks
 from tilewright.runtime.arrays import adopt, library_of, returned_as
@@ -87,11 +87,17 @@ class SparseOperator(Operator, MatrixAlgebra):
         try:
             return self._call((x, out, alpha, beta))
         except WrongDType:
-            array = x if library_of(x) else adopt(x, "x")
-            library = library_of(array)
-            dtype = dtype_of(array.dtype)
-            if library is None or dtype == dtype_of(self.dtype) or (wider := self._widened(dtype)) is None:
+            if (result := self._widened_call(x, out, alpha, beta)) is NotImplemented:
                 raise
+            return result
+
+    @untraced
+    def _widened_call(self, x: Any, out: Any, alpha: Any, beta: Any) -> Any:
+        """NotImplemented if it is not x whose dtype is amiss, or none will do."""
+        array = x if library_of(x) else adopt(x, "x")
+        library, dtype = library_of(array), dtype_of(array.dtype)
+        if library is None or dtype == dtype_of(self.dtype) or (wider := self._widened(dtype)) is None:
+            return NotImplemented
         if dtype != dtype_of(wider.dtype):
             array = library.cast(array, dtype_of(wider.dtype))
         result = wider._call((array, out, alpha, beta))

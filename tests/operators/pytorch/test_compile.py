@@ -208,3 +208,24 @@ def test_tracing_leaves_lazy_modules_alone(torch, monkeypatch):
     monkeypatch.setitem(sys.modules, "lazy", Lazy("lazy"))
     assert_close(compiled(function)(x), dense @ x)
     assert touched == []
+
+
+def test_after_a_graph_break_the_compiler_stays_out_of_the_binder(torch, monkeypatch):
+    """It would trace whatever runs beneath compiled code, and fail if a module is imported meanwhile."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    traced, run = set(), InstructionTranslator.run
+    monkeypatch.setattr(
+        InstructionTranslator, "run", lambda self: traced.add(self.f_code.co_filename) or run(self)
+    )
+    (op, dense), listed, x = sparse(), gemm("listed"), torch.randn(7).double()
+    a, step = np.ones((2, 2), np.float32), op.bind(np.repeat(x.numpy(), 2)[::2])
+
+    def function(x):
+        return op @ x.tolist(), op @ x.numpy(), op @ x.numpy().astype(np.float32), step(), listed([a], [a])[0]
+
+    *products, c = torch.compile(function, backend="eager")(x)
+    assert_close(list(map(torch.tensor, products)), [dense @ x] * 4)
+    assert (c == 2).all()
+    assert any("test_compile" in each for each in traced)
+    assert [each for each in traced if "binding" in each or "runtime" in each] == []

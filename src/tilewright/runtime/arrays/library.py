@@ -73,7 +73,7 @@ class Reader(NamedTuple):
     exchange: int = 0
     """The address of the library's `dltensor_from_py_object_no_sync`, of DLPack's C exchange API."""
     probe: Callable[[Any], object] | None = None
-    """With `exchange`, whether an array has memory.
+    """With `exchange`, an array's offset in its storage, in elements.
 
     Else `(address, dtype, device, ndim, *shape, *strides)`.
     """

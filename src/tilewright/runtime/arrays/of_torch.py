@@ -94,14 +94,18 @@ class TorchArrays(Library):
 
     def marker(self) -> Callable[[Sequence[Any]], object]:
         """Autograd may have saved a tensor, and must learn that it changes."""
-        mark: Callable[[Sequence[Any]], object] = self._torch.autograd.graph.increment_version
+        mark: Callable[[Sequence[Any]], object] = self._torch._C._increment_version
         return mark
 
     def reader(self, kind: type, device: Device, is_complex: bool) -> Reader | None:
         if kind not in (self._torch.Tensor, self._torch.nn.Parameter):
             return None
         exchange = _exchange_function(self._torch.Tensor)
-        return Reader(exchange, _has_memory if exchange else _probe, self._guard(device, is_complex))
+        return Reader(
+            exchange,
+            self._torch.Tensor.storage_offset if exchange else _probe,
+            self._guard(device, is_complex),
+        )
 
     def _guard(self, device: Device, is_complex: bool) -> Callable[..., int | None]:
         torch = self._torch
