@@ -111,9 +111,8 @@ class TunedKernel(Operator):
         for position in self._fixed:
             if shape.numbers[position] != (tuned := self._tuned.numbers[position]):
                 raise InputError(
-                    f"{parameters[position].name} must be {tuned}: the kernel was saved with a grid "
-                    "that a Python "
-                    "function gave for that; write grid and block as expressions in strings, or pickle it"
+                    f"{parameters[position].name} must be {tuned}: the kernel was saved with a grid that a "
+                    "Python function gave for that; write grid and block as strings, or pickle it"
                 )
         depends_on = [
             *self._fixed,

@@ -6,9 +6,9 @@ is on the host while they are not, and of an input that an output overlaps.
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Integral, Number
+from numbers import Number
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -28,14 +28,12 @@ from tilewright.core.signature import (
 )
 from tilewright.operators.dispatch import Monitor
 from tilewright.operators.ordering import StreamOrder, Use
-from tilewright.runtime.arrays import Library, View, adopt, library_of, require_untracked, returned_as
+from tilewright.operators.scalars import checked_number
+from tilewright.runtime.arrays import Library, View, adopt, library_of, returned_as
 from tilewright.runtime.device import Device, Stream
 
 MAX_ALIGNMENT = 16
 """No kernel asks more of an address."""
-
-
-_MAX_FLOAT16 = 65504.0
 
 
 class WrongDType(InputError):
@@ -303,34 +301,3 @@ def _meeting(operands: Sequence[Operand]) -> Iterator[tuple[Operand, Operand]]:
             read = [each for each in read if each[0] > low]
             yield from ((operand, other) for _, other in read)
             written.append((high, operand))
-
-
-def integer_range(dtype: DType) -> tuple[int, int] | None:
-    """Its least and greatest values, unless it is a floating-point type."""
-    if dtype.numpy.kind in "fc":
-        return None
-    if dtype.numpy.kind == "i":
-        return -(1 << dtype.bits - 1), (1 << dtype.bits - 1) - 1
-    return 0, 1 if dtype.numpy.kind == "b" else (1 << dtype.bits) - 1
-
-
-def checked_number(parameter: ScalarParameter, given: Any) -> Any:
-    """As a Python number, which the parameter's type can hold."""
-    name, dtype = parameter.name, parameter.dtype
-    if type(given) is float and dtype.numpy.kind == "f" and abs(given) <= _MAX_FLOAT16:
-        return given
-    if limits := integer_range(dtype):
-        if isinstance(given, Integral | np.bool_) and limits[0] <= int(given) <= limits[1]:
-            return int(given)
-        raise InputError(f"{name} must be an integer that fits {dtype}, not {given!r:.60}")
-    is_complex = dtype.numpy.kind == "c"
-    require_untracked(given, name)
-    number = None
-    if not isinstance(given, str | bytes) and (is_complex or not isinstance(given, np.complexfloating)):
-        with suppress(TypeError, ValueError, OverflowError, RuntimeError):
-            number = complex(given) if is_complex else float(given)
-    if number is None:
-        raise InputError(f"{name} must be a {'' if is_complex else 'real '}number, not {given!r:.60}")
-    if any(float(np.finfo(dtype.numpy).max) < abs(part) < math.inf for part in (number.real, number.imag)):
-        raise InputError(f"{name} is {dtype}, which cannot hold {given}")
-    return number

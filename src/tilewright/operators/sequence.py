@@ -5,9 +5,10 @@ from functools import lru_cache, partial
 from typing import Any
 
 from tilewright.core.errors import InputError
-from tilewright.operators import fast_path
 from tilewright.operators.binding import Binding
 from tilewright.operators.dispatch import Run
+from tilewright.operators.fast_path.native import pack, runner
+from tilewright.operators.fast_path.outlines import Outlines
 from tilewright.operators.ordering import StreamOrder
 from tilewright.operators.tracing import is_tracing, untraced
 from tilewright.runtime.arrays import library_of
@@ -157,9 +158,7 @@ def _prepared(calls: Sequence[BoundCall]) -> Callable[[], bool]:
     order = StreamOrder(device, [operand.use for operand in operands])
     groups, monitors = order.groups, [work.monitor for work in works if work.monitor]
     watches = [
-        fast_path.Outlines().watch(each.library, device, each.arrays)
-        for each in groups
-        if each.library.can_move
+        Outlines().watch(each.library, device, each.arrays) for each in groups if each.library.can_move
     ]
     if not monitors and not any(each.library.needs_ordering(each.arrays, device) for each in groups):
         return lambda: queue(stream) is None
@@ -208,7 +207,7 @@ def _as_one(
     """
     programs: list[Any] = [run.executable for run in runs]
     frames = {program: program.new_frame() for program in set(programs)}
-    run_steps = fast_path.runner()
+    run_steps = runner()
 
     @lru_cache(_STREAMS_KEPT)
     def packed(stream: Stream) -> tuple[bytes, list[NativeStep]]:
@@ -216,7 +215,7 @@ def _as_one(
         steps = [
             step for program, run in pairs for step in program.steps(stream, run.values, frames[program])
         ]
-        return fast_path.pack(steps), steps
+        return pack(steps), steps
 
     def step_by_step(stream: Stream) -> None:
         if outcome := run_steps(packed(stream)[0]):

@@ -59,9 +59,8 @@ class CudaDevice(Device):
         major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
         if not nvrtc.supports(10 * major + minor):
             raise DeviceTooOld(
-                f"cuda:{index} has compute capability {major}.{minor}, for which the installed "
-                "NVRTC makes no "
-                "code; for an older GPU, install Tilewright with its extra [cuda12] in place of [cuda]"
+                f"cuda:{index} has compute capability {major}.{minor}, for which the installed NVRTC makes "
+                "no code; for an older GPU, install Tilewright with its extra [cuda12] in place of [cuda]"
             )
         self.architecture = nvrtc.architecture_of(10 * major + minor)
         self.info = DeviceInfo(

@@ -18,9 +18,10 @@ from tilewright.core.errors import InputError
 from tilewright.core.program import Array, Launch, Program, source_of
 from tilewright.core.signature import Access, ArrayParameter, ScalarParameter, Signature
 from tilewright.operators import export, saving
-from tilewright.operators.binding import MAX_ALIGNMENT, CallShape, WrongDType, checked_number
+from tilewright.operators.binding import MAX_ALIGNMENT, CallShape, WrongDType
 from tilewright.operators.dispatch import Dispatch, Specialization
 from tilewright.operators.operator import Operator
+from tilewright.operators.scalars import checked_number
 from tilewright.operators.sequence import CallSequence
 from tilewright.operators.tracing import enrol, is_tracing, untraced
 from tilewright.report.summary import KernelSummary

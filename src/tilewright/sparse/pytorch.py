@@ -7,7 +7,6 @@ import torch
 
 from tilewright.core.dtypes import dtype_of
 from tilewright.core.errors import InputError
-from tilewright.operators.binding import checked_number
 from tilewright.operators.pytorch import (
     Product,
     allocate,
@@ -19,6 +18,7 @@ from tilewright.operators.pytorch import (
     untracked,
     wants_gradient,
 )
+from tilewright.operators.scalars import checked_number
 from tilewright.operators.tracing import enrolled
 
 

@@ -31,6 +31,8 @@ class View(NamedTuple):
 
     def is_contiguous(self, transposed: bool = False) -> bool:
         """By rows, or with its last two axes changing places."""
+        if len(self.shape) == 1:
+            return self.strides[0] == self.dtype.itemsize or self.shape[0] < 2
         axes = list(zip(self.shape, self.strides, strict=True))
         if transposed:
             axes[-2:] = axes[-1], axes[-2]
@@ -68,7 +70,7 @@ class View(NamedTuple):
 
 
 class Reader(NamedTuple):
-    """How `operators/fast_path.c` learns about one type of array. It reads NumPy's own by itself."""
+    """How `fast_path.c` learns about one type of array. It reads NumPy's own by itself."""
 
     exchange: int = 0
     """The address of the library's `dltensor_from_py_object_no_sync`, of DLPack's C exchange API."""

@@ -3,7 +3,7 @@
 // An outline is all that the checks went by, but for the addresses: each argument's type, each array's dtype,
 // device, shape, strides and alignment, and the stream. Anything with no plan is left to Python to handle or explain.
 //
-// Python.h is not needed: fast_path.py fills in the table of Python's functions, which are all of its stable ABI.
+// Python.h is not needed: native.py fills in the table of Python's functions, which are all of its stable ABI.
 // OBJECT_BYTES is the size of an object's header, which ends with its type.
 
 #include <float.h>

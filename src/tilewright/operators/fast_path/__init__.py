@@ -1,27 +1,21 @@
-"""The short way to repeat a call. `fast_path.c` does the work, by the plans that this module packs."""
+"""The short way to repeat a call. `fast_path.c` does the work, by the plans that this module makes."""
 
-import ctypes
 import math
 import struct
-import sys
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
 from itertools import combinations
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.core.program import Array
 from tilewright.core.signature import Access, ScalarParameter
-from tilewright.operators.binding import Binding, Operand, integer_range
+from tilewright.operators.binding import Binding, Operand
 from tilewright.operators.dispatch import Argument, Dispatch
-from tilewright.runtime.arrays import Library
-from tilewright.runtime.arrays.library import Reader
-from tilewright.runtime.cpu import load_library, symbol_address
+from tilewright.operators.fast_path.native import builtin, pack
+from tilewright.operators.fast_path.outlines import Outlines
+from tilewright.operators.scalars import integer_range
 from tilewright.runtime.device import Device, LoadedProgram, NativeStep, Stream
-from tilewright.runtime.sources import read_source
 
 MAX_OUTLINES, MAX_PLANS_PER_OUTLINE = 1024, 8
 # They are copied to the stack.
@@ -29,34 +23,8 @@ MAX_REQUEST_BYTES = 1 << 15
 
 # As in fast_path.c.
 _ADDRESS, _INTEGER, _REAL_PART, _IMAGINARY_PART = range(4)
-_PYTHON_API = """
-    PyTuple_GetItem PyTuple_Size PyTuple_New PyTuple_SetItem PyDict_GetItem PyBytes_FromStringAndSize
-    PyBytes_AsString PyLong_AsLongLong PyLong_FromLongLong PyComplex_RealAsDouble PyComplex_ImagAsDouble
-    PyObject_CallObject PyObject_CallFunctionObjArgs Py_IncRef Py_DecRef PyErr_Occurred
-    PyErr_Clear PyEval_SaveThread PyEval_RestoreThread
-""".split()  # noqa: SIM905
-# Its type, dtype, device, alignment and count of axes; two extents; two strides.
-_MATRIX_WORDS = 9
 _INT64 = -(1 << 63), (1 << 63) - 1
 _NUMBERS = int, float, complex, np.integer, np.floating
-
-
-@cache
-def _library() -> ctypes.CDLL:
-    source = read_source(Path(__file__).with_suffix(".c"))
-    library = load_library(source, [f"-DOBJECT_BYTES={object.__basicsize__}"])
-    functions = [symbol_address(getattr(ctypes.pythonapi, name)) for name in _PYTHON_API]
-    table = (ctypes.c_void_p * (len(functions) + 2)).in_dll(library, "python")
-    table[:] = [*functions, id(None), id(NotImplemented)]
-    return library
-
-
-def _builtin(name: str, state: object) -> Callable[[Any], Any]:
-    """A C function as a Python builtin, which costs a fraction of a call through ctypes."""
-    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    method = symbol_address(getattr(_library(), f"{name}_method"))
-    function: Callable[[Any], Any] = make(("PyCFunction_NewEx", ctypes.pythonapi))(method, state, None)
-    return function
 
 
 class _Plan(NamedTuple):
@@ -81,62 +49,6 @@ def _copier(copy: Operand, arguments: Sequence[Any]) -> _Copier:
     library, view, given = copy.library, copy.view, arguments[copy.position]
     allocate = library.allocator(given, view.shape, view.dtype, copy.parameter.transposed)
     return _Copier(copy.position, allocate, library.assign, (type(given), given.dtype))
-
-
-class Outlines:
-    """Describes arrays in C, many times faster than `Library.view`."""
-
-    def __init__(self) -> None:
-        self._readers: dict[type, Reader] = {}
-
-    @cached_property
-    def of(self) -> Callable[[tuple[Any, ...]], bytes | None]:
-        """Gives words: the arguments' addresses, and then their outline, which ends with the stream."""
-        return _builtin("outline", (self._readers, None))
-
-    def learn(self, library: Library, device: Device, kinds: set[type], is_complex: bool) -> bool:
-        """Whether C can describe arrays of those types."""
-        for kind in kinds - self._readers.keys():
-            if not (reader := library.reader(kind, device, is_complex)):
-                return False
-            self._readers[kind] = reader
-        return True
-
-    def survey(self, library: Library, device: Device, matrices: Sequence[Any]) -> Array | None:
-        """A row for each: address, shape and strides.
-
-        None unless all have the first's type, dtype and device.
-        """
-        count = len(matrices)
-        if not self.learn(library, device, {type(matrices[0])}, False) or not (
-            words := self.of(tuple(matrices))
-        ):
-            return None
-        addresses, outline = np.split(np.frombuffer(words, np.int64)[:-1], [count])
-        if outline.size != count * _MATRIX_WORDS:
-            return None
-        rows = outline.reshape(count, _MATRIX_WORDS)
-        alike = (rows[:, :3] == rows[0, :3]).all() and (rows[:, 4] == 2).all()
-        return np.column_stack([addresses, rows[:, 5:]]) if alike else None
-
-    def watch(self, library: Library, device: Device, arrays: Sequence[Any]) -> Callable[[], int | None]:
-        """A function that gives the arrays' current stream, or None once they have moved or changed shape."""
-        describe, arrays = self.of, tuple(arrays)
-        first = describe(arrays) if self.learn(library, device, set(map(type, arrays)), False) else None
-        if first is None:
-            return lambda: None
-        fixed, size, first_stream = first[:-8], len(first), _last_word(first)
-
-        def stream() -> int | None:
-            if (words := describe(arrays)) == first:
-                return first_stream
-            return _last_word(words) if words and len(words) == size and words.startswith(fixed) else None
-
-        return stream
-
-
-def _last_word(words: bytes) -> int:
-    return int.from_bytes(words[-8:], sys.byteorder)
 
 
 class FastPath(Outlines, threading.local):
@@ -213,7 +125,7 @@ class FastPath(Outlines, threading.local):
 
         key = words[8 * len(arguments) :]
         if not self._plans:
-            self.call = _builtin("call", (self._readers, self._plans))
+            self.call = builtin("call", (self._readers, self._plans))
         elif len(self._plans) >= MAX_OUTLINES:
             self._plans.clear()
         others = [each for each in self._plans.get(key, ()) if each.packed != packed]
@@ -295,33 +207,3 @@ def _raising(device: Device) -> Callable[[int], object]:
         raise device.failure(status)
 
     return fail
-
-
-def pack(
-    steps: Sequence[NativeStep],
-    ranges: Sequence[Sequence[int]] = (),
-    pairs: Sequence[Sequence[int]] = (),
-    patches: Sequence[Sequence[Sequence[int]]] = (),
-    changed: Sequence[int] = (),
-    result: int | None = None,
-    like: int = 0,
-) -> bytes:
-    """The `plan_t` of `fast_path.c`. `patches` has those of each step, from the start of its request."""
-    requests, placed, all_patches = bytearray(), [], []
-    for step, own in zip(steps, patches or [()] * len(steps), strict=True):
-        placed.append((step.function, len(requests), step.has_status))
-        all_patches += [(offset + len(requests), *rest) for offset, *rest in own]
-        requests += step.request + bytes(-len(step.request) % 8)
-    counts = len(ranges), len(pairs), len(all_patches), len(changed), len(steps), len(requests)
-    rows = (*counts, -1 if result is None else result, like), *ranges, *pairs, *all_patches, changed, *placed
-    words = [word for row in rows for word in row]
-    return struct.pack(f"{len(words)}q", *words) + requests
-
-
-@cache
-def runner() -> Callable[[bytes], int]:
-    """Runs what `pack` made of steps alone.
-
-    It returns 0, or a status plus 2^32 times the step that gave it.
-    """
-    return _builtin("run", None)
