@@ -400,12 +400,14 @@ def test_tensors_with_no_memory_are_refused(kind, tensors):
     def call(x):
         return tensors.bind(kind, x, y)() if kind == "ragged" else tensors.call(kind, x, y)
 
-    freed = tensors.put(stack)[1]
+    freed, shrunk = tensors.put(stack)[1], tensors.put(stack)[1]
     for _ in range(2):
         call(freed)
     freed.untyped_storage().resize_(0)
+    shrunk.untyped_storage().resize_(stack.nbytes - stack.itemsize)
     for attempt in [
         lambda: call(freed),
+        lambda: call(shrunk),
         lambda: call(TwoTensor(tensors.put(stack), tensors.put(stack))[1]),
         lambda: torch.func.functionalize(lambda x: call(x[1]))(tensors.put(stack)),
         lambda: torch.vmap(call)(tensors.put(stack)),

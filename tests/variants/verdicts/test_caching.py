@@ -185,6 +185,7 @@ def test_an_unset_macro_is_not_taken_for_zero_where_that_is_an_error(tmp_path):
         '#pragma GCC dependency "x.s"',
         r'__asm__(".inc" "lude \"x.s\"");',
         '#define TAKE(name) __asm__(".INCBIN " #name)\nTAKE("x.s");',
+        '#define WORD "include"\n__asm__("." WORD " \\"x.s\\"");',
     ],
 )
 def test_a_file_that_the_compiler_needs_and_does_not_list_is_missed(source, tmp_path, monkeypatch):
@@ -193,6 +194,13 @@ def test_a_file_that_the_compiler_needs_and_does_not_list_is_missed(source, tmp_
     assert passes(path)
     needed.unlink()
     assert not passes(path)
+
+
+def test_trigraph_directives_count_as_they_do_for_the_compiler(tmp_path):
+    path = write(tmp_path / "k.c", "??=ifdef A\nint x = nowhere;\n??=endif\nint y;\n")
+    (failure,) = tw.variants.check(path, options="-trigraphs").failures
+    assert failure.line == 2
+    assert not passes(path, values={"A": [None]})
 
 
 def test_a_new_precompiled_header_counts_as_it_does_for_the_compiler(tmp_path):

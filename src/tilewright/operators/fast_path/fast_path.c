@@ -63,7 +63,7 @@ typedef struct {
 
 enum { MAX_ARGUMENTS = 64, MAX_AXES = 8, MAX_WORDS = 5 + 2 * MAX_AXES, MAX_ALIGNMENT = 16, WRITEABLE = 0x400 };
 // The items of a Reader and of a plan's tuple.
-enum { EXCHANGE, PROBE, GUARD };
+enum { EXCHANGE, PROBE, GUARD, STORAGE_OF, STORAGE_BYTES };
 enum { PACKED, ALLOCATE, BEFORE, AFTER, FAIL };
 
 // A packed plan is this, then its ranges, pairs, patches, changed positions and steps, and then the requests.
@@ -80,8 +80,32 @@ typedef struct { word function, offset, has_status; } step_t;
 
 static object *held(object *value) { return python.hold(value), value; }
 
+// Returns -1 if the function raises.
+static word integer_from(object *function, object *argument) {
+    object *answer = python.call_with(function, argument, NULL);
+    const word value = answer ? python.integer_of(answer) : -1;
+    python.drop(answer);
+    return value;
+}
+
+// Whether a tensor's storage holds all its elements: storage can be shrunk or freed under its views.
+static int has_memory(object *array, object *reader, const tensor_t *tensor, word address) {
+    word last = 0;
+    for (int i = 0; i < tensor->ndim; i++) {
+        if (!tensor->shape[i]) return 1;
+        last += (tensor->shape[i] - 1) * tensor->strides[i];
+    }
+    const word offset = integer_from(python.tuple_item(reader, PROBE), array), itemsize = tensor->bits / 8;
+    // A view of storage that is not there has its offset for an address.
+    if (offset < 0 || !address || address == offset * itemsize) return 0;
+    object *storage = python.call_with(python.tuple_item(reader, STORAGE_OF), array, NULL);
+    const word bytes = storage ? integer_from(python.tuple_item(reader, STORAGE_BYTES), storage) : -1;
+    python.drop(storage);
+    return (offset + last + 1) * itemsize <= bytes;
+}
+
 // Writes an array's dtype, device, alignment, count of axes, shape and strides. Returns their end, or NULL.
-static word *describe(object *array, object *reader, word *words, word *address) {
+static word *describe(object *array, int is_new, object *reader, word *words, word *address) {
     const word exchange = python.integer_of(python.tuple_item(reader, EXCHANGE));
     object *probe = python.tuple_item(reader, PROBE);
     word *axes = words + 4, ndim;
@@ -90,15 +114,7 @@ static word *describe(object *array, object *reader, word *words, word *address)
         if (((int (*)(object *, tensor_t *))exchange)(array, &tensor)) return python.clear_error(), NULL;
         if ((ndim = tensor.ndim) > MAX_AXES || (ndim && !tensor.strides)) return NULL;
         *address = (word)(tensor.data + tensor.offset);
-        // A view of storage that is not there has its offset for an address, so only a low one is in doubt.
-        word elements = 1;
-        for (int i = 0; i < ndim; i++) elements *= tensor.shape[i];
-        if (elements && *address < (word)1 << 40) {
-            object *answer = python.call_with(probe, array, NULL);
-            const word offset = answer ? python.integer_of(answer) : 0;
-            python.drop(answer);
-            if (!answer || !*address || *address == offset * tensor.bits / 8) return NULL;
-        }
+        if (!is_new && !has_memory(array, reader, &tensor, *address)) return NULL;
         words[0] = tensor.code | tensor.bits << 8 | (word)tensor.lanes << 16;
         words[1] = (word)tensor.device_type << 32 | (uint32_t)tensor.device_index;
         for (int i = 0; i < ndim; i++) axes[i] = tensor.shape[i], axes[ndim + i] = tensor.strides[i] * tensor.bits / 8;
@@ -136,7 +152,7 @@ static word *outline_of(object *readers, object *arguments, word *words, word *a
         object *reader = python.dict_item(readers, argument->type);
         *words++ = (word)argument->type, addresses[i] = 0;
         if (!reader) continue;
-        if (!(words = describe(argument, reader, words, addresses + i))) return NULL;
+        if (!(words = describe(argument, 0, reader, words, addresses + i))) return NULL;
         guard = python.tuple_item(reader, GUARD), array_count++;
     }
     *words = 0;
@@ -223,7 +239,7 @@ static object *follow_plan(object *tuple, object *readers, object *arguments, wo
         if (!result) return NULL;
         word words[MAX_WORDS];
         object *reader = python.dict_item(readers, ((header_t *)result)->type);
-        fine = reader && describe(result, reader, words, addresses + plan->result) && words[2] == MAX_ALIGNMENT;
+        fine = reader && describe(result, 1, reader, words, addresses + plan->result) && words[2] == MAX_ALIGNMENT;
     }
     word requests[plan->request_bytes / sizeof(word) + 1], failed = 0;
     memcpy(requests, steps + plan->steps, plan->request_bytes);

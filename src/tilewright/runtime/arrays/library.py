@@ -81,6 +81,9 @@ class Reader(NamedTuple):
     """
     guard: Callable[..., int | None] | None = None
     """Given all the arrays of a call: the stream's handle, or None if the call needs a closer look."""
+    storage_of: Callable[[Any], object] | None = None
+    storage_bytes: Callable[[Any], int] | None = None
+    """With `exchange`: an array's storage, and the size of that."""
 
 
 class Library(ABC):

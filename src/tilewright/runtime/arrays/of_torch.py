@@ -43,7 +43,7 @@ class TorchArrays(Library):
         if not array.is_meta and not _has_memory(array):
             raise InputError(
                 f"{name} is not a plain array with memory of its own, as under torch.vmap or torch.export, "
-                "in a wrapper subclass, or once its storage has been freed"
+                "in a wrapper subclass, or once its storage has been freed or shrunk"
             )
         dtype, address = dtype_of(array.dtype), array.data_ptr()
         strides = tuple(stride * dtype.itemsize for stride in array.stride())
@@ -105,6 +105,8 @@ class TorchArrays(Library):
             exchange,
             self._torch.Tensor.storage_offset if exchange else _probe,
             self._guard(device, is_complex),
+            self._torch.Tensor.untyped_storage,
+            self._torch.UntypedStorage.nbytes,
         )
 
     def _guard(self, device: Device, is_complex: bool) -> Callable[..., int | None]:

@@ -16,7 +16,9 @@ from tilewright.variants.preprocessor.tokens import NAME, SPLICE, as_typed, deco
 
 _LITERAL_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\n])*+"?|'(?:\\.|[^'\n])*+'?)|/\*(?s:.*?)(?:\*/|\Z)|//.*""")
 _SPELLED = r"""(?:"([^"\n]+)"|<([^>\n]{1,4096})>)?"""
-_INCLUDE = re.compile(rf"^[ \t]*+(?:#|%:)[ \t]*+(?:include(?:_next)?|import|embed)\b[ \t]*{_SPELLED}", re.M)
+_INCLUDE = re.compile(
+    rf"^[ \t]*+(?:#|%:|\?\?=)[ \t]*+(?:include(?:_next)?|import|embed)\b[ \t]*{_SPELLED}", re.M
+)
 _TEST_OF_SUPPORT = re.compile(r"(?:defined[ \t(]*+|def[ \t]++|define[ \t]++)__has_(?:include|embed)")
 _HAS_INCLUDE = re.compile(rf"__has_(?:include(?:_next)?|embed)\b[ \t(]*{_SPELLED}")
 _DEFINITION = re.compile(rf"#[ \t]*+(?:define|undef)[ \t]+({NAME.pattern})", re.ASCII)
@@ -24,6 +26,8 @@ _BETWEEN_LITERALS = re.compile(r'(?<!\\)"\s*+"')
 _ASSEMBLER_INCLUDE = re.compile(r'\.(?:incbin|include)(?:[ \t]|\\t)*+(?:\\"([^"\\\n]*)|")', re.IGNORECASE)
 # With these, a file that is not included, or a directive that leaves no text, can fail a compilation.
 _HIDDEN_PRAGMA = re.compile(r"(?:GCC|clang)\s++(?:dependency|poison|diagnostic\s++(?:error|fatal))\b")
+# The trigraphs for `#` and for a line's closing backslash, which only some compilers take.
+_TRIGRAPH = re.compile(rb"\?\?(?:=|/[ \t]*+[\r\n])")
 
 
 class Scan(NamedTuple):
@@ -36,18 +40,24 @@ class Scan(NamedTuple):
     """Whether its verdict depends on more than its preprocessed text and the files that a compiler lists."""
 
 
+def assembler_includes(code: str) -> list[str]:
+    """The files that string literals tell the assembler to read; "" for one whose name is not there."""
+    return _ASSEMBLER_INCLUDE.findall(_BETWEEN_LITERALS.sub("", code))
+
+
 @lru_cache(256)
 def scan(data: bytes) -> Scan:
     code = _LITERAL_OR_COMMENT.sub(lambda match: match[1] or " ", SPLICE.sub("", decode(data)))
     included = [quoted or angled for quoted, angled in _INCLUDE.findall(code)]
     tested = [quoted or angled for quoted, angled in _HAS_INCLUDE.findall(_TEST_OF_SUPPORT.sub("", code))]
-    assembled = _ASSEMBLER_INCLUDE.findall(_BETWEEN_LITERALS.sub("", code))
+    assembled = assembler_includes(code)
     return Scan(
         words=frozenset(NAME.findall(code)),
         defined=frozenset(_DEFINITION.findall(code)),
         includes=tuple(as_typed(name) for name in dict.fromkeys([*included, *tested, *assembled]) if name),
         has_computed_include="" in included,
-        has_hidden_input="" in tested or bool(assembled or _HIDDEN_PRAGMA.search(code)),
+        has_hidden_input="" in tested
+        or bool(assembled or _HIDDEN_PRAGMA.search(code) or _TRIGRAPH.search(data)),
     )
 
 

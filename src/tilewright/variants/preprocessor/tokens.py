@@ -15,8 +15,8 @@ BOM = b"\xef\xbb\xbf"
 _NEWLINE = re.compile(r"\r\n?")
 SPLICE = re.compile(r"\\[ \t]*\n")
 _CONTINUED = re.compile(r"^(?:.*\\[ \t]*\n)+.*", re.MULTILINE)
-_PUNCTUATORS = r"%:%:|\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||##|[-+*/%&|^<>=!]=|<:|:>|<%|%>|%:"
-_DIGRAPHS = {"<:": "[", ":>": "]", "<%": "{", "%>": "}", "%:": "#", "%:%:": "##"}
+_PUNCTUATORS = r"%:%:|\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||##|[-+*/%&|^<>=!]=|<:|:>|<%|%>|%:|\?\?="
+_OTHER_SPELLINGS = {"<:": "[", ":>": "]", "<%": "{", "%>": "}", "%:": "#", "%:%:": "##", "??=": "#"}
 
 
 @cache
@@ -68,7 +68,7 @@ def logical_lines(text: str, cplusplus: bool) -> list[tuple[int, int, list[str]]
         number += token.count("\n")
         closed_comment = token.startswith("//") or (token.startswith("/*") and token.endswith("*/", 2))
         if token[0] not in " \t\f\v" and not closed_comment:
-            tokens.append(_DIGRAPHS.get(token, token))
+            tokens.append(_OTHER_SPELLINGS.get(token, token))
         elif tokens and tokens[-1] != SPACE:
             tokens.append(SPACE)
     return [*lines, (first, number, tokens)] if tokens else lines

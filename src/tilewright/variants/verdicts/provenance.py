@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 
 from tilewright.variants.compilers.base import Compilation
 from tilewright.variants.preprocessor.expansion import Expansion
-from tilewright.variants.preprocessor.headers import SystemHeader
+from tilewright.variants.preprocessor.headers import SystemHeader, assembler_includes
 
 _NOT_FOUND = re.compile(r"open source file|file not found")
 
@@ -35,6 +35,9 @@ def confirm_no_hidden_inputs(expansion: Expansion) -> None:
     """Raises `UnexpectedInput` if something could alter a verdict with no sign of it in the text here."""
     has_hidden = any(source.has_hidden_input for source in expansion.sources.values())
     if has_hidden or has_precompiled_headers(expansion.environment.snapshot.digests):
+        raise UnexpectedInput
+    # Macros can put an assembler's directive together from parts.
+    if any(assembler_includes(" ".join(piece.tokens)) for piece in expansion.pieces):
         raise UnexpectedInput
 
 
