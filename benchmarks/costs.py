@@ -40,6 +40,14 @@ OWN_KERNELS = {
         1,
         "n",
     ),
+    "opencl": tw.SourceKernel(
+        "kernel void k(global const float *x, global float *y, int n) "
+        "{ y[get_global_id(0)] = 2 * x[get_global_id(0)]; }",
+        "k",
+        "opencl",
+        1,
+        "n",
+    ),
 }
 TUNE = """
 import sys, time, scipy.sparse, tilewright
@@ -58,7 +66,7 @@ def tiny_operators(device):
     A = te.placeholder((4,))
     B = te.compute((4,), lambda i: 2 * A[i])
     schedule = te.create_schedule(B.op)
-    if device == "cuda":
+    if device != "cpu":
         schedule[B].bind(B.op.axis[0], te.thread_axis("threadIdx.x"))
     f = tw.build(schedule, [A, B], device)
     own = tw.tune(OWN_KERNELS[device], {}, [ones[0], 0 * ones[0], 4], {1: 2 * ones[0]}, budget=0).kernel
@@ -70,6 +78,7 @@ def tiny_operators(device):
         return {
             "op @ x": lambda: op @ x,
             "op(x, out=y)": lambda: op(x, out=y),
+            "op.bind(x, out=y)": op.bind(x, out=y),
             "mm(a, b)": lambda: mm(a, b),
             "mm(a, b, out=c)": lambda: mm(a, b, out=c),
             "a built schedule": lambda: f(x, y),
@@ -78,6 +87,12 @@ def tiny_operators(device):
         }
 
     return calls
+
+
+def to_pyopencl(host):
+    from pyopencl.array import to_device
+
+    return to_device(open_device("opencl").stream, np.array(host))
 
 
 def call(device):
@@ -91,6 +106,7 @@ def call(device):
             "torch": (lambda host: sys.modules["torch"].tensor(np.array(host), device="cuda"), 5.5),
             "cupy": (lambda host: sys.modules["cupy"].array(np.array(host)), 10),
         },
+        "opencl": {"pyopencl": (to_pyopencl, None)},
     }.get(device, {})
     calls = tiny_operators(device) if libraries else None
     for name, (make, target) in libraries.items():
@@ -183,4 +199,4 @@ def growth(device):
 
 
 if __name__ == "__main__":
-    main(__doc__, call, start, packing, tuning, growth)
+    main(__doc__, call, start, packing, tuning, growth, devices=("cpu", "cuda", "opencl"))

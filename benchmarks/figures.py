@@ -64,10 +64,10 @@ def run(parser, functions, given=lambda args: args):
     report(figure for part in args.parts or parts for figure in parts[part](given(args)))
 
 
-def main(description, *functions):
+def main(description, *functions, devices=("cpu", "cuda")):
     """Each function takes a device's name, and yields (name, figure, target, unit)."""
     parser = parser_for(description, functions)
-    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--device", default="cpu", choices=devices)
     run(parser, functions, lambda args: args.device)
 
 

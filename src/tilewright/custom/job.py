@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.core.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError, prefixed_errors
 from tilewright.core.program import Array
 from tilewright.custom.arguments import HostArgument
 from tilewright.custom.described import arguments_of, described_by, expected_of
@@ -55,10 +55,8 @@ class Job:
 
 def read_job(path: str | os.PathLike[str]) -> Job:
     table, file = read_toml(path), user_path(path)
-    try:
+    with prefixed_errors(f"cannot use the job {path}: ", FileError):
         return _job(_keyed(table, _KEYS, "the top of the file"), file)
-    except InputError as error:
-        raise FileError(f"cannot use the job {path}: {error}") from error
 
 
 def _keyed(table: object, known: Collection[str], where: str) -> dict[str, Any]:

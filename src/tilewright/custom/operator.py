@@ -31,7 +31,7 @@ from tilewright.runtime import affinity, forks
 from tilewright.runtime.arrays import to_host
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import Device, Executable, Stream
-from tilewright.runtime.fingerprints import of_bytes
+from tilewright.runtime.fingerprints import of_file
 from tilewright.runtime.registry import open_device, parse_name
 from tilewright.tuning.space import Config
 
@@ -77,9 +77,9 @@ class TunedKernel(Operator):
         headers: Mapping[str, str],
         fixed: Collection[int] = (),
     ) -> None:
-        """`headers` has a digest of each of the user's.
+        """`headers` maps the path of each of the user's headers to its digest.
 
-        `fixed` are numbers that must keep their tuned values.
+        `fixed` has the positions of the numbers that must keep their tuned values.
         """
         self._recipe, self._kernel, self._tuned, self._device_name = recipe, kernel, tuned, device
         self._headers, self._fixed, self.config = headers, fixed, dict(config)
@@ -272,11 +272,12 @@ def restore(saved: saving.Saved, device: Any, threads: int | None, limits: bool)
         raise InputError(
             f"{saved.path} holds a {source.language} kernel; load it on {kind}, with no threads="
         )
-    for path in (path for path, before in headers.items() if digest_of(path) != before):
-        raise FileError(
-            f"cannot load {saved.path}: its header {path} is missing or has changed; restore it, or "
-            "tune again"
-        )
+    for path, before in headers.items():
+        if of_file(path) != before:
+            raise FileError(
+                f"cannot load {saved.path}: its header {path} is missing or has changed; restore it, or "
+                "tune again"
+            )
     kernel = recipe.compilable(config)
     if kernel.reads_files:
         # So that no binary of other headers can stand in for it.
@@ -285,13 +286,6 @@ def restore(saved: saving.Saved, device: Any, threads: int | None, limits: bool)
     loaded = TunedKernel(recipe, config, kernel, tuned, target.info.name, headers, fixed)
     target.compile(kernel)
     return loaded
-
-
-def digest_of(path: str | Path) -> str | None:
-    try:
-        return of_bytes(Path(path).read_bytes())
-    except OSError:
-        return None
 
 
 def _signature_of(recipe: Recipe, tuned: TunedArguments) -> Signature:

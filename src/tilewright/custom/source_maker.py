@@ -10,10 +10,11 @@ import numpy as np
 from tilewright.core.program import Launch
 from tilewright.custom.arguments import code_of, taken
 from tilewright.custom.headers import Headers
-from tilewright.custom.operator import TunedArguments, TunedKernel, digest_of
+from tilewright.custom.operator import TunedArguments, TunedKernel
 from tilewright.custom.source import Recipe, SourceKernel, included_files, prune_reason
 from tilewright.custom.task import Maker
 from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.fingerprints import of_file
 from tilewright.tuning.space import Config, Space, config_text
 
 
@@ -82,6 +83,6 @@ class SourceMaker(Maker):
     def callable(self, config: Config, outputs: Collection[int]) -> TunedKernel:
         [launch] = self.launches(config)
         files = included_files(self._recipe.kernel, config, system=False) if launch.kernel.reads_files else ()
-        headers = {str(path.absolute()): digest_of(path) or "" for path in files}
+        headers = {str(path.absolute()): of_file(path) or "" for path in files}
         tuned = TunedArguments.on(self.args, outputs)
         return TunedKernel(self._recipe, config, launch.kernel, tuned, self._device.name, headers)

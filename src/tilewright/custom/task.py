@@ -16,12 +16,11 @@ import numpy as np
 from tilewright.core.errors import CompileError, InputError, TuningError
 from tilewright.core.program import Kernel, Launch
 from tilewright.custom.arguments import HostArgument
-from tilewright.custom.operator import digest_of
 from tilewright.custom.verifier import CustomVerifier, Workload
 from tilewright.operators.operator import Operator
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import Device, DeviceInfo
-from tilewright.runtime.fingerprints import REFUSED
+from tilewright.runtime.fingerprints import REFUSED, of_file
 from tilewright.tuning import store
 from tilewright.tuning.causes import explained
 from tilewright.tuning.measurement.pool import COMPILE_SECONDS
@@ -271,7 +270,7 @@ class CustomTask(Task):
     def for_worker(self, config: Config) -> _BuiltConfig:
         built = _BuiltConfig({name: tuple(v) if isinstance(v, tuple) else v for name, v in config.items()})
         built.launches = self._maker.launches(self._space.own(config))
-        built.files = {path: digest_of(path) for path in self._maker.shared_files(self._space.own(config))}
+        built.files = {path: of_file(path) for path in self._maker.shared_files(self._space.own(config))}
         return built
 
     def kernels(self, config: Config) -> Sequence[Kernel]:
@@ -281,7 +280,7 @@ class CustomTask(Task):
     def build(self, config: Config) -> Sequence[Launch]:
         assert isinstance(config, _BuiltConfig)
         for path, ours in config.files.items():
-            if digest_of(path) != ours:
+            if of_file(path) != ours:
                 raise InputError(
                     f"{path} is missing or different on {socket.gethostname()}; give every worker the same "
                     "copy at that path, and do not edit it during a search"

@@ -18,7 +18,7 @@ from tilewright.gemm.operand import MAX_SIZE
 from tilewright.gemm.operator import GemmOperator
 from tilewright.gemm.problem import Problem, shapes_of
 from tilewright.gemm.signature import ALIGNED, matrix_parameter
-from tilewright.gemm.table import ENTRY_BYTES, Table, entries_of, writing_launch
+from tilewright.gemm.table import ENTRY_BYTES, Table, element_counts, entries_of, writing_launch
 from tilewright.gemm.task import heuristic
 from tilewright.operators.binding import Binding
 from tilewright.operators.dispatch import Dispatch, Run
@@ -136,7 +136,7 @@ class ListedOperator(GemmOperator):
         wholes = [
             device.allocate(size * itemsize) for size, itemsize in zip(table.elements, itemsizes, strict=True)
         ]
-        starts, nbytes = ((each * itemsizes).tolist() for each in (table.starts, _elements(sizes)))
+        starts, nbytes = ((each * itemsizes).tolist() for each in (table.starts, element_counts(sizes)))
         for row, start, size in zip(handles, starts, nbytes, strict=True):
             for side in 0, 1:
                 device.copy(stream, wholes[side], Buffer(row[side], size[side]), (start[side], 0))
@@ -149,7 +149,7 @@ class ListedOperator(GemmOperator):
     def _all_at_once(self, a: Sequence[Any], b: Sequence[Any], out: Sequence[Any] | None) -> list[Any] | None:
         """The usual call, whose matrices C describes and NumPy checks. None leaves it to the binder.
 
-        The binder takes several times as long for each matrix. It vouches here for the first of each list.
+        The binder takes several times as long for each matrix.
         """
         device, library = self._device, library_of(a[0])
         if (
@@ -186,7 +186,7 @@ class ListedOperator(GemmOperator):
             if tables[-1] is None:
                 return None
         addresses = np.column_stack([np.asarray(each)[:, 0] for each in tables])
-        nbytes = _elements(sizes) * [operand.itemsize for operand in self._problem.operands]
+        nbytes = element_counts(sizes) * [operand.itemsize for operand in self._problem.operands]
         if out is not None and not _apart(addresses, nbytes):
             return None
         work = self._dispatch_at(addresses, sizes, library, a[0])
@@ -264,12 +264,6 @@ def _list_signature(problem: Problem, count: int, device: DeviceInfo) -> Signatu
     ]
     limits = {f"{axis}{i}": range(MAX_SIZE + 1) for axis in "mnk" for i in range(count)}
     return Signature(tuple(parameters), limits=limits)
-
-
-def _elements(sizes: Array) -> Array:
-    """Of each product's A, B and C."""
-    counts: Array = sizes[:, [0, 2, 0]] * sizes[:, [2, 1, 1]]
-    return counts
 
 
 def _apart(addresses: Array, nbytes: Array) -> bool:

@@ -18,6 +18,12 @@ MAX_ENTRIES_PER_LAUNCH = 680
 _ALIGNED = 16
 
 
+def element_counts(sizes: Array) -> Array:
+    """Of each product's A, B and C."""
+    counts: Array = sizes[:, [0, 2, 0]] * sizes[:, [2, 1, 1]]
+    return counts
+
+
 def entries_of(offsets: Array, sizes: Array) -> Array:
     """The longest k first, so that the last tiles to be taken are the quickest."""
     entries: Array = np.hstack([offsets, sizes])[np.argsort(-sizes[:, 2], kind="stable")]
@@ -38,7 +44,7 @@ class Table(NamedTuple):
     def end_to_end(cls, problem: Problem, products: Sequence[Sizes]) -> "Table":
         sizes = np.array(products, np.int64).reshape(-1, 3)
         itemsizes = np.array([operand.itemsize for operand in problem.operands])
-        nbytes = round_up(sizes[:, [0, 2, 0]] * sizes[:, [2, 1, 1]] * itemsizes, _ALIGNED)
+        nbytes = round_up(element_counts(sizes) * itemsizes, _ALIGNED)
         offsets = nbytes.cumsum(0) - nbytes
         return cls(
             sizes, offsets // itemsizes, (nbytes.sum(0) // itemsizes).tolist(), entries_of(offsets, sizes)

@@ -91,8 +91,6 @@ class Binding:
         self.operands: list[Operand] = []
         self.copied: list[Operand] = []
         self.is_overlapped = False
-        self.waits = False
-        """Whether the call ends before it returns, even on a GPU."""
         self._is_foreign = False
         self._copied_back: list[tuple[Operand, Any]] = []
         self._staged: list[tuple[Operand, Buffer]] = []
@@ -123,7 +121,7 @@ class Binding:
             library = library_of(given := adopt(given, name, written))
             assert library is not None
             # DLPack orders the owner's earlier work before ours, and cannot order ours before its next.
-            self.waits = self._is_foreign = True
+            self._is_foreign = True
         view = library.view(given, name)
         if not library.is_staged and view.place not in (device.info.name, device.info.kind):
             raise InputError(
@@ -138,6 +136,11 @@ class Binding:
         if written and not view.writable:
             raise InputError(f"{name} is read-only; pass an array that can be written")
         return Operand(position, parameter, library, given, view)
+
+    @property
+    def waits(self) -> bool:
+        """Whether the call ends before it returns, even on a GPU."""
+        return self._is_foreign or bool(self._staged)
 
     @property
     def is_direct(self) -> bool:
@@ -213,7 +216,14 @@ class Binding:
             if operand.parameter.access is not Access.WRITE and not operand.is_new:
                 self.device.write(buffers[extent], _as_bytes(operand.array))
             self.values[operand.position] = buffers[extent].handle
-            self.waits = True
+
+    def _unstage(self) -> None:
+        """Reads back what may have been written, and keeps the buffers for the next call."""
+        written = {each.view.extent() for each in self.operands if each.parameter.access is not Access.READ}
+        for operand, buffer in self._staged:
+            if operand.view.extent() in written:
+                self.device.read(buffer, _as_bytes(operand.array))
+            self._spare[self.device, operand.position] = buffer
 
     @property
     def shape(self) -> CallShape:
@@ -242,11 +252,8 @@ class Binding:
                 self.device.wait(streams[0])
             if monitor:
                 monitor.wait(earlier=False)
-        written = {each.view.extent() for each in self.operands if each.parameter.access is not Access.READ}
-        for operand, buffer in self._staged:
-            if operand.view.extent() in written:
-                self.device.read(buffer, _as_bytes(operand.array))
-            self._spare[self.device, operand.position] = buffer
+        if self._staged:
+            self._unstage()
         for operand, original in self._copied_back:
             operand.library.assign(original, operand.array)
             for stream in operand.library.streams([original], self.device) if self._is_foreign else ():

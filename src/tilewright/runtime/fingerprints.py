@@ -35,6 +35,14 @@ def of_bytes(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
+def of_file(path: str | Path) -> str | None:
+    """None if it cannot be read."""
+    try:
+        return of_bytes(Path(path).read_bytes())
+    except OSError:
+        return None
+
+
 def stamps(paths: Iterable[str]) -> list[list[str | int]]:
     """Each file's path, size and time, as JSON. They change when the file is written or replaced."""
     found: list[list[str | int]] = []

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from tilewright.core.errors import FileError, InputError
+from tilewright.core.errors import FileError, InputError, prefixed_errors
 from tilewright.runtime.files import read_toml
 from tilewright.variants.settings import Settings, check_limit, texts
 
@@ -33,6 +34,10 @@ def nearest(path: str, given: str) -> str | None:
     return None
 
 
+def _in_section(path: str, pattern: str) -> AbstractContextManager[None]:
+    return prefixed_errors(f'cannot use {path}, in [files."{pattern}"]: ', FileError)
+
+
 @dataclass(frozen=True)
 class Config:
     path: str
@@ -44,8 +49,8 @@ class Config:
     def read(cls, path: str | None) -> "Config":
         if path is None:
             return cls("", Settings(), (), {})
-        table, where = read_toml(path), ""
-        try:
+        table = read_toml(path)
+        with prefixed_errors(f"cannot use {path}: ", FileError):
             sections, skips = table.pop("files", {}), texts(table.pop("skip", []), "skip")
             if not isinstance(sections, dict) or not all(
                 isinstance(section, dict) for section in sections.values()
@@ -55,8 +60,8 @@ class Config:
                 )
             check_limit(len(sections) + len(skips), MAX_PATTERNS, "patterns in skip and files")
             common = Settings().updated(table, os.path.dirname(path))
-            for pattern, section in sections.items():
-                where = f', in [files."{pattern}"]'
+        for pattern, section in sections.items():
+            with _in_section(path, pattern):
                 if not isinstance(skip := section.pop("skip", False), bool):
                     raise InputError(
                         "skip must be true or false there; a list of patterns goes at the top of the file"
@@ -66,8 +71,6 @@ class Config:
                 # Validate the section now, except for a choice of profiles, which another section may define.
                 keys = [key for key in section if key != "profiles" or isinstance(section[key], dict)]
                 common.updated({key: section[key] for key in keys}, os.path.dirname(path))
-        except InputError as error:
-            raise FileError(f"cannot use {path}{where}: {error}") from error
         return cls(path, common, skips, sections)
 
     def skips_file(self, path: str) -> bool:
@@ -77,10 +80,8 @@ class Config:
         settings, folder = self.common, os.path.dirname(self.path)
         for pattern, section in self.sections.items():
             if matches(path, folder, [pattern]):
-                try:
+                with _in_section(self.path, pattern):
                     settings = settings.updated(section, folder)
-                except InputError as error:
-                    raise FileError(f'cannot use {self.path}, in [files."{pattern}"]: {error}') from error
         return settings
 
     @property

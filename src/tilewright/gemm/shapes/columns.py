@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from tilewright.core.errors import InputError
 from tilewright.gemm.operand import DTYPES
@@ -83,6 +84,7 @@ def _lookup(letters: str) -> str | None:
     return next((meaning for meaning, pattern in _PATTERNS if pattern.fullmatch(letters)), None)
 
 
+@lru_cache(1 << 12)
 def meaning_of(name: str) -> str | None:
     """Brackets may hold a part of the name, as in `layout (B)`, or only a remark, as in `N (batch)`."""
     before, remark = _split_remark(name)

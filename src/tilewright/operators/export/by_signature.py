@@ -31,7 +31,6 @@ class _CParameter(NamedTuple):
     nbytes: int | None = None
     """None for a number."""
     alignment: int = 1
-    is_written: bool = False
     is_output: bool = False
     value: Any = None
     """A number's value in the example."""
@@ -69,7 +68,7 @@ def package_of(operator: Any, args: Sequence[Any] | None) -> Package:
     }
     if monitor:
         about = f"{monitor.words} zeros. If the first is not 0 after a call, an index was out of bounds"
-        parameters.append(_CParameter("checks", "int64_t *", about, 8 * monitor.words, 8, is_written=True))
+        parameters.append(_CParameter("checks", "int64_t *", about, 8 * monitor.words, 8))
         inputs["checks"] = np.zeros(monitor.words, np.int64)
 
     def spelled(source: Any) -> str:
@@ -93,7 +92,7 @@ def package_of(operator: Any, args: Sequence[Any] | None) -> Package:
 def made_up(parameters: Sequence[Parameter]) -> list[Any]:
     """Floats from 0.5 to 1.5, where most functions are defined.
 
-    Integers may be indices or divisors, so none is.
+    Integers are not made up, since they may be indices or divisors.
     """
     rng, found = np.random.default_rng(0), list[Any]()
     for each in parameters:
@@ -148,7 +147,7 @@ def _in_c(
     kind = dtype.name if dtype.name in DTYPES else f"elements of {dtype.itemsize} bytes"
     layout = "by columns" if parameter.transposed else "by rows"
     about = f"{' x '.join(map(str, given.shape)) or 1} {kind}, {layout}, at a multiple of {alignment} bytes"
-    return _CParameter(name, pointer, about, given.nbytes, alignment, is_written, parameter.is_output)
+    return _CParameter(name, pointer, about, given.nbytes, alignment, parameter.is_output)
 
 
 def _with_host_data(launch: Launch, device: Device) -> Launch:

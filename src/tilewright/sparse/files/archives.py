@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import IO, Any, NamedTuple
 
 from tilewright.core.errors import InputError
+from tilewright.core.integers import round_up
 from tilewright.sparse.files.messages import expecting
 from tilewright.sparse.files.unpacking import CountedFile, unpacked
 
@@ -64,8 +65,9 @@ def tar_members(file: CountedFile, compression: str) -> list[Member]:
                 elif info.type not in (tarfile.DIRTYPE, _GNU_FOLDER_LISTING):
                     members[name] = Member(name, None)
                 _skip(stream, size)
-            _skip(stream, -size % tarfile.BLOCKSIZE)
-            offset += size + -size % tarfile.BLOCKSIZE
+            padded = round_up(size, tarfile.BLOCKSIZE)
+            _skip(stream, padded - size)
+            offset += padded
     # The checksum of a compressed stream is at its end.
     while compression and stream.read(1 << 20):
         pass

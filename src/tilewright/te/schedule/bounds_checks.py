@@ -91,9 +91,9 @@ def _range_checks(
     always_read = set(ir.nodes(roots, ir.eager_children))
     # Unlike a loop's variable, a reduce axis may be negative.
     signed = {each.node: ir.Var(each.name) for each in op.fold.axes}
-    for bound in bounds:
+    for bound in (each for each in bounds if each.load in always_read):
         index = Simplifier()(ir.substituting(signed)(bound.load.indices[bound.dimension]))
-        if bound.load in always_read and linear(index).stride(signed[axis]):
+        if linear(index).stride(signed[axis]):
             message = f"{start} has {{}} values, and {_literal(bound.source)} has {{}} elements; {remedy}"
             yield ir.binary("<=", extent, bound.extent), message, (extent, bound.extent)
             return

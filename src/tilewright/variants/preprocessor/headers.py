@@ -3,7 +3,6 @@
 It ignores conditions and the order of the folders, so it finds more than a compiler would read.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from tilewright.runtime import cache
 from tilewright.variants.preprocessor.snapshot import Snapshot
 from tilewright.variants.preprocessor.tokens import NAME, SPLICE, as_typed, decode
 
@@ -101,6 +101,6 @@ class SystemHeader:
             files=frozenset(map(os.path.realpath, paths)),
             words=frozenset[str]().union(*(each.words for each in scans)),
             defined=frozenset[str]().union(*(each.defined for each in scans)),
-            digest=hashlib.sha256(str([snapshot.digests[path] for path in paths]).encode()).hexdigest(),
+            digest=cache.digest([snapshot.digests[path] for path in paths]),
             is_opaque=any(each.has_computed_include or each.has_hidden_input for each in scans),
         )
