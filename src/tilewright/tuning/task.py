@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.core.program import Kernel, Launch
-from tilewright.runtime.device import Device, DeviceInfo
+from tilewright.runtime.device import Device, DeviceInfo, Executable
 from tilewright.runtime.registry import open_device
 from tilewright.tuning.records import Trial
 from tilewright.tuning.space import Config, Union
@@ -79,6 +79,10 @@ class Task(ABC):
         """What `build` needs compiled. Override it if that can be found without packing any data."""
         return [launch.kernel for launch in self.build(config)]
 
+    def load(self, config: Config, device: Device) -> Executable:
+        """The candidate, ready to run. Override it for one that is not made of our launches."""
+        return device.prepare(self.build(config))
+
     def heuristic(self) -> Config | None:
         """The choice when nothing was measured. With None, one trial is run whatever the budget."""
         return self.priors()[0]
@@ -132,4 +136,4 @@ class Task(ABC):
         """Checks a configuration on this machine's device. Raises a `TuningError` if it fails."""
         device = open_device(info.name, info.threads)
         verifier = self.verifier(device)
-        verifier.run(device.prepare(self.build(config)), verifier.checks)
+        verifier.run(self.load(config, device), verifier.checks)

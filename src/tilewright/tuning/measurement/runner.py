@@ -142,11 +142,10 @@ class TrialRunner:
         return self._kept[0]
 
     def _prepare(self, config: Config) -> Executable:
-        launches = self._task.build(config)
-        for launch in launches:
-            if launch.kernel in self._compile_errors:
-                raise CompileError(self._compile_errors[launch.kernel])
-        return self._device.prepare(launches)
+        for kernel in self._task.kernels(config) if self._compile_errors else ():
+            if kernel in self._compile_errors:
+                raise CompileError(self._compile_errors[kernel])
+        return self._task.load(config, self._device)
 
     def _prepare_and_keep(self, config: Config) -> Executable:
         if self._kept is None or self._kept[0] != config:
