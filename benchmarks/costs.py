@@ -6,6 +6,7 @@
 It exits with 1 if a figure misses its target.
 """
 
+import ctypes
 import importlib.util
 import os
 import statistics
@@ -25,7 +26,9 @@ from figures import main, median_seconds
 
 import tilewright as tw
 from tilewright import te
+from tilewright.core.program import Kernel
 from tilewright.runtime import host
+from tilewright.runtime.cpu import load_library
 from tilewright.runtime.registry import open_device
 from tilewright.sparse import gallery
 from tilewright.sparse.intake import as_matrix
@@ -49,6 +52,15 @@ OWN_KERNELS = {
         "n",
     ),
 }
+BARE_LAUNCHES = """
+typedef struct { unsigned grid[3], block[3], shared_bytes; void *stream, *attributes; int count; } config_t;
+int launches(int launch(const config_t *, void *, void **, void **), void *function, int count) {
+    const config_t config = {{1, 1, 1}, {32, 1, 1}};
+    int status = 0;
+    while (count-- && !status) status = launch(&config, function, 0, 0);
+    return status;
+}
+"""
 TUNE = """
 import sys, time, scipy.sparse, tilewright
 matrix, tune = scipy.sparse.load_npz(sys.argv[1]), tilewright.sparse.tune
@@ -95,6 +107,23 @@ def to_pyopencl(host):
     return to_device(open_device("opencl").stream, np.array(host))
 
 
+def bare_launch_seconds(count=500):
+    """The driver's share of a call: cuLaunchKernelEx of an empty kernel on the default stream, from C."""
+    from cuda.bindings import driver
+
+    gpu, launches = open_device("cuda"), load_library(BARE_LAUNCHES, []).launches
+    launches.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int
+    launch = int(driver.cuGetProcAddress(b"cuLaunchKernelEx", 12000, 0)[1])
+    function, _module = gpu.function(Kernel('extern "C" __global__ void empty() {}', "empty", ""))
+
+    def work():
+        if status := launches(launch, function, count):
+            raise gpu.failure(status)
+
+    with gpu.current():
+        return median_seconds(work, 1) / count
+
+
 def call(device):
     """Whole calls of tiny kernels, so nearly all of each is overhead."""
     libraries = {
@@ -109,6 +138,8 @@ def call(device):
         "opencl": {"pyopencl": (to_pyopencl, None)},
     }.get(device, {})
     calls = tiny_operators(device) if libraries else None
+    if device == "cuda":
+        yield "the floor, a bare launch from C", bare_launch_seconds() * 1e6, None, "us"
     for name, (make, target) in libraries.items():
         if importlib.util.find_spec(name):
             importlib.import_module(name)
