@@ -3,6 +3,7 @@
 import os
 import sys
 import tracemalloc
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ import tilewright as tw
 from tilewright import te
 from tilewright.operators.binding import Binding
 from tilewright.runtime.arrays import of_torch
+from tilewright.runtime.arrays.library import Reader
+from tilewright.runtime.arrays.of_numpy import NumpyArrays
 
 
 @pytest.fixture
@@ -43,6 +46,44 @@ def test_a_second_call_skips_the_binder(kind, library, device, bindings):
     arrays.call(kind, arrays.put(matrix(2)), y := arrays.put(matrix()))
     assert_array_equal(arrays.get(y), KINDS[kind].expected(matrix(2)))
     assert not bindings
+
+
+@pytest.mark.parametrize("kind", ["sparse", "dense", "scheduled", "own", "toy"])
+def test_a_second_call_on_pyopencl_arrays_skips_the_binder(kind, bindings):
+    arrays = Arrays("pyopencl", "opencl")
+    arrays.call(kind, arrays.put(matrix()), arrays.put(matrix()))
+    bindings.clear()
+    arrays.call(kind, arrays.put(matrix(2)), y := arrays.put(matrix()))
+    assert_array_equal(arrays.get(y), KINDS[kind].expected(matrix(2)))
+    assert not bindings
+
+
+def test_a_repeated_call_on_pyopencl_arrays_is_still_checked():
+    arrays, op = Arrays("pyopencl", "opencl"), KINDS["sparse"].make("opencl")
+    cl, x, y = sys.modules["pyopencl"], arrays.put(matrix()), arrays.put(matrix(1))
+    results = [op(x, alpha=alpha) for alpha in (1.0, 2.0, 3.0)]
+    for alpha, result in enumerate(results, 1):
+        assert_array_equal(result.get(), alpha * WEIGHTS @ matrix())
+    op(x, y)
+    with pytest.raises(tw.InputError, match="cannot hold"):
+        op(x, y, 1e300)
+    constant = cl.Buffer(x.context, cl.mem_flags.READ_ONLY, x.nbytes)
+    with pytest.raises(tw.InputError, match="read-only"):
+        op(x, cl.array.Array(x.queue, x.shape, x.dtype, data=constant))
+    for alias in x.base_data, x.base_data.get_sub_region(0, x.nbytes):
+        x.set(matrix())
+        op(x, cl.array.Array(x.queue, x.shape, x.dtype, data=alias))
+        assert_array_equal(x.get(), WEIGHTS @ matrix())
+
+
+def test_arrays_that_a_probe_describes_as_cupy_does_take_the_short_way(bindings, monkeypatch):
+    probe = attrgetter("ctypes.data", "dtype", "flags.writeable", "shape", "strides")
+    monkeypatch.setattr(NumpyArrays, "reader", lambda *_: Reader(probe, lambda: 0))
+    op = KINDS["sparse"].make("cpu")
+    for seed in range(3):
+        assert_array_equal(op @ matrix(seed), WEIGHTS @ matrix(seed))
+    assert len(bindings) == 1
+    assert_array_equal(op @ matrix().astype(np.int32), WEIGHTS @ matrix())
 
 
 def test_a_pytorch_with_no_exchange_api_takes_the_short_way_too(bindings, monkeypatch):

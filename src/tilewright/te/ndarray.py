@@ -123,7 +123,7 @@ class NDArray:
         strides = tuple(stride * element.itemsize for stride in dense_strides(self.shape))
         self._view = View(element, self.shape, strides, address, handle, str(device))
         place = DEVICE_TYPES[device.kind] << 32 | device.device_id
-        self._facts = address, id(element), place, len(self.shape), *self.shape, *strides
+        self._facts = address, element, place, self.shape, strides
 
     def numpy(self) -> Array:
         """A copy."""

@@ -12,6 +12,7 @@ import numpy as np
 from tilewright.core.signature import Access, ScalarParameter
 from tilewright.operators.binding import Binding, Operand
 from tilewright.operators.dispatch import Argument, Dispatch
+from tilewright.operators.fast_path.by_handles import HandlePlans
 from tilewright.operators.fast_path.native import builtin, pack
 from tilewright.operators.fast_path.outlines import Outlines
 from tilewright.operators.scalars import integer_range
@@ -58,6 +59,7 @@ class FastPath(Outlines, threading.local):
         super().__init__()
         self._plans: dict[bytes, tuple[_Plan, ...]] = {}
         self._copiers: dict[bytes, list[_Copier]] = {}
+        self._by_handles: HandlePlans | None = None
         self.call: Callable[[tuple[Any, ...]], Any] = lambda arguments: NotImplemented
         """The result of a call like an earlier one, or NotImplemented."""
 
@@ -75,7 +77,14 @@ class FastPath(Outlines, threading.local):
     def record(self, arguments: tuple[Any, ...], binding: Binding, work: Dispatch, stream: Stream) -> None:
         """Plans for the calls that are like one that has just been made, if C can make them."""
         operands, device = binding.operands, binding.device
-        if binding.waits or not device.has_addresses or len({each.library for each in operands}) != 1:
+        if binding.waits or len({each.library for each in operands}) != 1:
+            return
+        if not device.has_addresses:
+            if self._by_handles is None and operands[0].library.outline(operands[0].array):
+                self._by_handles = HandlePlans(operands[0].library)
+                self.call = self._by_handles.call
+            if self._by_handles:
+                self._by_handles.record(arguments, binding, work, stream)
             return
         if binding.copied and (
             binding.is_overlapped or any(each.parameter.access is not Access.READ for each in binding.copied)

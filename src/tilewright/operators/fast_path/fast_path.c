@@ -28,7 +28,8 @@ struct {
     object *(*new_integer)(long long);
     double (*real_of)(object *);
     double (*imaginary_of)(object *);
-    object *(*call)(object *, object *);
+    object *(*attribute)(object *, object *);
+    object *(*call)(object *);
     object *(*call_with)(object *, ...);
     void (*hold)(object *);
     void (*drop)(object *);
@@ -36,7 +37,7 @@ struct {
     void (*clear_error)(void);
     void *(*release_gil)(void);
     void (*take_gil)(void *);
-    object *none, *not_implemented;
+    object *none, *not_implemented, *false_;
 } python;
 
 typedef struct { char opaque[OBJECT_BYTES - sizeof(void *)]; object *type; } header_t;
@@ -63,7 +64,9 @@ typedef struct {
 
 enum { MAX_ARGUMENTS = 64, MAX_AXES = 8, MAX_WORDS = 5 + 2 * MAX_AXES, MAX_ALIGNMENT = 16, WRITEABLE = 0x400 };
 // The items of a Reader and of a plan's tuple.
-enum { EXCHANGE, PROBE, GUARD, STORAGE_OF, STORAGE_BYTES };
+enum { PROBE, STREAM, TENSORS };
+// Those of a TensorReader.
+enum { EXCHANGE, OFFSET, STORAGE_OF, STORAGE_BYTES, GRADIENT_FLAG, GRADIENTS_ON, LAZY_TESTS, MODE_TESTS };
 enum { PACKED, ALLOCATE, BEFORE, AFTER, FAIL };
 
 // A packed plan is this, then its ranges, pairs, patches, changed positions and steps, and then the requests.
@@ -80,7 +83,7 @@ typedef struct { word function, offset, has_status; } step_t;
 
 static object *held(object *value) { return python.hold(value), value; }
 
-// Returns -1 if the function raises.
+// The argument may be NULL, for none. Returns -1 if the function raises.
 static word integer_from(object *function, object *argument) {
     object *answer = python.call_with(function, argument, NULL);
     const word value = answer ? python.integer_of(answer) : -1;
@@ -89,42 +92,69 @@ static word integer_from(object *function, object *argument) {
 }
 
 // Whether a tensor's storage holds all its elements: storage can be shrunk or freed under its views.
-static int has_memory(object *array, object *reader, const tensor_t *tensor, word address) {
+static int has_memory(object *array, object *tensors, const tensor_t *tensor, word address) {
     word last = 0;
     for (int i = 0; i < tensor->ndim; i++) {
         if (!tensor->shape[i]) return 1;
         last += (tensor->shape[i] - 1) * tensor->strides[i];
     }
-    const word offset = integer_from(python.tuple_item(reader, PROBE), array), itemsize = tensor->bits / 8;
+    const word offset = integer_from(python.tuple_item(tensors, OFFSET), array), itemsize = tensor->bits / 8;
     // A view of storage that is not there has its offset for an address.
     if (offset < 0 || !address || address == offset * itemsize) return 0;
-    object *storage = python.call_with(python.tuple_item(reader, STORAGE_OF), array, NULL);
-    const word bytes = storage ? integer_from(python.tuple_item(reader, STORAGE_BYTES), storage) : -1;
+    object *storage = python.call_with(python.tuple_item(tensors, STORAGE_OF), array, NULL);
+    const word bytes = storage ? integer_from(python.tuple_item(tensors, STORAGE_BYTES), storage) : -1;
     python.drop(storage);
     return (offset + last + 1) * itemsize <= bytes;
 }
 
+// Takes the reference to `answer`, which is NULL if its function raised.
+static int is(object *answer, object *expected) { return python.drop(answer), answer == expected; }
+
+// Whether a tensor's memory holds its values as they are, and autograd is not following it.
+static int is_plain(object *array, object *tensors) {
+    object *tests = python.tuple_item(tensors, LAZY_TESTS);
+    for (ptrdiff_t i = python.tuple_size(tests); i--;)
+        if (!is(python.call_with(python.tuple_item(tests, i), array, NULL), python.false_)) return 0;
+    return is(python.attribute(array, python.tuple_item(tensors, GRADIENT_FLAG)), python.false_) ||
+           (!python.error() && is(python.call(python.tuple_item(tensors, GRADIENTS_ON)), python.false_));
+}
+
+// Whether no tracer or other mode of the library would miss the call.
+static int in_plain_mode(object *tensors) {
+    object *tests = python.tuple_item(tensors, MODE_TESTS);
+    for (ptrdiff_t i = python.tuple_size(tests); i--;) {
+        object *test = python.tuple_item(tests, i);
+        if (!is(python.call(python.tuple_item(test, 0)), python.tuple_item(test, 1))) return 0;
+    }
+    return 1;
+}
+
 // Writes an array's dtype, device, alignment, count of axes, shape and strides. Returns their end, or NULL.
 static word *describe(object *array, int is_new, object *reader, word *words, word *address) {
-    const word exchange = python.integer_of(python.tuple_item(reader, EXCHANGE));
-    object *probe = python.tuple_item(reader, PROBE);
+    object *probe = python.tuple_item(reader, PROBE), *tensors = python.tuple_item(reader, TENSORS);
     word *axes = words + 4, ndim;
-    if (exchange) {
+    if (tensors != python.none && !is_new && !is_plain(array, tensors)) return NULL;
+    if (tensors != python.none && probe == python.none) {
+        const word exchange = python.integer_of(python.tuple_item(tensors, EXCHANGE));
         tensor_t tensor;
         if (((int (*)(object *, tensor_t *))exchange)(array, &tensor)) return python.clear_error(), NULL;
         if ((ndim = tensor.ndim) > MAX_AXES || (ndim && !tensor.strides)) return NULL;
         *address = (word)(tensor.data + tensor.offset);
-        if (!is_new && !has_memory(array, reader, &tensor, *address)) return NULL;
+        if (!is_new && !has_memory(array, tensors, &tensor, *address)) return NULL;
         words[0] = tensor.code | tensor.bits << 8 | (word)tensor.lanes << 16;
         words[1] = (word)tensor.device_type << 32 | (uint32_t)tensor.device_index;
         for (int i = 0; i < ndim; i++) axes[i] = tensor.shape[i], axes[ndim + i] = tensor.strides[i] * tensor.bits / 8;
     } else if (probe != python.none) {
         object *facts = python.call_with(probe, array, NULL);
-        ndim = facts && facts != python.none ? (python.tuple_size(facts) - 4) / 2 : MAX_AXES + 1;
-        if (ndim <= MAX_AXES) {
+        object *shape = facts && facts != python.none ? python.tuple_item(facts, 3) : NULL;
+        if ((ndim = shape ? python.tuple_size(shape) : MAX_AXES + 1) <= MAX_AXES) {
+            object *strides = python.tuple_item(facts, 4);
             *address = python.integer_of(python.tuple_item(facts, 0));
-            for (int i = 0; i < 2; i++) words[i] = python.integer_of(python.tuple_item(facts, 1 + i));
-            for (int i = 0; i < 2 * ndim; i++) axes[i] = python.integer_of(python.tuple_item(facts, 4 + i));
+            words[0] = (word)python.tuple_item(facts, 1), words[1] = python.integer_of(python.tuple_item(facts, 2));
+            for (int i = 0; i < ndim; i++) {
+                axes[i] = python.integer_of(python.tuple_item(shape, i));
+                axes[ndim + i] = python.integer_of(python.tuple_item(strides, i));
+            }
         }
         python.drop(facts);
         if (ndim > MAX_AXES) return NULL;
@@ -145,29 +175,23 @@ static word *describe(object *array, int is_new, object *reader, word *words, wo
 // Writes the outline, and each argument's address or 0. Returns the outline's end, or NULL.
 static word *outline_of(object *readers, object *arguments, word *words, word *addresses) {
     const ptrdiff_t count = python.tuple_size(arguments);
-    ptrdiff_t array_count = 0;
-    object *guard = python.none;
+    object *last = NULL;
     for (ptrdiff_t i = 0; i < count; i++) {
         header_t *argument = python.tuple_item(arguments, i);
         object *reader = python.dict_item(readers, argument->type);
         *words++ = (word)argument->type, addresses[i] = 0;
         if (!reader) continue;
         if (!(words = describe(argument, 0, reader, words, addresses + i))) return NULL;
-        guard = python.tuple_item(reader, GUARD), array_count++;
+        last = reader;
     }
     *words = 0;
-    if (guard == python.none) return words + 1;
+    if (!last) return words + 1;
 
-    object *arrays = python.new_tuple(array_count);
-    for (ptrdiff_t i = 0, taken = 0; arrays && i < count; i++) {
-        header_t *argument = python.tuple_item(arguments, i);
-        if (python.dict_item(readers, argument->type)) python.set_tuple_item(arrays, taken++, held(argument));
-    }
-    object *stream = arrays ? python.call(guard, arrays) : NULL;
-    const int passed = stream && stream != python.none;
-    if (passed) *words = python.integer_of(stream);
-    python.drop(stream), python.drop(arrays);
-    return passed ? words + 1 : NULL;
+    // Only calls whose arrays are all of one library have plans.
+    object *tensors = python.tuple_item(last, TENSORS), *current_stream = python.tuple_item(last, STREAM);
+    if (tensors != python.none && !in_plain_mode(tensors)) return NULL;
+    if (current_stream != python.none && (*words = integer_from(current_stream, NULL)) == -1) return NULL;
+    return words + 1;
 }
 
 // Without the GIL. Returns the status of the step that failed, which is then in `failed`.

@@ -15,7 +15,7 @@ from tilewright.runtime.sources import read_source
 _PYTHON_API = """
     PyTuple_GetItem PyTuple_Size PyTuple_New PyTuple_SetItem PyDict_GetItem PyBytes_FromStringAndSize
     PyBytes_AsString PyLong_AsLongLong PyLong_FromLongLong PyComplex_RealAsDouble PyComplex_ImagAsDouble
-    PyObject_CallObject PyObject_CallFunctionObjArgs Py_IncRef Py_DecRef PyErr_Occurred
+    PyObject_GetAttr PyObject_CallNoArgs PyObject_CallFunctionObjArgs Py_IncRef Py_DecRef PyErr_Occurred
     PyErr_Clear PyEval_SaveThread PyEval_RestoreThread
 """.split()  # noqa: SIM905
 
@@ -25,8 +25,8 @@ def _library() -> ctypes.CDLL:
     source = read_source(Path(__file__).with_name("fast_path.c"))
     library = load_library(source, [f"-DOBJECT_BYTES={object.__basicsize__}"])
     functions = [symbol_address(getattr(ctypes.pythonapi, name)) for name in _PYTHON_API]
-    table = (ctypes.c_void_p * (len(functions) + 2)).in_dll(library, "python")
-    table[:] = [*functions, id(None), id(NotImplemented)]
+    table = (ctypes.c_void_p * (len(functions) + 3)).in_dll(library, "python")
+    table[:] = [*functions, id(None), id(NotImplemented), id(False)]
     return library
 
 

@@ -1,7 +1,7 @@
 """What an operator needs from any library of arrays."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -69,21 +69,32 @@ class View(NamedTuple):
         return bool(np.shares_memory(outline(self), outline(other)))
 
 
+class TensorReader(NamedTuple):
+    """What `fast_path.c` asks of PyTorch. The functions are builtins: Python ones would double the cost."""
+
+    exchange: int
+    """The address of `dltensor_from_py_object_no_sync`, of DLPack's C exchange API, if there is no probe."""
+    offset: Callable[[Any], int]
+    """A tensor's offset in its storage, in elements."""
+    storage_of: Callable[[Any], object]
+    storage_bytes: Callable[[Any], int]
+    gradient_flag: str
+    """The attribute which says that autograd follows a tensor, while `gradients_on()`."""
+    gradients_on: Callable[[], bool]
+    lazy_tests: tuple[Callable[[Any], bool], ...]
+    """Each is true of tensors whose values are not those in their memory."""
+    mode_tests: tuple[tuple[Callable[[], object], object], ...]
+    """Functions, each with the very object that it returns while nothing is tracing the caller."""
+
+
 class Reader(NamedTuple):
     """How `fast_path.c` learns about one type of array. It reads NumPy's own by itself."""
 
-    exchange: int = 0
-    """The address of the library's `dltensor_from_py_object_no_sync`, of DLPack's C exchange API."""
     probe: Callable[[Any], object] | None = None
-    """With `exchange`, an array's offset in its storage, in elements.
-
-    Else `(address, dtype, device, ndim, *shape, *strides)`.
-    """
-    guard: Callable[..., int | None] | None = None
-    """Given all the arrays of a call: the stream's handle, or None if the call needs a closer look."""
-    storage_of: Callable[[Any], object] | None = None
-    storage_bytes: Callable[[Any], int] | None = None
-    """With `exchange`: an array's storage, and the size of that."""
+    """Gives `(address, dtype, device, shape, strides)`, or None. Dtypes are compared by identity."""
+    stream: Callable[[], int] | None = None
+    """Gives the handle of the library's current stream."""
+    tensors: TensorReader | None = None
 
 
 class Library(ABC):
@@ -136,6 +147,13 @@ class Library(ABC):
 
     def reader(self, kind: type, device: Device, is_complex: bool) -> Reader | None:
         """None if calls on such arrays always go through Python."""
+        return None
+
+    def outline(self, array: Any) -> tuple[Hashable, Any] | None:
+        """Where memory has no addresses: all that a call's checks go by, and what a kernel takes.
+
+        None unless the array has an allocation to itself, and so overlaps only those with an equal handle.
+        """
         return None
 
     def marker(self) -> Callable[[Sequence[Any]], object] | None:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from tilewright.core.dtypes import DType, dtype_of
@@ -27,6 +28,8 @@ class CupyArrays(Library):
     def allocator(self, like: Any, shape: Shape, dtype: DType, transposed: bool) -> Callable[[Any], Any]:
         ndarray, current, index = self._cupy.ndarray, self._cupy.cuda.runtime.getDevice, like.data.device_id
         stored, kind = swapped(shape) if transposed else shape, dtype.numpy
+        if not transposed and self._cupy.cuda.runtime.getDeviceCount() == 1:
+            return lambda like: ndarray(stored, kind)
 
         def allocate(like: Any) -> Any:
             if current() == index:
@@ -51,11 +54,5 @@ class CupyArrays(Library):
 
     def reader(self, kind: type, device: Device, is_complex: bool) -> Reader | None:
         current_stream, index = self._cupy.cuda.get_current_stream, device.index
-        return Reader(probe=_probe, guard=lambda *arrays: int(current_stream(index).ptr))
-
-
-def _probe(array: Any) -> tuple[int, ...]:
-    memory, dtype = array.data, array.dtype
-    # Structured types share one number.
-    code = id(dtype) if dtype.kind == "V" else dtype.num
-    return memory.ptr, code, memory.device_id, array.ndim, *array.shape, *array.strides
+        probe = attrgetter("data.ptr", "dtype", "data.device_id", "shape", "strides")
+        return Reader(probe, lambda: current_stream(index).ptr)

@@ -1,7 +1,7 @@
 """PyOpenCL's arrays, over buffers or shared virtual memory."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -34,6 +34,15 @@ class OpenclArrays(Library):
         writable = not buffer.flags & self._cl.mem_flags.READ_ONLY
         return View(dtype_of(array.dtype), array.shape, array.strides, address, handle, "opencl", writable)
 
+    def outline(self, array: Any) -> tuple[Hashable, Any] | None:
+        cl, memory = self._cl, array.base_data
+        if memory is None or isinstance(memory, cl.SVMPointer) or array.offset:
+            return None
+        if memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) is not None:
+            return None
+        flags = memory.get_info(cl.mem_info.FLAGS)
+        return (array.dtype, array.shape, array.strides, array.queue, flags), memory
+
     def buffer_of(self, array: Any) -> Any:
         """A buffer over shared virtual memory is that very memory. OpenCL has no empty buffers."""
         cl, memory = self._cl, array.base_data
@@ -60,10 +69,12 @@ class OpenclArrays(Library):
     def allocator(self, like: Any, shape: Shape, dtype: DType, transposed: bool) -> Callable[[Any], Any]:
         """Over a buffer, which unlike shared virtual memory is sure to outlive the kernels that use it."""
         cl, strides = self._cl, [each * dtype.itemsize for each in dense_strides(shape, transposed)]
-        allocator = None if isinstance(like.base_data, cl.SVMPointer) else like.allocator
-        return lambda like: cl.array.Array(
-            _queue_of(like), shape, dtype.numpy, strides=strides, allocator=allocator
-        )
+
+        def allocate(like: Any) -> Any:
+            allocator = None if isinstance(like.base_data, cl.SVMPointer) else like.allocator
+            return cl.array.Array(_queue_of(like), shape, dtype.numpy, strides=strides, allocator=allocator)
+
+        return allocate
 
     def assign(self, target: Any, source: Any) -> None:
         if not target.size:

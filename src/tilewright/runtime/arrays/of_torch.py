@@ -3,13 +3,14 @@
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tilewright.core.dtypes import DTYPES, DType, dtype_of
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
 from tilewright.core.signature import Shape
-from tilewright.runtime.arrays.library import Library, Reader, View, dense_strides
+from tilewright.runtime.arrays.library import Library, Reader, TensorReader, View, dense_strides
 from tilewright.runtime.device import Device, Stream
 
 
@@ -74,7 +75,7 @@ class TorchArrays(Library):
         direct = getattr(torch._C._dynamo.guards, f"_empty_strided_{like.device.type}", None)
         if direct is None or type(like) not in (torch.Tensor, torch.nn.Parameter):
             return by_method
-        if like.is_cpu:
+        if like.is_cpu or (like.is_cuda and torch.cuda.device_count() == 1):
             return lambda like: direct(shape, strides, kind)
         current, index = torch._C._cuda_getDevice, like.get_device()
         return lambda like: direct(shape, strides, kind) if current() == index else by_method(like)
@@ -100,36 +101,23 @@ class TorchArrays(Library):
     def reader(self, kind: type, device: Device, is_complex: bool) -> Reader | None:
         if kind not in (self._torch.Tensor, self._torch.nn.Parameter):
             return None
-        exchange = _exchange_function(self._torch.Tensor)
-        return Reader(
-            exchange,
-            self._torch.Tensor.storage_offset if exchange else _probe,
-            self._guard(device, is_complex),
-            self._torch.Tensor.untyped_storage,
-            self._torch.UntypedStorage.nbytes,
-        )
-
-    def _guard(self, device: Device, is_complex: bool) -> Callable[..., int | None]:
         torch = self._torch
-        grad_enabled, forward_ad = torch.is_grad_enabled, torch.autograd.forward_ad
-        jit_tracing, modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
-        raw_stream = None if device.reads_host_memory else torch._C._cuda_getCurrentRawStream
-        index = device.index
-
-        def guard(*tensors: Any) -> int | None:
-            for each in tensors:
-                if (
-                    (each.requires_grad and grad_enabled())
-                    or each.is_neg()
-                    or (is_complex and each.is_conj())
-                ):
-                    return None
-            if forward_ad._current_level >= 0 or jit_tracing() or modes():
-                return None
-            stream: int = raw_stream(index) if raw_stream else 0
-            return stream
-
-        return guard
+        exchange = _exchange_function(torch.Tensor)
+        forward_level = partial(vars(torch.autograd.forward_ad).get, "_current_level")
+        tensors = TensorReader(
+            exchange,
+            torch.Tensor.storage_offset,
+            torch.Tensor.untyped_storage,
+            torch.UntypedStorage.nbytes,
+            "requires_grad",
+            torch.is_grad_enabled,
+            (torch.Tensor.is_neg, torch.Tensor.is_conj) if is_complex else (torch.Tensor.is_neg,),
+            ((forward_level, -1), (torch._C._is_tracing, False), (torch._C._len_torch_dispatch_stack, 0)),
+        )
+        stream = (
+            None if device.reads_host_memory else partial(torch._C._cuda_getCurrentRawStream, device.index)
+        )
+        return Reader(None if exchange else _probe, stream, tensors)
 
 
 def _has_memory(tensor: Any) -> bool:
@@ -145,12 +133,12 @@ def _has_memory(tensor: Any) -> bool:
         return False
 
 
-def _probe(tensor: Any) -> tuple[int, ...] | None:
+def _probe(tensor: Any) -> tuple[object, ...] | None:
     if not _has_memory(tensor):
         return None
-    strides = (stride * tensor.element_size() for stride in tensor.stride())
+    strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
     device = tensor.get_device() if tensor.is_cuda else hash(tensor.device.type)
-    return tensor.data_ptr(), id(tensor.dtype), device, tensor.ndim, *tensor.shape, *strides
+    return tensor.data_ptr(), tensor.dtype, device, tuple(tensor.shape), strides
 
 
 def _exchange_function(kind: type) -> int:
