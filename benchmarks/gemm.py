@@ -1,6 +1,6 @@
 """Tuned dense products beside the vendor library, held to their targets. Exits with 1 if one is missed.
 
-    half        float16 on CUDA beside cuBLAS, and beside Triton's autotuned product
+    half        fp16 or bf16 on CUDA beside cuBLAS, and beside Triton's autotuned product
     single      float32 through CUDA, and at 4096^3 through OpenCL too, beside cuBLAS without TF32
     cpu         float32 beside NumPy; unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE for it
     exhaustive  the command on a space of 1701 cases, on the CPU
@@ -15,7 +15,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -27,6 +26,7 @@ from tilewright.baselines.gemm import compare
 from tilewright.baselines.gemm_pieces import pieces_of
 from tilewright.gemm import reference
 from tilewright.gemm.task import copies_to_rotate
+from tilewright.report.trials import write_csv
 from tilewright.runtime import host
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.timing import time_in_turn
@@ -46,6 +46,18 @@ ALIGNED = [
     (2048, 14336, 4096),
     (1760, 128, 1760),
     (512, 16, 500000),
+]
+SMALL_MODELS = [
+    (256, 2304, 768),  # GPT-2: attention's input, for a prompt
+    (128, 3072, 768),  # GPT-2: the MLP's input
+    (256, 768, 3072),  # GPT-2: the MLP's output
+    (384, 768, 768),  # BERT base: attention's output
+    (512, 1536, 384),  # MiniLM: the MLP's input
+    (197, 768, 768),  # ViT-B: attention's output, for one image
+    (1500, 384, 1536),  # Whisper tiny: the encoder's MLP
+    (32, 4864, 896),  # Qwen2.5 0.5B: the MLP's gate, decoding a batch
+    (2048, 64, 2048),  # A LoRA of rank 64
+    (512, 64, 768),  # One attention head's projection
 ]
 UNALIGNED = [(35, 8457, 2560), (1000, 1001, 1003), (4095, 4097, 4099)]
 SINGLE = [(256, 512, 1024), (1024, 1024, 1024), (1, 6144, 4096), (16, 4096, 4096), (128, 4096, 4096)]
@@ -75,14 +87,15 @@ def half(args):
     from gemm_peers import through_torch, triton_products
 
     ratios, measured = {}, {}
-    operands = {"a": "fp16:row", "b": "fp16:column", "c": "fp16:row", "device": "cuda"}
-    for shape in chosen(ALIGNED + UNALIGNED, args):
+    operands = {"a": f"{args.dtype}:row", "b": f"{args.dtype}:column", "device": "cuda"}
+    aligned, guessed, rates = ALIGNED + SMALL_MODELS, {}, []
+    for shape in chosen(aligned + UNALIGNED, args):
         op = tw.gemm.tune(*shape, **operands, budget=args.budget)
+        rates.append(max(op.tuning.new_trials, 1) / op.tuning.seconds)
+        if args.trials:
+            write_csv(args.trials / f"{named(shape)}.csv", op.tuning, "")
         others = {
             "cuBLAS through PyTorch": through_torch(op._problem),
-            "serial": op._device.prepare(
-                [replace(launch, overlap=False) for launch in op._buckets[0].launches]
-            ),
             "heuristic": tw.gemm.tune(*shape, **operands, budget=0)._buckets[0].program,
         }
         if args.triton:
@@ -91,8 +104,8 @@ def half(args):
         result = compare(op, args.seconds, others)
         peer = min((name for name in result.peers if name.startswith("cuBLAS")), key=result.peers.get)
         best = result.peers[peer]
-        notes = [f"{best / result.peers['serial']:.3f}x without overlapped launches"]
-        notes.append(f"{best / result.peers['heuristic']:.3f}x with budget=0")
+        guessed[shape] = best / result.peers["heuristic"]
+        notes = [f"{guessed[shape]:.3f}x with budget=0"]
         if args.triton:
             way = min(tritons, key=result.peers.get)
             notes.append(f"{way} {best / result.peers[way]:.3f}x, tuned in {triton_tuning:.1f} s")
@@ -108,9 +121,11 @@ def half(args):
         print(
             f"    {named(shape)}: {max(problem.flops / rate, sum(problem.nbytes) / bandwidth) / seconds:.0%}"
         )
-    if all(shape in ratios for shape in ALIGNED):
-        yield "aligned shapes, geometric mean", geometric_mean(map(ratios.get, ALIGNED)), AtLeast(1.03), "x"
-        yield "aligned shapes, worst", min(map(ratios.get, ALIGNED)), AtLeast(0.92), "x"
+    yield "trials a second, geometric mean", geometric_mean(rates), None, ""
+    if all(shape in ratios for shape in aligned):
+        yield "aligned shapes, geometric mean", geometric_mean(map(ratios.get, aligned)), AtLeast(1.05), "x"
+        yield "aligned shapes, worst", min(map(ratios.get, aligned)), AtLeast(0.97), "x"
+        yield "with budget=0, geometric mean", geometric_mean(map(guessed.get, aligned)), None, "x"
     for shape in chosen([(4096, 4096, 4096), *UNALIGNED], args):
         yield named(shape), ratios[shape], AtLeast(2.5 if shape in UNALIGNED else 1.0), "x"
 
@@ -201,6 +216,8 @@ def main():
     )
     parser.add_argument("--budget", type=float, default=20.0)
     parser.add_argument("--seconds", type=float, default=2.0, help="of turns with the peer")
+    parser.add_argument("--dtype", choices=["fp16", "bf16"], default="fp16", help="for half")
+    parser.add_argument("--trials", type=Path, help="a folder for each shape's trials, as CSV")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--triton", action=argparse.BooleanOptionalAction, default=True)
     args = parser.parse_args()

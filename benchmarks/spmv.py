@@ -1,7 +1,8 @@
 """Tuned sparse products beside their peers: SciPy and MKL on the CPU, cuSPARSE at its best on CUDA.
 
     python benchmarks/spmv.py run real --device cpu --threads 2 --dtype float64
-    python benchmarks/spmv.py run real large --device cuda --budget 0 10
+    python benchmarks/spmv.py run real --device cuda --budget 0 3
+    python benchmarks/spmv.py run large --device cuda --budget 0 10
     python benchmarks/spmv.py run large --device cuda --budget 0 --columns 8 32
     python benchmarks/spmv.py run large --device opencl --dtype float32
     python benchmarks/spmv.py run cnr-2000 road --device cuda --dtype float32
@@ -22,20 +23,14 @@ import sys
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
 import tilewright as tw
-from tilewright.baselines.checking import random_values
 from tilewright.baselines.spmm import compare_block
 from tilewright.baselines.spmv import compare, outcome
 from tilewright.report.trials import write_csv
-from tilewright.runtime.timing import time_in_turn
 from tilewright.sparse import gallery
-from tilewright.sparse.operator import SparseOperator
-from tilewright.sparse.task import SpmvTask
 from tilewright.tuning import store
 
 BUDGET = 10.0
@@ -45,7 +40,7 @@ BOTH = "float32", "float64"
 TARGETS = {
     ("large", "H100", "cuSPARSE", ("float32",), BUDGET): (1.55, 1.05),
     ("large", "H100", "cuSPARSE", ("float64",), BUDGET): (1.4, 1.05),
-    ("real", "H100", "cuSPARSE", BOTH, BUDGET): (1.5, 1.0),
+    ("real", "H100", "cuSPARSE", ("float64",), 3.0): (2.0, 1.3),
     ("real", ", 2 threads)", "SciPy", ("float64",), BUDGET): (3.8, 2.0),
     ("real", ", 2 threads)", "MKL", BOTH, BUDGET): (1.4, 0.95),
     ("large", "H100", "our CUDA", ("float32",), BUDGET): (0.85, 0),
@@ -53,7 +48,7 @@ TARGETS = {
     ("large", "H100", "cuSPARSE, 8 columns", BOTH, 0): (1.2, 0.9),
     ("large", "H100", "cuSPARSE, 32 columns", BOTH, 0): (1.2, 0.9),
     ("large", "H100", "cuSPARSE", BOTH, 0): (1.0, 0),
-    ("real", "H100", "cuSPARSE", BOTH, 0): (1.0, 0),
+    ("real", "H100", "cuSPARSE", ("float64",), 0): (1.75, 1.1),
 }
 
 
@@ -78,17 +73,6 @@ def load_cases(names, folder):
         return list(pool.map(load, chosen))
 
 
-def overlap_gain(op):
-    """How much longer the design takes if each launch waits for the one before, as cuSPARSE's do."""
-    device, design = op._device, op.design
-    waiting = replace(design, execution=replace(design.execution, overlap=False))
-    other = SparseOperator(SpmvTask(op._matrix, device.info), waiting, device)
-    x, y = (device.upload(random_values(size, op.dtype)) for size in op.shape[::-1])
-    works = [each._on_buffers(x.handle, y.handle).queue for each in (other, op)]
-    slow, fast = time_in_turn([partial(device.clock, work) for work in works], 0.05)
-    return slow / fast
-
-
 def measure(op, name, columns):
     """A record for each peer, or for each count of columns."""
     if columns:
@@ -98,10 +82,9 @@ def measure(op, name, columns):
             yield record | {"against": f"{record['peer'].split()[0]}, {count} columns", "design": None}
         return
     both = compare(op, mkl=True)
-    extra = {"overlap_gain": overlap_gain(op)} if op.device.startswith("cuda") and op.tuning.best else {}
     for comparison in filter(None, [both, both.mkl]):
         record = outcome(op, name, comparison).record
-        yield record | {"against": (record["peer"] or "nothing").split()[0]} | extra
+        yield record | {"against": (record["peer"] or "nothing").split()[0]}
 
 
 def run(args):
@@ -171,11 +154,8 @@ def table(files):
                 outcome = "not judged on a subset" if not whole else "met" if met else "MISSED"
                 verdict += f"; target {least_mean}x{f' and {least_worst}x' * bool(least_worst)}: {outcome}"
                 missed |= whole and not met
-        if all("overlap_gain" in record and record["peer"] for record in cases.values()):
-            alone = [record["speedup"] / record["overlap_gain"] for record in cases.values()]
-            verdict += (
-                f"\nWith overlap=false: {statistics.geometric_mean(alone):.2f}x, worst {min(alone):.2f}x"
-            )
+        rate = statistics.geometric_mean(max(r["trials"], 1) / r["tuning_seconds"] for r in cases.values())
+        verdict += f"\n{rate:.1f} trials a second" if budget else ""
         print(verdict)
     return int(missed)
 

@@ -1,8 +1,6 @@
-import random
 import signal
 import time
 
-import numpy as np
 import psutil
 import pytest
 from helpers.simulation import Simulation
@@ -76,15 +74,6 @@ def test_every_strategy_finds_the_fastest_and_tries_nothing_twice(simulation, st
     result = simulation.run(Toy([3000, 2000, 1000, 10, 1500]), strategy=strategy)
     assert result.best.config["delay"] == 10
     assert sorted(trial.config["delay"] for trial in result.trials) == [10, 1000, 1500, 2000, 3000]
-
-
-def test_luck_does_not_compound_and_bury_an_early_winner(monkeypatch):
-    rng = random.Random(0)
-    noisy = Simulation(monkeypatch, lambda: rng.uniform(0.8, 1.2))
-    result = noisy.run(Toy(delays=[100, *np.linspace(101, 110, 200).tolist()]), budget=600)
-    assert len(result.trials) == 201
-    assert all(0.8 <= trial.score / trial.time <= 1.2 for trial in result.trials)
-    assert result.best.config["delay"] == 100
 
 
 def test_what_cannot_beat_the_leader_is_pruned_unrun(simulation, monkeypatch):

@@ -13,7 +13,7 @@ from tilewright.baselines.timing import time_beside
 from tilewright.core.program import Array, Buffer
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Work
-from tilewright.runtime.timing import Timed
+from tilewright.runtime.timing import Timed, among_others
 from tilewright.sparse.operator import SparseOperator
 from tilewright.sparse.problem import Matrix
 
@@ -69,7 +69,7 @@ def _beside_scipy(op: SparseOperator, x: Array, sample: _Sample) -> tuple[float,
         # As the peer does, making a new result on each call.
         ours: Timed = partial(host_clock, lambda: op @ x)
     else:
-        ours = partial(device.clock, _our_work(op, x.shape[1], device.upload(x), device.allocate(y.nbytes)))
+        ours = among_others(device, _our_work(op, x.shape[1], device.upload(x), device.allocate(y.nbytes)))
     return error, ours, {SCIPY: partial(host_clock, lambda: csr @ x)}
 
 
@@ -109,8 +109,8 @@ def _beside_cusparse(op: SparseOperator, x: Array, sample: _Sample) -> tuple[flo
     if op.nnz and cusparse.library():
         for name, layout, work in cusparse.block_products(op._matrix, device, source, target, k):
             check(f"the peer, cuSPARSE {name},", work, layout, POISON)
-            peers[f"cuSPARSE {name}"] = partial(device.clock, work)
-    return error, partial(device.clock, ours), peers
+            peers[f"cuSPARSE {name}"] = among_others(device, work)
+    return error, among_others(device, ours), peers
 
 
 def _our_work(op: SparseOperator, k: int, x: Buffer, y: Buffer) -> Work:

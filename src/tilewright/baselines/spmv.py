@@ -18,7 +18,7 @@ from tilewright.report.section import Section
 from tilewright.runtime.bandwidth import read_bandwidth
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Work
-from tilewright.runtime.timing import Timed
+from tilewright.runtime.timing import Timed, among_others
 from tilewright.sparse.operator import SparseOperator
 
 SCIPY = f"SciPy {scipy.__version__} CSR, 1 CPU thread"
@@ -50,7 +50,7 @@ def compare(op: SparseOperator, seconds: float = 0.5, *, mkl: bool = False) -> C
         ours: Timed = partial(host_clock, lambda: op @ x)
     else:
         source, target = device.upload(x), device.upload(y)
-        ours = partial(device.clock, op._on_buffers(source.handle, target.handle).queue)
+        ours = among_others(device, op._on_buffers(source.handle, target.handle).queue)
     if device.info.kind != "cuda":
         peers[SCIPY] = partial(host_clock, lambda: csr @ x)
     elif matrix.nnz:
@@ -60,7 +60,7 @@ def compare(op: SparseOperator, seconds: float = 0.5, *, mkl: bool = False) -> C
             work(device.stream)
             device.read(target, y)
             reference.check(f"the peer, cuSPARSE {name},", y)
-            peers[f"cuSPARSE {name}"] = partial(device.clock, work)
+            peers[f"cuSPARSE {name}"] = among_others(device, work)
     times = time_beside(ours, peers, seconds)
     beside_mkl = None
     if mkl and device.info.kind == "cpu" and matrix.nnz and intel.library():

@@ -17,6 +17,7 @@ from tilewright.runtime.cpu import CpuDevice
 from tilewright.runtime.device import Executable
 from tilewright.runtime.sources import read_kernel
 from tilewright.tuning.verify import Output, WrongResult
+from tilewright.tuning.verify.on_device import Pooling
 
 _ELEMENTS_A_THREAD = 1 << 18
 
@@ -46,6 +47,14 @@ class PooledOutput(Output):
     @property
     def size(self) -> int:
         return self.elements
+
+    @property
+    def pooling(self) -> Pooling:
+        return Pooling(*self.lines, self.places)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.blocks is None
 
     @cached_property
     def _judge(self) -> Executable:

@@ -32,6 +32,8 @@ _WIDEST_LOAD = 16
 _THROTTLING_FLOPS = 1e10
 # Operations a second that even a poor tiling reaches, on one core or multiprocessor.
 _SLOWEST = {"cpu": 5e8, "opencl": 2e8, "cuda": 1e10}
+# The 16-bit operations a second that one of Hopper's multiprocessors can sustain within the power limit.
+_HOPPER_RATE = 6e12
 
 
 def copies_to_rotate(problem: Problem, device: DeviceInfo) -> int:
@@ -69,14 +71,16 @@ def _timing(problem: Problem, device: DeviceInfo) -> Timing:
         handover=0.15 + 2e-9 * (nbytes - problem.nbytes[1] / 2 if stacked else nbytes),
     )
     if device.kind == "cpu":
-        return replace(timing, sampling_seconds=0.02, comparison_seconds=0.4)
+        return replace(timing, sampling_seconds=0.02, comparison_seconds=0.2)
     if problem.flops >= _THROTTLING_FLOPS:
         # The GPU's clock then swings by a tenth within tens of milliseconds, and good cases differ by less.
-        return replace(timing, rounds=12, sampling_seconds=0.2, comparison_seconds=0.6)
+        return replace(timing, rounds=12, sampling_seconds=0.04, comparison_seconds=0.2)
     return timing
 
 
 class GemmTask(Task):
+    keeps_worker = True
+
     def __init__(self, problem: Problem, cases: Sequence[Case], device: DeviceInfo, seed: int = 0) -> None:
         self.problem, self.device, self.seed = problem, device, seed
         self.engines = Engines(problem, device)
@@ -96,6 +100,18 @@ class GemmTask(Task):
 
     def heuristic(self) -> Config:
         return config_of(self._lowest_estimate)
+
+    def expected_time(self) -> float:
+        return self.estimate(self.case(self.heuristic()))
+
+    def floor(self, config: Config) -> float:
+        problem, device = self.problem, self.device
+        if not device.peak_bandwidth:
+            return 0.0
+        # Other types have no tensor cores here, and other GPUs' rates are not known.
+        has_rate = device.capability == 90 and problem.a.itemsize <= 2
+        rate = _HOPPER_RATE * device.units * 2 / problem.a.itemsize if has_rate else math.inf
+        return max(sum(problem.nbytes) / device.peak_bandwidth, problem.flops / rate)
 
     def identity(self) -> tuple[str, str]:
         return self.title, code_digest("gemm")

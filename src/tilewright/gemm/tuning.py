@@ -42,6 +42,7 @@ def tune(
     device: Any = None,
     *,
     budget: float = 10.0,
+    calls: int | None = None,
     trials: int | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -63,6 +64,7 @@ def tune(
         a, b, c: `dtype:layout`, such as `bf16:column`. By default by rows, in the inputs' dtype or fp16.
         device: `cpu`, `cuda[:N]`, `opencl[:N]`, or N of the default kind: CUDA where present, else the CPU.
         budget: Wall seconds for the whole call. 0 picks by heuristic, with no search.
+        calls: How often it will be called. The search spends no more than that can repay, or nothing.
         trials: The most candidates to run, counting those already stored for this problem.
         seed: For the order of the search and the test matrices.
         threads: On the CPU, the most threads to use. By default one a core.
@@ -77,7 +79,7 @@ def tune(
 
     Ctrl-C ends the search and returns the best so far.
     """
-    settings = Settings(budget, trials, seed, strategy, progress, devices, cluster)
+    settings = Settings(budget, trials, seed, strategy, progress, devices, cluster, calls)
     target = numbered_device(primary_device(device, devices), threads)
     spaces = () if space is None else read_spaces(space)
     select = partial(Selection, kind, (a, b, c), spaces, kernels, group_count, block)
@@ -148,7 +150,7 @@ def _tune_bucket(task: GemmTask, device: Device, settings: Settings) -> GemmOper
     def make(config: Config) -> GemmOperator:
         return operator_of([Bucket(task.problem, task.case(config), device)], None)
 
-    return tune_operator(task, device.info, settings, make, verify=False)
+    return tune_operator(task, device.info, settings, make, verify=False, make_early=True)
 
 
 def _with_share(settings: Settings, share: float, searches_left: int) -> Settings:

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from tilewright.core.errors import TuningError
 from tilewright.operators.operator import Operator
 from tilewright.report.summary import store_summary
+from tilewright.runtime import affinity
 from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.registry import open_device
 from tilewright.tuning.records import Result
 from tilewright.tuning.search import search
 from tilewright.tuning.settings import Settings
@@ -27,6 +31,7 @@ def tune_operator(
     *,
     fallback: Callable[[], T] | None = None,
     verify: bool = True,
+    make_early: bool = False,
 ) -> T:
     """Searches, and makes the operator of the best configuration, or else of the task's heuristic.
 
@@ -37,6 +42,8 @@ def tune_operator(
         make: Makes the operator of a configuration.
         fallback: Makes the operator when nothing was measured, in place of `make(task.heuristic())`.
         verify: False if `make` verifies the kernel itself.
+        make_early: Whether `make` may run on another thread. On a GPU the heuristic's operator is then made
+            during the search, and is ready unless a faster one is found.
 
     Returns:
         The operator, with the search's result as its `tuning`.
@@ -44,12 +51,22 @@ def tune_operator(
     Example:
         op = tune_operator(task, device.info, Settings(budget=10), lambda config: Scale(config, device))
     """
-    result = search(task, device, settings)
+    early: list[Future[T]] = []
+    with ThreadPoolExecutor(1, initializer=affinity.unpin) as thread:
+
+        def begin() -> None:
+            if make_early and device.times_itself and not open_device(device.name).is_exclusive:
+                early.append(thread.submit(fallback or partial(make, task.heuristic() or {})))
+
+        result = search(task, device, settings, begin)
     config = None
     try:
-        if result.best is None and fallback is not None:
+        if early and (result.best is None or result.best.config == task.heuristic()):
+            operator = early.pop().result()
+        elif result.best is None and fallback is not None:
             operator = fallback()
         else:
+            early.clear()
             result, config = _chosen(task, device, settings, result)
             if verify and not _was_verified_here(result, settings):
                 task.verify(config, device)

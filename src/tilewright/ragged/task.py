@@ -45,6 +45,8 @@ class _Tilings(Space):
 class RaggedTask(Task):
     """To be searched or verified, its problem must be compact: see `synthetic_inputs.compacted`."""
 
+    keeps_worker = True
+
     def __init__(self, problem: Problem, classes: Sequence[Class], engine: Engine, seed: int) -> None:
         self.problem, self.classes, self.engine, self.seed = problem, classes, engine, seed
         shapes = "; ".join(f"{each.outputs} of {each}" for each in engine.geometries)
@@ -79,6 +81,9 @@ class RaggedTask(Task):
             for each in self.engine.geometries
         ]
         return digest("ragged", facts, classes), code_digest("ragged")
+
+    def expected_time(self) -> float:
+        return self.engine.device.rough_seconds(self.problem.matrix_bytes)
 
     def scope(self) -> str:
         return digest(astuple(self.engine.pins))

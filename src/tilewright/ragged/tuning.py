@@ -36,6 +36,7 @@ def plan_gemv(
     *,
     device: Any = None,
     budget: float = 5.0,
+    calls: int | None = None,
     trials: int | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -58,6 +59,7 @@ def plan_gemv(
         A_js, X_js: A list of indices for each output, or a table of them. A number stands for a list of one.
         device: That of the arrays, which is the default.
         budget: Wall seconds for the whole call. 0 picks by heuristic, with no search.
+        calls: How often it will be called. The search spends no more than that can repay, or nothing.
         trials: The most candidates to run, counting those already stored for this geometry.
         seed: For the order of the search and the test arrays.
         threads: On the CPU, the most threads to use. By default one a core.
@@ -73,7 +75,7 @@ def plan_gemv(
 
     Ctrl-C ends the search and returns the best so far.
     """
-    settings = Settings(budget, trials, seed, strategy, progress, devices, cluster)
+    settings = Settings(budget, trials, seed, strategy, progress, devices, cluster, calls)
     arrays = {"A": A, "X": X, "Y": Y, "Y_in": Y if Y_in is None else Y_in}
     operands = gathered(arrays, A_js, X_js, (alpha, beta, gamma))
     target, problem = device_of(operands, device, threads, queue), operands.problem

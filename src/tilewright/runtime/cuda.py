@@ -78,6 +78,7 @@ class CudaDevice(Device):
             peak_bandwidth=attribute("MEMORY_CLOCK_RATE") * 2e3 * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8,
             compiler=nvrtc.identity(),
         )
+        self.is_exclusive = attribute("COMPUTE_MODE") != 0
         self._modules: weakref.WeakValueDictionary[bytes, Buffer] = weakref.WeakValueDictionary()
         self.clock_stream: int | None = None
         """Clocks' graphs are captured and replayed here, in turn, so they can share a program's scratch."""

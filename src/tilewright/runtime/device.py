@@ -25,6 +25,10 @@ Work = Callable[[Stream], object]
 Clock = Callable[[], float]
 """Takes one sample: seconds for one run of some work."""
 
+_LAUNCH_SECONDS = 2e-6
+# Bytes a second for each core or compute unit, where the driver does not tell.
+_UNIT_BANDWIDTH = 1.2e10
+
 
 class DeviceTooOld(DeviceMissingError):
     """The device is there, and our compiler makes no code for it."""
@@ -73,6 +77,15 @@ class DeviceInfo:
     def can_overlap(self) -> bool:
         """Whether a launch may start before the one ahead of it has ended."""
         return self.kind == "cuda" and self.capability >= 90
+
+    def rough_seconds(self, nbytes: float) -> float:
+        """Roughly what a kernel takes that moves so many bytes, for when nothing has been measured."""
+        return _LAUNCH_SECONDS + nbytes / (self.peak_bandwidth or _UNIT_BANDWIDTH * self.units)
+
+    @property
+    def times_itself(self) -> bool:
+        """Whether its clocks are its own, so that work on the host does not disturb them."""
+        return self.kind == "cuda"
 
     @property
     def _size(self) -> str:
@@ -151,6 +164,8 @@ class Device(ABC):
     """Among the devices of its kind."""
     is_callers_stream = False
     """Whether the caller chose `stream`, so that work goes there whatever its arrays' streams are."""
+    is_exclusive = False
+    """Whether only one process at a time can use it."""
     has_addresses: ClassVar[bool] = True
     """Whether a buffer's handle is an address, which may be offset and stored in a table."""
     reads_host_memory: ClassVar[bool] = False

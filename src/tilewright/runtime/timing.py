@@ -1,47 +1,97 @@
-"""Timing on any device: warm-up, samples of a useful length, and rivals timed in turn."""
+"""Timing on any device: among other kernels, after a warm-up, and with rivals in turn."""
 
 import itertools
 import math
 import random
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
-from tilewright.runtime.device import Clock, Device, Executable
+from tilewright.core.program import Launch, Scratch
+from tilewright.runtime.device import Clock, Device, Executable, Stream, Work
+from tilewright.runtime.samples import SAMPLES_A_ROUND, Samples
+from tilewright.runtime.sources import PRELUDES, read_kernel
 
 Timed = Callable[[int], Clock]
 """Something to time: given a number of repeats, its clock."""
 
+FOREIGN_FLOATS = 4096
 _SAMPLE_SECONDS = 1e-3
-_MAX_REPEATS = 200
+# Nothing is quicker than this, and times are divided by.
+_MIN_SECONDS = 1e-9
+# A sample has no more repeats than it would of work that takes this long.
+_BRIEF_SECONDS = 5e-6
 
 
-def rotating(device: Device, program: Executable, calls: Sequence[Sequence[Any]]) -> Timed:
-    """The program on each call's arguments in turn. A sample goes round them a whole number of times."""
+class _ForeignKernel:
+    """A small kernel that stands for the rest of a program, and its own time."""
+
+    def __init__(self, device: Device) -> None:
+        kernel = read_kernel(PRELUDES / "foreign.cu", "foreign", "P", {"REAL": "float", "REAL_BYTES": 4})
+        self.work = device.prepare(
+            [Launch(kernel, (Scratch(4 * FOREIGN_FLOATS),), FOREIGN_FLOATS // 512, 128)]
+        )
+        self._clock = cache(partial(device.clock, self.work))
+        self._fastest: dict[int, float] = {}
+
+    def seconds(self, repeats: int) -> float:
+        """The least that it has ever taken, so that subtracting it never flatters other work."""
+        clock = self._clock(repeats)
+        self._fastest[repeats] = min(clock(), clock(), self._fastest.get(repeats, math.inf))
+        return self._fastest[repeats]
+
+
+_foreign_kernel = cache(_ForeignKernel)
+
+
+def among_others(device: Device, work: Work) -> Timed:
+    """The work as a program would run it: on CUDA, a foreign kernel follows each run.
+
+    That kernel's own time is subtracted. Back to back, one launch could start while the last one ends.
+    """
+    if device.info.kind != "cuda":
+        return partial(device.clock, work)
+    foreign = _foreign_kernel(device)
+
+    def both(stream: Stream) -> None:
+        work(stream)
+        foreign.work(stream)
 
     def timed(repeats: int) -> Clock:
-        arguments = itertools.cycle(calls)
-        return device.clock(lambda stream: program(stream, *next(arguments)), repeats + -repeats % len(calls))
+        clock, alone = device.clock(both, repeats), foreign.seconds(repeats)
+        return lambda: max(clock() - alone, _MIN_SECONDS)
 
     return timed
 
 
-def warm_clock(timed: Timed, warm_up: float) -> Clock:
-    """A clock whose samples take about a millisecond, after the work has run for `warm_up` seconds."""
+def rotating(device: Device, program: Executable, calls: Sequence[Sequence[Any]]) -> Timed:
+    """The program on each call's arguments in turn. A sample goes round them a whole number of times."""
+    arguments = itertools.cycle(calls)
+    timed = cache(among_others(device, lambda stream: program(stream, *next(arguments))))
+    return lambda repeats: timed(repeats + -repeats % len(calls))
+
+
+def warm_clock(
+    timed: Timed,
+    warm_up: float,
+    sample_seconds: float = _SAMPLE_SECONDS,
+    now: Callable[[], float] = time.perf_counter,
+) -> Clock:
+    """A clock whose samples take about `sample_seconds`, after the work has run for `warm_up` seconds."""
     once = timed(1)
-    end = time.perf_counter() + warm_up
+    end = now() + warm_up
     fastest = once()
-    while time.perf_counter() < end:
+    while now() < end:
         fastest = min(fastest, once())
-    repeats = min(math.ceil(_SAMPLE_SECONDS / max(fastest, 1e-9)), _MAX_REPEATS)
+    # A power of two, so that close rivals have the same count.
+    repeats = 1 << max(0, round(math.log2(sample_seconds / max(fastest, _BRIEF_SECONDS))))
     return once if repeats == 1 else timed(repeats)
 
 
-def timing_rounds(rivals: Sequence[Timed], warm_up: float) -> Iterator[list[float]]:
-    """Each rival's median time so far, after every round of turns, so that drift hits all alike."""
-    clocks = [warm_clock(rival, warm_up) for rival in rivals]
-    samples: list[list[float]] = [[] for _ in clocks]
+def timing_rounds(clocks: Sequence[Clock]) -> Iterator[list[Samples]]:
+    """Each rival's samples so far, after every round of turns, so that drift hits all alike."""
+    samples = [Samples() for _ in clocks]
     order, rng = list(zip(clocks, samples, strict=True)), random.Random(0)
     while True:
         # A GPU that throttles runs faster after a rival that draws less power.
@@ -49,15 +99,20 @@ def timing_rounds(rivals: Sequence[Timed], warm_up: float) -> Iterator[list[floa
         for clock, taken in order:
             # Not counted: the last rival's data is in the caches, and our threads may have gone to sleep.
             clock()
-            taken += [clock(), clock(), clock()]
-        yield [statistics.median(taken) for taken in samples]
+            taken.seconds += [max(clock(), _MIN_SECONDS) for _ in range(SAMPLES_A_ROUND)]
+        yield samples
+
+
+def sample_in_turn(rivals: Sequence[Timed], seconds: float, warm_up: float = 0.01) -> list[Samples]:
+    """Each rival's samples after about `seconds` of turns."""
+    rounds = timing_rounds([warm_clock(rival, warm_up) for rival in rivals])
+    end = time.perf_counter() + seconds
+    samples = next(rounds)
+    while time.perf_counter() < end:
+        next(rounds)
+    return samples
 
 
 def time_in_turn(rivals: Sequence[Timed], seconds: float, warm_up: float = 0.01) -> list[float]:
     """The medians after about `seconds` of turns."""
-    rounds = timing_rounds(rivals, warm_up)
-    end = time.perf_counter() + seconds
-    times = next(rounds)
-    while time.perf_counter() < end:
-        times = next(rounds)
-    return times
+    return [each.median for each in sample_in_turn(rivals, seconds, warm_up)]

@@ -26,9 +26,17 @@ MAX_PADDING = 4.0
 # Bytes a second that no core or multiprocessor reads, even from its own cache.
 _UNIT_BANDWIDTH = 400e9
 _MIN_INDEX_BYTES: dict[int | str, int] = {32: 4, 16: 2, "hot": 2, "deltas": 1, "diagonals": 0}
+_MANY_COMPILERS_SIZE = 8_000_000
+
+
+def _finalists_bytes(device: DeviceInfo) -> int:
+    """What the packed finalists may take together."""
+    return device.memory // 16 if device.kind == "cuda" else 256 << 20
 
 
 class SpmvTask(Task):
+    keeps_worker = True
+
     def __init__(
         self,
         matrix: Matrix,
@@ -48,8 +56,9 @@ class SpmvTask(Task):
             timeout=(20.0 if device.kind == "opencl" else 3.0) + size * 4e-7,
             cold_build=1.5 if device.kind == "opencl" else 0.5,
             handover=0.1 + size * 1.5e-8,
-            # A compiler takes some 50 MB.
-            max_compilers=4,
+            max_finalists=max(2, min(Timing.max_finalists, _finalists_bytes(device) // (12 * size + 1))),
+            # A compiler takes some 50 MB, and each plan that waits for one takes memory for every row.
+            max_compilers=12 if device.times_itself and size < _MANY_COMPILERS_SIZE else 4,
         )
         self._plans: dict[Design, PackingPlan | Pruned] = {}
 
@@ -117,17 +126,33 @@ class SpmvTask(Task):
 
     def least_time(self, config: Config) -> float:
         """The fewest bytes that the format can have, at the most that caches and memory can deliver."""
-        matrix, device, size = self.matrix, self.device, self.matrix.dtype.itemsize
+        device, moved = self.device, self._least_bytes(config)
+        from_memory = (moved - device.cache_bytes) / device.peak_bandwidth if device.peak_bandwidth else 0
+        return float(max(moved / (device.units * _UNIT_BANDWIDTH), from_memory))
+
+    def floor(self, config: Config) -> float:
+        """Only for a matrix that is read from memory on every call."""
+        device, moved = (
+            self.device,
+            self._least_bytes(config) + self.matrix.columns * self.matrix.dtype.itemsize,
+        )
+        return moved / device.peak_bandwidth if device.peak_bandwidth and moved > device.cache_bytes else 0.0
+
+    def expected_time(self) -> float:
+        matrix = self.matrix
+        return self.device.rough_seconds(matrix.nnz * 2 + (matrix.nnz + matrix.rows) * matrix.dtype.itemsize)
+
+    def _least_bytes(self, config: Config) -> int:
+        """Of the packed matrix and y."""
+        matrix, size = self.matrix, self.matrix.dtype.itemsize
         value = {"plain": size, "dictionary": 1, "single": 0}[config["values"]]
         unlisted = {"diagonals": 0, "regular_and_rest": 0, "blocks": 0, "by_column": 4}.get(
             config["skeleton"], 2
         )
         entries = matrix.rows * self.structure.row_longest if config["skeleton"] == "ell" else matrix.nnz
-        moved = (
+        return (
             entries * (value + _MIN_INDEX_BYTES.get(config.get("indices", 0), unlisted)) + matrix.rows * size
         )
-        from_memory = (moved - device.cache_bytes) / device.peak_bandwidth if device.peak_bandwidth else 0
-        return float(max(moved / (device.units * _UNIT_BANDWIDTH), from_memory))
 
     def _plan(self, design: Design) -> PackingPlan:
         """The plan, or the reason to prune, is cached from `kernels` until `build`."""

@@ -26,6 +26,7 @@ def tune(
     device: Any = None,
     *,
     budget: float = 10.0,
+    calls: int | None = None,
     trials: int | None = None,
     seed: int = 0,
     dtype: Any = None,
@@ -44,6 +45,7 @@ def tune(
         A: A SciPy, PyTorch or CuPy sparse matrix. It is never changed, and the operator keeps a copy.
         device: `cpu`, `cuda[:N]` or `opencl[:N]`. By default CUDA where present, else the CPU.
         budget: Wall seconds for the whole call. 0 picks by heuristic, with no search.
+        calls: How often it will be called. The search spends no more than that can repay, or nothing.
         trials: The most candidates to run, counting those already stored for this problem.
         seed: For the order of the search and the test vector.
         dtype: float32, float64, complex64 or complex128. By default the matrix's own, or else float64.
@@ -58,7 +60,7 @@ def tune(
 
     Ctrl-C ends the search and returns the best so far.
     """
-    settings = Settings(budget, trials, seed, strategy, progress, devices, cluster)
+    settings = Settings(budget, trials, seed, strategy, progress, devices, cluster, calls)
     target = open_device(primary_device(device, devices), threads)
     given = checked_options(target.info, design, deterministic, max_padding)
     source = as_scipy(A)
@@ -82,6 +84,7 @@ def tune(
         lambda config: make(task.design(config)),
         fallback=lambda: make(given),
         verify=False,
+        make_early=True,
     )
 
 

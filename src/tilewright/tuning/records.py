@@ -1,5 +1,6 @@
 """What a search leaves behind: its trials and its result, which shows itself as text and as HTML."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -23,19 +24,29 @@ class Trial:
     config: Config
     status: Status
     time: float | None = None
-    """Seconds a run; None unless the status is `ok`."""
+    """Seconds a run, by which trials are ranked; None unless the status is `ok`."""
     error: float | None = None
     """The largest error, as a share of the bound that verification allows."""
     detail: str = ""
     cost: float = 0.0
     """Wall seconds spent to build, verify and time it."""
     score: float | None = None
-    """What trials are ranked by: `time`, corrected by how far the reference trial's time has drifted.
-
-    A machine's speed drifts by more than good candidates differ, so times taken at different moments mislead.
-    """
+    """The same as `time`, except in trials that were stored in format 3 or earlier."""
     design: str = ""
     """What the configuration builds, in the family's own notation."""
+    spread: float = 0.0
+    """How far `time` may be off, as a share of it: half a 95% interval. 0 if that was not recorded."""
+    disturbed: bool = False
+    """Whether other work on the machine took most of the time while it was timed."""
+
+    def __post_init__(self) -> None:
+        if self.score is None:
+            object.__setattr__(self, "score", self.time)
+
+    @property
+    def seconds(self) -> float:
+        """`time`, which for a trial that failed is infinite."""
+        return math.inf if self.time is None else self.time
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,8 @@ class Result:
     """The model that the times belong to."""
     key: str = ""
     """What the store files the problem under; empty if there was no search."""
+    disturbed: bool = False
+    """Whether other work spoilt the timing, so that the next `tune` will search again."""
 
     def __repr__(self) -> str:
         subject = f" of {self.title}" if self.title else ""
@@ -68,19 +81,19 @@ class Result:
         return _as_html(self)
 
 
-def replaces_reference(score: float, reference: Trial | None) -> bool:
+def replaces_reference(seconds: float, reference: Trial | None) -> bool:
     """Whether a trial becomes the reference trial, against which later trials are timed.
 
-    If the best trial always did, each lucky score would lower all later scores, and bury the earlier trials.
+    If the best trial always did, each lucky time would lower all later ones, and bury the earlier trials.
     """
-    return reference is None or _REFERENCE_FACTOR * score < (reference.score or 0.0)
+    return reference is None or _REFERENCE_FACTOR * seconds < reference.seconds
 
 
 def reference_trial(trials: Iterable[Trial]) -> Trial | None:
     """The current reference trial, given the trials in the order in which they ran."""
     reference = None
     for trial in trials:
-        if trial.status == "ok" and replaces_reference(trial.score or 0.0, reference):
+        if trial.status == "ok" and replaces_reference(trial.seconds, reference):
             reference = trial
     return reference
 
@@ -92,14 +105,22 @@ def attempts(trials: Iterable[Trial]) -> int:
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
     """The trials that passed, best first."""
-    return sorted((trial for trial in trials if trial.status == "ok"), key=lambda trial: trial.score or 0.0)
+    return sorted((trial for trial in trials if trial.status == "ok"), key=lambda trial: trial.seconds)
+
+
+def is_faster(one: Trial, other: Trial) -> bool:
+    """By more than their times may be off."""
+    return one.seconds * (1 + math.hypot(one.spread, other.spread)) < other.seconds
 
 
 def status_summary(result: Result) -> str:
     """Such as `12 trials (10 ok, 2 wrong)`."""
     counts = Counter(trial.status for trial in result.trials).most_common()
     statuses = f" ({', '.join(f'{count:,} {status}' for status, count in counts)})" if counts else ""
-    return counted(len(result.trials), "trial") + statuses + (", interrupted" if result.interrupted else "")
+    text = counted(len(result.trials), "trial") + statuses if result.trials else "no trial was run"
+    if result.disturbed:
+        text += ", disturbed by other work"
+    return f"{text}, interrupted" if result.interrupted else text
 
 
 def _as_html(result: Result) -> str:
@@ -111,11 +132,10 @@ def _as_html(result: Result) -> str:
     others = [trial for trial in ranked(result.trials) if trial != result.best]
     shown = [result.best, *others[: _MAX_HTML_ROWS - 1]]
     names = list(dict.fromkeys(name for trial in shown for name in trial.config))
-    rows = [_row("th", ["", "time", "score", *names])]
+    rows = [_row("th", ["", "time", *names])]
     for trial in shown:
-        times = (duration(seconds) if seconds else "" for seconds in (trial.time, trial.score))
         values = (trial.config.get(name, "") for name in names)
-        rows.append(_row("td", ["chosen" if trial is result.best else "", *times, *values]))
+        rows.append(_row("td", ["chosen" if trial is result.best else "", duration(trial.seconds), *values]))
     table = f"<table><thead>{rows[0]}</thead><tbody>{''.join(rows[1:])}</tbody></table>"
     return f'{summary}<div style="overflow-x: auto">{table}</div>'
 

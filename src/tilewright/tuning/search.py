@@ -1,20 +1,23 @@
 """The search loop: propose, compile, measure, record, and time the finalists again."""
 
+import itertools
 import logging
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from tilewright.core.errors import CompileError, DeviceError, TuningError
 from tilewright.core.units import counted, duration
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import DeviceInfo
-from tilewright.tuning import reference_check
+from tilewright.tuning import finals, reference_check
+from tilewright.tuning.budget import Budget
 from tilewright.tuning.causes import explained, headline
 from tilewright.tuning.measurement.pool import COMPILE_SECONDS, DeviceWorker, WorkerPool, local_devices
+from tilewright.tuning.measurement.sampling import Estimate
 from tilewright.tuning.measurement.worker import Crashed, Hung, Lost, OutOfTime
 from tilewright.tuning.records import Result, Status, Trial, attempts, ranked, reference_trial
 from tilewright.tuning.reference_check import ReferenceFailed
@@ -25,28 +28,32 @@ from tilewright.tuning.strategies import STRATEGIES
 from tilewright.tuning.strategies.context import Proposals, SearchContext
 from tilewright.tuning.strategies.warm_start import find_similar
 from tilewright.tuning.task import Task
+from tilewright.tuning.verify import WrongResult
 
 _log = logging.getLogger(__name__)
-# The finalists are the best few trials, as long as they are within this factor of the best.
-_MAX_FINALISTS, _FINALIST_FACTOR = 5, 1.15
-# The largest share of the budget that is reserved for comparing them.
+# The largest share of the budget that is reserved for timing the finalists again.
 _FINALS_SHARE = 0.2
+# Cutting a call short kills its worker, so one that is under way at its deadline gets this much longer.
+_GRACE_SECONDS = 0.25
+# How often the store is read for trials of other runs that are at work on the same problem.
+_SHARING_SECONDS = 0.25
 _MAX_BATCH = 16
 _MAX_CLUSTER_BATCH = 64
 # An upper bound on the runs in one trial, of the candidate and of the reference trial each.
 _RUNS_A_TRIAL = 60
 
 
-def search(task: Task, info: DeviceInfo, settings: Settings) -> Result:
+def search(task: Task, info: DeviceInfo, settings: Settings, begin: Callable[[], object] = tuple) -> Result:
     """Tunes the task, or finds that the store already has the answer. Ctrl-C gives the best so far.
 
-    The device itself is needed only on the machine that times the candidates.
+    The device itself is needed only on the machine that times the candidates. `begin` is called
+    once it is clear that trials are needed.
     """
     names = local_devices(info, settings.devices)
     if not settings.allows_search:
         return Result(None, (), 0, settings.elapsed)
     with open_store() as store:
-        result = _Search(task, info, settings, store).run(names)
+        result = _Search(task, info, settings, store).run(names, begin)
     _log.info("search ended after %s: %r", duration(result.seconds), result)
     return result
 
@@ -73,6 +80,10 @@ def _open_pool(task: Task, info: DeviceInfo, names: Sequence[str], cluster: obje
         yield stack.enter_context(closing(pool))
 
 
+def _mostly_disturbed(trials: Sequence[Trial]) -> bool:
+    return 2 * sum(trial.disturbed for trial in trials) > len(ranked(trials))
+
+
 class _Search:
     pool: WorkerPool
 
@@ -84,17 +95,22 @@ class _Search:
         """The strategy and the space, as a finished search is stored."""
         self.trials: dict[str, Trial] = {}
         self.retried: set[str] = set()
-        """The keys of stored failures that this search tries again."""
+        """The keys of stored trials that this search tries again."""
         self.new_trials = 0
+        self.budget = Budget(task, settings)
         self.winner: Config | None = None
+        self.disturbed = False
 
-    def run(self, names: Sequence[str]) -> Result:
+    @cached_property
+    def heuristic(self) -> Config | None:
+        return self.task.heuristic()
+
+    def run(self, names: Sequence[str], begin: Callable[[], object]) -> Result:
         settings, title = self.settings, self.task.title
         _log.info(
             "searching %s on %s: %s strategy, budget %g s", title, self.info, self.strategy, settings.budget
         )
-        earlier = self.store.searches(self.problem)
-        if any(self._covered_by(finished) for finished in earlier) and self._reuse(earlier):
+        if self._reuse():
             _log.info("reusing a finished search of %s", counted(len(self.trials), "stored trial"))
             # A longer search may since have found candidates that differ from the reference.
             if self._is_disputed():
@@ -102,9 +118,13 @@ class _Search:
                     self._check_reference()
             return self._result()
         self._adopt_stored()
+        if not self._allowance():
+            _log.info("no search: %s calls would not repay one", settings.calls)
+            return self._result()
         if self.trials:
             _log.info("carrying on from %s", counted(len(self.trials), "stored trial"))
         exhausted = False
+        begin()
         try:
             with _open_pool(self.task, self.info, names, settings.cluster) as self.pool:
                 with suppress(OutOfTime):
@@ -114,28 +134,33 @@ class _Search:
                 self.pool.settle()
                 self._check_reference()
                 self._finals()
+                self.pool.release()
         except KeyboardInterrupt:
             result = self._result(interrupted=True)
             return replace(result, best=None) if self._is_disputed() else result
+        self.disturbed |= _mostly_disturbed(list(self.trials.values()))
         result = self._result()
-        if result.best is not None:
+        if result.best is not None and not result.disturbed:
             limit = None if settings.trials is None else int(settings.trials)
-            finished = SearchRecord(self.method, float(settings.budget), limit, result.best.config)
+            finished = SearchRecord(self.method, float(self._allowance()), limit, result.best.config)
             self.store.add_search(self.problem, finished)
-        elif attempts(self.trials.values()):
+        elif result.best is None and attempts(self.trials.values()):
             hint = "" if exhausted else "\nmore budget or trials would let it try others"
             raise TuningError(f"no candidate for {title} worked:\n{explained(result.trials)}{hint}")
         return result
 
-    def _reuse(self, earlier: list[SearchRecord]) -> bool:
-        """Takes the stored trials that the task admits, and their winner. False if none of those passed."""
-        stored = [trial for trial in self.store.trials(self.problem) if self.task.admits(trial.config)]
-        if not ranked(stored):
+    def _reuse(self) -> bool:
+        """Takes the trials and the winner of a finished search, if one was as thorough as is asked now."""
+        if not (earlier := self.store.searches(self.problem)):
             return False
+        stored = [trial for trial in self.store.trials(self.problem) if self.task.admits(trial.config)]
         self.trials = {config_key(trial.config): trial for trial in stored}
+        if not ranked(stored) or not any(map(self._covered_by, earlier)):
+            self.trials = {}
+            return False
         # An earlier search may have had a smaller space, without today's best trials. So its winner is
         # taken only if it would be a finalist now.
-        close = [trial.config for trial in self._finalists()]
+        close = [trial.config for trial in ranked(stored) if finals.is_close(trial, ranked(stored)[0])]
         self.winner = next((each.winner for each in reversed(earlier) if each.winner in close), None)
         return True
 
@@ -143,16 +168,17 @@ class _Search:
         """Takes over the stored trials, except failures that are worth another try.
 
         If no trial has passed, the machine may have been at fault, so only wrong results are believed.
-        A timeout is not believed if the limit is longer now.
+        A timeout is not believed if the limit is longer now, and nor are the times of a disturbed search.
         """
         stored = self.store.trials(self.problem)
         leaders = ranked(stored)
-        limit = self._run_limit(leaders) or 0.0
+        limit, was_disturbed = self._run_limit(leaders) or 0.0, _mostly_disturbed(stored)
         for trial in stored:
             stands = self.task.trusts(trial) if leaders else trial.status == "wrong"
             stands &= trial.status != "timeout" or trial.cost >= limit
+            stands &= not (trial.disturbed and was_disturbed)
             key = config_key(trial.config)
-            if not stands or (key in self.retried and trial.status != "ok"):
+            if not stands or (key in self.retried and (trial.status != "ok" or trial.disturbed)):
                 self.retried.add(key)
             elif key not in self.trials and self.task.admits(trial.config):
                 self.trials[key] = trial
@@ -168,41 +194,39 @@ class _Search:
         """Whether a stored search was at least as thorough as this one is asked to be."""
         return (
             finished.strategy == self.method
-            and finished.budget >= self.settings.budget
+            and finished.budget >= self._allowance()
             and (finished.trials or math.inf) >= (self.settings.trials or math.inf)
         )
 
     def _ranked(self) -> list[Trial]:
         return ranked(self.trials.values())
 
+    def _incumbent(self) -> Trial | None:
+        """The trial to beat: that of the heuristic's choice, or else the first that passed."""
+        passed = [trial for trial in self.trials.values() if trial.status == "ok"]
+        return next((trial for trial in passed if trial.config == self.heuristic), next(iter(passed), None))
+
+    def _allowance(self) -> float:
+        return self.settings.budget if self.settings.calls is None else self.budget.seconds(self._incumbent())
+
     def _finalists(self) -> list[Trial]:
-        """The best trials, and the reference trial unless it is far behind: only its score has no noise."""
-        leaders, reference = self._ranked()[:_MAX_FINALISTS], reference_trial(self.trials.values())
-        if reference is None:
-            return []
-        limit = _FINALIST_FACTOR * (leaders[0].score or 0.0)
-        finalists = [each for each in leaders if (each.score or 0.0) <= limit]
-        if reference not in finalists and (reference.score or 0.0) <= _FINALIST_FACTOR * limit:
-            finalists.append(reference)
-        return finalists
+        return finals.finalists(list(self.trials.values()), self._incumbent(), self.timing.max_finalists)
 
     def _result(self, interrupted: bool = False) -> Result:
-        chosen = self.trials.get(config_key(self.winner)) if self.winner is not None else None
-        best = chosen or next(iter(self._ranked()), None)
         problem, trials = self.problem, tuple(self.trials.values())
-        facts = problem.features, problem.title, problem.device, problem.key
+        chosen = self.trials.get(config_key(self.winner)) if self.winner is not None else None
+        best = chosen or finals.winner(trials, self._incumbent())
+        facts = problem.features, problem.title, problem.device, problem.key, self.disturbed
         return Result(best, trials, self.new_trials, self.settings.elapsed, interrupted, *facts)
 
     def _deadline(self, finals: bool) -> float:
         """When work must stop, to leave time for making the operator and, with `finals`, for those too."""
-        settings = self.settings
+        allowance = self._allowance()
         build = next((trial.cost for trial in self._ranked()), self.timing.cold_build)
-        # This process opens the device only once the worker is gone: a context takes much memory.
         reserve = self.timing.handover + self.pool.opening_seconds + build
         if finals and len(finalists := self._finalists()) > 1:
-            needed = len(finalists) * (build + self.timing.comparison_seconds)
-            reserve += min(needed, _FINALS_SHARE * settings.budget)
-        return settings.started + settings.budget - reserve
+            reserve += min(build + len(finalists) * self.timing.comparison_seconds, _FINALS_SHARE * allowance)
+        return self.settings.started + allowance - reserve
 
     def _try_reference(self) -> None:
         if (config := self.task.reference_config) is None:
@@ -248,13 +272,45 @@ class _Search:
             self.task.coordinates,
             partial(find_similar, self.store, self.problem),
         )
-        proposals = STRATEGIES[self.strategy](context)
-        while batch := self._next_batch(proposals):
-            self._run(batch)
+        first = [] if self.heuristic is None else [self.heuristic]
+        proposals = itertools.chain(first, STRATEGIES[self.strategy](context))
+        shared_at = settings.clock()
+        for batch, ahead in (self._windows if self.pool.compiles_ahead else self._batches)(proposals):
+            self._run(batch, ahead)
             if reference_check.writer_of_skipped_elements(list(self.trials.values())):
                 return
-            # Another run may be at work on the same problem.
-            self._adopt_stored()
+            if context.stops_early and self.strategy != "exhaustive" and self._is_near_floor():
+                return
+            if settings.clock() - shared_at > _SHARING_SECONDS:
+                self._adopt_stored()
+                shared_at = settings.clock()
+
+    def _is_near_floor(self) -> bool:
+        if is_near := self.budget.is_near_floor(self.trials.values()):
+            _log.info("stopping early: the best trial is near the limits of the device")
+        return is_near
+
+    def _batches(self, proposals: Proposals) -> Iterator[tuple[list[Config], list[Config]]]:
+        """Candidates that are compiled together, and then measured while no compiler runs."""
+        while self._fill(batch := list[Config](), self._batch_size(), proposals) or batch:
+            yield batch, []
+
+    def _windows(self, proposals: Proposals) -> Iterator[tuple[list[Config], list[Config]]]:
+        """One candidate at a time, and those that are to compile while it is measured."""
+        window: list[Config] = []
+        must_drain = False
+        while True:
+            window[:] = [config for config in window if config_key(config) not in self.trials]
+            if not (must_drain and window):
+                size = min(self.pool.compilers, self.timing.max_compilers or _MAX_BATCH) * 3 // 2 + 1
+                must_drain = self._fill(window, min(size, self._trials_left()), proposals)
+            if not window:
+                return
+            yield [window.pop(0)], window
+
+    def _trials_left(self) -> int:
+        limit = self.settings.trials
+        return _MAX_CLUSTER_BATCH if limit is None else limit - attempts(self.trials.values())
 
     def _batch_size(self) -> int:
         """As many as compile at once. The first candidate goes alone, to have a result early."""
@@ -267,29 +323,28 @@ class _Search:
             # No more than there is time for, if compiling takes as long as measuring.
             seconds_left = self._deadline(finals=True) - settings.clock()
             size = max(1, int(min(size, workers * seconds_left / (2 * cost))))
-        if settings.trials is not None:
-            size = min(size, settings.trials - attempts(self.trials.values()))
-        return size
+        return min(size, self._trials_left())
 
-    def _next_batch(self, proposals: Proposals) -> list[Config]:
-        """New configurations to measure. Those that are pruned on the way are recorded."""
-        size = self._batch_size()
-        batch: dict[str, Config] = {}
+    def _fill(self, batch: list[Config], size: int, proposals: Proposals) -> bool:
+        """Adds new configurations up to `size`, and records those that are pruned on the way.
+
+        Returns whether the strategy asked for the batch to be measured before it proposes more.
+        """
         with suppress(SpaceTooSparse):
-            for config in proposals if size > 0 else ():
+            for config in proposals if len(batch) < size else ():
                 if self.settings.clock() >= self._deadline(finals=True):
                     raise OutOfTime
                 if config is None:
                     if batch:
-                        break
-                elif config_key(config) not in self.trials:
+                        return True
+                elif (key := config_key(config)) not in self.trials and key not in map(config_key, batch):
                     if reason := self.task.prune_reason(config) or self._too_slow(config):
                         self._record(Trial(config, "pruned", detail=reason))
                     else:
-                        batch[config_key(config)] = config
+                        batch.append(config)
                 if len(batch) == size:
                     break
-        return list(batch.values())
+        return False
 
     def _too_slow(self, config: Config) -> str | None:
         best = next((trial.time for trial in self._ranked()), None)
@@ -297,23 +352,30 @@ class _Search:
             return f"its bytes alone take {least * 1e6:.3g} us, and the best so far takes {best * 1e6:.3g} us"
         return None
 
-    def _run(self, batch: Sequence[Config]) -> None:
+    def _run(self, batch: Sequence[Config], ahead: Sequence[Config] = ()) -> None:
+        sent, later = self._for_worker(batch), self._for_worker(ahead)
+        last_start = self._deadline(finals=True)
+        seconds = last_start - self.settings.clock()
+        for trial in self.pool.run(sent, self._attempt, seconds, last_start + _GRACE_SECONDS, later):
+            self._record(replace(trial, config=dict(trial.config)))
+
+    def _for_worker(self, configs: Sequence[Config]) -> list[Config]:
+        """Without those that cannot be built, which are recorded."""
         sent = []
-        for config in batch:
+        for config in configs:
             try:
                 sent.append(self.task.for_worker(config))
             except CompileError as error:
                 self._record(Trial(config, "compile_error", detail=str(error)))
-        for trial in self.pool.run(sent, self._attempt, self._deadline(finals=True)):
-            self._record(replace(trial, config=dict(trial.config)))
+        return sent
 
     def _attempt(self, config: Config) -> Callable[[DeviceWorker], Trial]:
         """A function that runs one trial on a worker. It reads no changing state, so is thread-safe."""
         if reference := reference_trial(self.trials.values()):
             reference = replace(reference, config=self.task.for_worker(reference.config))
-        best = next((trial.score for trial in self._ranked()), math.inf)
+        best = next((trial.seconds for trial in self._ranked()), math.inf)
         limit, clock = self._run_limit(self._ranked()), self.settings.clock
-        last_start, deadline = self._deadline(finals=True), self._deadline(finals=False)
+        last_start, deadline = self._deadline(finals=True), self._deadline(finals=False) + _GRACE_SECONDS
 
         def measure(worker: DeviceWorker) -> Trial:
             # Cutting a trial short kills its worker, which the finals need. So none starts this late.
@@ -348,20 +410,29 @@ class _Search:
             self.settings.progress(self._result())
 
     def _finals(self) -> None:
-        """Compares the finalists pairwise, on one device: the lowest of many noisy times is partly luck."""
-        leaders = self._finalists()
-        slowest = max((trial.time or 0.0 for trial in leaders), default=0.0)
-        timeout = 2 * (self.timing.timeout + _RUNS_A_TRIAL * slowest) + self.timing.comparison_seconds
-        while len(leaders) > 1:
-            worker, winner = self.pool.workers()[0], leaders[0].config
-            try:
-                for challenger in leaders[1:]:
-                    pair = map(self.task.for_worker, (winner, challenger.config))
-                    deadline = self._deadline(finals=False)
-                    faster = worker.call("faster_of", *pair, timeout=timeout, deadline=deadline)
-                    self.winner = winner = dict(faster)
-            except Lost:
-                continue
-            except (OutOfTime, Crashed, Hung, DeviceError):
-                pass
+        """Times the finalists again, in turn and on one device. Their new times replace the old."""
+        finalists, incumbent = self._finalists(), self._incumbent()
+        if len(finalists) < 2 or not (estimates := self._time_again(finalists)):
             return
+        rest = (trial.seconds for trial in self._ranked() if trial not in finalists)
+        updated = finals.retimed(finalists, estimates, next(rest, math.inf))
+        if finalists[0] is incumbent:
+            updated = finals.with_ties_resolved(updated, updated[0])
+        self.store.retime(self.problem, updated)
+        self.trials.update({config_key(trial.config): trial for trial in updated})
+        self.winner = ranked(updated)[0].config
+        self.disturbed = any(trial.disturbed for trial in updated)
+
+    def _time_again(self, finalists: Sequence[Trial]) -> list[Estimate]:
+        """Empty if the time has run out, or the worker fails."""
+        sent = [replace(trial, config=self.task.for_worker(trial.config)) for trial in finalists]
+        most = len(finalists) * self.timing.comparison_seconds
+        timeout = most + sum(self.timing.timeout + _RUNS_A_TRIAL * trial.seconds for trial in finalists)
+        with suppress(OutOfTime, Crashed, Hung, DeviceError, WrongResult):
+            while (left := (deadline := self._deadline(finals=False)) - self.settings.clock()) > 0:
+                with suppress(Lost):
+                    call = partial(
+                        self.pool.workers()[0].call, timeout=timeout, deadline=deadline + _GRACE_SECONDS
+                    )
+                    return list(call("time_finalists", sent, min(most, left)))
+        return []

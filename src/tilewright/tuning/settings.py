@@ -25,6 +25,8 @@ class Settings:
     devices: object = None
     """The local devices to share the trials among: a list of names, or `all`."""
     cluster: object = None
+    calls: float | None = None
+    """How often the operator will be called. The search spends no more than those calls can repay."""
     clock: Callable[[], float] = time.monotonic
     """Measures the budget. Real workers use `time.monotonic`, so any other clock needs simulated workers."""
     started: float = math.nan
@@ -37,6 +39,8 @@ class Settings:
             raise InputError(f"budget must be a number of seconds, 0 or more, not {self.budget!r}")
         if self.trials is not None and not (isinstance(self.trials, Integral) and 0 <= self.trials < 2**63):
             raise InputError(f"trials must be a whole number, 0 or more, not {self.trials!r}")
+        if self.calls is not None and not (isinstance(self.calls, Real) and 0 <= self.calls < 2**1000):
+            raise InputError(f"calls must be a count of calls, 0 or more, not {self.calls!r}")
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise InputError(f"seed must be a whole number, 0 or more, not {self.seed!r}")
         if self.strategy not in ["auto", *STRATEGIES]:

@@ -1,5 +1,6 @@
 """What a kernel family gives the tuner: a task, with its timing options."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -31,8 +32,10 @@ class Timing:
     """Maximum timing rounds against the reference trial; tripled for a new best."""
     sampling_seconds: float = 0.1
     """No round starts after this long; tripled for a new best."""
-    comparison_seconds: float = 0.1
-    """For each pairwise comparison of finalists."""
+    comparison_seconds: float = 0.05
+    """The most for each finalist, when they are timed again."""
+    max_finalists: int = 6
+    """They are all in memory at once, and during the search so are as many candidates."""
     copies: int = 1
     """Sets of arguments that timed calls rotate through, so that none finds its data in a cache."""
     cold_build: float = 0.0
@@ -55,6 +58,8 @@ class Task(ABC):
     """Whether a search may end when trials stop gaining, with budget and configurations left."""
     reference_config: Config | None = None
     """Where the true results are unknown, the configuration that others must match. It is tried first."""
+    keeps_worker: bool = False
+    """Whether its worker may serve a later search. Users' code could leave it in any state."""
 
     @abstractmethod
     def identity(self) -> tuple[str, str]:
@@ -94,6 +99,14 @@ class Task(ABC):
     def least_time(self, config: Config) -> float:
         """A lower bound on a configuration's time. It is pruned if the best so far is faster."""
         return 0.0
+
+    def floor(self, config: Config) -> float:
+        """Its bytes' or its arithmetic's time at the device's limits. A leader near it ends the search."""
+        return 0.0
+
+    def expected_time(self) -> float:
+        """A rough time for the heuristic's choice, before any trial. `calls` is weighed against it."""
+        return math.inf
 
     def scope(self) -> str:
         """A digest of a space that users can change. A finished search counts only for the same one."""

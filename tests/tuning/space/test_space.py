@@ -42,7 +42,7 @@ def replay(strategy, space, priors, cost, seed=0):
     trials = {}
     for config in STRATEGIES[strategy](SearchContext(Union((space,)), priors, trials, random.Random(seed))):
         if config is not None:
-            trials.setdefault(config_key(config), Trial(config, "ok", score=cost(**config)))
+            trials.setdefault(config_key(config), Trial(config, "ok", cost(**config)))
     return list(trials.values())
 
 

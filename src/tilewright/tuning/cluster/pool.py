@@ -1,7 +1,7 @@
 """A search's workers on a cluster: one for each device of its model, and compilers on every thread."""
 
 import queue
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,7 @@ from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
 from tilewright.tuning.cluster.connection import Cluster, NoWorkersError, SharedValue, WorkerInfo
 from tilewright.tuning.cluster.remote import RemoteWorker
-from tilewright.tuning.measurement.pool import COMPILE_SECONDS, DeviceWorker, WorkerPool
+from tilewright.tuning.measurement.pool import COMPILE_SECONDS, DeviceWorker, Shares, WorkerPool
 from tilewright.tuning.measurement.runner import TrialRunner
 from tilewright.tuning.measurement.worker import Crashed, Hung, Lost
 from tilewright.tuning.space import Config
@@ -76,6 +76,7 @@ class ClusterWorkerPool(WorkerPool):
             )
             raise NoWorkersError(f"no worker of the cluster has {info.identity}; it has {offered}")
         super().__init__(task, info, () if self._times_remotely else names)
+        self.compiles_ahead = False
         self._task = SharedValue(task if self._times_remotely else None)
         self._update_workers(nodes)
 
@@ -134,13 +135,13 @@ class ClusterWorkerPool(WorkerPool):
     def compilers(self) -> int:
         return len(self._compilers)
 
-    def _compile(self, shares: Mapping[DeviceWorker, Sequence[Config]], deadline: float) -> None:
-        wanted = {
-            worker: kernels or [] for worker, kernels in self._on_each(shares, "kernels", deadline).items()
-        }
+    def _compile(self, shares: Shares, ahead: Sequence[Config], seconds: float, deadline: float) -> None:
+        found = self._on_each({worker: (share,) for worker, share in shares.items()}, "kernels", deadline)
+        wanted = {worker: kernels or [] for worker, kernels in found.items()}
         built = self.build(list({kernel: None for each in wanted.values() for kernel in each}), deadline)
         entries = {
-            worker: [e for kernel in each for e in built.get(kernel, ())] for worker, each in wanted.items()
+            worker: ([e for kernel in each for e in built.get(kernel, ())],)
+            for worker, each in wanted.items()
         }
         self._on_each(entries, "keep", deadline)
 

@@ -32,12 +32,21 @@ class DeviceWorker(Protocol):
     def stop(self) -> None: ...
 
 
+Shares = Mapping[DeviceWorker, Sequence[Config]]
+
+
 class WorkerPool:
     def __init__(self, task: Task, info: DeviceInfo, names: Sequence[str]) -> None:
-        for name in names if info.kind == "cuda" else ():
+        devices = [open_device(name) for name in names if info.kind == "cuda"]
+        for device in devices:
             # A worker is another process, and cannot ask for it when it runs out.
-            open_device(name).release_cached_memory()
-        self._workers: list[DeviceWorker] = [Worker(TrialRunner, task, name, info.threads) for name in names]
+            device.release_cached_memory()
+        self._is_shared = not any(device.is_exclusive for device in devices)
+        self._keeps = task.keeps_worker and self._is_shared
+        self._local = [Worker(TrialRunner, task, name, info.threads, label=name) for name in names]
+        self._workers: list[DeviceWorker] = [*self._local]
+        self.compiles_ahead = info.times_itself and len(names) == 1
+        """Whether later candidates compile during a trial, which then cannot disturb it."""
         self._threads = ThreadPoolExecutor(_MAX_THREADS)
         self._busy: set[Future[Any]] = set()
 
@@ -52,24 +61,30 @@ class WorkerPool:
 
     @property
     def opening_seconds(self) -> float:
+        """What this process will take to open the device, if it must wait until the workers have gone."""
+        if self._is_shared:
+            return 0.0
         return max((worker.opening_seconds for worker in self._workers), default=0.0)
 
     def run(
         self,
         batch: Sequence[Config],
         attempt: Callable[[Config], Callable[[DeviceWorker], Trial]],
+        seconds: float,
         deadline: float,
+        ahead: Sequence[Config] = (),
     ) -> Iterator[Trial]:
         """Yields a trial for each configuration, as they end. A lost worker's share goes to the others.
 
         `attempt(config)` is called in this thread when that trial is due, and its result in another thread.
+        Compiling may take `seconds`, and at `deadline` it is ended by force. `ahead` will be asked for next.
         """
         waiting, losses, late = list(batch), defaultdict[str, set[str]](set), False
         while waiting and not late:
             workers = self.workers()[: len(waiting)]
             shares = {worker: deque(waiting[first :: len(workers)]) for first, worker in enumerate(workers)}
             waiting = []
-            self._compile(shares, deadline)
+            self._compile(shares, ahead, seconds, deadline)
             running = {self._start(attempt(share[0]), worker): worker for worker, share in shares.items()}
             while running:
                 future = wait(running, return_when=FIRST_COMPLETED).done.pop()
@@ -91,18 +106,19 @@ class WorkerPool:
         if late:
             raise OutOfTime
 
-    def _compile(self, shares: Mapping[DeviceWorker, Sequence[Config]], deadline: float) -> None:
-        """Waits for all the compilers, so that none disturbs the timing."""
-        self._on_each(shares, "compile", deadline)
+    def _compile(self, shares: Shares, ahead: Sequence[Config], seconds: float, deadline: float) -> None:
+        requests = {worker: ([*share, *ahead], len(share), seconds) for worker, share in shares.items()}
+        if False in self._on_each(requests, "compile", deadline).values():
+            raise OutOfTime
 
     def _on_each(
-        self, arguments: Mapping[DeviceWorker, object], method: str, deadline: float
+        self, arguments: Mapping[DeviceWorker, tuple[object, ...]], method: str, deadline: float
     ) -> dict[DeviceWorker, Any]:
         """Calls the workers in parallel. One that fails gives None: the trials then find the cause."""
 
         def call(worker: DeviceWorker) -> Any:
             with suppress(Crashed, Hung, Lost):
-                return worker.call(method, arguments[worker], timeout=COMPILE_SECONDS, deadline=deadline)
+                return worker.call(method, *arguments[worker], timeout=COMPILE_SECONDS, deadline=deadline)
 
         futures = {worker: self._start(call, worker) for worker in arguments}
         return {worker: future.result() for worker, future in futures.items()}
@@ -115,6 +131,11 @@ class WorkerPool:
     def settle(self) -> None:
         """Waits for the calls that are still running, which the deadline will end."""
         wait(self._busy)
+
+    def release(self) -> None:
+        """After a search that ended in good order: its workers may serve the next one."""
+        for worker in self._local if self._keeps else ():
+            worker.release()
 
     def _stop(self) -> None:
         for worker in self._workers:

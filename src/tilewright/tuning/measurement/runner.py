@@ -3,29 +3,32 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from tilewright.core.errors import CompileError, DeviceError
 from tilewright.core.program import Kernel
 from tilewright.runtime import cache, host
-from tilewright.runtime.device import Executable
+from tilewright.runtime.device import Clock, Executable
 from tilewright.runtime.registry import open_device
-from tilewright.runtime.timing import time_in_turn, timing_rounds
+from tilewright.runtime.samples import QUIET_FACTOR
+from tilewright.runtime.timing import warm_clock
+from tilewright.tuning.measurement import sampling
+from tilewright.tuning.measurement.sampling import Estimate
 from tilewright.tuning.records import Status, Trial, replaces_reference
-from tilewright.tuning.space import Config
+from tilewright.tuning.space import Config, config_key
 from tilewright.tuning.task import Pruned, Task
 from tilewright.tuning.verify import WrongResult
 
+# An idle device takes this long to reach its working clock rate.
 _FIRST_WARM_UP = 0.05
-_WARM_UP = 0.004
-# Timing stops when a candidate is behind the best by this share, divided by the rounds that it has had.
-_DROP_MARGIN = 0.3
-# A candidate that would be the new best gets this many times the rounds, in case it was lucky.
-_NEW_BEST_FACTOR = 3
 # A candidate is timed only once if its first run takes this many times the reference trial's, and this long.
-_SLOW_FACTOR, _SLOW_SECONDS = 3, 0.005
+_SLOW_FACTOR, _SLOW_SECONDS = 3, 0.05
+# More than one, so that the compilers get ahead of the trials.
+_BEGUN_A_CALL = 2
+_LONGEST_WAIT = 1e6
 _FAILURES: dict[type[Exception], Status] = {
     Pruned: "pruned",
     CompileError: "compile_error",
@@ -33,6 +36,14 @@ _FAILURES: dict[type[Exception], Status] = {
     DeviceError: "crash",
     MemoryError: "crash",
 }
+
+
+@dataclass
+class _Kept:
+    """The clock of a candidate that may be timed again. It holds the candidate's code and data."""
+
+    clock: Clock
+    seconds: float
 
 
 class TrialRunner:
@@ -46,10 +57,16 @@ class TrialRunner:
         _ = self._device.stream
         self.opening_seconds = time.perf_counter() - start
         self._verifier = task.verifier(self._device)
-        self._warm_up = _FIRST_WARM_UP
-        self._kept: tuple[Config, Executable] | None = None
-        """The reference trial's executable or the leading finalist's, which is needed again and again."""
-        self._compile_errors: dict[Kernel, str] = {}
+        self._warm_up, self._was_bursty = _FIRST_WARM_UP, False
+        self._kept: dict[str, _Kept] = {}
+        """By `config_key`: the reference trial and the leaders."""
+        # One core is left for the timing, if that goes on meanwhile.
+        cores = max(1, host.cores() - self._device.info.times_itself)
+        self._compilers = ThreadPoolExecutor(min(cores, self._timing.max_compilers or cores))
+        self._compiling: dict[Kernel, Future[str]] = {}
+        """Each gives the compiler's complaint, which is empty if there was none."""
+        self._needs: dict[str, list[Future[str]]] = {}
+        """Those of each candidate, by `config_key`."""
         self._loaded: tuple[Executable, Callable[[], object]] | None = None
         self._probed = 0.0
 
@@ -65,23 +82,38 @@ class TrialRunner:
         for key, binary in entries:
             cache.compiled(key, partial(bytes, binary), name="a binary from the cluster")
 
-    def compile(self, configs: Sequence[Config]) -> None:
-        """Fills the cache in parallel, and waits, so that no compiler disturbs the timing."""
+    def compile(self, configs: Sequence[Config], awaited: int, seconds: float) -> bool:
+        """Returns whether the first `awaited` candidates are compiled within so many seconds.
 
-        def attempt(kernel: Kernel) -> None:
-            try:
-                self._device.compile(kernel)
-            except CompileError as error:
-                self._compile_errors[kernel] = str(error)
+        The others are begun while those keep it waiting, and a few of them in any case.
+        """
+        end, spare = time.perf_counter() + min(seconds, _LONGEST_WAIT), _BEGUN_A_CALL
+        futures: list[Future[str]] = []
+        for place, config in enumerate(configs):
+            if (key := config_key(config)) not in self._needs:
+                if time.perf_counter() > end:
+                    return False
+                if place >= awaited and (spare := spare - 1) < 0 and all(each.done() for each in futures):
+                    break
+                kernels = self.kernels([config])
+                for kernel in set(kernels) - self._compiling.keys():
+                    self._compiling[kernel] = self._compilers.submit(self._complaint, kernel)
+                self._needs[key] = [self._compiling[kernel] for kernel in kernels]
+            if place < awaited:
+                futures += self._needs[key]
+        return not wait(futures, max(0.0, end - time.perf_counter())).not_done
 
-        self._compile_errors.clear()
-        with ThreadPoolExecutor(min(host.cores(), self._timing.max_compilers or host.cores())) as pool:
-            started: dict[Kernel, Future[None]] = {}
-            for config in configs:
-                for kernel in set(self.kernels([config])) - started.keys():
-                    started[kernel] = pool.submit(attempt, kernel)
-            for future in started.values():
-                future.result()
+    def _complaint(self, kernel: Kernel) -> str:
+        try:
+            self._device.compile(kernel)
+        except CompileError as error:
+            return str(error)
+        return ""
+
+    def close(self) -> None:
+        """Drops the compilations that have not begun, and on the CPU waits for the rest."""
+        self._compilers.shutdown(not self._device.info.times_itself, cancel_futures=True)
+        self._needs.clear()
 
     def load(self, config: Config) -> None:
         """Prepares a candidate for `probe`. A failure is left for `measure` to meet again and report."""
@@ -100,22 +132,24 @@ class TrialRunner:
         return self._probed
 
     def measure(self, config: Config, reference: Trial | None, best: float) -> Trial:
-        """Verifies a candidate, and times it against the reference trial. `best` is the best score so far."""
+        """Verifies a candidate, and times it against the reference trial. `best` is the best time so far."""
         start = time.perf_counter()
         checks = self._verifier.checks
         loaded, self._loaded = self._loaded, None
         try:
             executable = loaded[0] if loaded else self._prepare(config)
             error = self._verifier.run(executable, checks[:1])
-            seconds, score = self._time(executable, reference, best)
+            seconds, spread, disturbed, _ = self._time(config, executable, reference, best)
             # After many runs, so that state which one call leaves for the next is checked too.
             error = max(error, self._verifier.run(executable, checks[1:] or checks))
         except tuple(_FAILURES) as failure:
+            self._kept.pop(config_key(config), None)
             status = next(status for kind, status in _FAILURES.items() if isinstance(failure, kind))
             return Trial(config, status, detail=str(failure), cost=time.perf_counter() - start)
-        if replaces_reference(score, reference):
-            self._kept = config, executable
-        return Trial(config, "ok", seconds, error, "", time.perf_counter() - start, score)
+        stays = reference is not None and not replaces_reference(seconds, reference)
+        self._drop_all_but_leaders(reference.config if reference and stays else config)
+        cost = time.perf_counter() - start
+        return Trial(config, "ok", seconds, error, cost=cost, spread=spread, disturbed=disturbed)
 
     def verify(self, config: Config) -> str:
         """Why a candidate fails verification; empty if it passes."""
@@ -133,45 +167,48 @@ class TrialRunner:
             return False
         return True
 
-    def faster_of(self, leader: Config, challenger: Config) -> Config:
-        """Finalists are compared in pairs, so that only two are in memory at a time."""
-        rivals = [(leader, self._prepare_and_keep(leader)), (challenger, self._prepare(challenger))]
-        timed = [self._verifier.timed(executable) for _, executable in rivals]
-        times = time_in_turn(timed, self._timing.comparison_seconds, _WARM_UP)
-        self._kept = rivals[1] if times[1] < times[0] else rivals[0]
-        return self._kept[0]
+    def time_finalists(self, finalists: Sequence[Trial], seconds: float) -> list[Estimate]:
+        start = time.perf_counter()
+        self.close()
+        wanted = {config_key(each.config) for each in finalists}
+        self._kept = {key: kept for key, kept in self._kept.items() if key in wanted}
+        clocks = [self._clock_of(each) for each in finalists]
+        left = max(seconds - (time.perf_counter() - start), seconds / 2)
+        return sampling.time_finalists(clocks, left, time.perf_counter)
 
     def _prepare(self, config: Config) -> Executable:
-        for kernel in self._task.kernels(config) if self._compile_errors else ():
-            if kernel in self._compile_errors:
-                raise CompileError(self._compile_errors[kernel])
+        for future in self._needs.get(config_key(config), ()):
+            if complaint := future.result():
+                raise CompileError(complaint)
         return self._task.load(config, self._device)
 
-    def _prepare_and_keep(self, config: Config) -> Executable:
-        if self._kept is None or self._kept[0] != config:
-            self._kept = None
-            self._kept = config, self._prepare(config)
-        return self._kept[1]
+    def _new_clock(self, executable: Executable) -> Clock:
+        warm_up, self._warm_up = self._warm_up, 2 * sampling.SAMPLE_SECONDS
+        return warm_clock(self._verifier.timed(executable), warm_up, sampling.SAMPLE_SECONDS)
 
-    def _time(self, executable: Executable, reference: Trial | None, best: float) -> tuple[float, float]:
-        """The median time and the score, from rounds in which it alternates with the reference trial."""
-        if reference and reference.time:
-            slow = max(_SLOW_FACTOR * reference.time, _SLOW_SECONDS)
-            if self._probed > slow and (seconds := self._verifier.timed(executable)(1)()) > slow:
-                return seconds, seconds / reference.time * (reference.score or 0.0)
-        executables = (
-            [executable] if reference is None else [executable, self._prepare_and_keep(reference.config)]
-        )
-        rounds = timing_rounds([self._verifier.timed(rival) for rival in executables], self._warm_up)
-        self._warm_up = _WARM_UP
-        start = time.perf_counter()
-        for count, times in enumerate(rounds, 1):
-            score = times[0] if reference is None else times[0] / times[1] * (reference.score or 0.0)
-            factor = _NEW_BEST_FACTOR if reference is not None and score < best else 1
-            if (
-                score > (1 + _DROP_MARGIN / count) * best
-                or count >= factor * self._timing.rounds
-                or time.perf_counter() - start > factor * self._timing.sampling_seconds
-            ):
-                break
-        return times[0], score
+    def _clock_of(self, trial: Trial) -> Clock:
+        if (key := config_key(trial.config)) not in self._kept:
+            executable = self._prepare(trial.config)
+            # A new worker learns from a checked run which arrays to restore between timed ones.
+            self._verifier.run(executable, self._verifier.checks[:1])
+            self._kept[key] = _Kept(self._new_clock(executable), trial.seconds)
+        return self._kept[key].clock
+
+    def _drop_all_but_leaders(self, reference: Config) -> None:
+        """With the next candidate, no more are then in memory than in the finals."""
+        order = sorted(self._kept, key=lambda key: (key != config_key(reference), self._kept[key].seconds))
+        self._kept = {key: self._kept[key] for key in order[: self._timing.max_finalists - 1]}
+
+    def _time(self, config: Config, executable: Executable, reference: Trial | None, best: float) -> Estimate:
+        slow = max(_SLOW_FACTOR * reference.seconds, _SLOW_SECONDS) if reference else self._probed
+        if self._probed > slow and (seconds := self._verifier.timed(executable)(1)()) > slow:
+            return Estimate(seconds, QUIET_FACTOR - 1, False)
+        clock, now = self._new_clock(executable), time.perf_counter
+        if reference is None:
+            estimate = sampling.time_first(clock, self._timing, now)
+        else:
+            clocks = clock, self._clock_of(reference)
+            estimate = sampling.time_candidate(clocks, reference, best, self._timing, now, self._was_bursty)
+        self._was_bursty = estimate.bursty
+        self._kept[config_key(config)] = _Kept(clock, estimate.seconds)
+        return estimate

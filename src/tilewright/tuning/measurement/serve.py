@@ -1,5 +1,6 @@
 """The main loop of a worker process: it reads calls from its parent's pipe, and writes the replies."""
 
+import gc
 import logging
 import os
 import pickle
@@ -35,6 +36,7 @@ def serve(folder: str) -> None:
     """Answers each `(method, arguments)` with `(error, value, log messages)`.
 
     The first method is `open`, which makes the object whose methods the later requests call.
+    `release` drops that object, after which another may be opened.
     `folder` holds this process's temporary files, and is removed when the parent ends.
     """
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -53,12 +55,17 @@ def serve(folder: str) -> None:
             if method == "open":
                 served = arguments[0](*arguments[1:])
                 reply = None, getattr(served, "opening_seconds", 0.0)
+            elif method == "release":
+                getattr(served, "close", lambda: None)()
+                served = None
+                gc.collect()
             else:
                 reply = None, getattr(served, method)(*arguments)
         except Error as error:
             reply = error, None
         except Exception:
             reply = TuningError(f"the worker failed:\n{traceback.format_exc()}"), None
+        del arguments
         pickle.dump((*reply, messages.pending), replies)
         messages.pending.clear()
         replies.flush()
@@ -70,6 +77,7 @@ def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[tuple[str, tuple[Any, .
         while True:
             request, arrays = pickle.load(requests)
             inbox.put(pickle.loads(request, buffers=arrays))
+            del request, arrays
     except Exception:
         traceback.print_exc()
     finally:

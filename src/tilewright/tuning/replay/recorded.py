@@ -77,7 +77,7 @@ class Entry:
     @property
     def trial(self) -> Trial:
         seconds = None if self.time is None else self.time * self.unit
-        return Trial(self.config, self.status, seconds, detail=self.detail, score=seconds)
+        return Trial(self.config, self.status, seconds, detail=self.detail)
 
 
 @dataclass(frozen=True)

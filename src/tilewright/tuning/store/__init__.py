@@ -2,11 +2,12 @@
 
 import itertools
 import json
+import math
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -37,6 +38,10 @@ MIGRATIONS = [
         "ALTER TABLE trials ADD COLUMN design TEXT NOT NULL DEFAULT ''",
     ],
     ["ALTER TABLE problems ADD COLUMN portrait TEXT NOT NULL DEFAULT '{}'"],
+    [
+        "ALTER TABLE trials ADD COLUMN spread REAL NOT NULL DEFAULT 0",
+        "ALTER TABLE trials ADD COLUMN disturbed INTEGER NOT NULL DEFAULT 0",
+    ],
 ]
 FORMAT_VERSION = len(MIGRATIONS)
 
@@ -78,7 +83,9 @@ def _problem(problem: str, device: str, source: str, title: str, features: str) 
 
 def _trial(config: str, *rest: Any) -> Trial:
     trial = Trial(config_of(config), *rest)
-    timed = isinstance(trial.time, float) and isinstance(trial.score, float) and trial.score > 0
+    trial = replace(trial, disturbed=bool(trial.disturbed))
+    timed = all(isinstance(each, float) and each > 0 for each in (trial.time, trial.score))
+    timed &= 0 <= trial.spread < math.inf
     if trial.status not in get_args(Status) or (trial.status == "ok" and not timed):
         raise ValueError("a trial has no sound status and time")
     return trial
@@ -115,7 +122,7 @@ class Store:
 
     def trials(self, problem: ProblemRecord) -> list[Trial]:
         rows = self._db.execute(
-            "SELECT config, status, time, error, detail, cost, score, design FROM trials "
+            "SELECT config, status, time, error, detail, cost, score, design, spread, disturbed FROM trials "
             "WHERE key = ? ORDER BY rowid",
             [problem.key],
         )
@@ -150,9 +157,18 @@ class Store:
             self._db.execute("UPDATE problems SET portrait = ? WHERE key = ?", [json.dumps(summary), key])
 
     def add_trial(self, problem: ProblemRecord, trial: Trial) -> None:
-        """A trial that passed is never replaced; one that failed gives way to a later attempt."""
+        """An earlier trial of the configuration gives way only if it failed or was disturbed."""
         with self._db:
             self._insert_trial(problem, trial)
+
+    def retime(self, problem: ProblemRecord, trials: Sequence[Trial]) -> None:
+        """Takes new times for trials that passed."""
+        self._db.executemany(
+            "UPDATE trials SET time = ?, score = ?, spread = ?, disturbed = ? "
+            "WHERE key = ? AND config = ? AND status = 'ok'",
+            [(t.time, t.score, t.spread, t.disturbed, problem.key, config_key(t.config)) for t in trials],
+        )
+        self._db.commit()
 
     def add_search(self, problem: ProblemRecord, search: SearchRecord) -> None:
         with self._db:
@@ -208,11 +224,11 @@ class Store:
     def _insert_trial(self, problem: ProblemRecord, trial: Trial) -> None:
         row = config_key(trial.config), *astuple(trial)[1:]
         statement = """
-            INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key, config)
+            INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key, config)
             DO UPDATE SET status = excluded.status, time = excluded.time, error = excluded.error,
                 detail = excluded.detail, cost = excluded.cost, score = excluded.score,
-                design = excluded.design
-            WHERE status != 'ok'
+                design = excluded.design, spread = excluded.spread, disturbed = excluded.disturbed
+            WHERE status != 'ok' OR disturbed
         """
         self._insert(problem, statement, row)
 

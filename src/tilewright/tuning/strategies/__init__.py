@@ -64,14 +64,14 @@ def model(context: SearchContext) -> Proposals:
 
 
 def _while_gaining(context: SearchContext, proposals: Proposals) -> Proposals:
-    """Early stopping: passes the proposals on until the best score has stopped improving."""
+    """Early stopping: passes the proposals on until the best time has stopped improving."""
     record, since = math.inf, attempts(context.trials.values())
     for config in proposals:
         measured = attempts(context.trials.values())
         leader = next(
             (trial for trial in ranked(context.trials.values()) if trial.config in context.space), None
         )
-        if leader and (fastest := leader.score or 0.0) < record * (1 - _GAIN):
+        if leader and (fastest := leader.seconds) < record * (1 - _GAIN):
             record, since = fastest, measured
         if measured - since >= _PATIENCE:
             return
@@ -97,8 +97,8 @@ def _moves(space: Union, leaders: Sequence[Trial], rng: random.Random) -> Iterat
     """Small moves from each subspace's best, any move from the very best, then small ones from the rest."""
     if not leaders:
         return
-    limit = _CLIMB_FACTOR * (leaders[0].score or 0.0)
-    close = [(space.member_of(t.config), t.config) for t in leaders if (t.score or 0.0) <= limit]
+    limit = _CLIMB_FACTOR * leaders[0].seconds
+    close = [(space.member_of(t.config), t.config) for t in leaders if t.seconds <= limit]
     heads = dict(reversed(close))
     origins = [(member, config, 1) for member, config in close if heads[member] is config]
     for member, config, reach in [*origins, (*close[0], None), *((*start, 1) for start in close)]:

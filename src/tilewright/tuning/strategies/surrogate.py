@@ -34,7 +34,7 @@ def _relative_speeds(trials: Sequence[Trial]) -> Floats:
 
     Otherwise the large differences among slow trials would hide the small ones among the fast.
     """
-    speeds = np.array([1 / trial.score if trial.score else 0.0 for trial in trials])
+    speeds = np.array([1 / trial.time if trial.time else 0.0 for trial in trials])
     if not speeds.any():
         return speeds
     # While most fail, whatever works must stand out.
@@ -128,7 +128,7 @@ class SurrogateSearch:
     def _next_round(self) -> tuple[_Candidates, GaussianProcess]:
         context, trials, all_configs = self._context, self._context.trials, self._pool.all_configs
         self._pending = {key: config for key, config in self._pending.items() if key not in trials}
-        order = sorted(trials, key=lambda key: trials[key].score or math.inf)
+        order = sorted(trials, key=lambda key: trials[key].seconds)
         training = order[: _MAX_TRAINING_TRIALS // 2]
         slower = order[len(training) :]
         training += context.rng.sample(slower, min(len(slower), _MAX_TRAINING_TRIALS - len(training)))

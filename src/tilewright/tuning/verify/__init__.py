@@ -13,8 +13,10 @@ import numpy as np
 from tilewright.core.program import Array, Buffer
 from tilewright.runtime.device import Device, Executable
 from tilewright.runtime.timing import Timed, rotating
+from tilewright.tuning.verify import on_device
 from tilewright.tuning.verify.guards import GuardedArray, ReadOnlyArray
 from tilewright.tuning.verify.guards import WrongResult as WrongResult
+from tilewright.tuning.verify.on_device import DeviceComparison, Pooling
 
 _CHUNK = 1 << 15
 # NumPy's large arrays start this far into a cache line, so a CPU kernel is timed on outputs that do too.
@@ -37,6 +39,16 @@ class Output:
     @property
     def size(self) -> int:
         return self.expected.size
+
+    @property
+    def pooling(self) -> Pooling | None:
+        """Where each element's expected value lies, if not at the element's own index."""
+        return None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `compare` does nothing but hold the elements to their bounds, as a device can too."""
+        return True
 
     def compare(self, actual: Array) -> float:
         """The largest error as a share of its bound. Raises `WrongResult` past 1."""
@@ -72,6 +84,8 @@ class Verifier:
         # By id: checks share an input that is the same array, and an output with the same `expected`.
         self._inputs: dict[int, ReadOnlyArray] = {}
         self._outputs: dict[int, GuardedArray] = {}
+        self._comparisons: dict[Output, DeviceComparison | None] = {}
+        self._tables: dict[tuple[int, str], Buffer] = {}
         for check in checks:
             for position, arg in enumerate(check):
                 name = f"argument {position}"
@@ -94,16 +108,52 @@ class Verifier:
         """Returns the largest error as a share of its bound. Raises `WrongResult` if a check fails."""
         worst = 0.0
         for check in checks:
-            outputs = [(arg, self._outputs[id(arg.expected)]) for arg in check if isinstance(arg, Output)]
-            for output, array in outputs:
-                array.write(output.initial)
+            outputs = [arg for arg in check if isinstance(arg, Output)]
+            for output in outputs:
+                self._start(output)
             executable(self._device.stream, *self._arguments(check))
-            for output, array in outputs:
-                worst = max(worst, output.compare(array.read()))
+            worst = max([worst, *map(self._worst_share, outputs)])
             for arg in check:
                 if isinstance(arg, np.ndarray):
                     self._inputs[id(arg)].require_unchanged()
         return worst
+
+    def _start(self, output: Output) -> None:
+        array, initial = self._outputs[id(output.expected)], output.initial
+        if self._comparison(output) is None:
+            array.write(initial)
+        else:
+            array.write_on_device(
+                self._table(initial, output.dtype) if isinstance(initial, np.ndarray) else initial
+            )
+
+    def _worst_share(self, output: Output) -> float:
+        array = self._outputs[id(output.expected)]
+        if comparison := self._comparison(output):
+            array.check_guards()
+            if (share := comparison.worst_share(array.buffer)) <= 1:
+                return share
+        return output.compare(array.read())
+
+    def _comparison(self, output: Output) -> DeviceComparison | None:
+        """None for an output that is compared on the host."""
+        if output not in self._comparisons:
+            device, tables, made = self._device, (output.expected, output.bound), None
+            is_large = output.size * output.dtype.itemsize >= on_device.MIN_BYTES
+            dtypes = [output.dtype, *(table.dtype for table in tables)]
+            is_wide = all(table.itemsize > 2 for table in tables)
+            if is_large and is_wide and output.is_plain and DeviceComparison.is_possible(device, dtypes):
+                copies = [(table, self._table(table, table.dtype)) for table in tables]
+                made = DeviceComparison(device, output.dtype, copies, output.scale, output.pooling)
+            self._comparisons[output] = made
+        return self._comparisons[output]
+
+    def _table(self, array: Array, dtype: np.dtype[Any]) -> Buffer:
+        """An array of an output's on the device. Checks share them, and `_comparisons` keeps them alive."""
+        if (key := (id(array), dtype.name)) not in self._tables:
+            with np.errstate(over="ignore"):
+                self._tables[key] = self._device.upload(array.astype(dtype, copy=False))
+        return self._tables[key]
 
     def compare(self, reference: Executable, executable: Executable) -> None:
         """Raises `WrongResult` unless the two give the same results. For tasks with a `reference_config`."""
@@ -122,12 +172,19 @@ class Verifier:
     @cached_property
     def _copied_arguments(self) -> list[list[Buffer | float]]:
         """The first check's, again for each further set. Nothing reads them back, so they have no guards."""
-        check = self.checks[0]
-        values = [self._outputs[id(arg.expected)].host if isinstance(arg, Output) else arg for arg in check]
-        return [
-            [self._device.upload(value) if isinstance(value, np.ndarray) else value for value in values]
-            for _ in range(self._copies - 1)
-        ]
+        return [list(map(self._copy_of, self.checks[0])) for _ in range(self._copies - 1)]
+
+    def _copy_of(self, arg: Array | Output | float) -> Buffer | float:
+        if not isinstance(arg, Output | np.ndarray):
+            return arg
+        source = (
+            self._outputs[id(arg.expected)] if isinstance(arg, Output) else self._inputs[id(arg)]
+        ).buffer
+        copy = self._device.allocate(source.nbytes)
+        if source.nbytes:
+            self._device.copy(self._device.stream, copy, source)
+            self._device.wait(self._device.stream)
+        return copy
 
     def timed(self, executable: Executable) -> Timed:
         calls = [self._arguments(self.checks[0])]

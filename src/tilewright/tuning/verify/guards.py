@@ -1,7 +1,7 @@
 """Device arrays that show stray writes: guard zones around an output, and a checksum of an input."""
 
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,9 @@ import ml_dtypes
 import numpy as np
 
 from tilewright.core.errors import TuningError
-from tilewright.core.program import Array, Launch
+from tilewright.core.program import Array, Buffer, Launch
 from tilewright.runtime import host
-from tilewright.runtime.device import Device
+from tilewright.runtime.device import Device, Executable
 from tilewright.runtime.sources import read_kernel
 
 # A multiple of the page size, so that an array between guards is aligned as it would be without them.
@@ -19,8 +19,9 @@ _GUARD_BYTES = 64 << 10
 # The 8-byte words in one checksum. The count is odd, so that negating every number changes the sum.
 _WORDS_PER_SUM = 509
 _THREADS = 256
+_PIECE_BYTES = 8 * _WORDS_PER_SUM * _THREADS
 # A GPU sums a larger input itself, which is quicker than reading it back.
-_MAX_READ_BACK_BYTES = 16 << 20
+_MAX_READ_BACK_BYTES = 2 << 20
 
 
 class WrongResult(TuningError):
@@ -51,7 +52,9 @@ class GuardedArray:
         self._before, self._after = self._bytes[:_GUARD_BYTES], self._bytes[-_GUARD_BYTES:]
         self._guard = _guard_bytes(dtype, seed)
         self.host = self._bytes[_GUARD_BYTES:-_GUARD_BYTES].view(dtype)
-        self._whole = device.upload(self._bytes)
+        self._whole = (
+            device.upload(self._bytes) if device.reads_host_memory else device.allocate(self._bytes.size)
+        )
         self.buffer = device.window(self._whole, _GUARD_BYTES, nbytes)
 
     def write(self, contents: Array | float) -> None:
@@ -64,11 +67,39 @@ class GuardedArray:
     def read(self) -> Array:
         """Brings `host` up to date and returns it. Raises `WrongResult` if a guard has changed."""
         self._device.read(self._whole, self._bytes)
+        self._require_guards()
+        return self.host
+
+    def write_on_device(self, contents: Buffer | float) -> None:
+        """As `write`, from a copy on the device or with one number, and leaving `host` behind."""
+        device, size = self._device, self.buffer.nbytes
+        if isinstance(contents, Buffer):
+            device.copy(device.stream, self._whole, contents, (_GUARD_BYTES, 0))
+        else:
+            device.write(
+                self._whole,
+                start := np.full(self.host[:_GUARD_BYTES].size, contents, self.host.dtype),
+                _GUARD_BYTES,
+            )
+            done = start.nbytes
+            while done < size:
+                part = Buffer(self._whole.handle, min(done, size - done))
+                device.copy(device.stream, self._whole, part, (_GUARD_BYTES + done, _GUARD_BYTES))
+                done *= 2
+        for offset in 0, _GUARD_BYTES + size:
+            device.write(self._whole, self._guard, offset)
+
+    def check_guards(self) -> None:
+        """Raises as `read` does, without reading the array itself."""
+        self._device.read(self._whole, self._before)
+        self._device.read(self._whole, self._after, _GUARD_BYTES + self.buffer.nbytes)
+        self._require_guards()
+
+    def _require_guards(self) -> None:
         if (changed := np.flatnonzero(self._before != self._guard)).size:
             raise self._overrun(changed[-1] - _GUARD_BYTES)
         if (changed := np.flatnonzero(self._after != self._guard)).size:
             raise self._overrun(self.host.nbytes + changed[0])
-        return self.host
 
     def _overrun(self, byte: int) -> WrongResult:
         index = byte // self.host.itemsize
@@ -95,6 +126,7 @@ class ReadOnlyArray:
     def __init__(self, device: Device, array: Array, name: str) -> None:
         self._device, self._name = device, name
         self.buffer = device.upload(array)
+        self._pieces = array.nbytes // _PIECE_BYTES if array.nbytes > _MAX_READ_BACK_BYTES else 0
         self._checksum = self._summed()
 
     def require_unchanged(self) -> None:
@@ -105,23 +137,21 @@ class ReadOnlyArray:
         device, buffer = self._device, self.buffer
         if isinstance(buffer.owner, np.ndarray):
             return _checksum(buffer.owner.reshape(-1).view(np.uint8))
-        piece_bytes = 8 * _WORDS_PER_SUM * _THREADS
-        pieces = buffer.nbytes // piece_bytes if buffer.nbytes > _MAX_READ_BACK_BYTES else 0
-        rest = np.empty(buffer.nbytes - pieces * piece_bytes, np.uint8)
-        device.read(buffer, rest, pieces * piece_bytes)
-        return self._summed_on_device(pieces) + _checksum(rest)
+        rest = np.empty(buffer.nbytes - self._pieces * _PIECE_BYTES, np.uint8)
+        device.read(buffer, rest, self._pieces * _PIECE_BYTES)
+        if not self._pieces:
+            return _checksum(rest)
+        (executable, target), sums = self._summing, np.empty(self._pieces * _THREADS, np.uint64)
+        executable(device.stream, buffer.handle, target.handle)
+        device.read(target, sums)
+        return sums.tobytes() + _checksum(rest)
 
-    def _summed_on_device(self, pieces: int) -> bytes:
-        if not pieces:
-            return b""
-        device, sums = self._device, np.empty(pieces * _THREADS, np.uint64)
+    @cached_property
+    def _summing(self) -> tuple[Executable, Buffer]:
         macros: dict[str, int | str] = {"REAL": "float", "REAL_BYTES": 4, "LOADS": _WORDS_PER_SUM}
         kernel = read_kernel(Path(__file__).with_name("checksum.cu"), "checksum", "PP", macros)
-        executable = device.prepare([Launch(kernel, (), pieces, _THREADS)])
-        target = device.allocate(sums.nbytes)
-        executable(device.stream, self.buffer.handle, target.handle)
-        device.read(target, sums)
-        return sums.tobytes()
+        executable = self._device.prepare([Launch(kernel, (), self._pieces, _THREADS)])
+        return executable, self._device.allocate(8 * self._pieces * _THREADS)
 
 
 def _checksum(data: Array) -> bytes:

@@ -100,12 +100,11 @@ class Tuner:
                 return
 
     def _report(self, trial: Trial, callbacks: Sequence[Callback]) -> None:
-        # The score is the time with the machine's drift taken out.
-        costs = (trial.score or 0.0,) if trial.status == "ok" else (f"{trial.status}: {trial.detail}",)
+        costs = (trial.seconds,) if trial.status == "ok" else (f"{trial.status}: {trial.detail}",)
         result = MeasureResult(costs, ERROR_NUMBERS[trial.status], trial.cost, time.time())
         measured = MeasureInput(self.task.target, self.task, self._config(trial.config))
-        flops, count = self.task.flop / trial.score if trial.score else 0.0, len(self._reported)
-        if trial.score and (not self.best_measure_pair or trial.score < self.best_measure_pair[1].costs[0]):
+        flops, count = self.task.flop / trial.time if trial.time else 0.0, len(self._reported)
+        if trial.time and (not self.best_measure_pair or trial.time < self.best_measure_pair[1].costs[0]):
             self.best_config, self.best_measure_pair = measured.config, (measured, result)
             self.best_flops, self.best_iter = flops, count
         line = "No: %d\tGFLOPS: %.2f/%.2f\tresult: %s\t%s"
