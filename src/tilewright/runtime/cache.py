@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from tilewright.core.errors import StoreError
 from tilewright.core.units import duration
@@ -82,6 +83,19 @@ def compiled(
     if (used := _used.get()) is not None:
         used.append((key, binary))
     return _path(key), binary
+
+
+def keep_if_possible(key: Sequence[object], data: bytes) -> None:
+    """For what is merely slow to work out again, so that a read-only cache still serves its binaries."""
+    with suppress(StoreError):
+        keep(key, data)
+
+
+def remembered(key: Sequence[object], compute: Callable[[], Any]) -> Any:
+    """The JSON value that `compute` gave under `key` in any process, or else gives now."""
+    if (stored := recall(key)) is None:
+        keep_if_possible(key, stored := json.dumps(compute()).encode())
+    return json.loads(stored)
 
 
 @contextmanager

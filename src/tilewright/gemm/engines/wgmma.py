@@ -7,8 +7,6 @@ from dataclasses import replace
 from functools import cache
 from typing import ClassVar
 
-from jinja2 import Template
-
 from tilewright.core.integers import ceil_div, round_up
 from tilewright.core.program import Kernel, Launch, Scratch
 from tilewright.gemm.engines.case import Case, Tile, Variant
@@ -18,6 +16,7 @@ from tilewright.gemm.engines.view import View, view_of
 from tilewright.gemm.engines.wgmma_plan import WgmmaPlan
 from tilewright.gemm.problem import CALL_SIGNATURE, Form
 from tilewright.runtime.sources import read_kernel, read_source
+from tilewright.runtime.templates import kernel_template
 
 MAX_CLUSTER = 8
 _MAP_BYTES = 128
@@ -270,6 +269,6 @@ def _groups(height: int) -> int:
 
 @cache
 def _source(width: int, grain: int, integer: bool) -> str:
-    template = Template(read_source(KERNELS / "wgmma.h.j2"))
+    template = kernel_template(KERNELS / "wgmma.h.j2", trim_blocks=False)
     widths = range(grain or width, width + 1, grain or width)
     return str(template.render(widths=widths, integer=integer, kernel=read_source(KERNELS / "wgmma.cu")))
