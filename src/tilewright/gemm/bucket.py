@@ -7,22 +7,23 @@ import numpy as np
 from tilewright.gemm import reference
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.engines.case import Case
-from tilewright.gemm.problem import KernelArguments, Problem
+from tilewright.gemm.problem import Problem
 from tilewright.runtime.device import Device
-from tilewright.tuning.verify import Verifier
+from tilewright.tuning.verify.passes import CheckedProgram
 
 
 class Bucket:
     def __init__(self, problem: Problem, case: Case, device: Device) -> None:
         self.problem, self.case, self.device = problem, case, device
         self.launches = Engines(problem, device.info).of(case).launches(case)
-        self.program = device.prepare(self.launches)
-        self._verify(reference.checks(problem, 0))
+        self._checked = CheckedProgram(device, self.launches, "gemm")
+        self.program = self._checked.loaded
+        self._checked.verify(problem, lambda: reference.checks(problem, 0))
 
     def verify_at(self, m: int) -> None:
         """For fewer rows than it was made for."""
         if m < self.problem.m:
-            self._verify([reference.check(replace(self.problem, m=m), np.random.default_rng(m))])
-
-    def _verify(self, checks: list[KernelArguments]) -> None:
-        Verifier(self.device, checks).run(self.program, checks)
+            smaller = replace(self.problem, m=m)
+            self._checked.verify(
+                (self.problem, m), lambda: [reference.check(smaller, np.random.default_rng(m))]
+            )

@@ -85,6 +85,7 @@ class GemmTask(Task):
         self.problem, self.device, self.seed = problem, device, seed
         self.engines = Engines(problem, device)
         self.cases = {config_key(config_of(case)): case for case in cases}
+        self._estimates: dict[Case, float] = {}
         self.title = f"gemm {problem}"
         self.timing = _timing(problem, device)
 
@@ -92,7 +93,9 @@ class GemmTask(Task):
         return self.cases[config_key(config)]
 
     def estimate(self, case: Case) -> float:
-        return self.engines.of(case).estimate(case)
+        if (seconds := self._estimates.get(case)) is None:
+            seconds = self._estimates[case] = self.engines.of(case).estimate(case)
+        return seconds
 
     @cached_property
     def _lowest_estimate(self) -> Case:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tilewright.core.errors import CompileError, DeviceMissingError, InputError
+from tilewright.core.errors import CompileError, DeviceMissingError
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.kinds import operator_of
 from tilewright.gemm.operator import GemmOperator
@@ -86,13 +86,8 @@ def tune(
     asked = listed_sizes(m, n, k) if select().forms == {Form.LISTED} else ranged_sizes(m, n, k)
     selection = select(asked.listed)
     catalogues = []
-    for sizes in asked.buckets:
-        catalogue, *others = selection.catalogues(*sizes, target.info)
-        if others:
-            raise InputError(
-                f"the space has {1 + len(others)} combinations of kind and operands; "
-                "choose one with kind, a, b and c"
-            )
+    for sizes, share in zip(asked.buckets, bucket_budgets(len(asked.buckets), settings.budget), strict=True):
+        catalogue = (selection.catalogue if share else selection.heuristic)(*sizes, target.info)
         asked.require_served(catalogue.problem)
         catalogues.append(catalogue)
     return tune_among(catalogues, target, settings, asked.least)

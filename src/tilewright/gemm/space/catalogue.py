@@ -11,6 +11,7 @@ from tilewright.gemm.engines import Engines
 from tilewright.gemm.engines.case import Case, Kind, Variant
 from tilewright.gemm.operand import BYTES, FLOATS, Operand, Operands, default_dtypes, whole_number
 from tilewright.gemm.problem import DEFAULT_GROUPS, MAX_GROUPS, Form, Problem, Sizes
+from tilewright.gemm.space.remembering import PruneReasons, remembered_for, remembered_space
 from tilewright.gemm.space.user import UserSpace
 from tilewright.gemm.spelling import (
     KIND_NAMES,
@@ -22,8 +23,6 @@ from tilewright.gemm.spelling import (
 )
 from tilewright.runtime.device import DeviceInfo
 
-PruneReasons = dict[Case, str | None]
-"""Cases, each with the reason to prune it."""
 # No description of a plain product has one of these, though it may have `groups2` or `slices4`.
 _KIND_WORDS = "grouped|slice_m|quant|gelu"
 
@@ -116,6 +115,31 @@ class Selection:
             f"the space has no case of the kind, dtypes and layouts asked for, at {m} x {n} x {k}"
         )
 
+    def catalogue(self, m: int, n: int, k: int, device: DeviceInfo) -> Catalogue:
+        """For a selection that must leave only one."""
+        catalogue, *others = self.catalogues(m, n, k, device)
+        if others:
+            raise InputError(
+                f"the space has {1 + len(others)} combinations of kind and operands; "
+                "choose one with kind, a, b and c"
+            )
+        return catalogue
+
+    def heuristic(self, m: int, n: int, k: int, device: DeviceInfo) -> Catalogue:
+        """`catalogue` cut down to the case with the lowest estimate. A default space's is remembered."""
+
+        def choose() -> str:
+            catalogue = self.catalogue(m, n, k, device)
+            engines = Engines(catalogue.problem, device)
+            return description_of(min(catalogue.distinct, key=lambda case: engines.of(case).estimate(case)))
+
+        question = ["heuristic", m, n, k, self._kind, self._operands, self._text, self._groups, self._listed]
+        case = parse_description(choose() if self._spaces else remembered_for(device, question, choose))
+        assert case is not None
+        return Catalogue(
+            self._problem((m, n, k), case.variant.kind.form, case.variant.operands), (case,), 1, {}
+        )
+
     def _default_kinds(self) -> list[Kind]:
         """A kind that a space file leaves alone keeps its default, for those who ask for it by name."""
         text, (a, b, c) = self._text, self._operands
@@ -205,7 +229,7 @@ def _names(text: str, kind: Kind) -> bool:
 
 
 def _default_space(problem: Problem, device: DeviceInfo, kinds: Iterable[Kind]) -> PruneReasons:
-    engines, blocked = Engines(problem, device), (problem.a.blocked, problem.b.blocked)
+    blocked = problem.a.blocked, problem.b.blocked
     variants = [
         Variant(kind, problem.operands, repacks)
         for kind in kinds
@@ -214,5 +238,12 @@ def _default_space(problem: Problem, device: DeviceInfo, kinds: Iterable[Kind]) 
         # A user who has packed a matrix in blocks has done so to spare each call the repacking.
         if not any(map(operator.and_, repacks, blocked))
     ]
-    cases = (case for each in variants for engine in engines.by_name.values() for case in engine.cases(each))
-    return {case: engines.prune_reason(case) for case in dict.fromkeys(cases)}
+
+    def generate() -> PruneReasons:
+        engines = Engines(problem, device)
+        cases = (
+            case for each in variants for engine in engines.by_name.values() for case in engine.cases(each)
+        )
+        return {case: engines.prune_reason(case) for case in dict.fromkeys(cases)}
+
+    return remembered_space(device, problem, variants, generate)
