@@ -218,6 +218,10 @@ def _step(
         **context.output_macros(part, targets),
     }
 
+    is_general = context.is_tiny and isinstance(leaf.unit, Warp) and bool(leaf.unit.nonzeros)
+    if is_general:
+        macros |= {"SPREAD": 1, "RISING": 0}
+
     def pack() -> tuple[Array, ...]:
         stream = new_stream(offsets)
         part.run("fill_slices", shape, coding, slices, offsets, len(slices), stream)
@@ -225,9 +229,9 @@ def _step(
 
     staged_at = round_up(blocks.sum_bytes, 16)
     tables = {
-        "tiles": table(blocks.tiles),
+        "tiles": table(blocks.tiles, shrink=not is_general),
         "blocks": table(blocks.columns),
-        "outputs": table(outputs | blocks.chunks, part.height),
+        "outputs": table(outputs | blocks.chunks, part.height, shrink=not is_general),
     }
     numbers = {"tile_count": len(blocks.tiles["offset"]), "staged_at": staged_at}
     shared_bytes, packed = staged_at + blocks.stage_bytes, ("stream", "dictionary", "hot")

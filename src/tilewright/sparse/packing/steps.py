@@ -23,6 +23,12 @@ VALUE_FORMS = ("plain", "dictionary", "single")
 """In the order of `format.h`."""
 _SUMS_PER_THREAD = 4
 _REGISTER_BYTES = 512
+_TINY_SIDE = 128
+
+
+def is_tiny(rows: int, columns: int) -> bool:
+    """Whether a matrix shares a general kernel, since compiling its own would hardly ever be repaid."""
+    return max(rows, columns) <= _TINY_SIDE
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,10 @@ class PackingContext:
     @property
     def on_cpu(self) -> bool:
         return isinstance(self.execution, Cpu)
+
+    @property
+    def is_tiny(self) -> bool:
+        return is_tiny(self.rows, self.columns)
 
     @property
     def item_bytes(self) -> int:

@@ -54,14 +54,14 @@ class Table:
     records: Array
 
 
-def table(columns: Mapping[str, Array | int], slope: int = 1) -> Table:
+def table(columns: Mapping[str, Array | int], slope: int = 1, shrink: bool = True) -> Table:
     """Interleaves columns into records. A column is stored minus `slope * i` if that makes it narrower."""
     fields: dict[str, Formula | Stored] = {}
     narrowed = {}
     for name, column in columns.items():
         if isinstance(column, int):
             fields[name] = Formula((Line(0, column, 0),))
-        elif len(column) < WORTH_SHRINKING:
+        elif not shrink or len(column) < WORTH_SHRINKING:
             narrowed[name] = column.astype(np.int32), (0, 0)
         elif formula := fit(column):
             fields[name] = formula
