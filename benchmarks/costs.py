@@ -1,4 +1,4 @@
-"""What Tilewright itself costs: a call, an import, packing, the budget's overrun, and memory while tuning.
+"""What Tilewright itself costs: a call, starting, packing, the budget's overrun, and memory while tuning.
 
     python benchmarks/costs.py --device cpu
     python benchmarks/costs.py --device cuda call tuning
@@ -60,6 +60,20 @@ int launches(int launch(const config_t *, void *, void **, void **), void *funct
     while (count-- && !status) status = launch(&config, function, 0, 0);
     return status;
 }
+"""
+MAKE = """
+import sys, time, numpy, scipy.sparse, tilewright as tw
+from tilewright.runtime.registry import open_device
+
+device, file, statement = sys.argv[1:]
+tw.gemm.tune, tw.sparse.tune, tw.load
+small = scipy.sparse.random_array((50, 50), density=numpy.random.uniform(0.02, 0.5))
+if device != "cpu":
+    open_device(device).synchronize()
+start = time.perf_counter()
+op = eval(statement)
+print(time.perf_counter() - start)
+op.save(file)
 """
 TUNE = """
 import sys, time, scipy.sparse, tilewright
@@ -169,6 +183,23 @@ def start(device):
         )
 
 
+def making(device):
+    """In a new process with a used cache, once the modules are imported and any GPU has its context."""
+    side, dtype = (4096, "fp16") if device == "cuda" else (1024, "fp32")
+    gemm = f"tw.gemm.tune(range(1, 513), {side}, {side}, a='{dtype}:row', device=device, budget=%d)"
+    with tempfile.TemporaryDirectory() as folder:
+        for name, statement, target in [
+            ("making a GEMM for m from 1 to 512, budget=0", gemm % 0, 0.15),
+            ("the same after a finished search of 10 s", gemm % 10, 0.15),
+            ("loading it", "tw.load(file)", 0.15),
+            ("a new 50 x 50 matrix, budget=0", "tw.sparse.tune(small, device, budget=0)", 0.03),
+        ]:
+            command = [sys.executable, "-c", MAKE, device, f"{folder}/operator.tw", statement]
+            environment = os.environ | {"TILEWRIGHT_CACHE_DIR": f"{folder}/cache"}
+            _, *cached = (float(subprocess.check_output(command, env=environment)) for _ in range(6))
+            yield name, statistics.median(cached), target, "s"
+
+
 def packing(device):
     """The slowest of the designs that a search starts from, at 30 million nonzeros."""
     matrix = as_matrix(gallery.generate("elasticity"))
@@ -230,4 +261,4 @@ def growth(device):
 
 
 if __name__ == "__main__":
-    main(__doc__, call, start, packing, tuning, growth, devices=("cpu", "cuda", "opencl"))
+    main(__doc__, call, start, making, packing, tuning, growth, devices=("cpu", "cuda", "opencl"))
