@@ -171,9 +171,52 @@ def on_cpu():
     return Section(result_of([passed(1e-3)], device=open_device("cpu", 1).info.identity), summary)
 
 
-def test_the_roofline_puts_the_kernel_under_the_measured_roofs(page, on_cpu, monkeypatch):
-    monkeypatch.setattr(roofs, "read_bandwidth", lambda device: 10e9)
-    monkeypatch.setattr(roofs, "_peak", lambda info, arithmetic: 100e9)
+@pytest.fixture
+def measuring(monkeypatch):
+    """Sets what the device measures, in GB/s and GFLOP/s. The cache holds only the 4 MB of `on_cpu`."""
+
+    def set_roofs(memory, cache, peak):
+        monkeypatch.setattr(roofs, "read_bandwidth", lambda device: memory * 1e9)
+        monkeypatch.setattr(
+            roofs, "cache_bandwidth", lambda device, size: (cache if size <= 4e6 else memory) * 1e9
+        )
+        monkeypatch.setattr(roofs, "_peak", lambda info, arithmetic: peak * 1e9)
+
+    return set_roofs
+
+
+def ridge_of(text, line="roof"):
+    ridge = re.search(rf'class="{line}" d="M.*?L(\S+) ([\d.]+)', text).groups()
+    return [reading(text, axis, at) for axis, at in zip("xy", ridge, strict=True)]
+
+
+def test_a_kernel_whose_data_stays_in_cache_is_drawn_under_a_cache_roof(page, on_cpu, measuring):
+    measuring(memory=2, cache=20, peak=100)
+    text = page(on_cpu)
+    assert "20% of the 20.0 GB/s at which 4.00 MB are read from cache, 200% of the memory's" in words(text)
+    assert [*ridge_of(text), *ridge_of(text, "lower-roof")] == pytest.approx([5, 100, 50, 100], rel=0.01)
+    assert re.findall(">(cache|memory)</text>", text) == ["cache", "memory"]
+    assert "drawn through it" not in text
+    text = page(replace(on_cpu, summary=replace(on_cpu.summary, nbytes=4e7, seconds=1.0)))
+    assert re.findall(">(cache|memory)</text>", text) == ["memory"]
+
+
+@pytest.mark.parametrize(
+    ("measured", "share", "ridge"),
+    [((1, 2, 100), "200% of the 2.00", [25, 100]), ((9, 16, 4), "200% of the peak", [0.5, 8])],
+)
+def test_a_roof_that_the_kernel_beat_is_drawn_through_it_with_a_note(
+    page, on_cpu, measuring, measured, share, ridge
+):
+    measuring(*measured)
+    text = page(on_cpu)
+    assert ridge_of(text) == pytest.approx(ridge, rel=0.01)
+    assert share in words(text)
+    assert "drawn through it" in text
+
+
+def test_the_roofline_puts_the_kernel_under_the_measured_roofs(page, on_cpu, measuring):
+    measuring(memory=10, cache=11, peak=100)
     text = page(on_cpu)
     assert "40% of the memory's 10.0 GB/s, and 8% of the peak of 100 GFLOP/s in float32." in words(text)
     ours = re.search('cx="(.*?)" cy="(.*?)"', text).groups()

@@ -12,7 +12,7 @@ from tilewright.core.errors import Error
 from tilewright.core.program import Launch
 from tilewright.report.summary import KernelSummary
 from tilewright.runtime import host
-from tilewright.runtime.bandwidth import read_bandwidth
+from tilewright.runtime.bandwidth import cache_bandwidth, read_bandwidth
 from tilewright.runtime.cpu import C_TYPES
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
@@ -22,6 +22,8 @@ from tilewright.runtime.timing import warm_clock
 _KERNELS = Path(__file__).parent / "kernels"
 RATE = 2.0**-20
 _SAMPLES = 200
+# The same memory measures up to this much faster by the best sample than by the median.
+_CACHE_FACTOR = 1.2
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Roofs:
     peak: float = 0.0
     """Operations a second."""
     lack: str = ""
+    cache: float = 0.0
+    """Bytes a second for data of the kernel's size, if a cache makes that more than the memory's."""
 
 
 class Workload(NamedTuple):
@@ -51,13 +55,14 @@ def roofs(summary: KernelSummary, identity: str) -> Roofs:
         device = open_device(summary.device, summary.threads or None)
         if device.info.identity != identity:
             return Roofs(lack=f"the times are from {identity}, and this machine has {device.info.identity}")
-        bandwidth = read_bandwidth(device)
+        bandwidth, cached = read_bandwidth(device), cache_bandwidth(device, int(summary.nbytes))
+        known = partial(Roofs, bandwidth, cache=cached if cached > _CACHE_FACTOR * bandwidth else 0.0)
         if summary.arithmetic not in ("float32", "float64"):
-            return Roofs(bandwidth, lack="it is measured only for kernels of plain float multiply-adds")
+            return known(lack="it is measured only for kernels of plain float multiply-adds")
         # Under another driver the kernel may reach only a small part of the peak.
         if device.info.kind != "cpu" and not device.info.capability:
-            return Roofs(bandwidth, lack="it is measured only on the CPU and on NVIDIA's GPUs")
-        return Roofs(bandwidth, _peak(device.info, summary.arithmetic))
+            return known(lack="it is measured only on the CPU and on NVIDIA's GPUs")
+        return known(_peak(device.info, summary.arithmetic))
     except Error as error:
         return Roofs(lack=str(error))
 

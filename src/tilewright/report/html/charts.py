@@ -116,19 +116,36 @@ class Roofline:
     x: Axis
     y: Axis
     roof: str
+    """The one that applies to the kernel."""
+    memory: str
+    """The memory's slope, if that lies below a cache's."""
+    labels: list[tuple[Point, str]]
     ours: Point
 
 
 def roofline(section: Section, roofs: Roofs) -> Roofline:
-    """It needs the bandwidth. With no peak, the slope runs on."""
+    """It needs the bandwidth. With no peak, the slopes run on.
+
+    A kernel that beat a measured roof shows that the device can do more, so the roof is raised to meet it.
+    """
     intensity, speed = (section.summary.flops / section.summary.nbytes, section.gflops)
-    slope, peak = roofs.bandwidth / 1e9, roofs.peak / 1e9 or math.inf
-    ridge = peak / slope if roofs.peak else intensity
-    low, high = min(intensity, ridge) / 5, max(intensity, ridge) * 5
-    roof = [(each, min(slope * each, peak)) for each in (low, ridge, high)]
+    slope = max((roofs.cache or roofs.bandwidth) / 1e9, speed / intensity)
+    peak = max(roofs.peak / 1e9 or math.inf, speed)
+    slopes = {"cache": slope, "memory": roofs.bandwidth / 1e9} if roofs.cache else {"memory": slope}
+    ridges = [peak / each if roofs.peak else intensity for each in slopes.values()]
+    low, high = min(intensity, ridges[0]) / 5, max(intensity, ridges[-1]) * 5
     x = Axis("operations a byte", low, high, True)
-    y = Axis("GFLOP/s", min(roof[0][1], speed / 2), 2 * max(roof[-1][1], speed), True, True)
-    return Roofline(x, y, _line((x.at(a), y.at(b)) for a, b in roof), (x.at(intensity), y.at(speed)))
+    bottom, top = min(min(slopes.values()) * low, speed / 2), min(slope * high, peak)
+    y = Axis("GFLOP/s", bottom, 2 * top, True, True)
+
+    def on_roof(slope: float, intensity: float) -> Point:
+        return x.at(intensity), y.at(min(slope * intensity, peak))
+
+    roof = _line(on_roof(slope, each) for each in (low, ridges[0], high))
+    ends = low, ridges[-1] if roofs.peak else high
+    memory = _line(on_roof(slopes["memory"], each) for each in ends) if roofs.cache else ""
+    labels = [(on_roof(each, 2 * low), name) for name, each in slopes.items()]
+    return Roofline(x, y, roof, memory, labels, (x.at(intensity), y.at(speed)))
 
 
 def shares(bins: Sequence[Bin]) -> list[tuple[Bin, float, float]]:
