@@ -1,6 +1,6 @@
 """One way to compute a product. `gemm/spelling.py` turns it into a description, and back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -82,4 +82,5 @@ class Case:
     def transposed(self) -> "Case":
         """For `Problem.transposed`: the same tiles, in the same order."""
         m, n, k = self.l1
-        return replace(self, l1=Tile(n, m, k), swizzle=(self.swizzle[0], 1 - self.swizzle[1]))
+        swizzle = self.swizzle[0], 1 - self.swizzle[1]
+        return Case(self.variant, Tile(n, m, k), self.l0_k, swizzle, self.engine, self.options)

@@ -35,7 +35,9 @@ class Engine(ABC):
         return self.case(case.variant, case.l1, case.l0_k, case.swizzle, **self.options(case) | options)
 
     def options(self, case: Case) -> dict[str, int]:
-        return {**self.defaults, **dict(case.options)}
+        options = dict(self.defaults)
+        options.update(case.options)
+        return options
 
     @abstractmethod
     def serves(self) -> bool:

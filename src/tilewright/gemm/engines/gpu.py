@@ -3,10 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 from tilewright.core.integers import ceil_div
 from tilewright.core.program import Launch, Scratch
-from tilewright.gemm.engines.case import Case, Kind, Tile, Variant
+from tilewright.gemm.engines.case import Case, Kind, Repacks, Tile, Variant
 from tilewright.gemm.engines.engine import KERNELS, Engine
 from tilewright.gemm.engines.view import View, view_of
 from tilewright.gemm.problem import CALL_SIGNATURE, Form, KernelArguments
@@ -73,21 +74,28 @@ class GpuEngine(Engine):
 
     def _kernel_view(self, case: Case) -> tuple[View, Case]:
         """The problem and the case as the kernel sees them, which is how the abstract methods take them."""
-        swapped = self._swaps(case)
-        return view_of(self.problem, case.variant.repacks, swapped), case.transposed if swapped else case
+        key = case.variant.repacks, self._swaps(case)
+        view = self._views.get(key) or self._views.setdefault(key, view_of(self.problem, *key))
+        return view, case.transposed if view.swapped else case
+
+    @cached_property
+    def _views(self) -> dict[tuple[Repacks, bool], View]:
+        """A space asks for thousands, and `view_of` hashes the whole problem for each."""
+        return {}
 
     def _split_step(self, case: Case) -> int:
         """The length by which the parts of a split k may differ."""
         return case.l1.k
 
     def _split_count(self, case: Case) -> int:
-        return max(self.options(case)["split"], self.problem.min_splits(self._split_step(case)))
+        needed = self.problem.min_splits(self._split_step(case)) if self.problem.needs_wide_sums else 1
+        return max(self.options(case)["split"], needed)
 
     def _writes_c(self, case: Case) -> bool:
         """Whether the main kernel writes C itself, so that no finishing kernel is needed."""
         return self._split_count(case) == 1 and not self.problem.c.blocked
 
-    @property
+    @cached_property
     def _source_view(self) -> View:
         """The problem as given: neither repacked nor transposed."""
         return view_of(self.problem, (False, False), False)
