@@ -116,7 +116,11 @@ class Process:
         except queue.Empty:
             raise Hung(f"no result after {timeout:g} s") if timeout < left else OutOfTime from None
         if reply is None:
-            raise Crashed(self._cause_of_death())
+            cause = self._cause_of_death()
+            # A task may set an alarm, for a limit that only the worker can judge.
+            if hasattr(signal, "SIGALRM") and self._child.returncode == -signal.SIGALRM:
+                raise Hung("no result within the limit on its first call")
+            raise Crashed(cause)
         error, value, messages = reply
         for name, level, message in messages:
             logging.getLogger(name).log(level, "%s", message)

@@ -1,5 +1,6 @@
 """Spaces of configurations."""
 
+import copy
 import itertools
 import json
 import random
@@ -11,7 +12,7 @@ import numpy as np
 
 from tilewright.core.errors import InputError
 from tilewright.tuning.space.constraints import Constraints
-from tilewright.tuning.space.formulas import formula
+from tilewright.tuning.space.formulas import Formula, formula
 
 Config = dict[str, Any]
 
@@ -75,11 +76,18 @@ class Space:
         formulas = [formula(rule, "a constraint", self.parameters) for rule in rules]
         if listed := next((each for each in formulas if each.is_list), None):
             raise InputError(f"{listed.what} is a list, which is always true; join its parts with and")
-        self._constraints = Constraints(formulas, self.parameters)
+        self._formulas, self._constraints = formulas, Constraints(formulas, self.parameters)
         cost = max(len(parameters) + sum(each.cost for each in formulas), _USUAL_COST)
         self._max_refusals, self._max_tries = (
             most * _USUAL_COST // cost for most in (MAX_REFUSALS, MAX_TRIES)
         )
+
+    def narrowed(self, rules: Sequence[Formula]) -> "Space":
+        """With further constraints."""
+        space = copy.copy(self)
+        space._formulas = [*self._formulas, *rules]
+        space._constraints = Constraints(space._formulas, self.parameters)
+        return space
 
     def __repr__(self) -> str:
         counts = " x ".join(f"{len(values)} {name}" for name, values in self.parameters.items())
