@@ -77,7 +77,9 @@ def test_every_block_of_python_runs(page, tmp_path):
 
 
 def test_the_examples_of_your_own_kernels_find_what_the_page_says(tmp_path):
-    source, schedule, *_ = run_page(ROOT / "docs" / "own-kernels.md", tmp_path)
+    source, function, sizes, schedule = run_page(ROOT / "docs" / "own-kernels.md", tmp_path)
     assert all((t.status == "wrong") == (t.config["TILE"] == 48) for t in source["result"].trials)
     assert (source["y"] == 2 * source["x"]).all()
+    assert abs(function["sums"] - function["matrix"].sum(0)).max() < 1e-9
+    assert {n: len(each.trials) for n, each in sizes["result"].sizes.items()} == {96: 3, 4096: 3}
     assert [trial.status for trial in schedule["result"].trials] == ["ok"] * 4

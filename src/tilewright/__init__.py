@@ -22,6 +22,7 @@ from tilewright.core.errors import (
 
 if TYPE_CHECKING:
     from tilewright import gemm, ragged, sparse, te, variants
+    from tilewright.custom.python.kernel import PythonKernel
     from tilewright.custom.source import SourceKernel
     from tilewright.custom.tuning import tune
     from tilewright.operators.loading import load, load_module
@@ -38,6 +39,7 @@ __all__ = [
     "Error",
     "FileError",
     "InputError",
+    "PythonKernel",
     "ScheduleError",
     "SourceKernel",
     "Space",
@@ -57,6 +59,7 @@ __all__ = [
     "variants",
 ]
 _HOMES = {
+    "PythonKernel": "custom.python.kernel",
     "SourceKernel": "custom.source",
     "Space": "tuning.space",
     "tune": "custom.tuning",

@@ -6,7 +6,7 @@ import pytest
 from helpers.support import ROOT, tilewright
 
 import tilewright as tw
-from tilewright.custom.job import read_job
+from tilewright.custom.job import read_jobs
 
 EXAMPLE = ROOT / "examples" / "own_kernel"
 
@@ -20,7 +20,8 @@ def edited(tmp_path):
             text = text.replace(old, new)
         (tmp_path / "transpose.c").write_text((EXAMPLE / "transpose.c").read_text())
         (tmp_path / "job.toml").write_bytes(text.encode())
-        return read_job(tmp_path / "job.toml")
+        [job] = read_jobs(tmp_path / "job.toml")
+        return job
 
     return read
 

@@ -127,7 +127,8 @@ def test_adding_a_value_keeps_the_old_trials_and_new_data_does_not():
     first = tune(faults=["none", "syntax"])
     assert tune(faults=["none", "syntax"]).new_trials == 0
     more = tune(faults=["none", "syntax"], blocks=[16, 32])
-    assert (more.new_trials, more.trials[:2]) == (2, first.trials)
+    # A finalist's time is measured again.
+    assert (more.new_trials, [t.cost for t in more.trials[:2]]) == (2, [t.cost for t in first.trials])
     assert [trial.config["BLOCK"] for trial in tune(blocks=[16]).trials] == [16]
     with pytest.raises(tw.TuningError, match=r"1 wrong \(element 0"):
         tune(expected={"y": 3})

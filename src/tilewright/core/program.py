@@ -27,7 +27,7 @@ class Kernel:
     options: tuple[str, ...] = ()
     """For its compiler."""
     mangled: bool = False
-    """Whether on CUDA the entry is any C++ name, such as that of a template's instance."""
+    """Whether it is a user's C++. On CUDA the entry is then any name, such as a template's instance."""
     reads_files: bool = False
     """Whether compiling it may read a user's headers or libraries, which can change unseen."""
     fingerprint: str = ""
@@ -100,6 +100,8 @@ class Launch:
     shared_bytes: int = 0
     overlap: bool = False
     maps: tuple[TensorMap, ...] = ()
+    local_bytes: tuple[tuple[int, int], ...] = ()
+    """On OpenCL, the position and size of each `__local` parameter, which the kernel's `codes` omit."""
 
     @property
     def grid(self) -> Extents:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 _COMMENT = re.compile(r'//[^\r\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*+"?', re.DOTALL)
-_QUALIFIERS = re.compile(r"\b(?:_*(?:const|constant|global|volatile|restrict|signed|register)_*)\b")
+_QUALIFIERS = re.compile(r"\b(?:_*(?:const|constant|global|volatile|restrict|signed|register)_*)\b|\bstd::")
 _SPELLINGS = {
     "bool": "bool,_Bool",
     "int8": "char,int8_t",
@@ -33,12 +33,14 @@ class Parameter:
     is_const: bool
     dtype: np.dtype[Any] | None
     """None for a type that is not a plain number."""
+    is_local: bool = False
+    """Whether it points to OpenCL's local memory, which no caller gives."""
 
 
 def declared(source: str, entry: str) -> list[Parameter] | None:
     """None if macros or several definitions leave them in doubt."""
     text, name = _COMMENT.sub(" ", source), re.escape(entry.partition("<")[0].rpartition("::")[2].strip())
-    lists = re.findall(rf"[\w*)]\s*\b{name}\s*\(([^()]*)\)\s*\{{", text)
+    lists = re.findall(rf"[\w*)]\s*\b{name}\s*\(([^()]*)\)\s*(?:noexcept\s*)?\{{", text)
     if len(lists) != 1 or re.search(r"[#<]", lists[0]):
         return None
     texts = [each for each in lists[0].split(",") if each.strip() not in ("", "void")]
@@ -47,10 +49,12 @@ def declared(source: str, entry: str) -> list[Parameter] | None:
 
 
 def _parameter(text: str) -> Parameter | None:
+    text = text.partition("=")[0]
     ahead, is_pointer = re.split(r"\[", text)[0], bool(re.search(r"[*\[]", text))
     *words, name = re.findall(r"\w+", _QUALIFIERS.sub(" ", ahead)) or [""]
+    is_local = is_pointer and not {"local", "__local"}.isdisjoint(words)
     if not words:
         return None
     dtype = _DTYPES.get(" ".join(words)) if ahead.count("*") < 2 else None
     is_const = bool(re.search(r"\b_*const(?:ant)?\b", ahead.partition("*")[0]))
-    return Parameter(name, is_pointer or (None if dtype is None else False), is_const, dtype)
+    return Parameter(name, is_pointer or (None if dtype is None else False), is_const, dtype, is_local)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral, Number, Real
 from typing import Any
 
 import ml_dtypes
@@ -10,9 +10,12 @@ import numpy as np
 
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
-from tilewright.custom.arguments import HostArgument, on_host
+from tilewright.custom.arguments import HostArgument
+from tilewright.custom.host_copies import host_copy, library_name
 from tilewright.tuning.verify import WrongResult
 
+RETURNED = "return"
+"""Stands for what a Python kernel returns, in `expected` and `outputs`."""
 _CHUNK = 1 << 16
 # The factor by which an error may exceed its estimates, since those come from samples.
 _MARGIN = 4
@@ -29,7 +32,7 @@ def is_inexact(dtype: np.dtype[Any]) -> bool:
 
 
 def same_bytes(one: Array, other: Array) -> bool:
-    return np.array_equal(one.reshape(-1).view(np.uint8), other.reshape(-1).view(np.uint8))
+    return np.array_equal(one.ravel().view(np.uint8), other.ravel().view(np.uint8))
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class Expectation:
     def __init__(
         self, name: str, values: Array, dtype: np.dtype[Any], tolerance: Tolerance, exact_zeros: bool = True
     ) -> None:
-        self._name, self._values = name, values.reshape(-1)
+        self._name, self._values, self.shape = name, values.reshape(-1), values.shape
         self._wide = np.complex128 if dtype.kind == "c" else np.float64
         self._rtol, self._atol = tolerance.rtol or 0.0, tolerance.atol or 0.0
         self._cancellation = 0.0
@@ -170,11 +173,11 @@ class Expectation:
 
 
 def expected_arrays(
-    expected: Any, args: Sequence[HostArgument], names: Sequence[str], written: Sequence[int]
+    expected: Any, args: Sequence[HostArgument], names: Sequence[str], can_return: bool
 ) -> dict[int, Array]:
-    """The expected arrays by position. `written` tells which a function's single result stands for."""
-    if callable(expected):
-        expected = _computed(expected, args, written)
+    """The expected arrays by position. Returned values have the positions after those of `args`."""
+    if can_return and (library_name(expected) or isinstance(expected, tuple | Number)):
+        expected = {RETURNED: expected}
     if not isinstance(expected, Mapping) or not expected:
         raise InputError(
             f"expected must map positions in args to values, as {{0: y}} does, or be a function; "
@@ -182,9 +185,13 @@ def expected_arrays(
         )
     found = {}
     for key, values in expected.items():
+        if can_return and key == RETURNED:
+            for place, each in enumerate(values if isinstance(values, tuple) else [values], len(args)):
+                found[place] = np.array(host_copy(each, "the expected result"), order="C")
+            continue
         place = position(key, args, names, "expected")
         array, name = args[place], f"the expected value of argument {key}"
-        values = on_host(values, name)
+        values = host_copy(values, name)
         if values.shape not in (array.shape, (), (array.size,)) and array.shape != (values.size,):
             raise InputError(f"{name} has shape {values.shape}, and the argument has {array.shape}")
         if values.dtype.names != array.dtype.names or (values.dtype.kind == "c" != array.dtype.kind):
@@ -202,23 +209,31 @@ def position(key: object, args: Sequence[HostArgument], names: Sequence[str], wh
     return int(place) % len(args)
 
 
-def _computed(function: Any, args: Sequence[HostArgument], written: Sequence[int]) -> Any:
-    copies = {id(arg): arg.copy() for arg in args}
-    given = [copies[id(arg)] for arg in args]
-    answer = function(*given)
-    if answer is None:
-        changed = {
-            place: after
-            for place, (before, after) in enumerate(zip(args, given, strict=True))
-            if isinstance(before, np.ndarray) and not same_bytes(before, np.asarray(after))
+def computed(
+    function: Any, args: Sequence[HostArgument], copies: Sequence[Any], only: int | str | None
+) -> Any:
+    """What a function in `expected` makes of `copies` of the arguments. A single result stands for `only`."""
+    answer = function(*copies)
+    if isinstance(answer, Mapping):
+        return answer
+    # A function that works in place may return the argument too, as NumPy's do.
+    if answer is None or only == RETURNED:
+        after = {
+            place: host_copy(copy, "an argument")
+            for place, (arg, copy) in enumerate(zip(args, copies, strict=True))
+            if isinstance(arg, np.ndarray)
         }
+        changed = {
+            place: each for place, each in after.items() if not same_bytes(np.asarray(args[place]), each)
+        }
+        if answer is not None and not any(answer is copies[place] for place in changed):
+            return {**changed, RETURNED: answer}
         if changed:
             return changed
-    elif isinstance(answer, Mapping):
-        return answer
-    elif len(written) == 1 and not isinstance(answer, bool | np.bool_):
-        return {written[0]: answer}
+    elif only is not None and not isinstance(answer, bool | np.bool_):
+        return {only: answer}
     raise InputError(
         "a function in expected is given copies of args, once, before any kernel runs; it must change them "
-        f"as the kernel does, or return such as {{0: y}}, and it returned {answer!r:.60}"
+        f"as the kernel does, or return such as {{0: y}}, and it returned {answer!r:.60}; a "
+        "function that judges the results goes in verify"
     )

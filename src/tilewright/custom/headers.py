@@ -30,7 +30,7 @@ _NAMES_A_HEADER = re.compile("include|imacros")
 def may_read_files(language: str, source: str, options: Iterable[str]) -> bool:
     """It errs towards True, which costs only time."""
     options = list(options)
-    if language == "c" and cc.reads_more_than_headers(options):
+    if language in ("c", "c++") and cc.reads_more_than_headers(options):
         return True
     spliced = re.sub(r"\\[ \t]*(\r\n?|\n)", "", source)
     return bool(_READS_A_FILE.search(spliced)) or any(map(_NAMES_A_HEADER.search, options))

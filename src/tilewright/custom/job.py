@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import sys
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tilewright.core.errors import FileError, InputError, prefixed_errors
 from tilewright.core.program import Array
 from tilewright.custom.arguments import HostArgument
 from tilewright.custom.described import arguments_of, described_by, expected_of
+from tilewright.custom.sizes import MAX_SIZES
 from tilewright.custom.source import SourceKernel, included_files
 from tilewright.custom.task import first_configs
 from tilewright.runtime.files import read_toml, user_path
@@ -24,7 +26,21 @@ from tilewright.tuning.space.formulas import formula
 _OF_KERNEL = "language", "grid", "block", "shared_bytes", "options"
 _OF_TUNE = "device budget trials seed timeout strategy cache rtol atol default outputs flops"
 _KEYS = "source", "entry", "space", "where", "args", *_OF_KERNEL, *_OF_TUNE.split()
-_SOURCE_SUFFIXES = ".c", ".cl", ".clh", ".cu", ".cuh", ".def", ".h", ".hpp", ".inc", ".inl"
+_SOURCE_SUFFIXES = (
+    ".c",
+    ".cc",
+    ".cl",
+    ".clh",
+    ".cpp",
+    ".cu",
+    ".cuh",
+    ".cxx",
+    ".def",
+    ".h",
+    ".hpp",
+    ".inc",
+    ".inl",
+)
 _CONFIGS_PREPROCESSED = 8
 _ARGUMENT_KEYS = "name", "dtype", "value", "shape", "fill", "file", "expected"
 
@@ -53,10 +69,37 @@ class Job:
         return found + [path for config in configs for path in included_files(self.kernel, config)]
 
 
-def read_job(path: str | os.PathLike[str]) -> Job:
+def read_jobs(path: str | os.PathLike[str]) -> list[Job]:
+    """One for each size, if some arguments have a list of values."""
     table, file = read_toml(path), user_path(path)
     with prefixed_errors(f"cannot use the job {path}: ", FileError):
-        return _job(_keyed(table, _KEYS, "the top of the file"), file)
+        table = _keyed(table, _KEYS, "the top of the file")
+        if missing := [key for key in ("source", "entry", "space", "args") if key not in table]:
+            raise InputError(f"it lacks {', '.join(missing)}")
+        if not isinstance(table["args"], list):
+            raise InputError("args must be one [[args]] table for each argument, in order")
+        tables = [
+            _keyed(each, _ARGUMENT_KEYS, f"argument {place}") for place, each in enumerate(table["args"])
+        ]
+        return [_job(table, each, file) for each in _for_each_size(tables)]
+
+
+def _for_each_size(tables: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    listed = {
+        place: each["value"] for place, each in enumerate(tables) if isinstance(each.get("value"), list)
+    }
+    counts = set(map(len, listed.values())) or {1}
+    if len(counts) > 1 or not 0 < (count := counts.pop()) <= MAX_SIZES:
+        raise InputError(
+            f"lists of values must have one length, from 1 to {MAX_SIZES}: an item for each size"
+        )
+    return [
+        [
+            each | {"value": listed[place][size]} if place in listed else each
+            for place, each in enumerate(tables)
+        ]
+        for size in range(count)
+    ]
 
 
 def _keyed(table: object, known: Collection[str], where: str) -> dict[str, Any]:
@@ -73,38 +116,43 @@ def _keyed(table: object, known: Collection[str], where: str) -> dict[str, Any]:
     return found
 
 
-def _job(table: dict[str, Any], file: Path) -> Job:
-    if missing := [key for key in ("source", "entry", "space", "args") if key not in table]:
-        raise InputError(f"it lacks {', '.join(missing)}")
-    if not isinstance(table["args"], list):
-        raise InputError("args must be one [[args]] table for each argument, in order")
+def _job(table: dict[str, Any], tables: list[dict[str, Any]], file: Path) -> Job:
     files = [file]
 
     def beside(name: object) -> Path:
         files.append(file.parent / user_path(name))
         return files[-1]
 
-    space = _space(table)
     launching = {key: table[key] for key in _OF_KERNEL if key in table}
     kernel = SourceKernel(beside(table["source"]), table["entry"], **launching)
-    tables = [_keyed(each, _ARGUMENT_KEYS, f"argument {place}") for place, each in enumerate(table["args"])]
     described = described_by(tables, kernel)
     args = arguments_of(described, beside)
-    return Job(
-        kernel, space, [*args.values()], expected_of(described, args, beside), _options(table, args), files
-    )
+    numbers = [name for name, arg in args.items() if isinstance(arg, np.generic)]
+    space, where = _space(table, numbers)
+    options = _options(table, args)
+    if where:
+        options["where"] = where
+    return Job(kernel, space, [*args.values()], expected_of(described, args, beside), options, files)
 
 
-def _space(table: dict[str, Any]) -> Space:
+def _space(table: dict[str, Any], numbers: list[str]) -> tuple[Space, list[Any]]:
+    """With the constraints that take any of those arguments, which are for `tune`."""
     parameters, where = table["space"], table.get("where")
     if isinstance(parameters, dict):
         # TOML puts whatever follows a table's heading into it.
-        where = parameters.pop("where", ()) if where is None else where
+        where = (parameters := dict(parameters)).pop("where", ()) if where is None else where
         for key in ("where", *_OF_TUNE.split()):
             if not isinstance(parameters.get(key, []), list):
                 raise InputError(f"[space] has {key}, which is a setting; put it above the first table")
         parameters = {name: each if isinstance(each, list) else [each] for name, each in parameters.items()}
-    return Space(parameters, where)
+    rules = list(where) if isinstance(where, list | tuple) else [] if where is None else [where]
+    on_arguments = [
+        rule
+        for rule in rules
+        if isinstance(parameters, dict)
+        and not (set(re.findall(r"\w+", str(rule))) - parameters.keys()).isdisjoint(numbers)
+    ]
+    return Space(parameters, [rule for rule in rules if rule not in on_arguments]), on_arguments
 
 
 def _options(table: dict[str, Any], args: dict[str, HostArgument]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from tilewright.codegen.plan import GeneratedCode, trailing, wire_type
 from tilewright.core.errors import CompileError, DeviceMissingError, InputError, ScheduleError, TuningError
 from tilewright.core.program import Launch, Scratch
 from tilewright.custom.arguments import HostArgument, taken
+from tilewright.custom.constraints import ArgumentConstraints
 from tilewright.custom.declaration import Parameter
 from tilewright.custom.expectation import is_inexact
 from tilewright.custom.task import Maker, first_configs
@@ -84,7 +85,8 @@ class ScheduleMaker(Maker):
             )
             if not (isinstance(made, list | tuple) and len(made) == 2 and isinstance(made[0], Schedule)):
                 raise InputError(
-                    f"{self.title} must return a schedule and a list of its arguments, not {made!r:.60}"
+                    f"{self.title} must return a schedule and a list of its arguments, not {made!r:.60}; "
+                    "to tune a function that does the work itself, pass tw.PythonKernel of it"
                 )
             function, build_errors = loops_of(made[0], made[1], "default_function", None)
             return build_errors[0] if build_errors else plan_for(function, self._device)
@@ -102,6 +104,10 @@ class ScheduleMaker(Maker):
 
     def identity(self) -> object:
         return "schedule", self.title
+
+    def named_arguments(self) -> dict[str, int]:
+        """None, since a built schedule could not hold its calls to a constraint."""
+        return {}
 
     def passed(self) -> Sequence[int]:
         plan = self._first
@@ -127,7 +133,7 @@ class ScheduleMaker(Maker):
         launches = [(each.kernel.source, each.grid, each.block) for each in self.launches(config)[:16]]
         return f"{settings} (source {digest(launches)[:12]})"
 
-    def callable(self, config: Config, outputs: Collection[int]) -> Module:
+    def callable(self, config: Config, outputs: Collection[int], where: ArgumentConstraints) -> Module:
         plan = self._plan(config)
         module = Module(plan, self._device.name, None)
         if plan.faults:

@@ -17,10 +17,11 @@ import numpy as np
 
 from tilewright.core.dtypes import DTYPES, DType, dtype_of
 from tilewright.core.errors import FileError, InputError
-from tilewright.core.program import Kernel, Launch, Program
+from tilewright.core.program import Kernel, Program
 from tilewright.core.signature import Access, ArrayParameter, Parameter, ScalarParameter, Shape, Signature
 from tilewright.custom.arguments import HostArgument
-from tilewright.custom.source import KINDS, Recipe, SourceKernel, prune_reason
+from tilewright.custom.constraints import ArgumentConstraints
+from tilewright.custom.source import KINDS, Geometry, Recipe, SourceKernel, prune_reason
 from tilewright.operators import saving
 from tilewright.operators.binding import Binding, CallShape, OutputsOverlap
 from tilewright.operators.dispatch import Dispatch, Specialization
@@ -35,6 +36,8 @@ from tilewright.runtime.fingerprints import of_file
 from tilewright.runtime.registry import open_device, parse_name
 from tilewright.tuning.space import Config
 
+# Version 2 added C++, the bytes of `__local` arguments, and constraints.
+VERSION = 2
 _OPENMP = re.compile(r"\bomp\b")
 
 
@@ -75,6 +78,7 @@ class TunedKernel(Operator):
         tuned: TunedArguments,
         device: str,
         headers: Mapping[str, str],
+        where: ArgumentConstraints,
         fixed: Collection[int] = (),
     ) -> None:
         """`headers` maps the path of each of the user's headers to its digest.
@@ -83,7 +87,7 @@ class TunedKernel(Operator):
         """
         self._recipe, self._kernel, self._tuned, self._device_name = recipe, kernel, tuned, device
         self._headers, self._fixed, self.config = headers, fixed, dict(config)
-        self._config = config
+        self._config, self._where = config, where
         super().__init__(_signature_of(recipe, tuned), None)
         self._openmp_pins = affinity.openmp_pins_threads()
         self._may_use_openmp = device == "cpu" and (kernel.reads_files or bool(_OPENMP.search(kernel.source)))
@@ -106,16 +110,18 @@ class TunedKernel(Operator):
         return f"TunedKernel({self._recipe.kernel.entry}, {self._device_name}, {self.config})"
 
     def _specialize(self, shape: CallShape) -> Specialization:
-        """A program is named by its grid, its block and its shared bytes."""
+        """A program is named by its geometry."""
         recipe, parameters = self._recipe, self._signature.parameters
         for position in self._fixed:
             if shape.numbers[position] != (tuned := self._tuned.numbers[position]):
                 raise InputError(
-                    f"{parameters[position].name} must be {tuned}: the kernel was saved with a grid that a "
-                    "Python function gave for that; write grid and block as strings, or pickle it"
+                    f"{parameters[position].name} must be {tuned}: the kernel was saved with a grid or a "
+                    "constraint that a Python function gave for that; write them as strings, or pickle it"
                 )
+        self._where.require(self._config, shape.numbers)
         depends_on = [
             *self._fixed,
+            *self._where.positions.values(),
             *(recipe.numbers[name] for name in recipe.numbers_used),
             *self._sizes_given(shape),
         ]
@@ -143,8 +149,8 @@ class TunedKernel(Operator):
                 return changed[:1]
         return []
 
-    def _build(self, key: Any) -> Program:
-        launch = Launch(self._kernel, (), *key)
+    def _build(self, key: Geometry) -> Program:
+        launch = key.launch(self._kernel)
         if reason := prune_reason(launch, self._device.info):
             raise InputError(f"cannot launch {self._recipe.kernel.entry} for these arguments: {reason}")
         return Program(self._signature, [launch])
@@ -198,25 +204,30 @@ class TunedKernel(Operator):
     def __copy__(self) -> Self:
         """It stays the code that was verified, whatever has become of its headers."""
         parts = self._recipe, self._config, self._kernel, self._tuned, self._device_name
-        return type(self)(*parts, self._headers, self._fixed)
+        return type(self)(*parts, self._headers, self._where, self._fixed)
 
     def _saved(self) -> saving.Saved:
-        """A file holds no Python, so a grid that a function gives is kept as its value."""
+        """A file holds no Python, so what a function gives is kept as its value."""
         recipe, source, tuned = self._recipe, self._recipe.kernel, self._tuned
         geometry: Sequence[Any] = source.grid, source.block, source.shared_bytes
-        fixed = sorted(self._fixed)
-        if source.language != "c" and not all(map(_is_plain, geometry)):
-            geometry = recipe.geometry(self._config, tuned.numbers)
-            fixed = sorted(recipe.numbers[name] for name in recipe.numbers_used)
+        fixed, rules = set(self._fixed), self._where.rules
+        if not source._is_for_cpu and not all(map(_is_plain, geometry)):
+            grid, block, shared_bytes, local_bytes = recipe.geometry(self._config, tuned.numbers)
+            sizes = {name: dict(local_bytes)[place] for name, place in source._locals.items()}
+            geometry = grid, block, sizes or shared_bytes
+            fixed |= {recipe.numbers[name] for name in recipe.numbers_used}
+        if not all(map(_is_plain, rules)):
+            rules, fixed = [], fixed | set(self._where.positions.values())
         facts = {
             "source": source.source,
             "entry": source.entry,
             "language": source.language,
-            "options": source.options,
+            "options": recipe.options(self._config),
             "file": [str(source._folder), source._name],
             "headers": self._headers,
             "geometry": geometry,
-            "fixed": fixed,
+            "where": rules,
+            "fixed": sorted(fixed),
             "config": self._config,
             "dtypes": [
                 each.name if each.name in DTYPES else np.lib.format.dtype_to_descr(each.numpy)
@@ -224,13 +235,18 @@ class TunedKernel(Operator):
             ],
             **{name: getattr(tuned, name) for name in ("shapes", "numbers", "outputs", "aliases")},
         }
-        return saving.Saved("kernel", facts, {})
+        return saving.Saved("kernel", facts, {}, version=VERSION)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle keeps the functions too."""
         saved, source = self._saved(), self._recipe.kernel
         functions = cloudpickle.dumps((source.grid, source.block, source.shared_bytes))
-        facts = {**saved.facts, "functions": functions, "fixed": sorted(self._fixed)}
+        facts = {
+            **saved.facts,
+            "functions": functions,
+            "rules": cloudpickle.dumps(self._where.rules),
+            "fixed": sorted(self._fixed),
+        }
         return replace(saved, facts=facts).reduced(self._device_name)
 
 
@@ -264,6 +280,8 @@ def restore(saved: saving.Saved, device: Any, threads: int | None, limits: bool)
             for dtype, shape in zip(tuned.dtypes, tuned.shapes, strict=True)
         )
         recipe, headers = Recipe(source, config, "".join(codes)), dict(facts["headers"])
+        rules = pickle.loads(facts["rules"]) if "rules" in facts else facts.get("where")
+        where = ArgumentConstraints(rules, config, recipe.numbers)
         fixed = [range(len(tuned.numbers))[each] for each in facts["fixed"]]
         if len(tuned.numbers) != len(tuned.dtypes):
             raise ValueError("its numbers and its types do not agree")
@@ -283,7 +301,7 @@ def restore(saved: saving.Saved, device: Any, threads: int | None, limits: bool)
         # So that no binary of other headers can stand in for it.
         kernel = replace(kernel, source=f"{kernel.source}\n// Headers {digest(headers)}\n")
     target = open_device(device or kind)
-    loaded = TunedKernel(recipe, config, kernel, tuned, target.info.name, headers, fixed)
+    loaded = TunedKernel(recipe, config, kernel, tuned, target.info.name, headers, where, fixed)
     target.compile(kernel)
     return loaded
 
@@ -291,7 +309,7 @@ def restore(saved: saving.Saved, device: Any, threads: int | None, limits: bool)
 def _signature_of(recipe: Recipe, tuned: TunedArguments) -> Signature:
     declared, parameters = recipe.parameters, list[Parameter]()
     # A grid that no number of the call shapes covers only the arrays that it was written for.
-    has_fixed_grid = recipe.kernel.language != "c" and not recipe.numbers_used
+    has_fixed_grid = not recipe.kernel._is_for_cpu and not recipe.numbers_used
     for position, (dtype, shape) in enumerate(zip(tuned.dtypes, tuned.shapes, strict=True)):
         name = declared[position].name if declared else f"argument {position}"
         if shape is None:
@@ -311,6 +329,8 @@ def _beside_openmp(executable: Executable, stream: Stream, *values: Any) -> None
 
 
 def _is_plain(geometry: Any) -> bool:
+    if isinstance(geometry, dict):
+        geometry = list(geometry.values())
     return (
         all(map(_is_plain, geometry)) if isinstance(geometry, list | tuple) else type(geometry) in (int, str)
     )

@@ -1,4 +1,4 @@
-"""`tilewright.SourceKernel`: a user's C, CUDA or OpenCL, and how to launch it."""
+"""`tilewright.SourceKernel`: a user's C, C++, CUDA or OpenCL, and how to launch it."""
 
 import math
 import os
@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,15 +14,19 @@ from tilewright.core.errors import FileError, InputError
 from tilewright.core.program import Extents, Kernel, Launch
 from tilewright.custom.declaration import declared
 from tilewright.custom.headers import may_read_files
+from tilewright.custom.options import checked_options, options_by_config
+from tilewright.custom.pragmas import with_expanded_unrolls
 from tilewright.runtime import cc
+from tilewright.runtime.cpu import C_TYPES
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.files import reading, user_path
+from tilewright.runtime.sources import read_source
 from tilewright.tuning.space import Config
 from tilewright.tuning.space.formulas import formula
 
-KINDS = {"c": "cpu", "cuda": "cuda", "opencl": "opencl"}
+KINDS = {"c": "cpu", "c++": "cpu", "cuda": "cuda", "opencl": "opencl"}
 """The device of each language."""
-_SUFFIXES = {".c": "c", ".cu": "cuda", ".cl": "opencl"}
+_SUFFIXES = {".c": "c", ".cc": "c++", ".cpp": "c++", ".cxx": "c++", ".cu": "cuda", ".cl": "opencl"}
 # The last keeps a kernel that is named as a function of the C library is from calling that one.
 _C_OPTIONS = (
     "-O3",
@@ -31,6 +35,8 @@ _C_OPTIONS = (
     "-Werror=int-conversion",
     "-fno-semantic-interposition",
 )
+# Hidden, or all of a process's candidates would share the static variables of templates and inline functions.
+_CPP_OPTIONS = "-O3", "-fopenmp", "-std=gnu++17", "-fvisibility=hidden"
 _QUOTED_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*")([^"\r\n]+)"', re.MULTILINE)
 MAX_SOURCE_BYTES = 16 << 20
 # A byte order mark, which is not UTF-8 and so is escaped, or the zero byte of a first ASCII character.
@@ -38,8 +44,20 @@ _UTF16 = re.compile("[\udcfe\udcff]{2}|.?\0", re.DOTALL)
 _MAX_BLOCKS = 2**31 - 1, 65535, 65535
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
-Geometry = Callable[[Mapping[str, Any]], Extents]
+_ExtentsOf = Callable[[Mapping[str, Any]], Extents]
 """Of a configuration's values and the call's numbers, by name."""
+
+
+class Geometry(NamedTuple):
+    """What a launch needs besides its kernel."""
+
+    grid: Extents
+    block: Extents
+    shared_bytes: int
+    local_bytes: tuple[tuple[int, int], ...]
+
+    def launch(self, kernel: Kernel) -> Launch:
+        return Launch(kernel, (), self.grid, self.block, self.shared_bytes, local_bytes=self.local_bytes)
 
 
 class SourceKernel:
@@ -47,12 +65,15 @@ class SourceKernel:
 
     Args:
         source: Its text or bytes, or the `Path` of its file, in any encoding that the compiler takes.
-        entry: The function to call. On CUDA it need not be `extern "C"`, and may be such as `scale<TILE>`.
-        language: `c`, `cuda` or `opencl`. By default that of the file's suffix, or else C.
+        entry: The function to call. In C++ and CUDA it need not be `extern "C"`, and may be such as
+            `scale<TILE>`.
+        language: `c`, `c++`, `cuda` or `opencl`. By default that of the file's suffix, or else C.
         grid, block: On a GPU, the blocks and the threads of each: a count, or up to three. Each may be a
             function, or an expression in a string, of the parameters and of the entry's numbers, by name.
-        shared_bytes: On CUDA, a block's dynamic shared memory, given in the same ways.
-        options: For the compiler.
+        shared_bytes: On CUDA, a block's dynamic shared memory, given in the same ways. On OpenCL, the
+            bytes of each `__local` argument, or a dict of them by name. Calls leave those arguments out.
+        options: For the compiler: strings, in which `{NAME}` stands for a parameter's value, or a function
+            of the parameters that returns them.
     """
 
     def __init__(
@@ -64,16 +85,17 @@ class SourceKernel:
         block: Any = None,
         *,
         shared_bytes: Any = 0,
-        options: Sequence[str] = (),
+        options: Sequence[str] | Callable[..., Sequence[str]] = (),
     ) -> None:
         path = None if isinstance(source, str | bytes) else user_path(source).absolute()
         text = _text_of(source).removeprefix("\ufeff")
         # GCC takes a stray NUL for a space, where NVRTC and OpenCL would end the source at it.
         self.source = text.replace("\0", " ")
         self.language = str(language or _SUFFIXES.get(path.suffix.lower() if path else "", "c")).lower()
+        self.language = {"cpp": "c++", "cxx": "c++"}.get(self.language, self.language)
         self.entry, self.grid, self.block, self.shared_bytes = entry, grid, block, shared_bytes
         if self.language not in KINDS:
-            raise InputError(f"unknown language {language!r}; use c, cuda or opencl")
+            raise InputError(f"unknown language {language!r}; use c, c++, cuda or opencl")
         if _UTF16.match(text):
             raise InputError(
                 f"{path or 'the source'} seems to be UTF-16, which compilers do not read; save it as UTF-8"
@@ -82,19 +104,40 @@ class SourceKernel:
             raise InputError(
                 f"the source has no function: {self.source!r:.60}; give a file as a pathlib.Path"
             )
-        pattern = r"[\w:]+(<[^\n]*>)?" if self.language == "cuda" else _IDENTIFIER
+        pattern = r"[\w:]+(<[^\n]*>)?" if self.language in ("c++", "cuda") else _IDENTIFIER
         if not isinstance(entry, str) or not re.fullmatch(pattern, entry):
             raise InputError(f"entry must be the name of a function, not {entry!r}")
-        if not isinstance(options, list | tuple) or not all(isinstance(each, str) for each in options):
-            raise InputError(f'options must be a list of strings, such as ["-O2"], not {options!r}')
-        if (grid is None, block is None) != (self.language == "c",) * 2:
+        self.options = options if callable(options) else checked_options(options)
+        if (grid is None, block is None) != (self._is_for_cpu,) * 2:
             raise InputError("a CUDA or OpenCL kernel needs grid and block, and a C kernel takes neither")
-        if shared_bytes and self.language != "cuda":
-            raise InputError("shared_bytes is for CUDA alone")
         self._name = re.sub(r"[^\w.+-]", "_", path.name if path else "kernel", flags=re.ASCII)
         self._parameters = declared(self.source, entry)
-        self.options = tuple(options)
+        """Those that a call gives."""
+        self._locals: dict[str, int] = {}
+        """The position of each `__local` argument among all the entry's, by name."""
+        if self.language == "opencl" and self._parameters:
+            self._locals = {each.name: place for place, each in enumerate(self._parameters) if each.is_local}
+            self._parameters = [each for each in self._parameters if not each.is_local]
+        self._check_shared_bytes()
         self._path, self._folder = path, path.parent if path else Path.cwd()
+
+    @property
+    def _is_for_cpu(self) -> bool:
+        return KINDS[self.language] == "cpu"
+
+    def _check_shared_bytes(self) -> None:
+        given, names = self.shared_bytes, ", ".join(self._locals)
+        if not self._locals:
+            if isinstance(given, Mapping) or (given and self.language != "cuda"):
+                raise InputError(
+                    "shared_bytes is for CUDA, as one size, or for an OpenCL entry whose plain declaration "
+                    "has __local arguments"
+                )
+        elif not given or (isinstance(given, Mapping) and given.keys() != self._locals.keys()):
+            raise InputError(
+                f"{self.entry} has the __local arguments {names}; give their bytes in shared_bytes, as one "
+                "size for each or as a dict by name"
+            )
 
     def _as_saved_now(self) -> "SourceKernel":
         """Its file is read again for each search, as its headers are. A file that is gone stays as it was."""
@@ -136,21 +179,31 @@ class Recipe:
         }
         """The places of the entry's scalars, by name."""
         self.numbers_used: set[str] = set()
-        self._geometry = [
-            self._extents(1 if given is None else given, what, list(names))
-            for what, given in [
-                ("grid", kernel.grid),
-                ("block", kernel.block),
-                ("shared_bytes", kernel.shared_bytes),
-            ]
-        ]
+        listed, shared = list(names), kernel.shared_bytes
+        self._grid = self._extents(1 if kernel.grid is None else kernel.grid, "grid", listed)
+        self._block = self._extents(1 if kernel.block is None else kernel.block, "block", listed)
+        self._shared_bytes = self._extents(0 if kernel._locals else shared or 0, "shared_bytes", listed)
+        self._local_bytes = {
+            place: self._extents(
+                shared[name] if isinstance(shared, Mapping) else shared, "shared_bytes", listed
+            )
+            for name, place in kernel._locals.items()
+        }
+        self.options = options_by_config(kernel.options, listed)
+        """The user's own, for a configuration."""
         self._source = _with_own_headers_first(kernel) if kernel.language == "opencl" else kernel.source
-        self._reads_files = may_read_files(kernel.language, kernel.source, kernel.options)
+        self._prologue: Sequence[str] = ()
+        if kernel._is_for_cpu:
+            self._prologue, self._source = with_expanded_unrolls(self._source)
+        self._reads_files = may_read_files(kernel.language, kernel.source, ())
 
     def identity(self) -> list[object]:
-        return [self.kernel.source, self.kernel.entry, self.kernel.options, self._signature]
+        """Options that a function gives are in each trial's design instead."""
+        kernel = self.kernel
+        options = None if callable(kernel.options) else kernel.options
+        return [kernel.source, kernel.entry, kernel.language, options, self._signature]
 
-    def _extents(self, given: Any, what: str, names: list[str]) -> Geometry:
+    def _extents(self, given: Any, what: str, names: list[str]) -> _ExtentsOf:
         parts = list(given) if isinstance(given, list | tuple) else [given]
         formulas = [
             each if isinstance(each, Real) else formula(each, what, [*names, *self.numbers]) for each in parts
@@ -173,33 +226,47 @@ class Recipe:
     def text(self, config: Config) -> str:
         # Sorted, so that listing the parameters in another order gives the same fingerprint.
         defines = (f"#define {name} {_macro(name, config[name])}" for name in sorted(config))
-        undefines = (f"#undef {name}" for name in sorted(config) if self.kernel.language == "c")
-        return "\n".join([*defines, f'#line 1 "{self.kernel._name}"', self._source, "", *undefines])
+        undefines = (f"#undef {name}" for name in sorted(config) if self.kernel._is_for_cpu)
+        epilogue = self._cpp_entry() if self.kernel.language == "c++" else []
+        start = [*defines, *self._prologue, f'#line 1 "{self.kernel._name}"']
+        return "\n".join([*start, self._source, "", *epilogue, *undefines])
+
+    def _cpp_entry(self) -> list[str]:
+        codes = list(enumerate(self._signature))
+        parameters = (f"{C_TYPES[code]} tw_{place}" for place, code in codes)
+        arguments = (f"tw_pointer{{tw_{place}}}" if code == "P" else f"tw_{place}" for place, code in codes)
+        return [
+            f"#define TW_CPP_ENTRY {self.kernel.entry}",
+            f"#define TW_CPP_PARAMETERS {', '.join(parameters)}",
+            f"#define TW_CPP_ARGUMENTS {', '.join(arguments)}",
+            read_source(Path(__file__).with_name("kernels") / "cpp_entry.h"),
+        ]
 
     def compilable(self, config: Config) -> Kernel:
         """One configuration, for the compiler."""
-        kernel = self.kernel
+        kernel, own = self.kernel, self.options(config)
         values = " ".join(_macro(name, value) for name, value in config.items())
-        reads_files = self._reads_files or may_read_files(kernel.language, values, ())
-        options = _options(kernel, reads_files)
-        mangled = kernel.language == "cuda"
-        return Kernel(self.text(config), kernel.entry, self._signature, (), options, mangled, reads_files)
+        reads_files = self._reads_files or may_read_files(kernel.language, values, own)
+        options = _options(kernel, own, reads_files)
+        entry = "tw_entry" if kernel.language == "c++" else kernel.entry
+        mangled = kernel.language in ("c++", "cuda")
+        return Kernel(self.text(config), entry, self._signature, (), options, mangled, reads_files)
 
-    def geometry(self, config: Config, args: Sequence[Any]) -> tuple[Extents, Extents, int]:
-        """The grid, the block and the shared bytes for a call's arguments."""
+    def geometry(self, config: Config, args: Sequence[Any]) -> Geometry:
+        """For a call's arguments."""
         values = config | {name: np.asarray(args[self.numbers[name]]).item() for name in self.numbers_used}
-        grid, block, (shared_bytes, _, _) = (extents(values) for extents in self._geometry)
-        return grid, block, shared_bytes
+        local_bytes = tuple((place, size(values)[0]) for place, size in self._local_bytes.items())
+        return Geometry(self._grid(values), self._block(values), self._shared_bytes(values)[0], local_bytes)
 
     def launch(self, config: Config, args: Sequence[Any]) -> Launch:
-        return Launch(self.compilable(config), (), *self.geometry(config, args))
+        return self.geometry(config, args).launch(self.compilable(config))
 
 
-def _options(kernel: SourceKernel, reads_files: bool) -> tuple[str, ...]:
+def _options(kernel: SourceKernel, own: Sequence[str], reads_files: bool) -> tuple[str, ...]:
     """Headers are found beside the source, then where the user's options say, then in the current folder."""
-    first: list[str] = list(_C_OPTIONS) if kernel.language == "c" else []
-    last = []
-    if kernel.language == "c" and "-Ofast" in kernel.options:
+    first: list[str] = [*{"c": _C_OPTIONS, "c++": _CPP_OPTIONS}.get(kernel.language, ())]
+    last = ["-lstdc++"] if kernel.language == "c++" else []
+    if kernel._is_for_cpu and "-Ofast" in own:
         # GCC would let the -fno-fast-math of our own flags overrule it.
         first.append("-ffast-math")
     if reads_files:
@@ -210,8 +277,8 @@ def _options(kernel: SourceKernel, reads_files: bool) -> tuple[str, ...]:
             )
         quoted = kernel.language == "opencl" and " " in str(kernel._folder)
         first.append(f'-I"{kernel._folder}"' if quoted else f"-I{kernel._folder}")
-        last.append("-idirafter." if kernel.language == "c" else "-I.")
-    return *first, *kernel.options, *last
+        last.append("-idirafter." if kernel._is_for_cpu else "-I.")
+    return *first, *own, *last
 
 
 def _with_own_headers_first(kernel: SourceKernel) -> str:
@@ -230,11 +297,10 @@ def _with_own_headers_first(kernel: SourceKernel) -> str:
 def included_files(kernel: SourceKernel, config: Config, system: bool = True) -> list[Path]:
     """The headers of one configuration, as the C preprocessor finds them, and the files that options name."""
     defines = "".join(f"#define {name} {_macro(name, value)}\n" for name, value in config.items())
-    options = [f"-I{kernel._folder}", *cc.preprocessor_options(kernel.options), "-idirafter."]
-    names = cc.included_files(
-        Kernel(defines + kernel.source, "", "", (), tuple(options), reads_files=True), system
-    )
-    return [Path(name) for name in [*names, *kernel.options] if os.path.isfile(name)]
+    own = options_by_config(kernel.options, config)(config)
+    options = f"-I{kernel._folder}", *cc.preprocessor_options(own), "-idirafter."
+    unit = Kernel(defines + kernel.source, "", "", (), options, kernel.language == "c++", reads_files=True)
+    return [Path(name) for name in [*cc.included_files(unit, system), *own] if os.path.isfile(name)]
 
 
 def prune_reason(launch: Launch, device: DeviceInfo) -> str | None:
@@ -243,6 +309,8 @@ def prune_reason(launch: Launch, device: DeviceInfo) -> str | None:
         return f"a block of {threads} threads is not within the device's 1 to {device.block_threads}"
     if launch.shared_bytes > device.dynamic_shared_bytes:
         return f"{launch.shared_bytes} shared bytes are over the device's {device.dynamic_shared_bytes}"
+    if (local_bytes := sum(size for _, size in launch.local_bytes)) > device.shared_bytes:
+        return f"{local_bytes} local bytes are over the device's {device.shared_bytes}"
     if device.kind == "cuda" and (launch.block[2] > 64 or any(map(int.__gt__, launch.grid, _MAX_BLOCKS))):
         return f"a grid of {launch.grid} blocks of {launch.block} threads is past the device's limits"
     return None

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewright.core.program import Launch
 from tilewright.custom.arguments import code_of, taken
+from tilewright.custom.constraints import ArgumentConstraints
 from tilewright.custom.headers import Headers
 from tilewright.custom.operator import TunedArguments, TunedKernel
 from tilewright.custom.source import Recipe, SourceKernel, included_files, prune_reason
@@ -51,6 +52,11 @@ class SourceMaker(Maker):
             facts.append(f"{grid} blocks of {block}")
         if launch.shared_bytes:
             facts.append(f"{launch.shared_bytes} shared bytes")
+        if launch.local_bytes:
+            facts.append(f"{'+'.join(str(size) for _, size in launch.local_bytes)} local bytes")
+        if callable(self._recipe.kernel.options) and (options := self._recipe.options(config)):
+            # In one word, since designs are compared whatever the order of their words.
+            facts.append(f"options {';'.join(options)}")
         if not prune_reason(launch, self._device) and (
             fingerprint := self._headers.fingerprint(launch.kernel)
         ):
@@ -80,9 +86,9 @@ class SourceMaker(Maker):
     def prune_reason(self, config: Config) -> str | None:
         return prune_reason(self._recipe.launch(config, self.args), self._device)
 
-    def callable(self, config: Config, outputs: Collection[int]) -> TunedKernel:
+    def callable(self, config: Config, outputs: Collection[int], where: ArgumentConstraints) -> TunedKernel:
         [launch] = self.launches(config)
         files = included_files(self._recipe.kernel, config, system=False) if launch.kernel.reads_files else ()
         headers = {str(path.absolute()): of_file(path) or "" for path in files}
         tuned = TunedArguments.on(self.args, outputs)
-        return TunedKernel(self._recipe, config, launch.kernel, tuned, self._device.name, headers)
+        return TunedKernel(self._recipe, config, launch.kernel, tuned, self._device.name, headers, where)

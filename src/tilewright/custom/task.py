@@ -6,20 +6,23 @@ import math
 import random
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tilewright.core.errors import CompileError, InputError, TuningError
-from tilewright.core.program import Kernel, Launch
+from tilewright.core.program import Kernel, Launch, source_of
+from tilewright.core.signature import Shape
 from tilewright.custom.arguments import HostArgument
+from tilewright.custom.constraints import ArgumentConstraints
 from tilewright.custom.verifier import CustomVerifier, Workload
 from tilewright.operators.operator import Operator
 from tilewright.runtime.cache import digest
-from tilewright.runtime.device import Device, DeviceInfo
+from tilewright.runtime.device import Device, DeviceInfo, Executable
 from tilewright.runtime.fingerprints import REFUSED, of_file
 from tilewright.tuning import store
 from tilewright.tuning.causes import explained
@@ -57,6 +60,10 @@ class Maker(ABC):
     """The arrays that it may write."""
     design_is_cheap = True
     """Whether `design` can be called for every stored trial."""
+    can_return = False
+    """Whether a candidate may return results, besides writing its arguments."""
+    axes: Mapping[int, Shape] = {}
+    """As a `Workload` has them."""
 
     @abstractmethod
     def identity(self) -> object:
@@ -71,11 +78,27 @@ class Maker(ABC):
         """Describes what a configuration builds. It must change with any input that `identity` leaves out."""
 
     @abstractmethod
-    def callable(self, config: Config, outputs: Collection[int]) -> Operator:
+    def callable(self, config: Config, outputs: Collection[int], where: ArgumentConstraints) -> Operator:
         """`outputs` are the positions of the arrays whose results were verified."""
 
     def prune_reason(self, config: Config) -> str | None:
         return None
+
+    def source(self, config: Config) -> str:
+        return source_of(launch.kernel for launch in self.launches(config))
+
+    def named_arguments(self) -> dict[str, int]:
+        """The positions of those that a constraint may take: by default, the numbers."""
+        return {name: i for i, name in enumerate(self.names) if not isinstance(self.args[i], np.ndarray)}
+
+    def values(self) -> Sequence[Any]:
+        """The arguments as a constraint takes them."""
+        return self.args
+
+    def copies(self) -> list[Any]:
+        """Of the arguments, as a function in `expected` takes them."""
+        copies = {id(arg): arg.copy() for arg in self.args}
+        return [copies[id(arg)] for arg in self.args]
 
     def read_ahead(self, configs: Sequence[Config]) -> None:  # noqa: B027
         """Prepares the `design` of many configurations in parallel."""
@@ -96,6 +119,11 @@ class Maker(ABC):
     def passed(self) -> Sequence[int]:
         """The positions of the arguments that the launches take, in their order."""
         return range(len(self.args))
+
+
+def as_sent(config: Config) -> Config:
+    """With plain tuples for those of the user's own classes, which a worker could not import."""
+    return {name: tuple(value) if isinstance(value, tuple) else value for name, value in config.items()}
 
 
 class _BuiltConfig(dict[str, Any]):
@@ -122,7 +150,9 @@ class CustomTask(Task):
         self._passed = maker.passed()
         arrays = [arg for arg in workload.args if isinstance(arg, np.ndarray)]
         shapes = dict.fromkeys(f"{each.dtype}[{','.join(map(str, each.shape))}]" for each in arrays)
-        self.title = f"{maker.title} on {', '.join(shapes)}" + (", cold" if workload.cold else "")
+        self.title = f"{maker.title} on {', '.join(shapes) or 'no arrays'}" + (
+            ", cold" if workload.cold else ""
+        )
         first_launch = _FIRST_LAUNCH_SECONDS if device.kind == "opencl" else 0.0
         self.timing = Timing(
             timeout=10.0 + timeout + first_launch + 1e-7 * sum(each.nbytes for each in arrays),
@@ -135,13 +165,11 @@ class CustomTask(Task):
         self._default = self._first_runnable() if default is None else default
         self._source = digest(maker.identity(), code_digest("custom"))
         first = self._choose_key(default)
-        if not workload.expected:
+        if workload.needs_reference:
             self.reference_config = first or self._default
         # The first look at the headers, which `require_unchanged` compares with.
         self.describe(self._default)
-        self._reference_launches = (
-            () if self.reference_config is None else self.for_worker(self.reference_config).launches
-        )
+        self._reference = None if self.reference_config is None else self.for_worker(self.reference_config)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_maker", "_space")}
@@ -176,7 +204,13 @@ class CustomTask(Task):
             contents.update(f"{array.dtype} {array.shape}".encode())
             contents.update(array.reshape(-1).view(np.uint8).data)
         aliases = [[id(each) for each in workload.args].index(id(arg)) for arg in workload.args]
-        compared: object = list(workload.expected) or [list(workload.outputs), default]
+        compared: object = list(workload.expected) or [
+            list(workload.outputs),
+            workload.checks_returned,
+            default,
+        ]
+        if workload.verify:
+            compared = workload.verify.digest
         facts = contents.hexdigest(), aliases, compared, repr(workload.tolerance), workload.cold
         with store.open_store() as stored:
             for version in itertools.count():
@@ -185,7 +219,7 @@ class CustomTask(Task):
                 first = next((trial.config for trial in trials if trial.status == "ok"), None)
                 # A reference that the space no longer starts with is kept only while nothing disputes it.
                 has_reference = (
-                    workload.expected
+                    not workload.needs_reference
                     or first in (None, self._default)
                     or (first in self._space and not is_disputed(trials, not self.stops_early))
                 )
@@ -268,7 +302,7 @@ class CustomTask(Task):
         return self._maker.prune_reason(self._space.own(config))
 
     def for_worker(self, config: Config) -> _BuiltConfig:
-        built = _BuiltConfig({name: tuple(v) if isinstance(v, tuple) else v for name, v in config.items()})
+        built = _BuiltConfig(as_sent(config))
         built.launches = self._maker.launches(self._space.own(config))
         built.files = {path: of_file(path) for path in self._maker.shared_files(self._space.own(config))}
         return built
@@ -291,7 +325,10 @@ class CustomTask(Task):
         return [()]
 
     def verifier(self, device: Device) -> CustomVerifier:
-        return CustomVerifier(device, self._workload, self._passed, self._reference_launches)
+        return CustomVerifier(device, self._workload, self._passed, self._reference_on(device))
+
+    def _reference_on(self, device: Device) -> Callable[[], Executable] | None:
+        return None if self._reference is None else partial(self.load, self._reference, device)
 
     def verify(self, config: Config, info: DeviceInfo) -> None:
         """In a worker, since a user's kernel may crash or hang."""

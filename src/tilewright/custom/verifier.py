@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,12 @@ import numpy as np
 
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array, Buffer, Launch
+from tilewright.core.signature import Shape
 from tilewright.custom.arguments import HostArgument
 from tilewright.custom.expectation import Expectation, Tolerance, is_inexact, same_bytes
 from tilewright.custom.perturbation import Perturbation, perturbations
+from tilewright.custom.predicate import Predicate
+from tilewright.custom.snapshots import Snapshots
 from tilewright.runtime.bandwidth import sweep
 from tilewright.runtime.device import Clock, Device, Executable, Stream, Work
 from tilewright.runtime.sources import read_kernel
@@ -31,12 +34,15 @@ _UNKNOWN_CACHE_BYTES = 128 << 20
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """The arguments that a user's kernel is run on, and what it must make of them."""
+    """The arguments that a user's kernel is run on, and what it must make of them.
+
+    What a Python kernel returns has the positions after those of its arguments.
+    """
 
     args: Sequence[HostArgument]
     labels: Sequence[str]
     expected: Mapping[int, Array]
-    """By position. If empty, the reference configuration's results are expected."""
+    """By position. If empty, and with no `verify`, the reference configuration's results are expected."""
     outputs: Sequence[int]
     """The arrays to compare with the reference's."""
     written: Sequence[int]
@@ -44,23 +50,56 @@ class Workload:
     tolerance: Tolerance
     cold: bool
     """Whether each timed run finds the arrays out of the device's caches."""
+    verify: Predicate | None = None
+    checks_returned: bool = False
+    """Whether what a Python kernel returns is among its results."""
+    axes: Mapping[int, Shape] = field(default_factory=dict)
+    """By position, an array's axes in the order of memory. By default it is row-major."""
+
+    @property
+    def needs_reference(self) -> bool:
+        return not self.expected and self.verify is None
+
+    @property
+    def verified(self) -> list[int]:
+        """The arrays that are known to be outputs. `verify` does not say which it reads."""
+        return [] if self.verify else list(self.expected or self.outputs)
+
+    def label(self, place: int) -> str:
+        number = place - len(self.args)
+        return (
+            self.labels[place]
+            if number < 0
+            else f"returned value {number}"
+            if number
+            else "the returned value"
+        )
 
 
 class _Argument(GuardedArray):
     """One of the user's arrays on the device. `initial` is the user's own, and is never written."""
 
-    def __init__(self, device: Device, initial: Array, name: str, seed: int) -> None:
+    def __init__(self, device: Device, initial: Array, name: str, seed: int, axes: Shape | None) -> None:
         super().__init__(device, initial.size, initial.dtype, name, seed)
-        self.initial = initial
+        self.initial, self._axes = initial, tuple(range(initial.ndim)) if axes is None else axes
+
+    @property
+    def with_guards(self) -> Buffer:
+        return self._whole
 
     @cached_property
     def pristine(self) -> Buffer:
-        return self._device.upload(self.initial)
+        return self._device.upload(self.initial.transpose(self._axes))
+
+    def fill(self, contents: Array) -> None:
+        self.write(contents.transpose(self._axes))
 
     def contents(self) -> Array:
         """A copy, or `initial` itself if the array is unchanged."""
-        now = self.read()
-        return self.initial if same_bytes(now, self.initial) else now.reshape(self.initial.shape).copy()
+        stored = self.initial.transpose(self._axes)
+        if same_bytes(now := self.read(), stored):
+            return self.initial
+        return now.reshape(stored.shape).transpose(np.argsort(self._axes)).copy()
 
 
 def _same_elements(one: Array, other: Array) -> Array:
@@ -72,7 +111,11 @@ class CustomVerifier(Verifier):
     """There is one check, the workload's. `passed` are the positions of the arguments that launches take."""
 
     def __init__(
-        self, device: Device, workload: Workload, passed: Sequence[int], reference: Sequence[Launch]
+        self,
+        device: Device,
+        workload: Workload,
+        passed: Sequence[int],
+        reference: Callable[[], Executable] | None,
     ) -> None:
         super().__init__(device, [()])
         self._workload, self._reference = workload, reference
@@ -81,7 +124,9 @@ class CustomVerifier(Verifier):
         for place, arg in enumerate(workload.args):
             if isinstance(arg, np.ndarray):
                 if id(arg) not in distinct:
-                    distinct[id(arg)] = _Argument(device, arg, workload.labels[place], place)
+                    distinct[id(arg)] = _Argument(
+                        device, arg, workload.labels[place], place, workload.axes.get(place)
+                    )
                 self._arrays[place] = distinct[id(arg)]
         self._distinct = list(distinct.values())
         self._values = [
@@ -92,23 +137,49 @@ class CustomVerifier(Verifier):
         self._constant = [array for array in self._distinct if array not in writable]
         self._changed: dict[_Argument, None] = {}
         """The arrays that any candidate has changed so far, which are restored before each timed run."""
+        self._expectations_by_types: dict[tuple[np.dtype[Any], ...], dict[int, Expectation]] = {}
 
     def _arguments(self, check: Check) -> list[Any]:
         return self._values
 
     def single_run(self, executable: Executable) -> Callable[[], object]:
-        _ = self._expectations
+        self._require_a_test()
         self._reset()
         return super().single_run(executable)
 
-    def _reset(self) -> None:
+    @cached_property
+    def _snapshots(self) -> Snapshots | None:
+        buffers = [each.with_guards for each in self._distinct]
+        if not Snapshots.are_worthwhile(self._device, sum(each.nbytes for each in buffers)):
+            return None
+        self._fill({})
+        return Snapshots(self._device, buffers)
+
+    def _fill(self, starts: Mapping[_Argument, Array]) -> None:
         for array in self._distinct:
-            array.write(array.initial)
+            array.fill(starts.get(array, array.initial))
+
+    def _reset(self) -> None:
+        # A Python kernel may use any stream.
+        self._device.synchronize()
+        if self._snapshots:
+            self._snapshots.restore()
+        else:
+            self._fill({})
+        self._device.synchronize()
+
+    def _execute(self, executable: Executable, start: Callable[[], object]) -> dict[int, Array]:
+        """Runs it once, after `start` has filled the arrays. Returns what it returned, by position."""
+        start()
+        executable(self._device.stream, *self._values)
+        self._device.synchronize()
+        return {}
 
     def _outcome(self, executable: Executable) -> dict[int, Array]:
         """Every array after one run, by position."""
-        self._reset()
-        executable(self._device.stream, *self._values)
+        return self._execute(executable, self._reset) | self._read()
+
+    def _read(self) -> dict[int, Array]:
         contents = {array: array.contents() for array in self._distinct}
         changed = [array for array, now in contents.items() if now is not array.initial]
         for array in changed:
@@ -134,43 +205,81 @@ class CustomVerifier(Verifier):
 
     def _after(self, executable: Executable, starts: Mapping[_Argument, Array], place: int) -> Array:
         """One array after a run in which some start with other contents."""
-        for array in self._distinct:
-            array.write(starts.get(array, array.initial))
-        executable(self._device.stream, *self._values)
-        after = self._arrays[place].contents()
+        returned = self._execute(executable, partial(self._fill, starts))
+        after = returned[place] if place in returned else self._arrays[place].contents()
         self._reset()
         return after
 
+    def _load_reference(self) -> Executable:
+        assert self._reference is not None
+        return self._reference()
+
     @cached_property
-    def _expectations(self) -> dict[int, Expectation]:
-        if expected := self._workload.expected:
-            found, source = self._expecting(expected), "what is expected"
-        else:
-            found = self._results_of(self._device.prepare(self._reference))
-            source = "what the default configuration leaves in them"
-        if self._hold_initially(found):
+    def _expected(self) -> Mapping[int, Array]:
+        return self._workload.expected or self._results_of(self._load_reference())
+
+    def _expectations(self, outcome: Mapping[int, Array]) -> dict[int, Expectation]:
+        """The tolerance of a returned value follows its type, which only a run can tell."""
+        workload, expected = self._workload, self._expected
+        sources = {**expected, **outcome} if workload.expected else expected
+        types = {
+            place: (self._arrays[place].initial if place in self._arrays else sources[place]).dtype
+            for place in expected
+        }
+        if (key := tuple(types.values())) not in self._expectations_by_types:
+            self._expectations_by_types[key] = self._expecting(expected, types)
+        return self._expectations_by_types[key]
+
+    def _require_a_test(self) -> None:
+        if self._passes_untouched:
+            workload = self._workload
+            state = "hold what the default configuration leaves in them"
+            if not workload.needs_reference:
+                state = "pass verify" if workload.verify else "hold what is expected"
             raise InputError(
-                f"the arrays already hold {source}, so a kernel that does nothing would pass; "
+                f"the arrays already {state}, so a kernel that does nothing would pass; "
                 "pass outputs that hold something else, and inputs that are not zeros"
             )
-        return found
 
-    def _results_of(self, reference: Executable) -> dict[int, Expectation]:
+    @cached_property
+    def _passes_untouched(self) -> bool:
+        if (verify := self._workload.verify) is None:
+            return self._hold_initially(self._expectations({}))
+        if not verify.takes_result:
+            self._reset()
+            with suppress(WrongResult):
+                verify.require(
+                    *self._for_verify({place: each.initial for place, each in self._arrays.items()})
+                )
+                return True
+        return False
+
+    def _for_verify(self, outcome: dict[int, Array]) -> tuple[list[Any], Any]:
+        """The arguments after a run, which `verify` may change, and what the run returned."""
+        args = self._workload.args
+        return [
+            outcome[place].copy() if place in outcome else arg.item() for place, arg in enumerate(args)
+        ], None
+
+    def _results_of(self, reference: Executable) -> dict[int, Array]:
         outcome = self._outcome(reference)
-        for place in self._workload.outputs:
+        places = [*self._workload.outputs, *(place for place in outcome if place not in self._arrays)]
+        for place in places:
             if is_inexact((values := outcome[place]).dtype) and values.size and np.isnan(values).all():
-                raise WrongResult(f"it leaves only NaNs in {self._workload.labels[place]}")
-        return self._expecting({place: outcome[place] for place in self._workload.outputs})
+                raise WrongResult(f"it leaves only NaNs in {self._workload.label(place)}")
+        return {place: outcome[place] for place in places}
 
-    def _expecting(self, expected: Mapping[int, Array]) -> dict[int, Expectation]:
+    def _expecting(
+        self, expected: Mapping[int, Array], types: Mapping[int, np.dtype[Any]]
+    ) -> dict[int, Expectation]:
         workload = self._workload
         # Where there are floats, a tolerance is meant for them alone.
-        tolerant = [place for place in expected if is_inexact(workload.args[place].dtype)] or list(expected)
+        tolerant = [place for place in expected if is_inexact(types[place])] or list(expected)
         return {
             place: Expectation(
-                workload.labels[place],
+                workload.label(place),
                 values,
-                workload.args[place].dtype,
+                types[place],
                 workload.tolerance if place in tolerant else Tolerance(),
                 exact_zeros=bool(workload.expected),
             )
@@ -178,6 +287,8 @@ class CustomVerifier(Verifier):
         }
 
     def _hold_initially(self, expectations: Mapping[int, Expectation]) -> bool:
+        if expectations.keys() - self._arrays.keys():
+            return False
         try:
             for place, expectation in expectations.items():
                 expectation.compare(self._arrays[place].initial)
@@ -186,9 +297,30 @@ class CustomVerifier(Verifier):
         return True
 
     def run(self, executable: Executable, checks: Sequence[Check]) -> float:
-        expectations, outcome = self._expectations, self._outcome(executable)
+        self._require_a_test()
+        returned = self._execute(executable, self._reset)
+        # They show the arguments alone.
+        snapshots = None if self._judges_returned() else self._snapshots
+        if snapshots and (error := snapshots.known_error()) is not None:
+            return error
+        outcome = returned | self._read()
+        snapshot = snapshots.take([each.with_guards for each in self._changed]) if snapshots else ()
+        error = self._judge(executable, outcome)
+        if snapshots:
+            snapshots.keep(snapshot, error)
+        return error
+
+    def _judges_returned(self) -> bool:
+        if verify := self._workload.verify:
+            return verify.takes_result
+        return bool(self._expected.keys() - self._arrays.keys())
+
+    def _judge(self, executable: Executable, outcome: dict[int, Array]) -> float:
+        if verify := self._workload.verify:
+            verify.require(*self._for_verify(outcome))
+            return 0.0
         try:
-            return self._check(executable, expectations, outcome)
+            return self._check(executable, self._expectations(outcome), outcome)
         except WrongResult as mismatch:
             if not self._workload.expected and self._only_writes_skipped_elements(executable, outcome):
                 raise WrongResult(f"{mismatch}; {WRITES_SKIPPED_ELEMENTS}") from None
@@ -196,7 +328,7 @@ class CustomVerifier(Verifier):
 
     def _only_writes_skipped_elements(self, executable: Executable, outcome: Mapping[int, Array]) -> bool:
         """Whether it differs from the reference only in writing elements that the reference never writes."""
-        reference = self._device.prepare(self._reference)
+        reference = self._load_reference()
         theirs, merged, found = self._outcome(reference), dict(outcome), False
         for place in self._workload.outputs:
             array, ours = self._arrays[place], outcome[place]
@@ -207,17 +339,27 @@ class CustomVerifier(Verifier):
                 gaps &= _same_elements(self._after(reference, {array: marked}, place), marked)
                 merged[place], found = np.where(gaps, theirs[place], ours), found or bool(gaps.any())
         with suppress(WrongResult):
-            return found and self._check(executable, self._expectations, merged) <= 1
+            return found and self._check(executable, self._expectations(merged), merged) <= 1
         return False
 
     def compare(self, reference: Executable, executable: Executable) -> None:
-        if self._hold_initially(expectations := self._results_of(reference)):
+        results = self._results_of(reference)
+        expectations = self._expecting(results, {place: each.dtype for place, each in results.items()})
+        if self._hold_initially(expectations):
             raise WrongResult("it changes nothing")
         self._check(executable, expectations, self._outcome(executable))
 
     def _check(
         self, executable: Executable, expectations: Mapping[int, Expectation], outcome: Mapping[int, Array]
     ) -> float:
+        for place in expectations.keys() - self._arrays.keys():
+            label, shape = self._workload.label(place), expectations[place].shape
+            if place not in outcome:
+                raise WrongResult(
+                    f"{label} is missing; if it writes an argument, expect that, as {{0: y}} does"
+                )
+            if outcome[place].shape != shape:
+                raise WrongResult(f"{label} has shape {outcome[place].shape}, and should have {shape}")
         return max(
             expectation.compare(outcome[place], self._movements(executable, place, outcome[place]))
             for place, expectation in expectations.items()
@@ -232,6 +374,9 @@ class CustomVerifier(Verifier):
         return device.prepare([Launch(kernel, (each.buffer, each.buffer.nbytes)) for each in self._distinct])
 
     def timed(self, executable: Executable) -> Timed:
+        return self._timed_by(self._device.clock_after, executable)
+
+    def _timed_by(self, clock_after: Callable[[Work, Work, int], Clock], executable: Executable) -> Timed:
         device, cold = self._device, self._workload.cold
         copies = [partial(device.copy, target=each.buffer, source=each.pristine) for each in self._changed]
         steps: list[Work] = [*copies, self._evict] if cold else [*copies]
@@ -242,6 +387,6 @@ class CustomVerifier(Verifier):
 
         def clock(repeats: int) -> Clock:
             count = min(repeats, _MAX_COLD_REPEATS if cold else _MAX_REPEATS)
-            return device.clock_after(before, lambda stream: executable(stream, *self._values), count)
+            return clock_after(before, lambda stream: executable(stream, *self._values), count)
 
         return clock

@@ -29,9 +29,10 @@ RESTORERS: dict[str, str | Callable[..., Any]] = {
     "ragged": "tilewright.ragged.restoring",
     "library": "tilewright.te.building",
     "kernel": "tilewright.custom.operator",
+    "sizes": "tilewright.custom.sizes",
 }
 """For each family, `restore(saved, device, threads, limits)`, or the module that has it."""
-WITH_CODE = "library", "kernel"
+WITH_CODE = "library", "kernel", "sizes"
 """The families whose files hold source code, which `load` refuses."""
 MAX_MEMBERS = 64
 MAX_HEADER_BYTES = 16 << 20

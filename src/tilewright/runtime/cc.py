@@ -1,4 +1,4 @@
-"""The system's C compiler."""
+"""The system's C compiler, which compiles C++ too."""
 
 import errno
 import json
@@ -27,11 +27,19 @@ _MATH = ("-fno-fast-math", "-ffp-contract=fast", "-fno-math-errno", "-fno-trappi
 FLAGS = ("-std=gnu11", "-O2", NATIVE, *_MATH, "-fopenmp-simd", "-fPIC")
 MAX_PREPROCESSING_SECONDS = 60
 # These change which files and programs the compiler finds.
-_ENVIRONMENT = "CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX", "SDKROOT"
+_ENVIRONMENT = (
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "LIBRARY_PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "SDKROOT",
+)
 # Options with which the compiler reads nothing that its preprocessed text does not show.
 _SHOWN_BY_PREPROCESSING = re.compile(
     r"-[DUIOgmw].*|-i(nclude|macros|system|quote|dirafter).*|-std=.*|--param=.*|-pedantic|-pthread|-pipe"
-    r"|-W(?![alp],).*|-f(?!.*(profile|branch-prob|plugin|list)).*|-l(m|dl|rt|pthread)",
+    r"|-W(?![alp],).*|-f(?!.*(profile|branch-prob|plugin|list)).*|-l(m|dl|rt|pthread|stdc\+\+)",
     re.DOTALL,
 )
 _TAKES_A_WORD = re.compile(r"-[DUI]|-i(nclude|macros|system|quote|dirafter)|--param")
@@ -126,8 +134,12 @@ def _run(kernel: Kernel, *options: str, timeout: float | None = None) -> subproc
     # For a source called "-", the current folder's headers would hide those of every folder in the options.
     name = "/dev/fd/0" if kernel.reads_files else "-"
     # Libraries among the flags must follow the source, or the linker finds no use for them.
-    command = [*_command(), *options, "-x", "c", name, "-x", "none", *kernel.flags]
-    return subprocess.run(command, input=kernel.source_bytes, capture_output=True, timeout=timeout)
+    ours = [word for word in _command() if not (kernel.mangled and word.startswith("-std="))]
+    command = [*ours, *options, "-x", "c++" if kernel.mangled else "c", name, "-x", "none", *kernel.flags]
+    done = subprocess.run(command, input=kernel.source_bytes, capture_output=True, timeout=timeout)
+    if done.returncode and kernel.mangled and re.search(rb"cannot execute\W+cc1plus", done.stderr):
+        raise DeviceMissingError(f"{program()[0]} cannot compile C++; install g++, or name Clang in CC")
+    return done
 
 
 def _compile(kernel: Kernel) -> tuple[bytes, list[str]]:

@@ -153,7 +153,12 @@ class _Bound:
             struct.pack("3N", *map(mul, launch.grid, launch.block)),
             struct.pack("3N", *launch.block),
         )
-        places = list(enumerate(launch.kernel.codes))
+        codes, local_bytes = launch.kernel.codes, dict(launch.local_bytes)
+        for place, nbytes in local_bytes.items():
+            # OpenCL refuses a size of 0.
+            _check(self._set_argument(self._handle, place, max(nbytes, 1), None))
+        given = [place for place in range(len(codes) + len(local_bytes)) if place not in local_bytes]
+        places = list(zip(given, codes, strict=True))
         self._set(places[: len(leading)], leading)
         self._rest = places[len(leading) :]
 

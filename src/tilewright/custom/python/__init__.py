@@ -1,0 +1,1 @@
+"""Any Python callable as a kernel: Triton, Numba, CuPy, PyTorch or NumPy."""
