@@ -115,12 +115,17 @@ def test_returned_results_are_checked(given):
         # As from an allocator, it gets the memory that the last call returned.
         count = len(x) - (FAULT == "unwritten")
         kept[:count] = 2 * x[:count]
-        return (kept,) if FAULT == "missing" else (kept, x.sum())
+        return (kept,) if FAULT == "missing" else [kept, x.sum()]
 
     faults = {"FAULT": ["none", "also", "unwritten", "missing"]}
     result = tw.tune(tw.PythonKernel(launch), faults, [X], strategy="exhaustive", **given)
     assert statuses(result) == {"none": "ok", "also": "ok", "unwritten": "wrong", "missing": "wrong"}
     np.testing.assert_array_equal(result.kernel(X)[0], 2 * X)
+
+
+def test_the_values_of_a_returned_dict_are_compared():
+    result = tw.tune(tw.PythonKernel(lambda x, FAULT: {"y": x + FAULT}), {"FAULT": [0, 1]}, [X])
+    assert statuses(result) == {0: "ok", 1: "wrong"}
 
 
 def test_one_expected_result_stands_for_the_array_that_is_written_if_none_is_returned():

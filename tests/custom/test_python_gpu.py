@@ -54,6 +54,44 @@ def test_a_triton_kernel_from_a_notebook_is_tuned(name, monkeypatch):
     assert output_of(python(NOTEBOOK, name)).split() == ["ok", "compile_error", "wrong"]
 
 
+# Triton compiles for an H100 with none, given a driver that names one.
+COMPILED_AHEAD = """
+import runpy, time, types, torch, triton
+from triton.backends.compiler import GPUTarget
+from tilewright.custom.functions import Packed
+from tilewright.custom.python.triton_compilers import TritonCompilers, job_of
+
+triton.runtime.driver.set_active(types.SimpleNamespace(
+    get_current_device=lambda: 0,
+    get_current_stream=lambda device: 0,
+    get_current_target=lambda: GPUTarget("cuda", 90, 32),
+))
+kernel, x = Packed.of(runpy.run_path("fill.py")["fill"], "fill").open(), torch.zeros(64)
+compilers = TritonCompilers()
+compilers.add("key", job_of(lambda: kernel[(1,)](x, BLOCK=64, num_warps=2)))
+while compilers._waiting:
+    time.sleep(0.01)
+compilers.wait("key")
+triton.knobs.compilation.listener = lambda cache_hit, **_: print(cache_hit)
+for warps in 2, 4:
+    kernel.warmup(x, grid=(1,), BLOCK=64, num_warps=warps)
+"""
+FILL = """
+import triton, triton.language as tl
+
+@triton.jit
+def fill(x, BLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, BLOCK), 1)
+"""
+
+
+def test_what_another_process_compiles_ahead_is_found_in_tritons_cache(tmp_path, monkeypatch):
+    need_module("torch"), need_module("triton")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    (tmp_path / "fill.py").write_text(FILL)
+    assert output_of(python(COMPILED_AHEAD, cwd=tmp_path)).split() == ["True", "False"]
+
+
 SPIN = """
 extern "C" __global__ void spin(float *y, const float *x, long long cycles) {
     const long long start = clock64();

@@ -98,7 +98,9 @@ def copy_of(value: Any) -> Any:
 
 
 def results_in(returned: Any) -> list[Any]:
-    """The arrays and numbers that a callable has returned, alone or in a tuple or a list."""
+    """The arrays and numbers that a callable has returned, alone or in a tuple, a list or a dict."""
+    if isinstance(returned, dict):
+        returned = list(returned.values())
     values = returned if isinstance(returned, list | tuple) else [returned]
     return [
         each for each in values if library_name(each) or isinstance(each, int | float | complex | np.generic)
