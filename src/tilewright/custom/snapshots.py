@@ -40,7 +40,9 @@ class Snapshots:
         self._initial = list(map(self._copy_of, buffers))
         self._passed: deque[tuple[Snapshot, float]] = deque(maxlen=_MAX_KEPT)
         macros: dict[str, int | str] = {"REAL": "float", "REAL_BYTES": 4}
-        kernel = read_kernel(Path(__file__).with_name("kernels") / "compare.cu", "compare", "PPQPi", macros)
+        kernel = read_kernel(
+            Path(__file__).with_name("kernels") / "same_bytes.cu", "compare", "PPQPi", macros
+        )
         self._compare = device.prepare([Launch(kernel, (), _BLOCKS_A_UNIT * device.info.units, _THREADS)])
         self._flags = device.allocate(4 * _MAX_KEPT)
 
