@@ -34,6 +34,7 @@ from tilewright.sparse import gallery
 from tilewright.tuning import store
 
 BUDGET = 10.0
+MATRICES = Path(__file__).parents[2] / "shared" / "matrices"
 SET_SIZES = {"real": 20, "large": len(gallery.FAMILIES)}
 BOTH = "float32", "float64"
 # (set, text in the hardware's name, peer, dtypes, budget): least geometric mean, least worst case.
@@ -173,7 +174,7 @@ def main():
     runner.add_argument("--budget", type=float, nargs="+", default=[BUDGET])
     runner.add_argument("--columns", type=int, nargs="+", help="time blocks of so many vectors instead")
     runner.add_argument("--trials", type=Path, help="a folder for each case's trials, as CSV")
-    runner.add_argument("--matrices", type=Path, default=Path(__file__).parents[2] / "shared" / "matrices")
+    runner.add_argument("--matrices", type=Path, default=MATRICES)
     runner.add_argument("--results", type=Path, default=Path("results/spmv.jsonl"))
     commands.add_parser("table").add_argument("files", nargs="+", type=Path)
     args = parser.parse_args()

@@ -1,3 +1,4 @@
+import math
 import os
 import time
 from collections import Counter
@@ -7,7 +8,9 @@ import pytest
 from helpers.support import ROOT, need_device
 from hypothesis import HealthCheck, settings
 
-from tilewright.tuning import store
+from tilewright.baselines import timing
+from tilewright.report import ratios
+from tilewright.tuning import search, store
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -47,6 +50,15 @@ def _shared_binaries(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _empty_store():
     store.clear()
+
+
+@pytest.fixture(autouse=True)
+def _quiet_machine(request, monkeypatch):
+    """Tests that run side by side disturb each other's timing. Only those about noise take note of that."""
+    if not request.node.get_closest_marker("noise"):
+        monkeypatch.setattr(search, "_mostly_disturbed", lambda trials: False)
+        monkeypatch.setattr(timing, "DISTURBED_SHARE", 1.0)
+        monkeypatch.setattr(ratios, "MAX_SPREAD", math.inf)
 
 
 @pytest.fixture

@@ -2,10 +2,13 @@ import csv
 
 import pytest
 
+from tilewright.baselines import timing
 from tilewright.report import search, spmv
+from tilewright.report.outcome import timing_facts
 from tilewright.report.section import Section
 from tilewright.report.summary import KernelSummary
 from tilewright.report.trials import write_csv
+from tilewright.runtime.samples import Samples
 from tilewright.tuning.records import Result, Trial
 
 
@@ -41,14 +44,33 @@ def test_a_failed_trial_has_no_time_and_its_text_stays_text(tmp_path):
         ]
 
 
-def test_a_runner_up_with_a_lower_score_is_explained():
-    lucky, steady = (Trial({"a": a}, "ok", a * 1e-6, score=a * 1e-6, design=f"a={a}") for a in (40, 41))
+def test_a_runner_up_has_its_gap_and_spread_and_a_disturbed_one_has_no_ratio():
+    trials = [Trial({"a": a}, "ok", a * 1e-6, design=f"a={a}", spread=0.01) for a in (60, 40, 41)]
+    trials.append(Trial({"a": 0}, "ok", 0.02, design="a=0", disturbed=True))
+    outcome = search.outcome(Result(trials[1], tuple(trials), 4, 1.0))
+    assert "1.50x +-1% the speed of the first" in outcome.text
+    gaps = [line[9:] for line in outcome.text.splitlines()[6:]]
+    assert gaps == ["+2.5% +-1.4%  a=41", "+50.0% +-1.4%  a=60", "unsteady  a=0"]
+    after_a_stall = search.outcome(Result(trials[1], tuple(trials[::-1]), 4, 1.0, disturbed=True))
+    assert after_a_stall.record["gain"] is None
+    assert "the speed of" not in after_a_stall.text
+    assert "disturbed by other work" in after_a_stall.text
 
-    def lines_after_checked(best):
-        result = Result(best, (lucky, steady), 2, 1.0)
-        return search.outcome(result).text.splitlines()[6:]
 
-    assert lines_after_checked(lucky) == ["Next     +2.5%  a=41"]
-    gap, note = lines_after_checked(steady)
-    assert gap == "Next     -2.4%  a=40"
-    assert "Best won when the leaders were timed again" in note
+@pytest.mark.noise
+@pytest.mark.parametrize(
+    ("peer_samples", "printed"),
+    [
+        ([2.0, 2.0, 2.0, 2.0], "2.00x"),
+        ([1.9, 2.1, 1.9, 2.1], "2.00x +-5%"),
+        ([2.0, 70.0, 70.0, 70.0], "None"),
+        ([2.0, 2.0, 4.0, 4.0], "None"),
+    ],
+)
+def test_a_ratio_to_a_peer_is_given_only_as_far_as_the_samples_support_it(peer_samples, printed, monkeypatch):
+    samples = [Samples([1.0] * 40), Samples(peer_samples * 10)]
+    monkeypatch.setattr(timing, "sample_in_turn", lambda *arguments: samples)
+    summary = timing.time_beside(None, {"peer": None}, 1.0).added_to(KernelSummary())
+    section = Section(Result(None, (), 0, 0.0), KernelSummary.from_json(summary.to_json()))
+    assert str(section.speedup) == printed
+    assert (timing_facts(section)["speedup"] is None) == (printed == "None")

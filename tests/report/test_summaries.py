@@ -117,5 +117,5 @@ def test_a_result_is_short_at_the_prompt_and_in_a_notebook():
     assert html.index("chosen") < html.index("2.00 ms") < html.index("1.00 ms")
     assert MARKUP not in html
     empty = Result(None, (), 0, 0.0)
-    assert "0 trials" in repr(empty)
-    assert "0 trials" in empty._repr_html_()
+    assert "no trial was run" in repr(empty)
+    assert "no trial was run" in empty._repr_html_()

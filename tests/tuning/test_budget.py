@@ -61,7 +61,7 @@ def test_the_nearer_the_leader_is_to_the_floor_the_sooner_the_search_ends(simula
         monkeypatch.setattr(Toy, "floor", lambda task, config, share=share: share * 3e-3)
         task = Toy(range(3000, 4000), source=f"// {number}")
         spent.append(simulation.run(task, budget=20, strategy="random").seconds)
-    assert spent[0] < 2 < 5 < spent[1] < 8 < 15 < spent[2]
+    assert spent[0] < 2 < 2.5 < spent[1] < 5 < 15 < spent[2]
 
 
 def test_a_search_for_a_number_of_trials_does_not_stop_at_the_floor(simulation, monkeypatch):

@@ -10,6 +10,8 @@ from tilewright.runtime.samples import Samples
 from tilewright.tuning import store
 from tilewright.tuning.records import ranked
 
+pytestmark = pytest.mark.noise
+
 MACHINES = {
     "drift": lambda seed: drifting(0.3, 3 + seed),
     "jitter": jittering,

@@ -85,7 +85,7 @@ FAMILIES = {
 
 @pytest.mark.parametrize(("stray", "words"), [("output", "out of bounds"), ("input", "changes argument 0")])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_no_family_returns_an_operator_that_writes_astray(family, stray, words, monkeypatch):
+def test_no_family_returns_an_operator_that_writes_astray(family, stray, words, monkeypatch, own_cache):
     tune, output = FAMILIES[family]
     statement = f"((char *)a{output})[-1] ^= 1" if stray == "output" else "*(char *)a0 ^= 1"
     run = Verifier.run

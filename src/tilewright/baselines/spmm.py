@@ -32,7 +32,7 @@ def compare_block(op: SparseOperator, k: int, seconds: float = 0.3) -> Compariso
     error, ours, peers = set_up(op, x, _Sample(op._matrix))
     times = time_beside(ours, peers, seconds)
     moved = op._bytes + (k - 1) * (rows + columns) * op.dtype.itemsize
-    return Comparison(times.seconds, times.peers, moved, error)
+    return Comparison(**vars(times), bytes=moved, error=error)
 
 
 class _Sample:

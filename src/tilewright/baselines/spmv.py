@@ -65,7 +65,7 @@ def compare(op: SparseOperator, seconds: float = 0.5, *, mkl: bool = False) -> C
     beside_mkl = None
     if mkl and device.info.kind == "cpu" and matrix.nnz and intel.library():
         beside_mkl = _compare_with_mkl(op, x, y, reference, seconds)
-    return Comparison(times.seconds, times.peers, op._bytes, error, beside_mkl)
+    return Comparison(**vars(times), bytes=op._bytes, error=error, mkl=beside_mkl)
 
 
 def _compare_with_mkl(
@@ -82,7 +82,7 @@ def _compare_with_mkl(
             peers[name] = partial(host_clock, product)
         ours = partial(host_clock, lambda: op(x, out=y))
         times = time_beside(ours, peers, seconds, apart=True)
-    return Comparison(times.seconds, times.peers, op._bytes, error)
+    return Comparison(**vars(times), bytes=op._bytes, error=error)
 
 
 def outcome(

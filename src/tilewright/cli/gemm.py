@@ -56,6 +56,7 @@ def gemm(
         float, typer.Option(help="Seconds for tuning each shape; 0 picks by heuristic.")
     ] = 10.0,
     threads: options.Threads = None,
+    calls: options.Calls = None,
     trials: options.Trials = None,
     seed: options.Seed = 0,
     output: Annotated[Path | None, typer.Option(help="Write every case that was run here, as CSV.")] = None,
@@ -95,7 +96,7 @@ def gemm(
     from tilewright.tuning.settings import Settings
 
     # Whatever can be refused is refused before anything runs.
-    settings = Settings(budget, trials, seed, strategy, devices=options.device_list(devices))
+    settings = Settings(budget, trials, seed, strategy, devices=options.device_list(devices), calls=calls)
     inputs = [shapes, space, Path(cluster) if cluster else None]
     outputs = Outputs(as_json, t4, report, output, save, export)
     check_outputs(inputs, outputs.files, FILE_OPTIONS)

@@ -8,6 +8,9 @@ import typer
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Threads = Annotated[int | None, typer.Option(help="CPU threads. Default: one a core.")]
 Trials = Annotated[int | None, typer.Option(help="The most candidates to run for each problem.")]
+Calls = Annotated[
+    int | None, typer.Option(help="How often it will be called; the search spends only what that can repay.")
+]
 Seed = Annotated[int, typer.Option(help="Seed of the search.")]
 Strategy = Annotated[str, typer.Option(help="auto, model, local, random or exhaustive.")]
 Save = Annotated[Path | None, typer.Option(help="Write the operator here, for tilewright.load.")]

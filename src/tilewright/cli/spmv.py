@@ -38,6 +38,7 @@ def spmv(
     ] = None,
     budget: Annotated[float, typer.Option(help="Seconds for tuning; 0 picks by heuristic.")] = 10.0,
     threads: options.Threads = None,
+    calls: options.Calls = None,
     trials: options.Trials = None,
     seed: options.Seed = 0,
     strategy: options.Strategy = "auto",
@@ -78,7 +79,7 @@ def spmv(
     from tilewright.tuning.task import Task
 
     # Whatever can be refused is refused before a file is read.
-    settings = Settings(budget, trials, seed, strategy, devices=options.device_list(devices))
+    settings = Settings(budget, trials, seed, strategy, devices=options.device_list(devices), calls=calls)
     matrices = Matrices(matrix, limits=not no_limits)
     outputs = Outputs(as_json, t4, report, output, save, export)
     target = context.with_resource(targeting(cluster, primary_device(device, settings.devices), threads))
@@ -100,6 +101,7 @@ def spmv(
                 source,
                 info.name,
                 budget=budget,
+                calls=calls,
                 trials=trials,
                 seed=seed,
                 dtype=dtype_name,

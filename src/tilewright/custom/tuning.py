@@ -73,6 +73,7 @@ def tune(
     sizes: Iterable[Hashable] | None = None,
     device: Any = None,
     budget: float = BUDGET,
+    calls: int | None = None,
     trials: int | None = None,
     seed: int = 0,
     timeout: float = 10.0,
@@ -103,6 +104,7 @@ def tune(
         device: By default the first of the kernel's language, or that of a Python kernel's arrays. For a
             schedule, the CPU.
         budget: Wall seconds for the whole call. 0 verifies and times the default configuration alone.
+        calls: How often it will be called. After the first trial, no more is spent than that can repay.
         trials: The most candidates to run, counting those already stored for this problem.
         seed: For the order of the search.
         timeout: Seconds that one run may take.
@@ -118,7 +120,7 @@ def tune(
 
     Ctrl-C ends the search and returns the best so far.
     """
-    settings = Settings(budget, trials, seed, strategy, progress, devices)
+    settings = Settings(budget, trials, seed, strategy, progress, devices, calls=calls)
     tolerance, space = Tolerance(rtol, atol), space if isinstance(space, Space) else Space(space)
 
     def tune_one(args: Any, flops: Any, settings: Settings) -> Tuned:

@@ -75,7 +75,7 @@ def _timing(problem: Problem, device: DeviceInfo) -> Timing:
     if problem.flops >= _THROTTLING_FLOPS:
         # The GPU's clock then swings by a tenth within tens of milliseconds, and good cases differ by less.
         return replace(timing, rounds=12, sampling_seconds=0.04, comparison_seconds=0.2)
-    return timing
+    return replace(timing, rounds=1) if device.times_itself else timing
 
 
 class GemmTask(Task):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tilewright.core.units import significant
 from tilewright.report.outcome import Outcome, Record, labelled, timing_facts
+from tilewright.report.ratios import UNSUPPORTED
 from tilewright.report.section import Section
 from tilewright.report.trials import search_facts, search_line, write_table
 from tilewright.tuning.records import Result, Trial
@@ -98,7 +99,7 @@ def outcome(section: Section, table: CaseTable, counts: Record, hardware: str) -
 
     def line(label: object, time_us: float, name: str) -> str:
         gflops = significant(summary.flops / time_us / 1e3)
-        speedup = f"{peer_time_us / time_us:.2f}x" if peer_time_us else "-"
+        speedup = f"{peer_time_us / time_us:.2f}x" if peer_time_us and section.speedup else "-"
         return f"{label:>7}  {time_us:17.3f}  {gflops:>8}  {speedup:>7}  {name}"
 
     problem = "m={m} n={n} k={k}, A {A}, B {B}, C {C}".format_map(record)
@@ -109,7 +110,7 @@ def outcome(section: Section, table: CaseTable, counts: Record, hardware: str) -
     lines = [
         labelled([("Problem", problem), ("Device", hardware)]),
         census(counts),
-        labelled([("Search", search_line(record, "by heuristic, with no budget for a trial"))]),
+        labelled([("Search", search_line(record, "chosen by heuristic"))]),
         f"\nTop {len(top)}:",
         f"case_id  {_DURATION}   GFLOP/s  vs peer  description",
         *(line(row["case_id"], row[_DURATION], row["description"]) for row in top),
@@ -117,4 +118,6 @@ def outcome(section: Section, table: CaseTable, counts: Record, hardware: str) -
         line("chosen", record["time_us"], summary.design),
         line("vendor", peer_time_us, summary.peer) if peer_time_us else no_peer,
     ]
+    if peer_time_us:
+        lines.append(labelled([("Speed-up", str(section.speedup or f"unknown: {UNSUPPORTED}"))]))
     return Outcome(record, "\n".join(lines), section)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.core.program import Array
-from tilewright.report.values import ABSENT, in_order, score_of
+from tilewright.report.values import ABSENT, in_order, time_of
 from tilewright.tuning.records import Trial
 
 _SHUFFLES = 199
@@ -54,13 +54,13 @@ class Importance:
 
 def importance(trials: Sequence[Trial], chosen: Trial | None = None) -> Importance:
     """A parameter's reference value is that of the chosen trial, or else its commonest."""
-    timed = [trial for trial in trials if score_of(trial)]
+    timed = [trial for trial in trials if time_of(trial)]
     names = sorted({name for trial in timed for name in trial.config})
     columns = {name: [trial.config.get(name, ABSENT) for trial in timed] for name in names}
     factors = _factors(columns)
     if not factors:
         return Importance(len(timed), (), 0.0, ())
-    fit = _Fit(factors, np.log([score_of(trial) for trial in timed]))
+    fit = _Fit(factors, np.log([time_of(trial) for trial in timed]))
     thresholds = fit.select()
     row = next((row for row, trial in enumerate(timed) if trial is chosen), None)
     effects = [
@@ -78,11 +78,11 @@ def importance(trials: Sequence[Trial], chosen: Trial | None = None) -> Importan
 
 def fastest_with(trials: Sequence[Trial], names: Sequence[str]) -> dict[str, list[Level]]:
     """For each value, its fastest trial's time over the fastest of all. The widest range comes first."""
-    timed = [trial for trial in trials if score_of(trial)]
-    scores, found = np.array(list(map(score_of, timed))), {}
+    timed = [trial for trial in trials if time_of(trial)]
+    times, found = np.array(list(map(time_of, timed))), {}
     for name in names:
         labels, codes = _factor([trial.config.get(name, ABSENT) for trial in timed])
-        groups = (scores[codes == code] / scores.min() for code in range(len(labels)))
+        groups = (times[codes == code] / times.min() for code in range(len(labels)))
         found[name] = [Level(label, len(g), float(g.min())) for label, g in zip(labels, groups, strict=True)]
     return dict(sorted(found.items(), key=lambda item: -max(level.factor for level in item[1])))
 

@@ -26,7 +26,8 @@ def timing_facts(section: Section) -> Record:
         "gflops": section.gflops,
         "peer": section.summary.peer or None,
         "peer_time_us": peer_time_us,
-        "speedup": peer_time_us and peer_time_us / time_us,
+        "speedup": section.speedup and section.speedup.value,
+        "speedup_spread": section.speedup and section.speedup.spread,
     }
 
 

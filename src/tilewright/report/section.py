@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tilewright.report import ratios
+from tilewright.report.ratios import Ratio
 from tilewright.report.summary import KernelSummary
-from tilewright.report.values import score_of
 from tilewright.tuning.records import Result, Trial, ranked
 
 
@@ -38,13 +39,11 @@ class Section:
         return self.seconds and self.summary.flops / self.seconds / 1e9
 
     @property
-    def speedup(self) -> float:
-        """Over the peer; 0 if none was timed."""
-        return self.summary.seconds and self.summary.peer_seconds / self.summary.seconds
+    def speedup(self) -> Ratio | None:
+        """Over the peer."""
+        summary = self.summary
+        return ratios.supported(summary.peer_seconds, summary.seconds, summary.peer_spread, summary.disturbed)
 
     @property
-    def gain(self) -> float:
-        """Over the first trial that passed; 0 if there is no other."""
-        scores = list(filter(None, map(score_of, self.result.trials)))
-        best = score_of(self.chosen) if self.chosen and len(scores) > 1 else 0.0
-        return best and scores[0] / best
+    def gain(self) -> Ratio | None:
+        return ratios.gain(self.chosen, self.result.trials)

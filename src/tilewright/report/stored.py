@@ -49,7 +49,7 @@ def _chosen(problems: list[ProblemRecord], what: str) -> ProblemRecord:
 def _section(store: Store, problem: ProblemRecord) -> Section:
     summary, trials = KernelSummary.from_json(store.summary(problem.key)), store.trials(problem)
     passed, winners = ranked(trials), [search.winner for search in store.searches(problem)][-1:]
-    # The finals may have chosen another than the lowest score.
+    # The finals may have chosen another than the lowest time.
     best = next((trial for trial in passed if trial.config in winners), next(iter(passed), None))
     facts = problem.features, problem.title, problem.device, problem.key
     return Section(Result(best, tuple(trials), 0, 0.0, False, *facts), summary)

@@ -67,6 +67,10 @@ class KernelSummary:
     peer: str = ""
     peer_seconds: float = 0.0
     """The vendor library's time per call, measured in alternation with `seconds`."""
+    peer_spread: float = 0.0
+    """How far the ratio of those two times moved from sample to sample, as a share of it."""
+    disturbed: bool = False
+    """Whether other work took most of the time while they were measured."""
 
     shape: tuple[int, ...] = ()
     pattern: str = ""

@@ -18,6 +18,7 @@ def search_facts(result: Result) -> dict[str, Any]:
         "new_trials": result.new_trials,
         "statuses": dict(Counter(trial.status for trial in result.trials)),
         "interrupted": result.interrupted,
+        "disturbed": result.disturbed,
     }
 
 
@@ -26,9 +27,11 @@ def search_line(facts: Mapping[str, Any], otherwise: str) -> str:
     spent = duration(facts["tuning_seconds"])
     if facts["interrupted"]:
         spent += ", interrupted"
+    if facts["disturbed"]:
+        spent += ", disturbed by other work and so not kept as finished"
     trials, new = facts["trials"], facts["new_trials"]
     if not trials:
-        return f"none, {otherwise}, in {spent}"
+        return f"no trial was run: {otherwise}, in {spent}"
     if not new:
         return f"none needed, {counted(trials, 'trial')} stored, in {spent}"
     statuses = ", ".join(f"{count} {status}" for status, count in facts["statuses"].items())

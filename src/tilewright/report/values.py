@@ -15,10 +15,10 @@ class _Absent:
 ABSENT = _Absent()
 
 
-def score_of(trial: Trial) -> float:
+def time_of(trial: Trial) -> float:
     """The seconds by which it is ranked, or 0 if it has none."""
-    score = trial.score or trial.time or 0.0
-    return score if trial.status == "ok" and 0 < score < math.inf else 0.0
+    time = trial.time or 0.0
+    return time if trial.status == "ok" and 0 < time < math.inf else 0.0
 
 
 def in_order(column: Sequence[Any]) -> tuple[list[Any], list[int]]:

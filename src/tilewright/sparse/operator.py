@@ -34,7 +34,7 @@ from tilewright.sparse.graph.design import Design
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import DTYPES, transposed
 from tilewright.sparse.packing.plan import ONE_VECTOR
-from tilewright.sparse.packing.steps import Vectors, is_tiny
+from tilewright.sparse.packing.steps import Vectors
 from tilewright.sparse.problem import Matrix
 from tilewright.sparse.summary import summarize
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
@@ -371,10 +371,8 @@ def _arrays(launches: list[Launch]) -> list[Array]:
 
 def _guess(task: SpmvTask) -> tuple[Design, list[Launch]]:
     """The first of the heuristic's choices that suits. If the padding bound rules all out, it gives way."""
-    priors = list(task.priors())
+    priors = task.priors()
     fitted = next(config for config in priors if config["skeleton"] == "fitted")
-    if is_tiny(task.matrix.rows, task.matrix.columns):
-        priors.insert(0, fitted | {"values": "plain"})
     for design in map(task.design, priors):
         with suppress(Pruned):
             return design, _launches(task, design)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.core.integers import round_up
+from tilewright.core.integers import ceil_div, round_up
 from tilewright.core.program import Array, Kernel, Launch, Scratch
 from tilewright.runtime.cpu import C_TYPES
 from tilewright.runtime.templates import kernel_template
@@ -20,6 +20,9 @@ _STEALABLE_CHUNKS = 8
 # Below this many entries, waking another thread takes longer than its share of the work.
 _ENTRIES_PER_THREAD = 4000
 _CACHE_LINE = 64
+_CACHED_BYTES = 64e6
+# With this many threads on a multiprocessor, each can have 64 registers.
+_ROOMY_THREADS, _MAX_RESIDENT_BLOCKS = 1024, 16
 _CPU_SHARED_BYTES = 64 << 20
 
 
@@ -30,6 +33,8 @@ class _StepGroup:
     steps: Sequence[Step]
     declared_bytes: int = 0
     """The shared memory that OpenCL must know when it compiles."""
+    resident_blocks: int = 0
+    """The blocks on each multiprocessor if all run at once, and leave registers to spare; else 0."""
 
     @property
     def shared_bytes(self) -> int:
@@ -51,10 +56,25 @@ def _launches_of(plan: PackingPlan) -> list[_StepGroup]:
     launches = [_StepGroup(stage) for stage in stages]
     if (needed := max((launch.shared_bytes for launch in launches), default=0)) > limit:
         raise Pruned(f"it needs {needed:,} bytes of shared memory, and a block has {limit:,}")
+    if _is_cached(plan):
+        return [replace(each, resident_blocks=_resident_blocks(each, plan.context)) for each in launches]
     if device.kind != "opencl":
         return launches
     # Rounded up, so that designs which differ a little share a kernel.
     return [replace(each, declared_bytes=min(limit, (each.shared_bytes | 2047) + 1)) for each in launches]
+
+
+def _is_cached(plan: PackingPlan) -> bool:
+    """Whether it is CUDA's product with one vector, and asks the L2 cache to keep all of a small matrix."""
+    context, entries = plan.context, sum(int(step.costs.sum()) for stage in plan.stages for step in stage)
+    if not isinstance(context.execution, Gpu) or context.device.kind != "cuda" or context.vectors.columns > 1:
+        return False
+    return entries * (context.dtype.itemsize + 4) <= min(context.execution.keep * 1e6, _CACHED_BYTES)
+
+
+def _resident_blocks(launch: _StepGroup, context: PackingContext) -> int:
+    blocks = ceil_div(sum(step.blocks for step in launch.steps), context.device.units)
+    return blocks if blocks * context.threads <= _ROOMY_THREADS and blocks <= _MAX_RESIDENT_BLOCKS else 0
 
 
 def kernels(plan: PackingPlan) -> list[Kernel]:
@@ -75,6 +95,7 @@ def kernels(plan: PackingPlan) -> list[Kernel]:
             entries = {"spmv": "".join(launch.signature + "Pi" for launch in launches) + "PPqiii"}
         case Gpu(block=block):
             macros |= {"BLOCK": block, "CAPABILITY": context.device.capability}
+            macros["CACHED"] = int(_is_cached(plan))
             macros["OVERLAP"] = int(_overlaps(context))
             template = "program.cu.j2"
             entries = {f"spmv_{number}": launch.signature + "PPif" for number, launch in enumerate(launches)}

@@ -13,6 +13,7 @@ from tilewright.sparse import program, reference
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.graph.operators import Gpu
 from tilewright.sparse.packing.plan import PackingPlan, Planner
+from tilewright.sparse.packing.steps import is_tiny
 from tilewright.sparse.problem import Matrix
 from tilewright.sparse.space.context import SpaceContext
 from tilewright.sparse.space.features import Features, features
@@ -26,6 +27,8 @@ MAX_PADDING = 4.0
 # Bytes a second that no core or multiprocessor reads, even from its own cache.
 _UNIT_BANDWIDTH = 400e9
 _MIN_INDEX_BYTES: dict[int | str, int] = {32: 4, 16: 2, "hot": 2, "deltas": 1, "diagonals": 0}
+# The share of a GPU's peak bandwidth that reads mixed with writes can sustain.
+_SUSTAINED_SHARE = 0.92
 _MANY_COMPILERS_SIZE = 8_000_000
 
 
@@ -54,6 +57,7 @@ class SpmvTask(Task):
         self.timing = Timing(
             # OpenCL drivers compile slowly, and finish doing so at the first launch.
             timeout=(20.0 if device.kind == "opencl" else 3.0) + size * 4e-7,
+            rounds=1 if device.times_itself else Timing.rounds,
             cold_build=1.5 if device.kind == "opencl" else 0.5,
             handover=0.1 + size * 1.5e-8,
             max_finalists=max(2, min(Timing.max_finalists, _finalists_bytes(device) // (12 * size + 1))),
@@ -102,7 +106,11 @@ class SpmvTask(Task):
         return self._skeleton_space.space
 
     def priors(self) -> Sequence[Config]:
-        return self._skeleton_space.priors()
+        priors = self._skeleton_space.priors()
+        if not is_tiny(self.matrix.rows, self.matrix.columns):
+            return priors
+        general = next(config for config in priors if config["skeleton"] == "fitted") | {"values": "plain"}
+        return [general, *(config for config in priors if config != general)]
 
     def design(self, config: Config) -> Design:
         return self._skeleton_space.design(config)
@@ -136,7 +144,8 @@ class SpmvTask(Task):
             self.device,
             self._least_bytes(config) + self.matrix.columns * self.matrix.dtype.itemsize,
         )
-        return moved / device.peak_bandwidth if device.peak_bandwidth and moved > device.cache_bytes else 0.0
+        is_from_memory = device.peak_bandwidth and moved > device.cache_bytes
+        return device.rough_seconds(moved / _SUSTAINED_SHARE) if is_from_memory else 0.0
 
     def expected_time(self) -> float:
         matrix = self.matrix

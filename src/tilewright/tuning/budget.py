@@ -15,6 +15,8 @@ MIN_SEARCH_SECONDS = 1.0
 _GAIN = 0.015
 # A leader with more than this share of its time above the floor is not near it.
 _FAR = 0.5
+# These few are under way from the start, and cost little more than one.
+_MIN_TRIALS = 4
 
 
 class Budget:
@@ -34,12 +36,17 @@ class Budget:
     def is_near_floor(self, trials: Iterable[Trial]) -> bool:
         """Whether the leader has stood for as long as the little that is left to gain is worth.
 
-        That is 4% of the budget at 90% of the floor's speed, 16% at 80%, and all of it at half.
+        That is 1% of the budget at 90% of the floor's speed, 6% at 80%, and all of it at half.
         """
         now = self._settings.clock()
-        if (leader := next(iter(ranked(trials)), None)) is None:
+        if not (leaders := ranked(trials)):
             return False
+        leader = leaders[0]
         if leader.seconds < (1 - _GAIN) * self._record:
             self._record, self._gained_at = leader.seconds, now
         headroom = max(0.0, 1 - self._task.floor(leader.config) / leader.seconds)
-        return headroom < _FAR and now - self._gained_at > self._settings.budget * (headroom / _FAR) ** 2
+        return (
+            len(leaders) >= _MIN_TRIALS
+            and headroom < _FAR
+            and now - self._gained_at > self._settings.budget * (headroom / _FAR) ** 3
+        )

@@ -421,7 +421,7 @@ class _Search:
         self.store.retime(self.problem, updated)
         self.trials.update({config_key(trial.config): trial for trial in updated})
         self.winner = ranked(updated)[0].config
-        self.disturbed = any(trial.disturbed for trial in updated)
+        self.disturbed = _mostly_disturbed(updated)
 
     def _time_again(self, finalists: Sequence[Trial]) -> list[Estimate]:
         """Empty if the time has run out, or the worker fails."""

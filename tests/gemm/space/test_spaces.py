@@ -138,7 +138,7 @@ def test_a_whole_description_selects_that_case_and_no_longer_one(catalogues):
     assert completed.startswith(f"{EXAMPLE}_wgmma_stages")
     listed = descriptions(catalogues(device=H100))
     assert len(set(listed)) == len(listed)
-    short = next(each for each in listed if f"{each}_prefetch1" in listed)
+    short = next(each for each in listed if f"{each}_swap1" in listed)
     assert descriptions(catalogues(kernels=short, device=H100)) == [short]
 
 

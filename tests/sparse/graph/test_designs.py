@@ -135,7 +135,7 @@ def test_every_skeleton_suits_some_matrix_and_all_its_parameters_make_sense(matr
                 assert parse(task.describe(config), Cpu()) == task.design(config)
                 seen.add(config["skeleton"])
 
-    assert seen == {skeleton.__name__ for skeleton in SKELETONS}
+    assert seen == {skeleton.__name__ for skeleton in SKELETONS} - ({"even"} if kind == "cpu" else set())
 
 
 def test_the_nine_classic_skeletons_are_nine_different_programs():

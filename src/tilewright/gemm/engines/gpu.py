@@ -25,8 +25,8 @@ _COPYING_THREADS = 256
 MAX_PARTIAL_BYTES = 1 << 28
 MAX_BLOCKS_PER_UNIT = 8
 _LAUNCH_SECONDS = 1.5e-6
-# Added when no multiprocessor is free for a launch to start on while the one before still runs.
-_LATE_START_SECONDS = 5.4e-7
+# The first launch takes this much longer, since it follows a kernel that it cannot overlap.
+_START_SECONDS = 7e-7
 # Bytes a second for each multiprocessor, if the device does not report its bandwidth.
 _UNIT_BANDWIDTH = 2e10
 
@@ -56,12 +56,6 @@ class GpuEngine(Engine):
     def _workspace(self, view: View, main: Launch) -> tuple[Scratch, list[Launch]]:
         """The main kernel's `workspace`, and the launches that fill it."""
         return Scratch(0), []
-
-    def _starts_late(self, view: View, case: Case) -> bool:
-        return True
-
-    def _bandwidth_share(self, view: View, case: Case) -> float:
-        return 1.0
 
     def _swaps(self, case: Case) -> bool:
         """Whether the kernel computes the transposed product. By default it does so to write Z by rows."""
@@ -131,11 +125,11 @@ class GpuEngine(Engine):
 
     def estimate(self, case: Case) -> float:
         problem, splits = self.problem, self._split_count(case)
-        bandwidth = 0.9 * self.device.peak_bandwidth or _UNIT_BANDWIDTH * self.device.units
+        bandwidth = 0.85 * self.device.peak_bandwidth or _UNIT_BANDWIDTH * self.device.units
         view, seen = self._kernel_view(case)
-        memory_seconds = sum(problem.nbytes) / bandwidth / self._bandwidth_share(view, seen)
+        memory_seconds = sum(problem.nbytes) / bandwidth
         seconds = soft_max(self._seconds(view, seen), memory_seconds)
-        seconds += _LAUNCH_SECONDS + (_LATE_START_SECONDS if self._starts_late(view, seen) else 0)
+        seconds += _LAUNCH_SECONDS + _START_SECONDS
         if any(case.variant.repacks):
             seconds += _LAUNCH_SECONDS + 2 * view.repacked_bytes / bandwidth
         if not self._writes_c(case):

@@ -20,9 +20,6 @@ from tilewright.runtime.templates import kernel_template
 
 MAX_CLUSTER = 8
 _MAP_BYTES = 128
-_PREFETCHED_BYTES = 80 << 10
-# A longer launch gains nothing measurable from prefetching.
-_BRIEF_SECONDS = 1e-4
 _DESCRIBE_MACROS = "CAPABILITY", "OVERLAP", "X_TYPE", "OUTPUT", "SWAP", "X_ALONG_K", "Y_ALONG_K"
 # For each number of consumer warpgroups: a thread's registers at launch, and after `setmaxnreg`.
 _REGISTERS = {1: (255, 255), 2: (168, 232), 3: (128, 160)}
@@ -69,11 +66,6 @@ class Wgmma(GpuEngine):
                 plan = self._plan(*self._kernel_view(deeper))
                 if depth < 2 * self._source_view.typical[2] and plan.stages >= min(3, plan.steps):
                     yield deeper
-                    if not plan.persistent:
-                        yield self.changed(deeper, prefetch=1)
-                        yield self.changed(deeper, prefetch=plan.stages // 2)
-                    elif self.problem.form == Form.SLICED and self.estimate(deeper) < _BRIEF_SECONDS:
-                        yield self.changed(deeper, prefetch=max(1, _PREFETCHED_BYTES // plan.stage_bytes))
                     if plan.stages >= 10:
                         yield self.changed(deeper, stages=plan.stages // 2)
 
@@ -185,29 +177,29 @@ class Wgmma(GpuEngine):
             m = min(m, int(m * (used + (1 - used) / plan.groups)))
         # Cycles for one step, fitted to an H100. Idle multiprocessors let the others run at a higher clock.
         tensor_cores = k * m * n / 1750 * (blocks / self.device.units) ** 0.2
-        loading = k * (0.4 * (m + n) + (0 if problem.grouped else 0.65 * uneven / waves)) / 32
-        cache = k * blocks * (min(m, rows) / cluster.n + min(n, columns) / cluster.m) / 4100
-        step = soft_max(tensor_cores, loading, cache, 1700 / (plan.stages - 1), 16 + 2.5 * k) + 43
-        # Under a steady load, memory latency sometimes exceeds what two stages in flight can hide.
-        step *= 1.05 if waves > 1 and plan.stages < 4 else 1
-        transposing = 0 if problem.c.by_row else 0.045
-        epilogue = m * n * (transposing + 0.36 * (1 - 1 / cluster.k) + 0.3 / plan.z_width)
+        fetched = k * blocks * (min(m, rows) / cluster.n + min(n, columns) / cluster.m)
+        if plan.has_tile_grid:
+            step = soft_max(
+                tensor_cores, k * (0.68 * (m + n) + 0.08 * uneven) / 32, fetched / 4250, 147 + 0.3 * k
+            )
+        else:
+            loading = k * (0.4 * (m + n) + (0 if problem.grouped else 0.65 * uneven / waves)) / 32
+            step = (
+                soft_max(tensor_cores, loading, fetched / 4100, 1700 / (plan.stages - 1), 16 + 2.5 * k) + 43
+            )
+            # Under a steady load, memory latency sometimes exceeds what two stages in flight can hide.
+            step *= 1.05 if waves > 1 and plan.stages < 4 else 1
+        # Nothing hides the first stage's loads, the meeting of a cluster, or the last tile's way out.
+        ends = 0.59 * k * (m + n) / 32 + m * n * (0.3 * (1 - 1 / cluster.k) + 0.65 / plan.z_width)
+        ends += (360 if cluster.m * cluster.n > 1 else 0) + (315 if cluster.k > 1 else 0)
+        ends += 0 if problem.c.by_row else 0.045 * m * n
         if plan.writes_c:
-            epilogue += waves * m * n * _EPILOGUE_CYCLES.get(problem.form, 0.0)
-        cluster_start = 150 if cluster.m * cluster.n > 1 else 0
-        return (waves * plan.steps * step + epilogue + cluster_start) / 1.6e9
-
-    def _bandwidth_share(self, view: View, case: Case) -> float:
-        """A few large clusters leave whole GPCs idle, and with them their paths to memory."""
-        plan = self._plan(view, case)
-        size = math.prod(plan.cluster)
-        return 1 / (1 + 0.3 * max(0.0, 1 - plan.jobs * size / self.device.units)) if size > 2 else 1.0
-
-    def _starts_late(self, view: View, case: Case) -> bool:
-        plan = self._plan(view, case)
-        if view.problem.grouped:
-            return not self.options(case)["prefetch"]
-        return 2 * plan.jobs * math.prod(plan.cluster) > self.device.units
+            ends += waves * m * n * _EPILOGUE_CYCLES.get(problem.form, 0.0)
+        # Large clusters that fill the card are spread unevenly over its GPCs.
+        crowding = (
+            1.09 if plan.has_tile_grid and math.prod(cluster) > 2 and blocks > 0.82 * self.device.units else 1
+        )
+        return crowding * (waves * plan.steps * step + ends) / 1.6e9
 
     def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:
         plan, z = self._plan(view, case), view.problem.c
@@ -238,12 +230,14 @@ class Wgmma(GpuEngine):
             "PREFETCH": self.options(case)["prefetch"],
             "GRAIN": plan.grain,
             "PERSISTENT": int(plan.persistent),
+            "TILE_GRID": int(plan.has_tile_grid),
+            "SPLITS_K": int(plan.has_tile_grid and plan.splits > 1),
             "Z_STAGED": int(plan.z_staged),
         }
         return macros, Launch(
             Kernel(_source(plan.tile.n, plan.grain, view.problem.integer), "gemm", SIGNATURE),
             (),
-            plan.clusters * math.prod(plan.cluster),
+            plan.grid,
             128 * plan.groups + (128 if rebalanced else 32),
             plan.shared_bytes(buffers),
             maps=(*plan.input_maps(PARAMETERS.index("workspace")), *filter(None, [z_map])),

@@ -63,6 +63,18 @@ class WgmmaPlan:
         return ceil_div(self.jobs, self.waves) if self.persistent else self.jobs
 
     @property
+    def has_tile_grid(self) -> bool:
+        return self.waves == 1 and not self.view.problem.grouped
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        size, (rows, columns, _) = math.prod(self.cluster), self.view.typical
+        if not self.has_tile_grid:
+            return self.clusters * size, 1, 1
+        across = ceil_div(columns, self.tile.n * self.cluster.n)
+        return ceil_div(rows, self.tile.m * self.cluster.m) * size, across, self.splits
+
+    @property
     def stage_bytes(self) -> int:
         line = self.view.problem.a.itemsize * self.tile.k
         return line * self.tile.m + round_up(line * self.tile.n, 1024)

@@ -4,6 +4,8 @@
 // of Z. A block asks for its jobs in rising order, so it walks the groups once, and nothing is prepared for it.
 // With a GRAIN, a group's jobs share its columns of Z evenly in multiples of that, and so may be narrower.
 // With WHOLE_WARPS every thread of a warp asks at once, and they look at 32 groups at a time.
+// With TILE_GRID all jobs run at once, and their order does not matter. The grid's three axes are then the rows,
+// the columns and, if SPLITS_K, the parts of k, which spares each block some divisions before its first load.
 
 #include "swizzle.h"
 
@@ -118,10 +120,15 @@ INLINE job_t job_at(schedule_t *own, int index, int cut, int cuts) {
 
     const uint height = exists ? end - start : 1;
     const int rows = PARTS(SWAP ? (uint)n : height, JOB_M), columns = PARTS(SWAP ? height : (uint)n, JOB_N);
+#if TILE_GRID
+    const int splits = SPLITS_K ? own->splits : 1, split = SPLITS_K ? blockIdx.z : 0;
+    job.row = index, job.column = blockIdx.y, exists = job.row < rows && job.column < columns;
+#else
     const int splits = GROUPED ? 1 : own->splits, split = GROUPED ? 0 : index / (rows * columns);
+    swizzled(exists ? index - split * rows * columns : 0, rows, columns, own->band, own->direction, &job.row, &job.column);
+#endif
     job.group = own->group, job.found = exists && split < splits;
     job.z = (GLOBAL output_t *)z + (ulong)split * m * n;
-    swizzled(exists ? index - split * rows * columns : 0, rows, columns, own->band, own->direction, &job.row, &job.column);
     job.row = job.row * JOB_M + (SWAP ? 0 : start), job.row_end = !job.found ? 0 : SWAP ? n : end;
     job.column_end = SWAP ? end : n;
 #if GRAIN

@@ -30,6 +30,11 @@ constexpr int X_BYTES = ITEM * TILE_M * TILE_K, Y_BYTES = ITEM * TILE_N * TILE_K
 constexpr int STAGE_BYTES = X_BYTES + PARTS(Y_BYTES, 1024) * 1024, BOX_BYTES = 2 * 16 * Z_WIDTH;
 constexpr int BOXES = STRIPS * TILE_N / Z_WIDTH, NARROWEST = GRAIN ? GRAIN : TILE_N;
 constexpr int OWNED = PARTS(WARPS, CLUSTER_K), SENT_BYTES = 4 * 32 * STRIPS * SUMS;
+constexpr int THREADS = 32 * WARPS + (REGISTERS ? 128 : 32);
+// Blocks that share no input touch each other's barriers only at the end, so they need not meet before then.
+constexpr bool LATE_MEETING = SHARERS == 1 && !GROUPED;
+// A small tile's boxes all leave after one fence. A large tile's first leave while the others are made.
+constexpr bool TOGETHER = STRIPS * TILE_N <= 128;
 // Places in shared memory.
 constexpr int LAST_BYTES = Z_STAGED * WARPS * BOXES * BOX_BYTES;
 constexpr int OUTBOX = STAGES * STAGE_BYTES > LAST_BYTES ? STAGES * STAGE_BYTES : LAST_BYTES;
@@ -117,6 +122,7 @@ INLINE bool gather(sum_t (&sums)[STRIPS][SUMS], const Block &own, int warp, char
     const int owner = warp % CLUSTER_K, slot = warp / CLUSTER_K;
     const char *inbox = memory + INBOX + slot * (CLUSTER_K - 1) * SENT_BYTES + THREAD_ID % 32 * 16;
     const uint arrived = shared_address(memory) + ARRIVED + 8 * slot;
+    if (LATE_MEETING) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
     if (own.cut != owner) {
         const int rank = own.rank + (owner - own.cut) * SHARERS;
         const uint to = in_block(shared_address(inbox) + (own.cut - (own.cut > owner)) * SENT_BYTES, rank);
@@ -191,10 +197,16 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
         if (CLUSTER_K > 1 && !gather(sums, own, warp, memory)) return;
         if (Z_STAGED) {
             out.job = job, out.job.row = row, holding = true;
+            const auto place_of = [&](int box) { return memory + ((warp - member) * BOXES + box * TEAM) * BOX_BYTES; };
             UNROLLED for (int box = 0; box < BOXES; box++) {
                 out.take(sums, factors, box);
-                if (last) out.store_through(box, memory + ((warp - member) * BOXES + box * TEAM) * BOX_BYTES);
+                if (last && TOGETHER) out.put(box, place_of(box));
+                else if (last) out.store_through(box, place_of(box));
                 else if (!DEFER) out.store(box);
+            }
+            if (last && TOGETHER) {
+                out.publish();
+                UNROLLED for (int box = 0; box < BOXES; box++) out.send(box, place_of(box));
             }
         } else {
             UNROLLED for (int strip = 0; strip < STRIPS; strip++)
@@ -209,7 +221,7 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
     if (Z_MAPPED) await_stores<0>();
 }
 
-extern "C" __global__ __launch_bounds__(32 * WARPS + (REGISTERS ? 128 : 32), 1)
+extern "C" __global__ __launch_bounds__(THREADS, 1)
 #if CLUSTER_M * CLUSTER_N * CLUSTER_K > 1
 __cluster_dims__(CLUSTER, 1, 1)
 #endif
@@ -224,26 +236,31 @@ void gemm(const __grid_constant__ map_t x, const __grid_constant__ map_t y,
     extern __shared__ __align__(1024) char memory[];
     const uint shared = shared_address(memory);
     // Through a shuffle, so that the compiler sees one value for the whole warp.
-    const int warp = __shfl_sync(~0u, THREAD_ID / 32, 0), thread = THREAD_ID;
+    const int warp = __shfl_sync(~0u, THREAD_ID / 32, 0);
     ADMIT_NEXT();
-    if (FORM != LISTED && warp == WARPS && elected()) {
-        prefetch_map(x), prefetch_map(y);
-        if (Z_MAPPED) prefetch_map(z);
+    // One thread makes all the barriers: a warp would loop over its lanes, with a fence for each.
+    if (warp == WARPS && elected()) {
+        if (FORM != LISTED) prefetch_map(x), prefetch_map(y);
+        UNROLLED for (int stage = 0; stage < STAGES; stage++) {
+            start_barrier(shared + FULL + 8 * stage, 1);
+            start_barrier(shared + EMPTY + 8 * stage, WARPS * (CLUSTER_M + CLUSTER_N - 1));
+        }
+        if (CLUSTER_K > 1) {
+            UNROLLED for (int slot = 0; slot < OWNED; slot++) start_barrier(shared + ARRIVED + 8 * slot, 1);
+            UNROLLED for (int slot = 0; slot < OWNED; slot++)
+                arrive_expecting(shared + ARRIVED + 8 * slot, (CLUSTER_K - 1) * SENT_BYTES);
+        }
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
-    if (thread < STAGES) {
-        start_barrier(shared + FULL + 8 * thread, 1);
-        start_barrier(shared + EMPTY + 8 * thread, WARPS * (CLUSTER_M + CLUSTER_N - 1));
-    }
-    if (GROUPED && thread < TICKETS) ((int *)(memory + NOTES + STAGES * sizeof(note_t)))[thread] = 0;
-    if (CLUSTER_K > 1 && thread < OWNED) {
-        start_barrier(shared + ARRIVED + 8 * thread, 1);
-        arrive_expecting(shared + ARRIVED + 8 * thread, (CLUSTER_K - 1) * SENT_BYTES);
-    }
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    __syncthreads();
-    if (CLUSTER > 1 && GROUPED) asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
+    if (Z_MAPPED && warp == 0 && elected()) prefetch_map(z);
+    __syncwarp();
+    if (GROUPED && THREAD_ID < TICKETS) ((int *)(memory + NOTES + STAGES * sizeof(note_t)))[THREAD_ID] = 0;
     if (CLUSTER > 1 && !GROUPED) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
-    if (CLUSTER > 1) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+    // The producer has made the barriers itself, and need not wait for the consumers to start loading.
+    if (!GROUPED && warp >= WARPS) asm volatile("bar.arrive 0, %0;" ::"n"(THREADS) : "memory");
+    else asm volatile("bar.sync 0, %0;" ::"n"(THREADS) : "memory");
+    if (CLUSTER > 1 && GROUPED) asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
+    if (CLUSTER > 1 && !LATE_MEETING) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 
     Block own = {SCHEDULE, memory, (int *)workspace};
     if (warp >= WARPS) {

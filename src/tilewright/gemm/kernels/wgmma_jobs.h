@@ -39,6 +39,10 @@ struct Block {
 
     // Calls act(job, whether it is the last) for each of one product's.
     template <class Act> __device__ __forceinline__ void each(Act act) {
+        if (TILE_GRID) {
+            if (const job_t job = own_job(blockIdx.x / CLUSTER); job.found) act(job, true);
+            return;
+        }
         const int jobs = jobs_of(&schedule, 0, schedule.count) * schedule.splits;
         for (int index = blockIdx.x / CLUSTER; index < jobs;) {
             const job_t job = own_job(index);

@@ -72,10 +72,11 @@ struct Outgoing {
         if (++buffer == BUFFERS) buffer = 0;
     }
 
-    __device__ __forceinline__ void store_through(int box, const char *from) {
+    __device__ __forceinline__ void store_through(int box, const char *from) { put(box, from), publish(), send(box, from); }
+
+    // From registers to shared memory.
+    __device__ __forceinline__ void put(int box, const char *from) {
         const int lane = THREAD_ID % 32;
-        const int box_row = job.row + box * Z_WIDTH / TILE_N * 64, box_column = job.column + box * Z_WIDTH % TILE_N;
-        const int line = Z_BY_ROW ? box_row : box_column, along = Z_BY_ROW ? box_column : box_row - 16 * member;
         UNROLLED for (int i = 0; i < Z_WIDTH / 16; i++) {
             const uint *four = pairs[box] + 4 * i;
 #if Z_BY_ROW
@@ -88,8 +89,18 @@ struct Outgoing {
             asm volatile(STORE_MATRICES " [%0], {%1, %2, %3, %4};" ::"r"(shared_address(from) + to), "r"(four[0]),
                          "r"(four[1]), "r"(four[2]), "r"(four[3]) : "memory");
         }
+    }
+
+    __device__ __forceinline__ void publish() const {
         if (Z_MAPPED) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
         meet();
+    }
+
+    // From shared memory to Z.
+    __device__ __forceinline__ void send(int box, const char *from) {
+        const int lane = THREAD_ID % 32;
+        const int box_row = job.row + box * Z_WIDTH / TILE_N * 64, box_column = job.column + box * Z_WIDTH % TILE_N;
+        const int line = Z_BY_ROW ? box_row : box_column, along = Z_BY_ROW ? box_column : box_row - 16 * member;
         if (Z_MAPPED) {
             if (lane == 0 && !member) store_box(map, along, line, shared_address(from));
             return;

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tilewright.report.roofs import Roofs
 from tilewright.report.section import Section
 from tilewright.report.summary import Bin
-from tilewright.report.values import score_of
+from tilewright.report.values import time_of
 
 WIDTH, HEIGHT = 480, 300
 LEFT, RIGHT, TOP, BOTTOM = 58, 464, 34, 256
@@ -83,10 +83,10 @@ class Progress:
 
 def progress(section: Section) -> Progress | None:
     trials = section.result.trials
-    scores = {number: score for number, trial in enumerate(trials, 1) if (score := score_of(trial))}
-    if len(scores) < 2:
+    times = {number: time for number, trial in enumerate(trials, 1) if (time := time_of(trial))}
+    if len(times) < 2:
         return None
-    least, most = min(scores.values()), max(scores.values())
+    least, most = min(times.values()), max(times.values())
     scale, unit = (
         (1e6, "microseconds") if least < 1e-3 else (1e3, "milliseconds") if least < 1 else (1, "seconds")
     )
@@ -95,12 +95,12 @@ def progress(section: Section) -> Progress | None:
         Axis("trial", 0, len(trials) * 1.01),
         Axis(unit, least * scale / margin, most * scale * margin, True, True),
     )
-    points = {number: (x.at(number), y.at(score * scale)) for number, score in scores.items()}
+    points = {number: (x.at(number), y.at(time * scale)) for number, time in times.items()}
     stairs, record = list[Point](), math.inf
-    for number, score in scores.items():
-        if score < record:
+    for number, time in times.items():
+        if time < record:
             stairs += [*((points[number][0], level) for _, level in stairs[-1:]), points[number]]
-            record = score
+            record = time
     stairs.append((x.at(len(trials)), stairs[-1][1]))
     failed = (
         (x.at(number), TOP - 9)

@@ -7,7 +7,7 @@ from typing import Any
 from tilewright.core.units import duration, significant
 from tilewright.report.outcome import Record
 from tilewright.report.section import Section
-from tilewright.report.values import ABSENT, in_order, score_of
+from tilewright.report.values import ABSENT, in_order, time_of
 from tilewright.tuning.causes import headline
 
 _COVERAGE = {"pairs": "every branch, all pairs", "random": "random sample"}
@@ -46,7 +46,6 @@ def _column(name: str, values: Sequence[Any], text: Callable[[Any], str] = str, 
 def of_trials(section: Section) -> Table:
     trials = section.result.trials
     times = [trial.time or ABSENT for trial in trials]
-    scores = [score_of(trial) or ABSENT for trial in trials]
     names = dict.fromkeys(name for trial in trials for name in trial.config)
     parameters = [_column(name, [trial.config.get(name, ABSENT) for trial in trials]) for name in names]
     # Named choices go before numbers, and parameters that some trials lack go last.
@@ -54,13 +53,13 @@ def of_trials(section: Section) -> Table:
     columns = [
         _column("Trial", range(1, len(trials) + 1)),
         _column("Status", [trial.status for trial in trials], style="status"),
-        *([_column("Score", scores, duration)] if scores != times else []),
         _column("Time", times, duration),
+        _column("Spread", [trial.spread or ABSENT for trial in trials], "{:.1%}".format),
         *(each for each in parameters if len(set(each.cells)) > 1 or len(trials) == 1),
         _column("Design", [trial.design or ABSENT for trial in trials]),
         _column("Detail", [headline(trial) or ABSENT for trial in trials]),
     ]
-    order = sorted(range(len(trials)), key=lambda row: (scores[row] is ABSENT, score_of(trials[row])))
+    order = sorted(range(len(trials)), key=lambda row: (not time_of(trials[row]), time_of(trials[row])))
     marked = next((row for row, trial in enumerate(trials) if trial is section.chosen), -1)
     return Table([column for column in columns if column.texts], order, marked)
 
@@ -80,7 +79,11 @@ def of_sections(sections: Sequence[Section]) -> Table:
         _column("Problem", [each.title for each in sections], style="link"),
         _column("Time", [each.seconds or ABSENT for each in sections], duration),
         _column("GFLOP/s", [each.gflops or ABSENT for each in sections], significant),
-        _column("Over the peer", [each.speedup or ABSENT for each in sections], "{:.2f}x".format),
+        _column(
+            "Over the peer",
+            [(each.speedup and each.speedup.value) or ABSENT for each in sections],
+            "{:.2f}x".format,
+        ),
         _column("Trials", [len(each.result.trials) for each in sections], "{:,}".format),
     ]
     return Table([column for column in columns if column.texts], list(range(len(sections))))

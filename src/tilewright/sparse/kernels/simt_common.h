@@ -1,7 +1,8 @@
 // What the steps of a CUDA or OpenCL kernel share: tables, and sums across the lanes of a warp.
 //
 // BLOCK: threads a block. GROUP neighbouring threads make a lane: they read the same entries of the
-// matrix, and each multiplies them by its own columns of x.
+// matrix, and each multiplies them by its own columns of x. CACHED: whether it is a CUDA kernel
+// whose matrix stays in the L2 cache, so that its time is that of a warp's instructions and trips to memory.
 
 #include "simt.h"
 
@@ -13,7 +14,17 @@ typedef policy_t reading_t;
 
 #define WARPS (BLOCK / 32)
 #define LANES (32 / GROUP)
+#if CACHED
+// Through a shuffle, so that the compiler sees one value for the whole warp.
+#define WARP_ID warp_id()
+INLINE int warp_id(void) {
+    int id = THREAD_ID / 32;
+    asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(id));
+    return id;
+}
+#else
 #define WARP_ID (THREAD_ID / 32)
+#endif
 #define LANE_ID (THREAD_ID % 32 / GROUP)
 #define WORDS(bytes) (((bytes) + 3) / 4 + !(bytes))
 

@@ -11,8 +11,13 @@
 // SPREAD: whether no segment has several slots (0), some have (1), or each has a whole slice (2).
 // FORMS has bit -base set for each form of columns that occurs. ESCAPES: whether 16-bit columns can name
 // those of `hot`. STAGE: what of x is in shared memory.
+//
+// ONE_PASS: no slice is deeper than UNROLL. EVEN: all are padded to one depth, so a warp loads its columns while its
+// record is still on the way. It then loads only the values that are not padding, together with x.
 
 #define SLOTS (LANES * STACK)
+// Where some slices have wide columns, a warp takes its own to be short until the record says otherwise.
+#define GUESSING (EVEN && HAS(SHORT) && FORMS > 1)
 #define CHUNK_SUMS ((LOCAL item_t *)shared + (CAPABILITY ? 0 : BLOCK * STACK * HEIGHT) + THREAD_ID % GROUP)
 #define CHUNK_SUM(segment, h) CHUNK_SUMS[((segment) * HEIGHT + (h)) * GROUP]
 #define STAGED_X ((LOCAL item_t *)(shared + staged_at))
@@ -37,9 +42,11 @@ INLINE void OWN(finish)(call_t call, record_t output, int index) {
 // Adds up this thread's slots. If SEGMENTED, `sums` gets what follows the last end of a segment and then
 // what comes before the first; the segments that lie wholly between them are emitted, from `segment` on.
 INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth, int base, uint marks, int segment,
-                      int first_segment, int first_column, call_t call, LOCAL char *shared, PARAMETERS) {
+                      int first_segment, int first_column, const uint (*guessed)[STACK], call_t call,
+                      LOCAL char *shared, PARAMETERS) {
     const int value_bytes = STACK * VALUE_BYTES(VALUES), column_bytes = STACK * COLUMN_BYTES(form);
     const int masked = VALUES == SINGLE && form == DIAGONALS, again = GROUP > 1;
+    const int lazy = EVEN && VALUES == PLAIN && (form == SHORT || form == WIDE);
     const int step_bytes = STEP_BYTES(SLOTS, NUMBERS * VALUE_BYTES(VALUES), masked);
     GLOBAL const char *values = tile + (masked ? LANE_ID * STACK / 32 * 4 : LANE_ID * value_bytes);
     GLOBAL const char *columns = tile + WHOLE_UNITS((size_t)depth * step_bytes);
@@ -62,8 +69,9 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
             EACH(n, NUMBERS) EACH(w, WORDS(value_bytes)) v[u][n][w] = 0;
             if (u < left) {
                 if (form == DIAGONALS) load_once(c[u], columns + u * 4, 4, call.reading, 1);
+                else if (GUESSING && form == SHORT) EACH(r, STACK) c[u][r] = guessed[u][r];
                 else load_once(c[u], columns + u * LANES * column_bytes, column_bytes, call.reading, again);
-                EACH(n, NUMBERS)
+                if (!lazy) EACH(n, NUMBERS)
                     load_once(v[u][n], values + u * step_bytes + n * LANES * value_bytes, masked ? 4 : value_bytes,
                               call.reading, again || masked);
             }
@@ -71,6 +79,12 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
         if (!STAGE && left == depth) AWAIT_PREVIOUS();
         ISSUE_LOADS();
 
+        if (lazy) EACH(u, UNROLL) {
+            uint all = ~0u;
+            EACH(w, WORDS(column_bytes)) all &= c[u][w];
+            if (all != (column_bytes == 2 ? SHORT_SPAN : ~0u) && u < left) EACH(n, NUMBERS)
+                load_once(v[u][n], values + u * step_bytes + n * LANES * value_bytes, value_bytes, call.reading, again);
+        }
         item_t gathered[UNROLL][STACK][BREADTH];
         uint escaped[UNROLL][STACK];
         if (ESCAPES && form == SHORT) {
@@ -113,14 +127,14 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
             marks >>= 1;
         }
         values += UNROLL * step_bytes, columns += UNROLL * (form == DIAGONALS ? 4 : LANES * column_bytes);
-    } while ((left -= UNROLL) > 0);
+    } while (!ONE_PASS && (left -= UNROLL) > 0);
 }
 
 // Every thread of the block calls it. A warp that is not `live` does no work, but stays for any barriers.
 INLINE void OWN(sum_slice)(record_t slice, int index, int live, int first_segment, int first_column, call_t call,
                            LOCAL char *shared, PARAMETERS) {
     const int segments = live ? tiles_segments(slice, index) : 0, depth = live ? tiles_depth(slice, index) : 0;
-    if (CAPABILITY && !segments) return;
+    if (CAPABILITY && !(EVEN ? live : segments)) return;
     const int first = tiles_first(slice, index), log_lanes = tiles_log_lanes(slice, index), lanes = 1 << log_lanes;
     const int base = tiles_base(slice, index);
     GLOBAL const char *tile = stream + (size_t)tiles_offset(slice, index) * UNIT;
@@ -128,6 +142,14 @@ INLINE void OWN(sum_slice)(record_t slice, int index, int live, int first_segmen
     if (SEGMENTED) {
         if (segments) load_once(&marks, tile + LANE_ID * 4, 4, call.reading, 0);
         tile += WHOLE_UNITS(LANES * 4);
+    }
+
+    uint guessed[UNROLL][STACK] = {{0}};
+    if (GUESSING && live) {
+        GLOBAL const char *columns = tile + WHOLE_UNITS(UNROLL * SLOTS * NUMBERS * VALUE_BYTES(VALUES)) + LANE_ID * STACK * 2;
+        PIN(columns);
+        EACH(u, UNROLL) load_once(guessed[u], columns + u * SLOTS * 2, STACK * 2, call.reading, GROUP > 1);
+        ISSUE_LOADS();
     }
 
     // Slot n hands on a sum if it is the first of its segment.
@@ -140,7 +162,7 @@ INLINE void OWN(sum_slice)(record_t slice, int index, int live, int first_segmen
     const int segment = first + (marks >> 16 & 1023);
 #define WALK(form) \
     OWN(walk)(form, sums, tile, depth, base, marks & 0xffff, segment, first_segment, first_column, \
-              call, shared, ARGUMENTS)
+              guessed, call, shared, ARGUMENTS)
     if (HAS(DIAGONALS) && (FORMS == 8 || base == DIAGONALS)) WALK(DIAGONALS);
     else if (HAS(DELTAS) && (!(FORMS & 3) || base == DELTAS)) WALK(DELTAS);
     else if (HAS(WIDE) && (!HAS(SHORT) || base == WIDE)) WALK(WIDE);
@@ -169,11 +191,12 @@ INLINE void OWN(step)(call_t call, int block, LOCAL char *shared, PARAMETERS) {
     const record_t group = FETCH(blocks, block, 1);
     const int first = SLICES ? block * SLICES : blocks_slice(group, block);
     const int end = SLICES ? min(first + SLICES, tile_count) : first + blocks_slices(group, block);
-    record_t slice = FETCH(tiles, first + WARP_ID, first + WARP_ID < end);
+    const int warp = WARP_ID;
+    record_t slice = FETCH(tiles, first + warp, first + warp < end);
     const int first_segment = blocks_segment(group, block), first_column = blocks_column(group, block);
     const int first_output = blocks_output(group, block), output_count = blocks_outputs(group, block);
     record_t output = FETCH(outputs, first_output + THREAD_ID / GROUP, SHARED_SUM && THREAD_ID / GROUP < output_count);
-    const record_t lone = FETCH(outputs, first_output, SHARED_SUM && LAST && WARP_ID == 0);
+    const record_t lone = FETCH(outputs, first_output, SHARED_SUM && LAST && warp == 0);
     if (STAGE) {
         AWAIT_PREVIOUS();
         const int count = blocks_columns(group, block);
@@ -184,7 +207,7 @@ INLINE void OWN(step)(call_t call, int block, LOCAL char *shared, PARAMETERS) {
         BARRIER();
     }
     for (int turn = first; SLICES || turn < end; turn += WARPS) {
-        const int index = turn + WARP_ID;
+        const int index = turn + warp;
         const record_t next = FETCH(tiles, index + WARPS, !SLICES && index + WARPS < end);
         OWN(sum_slice)(slice, index, index < end, first_segment, first_column, call, shared, ARGUMENTS);
         if (SLICES) break;
@@ -205,5 +228,5 @@ INLINE void OWN(step)(call_t call, int block, LOCAL char *shared, PARAMETERS) {
             deliver(call, MODE, PARTIALS, target, h, sum);
         }
     }
-    if (WARP_ID == 0) OWN(finish)(call, lone, first_output);
+    if (warp == 0) OWN(finish)(call, lone, first_output);
 }

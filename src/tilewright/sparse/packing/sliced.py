@@ -21,7 +21,7 @@ from tilewright.sparse.packing.steps import (
     place_tiles,
     with_atomic_sums,
 )
-from tilewright.sparse.packing.tables import table
+from tilewright.sparse.packing.tables import WORTH_SHRINKING, table
 
 _SLICE = np.dtype([(name, "i4") for name in ("first", "segments", "log_lanes", "depth", "base", "units")])
 _FORMS: dict[int | str, int] = {16: 0, "hot": 0, 32: -1, "deltas": -2, "diagonals": -3}
@@ -158,6 +158,9 @@ def _cut(
     part.run("choose_columns", shape, coding, slices, count)
     # Diagonals may have made slices deeper.
     check_padding(int(slices["depth"].sum(dtype=np.int64)) * slots, part.entries, context.max_padding)
+    if padding == "longest" and not context.on_cpu:
+        # Whatever their columns take, so that a warp knows where its slice is without a table.
+        slices["units"] = slices["units"].max()
     return slices, shape
 
 
@@ -195,10 +198,17 @@ def _step(
     )
     if division.groups is not None:
         _group(context, blocks, division, shared, staged=bool(leaf.stage))
+    unroll = context.unroll(
+        stack * part.breadth * (part.height * context.dtype.itemsize + context.item_bytes)
+    )
+    depths = blocks.tiles["depth"]
+    # Small matrices keep the general loop, so that they share their kernels.
+    is_shared = context.is_tiny or len(depths) < WORTH_SHRINKING
+    one_pass = not context.on_cpu and not is_shared and depths.max() <= unroll
     macros = {
-        "UNROLL": context.unroll(
-            stack * part.breadth * (part.height * context.dtype.itemsize + context.item_bytes)
-        ),
+        "UNROLL": max(int(depths.max()), 1) if one_pass else unroll,
+        "ONE_PASS": int(one_pass),
+        "EVEN": int(one_pass and depths.min() == depths.max() > 0),
         "WIDTH": width,
         "STACK": stack,
         "HEIGHT": part.height,

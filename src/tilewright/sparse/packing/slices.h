@@ -168,6 +168,7 @@ static void fill_slice(const part_t *whole, const shape_t *shape, coding_t codin
     const sections_t at = sections_of(shape, coding, slice);
     char *values = tile + at.values, *columns = tile + at.columns;
     clear_values(coding, values, at.columns - at.values);
+    memset(tile + at.end, 0, (size_t)slice.units * UNIT - at.end);
     memset(columns, shape->on_cpu || slice.base < WIDE ? 0 : 0xff, at.end - at.columns);
     if (shape->segmented) return fill_segmented(part, shape, coding, slice, at, tile);
     if (slice.base == DIAGONALS) list_diagonals(part, slice, MAX_DIAGONALS, (int *)columns);

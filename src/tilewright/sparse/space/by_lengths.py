@@ -1,7 +1,10 @@
 """Skeletons that depend only on the rows' lengths: how rows are divided among blocks, warps and threads."""
 
+import math
+from collections.abc import Sequence
+
 from tilewright.sparse.graph.design import Graph
-from tilewright.sparse.graph.operators import Block, Pad, Thread, Warp
+from tilewright.sparse.graph.operators import WARP, Block, Pad, Thread, Warp
 from tilewright.sparse.space.context import ALL_ROWS, Parameters, SpaceContext, up_to
 from tilewright.sparse.space.skeleton import Priority, Skeleton
 from tilewright.tuning.space import Config
@@ -9,6 +12,9 @@ from tilewright.tuning.space import Config
 DEPTHS = [1, 2, 4, 6, 8, 12, 16, 32, 64, 128, 1024]
 _THREAD_CHUNKS = [2, 4, 8, 16, 32]
 _WARP_CHUNKS = [64, 128, 256, 512, 1024, 2048, 8192]
+_EVEN_STEPS = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16]
+_EVEN_WARPS = 12
+_MIN_EVEN_ENTRIES, _FEW_ENTRIES, _MANY_UNEVEN_ENTRIES = 20_000, 300_000, 1_000_000
 _ROWS = [1 << bit for bit in range(12)]
 
 
@@ -140,8 +146,61 @@ def equal_nonzeros(context: SpaceContext) -> Skeleton:
     counts = [8, 16] if context.on_cpu else [4, 8, 16]
     parameters = {"nonzeros": counts, "indices": [32, 16], **context.long_row_parameters()}
     priority = Priority.LIKELY if context.large else Priority.POSSIBLE
+    # From memory, rows of a few entries lose much to padding, and to the table that sorting them needs.
+    is_short = (
+        1 <= context.matrix.row_mean < 5 and 0.1 < context.matrix.row_deviation / context.matrix.row_mean < 1
+    )
+    if context.large and is_short and context.device.capability:
+        priority = Priority.HIGHEST
     prior = {"nonzeros": 8, "interleave": 4, "unroll": 2, "longest": 256}
     return Skeleton(applies, parameters, graph, [(priority, prior)])
+
+
+def even(context: SpaceContext) -> Skeleton:
+    """As `fitted`, with all slices padded to one depth. A warp then finds its slice without a table."""
+
+    def graph(config: Config) -> Graph:
+        nonzeros = config["steps"] * context.slots(config)
+        leaf = context.leaf(config, Warp(nonzeros=nonzeros), pad=Pad("longest"))
+        return context.with_long_rows(config | {"longest": nonzeros}, context.with_sort(config, leaf))
+
+    parameters: Parameters = {
+        "steps": up_to(_EVEN_STEPS, context.matrix.row_longest),
+        "window": context.windows[:4],
+        "indices": [form for form in context.index_forms if form in (32, 16, "hot")],
+        "interleave": [1, 2],
+        **context.long_row_parameters(),
+        "unroll": [],
+        "longest": [],
+    }
+    matrix = context.matrix
+    applies = not context.on_cpu and not context.large and matrix.nnz > _MIN_EVEN_ENTRIES
+    best, *others = _even_steps(context, parameters["steps"])
+    first: Config = {"steps": best, "window": 1, "block": 128 if matrix.nnz < _FEW_ENTRIES else 256}
+    changes: list[Config] = [{"block": 512}, {"block": first["block"] // 2}, {"window": 256}]
+    changes += [{"steps": steps} for steps in others[:3]] + [{"interleave": 2, "steps": min(best, 8)}]
+    if context.value_forms[-1] == "dictionary":
+        changes.append({"values": "dictionary"})
+    # Very uneven rows fill few of a slice's slots, which costs more than the table once there are many.
+    is_best = not _uneven(context) or matrix.nnz < _MANY_UNEVEN_ENTRIES
+    priors = [(Priority.HIGHEST if is_best and context.device.capability else Priority.LIKELY, first)]
+    return Skeleton(
+        applies, parameters, graph, priors + [(Priority.LIKELY, first | each) for each in changes]
+    )
+
+
+def _even_steps(context: SpaceContext, available: Sequence[int]) -> list[int]:
+    """The depths that suit, the likeliest first.
+
+    Each just holds a longish row in 1, 2, 4... lanes. The best leaves a dozen warps on each multiprocessor.
+    """
+    matrix = context.matrix
+    longish = min(matrix.row_longest, matrix.row_mean + matrix.row_deviation)
+    aim = min(max(matrix.rows * longish / (WARP * _EVEN_WARPS * context.device.units), 6), 12)
+    fitting = {up_to(available, longish / (1 << bit))[-1] for bit in range(6)}
+    if _uneven(context):
+        fitting, aim = set(available), 12
+    return sorted(fitting, key=lambda steps: abs(math.log(steps / aim))) + list(available[:-3:-1])
 
 
 def fitted(context: SpaceContext) -> Skeleton:
@@ -154,8 +213,11 @@ def fitted(context: SpaceContext) -> Skeleton:
         changes.append({"window": 4096, "interleave": 4, "unroll": 2, "block": 128})
     else:
         changes += [{"depth": 4, "unroll": 4}, {"interleave": 2, "piece": 4096}]
+    first: Config = {"depth": depth}
     if "hot" in context.index_forms and context.large:
-        changes.insert(0, {"indices": "hot"})
+        # Decoding them costs a CPU more than their bytes save.
+        first["indices"], other = (16, "hot") if context.on_cpu else ("hot", 16)
+        changes.insert(0, {"indices": other})
     if _uneven(context):
         changes.append({"depth": 4 * depth if context.large else depth, "window": ALL_ROWS})
     parameters: Parameters = {
@@ -164,6 +226,6 @@ def fitted(context: SpaceContext) -> Skeleton:
         "indices": context.index_forms,
         **context.long_row_parameters(),
     }
-    priors = [(Priority.DEFAULT, {"depth": depth})]
-    priors += [(Priority.LIKELY, {"depth": depth} | change) for change in changes]
+    priors = [(Priority.DEFAULT, first)]
+    priors += [(Priority.LIKELY, first | change) for change in changes]
     return Skeleton(True, parameters, context.general, priors)

@@ -12,6 +12,8 @@ MAX_SLOTS = 65_000
 _CACHED_X_BYTES = 128 << 10
 # Less than the maximum: shared memory is taken from the L1 cache, which also holds the loads in flight.
 _DEFAULT_SHARED_BYTES = 160 << 10
+# Fewer panels make fewer partial sums.
+_PANEL_BYTES = 128 << 10
 
 
 def _in_panels(config: Config, graph: Graph) -> Graph:
@@ -37,8 +39,11 @@ def _on_diagonals(context: SpaceContext, config: Config) -> Graph:
 def diagonals(context: SpaceContext) -> Skeleton:
     """DIA within each slice: one offset for a diagonal, and no index for an entry."""
     matrix = context.matrix
-    is_best = matrix.diagonal_fill > 0.8 and (context.large or context.on_cpu or matrix.row_mean <= 8)
+    is_best = matrix.diagonal_fill > 0.8 and (context.large or context.on_cpu)
     prior = {"interleave": 16 // matrix.value_bytes} if context.large and not context.on_cpu else {}
+    if prior and matrix.row_longest * prior["interleave"] <= 16:
+        # All of a row is then in flight at once.
+        prior |= {"unroll": matrix.row_longest, "block": 128}
     return Skeleton(
         applies=matrix.diagonal_fill > 0.5 and matrix.row_mean <= 256,
         parameters=context.long_row_parameters(),
@@ -129,10 +134,10 @@ def staged(context: SpaceContext) -> Skeleton:
         "indices": [16, "deltas"] if deltas else [16],
     }
     prior: Config = {
-        "panels": 1 if whole_x else x_bytes / (32 << 10) if on_cpu else units,
+        "panels": 1 if whole_x else x_bytes / ((32 << 10) if on_cpu else _PANEL_BYTES),
         "count": units,
         "block": 1024,
-        "window": 1 if matrix.row_deviation < matrix.row_mean / 8 else ALL_ROWS,
+        "window": 1 if matrix.row_deviation < matrix.row_mean / (8 if on_cpu else 64) else ALL_ROWS,
         "chunked": not large and not on_cpu,
         "depth": 64 if on_cpu or deltas else 16 if large or matrix.row_mean > 32 else 8,
     }
@@ -140,7 +145,12 @@ def staged(context: SpaceContext) -> Skeleton:
         prior |= {"indices": "deltas", "interleave": 4, "unroll": 16 // matrix.value_bytes}
     # The work is balanced if no row is much longer than a warp's share of its block.
     is_balanced = 16 * units * matrix.row_longest < matrix.nnz * max(panels, default=1)
-    priority = Priority.HIGHEST if large and is_balanced and not on_cpu else Priority.LIKELY
+    # In the cache, a copy for each block pays if scattered reads would fetch far more in sectors of 32 bytes.
+    copies_pay = whole_x and matrix.scatter > 0.6 and 32 * matrix.scatter * matrix.nnz > 1.5 * units * x_bytes
+    is_best = not on_cpu and (
+        is_balanced if large else copies_pay and units * matrix.row_longest < matrix.nnz
+    )
+    priority = Priority.HIGHEST if is_best else Priority.LIKELY
 
     def graph(config: Config) -> Graph:
         block = Block(count=config["count"])

@@ -87,14 +87,12 @@ class SpaceContext:
                 "prefetch": [0, 2048, 8192],
             }
         outgrows_cache = self.matrix.nnz * (self.matrix.value_bytes + 4) > _GPU_CACHED_BYTES
-        overlap_may_lose = device.can_overlap and not self.large
         return {
             "values": values,
             "interleave": [1, 2, 4],
             "block": [32, *(size for size in (64, 128, 256, 512, 1024) if size <= device.block_threads)],
             "unroll": [1, 2, 4, 8, 16],
             "keep": [0, 12, 20, 64] if outgrows_cache and device.capability >= 80 else [64],
-            "overlap": [False, True] if overlap_may_lose else [True],
         }
 
     def long_row_parameters(self) -> Parameters:
@@ -126,7 +124,7 @@ class SpaceContext:
             keep = 64
         else:
             keep = 12 if vector_bytes < _GPU_CACHED_BYTES / 2 else 0
-        common |= {"block": 256, "keep": keep, "overlap": True}
+        common |= {"block": 256, "keep": keep}
         if large:
             return common | {"longest": 1024, "interleave": 2, "unroll": 4, "piece": 8192}
         return common | {"longest": 256, "interleave": 1, "unroll": 8, "piece": 2048}
@@ -134,7 +132,8 @@ class SpaceContext:
     def execution(self, config: Config) -> g.Gpu | g.Cpu:
         if self.on_cpu:
             return g.Cpu(config["threads"], config["stealing"], config["gather"], config["prefetch"])
-        return g.Gpu(config["block"], config.get("unroll", g.Gpu.unroll), config["keep"], config["overlap"])
+        unroll = max(config["steps"], 8 // config["interleave"]) if "steps" in config else g.Gpu.unroll
+        return g.Gpu(config["block"], config.get("unroll", unroll), config["keep"])
 
     def slots(self, config: Config) -> int:
         """The entries that a warp takes in one step."""

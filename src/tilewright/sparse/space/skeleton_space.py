@@ -14,6 +14,7 @@ SKELETONS: list[Callable[[SpaceContext], Skeleton]] = [
     by_structure.blocks,
     by_structure.staged,
     by_structure.by_column,
+    by_lengths.even,
     by_lengths.fitted,
     by_lengths.ell,
     by_lengths.sliced,
@@ -32,6 +33,7 @@ SKELETONS: list[Callable[[SpaceContext], Skeleton]] = [
 _RULES: dict[tuple[str, ...], Callable[..., bool]] = {
     # More loads in flight than this spill registers.
     ("interleave", "unroll"): lambda interleave, unroll: interleave * unroll <= 16,
+    ("interleave", "steps"): lambda interleave, steps: interleave * steps <= 16,
     ("threads", "stealing"): lambda threads, stealing: threads > 1 or not stealing,
 }
 
