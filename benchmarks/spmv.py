@@ -97,7 +97,7 @@ def run(args):
         for budget, (group, name, matrix), dtype in itertools.product(args.budget, cases, args.dtype):
             store.clear()
             op = tw.sparse.tune(matrix, args.device, budget=budget, dtype=dtype, threads=args.threads)
-            if args.trials:
+            if args.trials and budget:
                 write_csv(args.trials / f"{name}-{dtype}-{op.device.partition(':')[0]}.csv", op.tuning)
             for record in measure(op, name, args.columns):
                 record |= {"set": group, "budget": budget, "when": datetime.now(UTC).isoformat()}
