@@ -4,10 +4,13 @@ import argparse
 import statistics
 import sys
 import timeit
+from functools import partial
 from typing import NamedTuple
 
+from tilewright.core.integers import ceil_div
 from tilewright.runtime import host
 from tilewright.runtime.registry import open_device
+from tilewright.runtime.timing import FOREIGN_FLOATS
 
 
 class AtLeast(NamedTuple):
@@ -20,10 +23,38 @@ def median_seconds(work, number):
     return statistics.median(timeit.repeat(work, number=number, repeat=15)) / number
 
 
-def graph_clock(graph, repeats):
-    """The seconds for each repeat in a PyTorch CUDA graph, by device events."""
+def in_graph(calls):
+    """Something to time, for `time_in_turn`: functions of no arguments, in turn, in a PyTorch CUDA graph.
+
+    A foreign kernel follows each call, and its own time is subtracted.
+    """
     import torch
 
+    other = partial(torch.zeros(FOREIGN_FLOATS, device="cuda").add_, 1)
+    for call in *calls, other:
+        call()
+    torch.cuda.synchronize()
+
+    def timed(repeats):
+        steps = calls * ceil_div(repeats, len(calls))
+        both = _graph_clock([work for call in steps for work in (call, other)])
+        alone = _graph_clock([other] * len(steps))
+        least = min(alone() for _ in range(3))
+        return lambda: (both() - least) / len(steps)
+
+    return timed
+
+
+def _graph_clock(works):
+    """The seconds that a graph of the works takes, by device events."""
+    import torch
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        for work in works:
+            work()
+        graph.capture_end()
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
     def sample():
@@ -33,7 +64,7 @@ def graph_clock(graph, repeats):
         graph.replay()
         stop.record()
         stop.synchronize()
-        return start.elapsed_time(stop) / 1e3 / repeats
+        return start.elapsed_time(stop) / 1e3
 
     return sample
 

@@ -10,7 +10,6 @@ Operators are called as users call them. Every run starts with an empty cache.
 """
 
 import argparse
-import itertools
 import os
 import tempfile
 from functools import partial
@@ -18,7 +17,7 @@ from statistics import geometric_mean
 
 import gemm_workloads as workloads
 import numpy as np
-from figures import AtLeast, graph_clock, report
+from figures import AtLeast, in_graph, report
 from gemm import ALIGNED
 
 import tilewright as tw
@@ -65,25 +64,6 @@ def rotated(work):
     return [first, *(work.inputs() for _ in range(count - 1))]
 
 
-def in_graph(function, calls):
-    """Something to time: events around the replay of a graph that goes through the calls."""
-    import torch
-
-    def timed(repeats):
-        repeats += -repeats % len(calls)
-        graph = torch.cuda.CUDAGraph()
-        function(*calls[0])
-        torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):
-            graph.capture_begin()
-            for call in itertools.islice(itertools.cycle(calls), repeats):
-                function(*call)
-            graph.capture_end()
-        return graph_clock(graph, repeats)
-
-    return timed
-
-
 def measure(work, args):
     """The ratio to the fastest peer."""
     op = tw.gemm.tune(**work.tuning, budget=args.budget)
@@ -93,7 +73,8 @@ def measure(work, args):
     if on_cpu:
         times = time_apart([[partial(host_clock, partial(each, *calls[0]))] for each in rivals], args.seconds)
     else:
-        times = time_in_turn([in_graph(each, calls) for each in rivals], args.seconds)
+        graphs = [in_graph([partial(each, *call) for call in calls]) for each in rivals]
+        times = time_in_turn(graphs, args.seconds)
     ours, (theirs, peer) = times[0], min(zip(times[1:], work.peers, strict=True))
     rate = f"{work.flops / ours / 1e12:.3g} T operations/s, {nbytes / ours / 1e9:.0f} GB/s"
     search = f"{len(op.tuning.trials)} trials in {op.tuning.seconds:.1f} s"

@@ -1,4 +1,4 @@
-"""PyTorch's and Triton's float16 products, as programs that take a stream and the addresses of A, B and C."""
+"""PyTorch's and Triton's 16-bit products, as programs that take a stream and the addresses of A, B and C."""
 
 import time
 from functools import cache
@@ -66,7 +66,7 @@ def by_pointers(
         left, right = left + DEPTH, right + DEPTH
     tl.store(
         c + rows[:, None] * n + columns[None, :],
-        sums.to(tl.float16),
+        sums.to(c.dtype.element_ty),
         (rows < m)[:, None] & (columns < n)[None, :],
     )
 
@@ -88,14 +88,19 @@ def by_copy_engine(a, b, c, m, n, k, ROWS: tl.constexpr, COLUMNS: tl.constexpr, 
         for step in range(tl.cdiv(k, DEPTH)):
             x, y = a.load([tile_row * ROWS, step * DEPTH]), b.load([tile_column * COLUMNS, step * DEPTH])
             sums = tl.dot(x, y.T, sums)
-        c.store([tile_row * ROWS, tile_column * COLUMNS], sums.to(tl.float16))
+        c.store([tile_row * ROWS, tile_column * COLUMNS], sums.to(c.dtype))
+
+
+def torch_dtype(problem):
+    return getattr(torch, problem.a.numpy.name)
 
 
 def on_tensors(problem, function):
     @cache
     def tensor(address, shape):
         layout = {"data": (address, False), "shape": shape, "typestr": "<f2", "version": 2}
-        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=layout), device="cuda")
+        halves = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=layout), device="cuda")
+        return halves.view(torch_dtype(problem))
 
     shapes = [storage.shape for storage in problem.storages]
 
@@ -126,7 +131,9 @@ def triton_products(problem):
         by_copy_engine[lambda tile: (min(tiles(tile), units),)](*maps, m, n, k)
 
     ways = {"Triton by pointers": plain} | ({} if n % 8 or k % 8 else {"Triton by TMA": persistent})
-    operands = [torch.randn(each.shape, dtype=torch.float16, device="cuda") for each in problem.storages]
+    operands = [
+        torch.randn(each.shape, dtype=torch_dtype(problem), device="cuda") for each in problem.storages
+    ]
     start = time.perf_counter()
     for way in ways.values():
         way(*operands)

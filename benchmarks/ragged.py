@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from figures import AtLeast, graph_clock, parser_for, run
+from figures import AtLeast, in_graph, parser_for, run
 from ragged_workloads import MIXES, NETWORKS, mixed, network
 
 import tilewright as tw
@@ -101,18 +101,6 @@ def networks(args):
             yield f"{name}, with no --nengo-ocl to compare", seconds * 1e6, None, "us"
 
 
-def in_graph(work, steps):
-    """Seconds for each of the work's steps, in replays of a graph that has it four times."""
-    import torch
-
-    work()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(4):
-            work()
-    return lambda _: graph_clock(graph, 4 * steps)
-
-
 def in_turn(works):
     for work in works:
         work()
@@ -128,8 +116,8 @@ def serving(args):
     for name, make in CASES.items():
         torch.manual_seed(0)
         case = make(budget=args.budget)
-        works = [case.routed, case.unrouted, *(partial(in_turn, each) for each in case.peers.values())]
-        ours, alone, *others = time_in_turn([in_graph(work, len(case.plans)) for work in works], 0.5)
+        ways = [case.routed(), case.plans, *case.peers.values()]
+        ours, alone, *others = time_in_turn([in_graph(layers) for layers in ways], 0.5)
         peer, best = min(zip(others, case.peers, strict=True))
         share = case.nbytes / len(case.plans) / ours / bandwidth
         print(f"  {case.plans[0].design}")

@@ -42,13 +42,13 @@ class Case:
         self.peers[name].append(work)
 
     def routed(self):
-        for plan, ids in zip(self.plans, self.indices, strict=True):
-            plan.update_indices(ids)
-            plan()
+        """A function for each layer, which gives the plan new indices and runs it."""
+        return [partial(_route, *layer) for layer in zip(self.plans, self.indices, strict=True)]
 
-    def unrouted(self):
-        for plan in self.plans:
-            plan()
+
+def _route(plan, ids):
+    plan.update_indices(ids)
+    plan()
 
 
 def _require_close(result, exact):

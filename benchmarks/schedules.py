@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from figures import AtLeast, graph_clock, main, median_seconds
+from figures import AtLeast, in_graph, main, median_seconds
 
 import tilewright as tw
 import tilewright.compat.tvm as tvm
@@ -77,27 +77,9 @@ def cpu_gemm(n=1024):
         yield f"GEMM {n}, threads={threads}, {rates}", theirs / ours, AtLeast(0.65), "x NumPy"
 
 
-def on_gpu(works):
-    """Median seconds of functions of no arguments, in CUDA graphs, in turn."""
-    import torch
-
-    def on_stream(work, stream):
-        with torch.cuda.stream(torch.cuda.ExternalStream(stream)):
-            work()
-
-    side = torch.cuda.Stream()
-    for work in works:
-        on_stream(work, side.cuda_stream)
-    torch.cuda.synchronize()
-
-    def timed(work, repeats):
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=side):
-            for _ in range(repeats):
-                work()
-        return graph_clock(graph, repeats)
-
-    return time_in_turn([partial(timed, work) for work in works], 1.0, 0.1)
+def on_gpu(rivals):
+    """Median seconds of a call. Each rival is a list of calls to go round."""
+    return time_in_turn([in_graph(calls) for calls in rivals], 1.0, 0.1)
 
 
 def gpu_gemm():
@@ -110,13 +92,9 @@ def gpu_gemm():
         a, b, c = sets[0]
         function(a, b, c.fill_(np.nan))
         require_close(c, a.double() @ b.double(), abs(a) @ abs(b))
-
-        def rotating(product, sets=sets):
-            for a, b, c in sets:
-                product(a, b, c)
-
-        times = on_gpu([partial(rotating, f) for f in (function, lambda a, b, c: torch.mm(a, b, out=c))])
-        ours, theirs = (2e-12 * n**3 * len(sets) / seconds for seconds in times)
+        products = function, lambda a, b, c: torch.mm(a, b, out=c)
+        times = on_gpu([[partial(product, *matrices) for matrices in sets] for product in products])
+        ours, theirs = (2e-12 * n**3 / seconds for seconds in times)
         yield f"GEMM {n}, {ours:.1f} against {theirs:.1f} TFLOP/s", ours / theirs, AtLeast(0.8), "x cuBLAS"
 
 
@@ -151,7 +129,7 @@ def bandwidth(device):
             )
         )
     for name, nbytes, *works in cases:
-        ours, theirs = on_gpu(works)
+        ours, theirs = on_gpu([[work] for work in works])
         yield (
             f"{name}, {theirs / ours:.2f}x PyTorch",
             100 * nbytes / ours / peak,

@@ -15,6 +15,7 @@ the same GPU, if there is one.
 """
 
 import argparse
+import ctypes
 import itertools
 import json
 import os
@@ -88,6 +89,15 @@ def measure(op, name, columns):
         yield record | {"against": (record["peer"] or "nothing").split()[0]}
 
 
+def cusparse_version():
+    from tilewright.baselines import cusparse
+
+    parts = [ctypes.c_int() for _ in range(3)]
+    for which, part in enumerate(parts):
+        cusparse.library().cusparseGetProperty(which, ctypes.byref(part))
+    return ".".join(str(part.value) for part in parts)
+
+
 def run(args):
     args.results.parent.mkdir(parents=True, exist_ok=True)
     # Kernels compiled for one case serve the next, as for a user. No trial does.
@@ -104,6 +114,8 @@ def run(args):
                 with args.results.open("a", encoding="utf-8") as file:
                     print(json.dumps(record), file=file)
                 print(row(record), file=sys.stderr, flush=True)
+    if (args.device or "").startswith("cuda"):
+        print(f"cuSPARSE {cusparse_version()}")
     return table([args.results])
 
 

@@ -90,7 +90,9 @@ def _chosen(task: Task, device: DeviceInfo, settings: Settings, result: Result) 
         if (config := task.heuristic()) is not None:
             return result, config
         if not result.interrupted:
-            result = search(task, device, replace(settings, budget=math.inf, calls=None, trials=1, strategy="exhaustive"))
+            result = search(
+                task, device, replace(settings, budget=math.inf, calls=None, trials=1, strategy="exhaustive")
+            )
     if result.best is not None:
         return result, result.best.config
     if result.interrupted:
