@@ -163,6 +163,10 @@ def test_returned_tensors_are_verified_on_the_gpu_and_captured():
 def test_a_numba_kernel_gets_numbas_arrays():
     need_device("cuda")
     cuda = need_module("numba.cuda", "numba")
+    try:
+        cuda.jit(lambda: None)[1, 1]()
+    except AttributeError as error:
+        pytest.skip(f"numba-cuda does not work with this NumPy: {error}")
 
     @cuda.jit
     def scale(y, x):

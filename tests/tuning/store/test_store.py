@@ -1,6 +1,7 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from helpers.support import FIXTURES
@@ -10,7 +11,7 @@ from tilewright.tuning import store
 from tilewright.tuning.records import Trial
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_store_of_every_format_opens_whole_and_takes_more(own_cache, version):
     own_cache.mkdir()
     shutil.copy(FIXTURES / f"trials-v{version}.sqlite", store.path())
@@ -19,6 +20,8 @@ def test_a_store_of_every_format_opens_whole_and_takes_more(own_cache, version):
         Trial({"lanes": 4, "short": True}, "ok", 2.5e-6, 0.125, "", 0.5, 2.75e-6, design),
         Trial({"lanes": 8, "short": False}, "crash", None, None, "Segmentation fault", 0.25, None, design),
     ]
+    if version > 3:
+        trials[0] = replace(trials[0], score=2.5e-6, spread=0.03125, disturbed=True)
     for lanes in (16, 32):
         with store.open_store() as stored:
             [problem] = stored.problems()
