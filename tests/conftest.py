@@ -1,16 +1,14 @@
-import math
 import os
 import time
 from collections import Counter
 from contextlib import suppress
 
 import pytest
+from helpers.quiet import hide_noise
 from helpers.support import ROOT, need_device
 from hypothesis import HealthCheck, settings
 
-from tilewright.baselines import timing
-from tilewright.report import ratios
-from tilewright.tuning import search, store
+from tilewright.tuning import store
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -54,11 +52,8 @@ def _empty_store():
 
 @pytest.fixture(autouse=True)
 def _quiet_machine(request, monkeypatch):
-    """Tests that run side by side disturb each other's timing. Only those about noise take note of that."""
     if not request.node.get_closest_marker("noise"):
-        monkeypatch.setattr(search, "_mostly_disturbed", lambda trials: False)
-        monkeypatch.setattr(timing, "DISTURBED_SHARE", 1.0)
-        monkeypatch.setattr(ratios, "MAX_SPREAD", math.inf)
+        hide_noise(monkeypatch.setattr)
 
 
 @pytest.fixture

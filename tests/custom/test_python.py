@@ -188,7 +188,9 @@ import sys
 import numpy as np
 import tilewright as tw
 import helper
+from helpers.quiet import hide_noise
 
+hide_noise()
 OFFSET = int(sys.argv[1])
 x = np.arange(64.0)
 kernel = tw.PythonKernel(lambda y, x, STEP: helper.copy(y, x + OFFSET - OFFSET, {"a", "b", "c"}))

@@ -13,6 +13,8 @@ pytestmark = pytest.mark.slow
 # As IPython runs a cell: its text is in linecache, and in no file.
 NOTEBOOK = '''
 import linecache, sys
+from helpers.quiet import hide_noise
+hide_noise()
 cell = """
 import pickle, torch, triton
 import tilewright as tw

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from helpers.toy import run
 from tilewright.tuning.measurement import sampling
+from tilewright.tuning.measurement.pool import WorkerPool
 from tilewright.tuning.measurement.worker import OutOfTime, Worker
 from tilewright.tuning.records import Trial
 from tilewright.tuning.task import Timing
@@ -68,6 +69,7 @@ class Simulation:
         """The fastest sample of each delay."""
         self._was_bursty = False
         monkeypatch.setattr(Worker, "call", self._call)
+        monkeypatch.setattr(WorkerPool, "compilers", 2)
 
     def run(self, task, **options):
         return run(task, clock=lambda: self.now, **options)

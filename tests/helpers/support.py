@@ -24,6 +24,11 @@ from tilewright.runtime.registry import open_device
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
+_QUIET_COMMAND = f"""
+import runpy
+runpy.run_path({str(Path(__file__).with_name("quiet.py"))!r})["hide_noise"]()
+runpy.run_module("tilewright", run_name="__main__", alter_sys=True)
+"""
 H100 = DeviceInfo(
     "cuda",
     "cuda:0",
@@ -110,7 +115,12 @@ def sanitize(tool, module, *arguments):
 
 
 def tilewright(*arguments, status=0, traceback=False):
-    command = [sys.executable, "-m", "tilewright", *map(str, arguments)]
+    start = (
+        ("-c", _QUIET_COMMAND)
+        if {"spmv", "gemm", "tune", "report"} & {*arguments[:1]}
+        else ("-m", "tilewright")
+    )
+    command = [sys.executable, *start, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == status, done.stderr
     assert ("Traceback" in done.stderr) == traceback

@@ -200,15 +200,15 @@ def test_a_captured_graph_sees_new_values():
 
 def test_a_graph_captured_before_the_design_gave_way_yields_nans():
     need_device("cuda")
-    torch, matrix = need_module("torch"), revalued(with_lengths([9] * 50, 50), [1.0])
-    op, x = quick(matrix, "cuda"), torch.ones(50, dtype=torch.float64, device="cuda")
+    torch, matrix = need_module("torch"), revalued(with_lengths([9] * 200, 200), [1.0])
+    op, x = quick(matrix, "cuda"), torch.ones(200, dtype=torch.float64, device="cuda")
     y, graph = op @ x, torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         op(x, out=y)
-    op.update_values(vector(450))
+    op.update_values(vector(1800))
     graph.replay()
     assert y.isnan().all()
-    assert_product((op @ x).cpu().numpy(), revalued(matrix, vector(450)), np.ones(50))
+    assert_product((op @ x).cpu().numpy(), revalued(matrix, vector(1800)), np.ones(200))
 
 
 def test_products_that_feed_each_other_on_one_stream():
