@@ -52,6 +52,8 @@ class CpuDevice(Device):
             memory=host.total_memory(),
             vector_bytes=cc.vector_bytes(),
             vnni=cc.has_vnni(),
+            # AMD's run in microcode.
+            fast_gather=cc.vector_bytes() == 64 and "AMD" not in host.processor(),
             compiler=cc.identity(),
         )
 

@@ -57,6 +57,8 @@ class DeviceInfo:
     """Bytes a second that the memory cannot exceed, where the driver tells."""
     vnni: bool = False
     """Whether one of a CPU's instructions adds four products of bytes to each 32-bit lane of a vector."""
+    fast_gather: bool = False
+    """Whether a CPU's gather instructions beat loading the elements one by one."""
     emulating_vector_bytes: int = 0
     """The vectors of the CPU on which an OpenCL driver runs its work-items, if it takes `vectors.h`."""
     compiler: str = ""

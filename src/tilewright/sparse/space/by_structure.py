@@ -44,6 +44,9 @@ def diagonals(context: SpaceContext) -> Skeleton:
     if prior and matrix.row_longest * prior["interleave"] <= 16:
         # All of a row is then in flight at once.
         prior |= {"unroll": matrix.row_longest, "block": 128}
+    if context.on_cpu:
+        # Few slices need one, and the code that stands in for it slows the others.
+        prior = {"gather": context.device.vector_bytes == 64}
     return Skeleton(
         applies=matrix.diagonal_fill > 0.5 and matrix.row_mean <= 256,
         parameters=context.long_row_parameters(),
@@ -66,9 +69,16 @@ def blocks(context: SpaceContext) -> Skeleton:
         "unroll": [] if on_cpu else [1, 2, 4],
         **context.long_row_parameters(),
     }
-    prior = {"depth": depth, "interleave": 2 if on_cpu else 1, "unroll": 2 if size > 4 else 4}
+    prior = {
+        "depth": depth,
+        "interleave": context.default_config()["interleave"] // 2 if on_cpu else 1,
+        "unroll": 2 if size > 4 else 4,
+    }
     # Blocks store plain values. Where values can be compressed, single entries take fewer bytes.
-    is_best = matrix.block_fill > 0.9 and size > 2 and (on_cpu or (large and len(context.value_forms) == 1))
+    if on_cpu:
+        is_best = size > 2 and matrix.block_fill > (0.8 if size >= 8 else 0.9)
+    else:
+        is_best = size > 2 and matrix.block_fill > 0.9 and large and len(context.value_forms) == 1
     priors = [(Priority.HIGHEST if is_best else Priority.LIKELY, prior)]
     return Skeleton(size > 1, parameters, lambda config: Then(shape, context.general(config)), priors)
 

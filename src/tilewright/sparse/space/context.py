@@ -112,10 +112,10 @@ class SpaceContext:
         if self.on_cpu:
             return common | {
                 "longest": 1024,
-                "interleave": 4,
+                "interleave": 8 if device.vector_bytes == 64 else 4,
                 "threads": device.units,
                 "stealing": device.units > 1 and matrix.nnz > _ENTRIES_WORTH_STEALING * device.units,
-                "gather": device.vector_bytes == 64,
+                "gather": device.fast_gather,
                 "prefetch": 8192 if large else 0,
             }
         # Megabytes of the matrix to keep in L2. If not everything fits, x and y gain more from the cache.
