@@ -2,12 +2,17 @@
 
 import logging
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psutil
 import pytest
 from helpers.support import output_of, python
 from helpers.toy import Toy, run
 
+from tilewright.runtime import cache
+from tilewright.tuning import search
 from tilewright.tuning.measurement import idle
 
 
@@ -24,6 +29,22 @@ def started(caplog, monkeypatch):
 def test_the_next_search_takes_the_same_worker(started):
     assert [run(Toy([1, 2, 3]), trials=count).new_trials for count in (1, 2, 3)] == [1, 1, 1]
     assert len(started()) == 1
+
+
+def test_budgets_too_short_for_a_cold_start_get_trials_once_the_worker_is_up(started, monkeypatch):
+    monkeypatch.setattr(search, "_GRACE_SECONDS", 0)
+    assert not run(Toy([1]), budget=0.06).trials
+    [worker] = started()
+    assert run(Toy([1])).new_trials == 1
+    assert started() == [worker]
+
+
+def test_a_compilation_that_outlasts_its_search_leaves_the_cache_alone(own_cache):
+    closed = threading.Event()
+    with ThreadPoolExecutor(1, initializer=partial(cache.write_until, closed)) as compiler:
+        compiler.submit(cache.compiled, ["early"], lambda: b"1").result()
+        compiler.submit(cache.compiled, ["late"], lambda: closed.set() or b"2").result()
+    assert (cache.recall(["early"]), cache.recall(["late"])) == (b"1", None)
 
 
 def test_users_code_leaves_no_worker(started, monkeypatch):

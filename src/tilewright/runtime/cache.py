@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ _SEAL_BYTES = hashlib.sha256().digest_size
 
 Entry = tuple[Sequence[object], bytes]
 _used: ContextVar[list[Entry] | None] = ContextVar("used", default=None)
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 def digest(*parts: object) -> str:
@@ -57,6 +59,8 @@ def recall(key: Sequence[object]) -> bytes | None:
 
 
 def keep(key: Sequence[object], binary: bytes) -> None:
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        return
     path = _path(key)
     with explaining_failure():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -106,6 +110,11 @@ def recording() -> Iterator[list[Entry]]:
         yield used
     finally:
         _used.reset(token)
+
+
+def write_until(abandoned: threading.Event) -> None:
+    """From when the event is set, nothing that this thread compiles is kept."""
+    _abandoned.set(abandoned)
 
 
 def binaries() -> list[Path]:

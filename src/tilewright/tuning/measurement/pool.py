@@ -4,14 +4,15 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 from tilewright.core.errors import InputError
 from tilewright.runtime import host, registry
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.registry import open_device
-from tilewright.tuning.measurement.runner import TrialRunner
-from tilewright.tuning.measurement.worker import Crashed, Hung, Lost, OutOfTime, Worker
+from tilewright.tuning.measurement.runner import TrialRunner, warm_up
+from tilewright.tuning.measurement.worker import Crashed, Hung, Lost, OutOfTime, WarmUp, Worker
 from tilewright.tuning.records import Trial
 from tilewright.tuning.space import Config, config_key
 from tilewright.tuning.task import Task
@@ -43,12 +44,16 @@ class WorkerPool:
             device.release_cached_memory()
         self._is_shared = not any(device.is_exclusive for device in devices)
         self._keeps = task.keeps_worker and self._is_shared
-        self._local = [Worker(TrialRunner, task, name, info.threads, label=name) for name in names]
+        self._local = [self._new_worker(task, name, info.threads) for name in names]
         self._workers: list[DeviceWorker] = [*self._local]
         self.compiles_ahead = info.times_itself and len(names) == 1
         """Whether later candidates compile during a trial, which then cannot disturb it."""
         self._threads = ThreadPoolExecutor(_MAX_THREADS)
         self._busy: set[Future[Any]] = set()
+
+    def _new_worker(self, task: Task, name: str, threads: int | None) -> Worker:
+        first = WarmUp(partial(warm_up, name, threads, type(task)), task.timing.handover)
+        return Worker(TrialRunner, task, name, threads, label=name, warm_up=first if self._keeps else None)
 
     def workers(self) -> Sequence[DeviceWorker]:
         """The workers that can be used now."""

@@ -63,6 +63,8 @@ class Process:
         self._folder = tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.surroundings = surroundings()
+        self.is_warming_up = False
+        """Whether its next reply is to `warm_up`, which an earlier search may have sent."""
         paths = json.dumps([str(entry) for entry in sys.path])
         with affinity.unpinned():
             self._child = subprocess.Popen(

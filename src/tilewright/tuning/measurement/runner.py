@@ -1,6 +1,7 @@
 """Compiles, verifies and times candidates, inside a worker process."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -46,6 +47,11 @@ class _Kept:
     seconds: float
 
 
+def warm_up(device: str, threads: int | None, task_class: type[Task]) -> None:
+    """The slow part of a worker's start, which serves any later search too. Unpickling imports the class."""
+    _ = open_device(device, threads).stream
+
+
 class TrialRunner:
     def __init__(self, task: Task, device: str, threads: int | None) -> None:
         self._task, self._timing = task, task.timing
@@ -62,7 +68,11 @@ class TrialRunner:
         """By `config_key`: the reference trial and the leaders."""
         # One core is left for the timing, if that goes on meanwhile.
         cores = max(1, host.cores() - self._device.info.times_itself)
-        self._compilers = ThreadPoolExecutor(min(cores, self._timing.max_compilers or cores))
+        self._closed = threading.Event()
+        self._compilers = ThreadPoolExecutor(
+            min(cores, self._timing.max_compilers or cores),
+            initializer=partial(cache.write_until, self._closed),
+        )
         self._compiling: dict[Kernel, Future[str]] = {}
         """Each gives the compiler's complaint, which is empty if there was none."""
         self._needs: dict[str, list[Future[str]]] = {}
@@ -111,8 +121,12 @@ class TrialRunner:
         return ""
 
     def close(self) -> None:
-        """Drops the compilations that have not begun, and on the CPU waits for the rest."""
+        """Drops the compilations that have not begun, and on the CPU waits for the rest.
+
+        Any that go on write nothing, since the caller may remove the cache once `tune` has returned.
+        """
         self._compilers.shutdown(not self._device.info.times_itself, cancel_futures=True)
+        self._closed.set()
         self._needs.clear()
 
     def load(self, config: Config) -> None:

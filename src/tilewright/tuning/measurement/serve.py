@@ -35,7 +35,7 @@ class _Messages(logging.Handler):
 def serve(folder: str) -> None:
     """Answers each `(method, arguments)` with `(error, value, log messages)`.
 
-    The first method is `open`, which makes the object whose methods the later requests call.
+    `warm_up` calls a function. `open` makes the object whose methods the later requests call.
     `release` drops that object, after which another may be opened.
     `folder` holds this process's temporary files, and is removed when the parent ends.
     """
@@ -52,7 +52,9 @@ def serve(folder: str) -> None:
         method, arguments = inbox.get()
         reply: tuple[Error | None, object] = None, None
         try:
-            if method == "open":
+            if method == "warm_up":
+                arguments[0]()
+            elif method == "open":
                 served = arguments[0](*arguments[1:])
                 reply = None, getattr(served, "opening_seconds", 0.0)
             elif method == "release":
