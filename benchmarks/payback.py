@@ -4,10 +4,12 @@
     python benchmarks/payback.py gain busy --device cpu --threads 2
 
 large   the gallery at scale 1: the default search's seconds, and its winner beside that of a 20 s search
-gain    real matrices: the winner of a 5 s search beside the heuristic's choice, and both beside SciPy
+gain    real matrices: the winner of a 5 s search beside the heuristic's choice and SciPy. The target for the
+        mean is over the released heuristic, whose design for each matrix --designs gives, as JSON
 busy    real matrices: a search under three busy processes a core, beside one on the quiet machine
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -63,28 +65,34 @@ def large(args):
 
 
 def gain(args):
-    gains, speedups = [], []
+    designs = json.loads(args.designs.read_text("utf-8-sig")) if args.designs else {}
+    gains, over_given, speedups = [], [], []
     for _, name, matrix in load_cases(args.cases or ["real"], args.matrices):
         guess, found = tuned(matrix, args, budget=0), tuned(matrix, args, budget=5)
+        given = tuned(matrix, args, budget=0, design=designs.get(name))
         if args.trials:
             write_csv(args.trials / f"{name}.csv", found.tuning)
         csr, x = found.tocsr(), random_values(found.shape[1], found.dtype)
         scipy = partial(host_clock, partial(csr.__matmul__, x))
-        first, best, peer = (each.median for each in afresh([guess, found], 0.6, scipy))
+        first, best, other, peer = (each.median for each in afresh([guess, found, given], 0.8, scipy))
         gains.append(1.0 if guess.design == found.design else first / best)
+        over_given.append(other / best)
         speedups.append(peer / best)
-        print(
-            f"{name}: {best * 1e6:.1f} us, {gains[-1]:.2f}x the heuristic, {speedups[-1]:.2f}x SciPy",
-            flush=True,
-        )
-    yield "over the heuristic, geometric mean", geometric_mean(gains), AtLeast(1.25), "x"
+        ratios = f"{gains[-1]:.2f}x the heuristic, {other / best:.2f}x the given, {speedups[-1]:.2f}x SciPy"
+        print(f"{name}: {best * 1e6:.1f} us, {ratios}", flush=True)
+    yield "over the heuristic, geometric mean", geometric_mean(gains), None, "x"
     yield "over the heuristic, worst", min(gains), AtLeast(1), "x"
+    if designs:
+        yield "over the given designs, geometric mean", geometric_mean(over_given), AtLeast(1.25), "x"
+        yield "over the given designs, worst", min(over_given), AtLeast(1), "x"
     yield "over SciPy, geometric mean", geometric_mean(speedups), None, "x"
 
 
 @contextmanager
 def busy_cores():
-    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(3 * host.cores())]
+    # A session each, since Linux can share the cores among sessions first, and the worker has its own.
+    command = sys.executable, "-c", "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass"
+    spinners = [subprocess.Popen(command, start_new_session=True) for _ in range(3 * host.cores())]
     try:
         yield
     finally:
@@ -122,6 +130,7 @@ if __name__ == "__main__":
     parser.add_argument("--dtype", default="float64")
     parser.add_argument("--cases", nargs="+", help="names of matrices, in place of a part's own")
     parser.add_argument("--matrices", type=Path, default=MATRICES)
+    parser.add_argument("--designs", type=Path, help="for gain")
     parser.add_argument("--trials", type=Path, help="a folder for each case's trials, as CSV")
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TILEWRIGHT_CACHE_DIR"] = cache
