@@ -1,6 +1,6 @@
 """Tuned sparse products beside their peers: SciPy and MKL on the CPU, cuSPARSE at its best on CUDA.
 
-    python benchmarks/spmv.py run real --device cpu --threads 2 --dtype float64
+    python benchmarks/spmv.py run real --device cpu --threads 2 --dtype float64 --budget 5
     python benchmarks/spmv.py run real --device cuda --budget 0 3
     python benchmarks/spmv.py run large --device cuda --budget 0 10
     python benchmarks/spmv.py run large --device cuda --budget 0 --columns 8 32
@@ -43,8 +43,8 @@ TARGETS = {
     ("large", "H100", "cuSPARSE", ("float32",), BUDGET): (1.55, 1.05),
     ("large", "H100", "cuSPARSE", ("float64",), BUDGET): (1.4, 1.05),
     ("real", "H100", "cuSPARSE", ("float64",), 3.0): (2.0, 1.3),
-    ("real", ", 2 threads)", "SciPy", ("float64",), BUDGET): (3.8, 2.0),
-    ("real", ", 2 threads)", "MKL", BOTH, BUDGET): (1.4, 0.95),
+    ("real", ", 2 threads)", "SciPy", ("float64",), 5.0): (3.8, 2.0),
+    ("real", ", 2 threads)", "MKL", BOTH, 5.0): (1.4, 0.95),
     ("large", "H100", "our CUDA", ("float32",), BUDGET): (0.85, 0),
     # A block's design does not depend on the search.
     ("large", "H100", "cuSPARSE, 8 columns", BOTH, 0): (1.2, 0.9),
