@@ -105,14 +105,14 @@ def test_values_that_require_grad_are_refused_while_gradients_are_on():
 def test_an_update_that_fails_half_way_leaves_the_pair_as_it_was(monkeypatch):
     matrix, x = with_lengths([2, 3], 4), vector(4)
     op = quick(matrix)
-    faults, adopt = iter([KeyboardInterrupt]), op.T._adopt
+    faults, verify = iter([KeyboardInterrupt]), op.T._verify
 
     def failing(*arguments):
         for fault in faults:
             raise fault
-        adopt(*arguments)
+        verify(*arguments)
 
-    monkeypatch.setattr(op.T, "_adopt", failing)
+    monkeypatch.setattr(op.T, "_verify", failing)
     with pytest.raises(KeyboardInterrupt):
         op.update_values(7 * matrix.data)
     assert_product(op @ x, matrix, x)

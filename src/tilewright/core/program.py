@@ -83,7 +83,7 @@ class TensorMap:
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """A kernel with its leading arguments. The arguments of each call follow these.
+    """A kernel with its leading arguments. The arguments of each call follow these, if it takes more.
 
     Arrays are constant data that the device keeps. `blocks` and `threads` are each a count, or the
     counts along x, y and z. The CPU ignores them.

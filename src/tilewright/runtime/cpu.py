@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ from tilewright.runtime.device import (
     NativeStep,
     Work,
     fields_of,
+    packer,
 )
 from tilewright.runtime.sources import PRELUDES, read_source
 
@@ -136,8 +137,7 @@ class _CpuProgram(LoadedProgram):
         for (entry, codes), args in zip(self._entries, frame.arguments, strict=True):
             leading, rest = struct.pack(codes[: len(args)], *args), codes[len(args) :]
             # "0P" pads the end as C pads a struct.
-            pack = partial(struct.Struct(f"{len(leading)}s{rest}0P").pack, leading)
-            packers.append(_Packer(entry, pack, fields_of(rest, len(leading))))
+            packers.append(_Packer(entry, packer(leading, rest, "0P"), fields_of(rest, len(leading))))
         return packers
 
     def _own_packers(self) -> list[_Packer]:

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from tilewright.core.errors import DeviceError
 from tilewright.core.program import Buffer, Launch
 from tilewright.runtime import forks
 from tilewright.runtime.cpu import load_library, symbol_address
-from tilewright.runtime.device import Frame, LoadedProgram, NativeStep, fields_of
+from tilewright.runtime.device import Frame, LoadedProgram, NativeStep, fields_of, packer
 from tilewright.runtime.sources import PRELUDES, read_source
 
 _API_VERSION = 12000
@@ -176,8 +176,7 @@ class CudaProgram(LoadedProgram):
             head = struct.pack("3P2NP9N", *target, maps, *shape, struct.calcsize(codes))
             head += struct.pack(codes[: len(args)], *args)
             rest = codes[len(args) :]
-            pack = partial(struct.Struct(f"{len(head)}s{rest}").pack, head)
-            requests.packers.append((pack, fields_of(rest, len(head))))
+            requests.packers.append((packer(head, rest), fields_of(rest, len(head))))
         return requests
 
 

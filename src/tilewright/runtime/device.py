@@ -6,7 +6,8 @@ import struct
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -121,6 +122,12 @@ def fields_of(codes: str, start: int = 0) -> list[tuple[int, str]]:
     return fields
 
 
+def packer(head: bytes, codes: str, ending: str = "") -> Callable[..., bytes]:
+    """From a call's arguments to a struct of `head` and them. With no `codes`, the arguments are left out."""
+    pack = partial(struct.Struct(f"{len(head)}s{codes}{ending}").pack, head)
+    return pack if codes else lambda *arguments: pack()
+
+
 class Frame(NamedTuple):
     """A program's scratch for one call at a time, and each launch's leading arguments over it."""
 
@@ -139,6 +146,10 @@ class LoadedProgram(ABC):
         arrays = {id(arg): arg for launch in launches for arg in launch.args if isinstance(arg, np.ndarray)}
         constants = {key: device.upload(array) for key, array in arrays.items()}
         self._args = [[constants.get(id(arg), arg) for arg in launch.args] for launch in launches]
+        self.launches = [
+            replace(each, args=tuple(args)) for each, args in zip(launches, self._args, strict=True)
+        ]
+        """With buffers in place of their arrays, so that another program can share those."""
         self._scratch = {id(arg): arg for args in self._args for arg in args if isinstance(arg, Scratch)}
 
     @abstractmethod

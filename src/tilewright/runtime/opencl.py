@@ -10,7 +10,6 @@ import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cache, cached_property
 from operator import mul
 from typing import Any
@@ -168,7 +167,7 @@ class _Bound:
             _check(self._set_argument(self._handle, place, len(packed), packed))
 
     def enqueue(self, queue: Any, arguments: Sequence[Any]) -> None:
-        self._set(self._rest, arguments)
+        self._set(self._rest, arguments if self._rest else ())
         _check(self._enqueue(queue.int_ptr, self._handle, 3, None, *self._sizes, 0, None, None))
 
     def request(self, queue: Any) -> bytes:
@@ -356,14 +355,12 @@ class _OpenclProgram(LoadedProgram):
         self._queued: dict[Any, tuple[list[_Bound], Frame]] = {}
         # A kernel object holds its arguments until it is queued.
         self._lock = forks.lock()
-        # Without their arrays, which the device has now.
-        self._outlines = [replace(launch, args=()) for launch in launches]
 
     def _on(self, queue: Any) -> tuple[list[_Bound], Frame]:
         key = queue if self._scratch else None
         if key not in self._queued:
             frame = self.new_frame()
-            self._queued[key] = list(map(_Bound, self._units, self._outlines, frame.arguments)), frame
+            self._queued[key] = list(map(_Bound, self._units, self.launches, frame.arguments)), frame
         return self._queued[key]
 
     def __call__(self, queue: Any, *arguments: Any) -> None:
@@ -375,8 +372,11 @@ class _OpenclProgram(LoadedProgram):
         """The arguments are set in new kernel objects, and are not in the requests."""
         with self._lock, _driver():
             frame = frame or self._on(queue)[1]
-            launches = zip(self._units, self._outlines, frame.arguments, strict=True)
-            kernels = [_Bound(unit, launch, (*leading, *arguments)) for unit, launch, leading in launches]
+            launches = zip(self._units, self.launches, frame.arguments, strict=True)
+            kernels = [
+                _Bound(unit, launch, (*leading, *arguments)[: len(launch.kernel.codes)])
+                for unit, launch, leading in launches
+            ]
         return [
             NativeStep(_enqueuer(), each.request(queue), (), True, (self, frame, each)) for each in kernels
         ]

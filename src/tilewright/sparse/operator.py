@@ -28,7 +28,7 @@ from tilewright.report.summary import KernelSummary
 from tilewright.runtime import forks
 from tilewright.runtime.arrays import adopt, library_of, returned_as
 from tilewright.runtime.device import Device, Executable, LoadedProgram
-from tilewright.sparse import exporting, program, reference
+from tilewright.sparse import exporting, program, reference, scattering
 from tilewright.sparse.algebra import MatrixAlgebra
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.graph.syntax import parse
@@ -38,7 +38,7 @@ from tilewright.sparse.packing.steps import Vectors
 from tilewright.sparse.problem import Matrix
 from tilewright.sparse.summary import summarize
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
-from tilewright.sparse.updating import Order, with_values
+from tilewright.sparse.updating import Order, ready_values, with_values
 from tilewright.sparse.vectors import MAX_VECTORS, design_for, vectors_for
 from tilewright.tuning.records import Result, ranked
 from tilewright.tuning.task import Pruned
@@ -75,6 +75,8 @@ class SparseOperator(Operator, MatrixAlgebra):
         self._changing = forks.reentrant_lock()
         # It counts updates. An array is an input of compiled code, where a number would be compiled in.
         self._version = np.zeros(1, np.int64)
+        self._followers: weakref.WeakSet[Operator] = weakref.WeakSet()
+        """Operators that are made from its values, and look at `_version` whenever they plan a call."""
         self._adopt(task, *(_guess(task) if design is None else (design, _launches(task, design))))
 
     def __call__(self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> Any:
@@ -144,7 +146,7 @@ class SparseOperator(Operator, MatrixAlgebra):
         return self._dispatch_for(CallShape((), (), numbers, {"k": count}, MAX_ALIGNMENT, self._device))
 
     def _build(self, key: Vectors) -> Program:
-        return Program(self._signature, _launches(self._task(self._matrix), self._design, key))
+        return Program(self._signature, self._packed(key, self._matrix))
 
     def _load(self, key: Vectors, device: Device) -> Executable:
         task = self._task(self._matrix)
@@ -160,13 +162,24 @@ class SparseOperator(Operator, MatrixAlgebra):
         for vectors in self._own_programs().keys() - {ONE_VECTOR}:
             programs[vectors] = self._verified(task, _launches(task, design, vectors), vectors, device)
         with self._lock:
-            self._matrix, self._design = task.matrix, design
+            self._held, self._design = task.matrix, design
+            self._read_values: Callable[[], Array] | None = None
+            """Set while only the packed matrix has the latest values."""
+            self._routes: dict[str, scattering.Route] = {}
             self._kernels = [launch.kernel for launch in launches]
             self._bytes = (
                 sum(array.nbytes for array in _arrays(launches)) + sum(self.shape) * self.dtype.itemsize
             )
             self._programs = {(vectors, device): each for vectors, each in programs.items()}
             self._forget_calls()
+
+    @property
+    def _matrix(self) -> Matrix:
+        """`_held` is the same, but for its values."""
+        if (read := self._read_values) is not None:
+            self._held = replace(self._held, values=read())
+            self._read_values = None
+        return self._held
 
     def _own_programs(self) -> dict[Any, Any]:
         return {vectors: each for (vectors, device), each in self._programs.items() if device is self._device}
@@ -177,12 +190,15 @@ class SparseOperator(Operator, MatrixAlgebra):
         """Checked on the matrix's own values. It takes the memory of the program it replaces, if it can."""
         old = self._own_programs().get(vectors) if device is self._device else None
         loaded = old if old and old.reload(launches) else device.prepare(launches)
+        self._verify(task, loaded, vectors)
+        return loaded
+
+    def _verify(self, task: SpmvTask, loaded: LoadedProgram, vectors: Vectors) -> None:
         count = vectors.columns
         if max(self.shape) * count > _CHECKED_NUMBERS:
             count = min(count, max(2, min(vectors.item, 4)))
         checks = reference.checks(task.planner.whole, self._seed, count)
-        Verifier(device, checks).run(loaded, checks)
-        return loaded
+        Verifier(loaded.device, checks).run(loaded, checks)
 
     def _task(self, matrix: Matrix) -> SpmvTask:
         """For a design that has already met the padding bound."""
@@ -196,7 +212,7 @@ class SparseOperator(Operator, MatrixAlgebra):
     @property
     def nnz(self) -> int:
         """Stored entries, after duplicates are added."""
-        return self._matrix.nnz
+        return self._held.nnz
 
     @property
     def design(self) -> Design:
@@ -240,17 +256,58 @@ class SparseOperator(Operator, MatrixAlgebra):
         `data` is in the order of the `data` of the matrix that was tuned, or is a sparse matrix.
         """
         with self._changing:
-            changes = list(self._with_derived(with_values(self._matrix, self._order, data)))
-            before = [(each, each._matrix) for each, _ in changes]
-            try:
+            family, held = self._family(), self._held
+            ready = ready_values(held, self._order, data, self._device)
+            values, order = ready or (with_values(held, self._order, data).values, Order())
+            route = self._routes.get(order.format)
+            if route and route.programs == [[*each._programs.values()] for each in family]:
+                for each, read in zip(family, route.readers, strict=True):
+                    each._read_values = read
+                route.write(values)
+            else:
+                self._update_and_verify(values, order)
+            for each in family:
+                each._version = each._version + 1
+                for follower in list(each._followers):
+                    follower._forget_calls()
+
+    def _update_and_verify(self, values: Any, order: Order) -> None:
+        """Through a new route, which later updates can take unverified; or else by packing again."""
+        changes = list(self._with_derived(with_values(self._held, order, values)))
+        before = [(each, each._matrix) for each, _ in changes]
+        try:
+            if not all(each._can_scatter(self.dtype) for each, _ in changes):
                 for each, new in changes:
                     each._revalue(new)
-            except BaseException:
-                for each, old in before:
-                    each._revalue(old)
-                raise
-            for each, _ in changes:
-                each._version = each._version + 1
+                return
+            probe = with_values(self._held, order, scattering.probe_values(self.nnz, self.dtype))
+            members = [(each._own_programs(), each._packed, own) for each, own in self._with_derived(probe)]
+            route = scattering.Route(members, self._device)
+            route.write(values)
+            for each, new in changes:
+                each._held = new
+                for vectors, loaded in each._own_programs().items():
+                    each._verify(each._task(new), loaded, vectors)
+            self._routes[order.format] = route
+        except BaseException:
+            for each, old in before:
+                each._revalue(old)
+            raise
+
+    def _family(self, source: "SparseOperator | None" = None) -> list["SparseOperator"]:
+        """Those of `_with_derived`, in its order."""
+        partner = self._partner()
+        others = partner._family(self) if partner is not None and partner is not source else []
+        return [self, *others, *(each for wider in self._wider.values() for each in wider._family())]
+
+    def _can_scatter(self, dtype: np.dtype[Any]) -> bool:
+        """Work in a caller's OpenCL context cannot be waited for, so programs there are made afresh."""
+        is_plain = self.dtype == dtype and self._design.value_forms == {"plain"}
+        has_one_context = len(self._own_programs()) == len(self._programs)
+        return is_plain and has_one_context and 0 < self.nnz <= scattering.MAX_ENTRIES
+
+    def _packed(self, vectors: Vectors, matrix: Matrix) -> list[Launch]:
+        return _launches(self._task(matrix), self._design, vectors)
 
     def _with_derived(
         self, matrix: Matrix, source: "SparseOperator | None" = None
@@ -324,7 +381,7 @@ class SparseOperator(Operator, MatrixAlgebra):
         return summarize(self._matrix, self.design, self._kernels, self._bytes, self._device.info)
 
     def __repr__(self) -> str:
-        return f"<tilewright sparse operator: {self._matrix}, on {self._device.info}>"
+        return f"<tilewright sparse operator: {self._held}, on {self._device.info}>"
 
 
 def _signature_of(matrix: Matrix) -> Signature:

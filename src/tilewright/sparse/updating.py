@@ -6,10 +6,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from tilewright.core.dtypes import dtype_of
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
+from tilewright.runtime.arrays import library_of
+from tilewright.runtime.device import Device
 from tilewright.sparse.intake import as_matrix, is_sparse, on_host, require_no_gradient
 from tilewright.sparse.problem import Matrix
+
+_CSR: Any = sp.csr_array, sp.csr_matrix
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,21 @@ def order_of(source: Any, matrix: Matrix) -> Order | None:
         return Order() if by_rows and np.array_equal(columns, matrix.indices) else None
     same = np.array_equal(source.indices, matrix.indices) and np.array_equal(source.indptr, matrix.indptr)
     return Order() if same else None
+
+
+def ready_values(matrix: Matrix, order: Order | None, data: Any, device: Device) -> tuple[Any, Order] | None:
+    """The new values and their order, if the device can take them with no check or conversion on the host."""
+    if isinstance(data, _CSR):
+        if data.shape != (matrix.rows, matrix.columns):
+            return None
+        is_alike = np.array_equal(data.indptr, matrix.indptr) and np.array_equal(data.indices, matrix.indices)
+        return ready_values(matrix, Order(), data.data, device) if is_alike else None
+    if order is None or is_sparse(data) or np.ma.isMaskedArray(data) or not (library := library_of(data)):
+        return None
+    require_no_gradient(data, "data")
+    view = library.view(data, "data")
+    is_there = library.is_staged or (device.has_addresses and view.place == device.info.name)
+    return (data, order) if is_there and view[:2] == (dtype_of(matrix.dtype), (matrix.nnz,)) else None
 
 
 def with_values(matrix: Matrix, order: Order | None, data: Any) -> Matrix:

@@ -171,7 +171,7 @@ def _steps(
         for step in program.steps(stream, values):
             steps.append(step)
             patches.append([])
-            for (offset, code), source in zip(step.fields, sources, strict=True):
+            for (offset, code), source in zip(step.fields, sources, strict=bool(step.fields)):
                 if not isinstance(source, Argument) or (code == "P" and source.position not in arrays):
                     continue
                 if code == "e":
