@@ -21,7 +21,7 @@ from tilewright.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from tilewright import gemm, ragged, sparse, te, variants
+    from tilewright import gemm, linalg, ragged, sparse, te, variants
     from tilewright.custom.python.kernel import PythonKernel
     from tilewright.custom.source import SourceKernel
     from tilewright.custom.tuning import tune
@@ -48,6 +48,7 @@ __all__ = [
     "UnsupportedError",
     "build",
     "gemm",
+    "linalg",
     "load",
     "load_module",
     "lower",
@@ -75,7 +76,7 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 def __getattr__(name: str) -> Any:
     # NumPy and SciPy are imported at first use, so that `import tilewright` and `--help` are instant.
-    if name in ("gemm", "ragged", "sparse", "te", "variants"):
+    if name in ("gemm", "linalg", "ragged", "sparse", "te", "variants"):
         return import_module(f"tilewright.{name}")
     if name in _HOMES:
         return getattr(import_module(f"tilewright.{_HOMES[name]}"), name)

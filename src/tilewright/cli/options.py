@@ -6,6 +6,9 @@ from typing import Annotated
 import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Device = Annotated[
+    str | None, typer.Option(help="cpu, cuda[:N] or opencl[:N]. Default: CUDA where present, else the CPU.")
+]
 Threads = Annotated[int | None, typer.Option(help="CPU threads. Default: one a core.")]
 Trials = Annotated[int | None, typer.Option(help="The most candidates to run for each problem.")]
 Calls = Annotated[

@@ -59,6 +59,10 @@ def _of_saved(path: Path, device: str | None) -> "Section":
     if isinstance(op, SparseOperator | GemmOperator):
         times = spmv.compare(op) if isinstance(op, SparseOperator) else gemm.compare(op)
         summary = times.added_to(op._summary())
+    elif not hasattr(op, "time"):
+        raise InputError(
+            f"{path} holds a solver or a preconditioner; `tilewright solve --report` describes a solve"
+        )
     else:
         summary = replace(op._summary(), seconds=op.time)
     return Section(search_behind(summary), replace(summary, title=f"{path.name}: {summary.title}"))

@@ -28,10 +28,7 @@ def spmv(
             help="A matrix file, a folder of them, or gallery:NAME[:SCALE], such as gallery:elasticity."
         ),
     ],
-    device: Annotated[
-        str | None,
-        typer.Option(help="cpu, cuda[:N] or opencl[:N]. Default: CUDA where present, else the CPU."),
-    ] = None,
+    device: options.Device = None,
     dtype: Annotated[
         Dtype | None,
         typer.Option(case_sensitive=False, help="Default: the file's own, or else float64."),

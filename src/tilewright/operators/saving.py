@@ -27,6 +27,8 @@ RESTORERS: dict[str, str | Callable[..., Any]] = {
     "sparse": "tilewright.sparse.restoring",
     "gemm": "tilewright.gemm.restoring",
     "ragged": "tilewright.ragged.restoring",
+    "preconditioner": "tilewright.linalg.restoring",
+    "solver": "tilewright.linalg.restoring",
     "library": "tilewright.te.building",
     "kernel": "tilewright.custom.operator",
     "sizes": "tilewright.custom.sizes",

@@ -153,7 +153,7 @@ def _prepared(calls: Sequence[BoundCall]) -> Callable[[], bool]:
     if not is_direct or not all(isinstance(run.executable, LoadedProgram) for run in runs):
         return partial(_one_by_one, calls)
 
-    queue = _as_one(device, runs, stream, lambda stream: _one_by_one(calls))
+    queue = as_one(device, runs, stream, lambda stream: _one_by_one(calls))
     operands = [operand for each in bindings for operand in each.operands]
     order = StreamOrder(device, [operand.use for operand in operands])
     groups, monitors = order.groups, [work.monitor for work in works if work.monitor]
@@ -198,7 +198,7 @@ def _prepared(calls: Sequence[BoundCall]) -> Callable[[], bool]:
     return run
 
 
-def _as_one(
+def as_one(
     device: Device, runs: Sequence[Run], first_stream: Stream, fallback: Callable[[Stream], object]
 ) -> Callable[[Stream], object]:
     """It has scratch of its own, so that it can be queued beside other calls of the same operators.

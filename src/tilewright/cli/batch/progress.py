@@ -65,6 +65,23 @@ def showing_progress(title: str, budget: float, cases: int | None = None) -> Ite
 
 
 @contextmanager
+def showing_residuals(title: str, goal: float) -> Iterator[list[float]]:
+    """Gives a list for a solve to add its relative residuals to. The bar counts their digits."""
+    residuals: list[float] = []
+
+    def frame() -> Group:
+        latest = residuals[-1] if residuals else 1.0
+        digits = -math.log10(latest) if 0 < latest < 1 else 0.0
+        status = f"{counted(len(residuals), 'iteration')}, residual {latest:.1e}"
+        return Group(Text(title), _bar(digits, -math.log10(goal) if 0 < goal < 1 else None, status))
+
+    with _live(frame) as is_live:
+        if not is_live:
+            print(title, file=sys.stderr, flush=True)
+        yield residuals
+
+
+@contextmanager
 def showing_checks() -> Iterator[Callable[[int, int, int], None]]:
     """Off a terminal, a line now and then keeps a long check from looking stuck."""
     done, total, runs, printed = 0, 0, 0, time.monotonic()

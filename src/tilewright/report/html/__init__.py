@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from tilewright.report import solving
 from tilewright.report.html.rendering import render
 from tilewright.report.outcome import Record
 from tilewright.report.section import Section
@@ -18,6 +19,10 @@ def write_page(path: str | os.PathLike[str], sections: Sequence[Section]) -> Non
 
 def write_check_page(path: str | os.PathLike[str], record: Record) -> None:
     write_file(path, render("check.html.j2", record=record))
+
+
+def write_solve_page(path: str | os.PathLike[str], record: Record, residuals: Sequence[float]) -> None:
+    write_file(path, render("solve.html.j2", record=record, lines=solving.lines(record), residuals=residuals))
 
 
 def card(summary: KernelSummary, result: Result | None) -> str:

@@ -112,6 +112,23 @@ def progress(section: Section) -> Progress | None:
 
 
 @dataclass(frozen=True)
+class Convergence:
+    x: Axis
+    y: Axis
+    line: str
+
+
+def convergence(residuals: Sequence[float]) -> Convergence | None:
+    """Of the iterations that fall on one point of the x axis, the last is drawn."""
+    shown = {number: each for number, each in enumerate(residuals, 1) if 1e-100 < each < 1e100}
+    if len(shown) < 2:
+        return None
+    x = Axis("iteration", 0, len(residuals) * 1.01)
+    y = Axis("relative residual", min(shown.values()) / 2, max(shown.values()) * 2, True, True)
+    return Convergence(x, y, _line({x.at(number): y.at(each) for number, each in shown.items()}.items()))
+
+
+@dataclass(frozen=True)
 class Roofline:
     x: Axis
     y: Axis

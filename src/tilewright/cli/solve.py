@@ -1,0 +1,150 @@
+"""`tilewright solve`."""
+
+import json
+import math
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tilewright.cli import options
+from tilewright.cli.spmv import Dtype
+from tilewright.core.errors import InputError
+
+if TYPE_CHECKING:
+    from tilewright.linalg.chosen import Solver
+    from tilewright.linalg.solving import Solution
+
+
+def solve(
+    matrix: Annotated[str, typer.Argument(help="A matrix file, or gallery:NAME[:SCALE].")],
+    rhs: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="b, as text, .npy or a matrix file. Default: A times a random vector."
+        ),
+    ] = None,
+    rtol: Annotated[
+        float | None,
+        typer.Option(help="The residual's norm over b's. Default: 1e-8, or 1e-5 in single precision."),
+    ] = None,
+    maxiter: Annotated[
+        int | None, typer.Option(help="The most iterations. Default: 10 times the size.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write x here: .npy, .mtx or text.")
+    ] = None,
+    device: options.Device = None,
+    dtype: Annotated[
+        Dtype | None, typer.Option(case_sensitive=False, help="Default: the file's own.")
+    ] = None,
+    budget: Annotated[
+        float, typer.Option(help="Seconds for choosing a solver; 0 picks by heuristic.")
+    ] = 10.0,
+    threads: options.Threads = None,
+    trials: options.Trials = None,
+    seed: options.Seed = 0,
+    save: Annotated[Path | None, typer.Option(help="Write the solver here, for tilewright.load.")] = None,
+    report: options.Report = None,
+    as_json: options.Json = False,
+) -> None:
+    """Solve a sparse linear system, and compare the time with SciPy's or CuPy's."""
+    import numpy as np
+
+    from tilewright.cli.batch.matrices import Matrices
+    from tilewright.cli.batch.progress import showing_progress, showing_residuals
+    from tilewright.linalg.choosing import solver as choose
+    from tilewright.linalg.solving import Limits, checked_count
+    from tilewright.linalg.system import square_size
+    from tilewright.report.html import write_solve_page
+    from tilewright.report.outcome import labelled
+    from tilewright.report.solving import lines
+    from tilewright.runtime.files import check_outputs
+    from tilewright.runtime.registry import open_device
+    from tilewright.sparse.files.vectors import read_vector, write_vector
+    from tilewright.sparse.intake import as_matrix
+    from tilewright.tuning.settings import Settings
+
+    # Whatever can be refused is refused before a file is read.
+    Settings(budget, trials, seed), Limits(rtol or 0.0, 0.0, checked_count(maxiter, "--maxiter", 0))
+    info, matrices = open_device(device, threads).info, Matrices(matrix)
+    if matrices.folder:
+        raise InputError(f"{matrix} is a folder; name one matrix in it")
+    check_outputs([Path(matrix), rhs], [output, save, report], "the inputs, --output, --save and --report")
+    source = matrices.read(matrix)
+    size = square_size(source, matrix)
+    source = source.astype(as_matrix(source, dtype and dtype.value).dtype)
+    b = read_vector(rhs, size) if rhs else source @ np.random.default_rng(seed).standard_normal(size)
+    b = b.astype(np.result_type(source.dtype, np.complex64 if b.dtype.kind == "c" else np.float32))
+
+    with showing_progress(f"Choosing a solver for {matrix} on {info}", budget) as progress:
+        solver = choose(
+            source,
+            info.name,
+            budget=budget,
+            rtol=rtol,
+            b=b,
+            trials=trials,
+            seed=seed,
+            threads=threads,
+            progress=progress,
+        )
+    if save:
+        solver.save(save)
+    with showing_residuals(f"Solving by {solver.description}", solver.rtol) as residuals:
+        solution = solver(b, maxiter=maxiter, callback=residuals.append)
+    if output and solution.converged:
+        write_vector(output, solution.x)
+    record = _record(matrix, solver, solution, b)
+    if report:
+        write_solve_page(report, record, residuals)
+    print(
+        json.dumps(record)
+        if as_json
+        else labelled(lines(record), width=shutil.get_terminal_size((120, 0)).columns)
+    )
+    if not solution.converged:
+        raise typer.Exit(1)
+
+
+def _record(matrix: str, solver: "Solver", solution: "Solution", b: Any) -> dict[str, Any]:
+    """A solve that converged is timed again, with no progress to show."""
+    from scipy.linalg import norm
+
+    from tilewright.baselines.solving import compare
+    from tilewright.report.ratios import supported
+
+    op, tuning = solver.operator, solver.tuning
+    assert tuning is not None
+    relative = solution.residual and solution.residual / float(norm(b, check_finite=False))
+    record: dict[str, Any] = {"matrix": matrix, "rows": op.shape[0], "nnz": op.nnz, "dtype": op.dtype.name}
+    record |= {"device": op.device, "hardware": str(op._device.info), "solver": solver.description}
+    record["trials"] = [
+        {**each.config, "status": each.status, "seconds": each.time, "detail": each.detail}
+        for each in tuning.trials
+    ]
+    record |= {"tuning_seconds": tuning.seconds, "rtol": solver.rtol, "converged": solution.converged}
+    record |= {"reason": solution.reason, "iterations": solution.iterations}
+    record["residual"] = relative if math.isfinite(relative) else None
+    timed = (
+        "seconds",
+        "peer",
+        "peer_seconds",
+        "peer_converged",
+        "speedup",
+        "speedup_spread",
+        "break_even_solves",
+    )
+    record |= dict.fromkeys(timed)
+    if not solution.converged or not solution.iterations:
+        return record
+    ours, peer, theirs, peer_seconds = compare(solver, b)
+    record |= {"seconds": ours.median, "peer": peer, "peer_converged": theirs is not None}
+    record["peer_seconds"] = theirs.median if theirs else peer_seconds
+    spread = math.hypot(ours.spread, theirs.spread if theirs and len(theirs.seconds) > 1 else 0)
+    if theirs and (ratio := supported(theirs.median, ours.median, spread, False)):
+        record |= {"speedup": ratio.value, "speedup_spread": ratio.spread}
+        if ratio.is_gain:
+            record["break_even_solves"] = math.ceil(tuning.seconds / (theirs.median - ours.median))
+    return record

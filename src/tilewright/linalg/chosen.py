@@ -1,0 +1,135 @@
+"""A matrix with the method and the preconditioner that were chosen for it."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import scipy.sparse as sp
+
+from tilewright.linalg.matrices import is_hermitian
+from tilewright.linalg.methods import GMRES, METHODS
+from tilewright.linalg.preconditioner import Preconditioner, described, saved_recipe
+from tilewright.linalg.solving import Limits, Observer, Solution, checked_count, solve
+from tilewright.linalg.state import Status
+from tilewright.linalg.system import system_of
+from tilewright.operators import saving
+from tilewright.operators.tracing import untraced
+from tilewright.runtime.arrays import is_of
+from tilewright.sparse.operator import SparseOperator
+from tilewright.sparse.tuning import tune
+from tilewright.tuning.records import Result
+
+FORMAT_VERSION = 1
+RESTART = 30
+# Failures of the method, which GMRES may not share.
+_UNSUITED = Status.BREAKDOWN, Status.INDEFINITE, Status.INDEFINITE_PRECONDITIONER, Status.UNSYMMETRIC
+
+
+class Solver:
+    """Call it on b. Made by `tilewright.linalg.solver` and `tilewright.load`."""
+
+    tuning: Result | None = None
+    """The trials of methods and preconditioners; None once saved and loaded."""
+
+    def __init__(
+        self,
+        operator: SparseOperator,
+        method: str,
+        preconditioner: Preconditioner | None,
+        rtol: float,
+        atol: float,
+    ) -> None:
+        self.operator, self.method, self.preconditioner = operator, method, preconditioner
+        self.rtol, self.atol = rtol, atol
+        self._adjoint: tuple[object, Solver] | None = None
+
+    @property
+    def description(self) -> str:
+        """What was chosen, such as `cg with jacobi`."""
+        method = f"gmres({RESTART})" if self.method == "gmres" else self.method
+        preconditioner = self.preconditioner
+        return f"{method} with {described(preconditioner._recipe) if preconditioner else 'no preconditioner'}"
+
+    @untraced
+    def __call__(
+        self,
+        b: Any,
+        x0: Any = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        maxiter: int | None = None,
+        callback: Callable[[float], object] | None = None,
+    ) -> Solution:
+        """Solves `A @ x = b`. If the method proves not to suit the matrix, GMRES takes over.
+
+        Args:
+            b: A vector. If it is a tensor that requires grad, so does x.
+            x0: The first guess; by default zeros.
+            rtol, atol: By default those that the solver was made with.
+            maxiter: The most iterations; by default 10 times the size.
+            callback: Called after each iteration with the method's estimate of the relative residual.
+
+        Returns:
+            An object with `x`, `converged`, `iterations`, `residual` and `reason`.
+
+        Example:
+            result = solver(b)
+            assert result.converged, result.reason
+        """
+        tolerances = self.rtol if rtol is None else rtol, self.atol if atol is None else atol
+        limits = Limits(*tolerances, checked_count(maxiter, "maxiter", 10 * self.operator.shape[0]))
+        if is_of(b, "torch", "Tensor") and b.requires_grad:
+            from tilewright.linalg.pytorch import with_gradient
+
+            return with_gradient(self, b, x0, limits, Observer(on_residual=callback))
+        return self._solve(b, x0, limits, Observer(on_residual=callback))
+
+    def _solve(self, b: Any, x0: Any, limits: Limits, observer: Observer | None = None) -> Solution:
+        first = self._by(self.method, b, x0, limits, observer)
+        if first._status not in _UNSUITED or self.method == GMRES.name:
+            return first
+        rest = replace(limits, iterations=limits.iterations - first.iterations)
+        second = self._by(GMRES.name, b, x0, rest, observer)
+        return replace(second, iterations=first.iterations + second.iterations)
+
+    def _by(self, method: str, b: Any, x0: Any, limits: Limits, observer: Observer | None = None) -> Solution:
+        system = system_of(self.operator, b, self.preconditioner)
+        restart = min(RESTART, system.size) if method == GMRES.name else 0
+        return solve(METHODS[method], system, b, x0, limits, restart, observer)
+
+    def _of_adjoint(self) -> "Solver":
+        """For the matrix's present values."""
+        op = self.operator
+        if self._adjoint is None or self._adjoint[0] is not op._version:
+            preconditioner = self.preconditioner
+            if not is_hermitian(csr := op.tocsr()):
+                threads = op._device.info.threads
+                adjoint = tune(sp.csr_array(csr.conj().T), op.device, budget=0, threads=threads)
+                op, preconditioner = adjoint, preconditioner and preconditioner._adjoint()
+            self._adjoint = (
+                self.operator._version,
+                Solver(op, self.method, preconditioner, self.rtol, self.atol),
+            )
+        return self._adjoint[1]
+
+    def _saved(self) -> saving.Saved:
+        matrix = self.operator._saved()
+        facts = {"matrix": matrix.facts, "matrix_version": matrix.version, "method": self.method}
+        facts |= {"rtol": float(self.rtol), "atol": float(self.atol)}
+        arrays = dict(matrix.arrays)
+        if self.preconditioner:
+            facts["preconditioner"], more = saved_recipe(self.preconditioner._recipe)
+            arrays |= more
+        return saving.Saved("solver", facts, arrays, version=FORMAT_VERSION)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file for `tilewright.load`, with any multigrid hierarchy, which then needs no PyAMG."""
+        saving.write(path, self._saved())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._saved().reduced()
+
+    def __repr__(self) -> str:
+        return f"<tilewright solver: {self.description}, on {self.operator.device}>"

@@ -1,0 +1,85 @@
+"""A multigrid V-cycle as launches. With one level, it is just that level's smoother.
+
+The smoother is Chebyshev's iteration of the fourth kind on the matrix scaled by its diagonal, which needs
+only a bound on the largest eigenvalue. It is the same before and after the coarse correction, so the cycle is
+symmetric if the matrix is.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tilewright.core.program import Array, Launch, Scratch
+from tilewright.linalg.launches import Vectors
+from tilewright.runtime.device import DeviceInfo
+from tilewright.sparse.operator import SparseOperator
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    matrix: SparseOperator | None
+    """None if the smoother needs no product."""
+    inverse: Array
+    """Of the diagonal, over the bound on the eigenvalues."""
+    restriction: SparseOperator | None = None
+    prolongation: SparseOperator | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Cycle:
+    levels: Sequence[Level]
+    degree: int
+    coarse_inverse: SparseOperator | None = None
+    """It solves below the last level, if that has a restriction."""
+
+    def launches(
+        self, device: DeviceInfo, launches_of: Callable[[SparseOperator], Sequence[Launch]]
+    ) -> list[Launch]:
+        """A call adds b and the result. `launches_of` gives those of an operator's product."""
+        known: dict[int, Sequence[Launch]] = {}
+
+        def product(op: Any, x: Scratch, y: Scratch, alpha: float = 1, beta: float = 0) -> list[Launch]:
+            factors = (alpha, 0.0, beta, 0.0) if op.dtype.kind == "c" else (alpha, beta)
+            if id(op) not in known:
+                known[id(op)] = launches_of(op)
+            return [replace(each, args=(*each.args, x, y, *factors)) for each in known[id(op)]]
+
+        return list(self._level(0, (), device, product))
+
+    def _level(
+        self, depth: int, ends: tuple[Scratch, ...], device: DeviceInfo, product: Callable[..., list[Launch]]
+    ) -> Iterator[Launch]:
+        """`ends` are b and the result, or nothing where they are the call's."""
+        if depth == len(self.levels):
+            yield from product(self.coarse_inverse, *ends)
+            return
+        level = self.levels[depth]
+        vectors, is_last = Vectors(len(level.inverse), level.inverse.dtype, device), level.restriction is None
+        q, e, change = (Scratch(vectors.nbytes if level.matrix is not None else 0) for _ in range(3))
+
+        def smooth(from_zero: bool, ends_level: bool) -> Iterator[Launch]:
+            for k in range(self.degree):
+                if k or not from_zero:
+                    yield from product(level.matrix, e, q)
+                is_final = k == self.degree - 1
+                factors = (2 * k - 1) / (2 * k + 3), (8 * k + 4) / (2 * k + 3)
+                yield vectors.elementwise(
+                    "smooth",
+                    (level.inverse, q, q if self.degree == 1 else change, e, *factors, *ends),
+                    FROM_ZERO=from_zero and not k,
+                    CONTINUES=k > 0,
+                    IS_CONTINUED=not is_final,
+                    ENDS=is_final and ends_level,
+                    KEEPS_B=is_final and not ends_level,
+                )
+
+        yield from smooth(True, is_last)
+        if level.restriction is not None:
+            coarse_b, coarse_e = (
+                Scratch(level.restriction.shape[0] * vectors.dtype.itemsize) for _ in range(2)
+            )
+            yield from product(level.matrix, e, q, -1, 1)
+            yield from product(level.restriction, q, coarse_b)
+            yield from self._level(depth + 1, (coarse_b, coarse_e), device, product)
+            yield from product(level.prolongation, coarse_e, e, 1, 1)
+            yield from smooth(False, True)

@@ -1,0 +1,39 @@
+// Kernels in which each element stands alone: the steps of preconditioners, and copies. ELEMENT names one.
+//
+// All take the same arguments. `b` and `out` come last, so that they can be those of an operator's call.
+
+#include "scalars.h"
+
+typedef struct {
+    vector_t inverse, q, change, e;
+    real kept, gain;
+    vector_t b, out;
+} arguments_t;
+
+#define PARAMETERS vector_t inverse, vector_t q, vector_t change, vector_t e, real kept, real gain, vector_t b, vector_t out
+#define ARGUMENTS {inverse, q, change, e, kept, gain, b, out}
+
+INLINE void copy(arguments_t a, size_t i, size_t size) { put(a.out, i, get(a.b, i)); }
+
+// A step of Chebyshev's iteration on A e = b, after q = A e. `inverse` is that of A's diagonal, scaled.
+//
+// FROM_ZERO: e is still 0. CONTINUES, IS_CONTINUED: whether it follows a step of the same polynomial, and whether
+// one follows it. ENDS: the result goes to `out`. KEEPS_B: q gets b, for the product that makes the residual.
+INLINE void smooth(arguments_t a, size_t i, size_t size) {
+    const scalar_t b = get(a.b, i);
+    scalar_t change = scaled(a.gain, times(get(a.inverse, i), FROM_ZERO ? b : minus(b, get(a.q, i))));
+    if (CONTINUES) change = plus(change, scaled(a.kept, get(a.change, i)));
+    if (IS_CONTINUED) put(a.change, i, change);
+    put(ENDS ? a.out : a.e, i, FROM_ZERO ? change : plus(get(a.e, i), change));
+    if (KEEPS_B) put(a.q, i, b);
+}
+
+// `inverse` has each row's SIZE numbers of its block's inverse, the k-th of every row together.
+INLINE void solve_blocks(arguments_t a, size_t i, size_t size) {
+    scalar_t sum = ZERO;
+    const size_t first = i / SIZE * SIZE;
+    // Past the end `inverse` has zeros. A test for the end would be a masked load, which GCC 12 gets wrong.
+    UNROLLED for (int k = 0; k < SIZE; k++)
+        sum = plus(sum, times(get(a.inverse, k * size + i), get(a.b, first + k < size ? first + k : size - 1)));
+    put(a.out, i, sum);
+}

@@ -1,0 +1,266 @@
+"""The operator behind every preconditioner: a matrix, and a recipe that is applied to its present values."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator
+
+from tilewright.core.dtypes import dtype_of
+from tilewright.core.errors import InputError
+from tilewright.core.program import Array, Buffer, Launch, Program
+from tilewright.core.signature import Access, ArrayParameter, Signature
+from tilewright.linalg import matrices
+from tilewright.linalg.cycle import Cycle, Level
+from tilewright.linalg.launches import Vectors, side_by_side
+from tilewright.linalg.reference import verify_elementwise
+from tilewright.operators import saving
+from tilewright.operators.binding import CallShape, WrongDType
+from tilewright.operators.dispatch import Dispatch
+from tilewright.operators.operator import Operator
+from tilewright.runtime.arrays import adopt, library_of, returned_as
+from tilewright.runtime.device import Device, Executable
+from tilewright.sparse.intake import DTYPES, as_matrix
+from tilewright.sparse.operator import SparseOperator
+from tilewright.sparse.packing.plan import ONE_VECTOR
+from tilewright.sparse.task import SpmvTask
+
+FORMAT_VERSION = 1
+KINDS = "jacobi", "block_jacobi", "chebyshev", "amg"
+MAX_ORDER, MAX_LEVELS = 64, 32
+MAX_DENSE_ROWS = 1000
+"""A coarsest level with more rows is only smoothed."""
+_Base: Any = LinearOperator
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    kind: str
+    order: int = 1
+    """The size of the blocks, or the degree of the polynomial."""
+    transfers: Sequence[tuple[Any, Any]] = ()
+    """For each level of multigrid but the coarsest, its restriction and prolongation in CSR."""
+
+
+class Preconditioner(Operator, _Base):  # type: ignore[misc]
+    """`M @ x` approximates the solution of `A @ y = x`. Made by `tilewright.linalg.jacobi` and its kin."""
+
+    _noun = "the preconditioner"
+
+    def __init__(self, source: Any, recipe: Recipe, device: Device, dtype: Any = None) -> None:
+        """`source` is a sparse operator, whose new values this follows, or a CSR array of its own."""
+        dtype, size = np.dtype(dtype or source.dtype), source.shape[0]
+        parameters = (
+            ArrayParameter("x", dtype_of(dtype), (size,)),
+            ArrayParameter("out", dtype_of(dtype), (size,), Access.WRITE, optional=True),
+        )
+        Operator.__init__(self, Signature(parameters), device)
+        _Base.__init__(self, dtype, (size, size))
+        self._source, self._recipe = source, recipe
+        self._variants: dict[tuple[Any, ...], Preconditioner] = {}
+        self._transfers: list[SparseOperator] | None = None
+        self._cycle: Cycle | None = None
+        self._adjoint_made: Preconditioner | None = None
+        self._version: object = None
+        if isinstance(source, SparseOperator):
+            source._followers.add(self)
+        self._follow()
+
+    def _follow(self) -> None:
+        """Works out on the host all that depends on the values, if they are new."""
+        version = self._source._version if isinstance(self._source, SparseOperator) else 0
+        with self._lock:
+            if version is self._version:
+                return
+            csr, (kind, order, transfers) = self._csr(), vars(self._recipe).values()
+            self._matrices = [csr]
+            for restriction, prolongation in transfers:
+                self._matrices.append(matrices.galerkin(restriction, self._matrices[-1], prolongation))
+            if kind == "block_jacobi":
+                self._inverses = [matrices.inverse_blocks(csr, order)]
+            elif kind == "jacobi":
+                self._inverses = [matrices.inverse_diagonal(csr, kind)]
+            else:
+                is_solved = bool(transfers) and self._matrices[-1].shape[0] <= MAX_DENSE_ROWS
+                smoothed = self._matrices[:-1] if is_solved else self._matrices
+                self._inverses = [self._scaled_inverse(each, depth) for depth, each in enumerate(smoothed)]
+            if kind in ("jacobi", "block_jacobi"):
+                self._matrices = []
+            self._programs, self._cycle, self._adjoint_made = {}, None, None
+            self._version = version
+
+    def _scaled_inverse(self, csr: Any, depth: int) -> Array:
+        if depth:
+            # Aggregation can leave a coarse unknown that nothing depends on.
+            csr = csr + sp.diags_array((csr.diagonal() == 0).astype(csr.dtype))
+        inverse = matrices.inverse_diagonal(csr, self._recipe.kind)
+        return (inverse / matrices.spectral_bound(csr, inverse)).astype(self.dtype)
+
+    def _csr(self) -> Any:
+        source = self._source
+        if isinstance(source, SparseOperator):
+            matrix = source._matrix
+            source = sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=source.shape)
+        return source.astype(self.dtype, copy=False)
+
+    @property
+    def _is_diagonal(self) -> bool:
+        return self._recipe.kind == "jacobi"
+
+    def _diagonal(self) -> Array:
+        self._follow()
+        return self._inverses[0]
+
+    def _operators(self, csrs: Sequence[Any]) -> list[SparseOperator]:
+        def made(csr: Any) -> SparseOperator:
+            task = SpmvTask(as_matrix(csr, self.dtype), self._device.info)
+            return SparseOperator(task, None, self._device)
+
+        return side_by_side(self._device, made, csrs)
+
+    def _made_cycle(self) -> Cycle:
+        """Its operators are packed and compiled only now, when it is clear which device is to run them."""
+        source, recipe, count = self._source, self._recipe, len(self._inverses)
+        is_ready = isinstance(source, SparseOperator) and (source.dtype, source.device) == (
+            self.dtype,
+            self.device,
+        )
+        wanted = self._matrices[is_ready:count]
+        if count < len(self._matrices):
+            dense = self._matrices[-1].toarray()
+            rtol = len(dense) * np.finfo(self.dtype).eps
+            wanted.append(
+                sp.csr_array(np.linalg.pinv(dense.astype(np.result_type(dense, np.float64)), rtol=rtol))
+            )
+        transfers = [each for pair in recipe.transfers for each in pair] if self._transfers is None else []
+        made = self._operators([*transfers, *wanted])
+        self._transfers = self._transfers or made[: len(transfers)]
+        own = [source, *made[len(transfers) :]] if is_ready else made[len(transfers) :]
+        levels = [
+            Level(own[depth], inverse, *self._transfers[2 * depth : 2 * depth + 2])
+            for depth, inverse in enumerate(self._inverses)
+        ]
+        return Cycle(levels, recipe.order, own[count] if len(own) > count else None)
+
+    def _launches(self, launches_of: Callable[[SparseOperator], Sequence[Launch]]) -> list[Launch]:
+        self._follow()
+        if not self._matrices:
+            inverse, vectors = self._inverses[0], Vectors(self.shape[0], self.dtype, self._device.info)
+            return [vectors.elementwise("solve_blocks", (*[inverse] * 4, 0.0, 0.0), SIZE=self._recipe.order)]
+        with self._lock:
+            self._cycle = self._cycle or self._made_cycle()
+            return self._cycle.launches(self._device.info, launches_of)
+
+    def _build(self, key: None) -> Program:
+        return Program(self._signature, self._launches(lambda op: op._build(ONE_VECTOR).launches))
+
+    def _load(self, key: None, device: Device) -> Executable:
+        """It shares the packed matrices of its operators."""
+        launches = self._launches(lambda op: op._loaded(ONE_VECTOR, device).launches)  # type: ignore[attr-defined]
+        arrays = (arg for each in launches for arg in each.args if isinstance(arg, Buffer | np.ndarray))
+        self._bytes = sum(each.nbytes for each in arrays)
+        own = {each.kernel for each in launches if each.kernel.entry == "elementwise"}
+        side_by_side(device, lambda kernel: verify_elementwise(kernel, self.dtype, self._device), own)
+        return device.prepare(launches)
+
+    def _dispatch_for(self, shape: CallShape) -> Dispatch:
+        self._follow()
+        return super()._dispatch_for(shape._replace(sizes={}))
+
+    def _variant(self, dtype: np.dtype[Any], device: Device) -> "Preconditioner":
+        """The same recipe for a solve in another dtype or on another device."""
+        if (dtype, device.info) == (self.dtype, self._device.info):
+            return self
+        if (key := (dtype, device.info)) not in self._variants:
+            self._variants[key] = Preconditioner(self._source, self._recipe, device, dtype)
+        return self._variants[key]
+
+    def __matmul__(self, x: Any) -> Any:
+        """For a vector, or a block with a vector in each column. x is widened as SciPy widens it."""
+        if isinstance(x, LinearOperator):
+            return _Base.dot(self, x)
+        if len(getattr(x, "shape", ())) == 2:
+            return self._by_columns(x)
+        try:
+            return self(x)
+        except WrongDType:
+            array = x if library_of(x) else adopt(x, "x")
+            library, dtype = (
+                library_of(array),
+                np.result_type(self.dtype, dtype_of(array.dtype).numpy or object),
+            )
+            if library is None or dtype not in DTYPES:
+                raise
+            return returned_as(x, self._variant(dtype, self._device)(library.cast(array, dtype_of(dtype))))
+
+    def _by_columns(self, given: Any) -> Any:
+        block = np.asarray(given) if isinstance(given, np.ndarray) else given
+        library = library_of(block)
+        if library is None or block.shape[0] != self.shape[0]:
+            raise InputError(
+                f"x has shape {tuple(block.shape)}, and {self._noun} needs an array of {self.shape[0]} rows"
+            )
+        columns = [self @ block[:, k] for k in range(block.shape[1])]
+        dtype = dtype_of(columns[0].dtype if columns else self.dtype)
+        result = library.allocator(block, tuple(block.shape), dtype, False)(block)
+        for k, column in enumerate(columns):
+            library.assign(result[:, k], column)
+        return result
+
+    def matvec(self, x: Any) -> Any:
+        """`M @ x`, as SciPy's and CuPy's solvers call it."""
+        return self @ x
+
+    matmat = _matvec = _matmat = matvec
+
+    def _adjoint(self) -> "Preconditioner":
+        """That of the matrix's present values."""
+        self._follow()
+        if self._adjoint_made is None:
+            if matrices.is_hermitian(csr := self._csr()) and not self._recipe.transfers:
+                return self
+            transfers = [
+                (_conjugate_transpose(p), _conjugate_transpose(r)) for r, p in self._recipe.transfers
+            ]
+            recipe = replace(self._recipe, transfers=transfers)
+            self._adjoint_made = Preconditioner(_conjugate_transpose(csr), recipe, self._device)
+        return self._adjoint_made
+
+    def rmatvec(self, x: Any) -> Any:
+        """`M^H @ x`, as SciPy's `bicg` needs it."""
+        return self._adjoint() @ x
+
+    rmatmat = _rmatvec = _rmatmat = rmatvec
+
+    def _saved(self) -> saving.Saved:
+        facts, arrays = saved_recipe(self._recipe, self._csr())
+        return saving.Saved(
+            "preconditioner", facts | saving.device_facts(self._device), arrays, version=FORMAT_VERSION
+        )
+
+    def __repr__(self) -> str:
+        return f"<tilewright {described(self._recipe)} of {self.shape[0]:,} rows, on {self.device}>"
+
+
+def described(recipe: Recipe) -> str:
+    details = {
+        "block_jacobi": f"size={recipe.order}",
+        "chebyshev": f"degree={recipe.order}",
+        "amg": f"degree={recipe.order}, {len(recipe.transfers) + 1} levels",
+    }
+    return f"{recipe.kind}({details[recipe.kind]})" if recipe.kind in details else recipe.kind
+
+
+def saved_recipe(recipe: Recipe, *first: Any) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Facts and arrays. Any `first` matrices and then the transfers are stored end to end."""
+    listed = [*first, *(each for pair in recipe.transfers for each in pair)]
+    facts = {"kind": recipe.kind, "order": recipe.order, "shapes": [list(each.shape) for each in listed]}
+    parts = ("indptr", "indices", "data") if listed else ()
+    arrays = {f"listed_{part}": np.concatenate([getattr(each, part) for each in listed]) for part in parts}
+    return facts, arrays
+
+
+def _conjugate_transpose(csr: Any) -> Any:
+    return sp.csr_array(csr.conj().T)

@@ -1,0 +1,70 @@
+"""What the solvers' kernels are held to on the host, since a compiler can get a right source wrong."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from tilewright.core.program import Array, Kernel
+from tilewright.linalg.launches import ELEMENT_FLAGS, Vectors
+from tilewright.runtime.device import Device, DeviceInfo
+from tilewright.sparse.problem import Matrix
+from tilewright.tuning.verify import WrongResult
+
+# Odd, and past several vectors of any processor.
+_SIZE = 211
+_KEPT, _GAIN = 0.25, 1.5
+_ROUNDINGS = 16
+_passed: set[tuple[Kernel, DeviceInfo]] = set()
+
+
+def verify_residual(matrix: Matrix, x: Array, b: Array, claimed: float) -> None:
+    """The norm of b - A x may differ from the device's by the rounding of the product."""
+    csr = sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=(matrix.rows, matrix.columns))
+    wide, info = np.result_type(x.dtype, np.float64), np.finfo(x.dtype)
+    with np.errstate(all="ignore"):
+        scale = float(abs(b).max()) or 1.0
+        x, b = x.astype(wide) / scale, b.astype(wide) / scale
+        residual = np.linalg.norm(b - csr @ x)
+        sizes = (abs(csr) @ abs(x) + abs(b)) * (_ROUNDINGS + np.diff(matrix.indptr))
+        bound = info.eps * np.linalg.norm(sizes) + 1e-3 * residual + info.smallest_normal / scale
+    if abs(residual - claimed / scale) > bound:
+        raise WrongResult(
+            f"the solver's kernels give a residual of {claimed:.3g}, and it is {residual * scale:.3g}; "
+            "the compiler may be at fault, so try another"
+        )
+
+
+def verify_elementwise(kernel: Kernel, dtype: np.dtype[Any], device: Device) -> None:
+    """One of `elements.h`, on random vectors. It does not depend on their size."""
+    if (kernel, device.info) in _passed:
+        return
+    macros, rng = dict(kernel.macros), np.random.default_rng(0)
+    flags, name = {each: int(macros[each]) for each in ELEMENT_FLAGS}, str(macros["ELEMENT"])
+    drawn = rng.uniform(0.5, 1, (2, 5 + flags["SIZE"], _SIZE))
+    q, change, e, b, out, *inverse = (drawn[0] + 1j * drawn[1] if dtype.kind == "c" else drawn[0]).astype(
+        dtype
+    )
+    buffers = [device.upload(np.array(each)) for each in (inverse, q, change, e, b, out)]
+    launch = Vectors(_SIZE, dtype, device.info).elementwise(
+        name, (*buffers[:4], _KEPT, _GAIN, *buffers[4:]), **flags
+    )
+    device.prepare([launch])(device.stream)
+
+    if name == "solve_blocks":
+        firsts = np.arange(_SIZE) // flags["SIZE"] * flags["SIZE"]
+        out = sum(each * b[np.minimum(firsts + k, _SIZE - 1)] for k, each in enumerate(inverse))
+    else:
+        step = _GAIN * inverse[0] * (b if flags["FROM_ZERO"] else b - q) + flags["CONTINUES"] * _KEPT * change
+        result = step if flags["FROM_ZERO"] else e + step
+        q, change = b if flags["KEEPS_B"] else q, step if flags["IS_CONTINUED"] else change
+        e, out = (e, result) if flags["ENDS"] else (result, out)
+    for buffer, expected in zip(buffers[1:], (q, change, e, b, out), strict=True):
+        device.read(buffer, found := np.empty(_SIZE, dtype))
+        if not np.all(
+            abs(found - expected) <= _ROUNDINGS * (4 + flags["SIZE"]) * flags["SIZE"] * np.finfo(dtype).eps
+        ):
+            raise WrongResult(
+                f"the kernel {name} is wrong on {device.info}; the compiler may be at fault, so try another"
+            )
+    _passed.add((kernel, device.info))

@@ -1,0 +1,58 @@
+"""From a saved file to a preconditioner or a solver."""
+
+from typing import Any
+
+import scipy.sparse as sp
+
+from tilewright.linalg.chosen import Solver
+from tilewright.linalg.methods import METHODS
+from tilewright.linalg.preconditioner import KINDS, MAX_LEVELS, Preconditioner, Recipe
+from tilewright.linalg.preconditioners import checked_order
+from tilewright.linalg.solving import Limits
+from tilewright.operators.saving import Saved
+from tilewright.sparse.intake import DTYPES, from_arrays
+
+
+def restore(saved: Saved, device: Any, threads: int | None, limits: bool) -> Preconditioner | Solver:
+    if saved.family == "preconditioner":
+        with saved.parsing():
+            matrix, *transfers = _listed(saved, saved.facts)
+            recipe = _recipe(saved.facts, matrix.shape, transfers)
+        return Preconditioner(matrix, recipe, saved.open_device(device, threads))
+    with saved.parsing():
+        facts = saved.facts
+        part = Saved("sparse", facts["matrix"], saved.arrays, saved.path, int(facts["matrix_version"]))
+        method, tolerances = METHODS[facts["method"]].name, Limits(facts["rtol"], facts["atol"], 0)
+        shape, own = tuple(part.facts["shape"]), facts.get("preconditioner")
+        recipe = _recipe(own or {"kind": "jacobi", "order": 1}, shape, _listed(saved, own) if own else [])
+    op = part.restore(device, threads, limits)
+    preconditioner = Preconditioner(op, recipe, op._device) if own else None
+    return Solver(op, method, preconditioner, tolerances.rtol, tolerances.atol)
+
+
+def _listed(saved: Saved, facts: Any) -> list[Any]:
+    """The matrices that `saved_recipe` stored end to end."""
+    if len(facts["shapes"]) > 2 * MAX_LEVELS:
+        raise ValueError("it has too many levels")
+    found, first_row, first_entry = [], 0, 0
+    for rows, columns in facts["shapes"]:
+        indptr = saved.arrays["listed_indptr"][first_row : first_row + rows + 1]
+        entries = slice(first_entry, first_entry + int(indptr[-1]))
+        values = saved.arrays["listed_data"][entries]
+        if values.dtype not in DTYPES or columns > len(saved.arrays["listed_indptr"]):
+            raise ValueError("a matrix has a type or a shape that it cannot have")
+        matrix = from_arrays((rows, columns), indptr, saved.arrays["listed_indices"][entries], values).owned()
+        found.append(sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=(rows, columns)))
+        first_row, first_entry = first_row + rows + 1, entries.stop
+    return found
+
+
+def _recipe(facts: Any, shape: tuple[int, ...], transfers: list[Any]) -> Recipe:
+    pairs, size = list(zip(transfers[::2], transfers[1::2], strict=True)), shape[0]
+    is_sound = facts["kind"] in KINDS and shape == (size, size) and (facts["kind"] == "amg" or not pairs)
+    for restriction, prolongation in pairs:
+        is_sound &= restriction.shape[1] == size and prolongation.shape == restriction.shape[::-1]
+        size = restriction.shape[0]
+    if not is_sound or (facts["kind"] == "jacobi" and facts["order"] != 1):
+        raise ValueError("its parts do not fit together")
+    return Recipe(facts["kind"], checked_order(facts["order"], "its order"), pairs)

@@ -1,0 +1,322 @@
+"""The host's part of a solve: it starts the loop, and looks in now and then.
+
+    load -> restart -> iterations ... -> finish -> restart -> ... -> store
+
+Only a restart, which computes the true residual, can declare success.
+"""
+
+import math
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tilewright.core.errors import InputError
+from tilewright.core.integers import ceil_div
+from tilewright.linalg.launches import Vectors
+from tilewright.linalg.matrices import is_hermitian
+from tilewright.linalg.methods import BICGSTAB, CG, Method, Product
+from tilewright.linalg.preconditioner import Preconditioner
+from tilewright.linalg.reference import verify_residual
+from tilewright.linalg.state import MAX_COUNT, REASONS, Status
+from tilewright.linalg.system import System, as_array
+from tilewright.linalg.workspace import APART, DIAGONAL, NONE, Step, Workspace
+from tilewright.operators import looping
+from tilewright.operators.binding import MAX_ALIGNMENT, CallShape
+from tilewright.operators.dispatch import Run
+from tilewright.runtime.arrays import returned_as, to_host
+from tilewright.runtime.device import Device
+from tilewright.sparse.operator import SparseOperator
+
+# A GPU is given iterations for about this long, so that looking at the state costs little beside them.
+_BATCH_SECONDS, _MAX_BATCH = 4e-4, 32
+# The iterations with no new least residual after which cg's matrix is checked, and bicgstab gives up.
+_CG_PATIENCE, _MIN_BICGSTAB_PATIENCE = 200, 1000
+_IDLE_PLANS = 2
+
+_idle: weakref.WeakKeyDictionary[Any, deque["_Plan"]] = weakref.WeakKeyDictionary()
+"""For each operator, the plans of its last solves."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    x: Any
+    converged: bool
+    """Whether `residual` meets the tolerance."""
+    iterations: int
+    residual: float
+    """The norm of b - A x, computed afresh from x."""
+    reason: str
+    """Why the solve ended."""
+    _status: Status
+    _cycles: int
+
+
+@dataclass(frozen=True)
+class Limits:
+    rtol: float
+    atol: float
+    iterations: int
+    cycles: int = MAX_COUNT
+    seconds: float = math.inf
+
+    def __post_init__(self) -> None:
+        for name in "rtol", "atol":
+            if not isinstance(value := getattr(self, name), Real) or not 0 <= float(value) < math.inf:
+                raise InputError(f"{name} must be a number, 0 or more, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Observer:
+    """What a caller wants to hear. Unless it is only `on_cycle`, the host then waits for every iteration."""
+
+    on_iterate: Callable[[Any], object] | None = None
+    on_residual: Callable[[float], object] | None = None
+    """It gets the estimate of the residual's norm, over b's."""
+    on_cycle: Callable[[Any], object] | None = None
+
+    def __post_init__(self) -> None:
+        for each in vars(self).values():
+            if each is not None and not callable(each):
+                raise InputError(f"callback must be a function of one argument, not {each!r:.60}")
+
+
+def checked_count(count: Any, name: str, default: int, least: int = 0) -> int:
+    """As in SciPy, 1e4 is a count."""
+    count = default if count is None else count
+    is_whole = isinstance(count, Integral) or (isinstance(count, Real) and float(count).is_integer())
+    if not is_whole or int(count) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {count!r}")
+    return min(int(count), MAX_COUNT)
+
+
+def solve(
+    method: Method,
+    system: System,
+    b: Any,
+    x0: Any,
+    limits: Limits,
+    restart: int = 0,
+    observer: Observer | None = None,
+) -> Solution:
+    right = system.vector(b, "b")
+    if not system.size:
+        return Solution(returned_as(b, right), True, 0, 0.0, REASONS[Status.CONVERGED], Status.CONVERGED, 0)
+    if isinstance(x0, str) and x0 == "Mb":
+        x0 = right if system.preconditioner is None else system.preconditioner @ right
+    guess = None if x0 is None else system.vector(x0, "x0")
+    device = system.reached_by(right)
+    idle = (
+        _idle.setdefault(system.matrix, deque(maxlen=_IDLE_PLANS))
+        if _is_ours(system.matrix, system)
+        else deque()
+    )
+    plan = _take(idle, _key(method, system, device, restart)) or _Plan(method, system, device, restart)
+    solution = _Solve(plan, system, b, right, observer or Observer()).run(guess, limits)
+    idle.append(plan)
+    return solution
+
+
+def _take(idle: deque["_Plan"], key: Hashable) -> "_Plan | None":
+    for plan in list(idle):
+        if plan.key == key:
+            # Another thread may have been quicker.
+            with suppress(ValueError):
+                idle.remove(plan)
+                return plan
+    return None
+
+
+def _is_ours(operator: Any, system: System) -> bool:
+    return (
+        isinstance(operator, SparseOperator | Preconditioner)
+        and operator.dtype == system.dtype
+        and operator.device == system.device.info.name
+    )
+
+
+def _kind_of(system: System) -> int:
+    preconditioner = system.preconditioner
+    if preconditioner is None:
+        return NONE
+    return DIAGONAL if isinstance(preconditioner, Preconditioner) and preconditioner._is_diagonal else APART
+
+
+def _key(method: Method, system: System, device: Device, restart: int) -> Hashable:
+    return method, _kind_of(system), device, restart
+
+
+def _runs(operator: Any, source: Any, target: Any, device: Device) -> Sequence[Run]:
+    zero = operator.dtype.type(0).item()
+    numbers = [source, target, zero + 1, zero]
+    runs: Sequence[Run] = operator._dispatch_for(
+        CallShape((), (), numbers, {"k": 1}, MAX_ALIGNMENT, device)
+    ).runs
+    return runs
+
+
+class _Plan:
+    """A workspace, and its phases joined with the kernels of the operators that it last served."""
+
+    def __init__(self, method: Method, system: System, device: Device, restart: int) -> None:
+        self.method, self.restart, self.key = method, restart, _key(method, system, device, restart)
+        vectors = Vectors(system.size, system.dtype, system.device.info)
+        self.space = Workspace(method, vectors, device, _kind_of(system), restart)
+        self.phases: dict[str, list[Callable[[], object] | Product]] = {}
+        """A product that is left is for the host to make."""
+        self.many_iterations: Callable[[], object] | None = None
+        self._programs: object = None
+        self._diagonal: object = None
+        self.is_verified = False
+        """Whether the host has agreed with one of its successes."""
+
+    def link(self, system: System) -> None:
+        """New values may have given the operators new programs."""
+        space, device, kind = self.space, self.space.device, _kind_of(system)
+        if kind == DIAGONAL and (diagonal := system.preconditioner._diagonal()) is not self._diagonal:
+            device.write(space.buffers["diagonal"], diagonal)
+            self._diagonal = diagonal
+        operators = {"A": system.matrix, "M": system.preconditioner if kind == APART else None}
+        ours = {name: each for name, each in operators.items() if _is_ours(each, system)}
+        programs = {
+            name: [run.executable for run in _runs(each, 0, 0, device)] for name, each in ours.items()
+        }
+        if programs == self._programs:
+            return
+
+        def resolved(step: Step) -> Sequence[Step]:
+            if isinstance(step, Run) or step.operator not in ours:
+                return [step]
+            source, target = space.buffers[step.source], space.buffers[step.target]
+            return _runs(ours[step.operator], source.handle, target.handle, device)
+
+        for name, listed in space.phases.items():
+            steps: list[Any] = [each for step in listed for each in resolved(step)]
+            self.phases[name] = []
+            for is_run, group in groupby(steps, lambda step: isinstance(step, Run)):
+                together = list(group)
+                self.phases[name] += [looping.once(device, together)] if is_run else together
+            if name == "iteration":
+                is_whole = all(isinstance(step, Run) for step in steps)
+                self.many_iterations = (
+                    looping.for_a_while(device, steps, space.record, self._batch(steps, ours))
+                    if is_whole
+                    else None
+                )
+        self._programs = programs
+
+    def _batch(self, steps: Sequence[Any], operators: dict[str, Any]) -> int:
+        """Iterations past the last are wasted. So the batches of a cycle of GMRES are of one size."""
+        space = self.space
+        launches = sum(len(step.executable.launches) for step in steps)
+        moved = sum(each._bytes for each in operators.values()) + (10 + self.restart) * space.vectors.nbytes
+        seconds = launches * space.device.info.rough_seconds(moved / launches)
+        batch = max(1, min(int(_BATCH_SECONDS / seconds), _MAX_BATCH))
+        return ceil_div(self.restart, ceil_div(self.restart, batch)) if self.restart else batch
+
+
+class _Solve:
+    def __init__(self, plan: _Plan, system: System, given: Any, b: Any, observer: Observer) -> None:
+        self._plan, self._space, self._system, self._observer = plan, plan.space, system, observer
+        self._given, self._b = given, b
+
+    def run(self, guess: Any, limits: Limits) -> Solution:
+        plan, space, size = self._plan, self._space, self._system.size
+        end = time.monotonic() + limits.seconds
+        plan.link(self._system)
+        space.put("b", self._b, "b")
+        if guess is not None:
+            space.put("x", guess, "x0")
+        largest = float(np.finfo(space.vectors.real).max)
+        space.new_state(
+            status=Status.STARTING,
+            max_iterations=limits.iterations,
+            max_cycles=limits.cycles,
+            has_guess=guess is not None,
+            restart=plan.restart,
+            patience={CG: _CG_PATIENCE, BICGSTAB: max(size, _MIN_BICGSTAB_PATIENCE)}.get(plan.method, 0),
+            rtol=min(float(limits.rtol), largest),
+            atol=min(float(limits.atol), largest),
+        )
+        self._queue("load")
+        self._queue("restart")
+        while space.state()["status"] == Status.RUNNING:
+            self._iterate(end)
+            self._queue("finish")
+            if self._observer.on_cycle:
+                self._observer.on_cycle(self._x())
+            self._queue("restart")
+        x, state = self._x(), space.state()
+        status = Status(state["status"])
+        is_suspect = status in (Status.STAGNATED, Status.INDEFINITE, Status.INDEFINITE_PRECONDITIONER)
+        if is_suspect and self._is_unsymmetric():
+            status = Status.UNSYMMETRIC
+        counts = int(state["iterations"]), float(state["residual"]) / float(state["scale"])
+        matrix = self._system.matrix
+        if (
+            status == Status.CONVERGED
+            and counts[0]
+            and not plan.is_verified
+            and isinstance(matrix, SparseOperator)
+        ):
+            verify_residual(matrix._matrix, to_host(as_array(x, "x"), "x"), to_host(self._b, "b"), counts[1])
+            plan.is_verified = True
+        return Solution(x, status == Status.CONVERGED, *counts, REASONS[status], status, int(state["cycles"]))
+
+    def _iterate(self, end: float) -> None:
+        """Until the loop pauses."""
+        space, observer = self._space, self._observer
+        many = None if observer.on_iterate or observer.on_residual else self._plan.many_iterations
+        done = 0 if many else int(space.state()["iterations"])
+        while True:
+            many() if many else self._queue("iteration")
+            state = space.state()
+            if not many and state["iterations"] > done:
+                done = int(state["iterations"])
+                if observer.on_residual:
+                    observer.on_residual(float(state["residual"]) / float(state["b_norm"]))
+                if observer.on_iterate:
+                    observer.on_iterate(self._x())
+            if state["status"] == Status.STALLED:
+                state["status"], state["patience"] = self._after_stalling(), 0
+                space.write_state()
+            elif state["status"] == Status.RUNNING and time.monotonic() > end:
+                state["status"] = Status.OUT_OF_TIME
+                space.write_state()
+            if state["status"] != Status.RUNNING:
+                return
+
+    def _after_stalling(self) -> Status:
+        """On a definite matrix cg is still on its way, however long its residual stays up."""
+        if self._plan.method is not CG:
+            return Status.STAGNATED
+        return Status.UNSYMMETRIC if self._is_unsymmetric() else Status.RUNNING
+
+    def _is_unsymmetric(self) -> bool:
+        matrix = self._system.matrix
+        return (
+            self._plan.method is CG
+            and isinstance(matrix, SparseOperator)
+            and not is_hermitian(matrix.tocsr())
+        )
+
+    def _x(self) -> Any:
+        self._queue("store")
+        return returned_as(self._given, self._space.take("q", self._b))
+
+    def _queue(self, phase: str) -> None:
+        for step in self._plan.phases[phase]:
+            self._on_host(step) if isinstance(step, Product) else step()
+
+    def _on_host(self, product: Product) -> None:
+        system, name = self._system, f"{product.operator} @ x"
+        operator = system.matrix if product.operator == "A" else system.preconditioner
+        result = as_array(operator @ self._space.take(product.source, self._b), name)
+        self._space.put(product.target, system.vector(result, name), name)
