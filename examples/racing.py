@@ -1,4 +1,4 @@
-"""What the solver examples share: running one solver on SciPy's, CuPy's and Tilewright's product."""
+"""Runs one program on SciPy's, CuPy's and Tilewright's product, and times each end to end."""
 
 import argparse
 import os

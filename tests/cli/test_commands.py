@@ -6,7 +6,17 @@ import sys
 import numpy as np
 import pytest
 import scipy.io
-from helpers.support import ROOT, assert_product, output_of, python, refusal, tilewright, vector, with_lengths
+from helpers.support import (
+    ROOT,
+    assert_product,
+    need_module,
+    output_of,
+    python,
+    refusal,
+    tilewright,
+    vector,
+    with_lengths,
+)
 from typer.testing import CliRunner
 
 import tilewright as tw
@@ -107,8 +117,9 @@ def test_the_package_and_its_command_import_nothing_heavy():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "tolerance"), [("conjugate_gradients", 1e-8), ("pagerank", 1e-10)])
+@pytest.mark.parametrize(("name", "tolerance"), [("finite_elements", 1e-8), ("pagerank", 1e-10)])
 def test_the_solver_examples(name, tolerance):
+    name == "finite_elements" and need_module("skfem") and need_module("pyamg")
     command = [sys.executable, ROOT / "examples" / f"{name}.py", "--budget", "0"]
     rivals = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[1:]
-    assert [float(line.split()[-1]) < tolerance for line in rivals] == [True, True]
+    assert (len(rivals) >= 2, max(float(line.split()[-1]) for line in rivals) < tolerance) == (True, True)

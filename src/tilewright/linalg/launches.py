@@ -92,7 +92,7 @@ class Vectors:
         macros = self._macros()
         macros |= {"PASS": this.name, "READS": reads, "SUMS": this.sums}
         macros |= {"PRECONDITIONER": preconditioner, "EPSILON": repr(float(np.finfo(self.dtype).eps))}
-        macros["COLLECTS"] = int(this.by_groups and not this.has_elements)
+        macros |= {"COLLECTS": int(this.by_groups and not this.has_elements), "COMBINES": int(this.combines)}
         groups = groups if this.by_groups else 1
         args = *records, self.size if this.has_elements else 0, self.blocks, groups, *vectors
         codes = "PPiii" + "P" * (len(vectors) - 1) + "i"

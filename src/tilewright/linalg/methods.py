@@ -13,6 +13,8 @@ class Pass(NamedTuple):
     """If not, it only advances the scalars."""
     by_groups: bool = False
     """Whether it runs once for each group of GMRES's basis."""
+    combines: bool = False
+    """Whether it needs a combination of the columns of that basis."""
     only_apart: bool = False
     """Whether it is left out unless other kernels apply the preconditioner."""
 
@@ -103,13 +105,13 @@ GMRES = Method(
         Product("M", "t", "q"),
         Pass("gmres_project", 4, by_groups=True),
         Pass("gmres_collect", has_elements=False, by_groups=True),
-        Pass("gmres_subtract", 2),
+        Pass("gmres_subtract", 2, combines=True),
         Pass("gmres_project_again", 4, by_groups=True),
         Pass("gmres_collect_again", has_elements=False, by_groups=True),
-        Pass("gmres_subtract_again", 2),
+        Pass("gmres_subtract_again", 2, combines=True),
         Pass("gmres_rotate", has_elements=False),
         Pass("gmres_extend"),
     ),
-    (Pass("gmres_solve", has_elements=False), Pass("gmres_correct")),
+    (Pass("gmres_solve", has_elements=False), Pass("gmres_correct", combines=True)),
 )
 METHODS = {method.name: method for method in (CG, BICGSTAB, GMRES)}

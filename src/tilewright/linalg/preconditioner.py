@@ -49,8 +49,13 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
 
     _noun = "the preconditioner"
 
-    def __init__(self, source: Any, recipe: Recipe, device: Device, dtype: Any = None) -> None:
-        """`source` is a sparse operator, whose new values this follows, or a CSR array of its own."""
+    def __init__(
+        self, source: Any, recipe: Recipe, device: Device, dtype: Any = None, coarse: Sequence[Any] = ()
+    ) -> None:
+        """`source` is a sparse operator, whose new values this follows, or a CSR array of its own.
+
+        `coarse` are the matrices of the coarser levels for its present values, if they are known.
+        """
         dtype, size = np.dtype(dtype or source.dtype), source.shape[0]
         parameters = (
             ArrayParameter("x", dtype_of(dtype), (size,)),
@@ -66,17 +71,17 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         self._version: object = None
         if isinstance(source, SparseOperator):
             source._followers.add(self)
-        self._follow()
+        self._follow(coarse)
 
-    def _follow(self) -> None:
+    def _follow(self, coarse: Sequence[Any] = ()) -> None:
         """Works out on the host all that depends on the values, if they are new."""
         version = self._source._version if isinstance(self._source, SparseOperator) else 0
         with self._lock:
             if version is self._version:
                 return
             csr, (kind, order, transfers) = self._csr(), vars(self._recipe).values()
-            self._matrices = [csr]
-            for restriction, prolongation in transfers:
+            self._matrices = [csr, *(each.astype(self.dtype, copy=False) for each in coarse)]
+            for restriction, prolongation in transfers[len(coarse) :]:
                 self._matrices.append(matrices.galerkin(restriction, self._matrices[-1], prolongation))
             if kind == "block_jacobi":
                 self._inverses = [matrices.inverse_blocks(csr, order)]
@@ -174,7 +179,10 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         if (dtype, device.info) == (self.dtype, self._device.info):
             return self
         if (key := (dtype, device.info)) not in self._variants:
-            self._variants[key] = Preconditioner(self._source, self._recipe, device, dtype)
+            self._follow()
+            self._variants[key] = Preconditioner(
+                self._source, self._recipe, device, dtype, self._matrices[1:]
+            )
         return self._variants[key]
 
     def __matmul__(self, x: Any) -> Any:

@@ -93,14 +93,18 @@ def amg(A: Any, degree: int = 2, device: Any = None, **options: Any) -> Precondi
     else:
         source = _source(A)
         hierarchy = _hierarchy(source.tocsr(), options) if source.shape[0] else None
-    levels = hierarchy.levels[:-1] if hierarchy else []
-    if len(levels) >= MAX_LEVELS:
-        raise InputError(f"the hierarchy has {len(levels) + 1} levels, and the limit is {MAX_LEVELS}")
-    transfers = [(_own_csr(each.R, source.dtype), _own_csr(each.P, source.dtype)) for each in levels]
+    levels = list(hierarchy.levels) if hierarchy else []
+    # A level that is small enough is solved outright, and needs none below it.
+    while len(levels) > 2 and levels[-2].A.shape[0] <= _COARSEST_ROWS:
+        levels.pop()
+    if len(levels) > MAX_LEVELS:
+        raise InputError(f"the hierarchy has {len(levels)} levels, and the limit is {MAX_LEVELS}")
+    transfers = [(_own_csr(each.R, source.dtype), _own_csr(each.P, source.dtype)) for each in levels[:-1]]
+    coarse = [_own_csr(each.A, source.dtype) for each in levels[1:]]
     if not transfers and 0 < source.shape[0] <= _COARSEST_ROWS:
         # So that a matrix too small to coarsen is solved outright.
         transfers = [(_own_csr(sp.eye_array(source.shape[0]), source.dtype),) * 2]
-    return Preconditioner(source, Recipe("amg", order, transfers), _device(A, device))
+    return Preconditioner(source, Recipe("amg", order, transfers), _device(A, device), coarse=coarse)
 
 
 def checked_order(order: Any, name: str) -> int:

@@ -51,7 +51,6 @@ class Workspace:
             name: [runs[step] if isinstance(step, Launch) else step for step in steps]
             for name, steps in listed.items()
         }
-        self._spare: dict[Any, Buffer] = {}
 
     def _allocated(self, method: Method, restart: int) -> dict[str, Buffer]:
         vectors, names = self.vectors, ["b", "x", "r", "p", "q", *method.vectors]
@@ -113,27 +112,26 @@ class Workspace:
 
     def put(self, vector: str, array: Any, name: str) -> None:
         """Copies one of the caller's arrays in, after the caller's own work on it."""
-        self._exchange(array, name, Access.READ, self.buffers[vector])
+        if isinstance(array, np.ndarray):
+            self.device.write(self.buffers[vector], np.ascontiguousarray(array))
+        else:
+            self._exchange(array, name, Access.READ, self.buffers[vector])
 
     def take(self, vector: str, like: Any) -> Any:
         """A copy, as a new array of that kind."""
-        library = library_of(like)
-        assert library is not None
-        array = library.allocator(like, (self.vectors.size,), dtype_of(self.vectors.dtype), False)(like)
+        size, dtype, library = self.vectors.size, self.vectors.dtype, library_of(like)
+        if library is None or library.is_staged:
+            self.device.read(self.buffers[vector], array := np.empty(size, dtype))
+            return array
+        array = library.allocator(like, (size,), dtype_of(dtype), False)(like)
         self.device.wait(self.device.stream)
         self._exchange(array, vector, Access.WRITE, self.buffers[vector])
         return array
 
     def _exchange(self, array: Any, name: str, access: Access, buffer: Buffer) -> None:
-        binding = bind_vector(array, name, access, self.vectors, self.device, self._spare)
+        parameter = ArrayParameter(name, dtype_of(self.vectors.dtype), (self.vectors.size,), access)
+        binding = Binding(Signature((parameter,)), [array], self.device, "the solver", {})
         ends: Sequence[Any] = binding.values[0], buffer.handle
         with binding.queueing() as stream:
             self._copy(stream, *(ends if access is Access.READ else ends[::-1]))
         self.device.wait(stream)
-
-
-def bind_vector(
-    array: Any, name: str, access: Access, vectors: Vectors, device: Device, spare: dict[Any, Buffer]
-) -> Binding:
-    signature = Signature((ArrayParameter(name, dtype_of(vectors.dtype), (vectors.size,), access),))
-    return Binding(signature, [array], device, "the solver", spare)

@@ -8,7 +8,7 @@
 // the rotated right-hand side, and then each column of the triangular factor. `rho` is that side's last element.
 
 // The columns of the basis that one group of blocks projects on.
-#define GROUP 4
+#define GROUP MAX_SUMS
 #define SMALL(row) (v.small + (size_t)(row) * (s->restart + GROUP))
 #define COEFFICIENTS SMALL(0)
 #define COSINES SMALL(1)
@@ -22,12 +22,19 @@ INLINE void gmres_append(const state_t *s, vectors_t v, size_t i, scalar_t a) {
     put(BASIS(s->columns), i, unit), put(v.p, i, unit);
 }
 
-INLINE scalar_t gmres_combination(vectors_t v, size_t i, GLOBAL const scalar_t *coefficients, int count) {
-    scalar_t sum = ZERO;
-    int k = 0;
-    do sum = plus(sum, times(coefficients[k], get(BASIS(k), i)));
-    while (++k < count);
-    return sum;
+// A pass that COMBINES calls this before its elements, for so many neighbours at once. It leaves the combination
+// of the first `terms` columns in the last of their sums.
+INLINE void combine(const state_t *s, vectors_t v, size_t i, int lanes, real *sums) {
+    real total[PARTS * SUM_STRIDE];
+    UNROLLED for (int k = 0; k < PARTS * SUM_STRIDE; k++) total[k] = 0;
+    for (int k = 0; k < s->terms; k++)
+        EACH_LANE(lane, lanes) add(total + lane, 0, times(COEFFICIENTS[k], get(BASIS(k), i + lane)));
+    UNROLLED for (int k = 0; k < PARTS * SUM_STRIDE; k++) sums[(MAX_SUMS - 1) * PARTS * SUM_STRIDE + k] = total[k];
+}
+
+INLINE scalar_t combined(const real *sums) {
+    const real *last = sums + (MAX_SUMS - 1) * PARTS * SUM_STRIDE;
+    return scalar(last[0], last[COMPLEX * SUM_STRIDE]);
 }
 
 INLINE void gmres_add_projections(const state_t *s, vectors_t v, size_t i, int group, real *sums, scalar_t q) {
@@ -38,7 +45,7 @@ INLINE void gmres_add_projections(const state_t *s, vectors_t v, size_t i, int g
 }
 
 INLINE void gmres_keep_rest(const state_t *s, vectors_t v, size_t i, real *sums, scalar_t q) {
-    const scalar_t rest = minus(q, gmres_combination(v, i, COEFFICIENTS, s->columns + 1));
+    const scalar_t rest = minus(q, combined(sums));
     put(v.q, i, rest);
     add_real(sums, 0, square(rest));
     add_real(sums, 1, square(q));
@@ -63,7 +70,7 @@ ADVANCE(gmres_begin) {
 ELEMENT(gmres_begin) { gmres_append(s, v, i, get_z(v, i, get(v.r, i))); }
 
 ADVANCE(gmres_project) {
-    s->again = 0;
+    s->again = 0, s->terms = s->columns + 1;
     return s->status == RUNNING && group * GROUP <= s->columns;
 }
 ELEMENT(gmres_project) { gmres_add_projections(s, v, i, group, sums, preconditioned(v, i, get(v.q, i))); }
@@ -126,7 +133,7 @@ ELEMENT(gmres_extend) { gmres_append(s, v, i, get(v.q, i)); }
 
 // One block. At the end of a cycle, the coefficients of the correction.
 ADVANCE(gmres_solve) {
-    s->cycles++;
+    s->cycles++, s->terms = s->columns;
     for (int k = s->columns - 1; k >= 0; k--) {
         const scalar_t coefficient = COEFFICIENTS[k] = scaled(1 / real_part(FACTOR(k)[k]), SIDE[k]);
         for (int row = 0; row < k; row++) SIDE[row] = minus(SIDE[row], times(FACTOR(k)[row], coefficient));
@@ -136,4 +143,4 @@ ADVANCE(gmres_solve) {
 NO_ELEMENT(gmres_solve)
 
 ADVANCE(gmres_correct) { return s->columns > 0; }
-ELEMENT(gmres_correct) { put(v.x, i, plus(get(v.x, i), gmres_combination(v, i, COEFFICIENTS, s->columns))); }
+ELEMENT(gmres_correct) { put(v.x, i, plus(get(v.x, i), combined(sums))); }

@@ -7,6 +7,7 @@
 
 #define LANES 16
 #define SUM_STRIDE LANES
+#define EACH_LANE(lane, count) _Pragma("omp simd") for (size_t lane = 0; lane < (count); lane++)
 
 #include "passes.h"
 
@@ -17,6 +18,11 @@ typedef struct {
     int size, blocks, groups, threads;
 } job_t;
 
+INLINE void run_lanes(const job_t *job, size_t i, int count, int group, real *lanes) {
+    if (COMBINES) combine(&job->state, job->vectors, i, count, lanes);
+    EACH_LANE(lane, count) OF_PASS(PASS, _element)(&job->state, job->vectors, i + lane, group, lanes + lane);
+}
+
 static void run_share(void *argument, int me) {
     const job_t job = *(const job_t *)argument;
     const size_t last = share_start(job.blocks, me + 1, job.threads);
@@ -26,10 +32,8 @@ static void run_share(void *argument, int me) {
             for (int k = 0; k < SUMS * PARTS * LANES; k++) lanes[k] = 0;
             const size_t end = (block + 1) * CHUNK < job.size ? (block + 1) * CHUNK : job.size;
             size_t i = block * CHUNK;
-            for (; i + LANES <= end; i += LANES)
-                _Pragma("omp simd") for (size_t lane = 0; lane < LANES; lane++)
-                    OF_PASS(PASS, _element)(&job.state, job.vectors, i + lane, group, lanes + lane);
-            for (; i < end; i++) OF_PASS(PASS, _element)(&job.state, job.vectors, i, group, lanes);
+            for (; i + LANES <= end; i += LANES) run_lanes(&job, i, LANES, group, lanes);
+            for (; i < end; i++) run_lanes(&job, i, 1, group, lanes);
             for (int which = 0; which < SUMS * PARTS; which++) {
                 real *own = lanes + which * LANES;
                 UNROLLED for (int width = LANES / 2; width; width /= 2)

@@ -7,6 +7,7 @@
 #include "simt.h"
 
 #define SUM_STRIDE 1
+#define EACH_LANE(lane, count) UNROLLED for (int lane = 0; lane < 1; lane++)
 
 #include "passes.h"
 
@@ -58,8 +59,10 @@ KERNEL(BLOCK) pass(GLOBAL char *before, GLOBAL char *after, int size, int blocks
     const state_t state = *advanced;
     const size_t end = *has_work ? size : 0;
     UNROLLED for (int k = 0; k < SUMS * PARTS; k++) numbers[k] = 0;
-    for (size_t i = (size_t)block * BLOCK + THREAD_ID; i < end; i += (size_t)blocks * BLOCK)
+    for (size_t i = (size_t)block * BLOCK + THREAD_ID; i < end; i += (size_t)blocks * BLOCK) {
+        if (COMBINES) combine(&state, vectors, i, 1, numbers);
         OF_PASS(PASS, _element)(&state, vectors, i, group, numbers);
+    }
     if (SUMS) sum_block(numbers, SUMS * PARTS, exchange);
     if (THREAD_ID == 0)
         UNROLLED for (int k = 0; k < SUMS * PARTS; k++) partials_of(after, group, k, blocks)[block] = numbers[k];

@@ -2,6 +2,7 @@
 //
 // PASS: its name. READS, SUMS: how many sums it takes from the pass before, and how many it makes.
 // COLLECTS: whether each of its groups reads the sums of the same group, and not those of the first.
+// COMBINES: whether its elements need a combination of the columns of GMRES's basis.
 
 #include "scalars.h"
 #include "state.h"
@@ -12,7 +13,6 @@
 
 #define JOIN(pass, part) pass##part
 #define OF_PASS(pass, part) JOIN(pass, part)
-#define MAX_SUMS 4
 
 #define VECTOR_PARAMETERS                                                                                          \
     vector_t b, vector_t x, vector_t r, vector_t p, vector_t q, vector_t y, vector_t z, vector_t t, vector_t shadow, \

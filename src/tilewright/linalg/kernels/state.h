@@ -13,6 +13,7 @@
 // fields and statuses.
 
 #define STATE_BYTES 256
+#define MAX_SUMS 4
 
 #define NONE 0
 #define DIAGONAL 1
@@ -36,8 +37,8 @@ typedef struct {
     // The least residual at a restart, and the restarts since that fell. The least estimate, and its iteration.
     real best, lowest;
     int failures, lowest_at;
-    // For GMRES: the columns of this cycle, and whether a second orthogonalisation is due.
-    int columns, again;
+    // For GMRES: the columns of this cycle, those to combine, and whether a second orthogonalisation is due.
+    int columns, terms, again;
     real norm, length, loss;
     scalar_t rho, alpha, beta, omega;
 } state_t;

@@ -22,7 +22,7 @@ static void scatter_share(void *argument, int me) {
         const int *sources = job.sources + unit * UNIT_NUMBERS;
         const size_t first = (size_t)job.units[unit] * UNIT_NUMBERS;
         _Pragma("GCC unroll 8") for (int i = 0; i < UNIT_NUMBERS; i++)
-            if (sources[i] >= 0) put_number(job.stream, first + i, job.values, sources[i]);
+            put_number(job.stream, first + i, job.values, sources[i]);
     }
 }
 
