@@ -3,7 +3,7 @@
     python examples/finite_elements.py --size 60 --solves 20
     python examples/finite_elements.py --size 100 --solves 100 --device cuda
 
-It needs `pip install scikit-fem pyamg`. Tilewright starts from an empty cache, so its set-up includes compiling.
+It needs `pip install scikit-fem pyamg`. Tilewright's cache starts empty, so its set-up includes compiling.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """New values that are written straight into the packed matrix."""
 
 import copy
+import subprocess
 
 import numpy as np
 import pytest
@@ -45,6 +46,7 @@ def test_later_updates_pack_nothing_and_reach_every_product(device, form, dtype,
         patch.setattr(operator, "_launches", None)
         op.update_values(changed.data)
         assert_product(bound(), changed, x)
+        np.testing.assert_array_equal([op.diagonal(), op.T.diagonal()], [changed.diagonal()] * 2)
         assert_product(op @ block, changed, block)
         assert_product(u @ op, changed.T, u)
     for each, expected in (op, changed), (op.T, changed.T), (copy.copy(op), changed):
@@ -71,3 +73,30 @@ def test_a_strided_tensor_on_the_device(name):
     for factor in 2, 3:
         op.update_values(torch.tensor(np.repeat(factor * matrix.data, 2), device=name)[::2])
         assert_product(op @ x, factor * matrix, x)
+
+
+UPDATING = r"""
+#include <stdio.h>
+#include "spmv.h"
+int main(void) {
+    static double values[SPMV_ENTRIES], x[SPMV_COLUMNS], y[SPMV_ROWS];
+    for (int i = 0; i < SPMV_ENTRIES; i++) values[i] = i % 97;
+    for (int i = 0; i < SPMV_COLUMNS; i++) x[i] = i % 5;
+    spmv_operator *op;
+    if (spmv_load(&op, "spmv.bin") || spmv_update_values(op, NULL) != SPMV_ERROR_ARGUMENT) return 1;
+    if (spmv_update_values(op, values) || spmv_run(op, x, y, 1, 0)) return 2;
+    for (int i = 0; i < SPMV_ROWS; i++) printf("%.17g\n", y[i]);
+}
+"""
+
+
+@pytest.mark.slow
+def test_an_export_takes_new_values_even_if_the_operator_stores_none(tmp_path):
+    op = tw.sparse.tune(with_data(matrix := uneven(), np.ones(matrix.nnz)), "cpu", budget=0)
+    assert "single" in str(op.design)
+    op.export(tmp_path, updatable=True)
+    (tmp_path / "main.c").write_text(UPDATING)
+    command = "make -s -j2 check >&2 && cc main.c libspmv.a -pthread -lm && ./a.out"
+    printed = subprocess.run(command, shell=True, cwd=tmp_path, check=True, capture_output=True).stdout
+    expected = with_data(op.tocsr(), np.arange(op.nnz) % 97) @ (np.arange(op.shape[1]) % 5)
+    np.testing.assert_array_equal(np.array(printed.split(), float), expected)

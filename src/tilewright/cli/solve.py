@@ -46,6 +46,7 @@ def solve(
     trials: options.Trials = None,
     seed: options.Seed = 0,
     save: Annotated[Path | None, typer.Option(help="Write the solver here, for tilewright.load.")] = None,
+    export: options.Export = None,
     report: options.Report = None,
     as_json: options.Json = False,
 ) -> None:
@@ -53,10 +54,12 @@ def solve(
     import numpy as np
 
     from tilewright.cli.batch.matrices import Matrices
+    from tilewright.cli.batch.outputs import export_files, in_new_folders
     from tilewright.cli.batch.progress import showing_progress, showing_residuals
     from tilewright.linalg.choosing import solver as choose
     from tilewright.linalg.solving import Limits, checked_count
     from tilewright.linalg.system import square_size
+    from tilewright.operators.export import check as check_export
     from tilewright.report.html import write_solve_page
     from tilewright.report.outcome import labelled
     from tilewright.report.solving import lines
@@ -71,7 +74,12 @@ def solve(
     info, matrices = open_device(device, threads).info, Matrices(matrix)
     if matrices.folder:
         raise InputError(f"{matrix} is a folder; name one matrix in it")
-    check_outputs([Path(matrix), rhs], [output, save, report], "the inputs, --output, --save and --report")
+    exported = []
+    if export:
+        check_export(export, "solver", info)
+        exported = in_new_folders(export_files(export, "solver"))
+    names = "the inputs, --output, --save, --export and --report"
+    check_outputs([Path(matrix), rhs], [output, save, report, *exported], names)
     source = matrices.read(matrix)
     size = square_size(source, matrix)
     source = source.astype(as_matrix(source, dtype and dtype.value).dtype)
@@ -92,6 +100,8 @@ def solve(
         )
     if save:
         solver.save(save)
+    if export:
+        solver.export(export)
     with showing_residuals(f"Solving by {solver.description}", solver.rtol) as residuals:
         solution = solver(b, maxiter=maxiter, callback=residuals.append)
     if output and solution.converged:

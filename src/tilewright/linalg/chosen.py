@@ -3,10 +3,13 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 
+from tilewright.core.errors import InputError
 from tilewright.linalg.matrices import is_hermitian
 from tilewright.linalg.methods import GMRES, METHODS
 from tilewright.linalg.preconditioner import Preconditioner, described, saved_recipe
@@ -127,6 +130,26 @@ class Solver:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file for `tilewright.load`, with any multigrid hierarchy, which then needs no PyAMG."""
         saving.write(path, self._saved())
+
+    def export(self, folder: str | os.PathLike[str], name: str = "solver") -> None:
+        """Writes it as C or CUDA that needs no Python: `name`.h, sources, data, an example and a Makefile."""
+        from tilewright.linalg import exporting
+        from tilewright.operators import export
+
+        op = self.operator
+        export.check(folder, name, op._device.info)
+        if not op.nnz:
+            raise InputError("cannot export a solver for a matrix with no entries")
+        system, size = system_of(op, np.zeros(op.shape[0], op.dtype), self.preconditioner), op.shape[0]
+        limits = Limits(self.rtol, self.atol, checked_count(None, "maxiter", 10 * size))
+        restart, title = (
+            min(RESTART, size) if self.method == GMRES.name else 0,
+            f"{self.description} on {op._held}",
+        )
+        solve = partial(self._by, self.method, x0=None, limits=limits)
+        export.write(
+            folder, name, exporting.package(title, METHODS[self.method], system, restart, limits, solve)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._saved().reduced()

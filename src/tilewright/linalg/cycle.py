@@ -15,6 +15,14 @@ from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.operator import SparseOperator
 
 
+def product_launches(
+    launches: Sequence[Launch], dtype: Any, x: Scratch, y: Scratch, alpha: float = 1, beta: float = 0
+) -> list[Launch]:
+    """A sparse operator's launches, with all their arguments."""
+    factors = (alpha, 0.0, beta, 0.0) if dtype.kind == "c" else (alpha, beta)
+    return [replace(each, args=(*each.args, x, y, *factors)) for each in launches]
+
+
 @dataclass(frozen=True, eq=False)
 class Level:
     matrix: SparseOperator | None
@@ -39,10 +47,9 @@ class Cycle:
         known: dict[int, Sequence[Launch]] = {}
 
         def product(op: Any, x: Scratch, y: Scratch, alpha: float = 1, beta: float = 0) -> list[Launch]:
-            factors = (alpha, 0.0, beta, 0.0) if op.dtype.kind == "c" else (alpha, beta)
             if id(op) not in known:
                 known[id(op)] = launches_of(op)
-            return [replace(each, args=(*each.args, x, y, *factors)) for each in known[id(op)]]
+            return product_launches(known[id(op)], op.dtype, x, y, alpha, beta)
 
         return list(self._level(0, (), device, product))
 

@@ -22,9 +22,8 @@ def is_hermitian(csr: Any) -> bool:
     return not np.any(gap > _ROUNDINGS * np.finfo(csr.dtype).eps * size)
 
 
-def inverse_diagonal(csr: Any, name: str) -> Array:
+def inverse_of(diagonal: Array, name: str) -> Array:
     """`name` is the preconditioner's, for the message."""
-    diagonal = csr.diagonal()
     with np.errstate(all="ignore"):
         inverse: Array = 1 / diagonal
     if len(bad := np.flatnonzero(~np.isfinite(inverse) | ~np.isfinite(diagonal))):

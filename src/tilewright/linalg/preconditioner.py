@@ -66,6 +66,8 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         self._source, self._recipe = source, recipe
         self._variants: dict[tuple[Any, ...], Preconditioner] = {}
         self._transfers: list[SparseOperator] | None = None
+        self._matrices: list[Any] = []
+        """Of each level, if it takes products."""
         self._cycle: Cycle | None = None
         self._adjoint_made: Preconditioner | None = None
         self._version: object = None
@@ -79,28 +81,33 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         with self._lock:
             if version is self._version:
                 return
-            csr, (kind, order, transfers) = self._csr(), vars(self._recipe).values()
-            self._matrices = [csr, *(each.astype(self.dtype, copy=False) for each in coarse)]
-            for restriction, prolongation in transfers[len(coarse) :]:
-                self._matrices.append(matrices.galerkin(restriction, self._matrices[-1], prolongation))
-            if kind == "block_jacobi":
-                self._inverses = [matrices.inverse_blocks(csr, order)]
-            elif kind == "jacobi":
-                self._inverses = [matrices.inverse_diagonal(csr, kind)]
+            if self._is_diagonal:
+                diagonal = self._source.diagonal().astype(self.dtype, copy=False)
+                self._matrices, self._inverses = [], [matrices.inverse_of(diagonal, "jacobi")]
+            elif self._recipe.kind == "block_jacobi":
+                self._matrices, self._inverses = (
+                    [],
+                    [matrices.inverse_blocks(self._csr(), self._recipe.order)],
+                )
             else:
-                is_solved = bool(transfers) and self._matrices[-1].shape[0] <= MAX_DENSE_ROWS
-                smoothed = self._matrices[:-1] if is_solved else self._matrices
-                self._inverses = [self._scaled_inverse(each, depth) for depth, each in enumerate(smoothed)]
-            if kind in ("jacobi", "block_jacobi"):
-                self._matrices = []
+                self._set_up_levels(coarse)
             self._programs, self._cycle, self._adjoint_made = {}, None, None
             self._version = version
+
+    def _set_up_levels(self, coarse: Sequence[Any]) -> None:
+        transfers = self._recipe.transfers
+        levels = [self._csr(), *(each.astype(self.dtype, copy=False) for each in coarse)]
+        for restriction, prolongation in transfers[len(coarse) :]:
+            levels.append(matrices.galerkin(restriction, levels[-1], prolongation))
+        smoothed = levels[:-1] if transfers and levels[-1].shape[0] <= MAX_DENSE_ROWS else levels
+        self._inverses = [self._scaled_inverse(each, depth) for depth, each in enumerate(smoothed)]
+        self._matrices = levels
 
     def _scaled_inverse(self, csr: Any, depth: int) -> Array:
         if depth:
             # Aggregation can leave a coarse unknown that nothing depends on.
             csr = csr + sp.diags_array((csr.diagonal() == 0).astype(csr.dtype))
-        inverse = matrices.inverse_diagonal(csr, self._recipe.kind)
+        inverse = matrices.inverse_of(csr.diagonal(), self._recipe.kind)
         return (inverse / matrices.spectral_bound(csr, inverse)).astype(self.dtype)
 
     def _csr(self) -> Any:

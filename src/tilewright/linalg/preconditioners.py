@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from tilewright.core.errors import DeviceMissingError, InputError
-from tilewright.linalg.matrices import inverse_diagonal, is_hermitian, spectral_bound
+from tilewright.linalg.matrices import inverse_of, is_hermitian, spectral_bound
 from tilewright.linalg.preconditioner import MAX_LEVELS, MAX_ORDER, Preconditioner, Recipe
 from tilewright.linalg.system import square_size
 from tilewright.runtime.device import Device
@@ -135,7 +135,7 @@ def _hierarchy(csr: Any, options: dict[str, Any]) -> Any:
             "amg needs PyAMG for its set-up; install Tilewright with its extra [amg]"
         ) from None
     # Our own errors for what PyAMG would stumble on.
-    inverse = inverse_diagonal(csr, "amg")
+    inverse = inverse_of(csr.diagonal(), "amg")
     if not np.isfinite(csr.data).all():
         spectral_bound(csr, inverse)
     symmetry = "hermitian" if is_hermitian(csr) else "nonsymmetric"

@@ -19,15 +19,15 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.errors import InputError
-from tilewright.core.integers import ceil_div
 from tilewright.linalg.launches import Vectors
+from tilewright.linalg.layout import APART, DIAGONAL, NONE
 from tilewright.linalg.matrices import is_hermitian
 from tilewright.linalg.methods import BICGSTAB, CG, Method, Product
 from tilewright.linalg.preconditioner import Preconditioner
 from tilewright.linalg.reference import verify_residual
 from tilewright.linalg.state import MAX_COUNT, REASONS, Status
 from tilewright.linalg.system import System, as_array
-from tilewright.linalg.workspace import APART, DIAGONAL, NONE, Step, Workspace
+from tilewright.linalg.workspace import Step, Workspace
 from tilewright.operators import looping
 from tilewright.operators.binding import MAX_ALIGNMENT, CallShape
 from tilewright.operators.dispatch import Run
@@ -35,8 +35,6 @@ from tilewright.runtime.arrays import returned_as, to_host
 from tilewright.runtime.device import Device
 from tilewright.sparse.operator import SparseOperator
 
-# A GPU is given iterations for about this long, so that looking at the state costs little beside them.
-_BATCH_SECONDS, _MAX_BATCH = 4e-4, 32
 # The iterations with no new least residual after which cg's matrix is checked, and bicgstab gives up.
 _CG_PATIENCE, _MIN_BICGSTAB_PATIENCE = 200, 1000
 _IDLE_PLANS = 2
@@ -142,15 +140,19 @@ def _is_ours(operator: Any, system: System) -> bool:
     )
 
 
-def _kind_of(system: System) -> int:
+def preconditioning_of(system: System) -> int:
     preconditioner = system.preconditioner
     if preconditioner is None:
         return NONE
     return DIAGONAL if isinstance(preconditioner, Preconditioner) and preconditioner._is_diagonal else APART
 
 
+def patience_of(method: Method, size: int) -> int:
+    return {CG: _CG_PATIENCE, BICGSTAB: max(size, _MIN_BICGSTAB_PATIENCE)}.get(method, 0)
+
+
 def _key(method: Method, system: System, device: Device, restart: int) -> Hashable:
-    return method, _kind_of(system), device, restart
+    return method, preconditioning_of(system), device, restart
 
 
 def _runs(operator: Any, source: Any, target: Any, device: Device) -> Sequence[Run]:
@@ -168,7 +170,7 @@ class _Plan:
     def __init__(self, method: Method, system: System, device: Device, restart: int) -> None:
         self.method, self.restart, self.key = method, restart, _key(method, system, device, restart)
         vectors = Vectors(system.size, system.dtype, system.device.info)
-        self.space = Workspace(method, vectors, device, _kind_of(system), restart)
+        self.space = Workspace(method, vectors, device, preconditioning_of(system), restart)
         self.phases: dict[str, list[Callable[[], object] | Product]] = {}
         """A product that is left is for the host to make."""
         self.many_iterations: Callable[[], object] | None = None
@@ -179,7 +181,7 @@ class _Plan:
 
     def link(self, system: System) -> None:
         """New values may have given the operators new programs."""
-        space, device, kind = self.space, self.space.device, _kind_of(system)
+        space, device, kind = self.space, self.space.device, preconditioning_of(system)
         if kind == DIAGONAL and (diagonal := system.preconditioner._diagonal()) is not self._diagonal:
             device.write(space.buffers["diagonal"], diagonal)
             self._diagonal = diagonal
@@ -213,13 +215,8 @@ class _Plan:
         self._programs = programs
 
     def _batch(self, steps: Sequence[Any], operators: dict[str, Any]) -> int:
-        """Iterations past the last are wasted. So the batches of a cycle of GMRES are of one size."""
-        space = self.space
         launches = sum(len(step.executable.launches) for step in steps)
-        moved = sum(each._bytes for each in operators.values()) + (10 + self.restart) * space.vectors.nbytes
-        seconds = launches * space.device.info.rough_seconds(moved / launches)
-        batch = max(1, min(int(_BATCH_SECONDS / seconds), _MAX_BATCH))
-        return ceil_div(self.restart, ceil_div(self.restart, batch)) if self.restart else batch
+        return self.space.layout.batch(launches, sum(each._bytes for each in operators.values()))
 
 
 class _Solve:
@@ -241,7 +238,7 @@ class _Solve:
             max_cycles=limits.cycles,
             has_guess=guess is not None,
             restart=plan.restart,
-            patience={CG: _CG_PATIENCE, BICGSTAB: max(size, _MIN_BICGSTAB_PATIENCE)}.get(plan.method, 0),
+            patience=patience_of(plan.method, size),
             rtol=min(float(limits.rtol), largest),
             atol=min(float(limits.atol), largest),
         )

@@ -165,6 +165,7 @@ class SparseOperator(Operator, MatrixAlgebra):
             self._held, self._design = task.matrix, design
             self._read_values: Callable[[], Array] | None = None
             """Set while only the packed matrix has the latest values."""
+            self._read_diagonal: Callable[[], Array] | None = None
             self._routes: dict[str, scattering.Route] = {}
             self._kernels = [launch.kernel for launch in launches]
             self._bytes = (
@@ -229,6 +230,13 @@ class SparseOperator(Operator, MatrixAlgebra):
         matrix = self._matrix
         return sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=self.shape, copy=True)
 
+    def diagonal(self, k: int = 0) -> Any:
+        """The k-th diagonal, as a NumPy array."""
+        if k == 0 and self._read_values and self._read_diagonal:
+            return self._read_diagonal()
+        matrix = self._matrix
+        return sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=self.shape).diagonal(k)
+
     @property
     def T(self) -> "SparseOperator":
         """The transpose, made at first use with no search. New values for either reach both."""
@@ -262,7 +270,7 @@ class SparseOperator(Operator, MatrixAlgebra):
             route = self._routes.get(order.format)
             if route and route.programs == [[*each._programs.values()] for each in family]:
                 for each, read in zip(family, route.readers, strict=True):
-                    each._read_values = read
+                    each._read_values, each._read_diagonal = read, route.diagonal
                 route.write(values)
             else:
                 self._update_and_verify(values, order)
@@ -363,10 +371,13 @@ class SparseOperator(Operator, MatrixAlgebra):
         arrays = {"indptr": matrix.indptr, "indices": matrix.indices, "values": matrix.values}
         return saving.Saved("sparse", facts, arrays, version=FORMAT_VERSION)
 
-    def export(self, folder: str | os.PathLike[str], name: str = "spmv", *, vectors: int = 1) -> None:  # type: ignore[override]
+    def export(  # type: ignore[override]
+        self, folder: str | os.PathLike[str], name: str = "spmv", *, vectors: int = 1, updatable: bool = False
+    ) -> None:
         """Writes it as C or CUDA that needs no Python: `name`.h, sources, data, an example and a Makefile.
 
-        With `vectors`, the exported call takes a block of that many.
+        With `vectors`, the exported call takes a block of that many. With `updatable`, the library can be
+        given new values too.
         """
         count, device = exporting.vector_count(vectors), self._device
         export.check(folder, name, device.info)
@@ -375,7 +386,12 @@ class SparseOperator(Operator, MatrixAlgebra):
             # This verifies a kernel for blocks that no call has used yet.
             self._loaded(key, device)
             task, design = self._task(self._matrix), self._design
-        export.write(folder, name, exporting.package(task, design, _launches(task, design, key), count))
+        plain = design.with_values("plain") if updatable else design
+        launches = _launches(task, plain, key)
+        if plain != design:
+            self._verify(task, device.prepare(launches), key)
+        pack = (lambda matrix: _launches(self._task(matrix), plain, key)) if updatable else None
+        export.write(folder, name, exporting.package(task, plain, launches, count, pack))
 
     def _summary(self) -> KernelSummary:
         return summarize(self._matrix, self.design, self._kernels, self._bytes, self._device.info)

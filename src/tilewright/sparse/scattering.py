@@ -7,11 +7,11 @@ numbers, and its negative: the two differ just where values are stored.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+import scipy.sparse as sp
 
 from tilewright.core.dtypes import dtype_of
 from tilewright.core.integers import ceil_div
@@ -19,7 +19,7 @@ from tilewright.core.program import Array, Buffer, Launch, Program
 from tilewright.core.signature import ArrayParameter, Signature
 from tilewright.operators.operator import Operator
 from tilewright.runtime.cpu import C_TYPES
-from tilewright.runtime.device import Device, Executable, LoadedProgram
+from tilewright.runtime.device import Device, DeviceInfo, Executable, LoadedProgram
 from tilewright.runtime.sources import read_kernel
 from tilewright.sparse.packing.native import UNIT
 from tilewright.sparse.packing.plan import ONE_VECTOR
@@ -33,12 +33,12 @@ _KERNELS = Path(__file__).parent / "kernels"
 _BLOCK, _UNITS_A_THREAD = 256, 1000
 
 
-class _ValueMap(NamedTuple):
-    """For one packed array, as `scatter.h` describes it."""
+class ValueMap(NamedTuple):
+    """For one packed array, as `scatter.h` describes it. Each is an array, or its buffer on a device."""
 
-    stream: Buffer
-    units: Buffer
-    sources: Buffer
+    stream: Any
+    units: Any
+    sources: Any
 
 
 def probe_values(count: int, dtype: np.dtype[Any]) -> Array:
@@ -55,34 +55,61 @@ def _entries_of(probe: Array) -> Array:
     return (probe.real.view(word) - tiny.view(word)).astype(np.int32)  # type: ignore[no-any-return]
 
 
-def _maps_of(
-    loaded: LoadedProgram, pack: Callable[[Matrix], Sequence[Launch]], probe: Matrix
-) -> list[_ValueMap]:
-    """`pack` gives launches like those that were loaded, for any values."""
+def maps_of(
+    launches: Sequence[Launch], pack: Callable[[Matrix], Sequence[Launch]], probe: Matrix
+) -> list[ValueMap]:
+    """`pack` gives launches like those, for any values."""
 
-    def packed(matrix: Matrix) -> list[Array]:
+    def constants(listed: Sequence[Launch]) -> list[Any]:
         return [
-            arg for each in pack(matrix) if all(each.grid) for arg in each.args if isinstance(arg, np.ndarray)
+            arg
+            for each in listed
+            if all(each.grid)
+            for arg in each.args
+            if isinstance(arg, np.ndarray | Buffer)
         ]
 
-    dtype, device, maps = probe.dtype, loaded.device, []
-    buffers = [arg for launch in loaded.launches for arg in launch.args if isinstance(arg, Buffer)]
-    pairs = zip(buffers, packed(probe), packed(replace(probe, values=-probe.values)), strict=True)
-    for buffer, positive, negative in pairs:
-        if positive.dtype != np.uint8 or positive.ndim != 1 or positive.size % UNIT:
+    dtype, maps = probe.dtype, []
+    packed = (constants(pack(replace(probe, values=values))) for values in (probe.values, -probe.values))
+    for stream, *both in zip(constants(launches), *packed, strict=True):
+        if both[0].dtype != np.uint8 or both[0].ndim != 1 or both[0].size % UNIT:
             continue
-        numbers, negated = (
-            each.view(dtype).reshape(-1, UNIT // dtype.itemsize) for each in (positive, negative)
-        )
+        numbers, negated = (each.view(dtype).reshape(-1, UNIT // dtype.itemsize) for each in both)
         with np.errstate(invalid="ignore"):
             is_value = (numbers.real > 0) & (numbers.real == -negated.real)
-        sources = np.where(is_value, _entries_of(numbers), -1)
         if len(units := np.flatnonzero(is_value.any(axis=1)).astype(np.int32)):
-            maps.append(_ValueMap(buffer, device.upload(units), device.upload(sources[units])))
+            maps.append(ValueMap(stream, units, np.where(is_value, _entries_of(numbers), -1)[units]))
     return maps
 
 
-def _read(maps: Sequence[_ValueMap], device: Device, entries: Array, dtype: np.dtype[Any]) -> Array:
+def launches_of(maps: Sequence[ValueMap], dtype: np.dtype[Any], device: DeviceInfo) -> list[Launch]:
+    """A call adds the values."""
+    real, block, launches = np.finfo(dtype).dtype, min(_BLOCK, device.block_threads), []
+    macros: dict[str, int | str] = {"REAL": C_TYPES[real.char], "REAL_BYTES": real.itemsize}
+    macros["COMPLEX"] = int(real != dtype)
+    for each in maps:
+        units = each.units.nbytes // 4
+        if device.kind == "cpu":
+            kernel = read_kernel(_KERNELS / "scatter.c", "scatter", "PPPiiP", macros)
+            launches.append(Launch(kernel, (*each, units, min(device.units, 1 + units // _UNITS_A_THREAD))))
+        else:
+            kernel = read_kernel(_KERNELS / "scatter.cu", "scatter", "PPPiP", macros | {"BLOCK": block})
+            launches.append(Launch(kernel, (*each, units), ceil_div(each.sources.nbytes // 4, block), block))
+    return launches
+
+
+def _diagonal_map(probe: Matrix, device: Device) -> ValueMap:
+    """Into a buffer of its own, so that Jacobi need not read the whole matrix back."""
+    csr = sp.csr_array(
+        (_entries_of(probe.values) + 1, probe.indices, probe.indptr), (probe.rows, probe.columns)
+    )
+    width = UNIT // probe.dtype.itemsize
+    sources = np.pad(diagonal := csr.diagonal(), (0, -len(diagonal) % width)) - 1
+    units = np.arange(len(sources) // width, dtype=np.int32)
+    return ValueMap(device.allocate(len(units) * UNIT), units, sources)
+
+
+def _read(maps: Sequence[ValueMap], device: Device, entries: Array, dtype: np.dtype[Any]) -> Array:
     """What the packed arrays hold now. `entries` has the probe's number for each value that is wanted."""
 
     def read(buffer: Buffer, dtype: Any, width: int = 1) -> Array:
@@ -112,31 +139,33 @@ class Route(Operator):
         self.programs: list[list[Executable]] = [[*programs.values()] for programs, _, _ in members]
         self.readers: list[Callable[[], Array]] = []
         """For each member, a function that gives its values in CSR order."""
-        self._maps: list[_ValueMap] = []
+        self._maps: list[ValueMap] = []
         for programs, pack, probe in members:
-            maps = {key: _maps_of(loaded, partial(pack, key), probe) for key, loaded in programs.items()}
-            self._maps += chain(*maps.values())
+            maps = {
+                key: self._added(maps_of(each.launches, partial(pack, key), probe))
+                for key, each in programs.items()
+            }
             self.readers.append(
                 partial(_read, maps[ONE_VECTOR], device, _entries_of(probe.values), self._dtype)
             )
+        probe = members[0][2]
+        [diagonal] = self._added([_diagonal_map(probe, device)])
+        self._diagonal, self._diagonal_size = diagonal.stream, min(probe.rows, probe.columns)
+
+    def _added(self, maps: Sequence[ValueMap]) -> list[ValueMap]:
+        uploaded = [ValueMap(stream, *map(self._device.upload, rest)) for stream, *rest in maps]
+        self._maps += uploaded
+        return uploaded
 
     def _build(self, key: None) -> Program:
-        real, info = np.finfo(self._dtype).dtype, self._device.info
-        macros: dict[str, int | str] = {"REAL": C_TYPES[real.char], "REAL_BYTES": real.itemsize}
-        macros["COMPLEX"] = int(real != self._dtype)
-        launches = []
-        for each in self._maps:
-            units = each.units.nbytes // 4
-            if info.kind == "cpu":
-                kernel = read_kernel(_KERNELS / "scatter.c", "scatter", "PPPiiP", macros)
-                launches.append(Launch(kernel, (*each, units, min(info.units, 1 + units // _UNITS_A_THREAD))))
-            else:
-                block = min(_BLOCK, info.block_threads)
-                kernel = read_kernel(_KERNELS / "scatter.cu", "scatter", "PPPiP", macros | {"BLOCK": block})
-                launches.append(
-                    Launch(kernel, (*each, units), ceil_div(each.sources.nbytes // 4, block), block)
-                )
-        return Program(self._signature, launches)
+        return Program(self._signature, launches_of(self._maps, self._dtype, self._device.info))
+
+    def diagonal(self) -> Array:
+        """Of the values that it last wrote."""
+        self._device.read(self._diagonal, found := np.empty(self._diagonal_size, self._dtype))
+        # Where there is no entry, it holds padding.
+        found += 0
+        return found
 
     def write(self, values: Any) -> None:
         """Products that are under way on any stream end first, and later ones see the new values."""

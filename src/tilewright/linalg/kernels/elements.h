@@ -14,7 +14,6 @@ typedef struct {
 #define ARGUMENTS {inverse, q, change, e, kept, gain, b, out}
 
 INLINE void copy(arguments_t a, size_t i, size_t size) { put(a.out, i, get(a.b, i)); }
-
 // A step of Chebyshev's iteration on A e = b, after q = A e. `inverse` is that of A's diagonal, scaled.
 //
 // FROM_ZERO: e is still 0. CONTINUES, IS_CONTINUED: whether it follows a step of the same polynomial, and whether
