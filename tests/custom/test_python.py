@@ -11,6 +11,7 @@ import time
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from helpers.support import need_module, output_of, python
 
 import tilewright as tw
@@ -126,6 +127,70 @@ def test_returned_results_are_checked(given):
 def test_the_values_of_a_returned_dict_are_compared():
     result = tw.tune(tw.PythonKernel(lambda x, FAULT: {"y": x + FAULT}), {"FAULT": [0, 1]}, [X])
     assert statuses(result) == {0: "ok", 1: "wrong"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "launch",
+    [
+        lambda x, FAULT: (x * 1, [x + FAULT]),
+        lambda x, FAULT: (x * 1, sp.diags_array(x + FAULT)),
+        lambda x, FAULT: {"hi": x.min(), "lo": x.max()} if FAULT else {"lo": x.min(), "hi": x.max()},
+    ],
+    ids=["nested", "sparse", "keys"],
+)
+def test_all_of_what_is_returned_is_compared(launch):
+    assert statuses(tw.tune(tw.PythonKernel(launch), {"FAULT": [0, 1]}, [X])) == {0: "ok", 1: "wrong"}
+
+
+@pytest.mark.slow
+def test_a_verify_that_cannot_fail_is_refused_unless_it_plainly_says_so():
+    def forgetful(x, result):
+        np.allclose(result, 2 * x)
+
+    kernel, space = tw.PythonKernel(lambda x, K: K * x), {"K": [2, 3]}
+    for verify, reason in (
+        (forgetful, "nonsense"),
+        (lambda x, result: abs(result - 2 * x).max(), "True or False"),
+    ):
+        with pytest.raises(tw.InputError, match=reason):
+            tw.tune(kernel, space, [X], verify=verify)
+    assert "not verified" in tw.tune(kernel, space, [X], verify=lambda *args: True).verification
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_imported_inside", [True, False])
+@pytest.mark.parametrize(("old", "new"), [("FACTOR = 3", "FACTOR = 2.0"), ("FACTOR * x", "2.0 * x + 0")])
+def test_a_module_that_was_edited_must_be_reloaded(tmp_path, monkeypatch, is_imported_inside, old, new):
+    text = "import threading\nLOCK = threading.Lock()\nFACTOR = 3\n"
+    text += "def scale(x, K):\n    with LOCK: return FACTOR * x"
+    (file := tmp_path / "edited.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "edited", raising=False)
+    module = importlib.import_module("edited")
+
+    def launch(x, K):
+        import edited
+
+        return edited.scale(x, K)
+
+    def tuned():
+        return tw.tune(
+            tw.PythonKernel(launch if is_imported_inside else module.scale), {"K": [1]}, [X], 2 * X
+        )
+
+    file.write_text(text.replace(old, new))
+    with pytest.raises(tw.InputError, match="reload"):
+        tuned()
+    importlib.reload(module)
+    np.testing.assert_array_equal(tuned().kernel(X), 2 * X)
+
+
+@pytest.mark.slow
+def test_arguments_by_name_choose_among_sizes_too():
+    kernel = tw.PythonKernel(lambda x, K: 2 * x)
+    tuned = tw.tune(kernel, {"K": [1]}, lambda n: [np.ones(n)], lambda x: 2 * x, sizes=[4, 64]).kernel
+    assert tuned.kernel_for(x=np.ones(100)) is tuned.kernels[1]
 
 
 def test_one_expected_result_stands_for_the_array_that_is_written_if_none_is_returned():

@@ -58,7 +58,8 @@ def test_guard_zones_hold_whatever_the_function_says(device):
         (lambda parts: True, {}, "must take the kernel's 3 arguments"),
         (within(0), {"expected": {0: 1}}, "leave out expected"),
         (within(0), {"rtol": 0.1}, "leave out expected"),
-        (lambda *args: True, {}, "already pass verify"),
+        (lambda *args: len(args) == 3, {}, "already pass verify"),
+        (lambda parts, x, n: abs(parts.sum() - x.sum()), {}, "must return True or False"),
         (lambda parts, x, n: parts > 0, {}, "must return True or False"),
     ],
 )

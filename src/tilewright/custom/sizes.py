@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, NoReturn, Self, TypeVar
 
 from tilewright.core.errors import InputError
+from tilewright.custom.python.operator import TunedFunction
 from tilewright.operators import saving
 from tilewright.operators.operator import Operator
 from tilewright.operators.sequence import CallSequence
@@ -51,7 +52,9 @@ class KernelBySize(Operator):
         self._orders: dict[Sizes, list[Operator]] = {}
 
     def _nearest(self, args: tuple[Any, ...], named: Mapping[str, Any], use: Callable[[Operator], T]) -> T:
-        if named and self._signature.parameters:
+        if named and isinstance(first := self.kernels[0], TunedFunction):
+            args = first.by_position(args, named)
+        elif named:
             args = self._signature.in_order(self._noun, args, named)
         if (order := self._orders.get(sizes := sizes_of(args))) is None:
             pairs = sorted(

@@ -14,6 +14,7 @@ from tilewright.core.errors import InputError, TuningError, prefixed_errors
 from tilewright.custom.constraints import ArgumentConstraints
 from tilewright.custom.expectation import Tolerance
 from tilewright.custom.makers import ScheduleMaker
+from tilewright.custom.predicate import is_waiver
 from tilewright.custom.python.kernel import PythonKernel
 from tilewright.custom.python.maker import PythonMaker
 from tilewright.custom.python.task import PythonTask
@@ -55,9 +56,11 @@ class Tuned(Result):
         return f"{super().__repr__()}, {self.verification}"
 
 
-def _verification(reference: Config | None, has_function: bool) -> str:
+def _verification(reference: Config | None, verify: Any) -> str:
+    if is_waiver(verify):
+        return "not verified, since verify is always True"
     if reference is None:
-        return "verified by your function" if has_function else "verified against the expected results"
+        return "verified by your function" if verify else "verified against the expected results"
     settings = config_text(reference)
     return f"compared only with the default configuration ({settings}), since no results were expected"
 
@@ -160,7 +163,7 @@ def tune(
             assert winner.tuning is not None
             assert winner.tuning.best is not None
             best = replace(winner.tuning.best, config=space.own(winner.tuning.best.config))
-            verification = _verification(task.reference_config, verify is not None)
+            verification = _verification(task.reference_config, verify)
             summary = _summary(task, maker, best.config, info, float(flops), verification)
         result = replace(winner.tuning, best=best)
         # It says more than the operator can, and `flops` may be new.

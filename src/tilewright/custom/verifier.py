@@ -245,7 +245,7 @@ class CustomVerifier(Verifier):
     def _passes_untouched(self) -> bool:
         if (verify := self._workload.verify) is None:
             return self._hold_initially(self._expectations({}))
-        if not verify.takes_result:
+        if not verify.takes_result and not verify.is_waived:
             self._reset()
             with suppress(WrongResult):
                 verify.require(

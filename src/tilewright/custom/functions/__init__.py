@@ -8,7 +8,8 @@ from typing import Any
 
 from tilewright.core.errors import InputError
 from tilewright.custom.functions.fingerprint import fingerprint
-from tilewright.custom.functions.pickling import dumps
+from tilewright.custom.functions.pickling import dumps, dumps_by_value
+from tilewright.custom.functions.staleness import Outlines, outlines_of, require_alike
 
 
 @dataclass(frozen=True)
@@ -22,21 +23,29 @@ class Packed:
     """Of its code and of all that it uses. It is the same in every process."""
     libraries: frozenset[str]
     """The packages that it names."""
+    outlines: Outlines
+    """Of modules that the new process imports from files which may have been edited."""
 
     @classmethod
     def of(cls, value: object, what: str) -> "Packed":
         found = fingerprint(value)
         try:
-            return cls(what, dumps(value, found.user_modules), found.digest, found.libraries)
+            by_value = dumps_by_value(value, found.user_modules)
+            data = by_value or dumps(value)
         except Exception as error:
             raise InputError(
                 f"{what} cannot be sent to the worker process: {error}; create what cannot be pickled inside "
                 "the function, or in a module that it imports"
             ) from error
+        imported = [*found.imported, *(each.__name__ for each in found.user_modules if not by_value)]
+        return cls(what, data, found.digest, found.libraries, outlines_of(imported, found.names))
 
     def open(self) -> Any:
         try:
+            require_alike(self.outlines)
             return pickle.loads(self.data)
+        except InputError:
+            raise
         except Exception as error:
             raise InputError(
                 f"{self.what} cannot be loaded in the worker process: {type(error).__name__}: {error}"

@@ -42,13 +42,19 @@ class Fingerprint(NamedTuple):
     """Those of the user's own that it reaches."""
     libraries: frozenset[str]
     """The installed packages that it names."""
+    imported: frozenset[str]
+    """The user's modules that it imports when it runs."""
+    names: frozenset[str]
+    """All that its code names."""
 
 
 def fingerprint(value: object) -> Fingerprint:
     walk = _Walk()
     walk.run(value)
     modules = [sys.modules[name] for name in sorted(walk.user_modules) if name in sys.modules]
-    return Fingerprint(walk.hash.hexdigest(), modules, frozenset(walk.libraries))
+    return Fingerprint(
+        walk.hash.hexdigest(), modules, *map(frozenset, (walk.libraries, walk.imported, walk.names))
+    )
 
 
 class _Walk:
@@ -56,6 +62,8 @@ class _Walk:
         self.hash = hashlib.sha256()
         self.user_modules: set[str] = set()
         self.libraries: set[str] = set()
+        self.imported: set[str] = set()
+        self.names: set[str] = set()
         self._seen: dict[int, tuple[int, object]] = {}
         """By id: each object's number, and the object, so that no other takes its id."""
         self._names: set[str] = set()
@@ -102,6 +110,7 @@ class _Walk:
             return sorted(value, key=_sort_key)
         if kind is CodeType:
             self._names.update(value.co_names)
+            self.names.update(value.co_names)
             counts = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount, value.co_flags
             names = value.co_names, value.co_varnames, value.co_freevars
             return [value.co_code, value.co_exceptiontable, counts, names, value.co_consts]
@@ -142,6 +151,7 @@ class _Walk:
         module, code, scope = function.__globals__.get("__name__"), function.__code__, function.__globals__
         if not self._is_users(module):
             return [*self._named(str(module), code.co_qualname), cells, vars(function).get("__wrapped__")]
+        self.names.add(code.co_qualname.partition(".")[0])
         names = {each.argval for each in _instructions(code) if each.opname in _READS_A_GLOBAL}
         used = [(name, scope[name]) for name in sorted(names & scope.keys())]
         imported = self._imports(code, scope.get("__package__"))
@@ -153,9 +163,14 @@ class _Walk:
         for spec in (spec for name in _imported_names(code, package) for spec in _user_specs(name)):
             if spec.origin and spec.origin not in self._files:
                 self._files.add(spec.origin)
+                self.imported.add(spec.name)
                 with suppress(OSError, SyntaxError, ValueError):
                     found.append(source := Path(spec.origin).read_bytes())
-                    found += self._imports(compile(source, spec.origin, "exec"), spec.parent)
+                    module = compile(source, spec.origin, "exec")
+                    self.names.update(
+                        each.argval for each in _instructions(module) if each.opcode in dis.hasname
+                    )
+                    found += self._imports(module, spec.parent)
         return found
 
     def _parts_of_instance(self, value: Any) -> list[Any]:

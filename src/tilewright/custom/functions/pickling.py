@@ -34,21 +34,21 @@ _TRITON_OPTIONS = (
 _lock = forks.lock()
 
 
-def dumps(value: object, by_value: Sequence[ModuleType] = ()) -> bytes:
-    """What is defined in the modules `by_value` is sent as it is now, whatever has become of their files.
+def dumps_by_value(value: object, modules: Sequence[ModuleType]) -> bytes | None:
+    """What is defined in the modules is sent as it is now, whatever has become of their files.
 
-    If something in them cannot be pickled, they are left for the other process to import.
+    None if something in them cannot be pickled.
     """
     with suppress(Exception), _lock, ExitStack() as stack:
-        for module in by_value:
+        for module in modules:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        return _dumps(value)
-    return _dumps(value)
+        return dumps(value)
+    return None
 
 
-def _dumps(value: object) -> bytes:
+def dumps(value: object) -> bytes:
     pickler = _Pickler(file := io.BytesIO())
     pickler.dump(value)
     return pickle.dumps(_Call(_with_sources, pickler.sources, file.getvalue()))

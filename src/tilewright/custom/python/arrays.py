@@ -1,8 +1,8 @@
 """Arrays of the user's library, made over the verifier's guarded memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from importlib import import_module
 from sys import modules
@@ -15,7 +15,9 @@ from tilewright.core.errors import InputError
 from tilewright.core.program import Array
 from tilewright.core.signature import Shape
 from tilewright.custom.host_copies import LibraryName, host_copy, library_name
+from tilewright.runtime.arrays import is_of
 from tilewright.runtime.device import Device, Stream
+from tilewright.tuning.verify import WrongResult
 
 
 @dataclass(frozen=True)
@@ -97,30 +99,61 @@ def copy_of(value: Any) -> Any:
     return value
 
 
-def results_in(returned: Any) -> list[Any]:
-    """The arrays and numbers that a callable has returned, alone or in a tuple, a list or a dict."""
-    if isinstance(returned, dict):
-        returned = list(returned.values())
-    values = returned if isinstance(returned, list | tuple) else [returned]
-    return [
-        each for each in values if library_name(each) or isinstance(each, int | float | complex | np.generic)
-    ]
+def results_in(
+    returned: Any, keys: dict[tuple[Any, ...], list[Any]], path: tuple[Any, ...] = ()
+) -> list[Any]:
+    """The arrays and numbers that a callable has returned, at any depth.
+
+    `keys` has those of the first dict that was seen in each place. Later ones are read in that order.
+    """
+    if library_name(returned) or isinstance(returned, int | float | complex | np.generic):
+        return [returned]
+    if isinstance(returned, Mapping):
+        if set(order := keys.setdefault(path, list(returned))) != set(returned):
+            raise WrongResult(
+                f"it returns the keys {list(returned)!r:.200}, and others return {order!r:.200}"
+            )
+        parts = [returned[key] for key in order]
+    elif is_of(returned, "scipy.sparse", "sparray") or is_of(returned, "scipy.sparse", "spmatrix"):
+        (csr := returned.tocsr(copy=True)).sum_duplicates()
+        parts = [csr.data, csr.indices.astype(np.int64), csr.indptr.astype(np.int64)]
+    elif isinstance(returned, SimpleNamespace):
+        parts = [vars(returned)]
+    elif is_dataclass(returned) and not isinstance(returned, type):
+        parts = [getattr(returned, each.name) for each in fields(returned)]
+    else:
+        parts = list(returned) if isinstance(returned, list | tuple) else []
+    return [each for place, part in enumerate(parts) for each in results_in(part, keys, (*path, place))]
 
 
-def poison(results: Sequence[Any]) -> None:
+def spoilt(returned: Any) -> Any:
+    """The same structure, with other values in every array and number."""
+    if library_name(returned):
+        poison([copy := copy_of(returned)], finite=True)
+        return copy
+    if isinstance(returned, int | float | complex | np.generic):
+        return returned + 1000 * (abs(returned) + 1)  # type: ignore[operator,arg-type]
+    if type(returned) is dict:
+        return {key: spoilt(each) for key, each in returned.items()}
+    if type(returned) in (list, tuple):
+        return type(returned)(map(spoilt, returned))
+    return None
+
+
+def poison(results: Sequence[Any], finite: bool = False) -> None:
     """Overwrites returned arrays, whose memory an allocator may hand to the next call as it is."""
+
+    def value_for(kind: str) -> float:
+        return 101 if kind not in "fc" else 54321 if finite else np.nan
+
     for array in results:
         library = library_name(array)
         if library == "numba":
-            array.copy_to_device(np.full_like(host_copy(array, "a result"), _poison_for(array.dtype.kind)))
+            array.copy_to_device(np.full_like(host_copy(array, "a result"), value_for(array.dtype.kind)))
         elif library == "torch":
-            array.detach().fill_(_poison_for("f" if array.is_floating_point() else "i"))
+            array.detach().fill_(value_for("f" if array.is_floating_point() else "i"))
         elif library == "cupy" or (library == "numpy" and array.flags.writeable):
-            array.fill(_poison_for(array.dtype.kind))
-
-
-def _poison_for(kind: str) -> float:
-    return np.nan if kind in "fc" else 101
+            array.fill(value_for(array.dtype.kind))
 
 
 @contextmanager

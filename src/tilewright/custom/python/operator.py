@@ -3,7 +3,7 @@
 import inspect
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NoReturn, Self
@@ -53,12 +53,12 @@ class TunedFunction(Operator):
     def __repr__(self) -> str:
         return f"TunedFunction({self._kernel.name}, {self._device_name}, {self.config})"
 
+    def by_position(self, args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        return inspect.signature(self._kernel.launch).bind_partial(*args, **named).args if named else args
+
     def __call__(self, *args: Any, **named: Any) -> Any:
         if self._where.positions:
-            given = (
-                inspect.signature(self._kernel.launch).bind_partial(*args, **named).args if named else args
-            )
-            self._where.require(self.config, given)
+            self._where.require(self.config, self.by_position(args, named))
         return self._kernel.launch(*args, **named, **self.config)
 
     def _call(self, arguments: tuple[Any, ...]) -> Any:

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.errors import InputError
 from tilewright.core.program import Array, Buffer
 from tilewright.custom.expectation import is_inexact
 from tilewright.custom.host_copies import host_copy
-from tilewright.custom.python.arrays import made_current, poison, results_in
+from tilewright.custom.predicate import Predicate
+from tilewright.custom.python.arrays import made_current, poison, results_in, spoilt
 from tilewright.custom.python.candidate import Candidate, Launcher
 from tilewright.custom.verifier import CustomVerifier, Workload
 from tilewright.runtime.device import Device, Executable, Stream, Work
@@ -37,6 +39,8 @@ class PythonVerifier(CustomVerifier):
         self._launcher = launcher
         self._returned: Any = None
         """By the latest run."""
+        self._keys: dict[tuple[Any, ...], list[Any]] = {}
+        self._can_fail = False
 
     @property
     def values(self) -> Sequence[Any]:
@@ -58,7 +62,11 @@ class PythonVerifier(CustomVerifier):
         if not workload.checks_returned:
             return []
         arguments = [] if workload.expected else self._launcher.arguments(self._values)
-        return [each for each in results_in(executable.returned) if not any(each is arg for arg in arguments)]
+        return [
+            each
+            for each in results_in(executable.returned, self._keys)
+            if not any(each is arg for arg in arguments)
+        ]
 
     def _execute(self, executable: Any, start: Callable[[], object]) -> dict[int, Array]:
         self._compile(executable)
@@ -87,6 +95,25 @@ class PythonVerifier(CustomVerifier):
         alike = [each for each in self._distinct if each.initial.shape == expected[first].shape]
         changed = [now for each in alike if (now := each.contents()) is not each.initial]
         return changed if len(changed) == 1 else []
+
+    def _judge(self, executable: Executable, outcome: dict[int, Array]) -> float:
+        error = super()._judge(executable, outcome)
+        if (verify := self._workload.verify) and verify.takes_result and not verify.is_waived:
+            self._can_fail = self._can_fail or self._fails_on_nonsense(verify)
+        return error
+
+    def _fails_on_nonsense(self, verify: Predicate) -> bool:
+        """On arguments that no kernel has written, with a result that none has returned."""
+        nonsense = spoilt(self._returned)
+        # All that a flag can be changed to may be right.
+        if any("bool" in str(getattr(each, "dtype", type(each))) for each in results_in(self._returned, {})):
+            nonsense = None
+        self._reset()
+        try:
+            verify.require(self._launcher.arguments(self._values), nonsense)
+        except WrongResult:
+            return True
+        raise InputError("verify passes a result of nonsense too; have it return whether `result` is right")
 
     def _for_verify(self, outcome: dict[int, Array]) -> tuple[list[Any], Any]:
         return self._launcher.arguments(self._values), self._returned
