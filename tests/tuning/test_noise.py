@@ -8,6 +8,7 @@ from helpers.toy import Toy
 
 from tilewright.runtime.samples import Samples
 from tilewright.tuning import store
+from tilewright.tuning.measurement.worker import Crashed, OutOfTime, Worker
 from tilewright.tuning.records import ranked
 
 pytestmark = pytest.mark.noise
@@ -58,6 +59,44 @@ def test_the_heuristics_choice_gives_way_to_nothing_slower(monkeypatch, seed):
     simulation = Simulation(monkeypatch, MACHINES["jitter"](seed))
     result = simulation.run(Toy([100, *(100.5 + step / 10 for step in range(40))]), budget=600)
     assert result.best.config["delay"] == 100
+
+
+def test_a_first_trial_that_was_slowed_throughout_is_timed_again(monkeypatch):
+    simulation = Simulation(monkeypatch, lambda now, seconds: seconds * (3 if now < 1000.5 else 1))
+    assert simulation.run(Toy([100, 120, 125]), budget=600).best.config["delay"] == 100
+
+
+def with_finals(monkeypatch, finals):
+    """`finals(delays)` runs in their place, and may raise."""
+    simulation = Simulation(monkeypatch)
+    call = simulation._call
+
+    def other_call(worker, method, *arguments, **limits):
+        if method == "time_finalists":
+            finals([each.config["delay"] for each in arguments[0]])
+        return call(method, *arguments, **limits)
+
+    monkeypatch.setattr(Worker, "call", other_call)
+    return simulation
+
+
+@pytest.mark.parametrize(("rival", "winner"), [(90, 100), (70, 70)])
+def test_with_no_time_for_finals_only_a_large_lead_counts(monkeypatch, rival, winner):
+    def late(delays):
+        raise OutOfTime
+
+    simulation, task = with_finals(monkeypatch, late), Toy([100, rival])
+    assert [simulation.run(task).best.config["delay"] for _ in range(2)] == [winner, winner]
+
+
+def test_a_finalist_that_crashes_is_not_returned(monkeypatch):
+    def crashing(delays):
+        if 80 in delays:
+            raise Crashed("Aborted")
+
+    simulation, task = with_finals(monkeypatch, crashing), Toy([100, 80, 85])
+    for result in simulation.run(task), simulation.run(task):
+        assert (result.best.config["delay"], result.trials[1].status) == (85, "crash")
 
 
 def test_every_strategy_tries_the_heuristics_choice_first(monkeypatch):

@@ -33,13 +33,12 @@ class _ForeignKernel:
             [Launch(kernel, (Scratch(4 * FOREIGN_FLOATS),), FOREIGN_FLOATS // 512, 128)]
         )
         self._clock = cache(partial(device.clock, self.work))
-        self._fastest: dict[int, float] = {}
+        self.fastest: dict[int, float] = {}
+        """By count of repeats, the least that it has ever taken, so subtracting it flatters nothing."""
 
-    def seconds(self, repeats: int) -> float:
-        """The least that it has ever taken, so that subtracting it never flatters other work."""
+    def sample(self, repeats: int) -> None:
         clock = self._clock(repeats)
-        self._fastest[repeats] = min(clock(), clock(), self._fastest.get(repeats, math.inf))
-        return self._fastest[repeats]
+        self.fastest[repeats] = min(clock(), clock(), self.fastest.get(repeats, math.inf))
 
 
 _foreign_kernel = cache(_ForeignKernel)
@@ -59,8 +58,9 @@ def among_others(device: Device, work: Work) -> Timed:
         foreign.work(stream)
 
     def timed(repeats: int) -> Clock:
-        clock, alone = device.clock(both, repeats), foreign.seconds(repeats)
-        return lambda: max(clock() - alone, _MIN_SECONDS)
+        clock = device.clock(both, repeats)
+        foreign.sample(repeats)
+        return lambda: max(clock() - foreign.fastest[repeats], _MIN_SECONDS)
 
     return timed
 

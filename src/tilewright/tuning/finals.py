@@ -12,8 +12,8 @@ from tilewright.tuning.records import Trial, is_faster, ranked
 
 # Finalists are within this factor of the best.
 _FINALIST_FACTOR = 1.15
-# An incumbent further behind than this has lost, unless its trial was disturbed.
-_BEATEN_FACTOR = 2.0
+# An incumbent further behind than this has lost, unless its trial was disturbed or it is quick to time again.
+_BEATEN_FACTOR, _QUICK_SECONDS = 2.0, 1e-3
 _JUST_AHEAD = 0.999
 
 
@@ -27,7 +27,11 @@ def finalists(trials: Sequence[Trial], incumbent: Trial | None, most: int) -> li
     if incumbent is None or not leaders:
         return []
     best = leaders[0].seconds
-    chosen = [incumbent] if incumbent.disturbed or incumbent.seconds <= _BEATEN_FACTOR * best else []
+    chosen = (
+        [incumbent]
+        if incumbent.disturbed or incumbent.seconds <= max(_BEATEN_FACTOR * best, _QUICK_SECONDS)
+        else []
+    )
     close = (each for each in leaders if is_close(each, leaders[0]) and each not in chosen)
     return [*chosen, *close][:most]
 
@@ -36,9 +40,12 @@ def retimed(finalists: Sequence[Trial], estimates: Sequence[Estimate], best_of_r
     """The finalists with their new times. `best_of_rest` is the lowest time of any other trial."""
     # If the machine has slowed, the times are scaled back as far as keeps the winner ahead of the rest.
     scale = min(1.0, _JUST_AHEAD * best_of_rest / min(each.seconds for each in estimates))
+    # One factor for all, so that their order stays the new one.
+    pairs = list(zip(finalists, estimates, strict=True))
+    scale = max(scale, min(1 / MAX_CORRECTION, max(trial.seconds / new.seconds for trial, new in pairs)))
     updated = []
-    for trial, new in zip(finalists, estimates, strict=True):
-        seconds = max(scale * new.seconds, min(trial.seconds, new.seconds / MAX_CORRECTION))
+    for trial, new in pairs:
+        seconds = scale * new.seconds
         if new.bursty:
             seconds = min(trial.seconds, new.seconds)
         updated.append(
@@ -47,13 +54,18 @@ def retimed(finalists: Sequence[Trial], estimates: Sequence[Estimate], best_of_r
     return updated
 
 
-def with_ties_resolved(finalists: Sequence[Trial], incumbent: Trial) -> list[Trial]:
-    """One that cannot be told from the incumbent gets its time, so that the ranking names the winner."""
+def with_ties_resolved(trials: Sequence[Trial], incumbent: Trial, is_confirmed: bool) -> list[Trial]:
+    """One that cannot be told from the incumbent gets its time, so that the ranking names the winner.
+
+    Unless they were timed again together, a lead may be all due to the correction for drift.
+    """
+    margin = 1.0 if is_confirmed else MAX_CORRECTION
     return [
         replace(each, time=incumbent.time, score=incumbent.time)
-        if each.seconds < incumbent.seconds and not is_faster(each, incumbent)
+        if each.seconds < incumbent.seconds
+        and not is_faster(replace(each, time=margin * each.seconds), incumbent)
         else each
-        for each in finalists
+        for each in trials
     ]
 
 

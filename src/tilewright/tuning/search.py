@@ -37,6 +37,8 @@ _FINALS_SHARE = 0.2
 _GRACE_SECONDS = 0.25
 # How often the store is read for trials of other runs that are at work on the same problem.
 _SHARING_SECONDS = 0.25
+_MIN_FINALS_SECONDS = 0.05
+_FAILURES = Crashed, Hung, DeviceError, WrongResult
 _MAX_BATCH = 16
 _MAX_CLUSTER_BATCH = 64
 # An upper bound on the runs in one trial, of the candidate and of the reference trial each.
@@ -411,28 +413,58 @@ class _Search:
 
     def _finals(self) -> None:
         """Times the finalists again, in turn and on one device. Their new times replace the old."""
-        finalists, incumbent = self._finalists(), self._incumbent()
-        if len(finalists) < 2 or not (estimates := self._time_again(finalists)):
+        estimates: list[Estimate] = []
+        while len(finalists := self._finalists()) > 1:
+            try:
+                estimates = self._time_again(finalists)
+            except _FAILURES:
+                if self._find_failed(finalists):
+                    continue
+            break
+        if (incumbent := self._incumbent()) is None or len(finalists) < 2:
             return
-        rest = (trial.seconds for trial in self._ranked() if trial not in finalists)
-        updated = finals.retimed(finalists, estimates, next(rest, math.inf))
+        _log.info("finals: %s", ", ".join(duration(each.seconds) for each in estimates) or "none were run")
+        rest = [trial for trial in self._ranked() if trial not in finalists]
+        updated = finalists
+        if estimates:
+            updated = finals.retimed(finalists, estimates, rest[0].seconds if rest else math.inf)
+            self.disturbed = _mostly_disturbed(updated)
         if finalists[0] is incumbent:
-            updated = finals.with_ties_resolved(updated, updated[0])
+            is_confirmed = bool(estimates) and not any(each.bursty for each in estimates)
+            updated = finals.with_ties_resolved(
+                updated if is_confirmed else updated + rest, updated[0], is_confirmed
+            )
         self.store.retime(self.problem, updated)
         self.trials.update({config_key(trial.config): trial for trial in updated})
         self.winner = ranked(updated)[0].config
-        self.disturbed = _mostly_disturbed(updated)
 
-    def _time_again(self, finalists: Sequence[Trial]) -> list[Estimate]:
-        """Empty if the time has run out, or the worker fails."""
+    def _time_again(self, finalists: Sequence[Trial], deadline: float | None = None) -> list[Estimate]:
+        """Empty if the time runs out. A last trial that ran late does not take all of it."""
         sent = [replace(trial, config=self.task.for_worker(trial.config)) for trial in finalists]
-        most = len(finalists) * self.timing.comparison_seconds
+        most, clock = len(finalists) * self.timing.comparison_seconds, self.settings.clock
         timeout = most + sum(self.timing.timeout + _RUNS_A_TRIAL * trial.seconds for trial in finalists)
-        with suppress(OutOfTime, Crashed, Hung, DeviceError, WrongResult):
-            while (left := (deadline := self._deadline(finals=False)) - self.settings.clock()) > 0:
+        deadline = deadline or max(self._deadline(finals=False), clock() + _MIN_FINALS_SECONDS)
+        with suppress(OutOfTime):
+            while (left := deadline - clock()) > 0:
                 with suppress(Lost):
                     call = partial(
                         self.pool.workers()[0].call, timeout=timeout, deadline=deadline + _GRACE_SECONDS
                     )
                     return list(call("time_finalists", sent, min(most, left)))
         return []
+
+    def _find_failed(self, finalists: Sequence[Trial]) -> bool:
+        """Runs each alone, whatever the budget, since one that crashes must not be returned."""
+        failed = []
+        for trial in finalists:
+            try:
+                self._time_again([trial], math.inf)
+            except _FAILURES as error:
+                status: Status = "wrong" if isinstance(error, WrongResult) else "crash"
+                failed.append(
+                    Trial(trial.config, status, detail=f"when timed again: {error}", design=trial.design)
+                )
+        for trial in failed:
+            self.store.fail(self.problem, trial)
+            self.trials[config_key(trial.config)] = trial
+        return bool(failed)

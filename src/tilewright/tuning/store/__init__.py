@@ -161,6 +161,15 @@ class Store:
         with self._db:
             self._insert_trial(problem, trial)
 
+    def fail(self, problem: ProblemRecord, trial: Trial) -> None:
+        """Replaces a trial that passed with the failure that came later."""
+        self._db.execute(
+            "UPDATE trials SET status = ?, detail = ?, time = NULL, score = NULL "
+            "WHERE key = ? AND config = ?",
+            (trial.status, trial.detail, problem.key, config_key(trial.config)),
+        )
+        self._db.commit()
+
     def retime(self, problem: ProblemRecord, trials: Sequence[Trial]) -> None:
         """Takes new times for trials that passed."""
         self._db.executemany(
