@@ -55,6 +55,10 @@ def test_bad_options_are_refused(matrix_file, tmp_path):
     assert "one row of 576" in refusal("solve", str(matrix_file), f"--rhs={side}")
     assert "b.txt" in refusal("solve", str(matrix_file), f"--rhs={side}", f"--output={side}")
     assert "rtol" in refusal("solve", str(matrix_file), "--rtol=-1")
+    assert "no compression" in refusal("solve", str(matrix_file), f"-o{tmp_path}/x.mtx.gz")
+    for number in "1e-60", "1e60":
+        side.write_text(f"{number}\n" * 576)
+        assert "cannot hold" in refusal("solve", str(matrix_file), f"--rhs={side}", "--dtype=float32")
     assert "square" in refusal("solve", "gallery:linear_program:0.001")
 
 

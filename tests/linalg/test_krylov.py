@@ -133,7 +133,7 @@ def test_any_operator_and_preconditioner_work_through_the_host(device, method):
     x, info, heard = counting(method, tw.linalg, operator(matrix, device), b, rtol=1e-10, M=inverse)
     assert (info, len(heard)) == (0, 1)
     np.testing.assert_allclose(x, inverse @ b, atol=1e-9)
-    for form in matrix.toarray(), scipys.aslinearoperator(matrix), 0.5 * operator(2 * matrix):
+    for form in sp.csr_matrix(matrix).todense(), scipys.aslinearoperator(matrix), 0.5 * operator(2 * matrix):
         x, info = getattr(tw.linalg, method)(form, b, rtol=1e-9, M=sp.diags_array(1 / matrix.diagonal()))
         assert (info, relative_residual(matrix, x, b) < 1e-9) == (0, True)
 

@@ -71,6 +71,13 @@ def test_they_serve_scipys_solvers(kind):
         assert (info, relative_residual(matrix, x, side) < 1.1e-9) == (0, True)
 
 
+def test_lobpcg_calls_one_on_a_block():
+    matrix, guess = definite(12), vector((144, 2))
+    preconditioner = tw.linalg.chebyshev(matrix, device="cpu")
+    values, _ = scipys.lobpcg(matrix, guess, M=preconditioner, largest=False, maxiter=200)
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(matrix.toarray())[:2])
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_they_serve_cupys_solvers(kind):
     need_device("cuda")

@@ -1,5 +1,6 @@
 """`tw.linalg.solver`, which chooses a method and a preconditioner."""
 
+import copy
 import pickle
 import time
 
@@ -10,6 +11,8 @@ from helpers.support import FIXTURES, need_module, vector
 from helpers.systems import convected, definite, operator, poisson, relative_residual
 
 import tilewright as tw
+from tilewright.linalg.chosen import Solver
+from tilewright.linalg.solving import Limits
 
 
 @pytest.mark.parametrize(
@@ -49,6 +52,26 @@ def test_gmres_takes_over_when_new_values_no_longer_suit_cg():
     solver.operator.update_values(changed)
     result = solver(b)
     assert (result.converged, relative_residual(changed, result.x, b) < 1e-8) == (True, True)
+
+
+def test_cycles_of_gmres_that_gain_little_do_not_outlast_the_budget():
+    size = 20_000
+    matrix = sp.diags_array([-1.0001, 2.0, -0.9999], offsets=[-1, 0, 1], shape=(size, size))
+    solver = Solver(operator(matrix), "gmres", None, 1e-12, 0.0)
+    result = solver._solve(np.ones(size), None, Limits(1e-12, 0.0, 10**9, seconds=0.05))
+    assert result.reason == "it ran out of time"
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_what_is_copied_together_stays_together(duplicate):
+    op, b = operator(matrix := convected()), vector(576)
+    solver = tw.linalg.solver(op, budget=0)
+    other, its_solver, its_jacobi = duplicate((op, solver, tw.linalg.jacobi(op)))
+    adjoint = its_jacobi.H
+    other.update_values(2 * matrix)
+    assert relative_residual(2 * matrix, its_solver(b).x, b) < 1e-8
+    assert relative_residual(matrix, solver(b).x, b) < 1e-8
+    np.testing.assert_allclose([its_jacobi @ b, adjoint @ b], [b / (2 * matrix.diagonal())] * 2)
 
 
 def test_a_solve_that_is_cut_short_says_so():

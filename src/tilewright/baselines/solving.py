@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -33,6 +34,11 @@ class _TooLong(Exception):
 
 def compare(solver: Solver, b: Array) -> Comparison:
     on_gpu = solver.operator.device.startswith("cuda") and find_spec("cupy") is not None
+    with import_module("cupy").cuda.Device(solver.operator._device.index) if on_gpu else nullcontext():
+        return _compare(solver, b, on_gpu)
+
+
+def _compare(solver: Solver, b: Array, on_gpu: bool) -> Comparison:
     arrays, sparse = map(
         import_module, ("cupy", "cupyx.scipy.sparse") if on_gpu else ("numpy", "scipy.sparse")
     )
@@ -58,7 +64,7 @@ def compare(solver: Solver, b: Array) -> Comparison:
         kind = {"callback_type": "pr_norm"} if method == "gmres" else {}
         with np.errstate(all="ignore"):
             has_converged = not getattr(linalg, method)(matrix, side, callback=watch, **options, **kind)[1]
-    except _TooLong:
+    except (_TooLong, MemoryError, np.linalg.LinAlgError):
         has_converged = False
     seconds = time.perf_counter() - start
     theirs = None

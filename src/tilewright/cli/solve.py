@@ -65,7 +65,7 @@ def solve(
     from tilewright.report.solving import lines
     from tilewright.runtime.files import check_outputs
     from tilewright.runtime.registry import open_device
-    from tilewright.sparse.files.vectors import read_vector, write_vector
+    from tilewright.sparse.files.vectors import read_vector, require_writable_kind, write_vector
     from tilewright.sparse.intake import as_matrix
     from tilewright.tuning.settings import Settings
 
@@ -74,6 +74,8 @@ def solve(
     info, matrices = open_device(device, threads).info, Matrices(matrix)
     if matrices.folder:
         raise InputError(f"{matrix} is a folder; name one matrix in it")
+    if output:
+        require_writable_kind(output)
     exported = []
     if export:
         check_export(export, "solver", info)
@@ -84,7 +86,20 @@ def solve(
     size = square_size(source, matrix)
     source = source.astype(as_matrix(source, dtype and dtype.value).dtype)
     b = read_vector(rhs, size) if rhs else source @ np.random.default_rng(seed).standard_normal(size)
-    b = b.astype(np.result_type(source.dtype, np.complex64 if b.dtype.kind == "c" else np.float32))
+    with np.errstate(all="ignore"):
+        given, b = (
+            b,
+            b.astype(np.result_type(source.dtype, np.complex64 if b.dtype.kind == "c" else np.float32)),
+        )
+        largest, limits = abs(given).max(initial=0), np.finfo(b.dtype)
+    if (
+        0 < largest < math.inf
+        and not limits.smallest_normal / limits.eps <= largest <= limits.max
+        and b.dtype != given.dtype
+    ):
+        raise InputError(
+            f"b's largest element is {largest:.3g}, which {b.dtype} cannot hold; use --dtype float64"
+        )
 
     with showing_progress(f"Choosing a solver for {matrix} on {info}", budget) as progress:
         solver = choose(

@@ -17,7 +17,7 @@ from tilewright.linalg.matrices import is_hermitian
 from tilewright.linalg.preconditioner import Preconditioner
 from tilewright.linalg.solving import Limits
 from tilewright.linalg.state import MAX_COUNT, Status
-from tilewright.linalg.system import as_array, square_size
+from tilewright.linalg.system import square_size, system_of
 from tilewright.runtime.arrays import to_host
 from tilewright.sparse.operator import SparseOperator
 from tilewright.sparse.tuning import tune
@@ -128,7 +128,7 @@ class _Choice:
     def _trial_side(self, b: Any) -> Any:
         """The default is in the matrix's range, so that a singular system has a solution too."""
         if b is not None:
-            return to_host(as_array(b, "b"), "b")
+            return to_host(system_of(self._op, b, None).vector(b, "b"), "b")
         x = np.random.default_rng(self._settings.seed).standard_normal(self._op.shape[0])
         return self._op @ x.astype(self._op.dtype)
 

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from tilewright.core.errors import InputError
+from tilewright.core.program import Array
 from tilewright.linalg.matrices import is_hermitian
 from tilewright.linalg.methods import GMRES, METHODS
 from tilewright.linalg.preconditioner import Preconditioner, described, saved_recipe
@@ -110,22 +111,24 @@ class Solver:
             if not is_hermitian(csr := op.tocsr()):
                 threads = op._device.info.threads
                 adjoint = tune(sp.csr_array(csr.conj().T), op.device, budget=0, threads=threads)
-                op, preconditioner = adjoint, preconditioner and preconditioner._adjoint()
+                op, preconditioner = adjoint, preconditioner and preconditioner._present_adjoint()
             self._adjoint = (
                 self.operator._version,
                 Solver(op, self.method, preconditioner, self.rtol, self.atol),
             )
         return self._adjoint[1]
 
-    def _saved(self) -> saving.Saved:
-        matrix = self.operator._saved()
-        facts = {"matrix": matrix.facts, "matrix_version": matrix.version, "method": self.method}
-        facts |= {"rtol": float(self.rtol), "atol": float(self.atol)}
-        arrays = dict(matrix.arrays)
+    def _choices(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        facts: dict[str, Any] = {"method": self.method, "rtol": float(self.rtol), "atol": float(self.atol)}
+        arrays: dict[str, Array] = {}
         if self.preconditioner:
-            facts["preconditioner"], more = saved_recipe(self.preconditioner._recipe)
-            arrays |= more
-        return saving.Saved("solver", facts, arrays, version=FORMAT_VERSION)
+            facts["preconditioner"], arrays = saved_recipe(self.preconditioner._recipe)
+        return facts, arrays
+
+    def _saved(self) -> saving.Saved:
+        matrix, (facts, arrays) = self.operator._saved(), self._choices()
+        facts |= {"matrix": matrix.facts, "matrix_version": matrix.version}
+        return saving.Saved("solver", facts, {**matrix.arrays, **arrays}, version=FORMAT_VERSION)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file for `tilewright.load`, with any multigrid hierarchy, which then needs no PyAMG."""
@@ -152,7 +155,14 @@ class Solver:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._saved().reduced()
+        """One that is pickled along with its operator still solves with that."""
+        facts, arrays = self._choices()
+        return saving.Saved(
+            "solver", facts | {"operator": self.operator}, arrays, version=FORMAT_VERSION
+        ).reduced()
+
+    def __copy__(self) -> Any:
+        return self._saved().restore(None, None, False)
 
     def __repr__(self) -> str:
         return f"<tilewright solver: {self.description}, on {self.operator.device}>"

@@ -1,6 +1,7 @@
 """The operator behind every preconditioner: a matrix, and a recipe that is applied to its present values."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -192,12 +193,18 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
             )
         return self._variants[key]
 
+    def __call__(self, x: Any, out: Any = None) -> Any:
+        """`M @ x`, into `out` if that is given for a vector."""
+        if out is None and len(getattr(x, "shape", ())) == 2:
+            return self._by_columns(x)
+        return self._call((x, out))
+
     def __matmul__(self, x: Any) -> Any:
         """For a vector, or a block with a vector in each column. x is widened as SciPy widens it."""
         if isinstance(x, LinearOperator):
             return _Base.dot(self, x)
-        if len(getattr(x, "shape", ())) == 2:
-            return self._by_columns(x)
+        if sp.issparse(x):
+            raise InputError("x is sparse, and a preconditioner takes dense vectors; pass x.toarray()")
         try:
             return self(x)
         except WrongDType:
@@ -230,8 +237,8 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
 
     matmat = _matvec = _matmat = matvec
 
-    def _adjoint(self) -> "Preconditioner":
-        """That of the matrix's present values."""
+    def _present_adjoint(self) -> "Preconditioner":
+        """For the matrix's present values. SciPy's `H` comes here on every call, through `rmatvec`."""
         self._follow()
         if self._adjoint_made is None:
             if matrices.is_hermitian(csr := self._csr()) and not self._recipe.transfers:
@@ -245,7 +252,7 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
 
     def rmatvec(self, x: Any) -> Any:
         """`M^H @ x`, as SciPy's `bicg` needs it."""
-        return self._adjoint() @ x
+        return self._present_adjoint() @ x
 
     rmatmat = _rmatvec = _rmatmat = rmatvec
 
@@ -254,6 +261,18 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         return saving.Saved(
             "preconditioner", facts | saving.device_facts(self._device), arrays, version=FORMAT_VERSION
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """One that is pickled along with its operator goes on following that."""
+        if not isinstance(self._source, SparseOperator):
+            return super().__reduce__()
+        facts, arrays = saved_recipe(self._recipe)
+        facts |= {"operator": self._source, "dtype": self.dtype.name, **saving.device_facts(self._device)}
+        return saving.Saved("preconditioner", facts, arrays, version=FORMAT_VERSION).reduced()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        function, arguments = self.__reduce__()
+        return function(*deepcopy(arguments, memo))
 
     def __repr__(self) -> str:
         return f"<tilewright {described(self._recipe)} of {self.shape[0]:,} rows, on {self.device}>"

@@ -11,21 +11,26 @@ from tilewright.linalg.preconditioners import checked_order
 from tilewright.linalg.solving import Limits
 from tilewright.operators.saving import Saved
 from tilewright.sparse.intake import DTYPES, from_arrays
+from tilewright.sparse.operator import SparseOperator
 
 
 def restore(saved: Saved, device: Any, threads: int | None, limits: bool) -> Preconditioner | Solver:
+    """A pickle has the sparse operator itself among its facts, and a file has its matrix."""
+    facts = saved.facts
+    op = facts["operator"] if isinstance(facts.get("operator"), SparseOperator) else None
     if saved.family == "preconditioner":
         with saved.parsing():
-            matrix, *transfers = _listed(saved, saved.facts)
-            recipe = _recipe(saved.facts, matrix.shape, transfers)
-        return Preconditioner(matrix, recipe, saved.open_device(device, threads))
+            source, *transfers = _listed(saved, facts) if op is None else (op, *_listed(saved, facts))
+            recipe = _recipe(facts, source.shape, transfers)
+        return Preconditioner(source, recipe, saved.open_device(device, threads), op and facts["dtype"])
     with saved.parsing():
-        facts = saved.facts
-        part = Saved("sparse", facts["matrix"], saved.arrays, saved.path, int(facts["matrix_version"]))
         method, tolerances = METHODS[facts["method"]].name, Limits(facts["rtol"], facts["atol"], 0)
-        shape, own = tuple(part.facts["shape"]), facts.get("preconditioner")
-        recipe = _recipe(own or {"kind": "jacobi", "order": 1}, shape, _listed(saved, own) if own else [])
-    op = part.restore(device, threads, limits)
+        if op is None:
+            part = Saved("sparse", facts["matrix"], saved.arrays, saved.path, int(facts["matrix_version"]))
+    op = op or part.restore(device, threads, limits)
+    with saved.parsing():
+        own = facts.get("preconditioner")
+        recipe = _recipe(own or {"kind": "jacobi", "order": 1}, op.shape, _listed(saved, own) if own else [])
     preconditioner = Preconditioner(op, recipe, op._device) if own else None
     return Solver(op, method, preconditioner, tolerances.rtol, tolerances.atol)
 

@@ -244,7 +244,11 @@ class _Solve:
         )
         self._queue("load")
         self._queue("restart")
-        while space.state()["status"] == Status.RUNNING:
+        while (state := space.state())["status"] == Status.RUNNING:
+            if state["cycles"] and time.monotonic() > end:
+                state["status"] = Status.OUT_OF_TIME
+                space.write_state()
+                break
             self._iterate(end)
             self._queue("finish")
             if self._observer.on_cycle:
@@ -315,5 +319,7 @@ class _Solve:
     def _on_host(self, product: Product) -> None:
         system, name = self._system, f"{product.operator} @ x"
         operator = system.matrix if product.operator == "A" else system.preconditioner
-        result = as_array(operator @ self._space.take(product.source, self._b), name)
+        # A NumPy array cannot take another library's vectors.
+        like = np.empty(0) if isinstance(operator, np.ndarray) else self._b
+        result = as_array(operator @ self._space.take(product.source, like), name)
         self._space.put(product.target, system.vector(result, name), name)

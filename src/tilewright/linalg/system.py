@@ -88,6 +88,8 @@ def _on(operator: Any, dtype: np.dtype[Any], device: Device) -> Any:
     if isinstance(operator, SparseOperator):
         wider = operator._widened(dtype_of(dtype)) if operator.device == device.info.name else None
         return wider if wider is not None and wider.dtype == dtype else operator
+    if isinstance(operator, np.ndarray):
+        return np.asarray(operator)
     if is_sparse(operator):
         return tune(operator, device.info.name, budget=0, dtype=dtype, threads=device.info.threads)
     return operator if hasattr(operator, "__matmul__") else aslinearoperator(operator)

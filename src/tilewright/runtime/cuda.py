@@ -82,7 +82,7 @@ class CudaDevice(Device):
         self._modules: weakref.WeakValueDictionary[bytes, Buffer] = weakref.WeakValueDictionary()
         self.clock_stream: int | None = None
         """Clocks' graphs are captured and replayed here, in turn, so they can share a program's scratch."""
-        self._clock_lock = forks.lock()
+        self._clock_lock = forks.reentrant_lock()
 
     @cached_property
     def context(self) -> Any:
@@ -216,7 +216,8 @@ class CudaDevice(Device):
             check(cu.cuStreamSynchronize(stream))
 
     def synchronize(self) -> None:
-        with self.current():
+        # The driver refuses while a stream is being captured, and spoils the capture.
+        with self._clock_lock, self.current():
             check(cu.cuCtxSynchronize())
 
     def failure(self, status: int) -> DeviceError:

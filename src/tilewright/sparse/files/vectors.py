@@ -13,6 +13,7 @@ from tilewright.core.program import Array
 from tilewright.runtime.files import read_text, reading, user_path, write_file
 from tilewright.runtime.npy import read_npy
 from tilewright.sparse.files import is_matrix, read
+from tilewright.sparse.files.names import split_compression
 
 # Text may take this many characters for each number, besides an allowance for comments.
 _CHARACTERS_A_NUMBER, _SPARE_CHARACTERS = 128, 1 << 16
@@ -25,17 +26,31 @@ def read_vector(path: str | os.PathLike[str], size: int) -> Array:
     table: Any
     if name.endswith(".npy"):
         table = _from_npy(path, 16 * size + _SPARE_CHARACTERS)
+    elif name.endswith((".mat", ".npz")) or (split_compression(name)[1] and not is_matrix(name)):
+        raise FileError(f"cannot read {path}: a vector must be in a .npy, a Matrix Market file or plain text")
     elif is_matrix(name):
         table = read(path)
     else:
         table = _from_text(path, _CHARACTERS_A_NUMBER * size + _SPARE_CHARACTERS)
     if table.shape not in ((size,), (size, 1), (1, size)):
-        hint = "; numbers need a decimal point, not a comma" if table.shape == (size, 2) else ""
+        hint = (
+            "; drop any column of indices, and use a decimal point, not a comma"
+            if table.shape == (size, 2)
+            else ""
+        )
         raise FileError(
             f"{path} holds {' x '.join(map(str, table.shape))} numbers, and the matrix needs one column or "
             f"one row of {size}{hint}"
         )
     return np.reshape(table if isinstance(table, np.ndarray) else table.toarray(), size)
+
+
+def require_writable_kind(path: str | os.PathLike[str]) -> None:
+    name = user_path(path).name.lower()
+    if not name.endswith(".mtx") and (is_matrix(name) or split_compression(name)[1]):
+        raise FileError(
+            f"cannot write {path}: a vector is written as .npy, .mtx or text, with no compression"
+        )
 
 
 def write_vector(path: str | os.PathLike[str], vector: Array) -> None:
@@ -85,7 +100,7 @@ def _from_text(path: str | os.PathLike[str], limit: int) -> Array:
         if rows and len(numbers) != len(rows[0]):
             raise FileError(
                 f"cannot read {path}: line {place} has {len(numbers)} numbers, and those before have "
-                f"{len(rows[0])}; give one a line, with a decimal point and not a comma"
+                f"{len(rows[0])}; give one a line, with no indices, and a decimal point for a comma"
             )
         rows.append(numbers)  # type: ignore[arg-type]
     return np.array(rows, ndmin=2)
