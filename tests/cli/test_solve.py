@@ -87,6 +87,7 @@ def test_a_vector_is_read_as_people_write_it(text, tmp_path):
         ("1\ntwo\n3\n", "'two' in line 2"),
         ("0\n1\n2\n3\n", "4 x 1"),
         ("1x\n1\n2\n3\n", "'1x' in line 1"),
+        ("N/A\n2\n3\n", "'N/A' was taken for a title"),
         ("", "one row of 3"),
         ("1\n" * 40_000, "limit|long"),
     ],

@@ -190,7 +190,7 @@ def test_a_module_that_was_edited_must_be_reloaded(tmp_path, monkeypatch, is_imp
 def test_arguments_by_name_choose_among_sizes_too():
     kernel = tw.PythonKernel(lambda x, K: 2 * x)
     tuned = tw.tune(kernel, {"K": [1]}, lambda n: [np.ones(n)], lambda x: 2 * x, sizes=[4, 64]).kernel
-    assert tuned.kernel_for(x=np.ones(100)) is tuned.kernels[1]
+    assert tuned._nearest((), {"x": np.ones(100)}, tuned.kernels.index) == 1
 
 
 def test_one_expected_result_stands_for_the_array_that_is_written_if_none_is_returned():

@@ -24,6 +24,7 @@ def read_vector(path: str | os.PathLike[str], size: int) -> Array:
     """One column or one row of `size` numbers."""
     name = user_path(path).name.lower()
     table: Any
+    titles: list[str] = []
     if name.endswith(".npy"):
         table = _from_npy(path, 16 * size + _SPARE_CHARACTERS)
     elif name.endswith((".mat", ".npz")) or (split_compression(name)[1] and not is_matrix(name)):
@@ -31,13 +32,15 @@ def read_vector(path: str | os.PathLike[str], size: int) -> Array:
     elif is_matrix(name):
         table = read(path)
     else:
-        table = _from_text(path, _CHARACTERS_A_NUMBER * size + _SPARE_CHARACTERS)
+        table = _from_text(path, _CHARACTERS_A_NUMBER * size + _SPARE_CHARACTERS, titles)
     if table.shape not in ((size,), (size, 1), (1, size)):
         hint = (
             "; drop any column of indices, and use a decimal point, not a comma"
             if table.shape == (size, 2)
             else ""
         )
+        if titles:
+            hint += f"; {titles[-1]!r:.40} was taken for a title"
         raise FileError(
             f"{path} holds {' x '.join(map(str, table.shape))} numbers, and the matrix needs one column or "
             f"one row of {size}{hint}"
@@ -78,8 +81,8 @@ def _from_npy(path: str | os.PathLike[str], limit: int) -> Array:
     return table.astype(table.dtype.newbyteorder("="))
 
 
-def _from_text(path: str | os.PathLike[str], limit: int) -> Array:
-    """Comments, blank lines, and titles above the numbers are passed over."""
+def _from_text(path: str | os.PathLike[str], limit: int, titles: list[str]) -> Array:
+    """Comments and blank lines are passed over. So are titles above the numbers, which go in `titles`."""
     rows: list[list[complex]] = []
     for place, line in enumerate(read_text(path, limit).splitlines(), 1):
         text = line.partition("#")[0].strip()
@@ -88,6 +91,7 @@ def _from_text(path: str | os.PathLike[str], limit: int) -> Array:
         cells = [cell for each in _SEPARATORS.split(text) if (cell := each.strip("\"'[]"))]
         numbers = [_number(cell) for cell in cells]
         if not cells or (not rows and numbers[0] is None and not cells[0][0].isdigit()):
+            titles.append(text)
             continue
         if None in numbers:
             raise FileError(
