@@ -56,6 +56,8 @@ def awkward_matrix(rng, dtype):
         matrix.data[draws.random(matrix.nnz) < 0.1] = 0
         matrix.eliminate_zeros()
     values = vector(matrix.nnz, dtype, seed)
+    if dtype == np.float64 and seed % 3 == 0:
+        values = values.astype(np.float32).astype(dtype)
     few = np.array(rng.choice([[-1.5], [0.0, -0.0, 2.0], list(range(255))]), dtype)
     matrix.data = draws.choice(few, matrix.nnz) if rng.random() < 0.4 else values
     return matrix

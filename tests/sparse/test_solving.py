@@ -11,6 +11,7 @@ from helpers.support import assert_product, need_device, need_module, uneven, ve
 from scipy.sparse.linalg import lsqr
 
 import tilewright as tw
+from tilewright.runtime.device import LoadedProgram
 
 
 def quick(matrix, device="cpu", **options):
@@ -184,6 +185,31 @@ def test_with_no_other_trial_such_a_design_stores_plain_values(form):
         op.update_values(np.resize(values, 600))
         assert (form in str(op.design)) == fits
         assert_product(op @ x, revalued(pattern, values), x)
+
+
+def test_a_matrix_is_stored_as_floats_until_its_values_change():
+    matrix, x = with_lengths([40] * 300, 300), vector(300)
+    matrix.data = vector(matrix.nnz, np.float32).astype(np.float64)
+    op = quick(matrix, "cpu")
+    assert op.design.value_forms == {"float32"}
+    plain = tw.sparse.tune(matrix, "cpu", design=op.design.with_values("plain"))
+    assert np.array_equal(op @ x, plain @ x)
+    op.update_values(2 * matrix.data)
+    assert op.design == plain.design
+    assert np.array_equal(op @ x, 2 * (plain @ x))
+
+
+@pytest.mark.parametrize("form", ["plain", "float32", "single"])
+def test_every_part_of_a_retired_program_yields_nans(form, monkeypatch):
+    """It is what a captured graph would still run."""
+    matrix = revalued(with_lengths([9, 40] * 50, 200), [1.0])
+    text = f"split(width=9) {{ thread(rows=1) values({form}) }} {{ thread(rows=1) values({form}) }}"
+    op, reloaded = tw.sparse.tune(matrix, "cpu", design=text), []
+    monkeypatch.setattr(LoadedProgram, "reload", lambda self, launches: reloaded.append(launches))
+    op._retire()
+    op._programs = dict.fromkeys(op._programs, op._device.prepare(*reloaded))
+    op._forget_calls()
+    assert np.isnan(op @ vector(200)).all()
 
 
 def test_a_captured_graph_sees_new_values():

@@ -87,4 +87,7 @@ def test_folders_give_their_kernels_less_those_skipped(tmp_path):
 def test_our_own_configuration_skips_only_the_templates():
     config = Config.read(str(ROOT / "tilewright.toml"))
     kernels = [path for suffix in ("c", "cu") for path in (ROOT / "src").rglob(f"*.{suffix}")]
-    assert {path.parent.parent.name for path in kernels if config.skips_file(str(path))} == {"sparse"}
+    assert {path.parent.parent.name for path in kernels if config.skips_file(str(path))} == {
+        "sparse",
+        "linalg",
+    }

@@ -329,7 +329,10 @@ class SparseOperator(Operator, MatrixAlgebra):
 
     def _revalue(self, matrix: Matrix) -> None:
         task = self._task(matrix)
-        design = _fitting(self._design, self.tuning, task.planner.value_forms)
+        # Values that change are better plain than as floats, since later ones can then be scattered.
+        forms = [form for form in task.planner.value_forms if form != "float32"]
+        design = self._design.with_values("plain") if "float32" in self._design.value_forms else self._design
+        design = _fitting(design, self.tuning, forms)
         launches = _launches(task, design)
         if design != self._design and self._device.info.kind == "cuda":
             self._retire()
@@ -337,8 +340,10 @@ class SparseOperator(Operator, MatrixAlgebra):
 
     def _retire(self) -> None:
         """A captured graph may still run the old kernels: it gets NaNs, and not the old values."""
+        task = self._task(self._matrix)
+        task.planner.stores_nans = True
         for vectors, old in self._own_programs().items():
-            launches = list(self._build(vectors).launches)
+            launches = _launches(task, self._design, vectors)
             for dictionary in (array for array in _arrays(launches) if array.dtype == self.dtype):
                 dictionary.fill(np.nan)
             old.reload(launches)

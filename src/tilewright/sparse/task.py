@@ -81,9 +81,9 @@ class SpmvTask(Task):
 
     @cached_property
     def _skeleton_space(self) -> SkeletonSpace:
-        return SkeletonSpace(
-            SpaceContext(self.structure, self.device, self.planner.value_forms, self.atomics)
-        )
+        # New values end a design that stores floats, and with it the graphs that a GPU has captured.
+        forms = [form for form in self.planner.value_forms if form != "float32" or self.device.kind == "cpu"]
+        return SkeletonSpace(SpaceContext(self.structure, self.device, forms, self.atomics))
 
     def owning(self) -> "SpmvTask":
         """The same task over arrays that nobody else can change."""
@@ -154,7 +154,7 @@ class SpmvTask(Task):
     def _least_bytes(self, config: Config) -> int:
         """Of the packed matrix and y."""
         matrix, size = self.matrix, self.matrix.dtype.itemsize
-        value = {"plain": size, "dictionary": 1, "single": 0}[config["values"]]
+        value = {"plain": size, "float32": 4, "dictionary": 1, "single": 0}[config["values"]]
         unlisted = {"diagonals": 0, "regular_and_rest": 0, "blocks": 0, "by_column": 4}.get(
             config["skeleton"], 2
         )

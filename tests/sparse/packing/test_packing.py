@@ -40,6 +40,7 @@ def banded(values=None):
         ("indices(16)", None, 10),
         ("indices(deltas)", None, 9 + 4 / 64),
         ("indices(diagonals)", None, 8 + 4 / 32),
+        ("values(float32)", np.arange(1000.0) / 8, 6),
         ("values(dictionary)", np.arange(255.0), 3),
         ("values(single)", [2.5], 2),
         ("indices(diagonals) values(single)", [2.5], 8 / 32),
@@ -152,6 +153,14 @@ def test_the_padding_of_diagonals_counts_too():
 def test_unrolling_stops_where_registers_would():
     [[step]] = plan(banded(), "gpu(unroll=16) blocks(6, 6) thread(rows=1) interleave(4)").stages
     assert step.macros["UNROLL"] == 1
+
+
+@pytest.mark.parametrize("odd", [0.1, 2.0**24 + 1, 2.0**-127, 2.0**128, np.inf, np.nan, 1j])
+def test_values_that_floats_do_not_hold(odd):
+    matrix = banded(np.array([1.0], type(odd)))
+    matrix.data[-1] = odd
+    with pytest.raises(Pruned, match="float64 values that are exact in float32"):
+        plan(matrix, "thread(rows=1) values(float32)")
 
 
 @pytest.mark.parametrize("values", [np.arange(256.0), [1.0, np.inf], [np.nan], [1j]])

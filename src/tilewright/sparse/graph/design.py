@@ -28,6 +28,8 @@ from tilewright.sparse.graph.operators import (
 
 CPU_LANES = 4
 MAX_PARTS = 8
+CODED_FORMS = ("dictionary", "single")
+"""The forms of `values(...)` that keep the values in a table, apart from the entries."""
 
 
 @dataclass(frozen=True)
@@ -228,8 +230,8 @@ def _route_errors(route: Route, leaf: Leaf) -> Iterator[str]:
                 yield "blocks(rows=1, columns=1) changes nothing; leave it out"
             if isinstance(leaf.unit, ByColumn) or leaf.stage or leaf.segmented:
                 yield "blocks cannot go with by_column, stage or thread(nonzeros=), which take single entries"
-            if leaf.indices.form in ("deltas", "diagonals") or leaf.values.form != "plain":
-                yield "blocks take no deltas or diagonals, and only values(plain)"
+            if leaf.indices.form in ("deltas", "diagonals") or leaf.values.form in CODED_FORMS:
+                yield "blocks take no deltas or diagonals, and only values(plain) or values(float32)"
         if isinstance(operator, Panels | Split) and panels:
             yield f"{operator} cannot follow {panels}; split first, and make panels once"
         if isinstance(operator, Panels | Split) and hot:

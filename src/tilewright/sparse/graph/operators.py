@@ -171,7 +171,7 @@ class Indices(Operator):
 
 @dataclass(frozen=True)
 class Values(Operator):
-    form: Annotated[str, ("plain", "dictionary", "single")]
+    form: Annotated[str, ("plain", "dictionary", "single", "float32")]
 
 
 SUMS = ("thread", "warp", "segmented", "shared", "pass", "atomic")

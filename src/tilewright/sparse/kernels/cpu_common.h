@@ -63,9 +63,10 @@ INLINE void add_item_atomically(call_t call, number_t *to, item_t item) {
     }
 }
 
-// The value at `index` of a section of plain values or codes.
+// The value at `index` of a section of values or codes.
 INLINE number_t value_of(int values, const char *section, size_t index, const char *dictionary) {
     if (values == PLAIN) return ((const number_t *)section)[index];
+    if (values == FLOAT32) return (number_t){{((const float *)section)[index]}};
     return ((const number_t *)dictionary)[values == SINGLE ? 1 : ((const uchar *)section)[index]];
 }
 

@@ -8,6 +8,7 @@
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES), may_alias));
 typedef REAL_WORD vector_bits __attribute__((vector_size(VECTOR_BYTES)));
 typedef int indices __attribute__((vector_size(VECTOR * 4), aligned(4), may_alias));
+typedef float vector_of_floats __attribute__((vector_size(VECTOR * 4), aligned(4), may_alias));
 typedef uchar vector_of_bytes __attribute__((vector_size(VECTOR), aligned(1), may_alias));
 
 // `wide` is a constant wherever these are inlined.
@@ -20,6 +21,17 @@ INLINE vector where_set(vector_bits mask, int first, real value) {
     vector_bits own;
     EACH(i, VECTOR) own[i] = (REAL_WORD)1 << (first + i);
     return (vector)((vector_bits)((mask & own) == own) & (vector_bits)(value - (vector){0}));
+}
+
+INLINE vector widened(const vector_of_floats *floats) {
+#if defined(__AVX__) && REAL_BYTES == 8 && VECTOR > 2
+    // GCC converts the two halves apart, and joins them.
+    vector wide;
+    __asm__("vcvtps2pd %1, %0" : "=x"(wide) : "m"(*floats));
+    return wide;
+#else
+    return __builtin_convertvector(*floats, vector);
+#endif
 }
 
 #if GATHER && VECTOR_BYTES >= 32

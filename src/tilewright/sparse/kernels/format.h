@@ -42,9 +42,11 @@
     ((entry_bytes) ? (slots) * (entry_bytes) : (masked) ? MASK_BYTES(slots) : 0)
 
 // How values are stored. Code 0 of a dictionary is padding, and a single value is code 1.
+// FLOAT32 is for doubles that lose nothing as floats.
 #define PLAIN 0
 #define DICTIONARY 1
 #define SINGLE 2
+#define FLOAT32 3
 
 // What a part does with y. A target past y's rows is a partial sum in scratch, which is always set.
 #define SET 0

@@ -18,7 +18,7 @@
 typedef struct ALIGNED(NUMBER_REALS) { real at[NUMBER_REALS]; } number_t;
 typedef struct ALIGNED(ITEM_REALS) { real at[ITEM_REALS]; } item_t;
 
-#define VALUE_BYTES(values) ((values) == PLAIN ? (int)sizeof(number_t) : (values) == DICTIONARY)
+#define VALUE_BYTES(values) ((values) == PLAIN ? (int)sizeof(number_t) : (values) == FLOAT32 ? 4 : (values) == DICTIONARY)
 // In terms of the parameters of a step of slices.
 #define NUMBERS (HEIGHT * BREADTH)
 #define HAS(form) (FORMS >> -(form) & 1)

@@ -57,6 +57,11 @@ INLINE uint unpack(const uint *words, int index, int bytes) {
 INLINE number_t value_of(int values, const uint *words, int index, GLOBAL const char *dictionary, number_t single) {
     if (values == DICTIONARY) return ((GLOBAL const number_t *)dictionary)[unpack(words, index, 1)];
     if (values == SINGLE) return single;
+    if (values == FLOAT32) {
+        const union { uint word; float value; } narrow = {words[index]};
+        single.at[0] = narrow.value;
+        return single;
+    }
     EACH(part, NUMBER_REALS) {
         real_bits_t bits;
         EACH(w, REAL_BYTES / 4) bits.words[w] = words[(index * NUMBER_REALS + part) * (REAL_BYTES / 4) + w];

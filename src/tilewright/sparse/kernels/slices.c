@@ -103,7 +103,9 @@ INLINE void OWN(sum_steps)(int form, vector sums[HEIGHT][VECTORS], OWN(slice_t) 
                 else gathered = gather(x + b, slice.columns, at, form == WIDE);
                 EACH(h, HEIGHT) {
                     vector value;
-                    if (VALUES == PLAIN) value = ((const vector *)values)[(h * BREADTH + b) * VECTORS + v];
+                    const int place = (h * BREADTH + b) * VECTORS + v;
+                    if (VALUES == PLAIN) value = ((const vector *)values)[place];
+                    else if (VALUES == FLOAT32) value = widened((const vector_of_floats *)values + place);
                     else if (VALUES == SINGLE) value = where_set(mask, v * VECTOR, single);
                     else EACH(i, VECTOR) value[i] = dictionary[((const uchar *)values)[v * VECTOR + i]];
                     sums[h][v] += value * gathered;

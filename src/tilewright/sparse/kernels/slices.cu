@@ -46,7 +46,7 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
                       LOCAL char *shared, PARAMETERS) {
     const int value_bytes = STACK * VALUE_BYTES(VALUES), column_bytes = STACK * COLUMN_BYTES(form);
     const int masked = VALUES == SINGLE && form == DIAGONALS, again = GROUP > 1;
-    const int lazy = EVEN && VALUES == PLAIN && (form == SHORT || form == WIDE);
+    const int lazy = EVEN && (VALUES == PLAIN || VALUES == FLOAT32) && (form == SHORT || form == WIDE);
     const int step_bytes = STEP_BYTES(SLOTS, NUMBERS * VALUE_BYTES(VALUES), masked);
     GLOBAL const char *values = tile + (masked ? LANE_ID * STACK / 32 * 4 : LANE_ID * value_bytes);
     GLOBAL const char *columns = tile + WHOLE_UNITS((size_t)depth * step_bytes);

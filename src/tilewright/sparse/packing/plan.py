@@ -10,13 +10,12 @@ import numpy as np
 
 from tilewright.core.program import Array
 from tilewright.runtime.device import DeviceInfo
-from tilewright.sparse.graph.design import Design, Fork, Graph, Leaf, Then
+from tilewright.sparse.graph.design import CODED_FORMS, Design, Fork, Graph, Leaf, Then
 from tilewright.sparse.graph.operators import Bands, Blocks, ByColumn, Panels, Sort, Split
 from tilewright.sparse.packing import by_column, sliced
 from tilewright.sparse.packing import part as operators
 from tilewright.sparse.packing.part import Mode, Part
 from tilewright.sparse.packing.steps import (
-    VALUE_FORMS,
     PackingContext,
     Stages,
     Vectors,
@@ -30,6 +29,11 @@ T = TypeVar("T")
 ONE_VECTOR = Vectors()
 MAX_CODES = 255
 _CACHED_PARTS = 4
+_NEEDS = {
+    "single": "one value",
+    "dictionary": f"at most {MAX_CODES} distinct values",
+    "float32": "float64 values that are exact in float32",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +47,8 @@ class Planner:
 
     def __init__(self, matrix: Matrix, threads: int, max_padding: float = float("inf")) -> None:
         self.matrix, self.max_padding = matrix, max_padding
+        self.stores_nans = False
+        """Whether parts that store their values get NaNs instead."""
         self.whole = operators.whole(matrix, threads)
         self._cache: dict[Hashable, Any] = {}
 
@@ -55,18 +61,22 @@ class Planner:
         count = self.whole.run("list_values", self.matrix.nnz, listed)
         return listed[: 1 + max(count, 1)] if count <= MAX_CODES else None
 
-    @property
+    @cached_property
     def value_forms(self) -> list[str]:
         """The ways to store these values with no loss, the smallest last."""
-        if self.dictionary is None:
-            return ["plain"]
-        return list(VALUE_FORMS[: 3 if len(self.dictionary) == 2 else 2])
+        distinct = 0 if self.dictionary is None else len(self.dictionary) - 1
+        fits = {
+            "plain": True,
+            "float32": self.matrix.dtype == np.float64 and self.whole.run("fit_floats", self.matrix.nnz),
+            "dictionary": distinct > 0,
+            "single": distinct == 1,
+        }
+        return [form for form in fits if fits[form]]
 
     def plan(self, design: Design, device: DeviceInfo, vectors: Vectors = ONE_VECTOR) -> PackingPlan:
         """Raises `Pruned` if the design does not suit the matrix."""
         if (forms := design.value_forms - {"plain"}) and (unfit := forms - set(self.value_forms)):
-            need = "one value" if "single" in unfit else f"at most {MAX_CODES} distinct values"
-            raise Pruned(f"values({max(unfit)}) needs a matrix with {need}, real and finite")
+            raise Pruned(f"values({max(unfit)}) needs a matrix with {_NEEDS[max(unfit)]}, real and finite")
         matrix, dictionary = self.matrix, self.dictionary if forms else None
         context = PackingContext(
             device,
@@ -95,6 +105,8 @@ class Planner:
             return []
         if isinstance(graph, Leaf):
             pack = by_column.stages if isinstance(graph.unit, ByColumn) else sliced.stages
+            if self.stores_nans and graph.values.form not in CODED_FORMS:
+                part = replace(part, values=np.full_like(part.values, np.nan))
             return pack(context, part, graph)
         route = (*route, graph.operator)
         match graph:

@@ -11,7 +11,7 @@ from tilewright.core.integers import ceil_div, ceil_pow2
 from tilewright.core.program import Array
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.host import aligned_bytes, require_memory
-from tilewright.sparse.graph.design import CPU_LANES
+from tilewright.sparse.graph.design import CODED_FORMS, CPU_LANES
 from tilewright.sparse.graph.operators import WARP, Cpu, Gpu, Values
 from tilewright.sparse.packing.native import UNIT
 from tilewright.sparse.packing.part import Mode, Part
@@ -19,7 +19,7 @@ from tilewright.sparse.packing.tables import Table, table
 from tilewright.sparse.problem import MAX_SIZE
 from tilewright.tuning.task import Pruned
 
-VALUE_FORMS = ("plain", "dictionary", "single")
+VALUE_FORMS = ("plain", "dictionary", "single", "float32")
 """In the order of `format.h`."""
 _SUMS_PER_THREAD = 4
 _REGISTER_BYTES = 512
@@ -118,14 +118,16 @@ class PackingContext:
 
     def coding(self, part: Part, values: Values) -> tuple[bytes, Array]:
         """A `coding_t`, and the dictionary that it points to."""
-        if values.form == "plain":
-            dictionary, size = np.zeros(0, self.dtype), part.height * part.breadth * self.dtype.itemsize
+        as_floats = values.form == "float32"
+        if values.form not in CODED_FORMS:
+            number_bytes = 4 if as_floats else self.dtype.itemsize
+            dictionary, size = np.zeros(0, self.dtype), part.height * part.breadth * number_bytes
         else:
             assert self.dictionary is not None
             dictionary, size = self.dictionary, int(values.form == "dictionary")
         # A dictionary always has 256 entries, so that updated values fit in the same memory.
         codes, dictionary = len(dictionary) - 1, np.resize(dictionary, 256 if len(dictionary) else 0)
-        return struct.pack("P2i", dictionary.ctypes.data, codes, size), dictionary
+        return struct.pack("P4i", dictionary.ctypes.data, codes, size, as_floats, 0), dictionary
 
     def output_macros(self, part: Part, targets: Array) -> dict[str, int]:
         """The macros that say how sums are written, and whether any goes to scratch."""

@@ -1,10 +1,10 @@
-// Storing values: as they are, or as codes of a dictionary.
+// Storing values: as they are, as floats, or as codes of a dictionary.
 
 // `entry_bytes` is what the stream holds for an entry: 1 for a code, 0 for a single value.
 // The dictionary is sorted from code 1 on, and has `codes` of them.
 typedef struct {
     const real *dictionary;
-    int codes, entry_bytes;
+    int codes, entry_bytes, as_floats;
 } coding_t;
 
 // Lists the distinct values in rising order, from dictionary[1]. Returns how many, or 256 if there are
@@ -27,9 +27,22 @@ int list_values(const part_t *part, int entries, real *dictionary) {
     return count;
 }
 
+// Whether no value would change as a float. A subnormal float does not count, since some processes flush those.
+int fit_floats(const part_t *part, int entries) {
+    for (int e = 0; e < entries; e++) {
+        const real size = __builtin_fabs(part->values[e]);
+        if (size && !(size >= __FLT_MIN__ && size <= __FLT_MAX__ && (float)size == size)) return 0;
+    }
+    return 1;
+}
+
 static inline void clear_values(coding_t coding, char *to, size_t bytes) {
     if (coding.entry_bytes <= 1) {
         memset(to, 0, bytes);
+        return;
+    }
+    if (coding.as_floats) {
+        for (size_t i = 0; i < bytes / sizeof(float); i++) ((float *)to)[i] = -0.0f;
         return;
     }
 #pragma omp simd
@@ -39,7 +52,13 @@ static inline void clear_values(coding_t coding, char *to, size_t bytes) {
 // Stores an entry as the slot `slot` of the step `step`, in steps of `slots`.
 static inline __attribute__((always_inline)) void put_value(const part_t *part, coding_t coding, int masked, char *to,
                                                             size_t step, int slots, int slot, size_t entry) {
-    if (coding.entry_bytes == sizeof(real)) {
+    if (coding.as_floats) {
+        const int numbers = part->numbers;
+        for (int n = 0; n < numbers; n++) {
+            const real value = part->values[entry * numbers + n];
+            ((float *)to)[(step * numbers + n) * slots + slot] = numbers > 1 ? value : value + (real)0;
+        }
+    } else if (coding.entry_bytes == sizeof(real)) {
         ((real *)to)[step * slots + slot] = part->values[entry] + (real)0;
     } else if (coding.entry_bytes == 0) {
         if (masked) to[step * MASK_BYTES(slots) + slot / 8] |= 1 << slot % 8;

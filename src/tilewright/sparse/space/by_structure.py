@@ -61,7 +61,7 @@ def blocks(context: SpaceContext) -> Skeleton:
     shape = Blocks(matrix.block_rows, matrix.block_columns)
     size, depth = shape.rows * shape.columns, 64 if on_cpu else 16 if large else 2
     parameters: Parameters = {
-        "values": ["plain"],
+        "values": context.uncoded_forms,
         "window": context.windows,
         "depth": up_to(DEPTHS, matrix.row_longest / shape.columns),
         # Large blocks leave fewer registers for loads in flight.
@@ -70,11 +70,12 @@ def blocks(context: SpaceContext) -> Skeleton:
         **context.long_row_parameters(),
     }
     prior = {
+        "values": context.uncoded_forms[-1],
         "depth": depth,
         "interleave": context.default_config()["interleave"] // 2 if on_cpu else 1,
         "unroll": 2 if size > 4 else 4,
     }
-    # Blocks store plain values. Where values can be compressed, single entries take fewer bytes.
+    # Blocks take no codes. Where values can be coded, single entries take fewer bytes.
     if on_cpu:
         is_best = size > 2 and matrix.block_fill > (0.8 if size >= 8 else 0.9)
     else:

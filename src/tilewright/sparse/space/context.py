@@ -7,7 +7,7 @@ from typing import Any
 from tilewright.core.integers import ceil_div
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.graph import operators as g
-from tilewright.sparse.graph.design import CPU_LANES, Fork, Graph, Leaf, Then
+from tilewright.sparse.graph.design import CODED_FORMS, CPU_LANES, Fork, Graph, Leaf, Then
 from tilewright.sparse.space.features import Features
 from tilewright.tuning.space import Config
 
@@ -74,9 +74,14 @@ class SpaceContext:
         }
         return [32, 16, *(form for form in promising if promising[form])]
 
+    @property
+    def uncoded_forms(self) -> list[str]:
+        """The ways to store the values themselves, the smallest last."""
+        return [form for form in self.value_forms if form not in CODED_FORMS]
+
     def shared_parameters(self) -> Parameters:
         device = self.device
-        values = list(dict.fromkeys(["plain", self.value_forms[-1]]))
+        values = list(dict.fromkeys([*self.uncoded_forms, self.value_forms[-1]]))
         if self.on_cpu:
             return {
                 "values": values,
@@ -107,7 +112,7 @@ class SpaceContext:
         """The values that a prior has unless it says otherwise."""
         matrix, device, large, smallest = self.matrix, self.device, self.large, self.value_forms[-1]
         # A dictionary adds a dependent load, which pays only where bandwidth is the limit.
-        values = smallest if smallest == "single" or (large and not self.on_cpu) else "plain"
+        values = smallest if smallest == "single" or (large and not self.on_cpu) else self.uncoded_forms[-1]
         common: Config = {"values": values, "indices": 16, "atomic": False, "window": 1024}
         if self.on_cpu:
             return common | {
