@@ -7,6 +7,7 @@ real, large   an iteration of cg, on real matrices and on the gallery's. Most ar
 unsymmetric   an iteration of bicgstab and of gmres(30)
 multigrid     a 100^3 Poisson problem, to 1e-8
 updates       new values; and new values with ten iterations of cg, as a time step has them
+symmetric     one product, beside that of the same matrix with one value changed, which no triangle can hold
 
 The time of an iteration is the difference between a longer solve's and a shorter one's, by the wall clock, so
 it leaves out what every call costs once. Unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE for the CPU.
@@ -204,12 +205,24 @@ def updates(args):
     yield from held("new values and ten iterations", gains, 2)
 
 
+def symmetric(args):
+    side, gains = Side(args), []
+    for name, matrix in systems(LARGE, args):
+        changed = matrix.copy()
+        changed.data[np.flatnonzero(matrix.data < 0)[0]] *= 2
+        op, whole, x = side.tuned(matrix), side.tuned(changed), side.vector(matrix.shape[0])
+        ours, before = side.times([partial(each, x, out=0 * x) for each in (op, whole)])
+        gains.append(before / ours)
+        print(f"{name}: {ours * 1e6:.1f} us, {gains[-1]:.2f}x, {op.design.line}", flush=True)
+    yield from held("a symmetric product", gains, 1.2)
+
+
 if __name__ == "__main__":
-    parser = parser_for(__doc__, parts := [real, large, unsymmetric, multigrid, updates])
+    parser = parser_for(__doc__, parts := [real, large, unsymmetric, multigrid, updates, symmetric])
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--threads", type=int)
     parser.add_argument("--budget", type=float, default=0, help="for each matrix")
-    parser.add_argument("--seconds", type=float, default=0.5, help="of turns with the peer")
+    parser.add_argument("--seconds", type=float, default=3, help="of turns with the peer")
     parser.add_argument("--matrices", type=Path, default=MATRICES)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TILEWRIGHT_CACHE_DIR"] = cache

@@ -141,8 +141,9 @@ def case(seed, info):
     dtype = np.dtype(rng.choice("fffdddFD"))
     matrix, count = awkward_matrix(rng, dtype), rng.choice([1] * 20 + [2, 3, 8, 20, 32])
     planner = Planner(as_matrix(matrix), 2, max_padding=50)
+    forms = list(filter(planner.can_store, ["plain", "float32", "dictionary", "single"]))
     while True:
-        graph = lambda: random_graph(rng, planner.value_forms)  # noqa: E731
+        graph = lambda: random_graph(rng, forms)  # noqa: E731
         design = valid(lambda: Design(random_execution(rng, info), graph()))  # noqa: B023
         if count > 1 and ("stage" in design.line or "by_column" in design.line):
             continue

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from fuzz import sparse as sparse_fuzz
 from fuzz.gemm import assert_gemm, random_case
 from helpers.support import H100, absent, assert_product, need_device, need_module, uneven, vector
@@ -394,3 +395,14 @@ def test_random_designs_pass_their_examples_on_a_gpu_as_tuned_and_from_source(en
         operator_of([Bucket(*random_case(engine, seed, device.info, 700), device)], None).export(tmp_path)
     passes(tmp_path)
     passes(tmp_path, "-B", "FROM_SOURCE=1")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("updatable", [False, True])
+@pytest.mark.parametrize("storage", ["indices(diagonals)", "blocks(3, 3) block(count=4)"])
+def test_one_triangle_of_a_symmetric_matrix(storage, updatable, tmp_path):
+    need_tools("cpu")
+    upper = sp.diags_array([vector(300 - k, seed=k) for k in range(9)], offsets=range(9), format="csr")
+    op = tw.sparse.tune(upper + upper.T, "cpu", design=f"{storage} thread(rows=1) values(symmetric)")
+    op.export(tmp_path, updatable=updatable)
+    passes(tmp_path, UNOPTIMIZED)

@@ -30,7 +30,7 @@ from tilewright.runtime.arrays import adopt, library_of, returned_as
 from tilewright.runtime.device import Device, Executable, LoadedProgram
 from tilewright.sparse import exporting, program, reference, scattering
 from tilewright.sparse.algebra import MatrixAlgebra
-from tilewright.sparse.graph.design import Design
+from tilewright.sparse.graph.design import READ_ONLY_FORMS, Design
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import DTYPES, transposed
 from tilewright.sparse.packing.plan import ONE_VECTOR
@@ -329,10 +329,7 @@ class SparseOperator(Operator, MatrixAlgebra):
 
     def _revalue(self, matrix: Matrix) -> None:
         task = self._task(matrix)
-        # Values that change are better plain than as floats, since later ones can then be scattered.
-        forms = [form for form in task.planner.value_forms if form != "float32"]
-        design = self._design.with_values("plain") if "float32" in self._design.value_forms else self._design
-        design = _fitting(design, self.tuning, forms)
+        design = _fitting(self._design, self.tuning, task)
         launches = _launches(task, design)
         if design != self._design and self._device.info.kind == "cuda":
             self._retire()
@@ -391,7 +388,7 @@ class SparseOperator(Operator, MatrixAlgebra):
             # This verifies a kernel for blocks that no call has used yet.
             self._loaded(key, device)
             task, design = self._task(self._matrix), self._design
-        plain = design.with_values("plain") if updatable else design
+        plain = task.plain_design(design) if updatable else design
         launches = _launches(task, plain, key)
         if plain != design:
             self._verify(task, device.prepare(launches), key)
@@ -426,11 +423,15 @@ def _converted(matrix: Matrix, dtype: np.dtype[Any]) -> Matrix:
     return replace(matrix, values=matrix.values.astype(dtype))
 
 
-def _fitting(design: Design, tuning: Result | None, forms: list[str]) -> Design:
-    """The design if it can store the values, else the fastest measured one that can, else it made plain."""
+def _fitting(design: Design, tuning: Result | None, task: SpmvTask) -> Design:
+    """The design for new values: this one, else the fastest measured one that fits, else a plain one."""
+    if "float32" in design.value_forms:
+        return design.with_values("plain")
     measured = (parse(trial.design, design.execution) for trial in ranked(tuning.trials if tuning else ()))
-    fits = (each for each in chain([design], measured) if each.value_forms <= set(forms))
-    return next(fits, design.with_values("plain"))
+    for each in chain([design], measured):
+        if not each.value_forms & READ_ONLY_FORMS and all(map(task.planner.can_store, each.value_forms)):
+            return each
+    return task.plain_design(design)
 
 
 def _launches(task: SpmvTask, design: Design, vectors: Vectors = ONE_VECTOR) -> list[Launch]:

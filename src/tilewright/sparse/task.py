@@ -10,8 +10,9 @@ from tilewright.core.program import Kernel, Launch
 from tilewright.runtime import host
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse import program, reference
-from tilewright.sparse.graph.design import Design
+from tilewright.sparse.graph.design import CODED_FORMS, Design
 from tilewright.sparse.graph.operators import Gpu
+from tilewright.sparse.packing import triangle
 from tilewright.sparse.packing.plan import PackingPlan, Planner
 from tilewright.sparse.packing.steps import is_tiny
 from tilewright.sparse.problem import Matrix
@@ -26,6 +27,7 @@ from tilewright.tuning.versions import code_digest
 MAX_PADDING = 4.0
 # Bytes a second that no core or multiprocessor reads, even from its own cache.
 _UNIT_BANDWIDTH = 400e9
+_MIN_OWN_INDEX_BYTES = {"diagonals": 0, "regular_and_rest": 0, "blocks": 0, "by_column": 4}
 _MIN_INDEX_BYTES: dict[int | str, int] = {32: 4, 16: 2, "hot": 2, "deltas": 1, "diagonals": 0}
 # The share of a GPU's peak bandwidth that reads mixed with writes can sustain.
 _SUSTAINED_SHARE = 0.92
@@ -81,9 +83,13 @@ class SpmvTask(Task):
 
     @cached_property
     def _skeleton_space(self) -> SkeletonSpace:
-        # New values end a design that stores floats, and with it the graphs that a GPU has captured.
-        forms = [form for form in self.planner.value_forms if form != "float32" or self.device.kind == "cpu"]
-        return SkeletonSpace(SpaceContext(self.structure, self.device, forms, self.atomics))
+        # Read-only forms end at an update, and on a GPU captured graphs would end with them.
+        planner, structure, on_cpu = self.planner, self.structure, self.device.kind == "cpu"
+        forms = list(filter(planner.can_store, ["plain", *["float32"] * on_cpu, *CODED_FORMS]))
+        is_regular = structure.diagonal_fill > 0.4 or structure.block_columns > 1
+        is_halved = on_cpu and is_regular and planner.can_store("symmetric")
+        outline = triangle.outline(planner.whole, structure.block_rows) if is_halved else None
+        return SkeletonSpace(SpaceContext(structure, self.device, forms, self.atomics, outline))
 
     def owning(self) -> "SpmvTask":
         """The same task over arrays that nobody else can change."""
@@ -115,11 +121,18 @@ class SpmvTask(Task):
     def design(self, config: Config) -> Design:
         return self._skeleton_space.design(config)
 
+    def plain_design(self, design: Design) -> Design:
+        """The design with plain values. A CPU's triangle gives way to the heuristic, on as many threads."""
+        if "symmetric" not in design.value_forms or isinstance(design.execution, Gpu):
+            return design.with_values("plain")
+        space = SkeletonSpace(SpaceContext(self.structure, self.device, ["plain"], self.atomics))
+        return space.design(space.priors()[0] | {"threads": design.execution.threads})
+
     def describe(self, config: Config) -> str:
         return self.design(config).line
 
     def admits(self, config: Config) -> bool:
-        return config["values"] in self.planner.value_forms
+        return self.planner.can_store(config["values"])
 
     def prune_reason(self, config: Config) -> str | None:
         return self.design_prune_reason(self.design(config))
@@ -153,11 +166,9 @@ class SpmvTask(Task):
 
     def _least_bytes(self, config: Config) -> int:
         """Of the packed matrix and y."""
-        matrix, size = self.matrix, self.matrix.dtype.itemsize
-        value = {"plain": size, "float32": 4, "dictionary": 1, "single": 0}[config["values"]]
-        unlisted = {"diagonals": 0, "regular_and_rest": 0, "blocks": 0, "by_column": 4}.get(
-            config["skeleton"], 2
-        )
+        matrix, size, form = self.matrix, self.matrix.dtype.itemsize, config["values"]
+        value = {"plain": size, "symmetric": size // 2, "float32": 4, "dictionary": 1, "single": 0}[form]
+        unlisted = _MIN_OWN_INDEX_BYTES.get(config["skeleton"], 0 if form == "symmetric" else 2)
         entries = matrix.rows * self.structure.row_longest if config["skeleton"] == "ell" else matrix.nnz
         return (
             entries * (value + _MIN_INDEX_BYTES.get(config.get("indices", 0), unlisted)) + matrix.rows * size

@@ -30,6 +30,8 @@ CPU_LANES = 4
 MAX_PARTS = 8
 CODED_FORMS = ("dictionary", "single")
 """The forms of `values(...)` that keep the values in a table, apart from the entries."""
+READ_ONLY_FORMS = frozenset({"float32", "symmetric"})
+"""The forms that turn plain at the first update, since only plain values can be scattered."""
 
 
 @dataclass(frozen=True)
@@ -188,6 +190,8 @@ class Design:
         on_gpu = isinstance(self.execution, Gpu)
         if on_gpu and leaf.interleave.ways > 4:
             yield f"{leaf.interleave} is for the CPU; a GPU takes up to 4"
+        if on_gpu and leaf.values.form == "symmetric" and leaf.block:
+            yield "values(symmetric) takes blocks only on the CPU"
         lanes = (WARP if on_gpu else CPU_LANES) * leaf.interleave.ways
         if isinstance(leaf.unit, Warp) and leaf.unit.rows > lanes:
             yield f"{leaf.unit} has more rows than its {lanes} lanes; raise interleave"
@@ -219,6 +223,16 @@ class Design:
         return f"<tilewright sparse design: {self.line}>"
 
 
+def _is_triangle(before: list[Operator], leaf: Leaf) -> bool:
+    bare = Leaf(Thread(rows=1), values=leaf.values)
+    match before:
+        case []:
+            return leaf == replace(bare, interleave=leaf.interleave, indices=Indices("diagonals"))
+        case [Blocks(rows, columns)] if rows == columns and leaf.block and leaf.block.count:
+            return leaf == replace(bare, block=leaf.block)
+    return False
+
+
 def _route_errors(route: Route, leaf: Leaf) -> Iterator[str]:
     panels: Panels | None = None
     hot = False
@@ -231,13 +245,18 @@ def _route_errors(route: Route, leaf: Leaf) -> Iterator[str]:
             if isinstance(leaf.unit, ByColumn) or leaf.stage or leaf.segmented:
                 yield "blocks cannot go with by_column, stage or thread(nonzeros=), which take single entries"
             if leaf.indices.form in ("deltas", "diagonals") or leaf.values.form in CODED_FORMS:
-                yield "blocks take no deltas or diagonals, and only values(plain) or values(float32)"
+                yield "blocks take no deltas or diagonals, and no dictionary or single value"
         if isinstance(operator, Panels | Split) and panels:
             yield f"{operator} cannot follow {panels}; split first, and make panels once"
         if isinstance(operator, Panels | Split) and hot:
             yield f"{operator} cannot divide the hot columns again"
         panels = operator if isinstance(operator, Panels) else panels
         hot |= isinstance(operator, Split) and bool(operator.hot) and branch == 0
+    if leaf.values.form == "symmetric" and not _is_triangle([step for step, _ in route], leaf):
+        yield (
+            "values(symmetric) takes the whole matrix, with thread(rows=1) and either indices(diagonals), "
+            "or square blocks and block(count=)"
+        )
     if hot and not leaf.stage:
         yield "the first part of split(hot=) needs stage, which gathers its columns"
     if panels and not panels.atomic and "atomic" in leaf.sums:

@@ -171,7 +171,7 @@ class Indices(Operator):
 
 @dataclass(frozen=True)
 class Values(Operator):
-    form: Annotated[str, ("plain", "dictionary", "single", "float32")]
+    form: Annotated[str, ("plain", "dictionary", "single", "float32", "symmetric")]
 
 
 SUMS = ("thread", "warp", "segmented", "shared", "pass", "atomic")

@@ -24,6 +24,8 @@
 // width x stack. Segment i adds into slot i and, if it is long, into further slots. Its sections are each
 // group's first column; the keys, (column less that) << 16 | slot, all ones for padding; the values;
 // and two rounds of folds, which bring the further slots home.
+//
+// Upper diagonals lie `pitch` values apart: the main one, and those above it. Each has a value or padding for every row.
 
 #define UNIT 32
 #define WHOLE_UNITS(bytes) (((size_t)(bytes) + UNIT - 1) / UNIT * UNIT)

@@ -61,4 +61,5 @@ static int run_pass(const part_t *part, work_t *member, const void *job, long co
 #include "parts.h"
 #include "slices.h"
 #include "bands.h"
+#include "triangle.h"
 #include "reference.h"

@@ -11,8 +11,8 @@ import numpy as np
 from tilewright.core.program import Array
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.graph.design import CODED_FORMS, Design, Fork, Graph, Leaf, Then
-from tilewright.sparse.graph.operators import Bands, Blocks, ByColumn, Panels, Sort, Split
-from tilewright.sparse.packing import by_column, sliced
+from tilewright.sparse.graph.operators import Bands, Block, Blocks, ByColumn, Panels, Sort, Split, Values
+from tilewright.sparse.packing import by_column, sliced, triangle
 from tilewright.sparse.packing import part as operators
 from tilewright.sparse.packing.part import Mode, Part
 from tilewright.sparse.packing.steps import (
@@ -33,6 +33,7 @@ _NEEDS = {
     "single": "one value",
     "dictionary": f"at most {MAX_CODES} distinct values",
     "float32": "float64 values that are exact in float32",
+    "symmetric": "exactly symmetric entries",
 }
 
 
@@ -62,22 +63,32 @@ class Planner:
         return listed[: 1 + max(count, 1)] if count <= MAX_CODES else None
 
     @cached_property
-    def value_forms(self) -> list[str]:
-        """The ways to store these values with no loss, the smallest last."""
-        distinct = 0 if self.dictionary is None else len(self.dictionary) - 1
-        fits = {
-            "plain": True,
-            "float32": self.matrix.dtype == np.float64 and self.whole.run("fit_floats", self.matrix.nnz),
-            "dictionary": distinct > 0,
-            "single": distinct == 1,
-        }
-        return [form for form in fits if fits[form]]
+    def _fits_floats(self) -> bool:
+        return self.matrix.dtype == np.float64 and bool(self.whole.run("fit_floats", self.matrix.nnz))
+
+    @cached_property
+    def _is_symmetric(self) -> bool:
+        return triangle.is_symmetric(self.whole)
+
+    def can_store(self, form: str) -> bool:
+        """Whether `values(form)` loses nothing. It may take a pass over the matrix, the first time."""
+        match form:
+            case "float32":
+                return self._fits_floats
+            case "symmetric":
+                return self._is_symmetric
+            case "dictionary" | "single":
+                return self.dictionary is not None and (form == "dictionary" or len(self.dictionary) == 2)
+        return True
 
     def plan(self, design: Design, device: DeviceInfo, vectors: Vectors = ONE_VECTOR) -> PackingPlan:
         """Raises `Pruned` if the design does not suit the matrix."""
-        if (forms := design.value_forms - {"plain"}) and (unfit := forms - set(self.value_forms)):
+        forms = design.value_forms
+        if unfit := [form for form in forms if not self.can_store(form)]:
             raise Pruned(f"values({max(unfit)}) needs a matrix with {_NEEDS[max(unfit)]}, real and finite")
-        matrix, dictionary = self.matrix, self.dictionary if forms else None
+        if "symmetric" in forms and vectors != ONE_VECTOR:
+            raise Pruned("values(symmetric) is for one vector at a time")
+        matrix, dictionary = self.matrix, self.dictionary if forms & set(CODED_FORMS) else None
         context = PackingContext(
             device,
             design.execution,
@@ -107,12 +118,16 @@ class Planner:
             pack = by_column.stages if isinstance(graph.unit, ByColumn) else sliced.stages
             if self.stores_nans and graph.values.form not in CODED_FORMS:
                 part = replace(part, values=np.full_like(part.values, np.nan))
+            if graph.values.form == "symmetric":
+                return triangle.as_diagonals(context, part, graph)
             return pack(context, part, graph)
         route = (*route, graph.operator)
         match graph:
             case Then(Sort() as how, rest):
                 ordered = self._cached(route, lambda: operators.sort(part, how))
                 return self._stages(context, rest, ordered, route)
+            case Then(Blocks(side), Leaf(block=Block(count=units), values=Values("symmetric"))):
+                return triangle.as_blocks(context, part, side, units)
             case Then(Blocks() as shape, rest):
                 blocked = self._cached(route, lambda: operators.blocks(part, shape, self.max_padding))
                 return self._stages(context, rest, blocked, route)

@@ -1,7 +1,16 @@
 """Skeletons that depend on where the entries lie, to store fewer indices or to make reading x cheap."""
 
 from tilewright.sparse.graph.design import Fork, Graph, Then
-from tilewright.sparse.graph.operators import Block, Blocks, ByColumn, Indices, Panels, Split, Stage, Thread
+from tilewright.sparse.graph.operators import (
+    Block,
+    Blocks,
+    ByColumn,
+    Indices,
+    Panels,
+    Split,
+    Stage,
+    Thread,
+)
 from tilewright.sparse.space.by_lengths import DEPTHS
 from tilewright.sparse.space.context import ALL_ROWS, Parameters, SpaceContext, up_to
 from tilewright.sparse.space.skeleton import Priority, Skeleton

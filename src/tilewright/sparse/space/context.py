@@ -8,6 +8,7 @@ from tilewright.core.integers import ceil_div
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.graph import operators as g
 from tilewright.sparse.graph.design import CODED_FORMS, CPU_LANES, Fork, Graph, Leaf, Then
+from tilewright.sparse.packing.triangle import Outline
 from tilewright.sparse.space.features import Features
 from tilewright.tuning.space import Config
 
@@ -33,6 +34,8 @@ class SpaceContext:
     value_forms: Sequence[str]
     atomics: bool
     """Whether sums may be added in any order."""
+    triangle: Outline | None = None
+    """Given if the matrix is symmetric, and may be stored so."""
 
     @property
     def on_cpu(self) -> bool:

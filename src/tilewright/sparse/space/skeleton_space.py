@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright.sparse.graph.design import Design
-from tilewright.sparse.space import by_lengths, by_structure
+from tilewright.sparse.space import by_lengths, by_structure, by_symmetry
 from tilewright.sparse.space.context import SpaceContext
 from tilewright.sparse.space.skeleton import Skeleton
 from tilewright.tuning.space import Config, Space, Union
 
 SKELETONS: list[Callable[[SpaceContext], Skeleton]] = [
+    by_symmetry.upper_diagonals,
+    by_symmetry.upper_blocks,
     by_structure.diagonals,
     by_structure.blocks,
     by_structure.staged,
