@@ -116,6 +116,7 @@ def matrices():
     made = [
         gallery.generate(name, 0.02) for name in ("stencil7", "elasticity", "documents", "linear_program")
     ]
+    made += [each + each.T for each in made[:2]]
     diagonals = sp.diags_array([1.0, 2, 3], offsets=[-1, 0, 1], shape=(20_000, 20_000))
     made += [diagonals + sp.random_array(diagonals.shape, density=2e-5, rng=0)]
     return [
@@ -135,7 +136,8 @@ def test_every_skeleton_suits_some_matrix_and_all_its_parameters_make_sense(matr
                 assert parse(task.describe(config), Cpu()) == task.design(config)
                 seen.add(config["skeleton"])
 
-    assert seen == {skeleton.__name__ for skeleton in SKELETONS} - ({"even"} if kind == "cpu" else set())
+    elsewhere = {"even"} if kind == "cpu" else {"upper_diagonals", "upper_blocks"}
+    assert seen == {skeleton.__name__ for skeleton in SKELETONS} - elsewhere
 
 
 def test_the_nine_classic_skeletons_are_nine_different_programs():
