@@ -43,7 +43,7 @@ def test_later_updates_pack_nothing_and_reach_every_product(device, form, dtype,
     op.update_values(2 * matrix.data)
     changed = with_data(matrix, vector(matrix.nnz, dtype))
     with monkeypatch.context() as patch:
-        patch.setattr(operator, "_launches", None)
+        patch.setattr(operator, "launches_for", None)
         op.update_values(changed.data)
         assert_product(bound(), changed, x)
         np.testing.assert_array_equal([op.diagonal(), op.T.diagonal()], [changed.diagonal()] * 2)

@@ -7,14 +7,9 @@ import scipy.sparse as sp
 
 from tilewright.core.errors import TuningError
 from tilewright.core.program import Array
-from tilewright.sparse.problem import Matrix
 
 POISON = 1e30
 """What a peer's output holds beforehand. It is finite, since a peer may multiply it by beta = 0."""
-
-
-def as_scipy(matrix: Matrix) -> Any:
-    return sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=(matrix.rows, matrix.columns))
 
 
 def random_values(size: int, dtype: np.dtype[Any]) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from tilewright.baselines.checking import POISON, Reference, as_scipy, random_values
+from tilewright.baselines.checking import POISON, Reference, random_values
 from tilewright.baselines.spmv import SCIPY, Comparison
 from tilewright.baselines.timing import time_beside
 from tilewright.core.program import Array, Buffer
@@ -50,7 +50,7 @@ class _Sample:
             longest = int(np.diff(matrix.indptr).argmax())
             self.runs.append(range(longest, longest + 1))
         self.rows = np.concatenate([np.arange(run.start, run.stop) for run in self.runs])
-        part = as_scipy(matrix)[self.rows]
+        part = matrix.as_scipy()[self.rows]
         # Only the rows of X that the sample reads are widened.
         self._columns, indices = np.unique(part.indices, return_inverse=True)
         self._csr = sp.csr_array((part.data, indices, part.indptr), (len(self.rows), len(self._columns)))
@@ -60,7 +60,7 @@ class _Sample:
 
 
 def _beside_scipy(op: SparseOperator, x: Array, sample: _Sample) -> tuple[float, Timed, dict[str, Timed]]:
-    device, csr, reference = op._device, as_scipy(op._matrix), sample.reference(x)
+    device, csr, reference = op._device, op._matrix.as_scipy(), sample.reference(x)
     reference.check(f"the peer, {SCIPY},", (csr @ x)[sample.rows])
     y = np.empty((op.shape[0], x.shape[1]), op.dtype)
     y[sample.rows] = np.nan

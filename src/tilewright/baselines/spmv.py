@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from tilewright.baselines import mkl as intel
-from tilewright.baselines.checking import POISON, Reference, as_scipy, random_values
+from tilewright.baselines.checking import POISON, Reference, random_values
 from tilewright.baselines.timing import Times, time_beside
 from tilewright.core.program import Array
 from tilewright.report import spmv as spmv_report
@@ -40,7 +40,7 @@ def compare(op: SparseOperator, seconds: float = 0.5, *, mkl: bool = False) -> C
     With `mkl`, an operator on the CPU is also timed beside MKL on as many threads, if MKL is installed.
     """
     matrix, device = op._matrix, op._device
-    csr, x = as_scipy(matrix), random_values(matrix.columns, op.dtype)
+    csr, x = matrix.as_scipy(), random_values(matrix.columns, op.dtype)
     y = np.full(matrix.rows, np.nan, op.dtype)
     reference = Reference(csr, x)
     error = reference.error(op(x, out=y))

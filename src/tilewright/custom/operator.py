@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from operator import index
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -24,14 +24,14 @@ from tilewright.custom.constraints import ArgumentConstraints
 from tilewright.custom.source import KINDS, Geometry, Recipe, SourceKernel, prune_reason
 from tilewright.operators import saving
 from tilewright.operators.binding import Binding, CallShape, OutputsOverlap
+from tilewright.operators.deferred import DeferredOperator
 from tilewright.operators.dispatch import Dispatch, Specialization
 from tilewright.operators.export.by_signature import made_up
-from tilewright.operators.operator import Operator
 from tilewright.operators.tracing import untraced
 from tilewright.runtime import affinity, forks
 from tilewright.runtime.arrays import to_host
 from tilewright.runtime.cache import digest
-from tilewright.runtime.device import Device, Executable, Stream
+from tilewright.runtime.device import Executable, Stream
 from tilewright.runtime.fingerprints import of_file
 from tilewright.runtime.registry import open_device, parse_name
 from tilewright.tuning.space import Config
@@ -64,7 +64,7 @@ class TunedArguments(NamedTuple):
         )
 
 
-class TunedKernel(Operator):
+class TunedKernel(DeferredOperator):
     """Takes the arguments that it was tuned with, or others of their types, and returns nothing."""
 
     _noun = "the kernel"
@@ -85,21 +85,12 @@ class TunedKernel(Operator):
 
         `fixed` has the positions of the numbers that must keep their tuned values.
         """
-        self._recipe, self._kernel, self._tuned, self._device_name = recipe, kernel, tuned, device
+        self._recipe, self._kernel, self._tuned = recipe, kernel, tuned
         self._headers, self._fixed, self.config = headers, fixed, dict(config)
         self._config, self._where = config, where
-        super().__init__(_signature_of(recipe, tuned), None)
+        super().__init__(_signature_of(recipe, tuned), device)
         self._openmp_pins = affinity.openmp_pins_threads()
         self._may_use_openmp = device == "cpu" and (kernel.reads_files or bool(_OPENMP.search(kernel.source)))
-
-    @cached_property
-    def _device(self) -> Device:  # type: ignore[override]
-        """One that was tuned on a cluster may be absent here."""
-        return open_device(self._device_name)
-
-    @property
-    def device(self) -> str:
-        return self._device_name
 
     @property
     def source(self) -> str:

@@ -114,8 +114,7 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
     def _csr(self) -> Any:
         source = self._source
         if isinstance(source, SparseOperator):
-            matrix = source._matrix
-            source = sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=source.shape)
+            source = source._matrix.as_scipy()
         return source.astype(self.dtype, copy=False)
 
     @property

@@ -119,8 +119,7 @@ def _source(matrix: Any) -> Any:
 
 
 def _own_csr(given: Any, dtype: Any = None) -> Any:
-    matrix = as_matrix(given, dtype).owned()
-    return sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=(matrix.rows, matrix.columns))
+    return as_matrix(given, dtype).owned().as_scipy()
 
 
 def _device(matrix: Any, name: Any) -> Device:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from tilewright.core.program import Array, Kernel
 from tilewright.linalg.launches import ELEMENT_FLAGS, Vectors
@@ -20,7 +19,7 @@ _passed: set[tuple[Kernel, DeviceInfo]] = set()
 
 def verify_residual(matrix: Matrix, x: Array, b: Array, claimed: float) -> None:
     """The norm of b - A x may differ from the device's by the rounding of the product."""
-    csr = sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=(matrix.rows, matrix.columns))
+    csr = matrix.as_scipy()
     wide, info = np.result_type(x.dtype, np.float64), np.finfo(x.dtype)
     with np.errstate(all="ignore"):
         scale = float(abs(b).max()) or 1.0

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import scipy.sparse as sp
-
 from tilewright.linalg.chosen import Solver
 from tilewright.linalg.methods import METHODS
 from tilewright.linalg.preconditioner import KINDS, MAX_LEVELS, Preconditioner, Recipe
@@ -47,7 +45,7 @@ def _listed(saved: Saved, facts: Any) -> list[Any]:
         if values.dtype not in DTYPES or columns > len(saved.arrays["listed_indptr"]):
             raise ValueError("a matrix has a type or a shape that it cannot have")
         matrix = from_arrays((rows, columns), indptr, saved.arrays["listed_indices"][entries], values).owned()
-        found.append(sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=(rows, columns)))
+        found.append(matrix.as_scipy())
         first_row, first_entry = first_row + rows + 1, entries.stop
     return found
 

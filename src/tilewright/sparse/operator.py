@@ -3,15 +3,12 @@
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import replace
-from itertools import chain
 from operator import index
 from typing import Any, cast
 
 import numpy as np
-import scipy.sparse as sp
 
 from tilewright.core.dtypes import DType, dtype_of
 from tilewright.core.errors import InputError
@@ -28,10 +25,10 @@ from tilewright.report.summary import KernelSummary
 from tilewright.runtime import forks
 from tilewright.runtime.arrays import adopt, library_of, returned_as
 from tilewright.runtime.device import Device, Executable, LoadedProgram
-from tilewright.sparse import exporting, program, reference, scattering
+from tilewright.sparse import exporting, reference, scattering
 from tilewright.sparse.algebra import MatrixAlgebra
-from tilewright.sparse.graph.design import READ_ONLY_FORMS, Design
-from tilewright.sparse.graph.syntax import parse
+from tilewright.sparse.choosing import design_after_update, heuristic_design, launches_for
+from tilewright.sparse.graph.design import Design
 from tilewright.sparse.intake import DTYPES, transposed
 from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.packing.steps import Vectors
@@ -39,9 +36,7 @@ from tilewright.sparse.problem import Matrix
 from tilewright.sparse.summary import summarize
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import Order, ready_values, with_values
-from tilewright.sparse.vectors import MAX_VECTORS, design_for, vectors_for
-from tilewright.tuning.records import Result, ranked
-from tilewright.tuning.task import Pruned
+from tilewright.sparse.vectors import MAX_VECTORS, vectors_for
 from tilewright.tuning.verify import Verifier
 
 FORMAT_VERSION = 2
@@ -77,7 +72,9 @@ class SparseOperator(Operator, MatrixAlgebra):
         self._version = np.zeros(1, np.int64)
         self._followers: weakref.WeakSet[Operator] = weakref.WeakSet()
         """Operators that are made from its values, and look at `_version` whenever they plan a call."""
-        self._adopt(task, *(_guess(task) if design is None else (design, _launches(task, design))))
+        self._adopt(
+            task, *(heuristic_design(task) if design is None else (design, launches_for(task, design)))
+        )
 
     def __call__(self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> Any:
         """Returns `alpha * A @ x + beta * out`: in `out` if given, else in a new array of x's kind.
@@ -150,7 +147,7 @@ class SparseOperator(Operator, MatrixAlgebra):
 
     def _load(self, key: Vectors, device: Device) -> Executable:
         task = self._task(self._matrix)
-        return self._verified(task, _launches(task, self._design, key), key, device)
+        return self._verified(task, launches_for(task, self._design, key), key, device)
 
     def _adopt(self, task: SpmvTask, design: Design, launches: list[Launch]) -> None:
         """Replaces every program.
@@ -160,7 +157,7 @@ class SparseOperator(Operator, MatrixAlgebra):
         device = self._device
         programs = {ONE_VECTOR: self._verified(task, launches, ONE_VECTOR, device)}
         for vectors in self._own_programs().keys() - {ONE_VECTOR}:
-            programs[vectors] = self._verified(task, _launches(task, design, vectors), vectors, device)
+            programs[vectors] = self._verified(task, launches_for(task, design, vectors), vectors, device)
         with self._lock:
             self._held, self._design = task.matrix, design
             self._read_values: Callable[[], Array] | None = None
@@ -227,15 +224,13 @@ class SparseOperator(Operator, MatrixAlgebra):
 
     def tocsr(self) -> Any:
         """A copy of the matrix, as SciPy's `csr_array`, with sorted rows and no duplicates."""
-        matrix = self._matrix
-        return sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=self.shape, copy=True)
+        return self._matrix.as_scipy(copy=True)
 
     def diagonal(self, k: int = 0) -> Any:
         """The k-th diagonal, as a NumPy array."""
         if k == 0 and self._read_values and self._read_diagonal:
             return self._read_diagonal()
-        matrix = self._matrix
-        return sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=self.shape).diagonal(k)
+        return self._matrix.as_scipy().diagonal(k)
 
     @property
     def T(self) -> "SparseOperator":
@@ -315,7 +310,7 @@ class SparseOperator(Operator, MatrixAlgebra):
         return is_plain and has_one_context and 0 < self.nnz <= scattering.MAX_ENTRIES
 
     def _packed(self, vectors: Vectors, matrix: Matrix) -> list[Launch]:
-        return _launches(self._task(matrix), self._design, vectors)
+        return launches_for(self._task(matrix), self._design, vectors)
 
     def _with_derived(
         self, matrix: Matrix, source: "SparseOperator | None" = None
@@ -329,8 +324,8 @@ class SparseOperator(Operator, MatrixAlgebra):
 
     def _revalue(self, matrix: Matrix) -> None:
         task = self._task(matrix)
-        design = _fitting(self._design, self.tuning, task)
-        launches = _launches(task, design)
+        design = design_after_update(self._design, self.tuning, task)
+        launches = launches_for(task, design)
         if design != self._design and self._device.info.kind == "cuda":
             self._retire()
         self._adopt(task, design, launches)
@@ -340,7 +335,7 @@ class SparseOperator(Operator, MatrixAlgebra):
         task = self._task(self._matrix)
         task.planner.stores_nans = True
         for vectors, old in self._own_programs().items():
-            launches = _launches(task, self._design, vectors)
+            launches = launches_for(task, self._design, vectors)
             for dictionary in (array for array in _arrays(launches) if array.dtype == self.dtype):
                 dictionary.fill(np.nan)
             old.reload(launches)
@@ -389,10 +384,10 @@ class SparseOperator(Operator, MatrixAlgebra):
             self._loaded(key, device)
             task, design = self._task(self._matrix), self._design
         plain = task.plain_design(design) if updatable else design
-        launches = _launches(task, plain, key)
+        launches = launches_for(task, plain, key)
         if plain != design:
             self._verify(task, device.prepare(launches), key)
-        pack = (lambda matrix: _launches(self._task(matrix), plain, key)) if updatable else None
+        pack = (lambda matrix: launches_for(self._task(matrix), plain, key)) if updatable else None
         export.write(folder, name, exporting.package(task, plain, launches, count, pack))
 
     def _summary(self) -> KernelSummary:
@@ -423,37 +418,5 @@ def _converted(matrix: Matrix, dtype: np.dtype[Any]) -> Matrix:
     return replace(matrix, values=matrix.values.astype(dtype))
 
 
-def _fitting(design: Design, tuning: Result | None, task: SpmvTask) -> Design:
-    """The design for new values: this one, else the fastest measured one that fits, else a plain one."""
-    if "float32" in design.value_forms:
-        return design.with_values("plain")
-    measured = (parse(trial.design, design.execution) for trial in ranked(tuning.trials if tuning else ()))
-    for each in chain([design], measured):
-        if not each.value_forms & READ_ONLY_FORMS and all(map(task.planner.can_store, each.value_forms)):
-            return each
-    return task.plain_design(design)
-
-
-def _launches(task: SpmvTask, design: Design, vectors: Vectors = ONE_VECTOR) -> list[Launch]:
-    """A block of vectors has a design of its own, which stores no values only if this one does not."""
-    if vectors != ONE_VECTOR:
-        values = "single" if design.value_forms == {"single"} else "plain"
-        design = design_for(vectors, task.structure, task.device, values)
-    if reason := task.design_prune_reason(design):
-        raise Pruned(reason)
-    return program.launches(task.planner.plan(design, task.device, vectors))
-
-
 def _arrays(launches: list[Launch]) -> list[Array]:
     return [each for launch in launches for each in launch.args if isinstance(each, np.ndarray)]
-
-
-def _guess(task: SpmvTask) -> tuple[Design, list[Launch]]:
-    """The first of the heuristic's choices that suits. If the padding bound rules all out, it gives way."""
-    priors = task.priors()
-    fitted = next(config for config in priors if config["skeleton"] == "fitted")
-    for design in map(task.design, priors):
-        with suppress(Pruned):
-            return design, _launches(task, design)
-    design = task.design(fitted)
-    return design, _launches(SpmvTask(task.matrix, task.device, max_padding=float("inf")), design)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from tilewright.core.program import Array
 
@@ -39,6 +40,12 @@ class Matrix:
         digest.update(self.indptr.data)
         digest.update(self.indices.data)
         return digest.hexdigest()[:32]
+
+    def as_scipy(self, copy: bool = False) -> Any:
+        """A CSR array, over the same memory unless `copy` is set."""
+        return sp.csr_array(
+            (self.values, self.indices, self.indptr), shape=(self.rows, self.columns), copy=copy
+        )
 
     def owned(self) -> "Matrix":
         """The same matrix in arrays that nobody else can change."""

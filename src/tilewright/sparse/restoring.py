@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import scipy.sparse as sp
-
 from tilewright.core.errors import InputError
 from tilewright.operators.saving import Saved, past_limit
 from tilewright.sparse.graph.migration import from_format_1
@@ -48,8 +46,7 @@ def restore(saved: Saved, device: Any, threads: int | None, limits: bool) -> Spa
         design = replace(design, execution=replace(design.execution, threads=used))
     order = Order() if saved.facts.get("tuned_as_csr") else None
     if saved.facts.get("tuned_as_csc"):
-        by_rows = sp.csr_array((matrix.values, matrix.indices, matrix.indptr), shape=(rows, columns))
-        order = order_of(by_rows.tocsc(), matrix)
+        order = order_of(matrix.as_scipy().tocsc(), matrix)
     max_padding = MAX_GROWTH_PER_ENTRY + MAX_PADDED_ENTRIES / max(matrix.nnz, 1) if limits else math.inf
     try:
         return SparseOperator(SpmvTask(matrix, target.info, max_padding=max_padding), design, target, order)

@@ -18,11 +18,11 @@ from tilewright.ir.dtypes import INDEX, converted
 from tilewright.ir.expr import Buffer
 from tilewright.operators import saving
 from tilewright.operators.binding import CallShape
+from tilewright.operators.deferred import DeferredOperator
 from tilewright.operators.dispatch import Argument, Specialization
-from tilewright.operators.operator import MAX_SCRATCH_BYTES, Operator
+from tilewright.operators.operator import MAX_SCRATCH_BYTES
 from tilewright.runtime import host
 from tilewright.runtime.device import Device
-from tilewright.runtime.registry import open_device
 from tilewright.te.launches import LaunchGeometry, LaunchPlanner, limits_of
 from tilewright.te.status import Status, new_status, wait_for_checks
 from tilewright.te.timing import BenchmarkResult, measure
@@ -31,28 +31,19 @@ _MAIN = "__tvm_main__"
 _GEOMETRIES_KEPT = 256
 
 
-class Module(Operator):
+class Module(DeferredOperator):
     """A function of the arrays and scalars that it was built with, outputs among them. It returns nothing."""
 
     _noun = "the function"
     _drops_programs = True
 
     def __init__(self, code: GeneratedCode, device: str, threads: int | None) -> None:
-        super().__init__(_signature_of(code), None)
-        self._code, self._device_name, self._threads = code, device, threads
+        super().__init__(_signature_of(code), device, threads)
+        self._code = code
         self._pickled_device = device, threads
         self._statuses: dict[tuple[int, Device], Status] = {}
         self.name = self.entry_name = code.name
         self.type_key = "c" if code.kind == "cpu" else code.kind
-
-    @cached_property
-    def _device(self) -> Device:  # type: ignore[override]
-        """A GPU need not be present until the function is called."""
-        return open_device(self._device_name, self._threads)
-
-    @property
-    def device(self) -> str:
-        return self._device_name
 
     @property
     def source(self) -> str:

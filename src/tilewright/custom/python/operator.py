@@ -5,7 +5,6 @@ import os
 import pickle
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, NoReturn, Self
 
 from tilewright.core.errors import InputError
@@ -14,30 +13,20 @@ from tilewright.custom.constraints import ArgumentConstraints
 from tilewright.custom.functions import Packed
 from tilewright.custom.python.kernel import PythonKernel
 from tilewright.operators.binding import Binding
+from tilewright.operators.deferred import DeferredOperator
 from tilewright.operators.dispatch import Dispatch, Run
-from tilewright.operators.operator import Operator
 from tilewright.operators.sequence import CallSequence
-from tilewright.runtime.device import Device
-from tilewright.runtime.registry import open_device
 from tilewright.tuning.space import Config
 
 
-class TunedFunction(Operator):
+class TunedFunction(DeferredOperator):
     """Calls the user's function with the winning keywords, and returns what that does."""
 
     _noun = "the kernel"
 
     def __init__(self, kernel: PythonKernel, config: Config, device: str, where: ArgumentConstraints) -> None:
-        super().__init__(Signature(()), None)
-        self._kernel, self.config, self._device_name, self._where = kernel, dict(config), device, where
-
-    @cached_property
-    def _device(self) -> Device:  # type: ignore[override]
-        return open_device(self._device_name)
-
-    @property
-    def device(self) -> str:
-        return self._device_name
+        super().__init__(Signature(()), device)
+        self._kernel, self.config, self._where = kernel, dict(config), where
 
     @staticmethod
     def source_of(launch: Any) -> str:
