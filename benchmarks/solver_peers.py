@@ -34,7 +34,8 @@ def graph_cg(op, b, count):
             product(torch.cuda.current_stream().cuda_stream)
             update(x, r, p, q, rho)
 
-    def solve(iterations):
+    # The default argument keeps alive what the graph points into.
+    def solve(iterations, kept=(product, q)):
         x.zero_(), r.copy_(b), p.copy_(b), rho.copy_(b @ b)
         for _ in range(iterations // count):
             graph.replay()

@@ -50,6 +50,7 @@ def solve_some(device):
         op = operator(matrix := for_method(method, 9, np.complex128), device)
         op.update_values(2 * matrix.data)
         print(getattr(tw.linalg, method)(op, np.ones(81), rtol=1e-2, M=getattr(tw.linalg, kind)(op))[1])
+    print(tw.linalg.bicgstab(op, np.ones(81), rtol=1e-2, M=tw.linalg.jacobi(op))[1])
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import tilewright as tw
 from tilewright.linalg import launches
 from tilewright.linalg.launches import Vectors
 from tilewright.linalg.methods import LOAD, METHODS, STORE, Pass
-from tilewright.runtime.sources import read_kernel
+from tilewright.runtime.sources import PRELUDES, read_kernel
 from tilewright.sparse import scattering
 
 
@@ -23,7 +23,11 @@ def test_every_kernel_compiles_for_cuda(dtype, preconditioner):
     from tilewright.runtime import nvrtc
 
     vectors = Vectors(1000, np.dtype(dtype), H100)
-    phases = LOAD, STORE, *(phase for m in METHODS.values() for phase in (m.restart, m.iteration, m.finish))
+    phases = (
+        LOAD,
+        STORE,
+        *(phase for m in METHODS.values() for phase in (m.restart, m.begin, m.iteration, m.finish)),
+    )
     passes = {each for phase in phases for each in phase if isinstance(each, Pass)}
     listed = [vectors.of_pass(each, 4, preconditioner, 2, (0, 0), (0,) * 13) for each in passes]
     listed += [
@@ -33,6 +37,8 @@ def test_every_kernel_compiles_for_cuda(dtype, preconditioner):
     kernels = [
         *(each.kernel for each in listed),
         read_kernel(scattering._KERNELS / "scatter.cu", "", "", macros),
+        read_kernel(scattering._KERNELS / "compare_triangles.cu", "", "", macros | {"BAND_ROWS": 1024}),
+        read_kernel(PRELUDES / "repeat.cu", "", "", {}),
     ]
     with ThreadPoolExecutor(2) as pool:
         assert {binary[:4] for binary in pool.map(nvrtc.cubin, kernels, ["sm_90a"] * len(kernels))} == {
@@ -65,7 +71,7 @@ def test_a_kernel_that_is_compiled_wrongly_is_caught(monkeypatch, right, wrong, 
 
 @pytest.mark.slow
 def test_oclgrind_finds_no_race_and_no_access_out_of_bounds():
-    assert oclgrind("from helpers.systems import solve_some; solve_some('opencl')") == ("", "0\n0\n0\n")
+    assert oclgrind("from helpers.systems import solve_some; solve_some('opencl')") == ("", "0\n" * 4)
 
 
 @pytest.mark.slow

@@ -102,6 +102,8 @@ class Launch:
     maps: tuple[TensorMap, ...] = ()
     local_bytes: tuple[tuple[int, int], ...] = ()
     """On OpenCL, the position and size of each `__local` parameter, which the kernel's `codes` omit."""
+    cooperative: bool = False
+    """On CUDA, whether all blocks must run at the same time. If they cannot, the launch fails."""
 
     @property
     def grid(self) -> Extents:

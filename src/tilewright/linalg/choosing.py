@@ -14,8 +14,10 @@ from tilewright.core.errors import InputError
 from tilewright.linalg import preconditioners
 from tilewright.linalg.chosen import Solver
 from tilewright.linalg.matrices import is_hermitian
+from tilewright.linalg.methods import METHODS
+from tilewright.linalg.persistent import Loop
 from tilewright.linalg.preconditioner import Preconditioner
-from tilewright.linalg.solving import Limits
+from tilewright.linalg.solving import Limits, loops_of
 from tilewright.linalg.state import MAX_COUNT, Status
 from tilewright.linalg.system import square_size, system_of
 from tilewright.runtime.arrays import to_host
@@ -107,14 +109,15 @@ class _Choice:
             return preconditioners.block_jacobi(self._op, rows if rows > 1 else 4)
         return None if kind == "none" else getattr(preconditioners, kind)(self._op)
 
-    def _solver(self, method: str, kind: str) -> Solver:
-        return Solver(self._op, method, self._preconditioner(kind), *self._tolerances)
+    def _solver(self, method: str, kind: str, loop: Loop | None = None) -> Solver:
+        return Solver(self._op, method, self._preconditioner(kind), *self._tolerances, loop)
 
     def best(self, b: Any) -> Solver:
         settings, candidates, interrupted = self._settings, self._candidates(), False
         try:
             if settings.allows_search and self._op.nnz:
-                self._search(candidates, self._trial_side(b))
+                self._search(candidates, b := self._trial_side(b))
+                self._search_loops(b)
         except KeyboardInterrupt:
             interrupted = True
         result = self._result(interrupted)
@@ -138,7 +141,7 @@ class _Choice:
             left, (fixed, each) = settings.budget - settings.elapsed, _SET_UP_SECONDS.get(kind, (0.0, 0.0))
             # Where cg works, the others take more products and more passes.
             has_cg = method != "cg" and any(t.config["method"] == "cg" and not t.detail for t in self._trials)
-            if left <= 0 or has_cg or sum(t.status != "pruned" for t in self._trials) == settings.trials:
+            if has_cg or self._is_over():
                 return
             start, config = settings.elapsed, {"method": method, "preconditioner": kind}
             is_new = all(t.config["preconditioner"] != kind or t.status == "pruned" for t in self._trials)
@@ -146,14 +149,32 @@ class _Choice:
                 trial = Trial(config, "pruned", detail="its set-up would not fit in the budget")
             else:
                 trial = self._trial(config, b)
-            self._trials.append(replace(trial, cost=settings.elapsed - start))
-            if settings.progress:
-                settings.progress(self._result())
+            self._add(trial, start)
+
+    def _search_loops(self, b: Any) -> None:
+        """The winner has run in the likeliest way. A GPU may have others."""
+        if not (best := next(iter(ranked(self._trials)), None)):
+            return
+        winner = self._solvers[best.design]
+        system = system_of(self._op, b, winner.preconditioner)
+        for loop in loops_of(METHODS[winner.method], system, winner._restart(winner.method))[1:]:
+            if not self._is_over():
+                start = self._settings.elapsed
+                self._add(self._trial(best.config | {"loop": loop}, b), start)
+
+    def _is_over(self) -> bool:
+        settings, attempts = self._settings, sum(trial.status != "pruned" for trial in self._trials)
+        return settings.elapsed >= settings.budget or attempts == settings.trials
+
+    def _add(self, trial: Trial, start: float) -> None:
+        self._trials.append(replace(trial, cost=self._settings.elapsed - start))
+        if self._settings.progress:
+            self._settings.progress(self._result())
 
     def _trial(self, config: dict[str, Any], b: Any) -> Trial:
         """One that is cut short gets the time that its rate of convergence would need, and says so."""
         try:
-            candidate = self._solver(config["method"], config["preconditioner"])
+            candidate = self._solver(config["method"], config["preconditioner"], config.get("loop"))
         except InputError as error:
             return Trial(config, "pruned", detail=str(error))
         self._solvers[design := candidate.description] = candidate

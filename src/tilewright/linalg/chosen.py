@@ -13,6 +13,7 @@ from tilewright.core.errors import InputError
 from tilewright.core.program import Array
 from tilewright.linalg.matrices import is_hermitian
 from tilewright.linalg.methods import GMRES, METHODS
+from tilewright.linalg.persistent import Loop
 from tilewright.linalg.preconditioner import Preconditioner, described, saved_recipe
 from tilewright.linalg.solving import Limits, Observer, Solution, checked_count, solve
 from tilewright.linalg.state import Status
@@ -29,6 +30,13 @@ RESTART = 30
 # Failures of the method, which GMRES may not share.
 _UNSUITED = Status.BREAKDOWN, Status.INDEFINITE, Status.INDEFINITE_PRECONDITIONER, Status.UNSYMMETRIC
 
+_LOOPS = {
+    "launches": "as a launch for each pass",
+    "block": "as a persistent kernel of one block",
+    "cluster": "as a persistent kernel of one cluster",
+    "grid": "as a persistent kernel on the whole GPU",
+}
+
 
 class Solver:
     """Call it on b. Made by `tilewright.linalg.solver` and `tilewright.load`."""
@@ -43,14 +51,19 @@ class Solver:
         preconditioner: Preconditioner | None,
         rtol: float,
         atol: float,
+        loop: Loop | None = None,
     ) -> None:
         self.operator, self.method, self.preconditioner = operator, method, preconditioner
-        self.rtol, self.atol = rtol, atol
+        self.rtol, self.atol, self._loop = rtol, atol, loop
         self._adjoint: tuple[object, Solver] | None = None
 
     @property
     def description(self) -> str:
         """What was chosen, such as `cg with jacobi`."""
+        return f"{self._methods}, {_LOOPS[self._loop]}" if self._loop else self._methods
+
+    @property
+    def _methods(self) -> str:
         method = f"gmres({RESTART})" if self.method == "gmres" else self.method
         preconditioner = self.preconditioner
         return f"{method} with {described(preconditioner._recipe) if preconditioner else 'no preconditioner'}"
@@ -100,8 +113,10 @@ class Solver:
 
     def _by(self, method: str, b: Any, x0: Any, limits: Limits, observer: Observer | None = None) -> Solution:
         system = system_of(self.operator, b, self.preconditioner)
-        restart = min(RESTART, system.size) if method == GMRES.name else 0
-        return solve(METHODS[method], system, b, x0, limits, restart, observer)
+        return solve(METHODS[method], system, b, x0, limits, self._restart(method), observer, self._loop)
+
+    def _restart(self, method: str) -> int:
+        return min(RESTART, self.operator.shape[0]) if method == GMRES.name else 0
 
     def _of_adjoint(self) -> "Solver":
         """For the matrix's present values."""
@@ -121,6 +136,8 @@ class Solver:
     def _choices(self) -> tuple[dict[str, Any], dict[str, Array]]:
         facts: dict[str, Any] = {"method": self.method, "rtol": float(self.rtol), "atol": float(self.atol)}
         arrays: dict[str, Array] = {}
+        if self._loop:
+            facts["loop"] = self._loop
         if self.preconditioner:
             facts["preconditioner"], arrays = saved_recipe(self.preconditioner._recipe)
         return facts, arrays
@@ -145,10 +162,8 @@ class Solver:
             raise InputError("cannot export a solver for a matrix with no entries")
         system, size = system_of(op, np.zeros(op.shape[0], op.dtype), self.preconditioner), op.shape[0]
         limits = Limits(self.rtol, self.atol, checked_count(None, "maxiter", 10 * size))
-        restart, title = (
-            min(RESTART, size) if self.method == GMRES.name else 0,
-            f"{self.description} on {op._held}",
-        )
+        # An exported solver is always launches.
+        restart, title = self._restart(self.method), f"{self._methods} on {op._held}"
         solve = partial(self._by, self.method, x0=None, limits=limits)
         export.write(
             folder, name, exporting.package(title, METHODS[self.method], system, restart, limits, solve)

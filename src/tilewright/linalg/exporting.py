@@ -46,9 +46,11 @@ def package(title: str, method: Method, system: System, restart: int, limits: Li
             return product_launches(launches_of(system.matrix), system.dtype, *ends)
         return [replace(each, args=(*each.args, *ends)[: len(each.kernel.codes)]) for each in cycle]
 
+    phases = dict(layout.phases)
+    phases["restart"] = phases["restart"] + phases.pop("begin")
     routines = [
         Routine(name, "", [launch for step in steps for launch in resolved(step)])
-        for name, steps in layout.phases.items()
+        for name, steps in phases.items()
         if steps
     ]
     routines.append(Routine("copy", "PP", [layout.copy]))

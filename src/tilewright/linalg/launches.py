@@ -53,16 +53,21 @@ class Vectors:
         """A pass has a partial sum from each."""
         if self._on_cpu:
             return ceil_div(self.size, _CHUNK)
-        return min(ceil_div(self.size, self._block), _BLOCKS_A_UNIT * self.device.units)
+        return min(ceil_div(self.size, self.block), _BLOCKS_A_UNIT * self.device.units)
 
     @property
     def _on_cpu(self) -> bool:
         return self.device.kind == "cpu"
 
     @property
-    def _block(self) -> int:
+    def block(self) -> int:
         """Without shuffles, one thread adds up the sums of the whole block."""
         return min(512 if self.device.capability else 64, floor_pow2(self.device.block_threads))
+
+    @property
+    def terms(self) -> int:
+        """As in `sums.h`."""
+        return self.block // 32 if self.device.capability else self.block
 
     @property
     def _threads(self) -> int:
@@ -76,8 +81,12 @@ class Vectors:
         macros["STORED"] = C_TYPES[self.dtype.char.lower()]
         if not self._on_cpu:
             macros |= {"REAL_BYTES": self.real.itemsize, "CAPABILITY": self.device.capability}
-            macros |= {"BLOCK": self._block, "OVERLAP": int(self.device.can_overlap)}
+            macros |= {"BLOCK": self.block, "OVERLAP": int(self.device.can_overlap)}
         return macros
+
+    def pass_macros(self, preconditioner: int) -> dict[str, int | str]:
+        epsilon = repr(float(np.finfo(self.dtype).eps))
+        return self._macros() | {"PRECONDITIONER": preconditioner, "EPSILON": epsilon}
 
     def of_pass(
         self,
@@ -87,11 +96,11 @@ class Vectors:
         groups: int,
         records: Sequence[Any],
         vectors: Sequence[Any],
+        backward: bool = False,
     ) -> Launch:
         """`reads` are the sums of the pass before. `records` and `vectors` are as `passes.h` lists them."""
-        macros = self._macros()
+        macros = self.pass_macros(preconditioner)
         macros |= {"PASS": this.name, "READS": reads, "SUMS": this.sums}
-        macros |= {"PRECONDITIONER": preconditioner, "EPSILON": repr(float(np.finfo(self.dtype).eps))}
         macros |= {"COLLECTS": int(this.by_groups and not this.has_elements), "COMBINES": int(this.combines)}
         groups = groups if this.by_groups else 1
         args = *records, self.size if this.has_elements else 0, self.blocks, groups, *vectors
@@ -99,11 +108,11 @@ class Vectors:
         if self._on_cpu:
             kernel = read_kernel(_KERNELS / "pass.c", "pass", codes + "i", macros | {"CHUNK": _CHUNK})
             return Launch(kernel, (*args, self._threads))
-        rows = self._block // 32 if self.device.capability else self._block
-        shared_bytes = STATE_BYTES + MAX_SUMS * rows * self.scalar_bytes
-        kernel = read_kernel(_KERNELS / "pass.cu", "pass", codes, macros | {"SHARED_BYTES": shared_bytes})
+        shared_bytes = STATE_BYTES + MAX_SUMS * self.terms * self.scalar_bytes
+        macros |= {"SHARED_BYTES": shared_bytes, "BACKWARD": int(backward)}
+        kernel = read_kernel(_KERNELS / "pass.cu", "pass", codes, macros)
         blocks = groups * (self.blocks if this.has_elements else 1)
-        return Launch(kernel, args, blocks, self._block, shared_bytes, self.device.can_overlap)
+        return Launch(kernel, args, blocks, self.block, shared_bytes, self.device.can_overlap)
 
     def elementwise(self, element: str, args: Sequence[Any], **flags: int) -> Launch:
         """`args` are those of `elements.h`, and may stop before the ones that a call gives."""
@@ -114,8 +123,8 @@ class Vectors:
             kernel = read_kernel(_KERNELS / "elementwise.c", "elementwise", "i" + codes, macros)
             return Launch(kernel, (self._threads, self.size, *args))
         kernel = read_kernel(_KERNELS / "elementwise.cu", "elementwise", codes, macros)
-        blocks = ceil_div(self.size, self._block)
-        return Launch(kernel, (self.size, *args), blocks, self._block, overlap=self.device.can_overlap)
+        blocks = ceil_div(self.size, self.block)
+        return Launch(kernel, (self.size, *args), blocks, self.block, overlap=self.device.can_overlap)
 
 
 def side_by_side(device: Device, function: Callable[[T], U], items: Iterable[T]) -> list[U]:

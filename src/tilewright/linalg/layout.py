@@ -19,6 +19,15 @@ _LINE = 16
 _BATCH_SECONDS, _MAX_BATCH = 4e-4, 32
 
 
+def steps_of(phase: Phase, preconditioner: int) -> Phase:
+    """Without those that only a preconditioner of other kernels needs, unless it is one."""
+    if preconditioner == APART:
+        return phase
+    return tuple(
+        each for each in phase if not (each.only_apart if isinstance(each, Pass) else each.operator == "M")
+    )
+
+
 class Layout:
     def __init__(
         self,
@@ -30,18 +39,24 @@ class Layout:
         diagonal: Any = None,
     ) -> None:
         """`allocate` gives so many bytes. `diagonal` is a constant to use for the vector of that name."""
-        self.vectors, self._preconditioner, self._restart = vectors, preconditioner, restart
-        self._stride, self._groups = round_up(vectors.size, _LINE) | _LINE, ceil_div(restart, MAX_SUMS)
+        self.method, self.vectors, self.preconditioner, self.restart = (
+            method,
+            vectors,
+            preconditioner,
+            restart,
+        )
+        self.stride, self.groups = round_up(vectors.size, _LINE) | _LINE, ceil_div(restart, MAX_SUMS)
         own = {name: allocate(nbytes) for name, nbytes in self._sizes(method).items()}
-        self.memory = {name: own[plain] for name, plain in method.preconditioned.items()} | own
+        self.aliases = {name: plain for name, plain in method.preconditioned.items() if name not in own}
+        self.memory = own | {name: own[plain] for name, plain in self.aliases.items()}
         if preconditioner == DIAGONAL:
             self.memory["diagonal"] = allocate(vectors.nbytes) if diagonal is None else diagonal
         self.record = allocate(STATE_BYTES)
         """The state between phases."""
-        partials = max(self._groups, 1) * MAX_SUMS * vectors.blocks * vectors.scalar_bytes
+        partials = max(self.groups, 1) * MAX_SUMS * vectors.blocks * vectors.scalar_bytes
         self._records = [allocate(STATE_BYTES + partials) for _ in range(2)]
-        phases = {"load": LOAD, "store": STORE}
-        phases |= {"restart": method.restart, "iteration": method.iteration, "finish": method.finish}
+        phases = {"load": LOAD, "store": STORE, "iteration": method.iteration, "finish": method.finish}
+        phases |= {"restart": method.restart, "begin": method.begin}
         self.phases = {name: self._steps(phase) for name, phase in phases.items()}
         self.copy = vectors.elementwise("copy", (*[self.record] * 4, 0.0, 0.0))
         """A call adds its source and its target."""
@@ -51,18 +66,18 @@ class Layout:
 
         Those past the last are wasted, so the batches of a cycle of GMRES are of one size.
         """
-        moved, restart = constant_bytes + (10 + self._restart) * self.vectors.nbytes, self._restart
+        moved, restart = constant_bytes + (10 + self.restart) * self.vectors.nbytes, self.restart
         seconds = launches * self.vectors.device.rough_seconds(moved / launches)
         batch = max(1, min(int(_BATCH_SECONDS / seconds), _MAX_BATCH))
         return ceil_div(restart, ceil_div(restart, batch)) if restart else batch
 
     def _sizes(self, method: Method) -> dict[str, int]:
-        vectors, names, restart = self.vectors, ["b", "x", "r", "p", "q", *method.vectors], self._restart
-        if self._preconditioner == APART or (self._preconditioner == DIAGONAL and method.stores_scaled):
+        vectors, names, restart = self.vectors, ["b", "x", "r", "p", "q", *method.vectors], self.restart
+        if self.preconditioner == APART or (self.preconditioner == DIAGONAL and method.stores_scaled):
             names += method.preconditioned
         sizes = dict.fromkeys(names, vectors.nbytes)
         if "basis" in sizes:
-            sizes["basis"] = restart * self._stride * vectors.dtype.itemsize
+            sizes["basis"] = restart * self.stride * vectors.dtype.itemsize
             sizes["small"] = (restart + 4) * (restart + MAX_SUMS) * vectors.scalar_bytes
         if vectors.device.kind == "cpu":
             host.require_memory(sum(sizes.values()), f"the vectors of {method.name}")
@@ -70,24 +85,21 @@ class Layout:
 
     def _steps(self, phase: Phase) -> list[Launch | Product]:
         """The passes hand their records on in a chain, which starts and ends at `record`."""
-        is_apart = self._preconditioner == APART
-        kept = [
-            each
-            for each in phase
-            if is_apart or not (each.only_apart if isinstance(each, Pass) else each.operator == "M")
-        ]
+        kept = steps_of(phase, self.preconditioner)
         count = sum(isinstance(each, Pass) for each in kept)
         records = [self.record, *(self._records[k % 2] for k in range(count - 1)), self.record]
-        vectors = *(self.memory.get(name, self.record) for name in _VECTORS), self._stride
-        steps, reads = list[Launch | Product](), 0
+        vectors = *(self.memory.get(name, self.record) for name in _VECTORS), self.stride
+        steps, reads, backward = list[Launch | Product](), 0, False
         for each in kept:
             if isinstance(each, Product):
                 steps.append(each)
+                backward = True
                 continue
             # The common passes are the same for every preconditioner, and so are compiled once.
-            preconditioner = NONE if each in (*LOAD, *STORE) else self._preconditioner
+            preconditioner = NONE if each in (*LOAD, *STORE) else self.preconditioner
             steps.append(
-                self.vectors.of_pass(each, reads, preconditioner, self._groups, records[:2], vectors)
+                self.vectors.of_pass(each, reads, preconditioner, self.groups, records[:2], vectors, backward)
             )
             records, reads = records[1:], each.sums
+            backward ^= each.has_elements
         return steps

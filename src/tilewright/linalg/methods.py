@@ -39,7 +39,9 @@ class Method:
     preconditioned: Mapping[str, str]
     """Each vector that only a preconditioner needs, and the one that stands for it if there is none."""
     restart: Phase
-    """From x to the true residual and, unless that ends the solve, to the first iteration."""
+    """From x to the true residual, which may end the solve."""
+    begin: Phase
+    """From there to the first iteration. If the solve has ended, it does no harm."""
     iteration: Phase
     finish: Phase = ()
     """Brings x up to date when the loop pauses."""
@@ -55,13 +57,8 @@ CG = Method(
     "cg",
     (),
     {"z": "r"},
-    (
-        *_RESIDUAL,
-        Pass("cg_judge", has_elements=False),
-        Product("M", "r", "z"),
-        Pass("cg_begin", 1),
-        Pass("cg_first", has_elements=False),
-    ),
+    (*_RESIDUAL, Pass("cg_judge", has_elements=False)),
+    (Product("M", "r", "z"), Pass("cg_begin", 1), Pass("cg_first", has_elements=False)),
     (
         Product("A", "p", "q"),
         Pass("cg_curvature", 1),
@@ -76,6 +73,7 @@ BICGSTAB = Method(
     ("t", "shadow"),
     {"y": "p", "z": "r"},
     (*_RESIDUAL, Pass("bicgstab_begin")),
+    (),
     (
         Product("M", "p", "y"),
         Product("A", "y", "t"),
@@ -93,13 +91,8 @@ GMRES = Method(
     "gmres",
     ("basis", "small"),
     {"z": "r", "t": "q"},
-    (
-        *_RESIDUAL,
-        Pass("gmres_judge", has_elements=False),
-        Product("M", "r", "z"),
-        Pass("gmres_measure", 1),
-        Pass("gmres_begin"),
-    ),
+    (*_RESIDUAL, Pass("gmres_judge", has_elements=False)),
+    (Product("M", "r", "z"), Pass("gmres_measure", 1), Pass("gmres_begin")),
     (
         Product("A", "p", "t"),
         Product("M", "t", "q"),

@@ -126,8 +126,12 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         return self._inverses[0]
 
     def _operators(self, csrs: Sequence[Any]) -> list[SparseOperator]:
+        info, entries = self._device.info, sum(each.nnz for each in self._matrices)
+        entries += sum(each.nnz for pair in self._recipe.transfers for each in pair)
+
         def made(csr: Any) -> SparseOperator:
-            task = SpmvTask(as_matrix(csr, self.dtype), self._device.info)
+            task = SpmvTask(as_matrix(csr, self.dtype), info)
+            task.is_evicted = info.kind != "cpu" and entries * self.dtype.itemsize > info.cache_bytes
             return SparseOperator(task, None, self._device)
 
         return side_by_side(self._device, made, csrs)
@@ -170,7 +174,12 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
 
     def _load(self, key: None, device: Device) -> Executable:
         """It shares the packed matrices of its operators."""
-        launches = self._launches(lambda op: op._loaded(ONE_VECTOR, device).launches)  # type: ignore[attr-defined]
+
+        def launches_of(op: SparseOperator) -> Sequence[Launch]:
+            program: Any = op._loaded(ONE_VECTOR, op._device if device.reads_host_memory else device)
+            return program.launches  # type: ignore[no-any-return]
+
+        launches = self._launches(launches_of)
         arrays = (arg for each in launches for arg in each.args if isinstance(arg, Buffer | np.ndarray))
         self._bytes = sum(each.nbytes for each in arrays)
         own = {each.kernel for each in launches if each.kernel.entry == "elementwise"}

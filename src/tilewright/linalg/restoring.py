@@ -4,6 +4,7 @@ from typing import Any
 
 from tilewright.linalg.chosen import Solver
 from tilewright.linalg.methods import METHODS
+from tilewright.linalg.persistent import LOOPS
 from tilewright.linalg.preconditioner import KINDS, MAX_LEVELS, Preconditioner, Recipe
 from tilewright.linalg.preconditioners import checked_order
 from tilewright.linalg.solving import Limits
@@ -27,10 +28,12 @@ def restore(saved: Saved, device: Any, threads: int | None, limits: bool) -> Pre
             part = Saved("sparse", facts["matrix"], saved.arrays, saved.path, int(facts["matrix_version"]))
     op = op or part.restore(device, threads, limits)
     with saved.parsing():
-        own = facts.get("preconditioner")
+        own, loop = facts.get("preconditioner"), facts.get("loop")
+        if loop not in (None, *LOOPS):
+            raise ValueError("it names no known loop")
         recipe = _recipe(own or {"kind": "jacobi", "order": 1}, op.shape, _listed(saved, own) if own else [])
     preconditioner = Preconditioner(op, recipe, op._device) if own else None
-    return Solver(op, method, preconditioner, tolerances.rtol, tolerances.atol)
+    return Solver(op, method, preconditioner, tolerances.rtol, tolerances.atol, loop)
 
 
 def _listed(saved: Saved, facts: Any) -> list[Any]:

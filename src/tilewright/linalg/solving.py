@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from numbers import Integral, Real
 from typing import Any
@@ -23,6 +24,7 @@ from tilewright.linalg.launches import Vectors
 from tilewright.linalg.layout import APART, DIAGONAL, NONE
 from tilewright.linalg.matrices import is_hermitian
 from tilewright.linalg.methods import BICGSTAB, CG, Method, Product
+from tilewright.linalg.persistent import MAX_ROUNDS, Job, Loop, PersistentLoop, persistent_loop
 from tilewright.linalg.preconditioner import Preconditioner
 from tilewright.linalg.reference import verify_residual
 from tilewright.linalg.state import MAX_COUNT, REASONS, Status
@@ -103,7 +105,9 @@ def solve(
     limits: Limits,
     restart: int = 0,
     observer: Observer | None = None,
+    loop: Loop | None = None,
 ) -> Solution:
+    """With no `loop`, or one that cannot run here, it takes the likeliest."""
     right = system.vector(b, "b")
     if not system.size:
         return Solution(returned_as(b, right), True, 0, 0.0, REASONS[Status.CONVERGED], Status.CONVERGED, 0)
@@ -116,7 +120,8 @@ def solve(
         if _is_ours(system.matrix, system)
         else deque()
     )
-    plan = _take(idle, _key(method, system, device, restart)) or _Plan(method, system, device, restart)
+    key = method, preconditioning_of(system), device, restart, loop
+    plan = _take(idle, key) or _Plan(key, method, system, device, restart, loop)
     solution = _Solve(plan, system, b, right, observer or Observer()).run(guess, limits)
     idle.append(plan)
     return solution
@@ -151,8 +156,12 @@ def patience_of(method: Method, size: int) -> int:
     return {CG: _CG_PATIENCE, BICGSTAB: max(size, _MIN_BICGSTAB_PATIENCE)}.get(method, 0)
 
 
-def _key(method: Method, system: System, device: Device, restart: int) -> Hashable:
-    return method, preconditioning_of(system), device, restart
+def loops_of(method: Method, system: System, restart: int) -> list[Loop]:
+    """Those that may suit, the likeliest first. One solve seldom repays packing a matrix a second time."""
+    op = system.matrix
+    if not (system.is_kept and _is_ours(op, system) and op.nnz) or preconditioning_of(system) == APART:
+        return ["launches"]
+    return Job(method, Vectors(system.size, system.dtype, system.device.info), restart, op.nnz).loops()
 
 
 def _runs(operator: Any, source: Any, target: Any, device: Device) -> Sequence[Run]:
@@ -167,8 +176,10 @@ def _runs(operator: Any, source: Any, target: Any, device: Device) -> Sequence[R
 class _Plan:
     """A workspace, and its phases joined with the kernels of the operators that it last served."""
 
-    def __init__(self, method: Method, system: System, device: Device, restart: int) -> None:
-        self.method, self.restart, self.key = method, restart, _key(method, system, device, restart)
+    def __init__(
+        self, key: Hashable, method: Method, system: System, device: Device, restart: int, loop: Loop | None
+    ) -> None:
+        self.key, self.method, self.restart = key, method, restart
         vectors = Vectors(system.size, system.dtype, system.device.info)
         self.space = Workspace(method, vectors, device, preconditioning_of(system), restart)
         self.phases: dict[str, list[Callable[[], object] | Product]] = {}
@@ -178,6 +189,15 @@ class _Plan:
         self._diagonal: object = None
         self.is_verified = False
         """Whether the host has agreed with one of its successes."""
+        self._persistent = self._persistent_loop(system, loop) if device is system.device else None
+
+    def _persistent_loop(self, system: System, wanted: Loop | None) -> PersistentLoop | None:
+        for loop in sorted(loops_of(self.method, system, self.restart), key=lambda each: each != wanted):
+            if loop == "launches":
+                break
+            if made := persistent_loop(loop, self.space.layout, system.matrix):
+                return made
+        return None
 
     def link(self, system: System) -> None:
         """New values may have given the operators new programs."""
@@ -200,6 +220,10 @@ class _Plan:
             return _runs(ours[step.operator], source.handle, target.handle, device)
 
         for name, listed in space.phases.items():
+            if name == "iteration" and self._persistent:
+                self.phases[name] = [partial(self._persistent, 1)]
+                self.many_iterations = partial(self._persistent, MAX_ROUNDS)
+                continue
             steps: list[Any] = [each for step in listed for each in resolved(step)]
             self.phases[name] = []
             for is_run, group in groupby(steps, lambda step: isinstance(step, Run)):
@@ -244,6 +268,7 @@ class _Solve:
         )
         self._queue("load")
         self._queue("restart")
+        self._queue("begin")
         while (state := space.state())["status"] == Status.RUNNING:
             if state["cycles"] and time.monotonic() > end:
                 state["status"] = Status.OUT_OF_TIME
@@ -254,6 +279,9 @@ class _Solve:
             if self._observer.on_cycle:
                 self._observer.on_cycle(self._x())
             self._queue("restart")
+            # Looking costs less than a preconditioner that has kernels of its own.
+            if space.layout.preconditioner != APART or space.state()["status"] < Status.STALLED:
+                self._queue("begin")
         x, state = self._x(), space.state()
         status = Status(state["status"])
         is_suspect = status in (Status.STAGNATED, Status.INDEFINITE, Status.INDEFINITE_PRECONDITIONER)

@@ -26,6 +26,8 @@ class System:
     size: int
     dtype: np.dtype[Any]
     device: Device
+    is_kept: bool
+    """Whether the caller has `matrix`, which was not made for this solve alone."""
 
     def vector(self, given: Any, name: str) -> Any:
         """As an array of a library that we know, of one axis and of the system's dtype."""
@@ -77,7 +79,8 @@ def system_of(matrix: Any, b: Any, preconditioner: Any) -> System:
             f"A and b would need {dtype}; convert them to float32, float64 or their complex types"
         )
     device = matrix._device if isinstance(matrix, SparseOperator) else open_device(_place(b))
-    return System(_on(matrix, dtype, device), _on(preconditioner, dtype, device), size, dtype, device)
+    operators = _on(matrix, dtype, device), _on(preconditioner, dtype, device)
+    return System(*operators, size, dtype, device, isinstance(matrix, SparseOperator))
 
 
 def _on(operator: Any, dtype: np.dtype[Any], device: Device) -> Any:

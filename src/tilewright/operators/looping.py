@@ -2,20 +2,23 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from tilewright.core.integers import ceil_div
 from tilewright.core.program import Buffer
 from tilewright.operators.dispatch import Dispatch, Run
-from tilewright.operators.sequence import as_one
+from tilewright.operators.sequence import as_one, in_one_call, native_steps
 from tilewright.runtime.cpu import load_library
 from tilewright.runtime.device import Device
 from tilewright.runtime.sources import PRELUDES, read_source
 
 # Python hears Ctrl-C when the call into C returns.
 _SLICE_SECONDS = 0.05
+# A device that tests the flag itself does so more cheaply than the host, and so more often.
+_TESTS_A_BATCH = 4
 
 
 @cache
@@ -27,22 +30,20 @@ def _repeat() -> Any:
 
 def once(device: Device, runs: Sequence[Run]) -> Callable[[], object]:
     """Queues the runs on the device's own stream, as one graph or one call into C."""
-    queue, stream = as_one(device, runs, device.stream, Dispatch(runs).queue), device.stream
-    return lambda: queue(stream)
+    return partial(as_one(device, runs, Dispatch(runs).queue), device.stream)
 
 
 def for_a_while(device: Device, runs: Sequence[Run], flag: Buffer, rounds: int) -> Callable[[], object]:
     """Repeats the runs for a short time, after which the caller looks at the flag.
 
-    The CPU stops as soon as the int at the start of `flag` is not 0. Any other device queues so many
-    `rounds`, so there the runs must do no harm once the flag is set.
+    The CPU stops as soon as the int at the start of `flag` is not 0, and CUDA within a few rounds. Any other
+    device queues so many `rounds`. So on a GPU the runs must do no harm once the flag is set.
     """
     if not device.reads_host_memory:
-        return once(device, list(runs) * rounds)
-    programs: list[Any] = [run.executable for run in runs]
-    frames = {program: program.new_frame() for program in set(programs)}
-    pairs = zip(programs, runs, strict=True)
-    steps = [step for program, run in pairs for step in program.steps(None, run.values, frames[program])]
+        body = list(runs) * ceil_div(rounds, _TESTS_A_BATCH)
+        loop = device.as_loop(in_one_call(device, body, Dispatch(body).queue), flag, _SLICE_SECONDS)
+        return partial(loop, device.stream) if loop else once(device, list(runs) * rounds)
+    steps = native_steps(runs)(None)
     requests = [np.frombuffer(step.request, np.uint8) for step in steps]
     table = np.array([(s.function, r.ctypes.data) for s, r in zip(steps, requests, strict=True)], np.uintp)
     repeat = _repeat()

@@ -12,7 +12,7 @@ from tilewright.operators.fast_path.outlines import Outlines
 from tilewright.operators.ordering import StreamOrder
 from tilewright.operators.tracing import is_tracing, untraced
 from tilewright.runtime.arrays import library_of
-from tilewright.runtime.device import Device, LoadedProgram, NativeStep, Stream
+from tilewright.runtime.device import Device, LoadedProgram, NativeStep, Stream, Work
 
 BoundCall = tuple[Any, tuple[Any, ...]]
 """An operator, and a value for each of its parameters."""
@@ -153,7 +153,7 @@ def _prepared(calls: Sequence[BoundCall]) -> Callable[[], bool]:
     if not is_direct or not all(isinstance(run.executable, LoadedProgram) for run in runs):
         return partial(_one_by_one, calls)
 
-    queue = as_one(device, runs, stream, lambda stream: _one_by_one(calls))
+    queue = as_one(device, runs, lambda stream: _one_by_one(calls))
     operands = [operand for each in bindings for operand in each.operands]
     order = StreamOrder(device, [operand.use for operand in operands])
     groups, monitors = order.groups, [work.monitor for work in works if work.monitor]
@@ -198,24 +198,23 @@ def _prepared(calls: Sequence[BoundCall]) -> Callable[[], bool]:
     return run
 
 
-def as_one(
-    device: Device, runs: Sequence[Run], first_stream: Stream, fallback: Callable[[Stream], object]
-) -> Callable[[Stream], object]:
-    """It has scratch of its own, so that it can be queued beside other calls of the same operators.
-
-    `fallback` makes ordinary calls, which can join a caller's capture, and explain any other refusal.
-    """
+def native_steps(runs: Sequence[Run]) -> Callable[[Stream], list[NativeStep]]:
+    """They have scratch of their own, so that they can be queued beside other calls of the same operators."""
     programs: list[Any] = [run.executable for run in runs]
     frames = {program: program.new_frame() for program in set(programs)}
-    run_steps = runner()
+    pairs = list(zip(programs, runs, strict=True))
+    return lambda stream: [
+        step for program, run in pairs for step in program.steps(stream, run.values, frames[program])
+    ]
+
+
+def in_one_call(device: Device, runs: Sequence[Run], fallback: Work) -> Work:
+    """`fallback` makes ordinary calls, which can join a caller's capture, and explain any other refusal."""
+    steps_on, run_steps = native_steps(runs), runner()
 
     @lru_cache(_STREAMS_KEPT)
     def packed(stream: Stream) -> tuple[bytes, list[NativeStep]]:
-        pairs = zip(programs, runs, strict=True)
-        steps = [
-            step for program, run in pairs for step in program.steps(stream, run.values, frames[program])
-        ]
-        return pack(steps), steps
+        return pack(steps := steps_on(stream)), steps
 
     def step_by_step(stream: Stream) -> None:
         if outcome := run_steps(packed(stream)[0]):
@@ -223,4 +222,11 @@ def as_one(
                 raise device.failure((outcome + (1 << 31)) % (1 << 32) - (1 << 31))
             fallback(stream)
 
-    return device.as_graph(step_by_step, fallback) if len(packed(first_stream)[1]) > 1 else step_by_step
+    return step_by_step
+
+
+def as_one(device: Device, runs: Sequence[Run], fallback: Work) -> Work:
+    """As a graph, if the device has them and there is more than one launch."""
+    programs: list[Any] = [run.executable for run in runs]
+    work = in_one_call(device, runs, fallback)
+    return device.as_graph(work, fallback) if sum(len(each.launches) for each in programs) > 1 else work

@@ -12,12 +12,11 @@ from cuda.bindings import driver as cu
 
 from tilewright.core.errors import DeviceError, DeviceMissingError
 from tilewright.core.program import Array, Buffer, Kernel, Launch
-from tilewright.runtime import forks, nvrtc
+from tilewright.runtime import cuda_graphs, forks, nvrtc
 from tilewright.runtime.cuda_launch import CudaProgram, check, graph_launcher, release_finished_graphs
 from tilewright.runtime.device import Clock, Device, DeviceInfo, DeviceTooOld, LoadedProgram, Work
 
 _NON_BLOCKING = 1
-_RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 _RECORD_IN_GRAPH = 1
 _NO_TIMING = 2
 _NEEDS = "it needs an NVIDIA GPU with driver 580 or newer, or with the extra [cuda12] a driver for CUDA 12"
@@ -99,7 +98,7 @@ class CudaDevice(Device):
         """Makes this device current, and lets memory come and go without spoiling a graph capture."""
         forks.require_driver("CUDA")
         check(cu.cuCtxPushCurrent(self.context))
-        mode = cu.cuThreadExchangeStreamCaptureMode(_RELAXED)[1]
+        mode = cu.cuThreadExchangeStreamCaptureMode(cuda_graphs.RELAXED)[1]
         try:
             yield
         finally:
@@ -224,26 +223,34 @@ class CudaDevice(Device):
         forks.require_driver("CUDA")
         return DeviceError(f"the CUDA driver reports {cu.CUresult(status).name}")
 
-    def _capture(self, work: Work, repeats: int) -> Any:
+    @contextmanager
+    def _capturing(self) -> Iterator[int]:
         with self._clock_lock, self.current():
-            stream = self.clock_stream = self.clock_stream or int(check(cu.cuStreamCreate(_NON_BLOCKING)))
-            check(cu.cuStreamBeginCapture(stream, _RELAXED))
-            try:
-                for _ in range(repeats):
-                    work(stream)
-            finally:
-                captured = cu.cuStreamEndCapture(stream)
-            graph = check(cu.cuGraphInstantiate(check(captured), 0))
-            check(cu.cuGraphDestroy(captured[1]))
-        return graph
+            self.clock_stream = self.clock_stream or int(check(cu.cuStreamCreate(_NON_BLOCKING)))
+            yield self.clock_stream
+
+    def _capture(self, work: Work, repeats: int) -> Any:
+        with self._capturing() as stream:
+            return cuda_graphs.repeated(stream, work, repeats)
 
     def as_graph(self, work: Work, fallback: Work) -> Work:
         """A stream that is itself being captured, or is another context's default one, gets `fallback`."""
-        graph = self._capture(work, 1)
+        return self._replay_of(self._capture(work, 1), work, fallback)
+
+    def as_loop(self, work: Work, flag: Buffer, seconds: float) -> Work | None:
+        """A graph's WHILE node, which drivers before CUDA 12.4 lack."""
+        try:
+            with self._capturing() as stream:
+                graph, kept = cuda_graphs.looped(self, stream, work, flag, seconds)
+        except DeviceError:
+            return None
+        return self._replay_of(graph, (work, kept), work)
+
+    def _replay_of(self, graph: Any, kept: object, fallback: Work) -> Work:
         launch = graph_launcher(self, int(graph))
 
         # The default argument keeps alive what the graph points into.
-        def replay(stream: int, work: Work = work) -> None:
+        def replay(stream: int, kept: object = kept) -> None:
             if (status := launch(stream)) < 0:
                 fallback(stream)
             elif status:

@@ -22,6 +22,8 @@ from tilewright.runtime.sources import PRELUDES, read_source
 _API_VERSION = 12000
 # As in launch.c.
 _CAPTURING, _OTHER_CONTEXT = -1, -2
+# Of CUlaunchAttributeID.
+_COOPERATIVE, _OVERLAP = 2, 6
 _DRIVER_FUNCTIONS = (
     b"cuCtxGetCurrent",
     b"cuCtxGetDevice",
@@ -101,7 +103,8 @@ class CudaProgram(LoadedProgram):
             function, _ = self._functions[launch.kernel]
             if launch.shared_bytes > device.info.shared_bytes:
                 device.allow_dynamic_shared(function)
-            shape = *launch.grid, *launch.block, launch.shared_bytes, launch.overlap
+            attribute = _COOPERATIVE if launch.cooperative else _OVERLAP if launch.overlap else 0
+            shape = *launch.grid, *launch.block, launch.shared_bytes, attribute
             self._shapes.append((launch.kernel.codes, function, shape, _mapping(launch)))
         self._launch = _launcher().launch
         self._local = threading.local()

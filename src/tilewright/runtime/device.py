@@ -249,6 +249,13 @@ class Device(ABC):
         """
         return work
 
+    def as_loop(self, work: Work, flag: Buffer, seconds: float) -> Work | None:
+        """One request that repeats the work until the int at `flag` is not 0, or the seconds have passed.
+
+        None if the device has no such loops.
+        """
+        return None
+
     def current_stream(self) -> Stream:
         """Where the caller expects work to go if no array says."""
         return self.stream

@@ -38,6 +38,8 @@ def heuristic_design(task: SpmvTask) -> tuple[Design, list[Launch]]:
 
 def design_after_update(design: Design, tuning: Result | None, task: SpmvTask) -> Design:
     """The design for new values: this one, else the fastest measured one that fits, else a plain one."""
+    if design.takes_any_values:
+        return design
     if "float32" in design.value_forms:
         return design.with_values("plain")
     measured = (parse(trial.design, design.execution) for trial in ranked(tuning.trials if tuning else ()))

@@ -72,6 +72,7 @@ class SparseOperator(Operator, MatrixAlgebra):
         self._version = np.zeros(1, np.int64)
         self._followers: weakref.WeakSet[Operator] = weakref.WeakSet()
         """Operators that are made from its values, and look at `_version` whenever they plan a call."""
+        self._mirrors: weakref.WeakSet[scattering.Mirror] = weakref.WeakSet()
         self._adopt(
             task, *(heuristic_design(task) if design is None else (design, launches_for(task, design)))
         )
@@ -170,6 +171,18 @@ class SparseOperator(Operator, MatrixAlgebra):
             )
             self._programs = {(vectors, device): each for vectors, each in programs.items()}
             self._forget_calls()
+        for mirror in list(self._mirrors):
+            mirror.write(task.matrix.values)
+
+    def _mirror(self, sources: Array) -> scattering.Mirror:
+        """It gets all new values, for as long as the caller keeps it."""
+        with self._changing:
+            mirror = scattering.Mirror(sources, self.dtype, self._device)
+            mirror.write(self._matrix.values)
+            self._mirrors.add(mirror)
+            for each in self._family():
+                each._routes.clear()
+            return mirror
 
     @property
     def _matrix(self) -> Matrix:
@@ -284,7 +297,10 @@ class SparseOperator(Operator, MatrixAlgebra):
                     each._revalue(new)
                 return
             probe = with_values(self._held, order, scattering.probe_values(self.nnz, self.dtype))
-            members = [(each._own_programs(), each._packed, own) for each, own in self._with_derived(probe)]
+            members = [
+                scattering.Member(each._own_programs(), list(each._mirrors), each._packed, own, each._design)
+                for each, own in self._with_derived(probe)
+            ]
             route = scattering.Route(members, self._device)
             route.write(values)
             for each, new in changes:
@@ -305,7 +321,7 @@ class SparseOperator(Operator, MatrixAlgebra):
 
     def _can_scatter(self, dtype: np.dtype[Any]) -> bool:
         """Work in a caller's OpenCL context cannot be waited for, so programs there are made afresh."""
-        is_plain = self.dtype == dtype and self._design.value_forms == {"plain"}
+        is_plain = self.dtype == dtype and self._design.takes_any_values
         has_one_context = len(self._own_programs()) == len(self._programs)
         return is_plain and has_one_context and 0 < self.nnz <= scattering.MAX_ENTRIES
 

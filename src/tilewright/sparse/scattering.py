@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-import scipy.sparse as sp
 
 from tilewright.core.dtypes import dtype_of
 from tilewright.core.integers import ceil_div
@@ -21,9 +20,11 @@ from tilewright.operators.operator import Operator
 from tilewright.runtime.cpu import C_TYPES
 from tilewright.runtime.device import Device, DeviceInfo, Executable, LoadedProgram
 from tilewright.runtime.sources import read_kernel
+from tilewright.sparse.graph.design import Design
 from tilewright.sparse.packing.native import UNIT
 from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.packing.steps import Vectors
+from tilewright.sparse.packing.triangle import BAND_ROWS
 from tilewright.sparse.problem import Matrix
 
 Packer = Callable[[Vectors, Matrix], Sequence[Launch]]
@@ -39,6 +40,33 @@ class ValueMap(NamedTuple):
     stream: Any
     units: Any
     sources: Any
+
+
+class Mirror:
+    """An operator's values in another order, in a buffer on its device. `sources` is as in `scatter.h`."""
+
+    def __init__(self, sources: Array, dtype: np.dtype[Any], device: Device) -> None:
+        self._width, self._device = UNIT // dtype.itemsize, device
+        self._sources = np.pad(sources, (0, -len(sources) % self._width), constant_values=-1)
+        self.buffer = device.allocate(len(self._sources) * dtype.itemsize)
+
+    def write(self, values: Array) -> None:
+        self._device.write(self.buffer, np.append(values, values.dtype.type(0))[self._sources])
+
+    def value_map(self, probe: Matrix) -> ValueMap:
+        units = np.arange(len(self._sources) // self._width, dtype=np.int32)
+        return ValueMap(self.buffer, units, np.append(_entries_of(probe.values), np.int32(-1))[self._sources])
+
+
+class Member(NamedTuple):
+    """An operator that a route writes to."""
+
+    programs: Mapping[Vectors, LoadedProgram]
+    mirrors: Sequence[Mirror]
+    pack: Packer
+    probe: Matrix
+    """In the operator's own form."""
+    design: Design
 
 
 def probe_values(count: int, dtype: np.dtype[Any]) -> Array:
@@ -98,15 +126,23 @@ def launches_of(maps: Sequence[ValueMap], dtype: np.dtype[Any], device: DeviceIn
     return launches
 
 
-def _diagonal_map(probe: Matrix, device: Device) -> ValueMap:
-    """Into a buffer of its own, so that Jacobi need not read the whole matrix back."""
-    csr = sp.csr_array(
-        (_entries_of(probe.values) + 1, probe.indices, probe.indptr), (probe.rows, probe.columns)
-    )
-    width = UNIT // probe.dtype.itemsize
-    sources = np.pad(diagonal := csr.diagonal(), (0, -len(diagonal) % width)) - 1
-    units = np.arange(len(sources) // width, dtype=np.int32)
-    return ValueMap(device.allocate(len(units) * UNIT), units, sources)
+def _comparison(program: LoadedProgram, matrix: Matrix) -> Launch:
+    """For the one launch of a GPU's symmetric design."""
+    [product], size = program.launches, matrix.dtype.itemsize
+    args: Any = product.args
+    stream, offsets, differs, pitch = args[:4]
+    block = min(_BLOCK, program.device.info.block_threads)
+    macros: dict[str, int | str] = {"REAL": C_TYPES[matrix.dtype.char], "REAL_BYTES": size}
+    macros |= {"BLOCK": block, "BAND_ROWS": BAND_ROWS}
+    kernel = read_kernel(_KERNELS / "compare_triangles.cu", "compare", "PPPiii", macros)
+    args = stream, offsets, differs, pitch, offsets.nbytes // 4, matrix.rows
+    return Launch(kernel, args, differs.nbytes // 4, block, 16)
+
+
+def _diagonal_mirror(matrix: Matrix, device: Device) -> Mirror:
+    """So that Jacobi need not read the whole matrix back."""
+    numbered = replace(matrix, values=np.arange(1, matrix.nnz + 1, dtype=np.int32))
+    return Mirror(numbered.as_scipy().diagonal() - 1, matrix.dtype, device)
 
 
 def _read(maps: Sequence[ValueMap], device: Device, entries: Array, dtype: np.dtype[Any]) -> Array:
@@ -126,21 +162,20 @@ def _read(maps: Sequence[ValueMap], device: Device, entries: Array, dtype: np.dt
 
 
 class Route(Operator):
-    """Writes values into the programs of an operator and of its transpose, for as long as they keep those.
+    """Writes values into the programs of an operator and of its transpose, for as long as they keep those."""
 
-    Each member is an operator's programs, its way to pack one of them, and its form of the probe.
-    """
-
-    def __init__(
-        self, members: Sequence[tuple[Mapping[Vectors, LoadedProgram], Packer, Matrix]], device: Device
-    ) -> None:
-        count, self._dtype = members[0][2].nnz, members[0][2].dtype
+    def __init__(self, members: Sequence[Member], device: Device) -> None:
+        count, self._dtype = members[0].probe.nnz, members[0].probe.dtype
         super().__init__(Signature((ArrayParameter("data", dtype_of(self._dtype), (count,)),)), device)
-        self.programs: list[list[Executable]] = [[*programs.values()] for programs, _, _ in members]
+        self.programs: list[list[Executable]] = [[*each.programs.values()] for each in members]
         self.readers: list[Callable[[], Array]] = []
         """For each member, a function that gives its values in CSR order."""
         self._maps: list[ValueMap] = []
-        for programs, pack, probe in members:
+        self._comparisons: list[Launch] = []
+        for programs, mirrors, pack, probe, design in members:
+            if "symmetric" in design.value_forms:
+                self._comparisons.append(_comparison(programs[ONE_VECTOR], probe))
+            self._added([each.value_map(probe) for each in mirrors])
             maps = {
                 key: self._added(maps_of(each.launches, partial(pack, key), probe))
                 for key, each in programs.items()
@@ -148,8 +183,8 @@ class Route(Operator):
             self.readers.append(
                 partial(_read, maps[ONE_VECTOR], device, _entries_of(probe.values), self._dtype)
             )
-        probe = members[0][2]
-        [diagonal] = self._added([_diagonal_map(probe, device)])
+        probe = members[0].probe
+        [diagonal] = self._added([_diagonal_mirror(probe, device).value_map(probe)])
         self._diagonal, self._diagonal_size = diagonal.stream, min(probe.rows, probe.columns)
 
     def _added(self, maps: Sequence[ValueMap]) -> list[ValueMap]:
@@ -158,7 +193,8 @@ class Route(Operator):
         return uploaded
 
     def _build(self, key: None) -> Program:
-        return Program(self._signature, launches_of(self._maps, self._dtype, self._device.info))
+        scatters = launches_of(self._maps, self._dtype, self._device.info)
+        return Program(self._signature, [*scatters, *self._comparisons])
 
     def diagonal(self) -> Array:
         """Of the values that it last wrote."""

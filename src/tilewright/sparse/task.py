@@ -19,6 +19,7 @@ from tilewright.sparse.problem import Matrix
 from tilewright.sparse.space.context import SpaceContext
 from tilewright.sparse.space.features import Features, features
 from tilewright.sparse.space.skeleton_space import SkeletonSpace
+from tilewright.tuning.records import Trial
 from tilewright.tuning.space import Config, Union
 from tilewright.tuning.task import Pruned, Task, Timing
 from tilewright.tuning.verify import Check
@@ -41,6 +42,8 @@ def _finalists_bytes(device: DeviceInfo) -> int:
 
 class SpmvTask(Task):
     keeps_worker = True
+    is_evicted = False
+    """For the heuristic, as in `SpaceContext`."""
 
     def __init__(
         self,
@@ -83,13 +86,17 @@ class SpmvTask(Task):
 
     @cached_property
     def _skeleton_space(self) -> SkeletonSpace:
-        # Read-only forms end at an update, and on a GPU captured graphs would end with them.
+        # Floats give way at an update, and on a GPU captured graphs would end with them.
         planner, structure, on_cpu = self.planner, self.structure, self.device.kind == "cpu"
         forms = list(filter(planner.can_store, ["plain", *["float32"] * on_cpu, *CODED_FORMS]))
-        is_regular = structure.diagonal_fill > 0.4 or structure.block_columns > 1
-        is_halved = on_cpu and is_regular and planner.can_store("symmetric")
-        outline = triangle.outline(planner.whole, structure.block_rows) if is_halved else None
-        return SkeletonSpace(SpaceContext(structure, self.device, forms, self.atomics, outline))
+        is_regular = structure.diagonal_fill > 0.4 or (on_cpu and structure.block_columns > 1)
+        is_halved = is_regular and planner.can_store("symmetric")
+        outline = (
+            triangle.outline(planner.whole, structure.block_rows if on_cpu else 1) if is_halved else None
+        )
+        return SkeletonSpace(
+            SpaceContext(structure, self.device, forms, self.atomics, outline, self.is_evicted)
+        )
 
     def owning(self) -> "SpmvTask":
         """The same task over arrays that nobody else can change."""
@@ -133,6 +140,11 @@ class SpmvTask(Task):
 
     def admits(self, config: Config) -> bool:
         return self.planner.can_store(config["values"])
+
+    def is_covered_by(self, trials: Sequence[Trial]) -> bool:
+        """New values on a known pattern may allow a smaller form than any that was tried."""
+        form = self.priors()[0]["values"]
+        return any(trial.config["values"] == form for trial in trials)
 
     def prune_reason(self, config: Config) -> str | None:
         return self.design_prune_reason(self.design(config))

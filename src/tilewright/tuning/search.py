@@ -157,7 +157,7 @@ class _Search:
             return False
         stored = [trial for trial in self.store.trials(self.problem) if self.task.admits(trial.config)]
         self.trials = {config_key(trial.config): trial for trial in stored}
-        if not ranked(stored) or not any(map(self._covered_by, earlier)):
+        if not (ranked(stored) and any(map(self._covered_by, earlier)) and self.task.is_covered_by(stored)):
             self.trials = {}
             return False
         # An earlier search may have had a smaller space, without today's best trials. So its winner is

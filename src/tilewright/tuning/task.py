@@ -131,6 +131,10 @@ class Task(ABC):
         """Whether a stored configuration is valid here: some depend on more than `identity` covers."""
         return True
 
+    def is_covered_by(self, trials: Sequence[Trial]) -> bool:
+        """Whether a finished search with these trials can stand, for the same reason."""
+        return True
+
     def trusts(self, trial: Trial) -> bool:
         """Whether a stored trial need not be repeated, given that some candidate has worked.
 

@@ -123,3 +123,33 @@ def test_the_heuristic_takes_it_until_the_values_change(make, tmp_path):
     op.update_values(matrix.data)
     assert_product(op @ x, matrix, x)
     assert_product(op.T @ x, matrix.T, x)
+
+
+@pytest.mark.parametrize("kind", ["opencl", "cuda"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_gpu_keeps_the_design_whatever_the_new_values(kind, dtype, tmp_path):
+    even, x = symmetric(5000, dtype=dtype, holes=0.1), vector(5000, dtype)
+    op = tw.sparse.tune(even, need_device(kind), design=f"gpu(block=64) {TRIANGLE} interleave(2)")
+    design, transpose = op.design, op.T
+    uneven, nearly = even.copy(), even.copy()
+    uneven.data = vector(even.nnz, dtype, 5)
+    nearly.data[even.indptr[2048]] += 1
+    for matrix, bands in (uneven, [1] * 5), (nearly, [0, 0, 1, 0, 0]), (2 * even, [0] * 5), (uneven, [1] * 5):
+        op.update_values(matrix.data)
+        op.save(tmp_path / "op.twk")
+        for each in op, tw.load(tmp_path / "op.twk"):
+            assert each.design == design
+            assert_product(each @ x, matrix, x)
+            [program] = each._own_programs().values()
+            each._device.read(program.launches[0].args[2], differs := np.empty(5, np.int32))
+            assert differs.tolist() == bands
+        assert_product(transpose @ x, matrix.T, x)
+
+
+def test_a_search_is_not_reused_for_values_that_allow_a_smaller_form():
+    even = symmetric(120_000)
+    uneven = even.copy()
+    uneven.data = vector(even.nnz)
+    assert tw.sparse.tune(uneven, "cpu", trials=1).design.value_forms == {"plain"}
+    trials = tw.sparse.tune(even, "cpu", trials=2).tuning.trials
+    assert "symmetric" in {trial.config["values"] for trial in trials}

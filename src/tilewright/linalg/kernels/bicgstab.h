@@ -22,7 +22,7 @@ ADVANCE(bicgstab_half) {
 }
 ELEMENT(bicgstab_half) {
     const scalar_t r = minus(get(v.r, i), times(s->alpha, get(v.t, i)));
-    put(v.r, i, r), put_preconditioned(v, v.z, i, r);
+    put_preconditioned(v, v.z, i, r), put(v.r, i, r);
 }
 
 WHILE_RUNNING(bicgstab_fit)
@@ -41,10 +41,10 @@ ADVANCE(bicgstab_update) {
 ELEMENT(bicgstab_update) {
     const scalar_t half_way = get(v.r, i), z = PRECONDITIONER == NONE ? half_way : get(v.z, i);
     const scalar_t r = minus(half_way, times(s->omega, get(v.q, i)));
-    put(v.x, i, plus(get(v.x, i), plus(times(s->alpha, get(v.y, i)), times(s->omega, z))));
-    put(v.r, i, r);
     add_real(sums, 0, square(r));
     add(sums, 1, inner(get(v.shadow, i), r));
+    put(v.x, i, plus(get(v.x, i), plus(times(s->alpha, get(v.y, i)), times(s->omega, z))));
+    put(v.r, i, r);
 }
 
 ADVANCE(bicgstab_turn) {
@@ -57,5 +57,5 @@ ADVANCE(bicgstab_turn) {
 }
 ELEMENT(bicgstab_turn) {
     const scalar_t p = plus(get(v.r, i), times(s->beta, minus(get(v.p, i), times(s->omega, get(v.t, i)))));
-    put(v.p, i, p), put_preconditioned(v, v.y, i, p);
+    put_preconditioned(v, v.y, i, p), put(v.p, i, p);
 }

@@ -40,8 +40,8 @@ INLINE void cg_add_sums(vectors_t v, size_t i, scalar_t r, real *sums) {
 
 ELEMENT(cg_update) {
     const scalar_t r = minus(get(v.r, i), scaled(real_part(s->alpha), get(v.q, i)));
-    put(v.r, i, r);
     if (PRECONDITIONER != APART) cg_add_sums(v, i, r, sums);
+    put(v.r, i, r);
 }
 
 // Only after z = M r by other kernels.
@@ -57,7 +57,7 @@ ADVANCE(cg_turn) {
     return 1;
 }
 ELEMENT(cg_turn) {
-    const scalar_t p = get(v.p, i);
-    put(v.x, i, plus(get(v.x, i), scaled(real_part(s->alpha), p)));
-    put(v.p, i, plus(get_z(v, i, get(v.r, i)), scaled(real_part(s->beta), p)));
+    const scalar_t p = get(v.p, i), x = get(v.x, i), z = get_z(v, i, get(v.r, i));
+    put(v.x, i, plus(x, scaled(real_part(s->alpha), p)));
+    put(v.p, i, plus(z, scaled(real_part(s->beta), p)));
 }

@@ -45,7 +45,7 @@ ELEMENT(true_residual) {
 }
 
 // Whether the true residual leaves the solve open. The status is then still that of the pause.
-INLINE int is_open(state_t *s, real residual) {
+INLINE int is_open(STATE_SPACE state_t *s, real residual) {
     if (s->status == CONVERGED) return 0;
     s->residual = residual;
     if (!is_finite(residual)) return stop(s, NOT_FINITE);
@@ -55,7 +55,7 @@ INLINE int is_open(state_t *s, real residual) {
 }
 
 // Whether the method starts again. `norm` is the residual as the method measures it.
-INLINE int starts_again(state_t *s, real norm) {
+INLINE int starts_again(STATE_SPACE state_t *s, real norm) {
     const int pause = s->status;
     // A whole cycle of GMRES may gain very little, and still be on its way.
     const real needed = pause == RESTARTING ? (real)0.99999f : (real)0.9f;
@@ -67,7 +67,7 @@ INLINE int starts_again(state_t *s, real norm) {
     return 1;
 }
 
-INLINE int judge(state_t *s, real residual) { return is_open(s, residual) && starts_again(s, residual); }
+INLINE int judge(STATE_SPACE state_t *s, real residual) { return is_open(s, residual) && starts_again(s, residual); }
 
 // The solution goes to q.
 ALWAYS(unscale)

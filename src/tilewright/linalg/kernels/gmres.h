@@ -108,7 +108,7 @@ ADVANCE(gmres_rotate) {
     if (s->status != RUNNING) return 0;
     if (s->again) s->norm = sqrt(real_part(sums[0]));
     if (!is_finite(s->length + s->norm)) return stop(s, NOT_FINITE);
-    GLOBAL scalar_t *column = FACTOR(s->columns);
+    VECTOR_SPACE scalar_t *column = FACTOR(s->columns);
     scalar_t upper = column[0];
     for (int k = 0; k < s->columns; k++) {
         const scalar_t lower = column[k + 1], cosine = COSINES[k];
@@ -135,8 +135,9 @@ ELEMENT(gmres_extend) { gmres_append(s, v, i, get(v.q, i)); }
 ADVANCE(gmres_solve) {
     s->cycles++, s->terms = s->columns;
     for (int k = s->columns - 1; k >= 0; k--) {
-        const scalar_t coefficient = COEFFICIENTS[k] = scaled(1 / real_part(FACTOR(k)[k]), SIDE[k]);
-        for (int row = 0; row < k; row++) SIDE[row] = minus(SIDE[row], times(FACTOR(k)[row], coefficient));
+        scalar_t rest = SIDE[k];
+        for (int later = s->columns - 1; later > k; later--) rest = minus(rest, times(FACTOR(later)[k], COEFFICIENTS[later]));
+        COEFFICIENTS[k] = scaled(1 / real_part(FACTOR(k)[k]), rest);
     }
     return 0;
 }

@@ -5,7 +5,11 @@
 
 #define PARTS (1 + COMPLEX)
 
-typedef GLOBAL STORED *vector_t;
+#ifndef VECTOR_SPACE
+#define VECTOR_SPACE GLOBAL
+#endif
+
+typedef VECTOR_SPACE STORED *vector_t;
 
 #if COMPLEX
 
@@ -55,7 +59,7 @@ INLINE scalar_t over(scalar_t a, scalar_t b) { return a / b; }
 INLINE scalar_t inner(scalar_t a, scalar_t b) { return times(conjugate(a), b); }
 INLINE int is_finite(real a) { return a - a == 0; }
 
-INLINE scalar_t get(GLOBAL const STORED *vector, size_t i) {
+INLINE scalar_t get(VECTOR_SPACE const STORED *vector, size_t i) {
     return scalar(vector[i * PARTS], vector[i * PARTS + COMPLEX]);
 }
 

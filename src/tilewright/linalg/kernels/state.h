@@ -2,6 +2,7 @@
 //
 // A PASS goes once over the vectors. `NAME_advance` turns the sums of the pass before it into new scalars, and says
 // whether there is work to do. `NAME_element` then does that work for one index, and adds to the pass's own sums.
+// It reads before it writes: vectors may be the same, so no compiler would move a load ahead of a store.
 // Every block of a GPU advances for itself, from the same partial sums in the same order. So no block waits for
 // another, nothing is atomic, and a solve gives the same bits every time.
 //
@@ -43,15 +44,20 @@ typedef struct {
     scalar_t rho, alpha, beta, omega;
 } state_t;
 
+// Where the state is while it advances.
+#ifndef STATE_SPACE
+#define STATE_SPACE
+#endif
+
 // Between phases, q holds nothing. y and z are preconditioned vectors; with no preconditioner they are the
 // vectors themselves. A column of `basis` starts every `stride` elements.
 typedef struct {
     vector_t b, x, r, p, q, y, z, t, shadow, diagonal, basis;
-    GLOBAL scalar_t *small;
+    VECTOR_SPACE scalar_t *small;
     size_t stride;
 } vectors_t;
 
-#define ADVANCE(name) INLINE int name##_advance(state_t *s, const scalar_t *sums, vectors_t v, int group)
+#define ADVANCE(name) INLINE int name##_advance(STATE_SPACE state_t *s, const scalar_t *sums, vectors_t v, int group)
 #define ELEMENT(name) INLINE void name##_element(const state_t *s, vectors_t v, size_t i, int group, real *sums)
 #define NO_ELEMENT(name) ELEMENT(name) {}
 #define WHILE_RUNNING(name) ADVANCE(name) { return s->status == RUNNING; }
@@ -77,13 +83,13 @@ INLINE void put_preconditioned(vectors_t v, vector_t to, size_t i, scalar_t a) {
     if (PRECONDITIONER == DIAGONAL) put(to, i, preconditioned(v, i, a));
 }
 
-INLINE int stop(state_t *s, int status) {
+INLINE int stop(STATE_SPACE state_t *s, int status) {
     s->status = status;
     return 0;
 }
 
 // Ends an iteration, whose estimate of the residual is given. Returns whether another follows.
-INLINE int count_iteration(state_t *s, real residual) {
+INLINE int count_iteration(STATE_SPACE state_t *s, real residual) {
     s->iterations++, s->residual = residual;
     if (!is_finite(residual)) return stop(s, NOT_FINITE);
     if (residual <= s->aim) return stop(s, CLAIMED);

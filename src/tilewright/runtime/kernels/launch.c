@@ -42,18 +42,19 @@ struct {
     int (*retain_user_object)(void *, void *, unsigned, unsigned);
 } driver;
 
-// A request for a graph ends after `unless_capturing`, and its function is the graph.
+// A request for a graph ends after `unless_capturing`, and its function is the graph. `attribute` is the id of a
+// launch attribute to switch on, or 0.
 typedef struct {
     void *context, *function, *stream;
     size_t device, unless_capturing;
     const mapping_t *mapping;
-    size_t grid[3], block[3], shared_bytes, overlap, argument_bytes;
+    size_t grid[3], block[3], shared_bytes, attribute, argument_bytes;
     char arguments[];
 } request_t;
 
 // The reasons not to try, which unlike the driver's statuses are negative.
 enum { CAPTURING = -1, OTHER_CONTEXT = -2 };
-enum { PROGRAMMATIC_STREAM_SERIALIZATION = 6, L2_PROMOTION_256_BYTES = 3, LAST_DEFAULT_STREAM = 2 };
+enum { L2_PROMOTION_256_BYTES = 3, LAST_DEFAULT_STREAM = 2 };
 enum { PARAM_END, PARAM_BUFFER_POINTER, PARAM_BUFFER_SIZE };
 
 // The compiler aligns a map to a place that only the driver knows, so the parameters go one by one.
@@ -80,9 +81,9 @@ static int launch_in_context(request_t *request) {
     void *extra[] = {(void *)PARAM_BUFFER_POINTER, request->arguments, (void *)PARAM_BUFFER_SIZE,
                      &request->argument_bytes, (void *)PARAM_END};
     const size_t *grid = request->grid, *block = request->block;
-    attribute_t overlap = {PROGRAMMATIC_STREAM_SERIALIZATION, .value = {1}};
+    attribute_t attribute = {request->attribute, .value = {1}};
     const config_t config = {{grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, request->shared_bytes,
-                             request->stream, &overlap, request->overlap};
+                             request->stream, &attribute, request->attribute != 0};
     if (request->mapping) return launch_with_maps(request, &config);
     return driver.launch(&config, request->function, NULL, extra);
 }

@@ -208,6 +208,11 @@ class Design:
     def value_forms(self) -> set[str]:
         return {leaf.values.form for _, leaf in parts(self.graph)}
 
+    @property
+    def takes_any_values(self) -> bool:
+        """Whether each entry has a place for a value of its own, as a GPU's symmetric design has too."""
+        return self.value_forms <= ({"plain", "symmetric"} if isinstance(self.execution, Gpu) else {"plain"})
+
     def with_values(self, form: str) -> "Design":
         return replace(self, graph=with_leaves(self.graph, lambda leaf: replace(leaf, values=Values(form))))
 

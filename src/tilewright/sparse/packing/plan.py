@@ -84,7 +84,10 @@ class Planner:
     def plan(self, design: Design, device: DeviceInfo, vectors: Vectors = ONE_VECTOR) -> PackingPlan:
         """Raises `Pruned` if the design does not suit the matrix."""
         forms = design.value_forms
-        if unfit := [form for form in forms if not self.can_store(form)]:
+        if "symmetric" in forms and design.takes_any_values:
+            if not triangle.is_symmetric(self.whole, in_values=False):
+                raise Pruned("values(symmetric) needs a real matrix with a symmetric pattern")
+        elif unfit := [form for form in forms if not self.can_store(form)]:
             raise Pruned(f"values({max(unfit)}) needs a matrix with {_NEEDS[max(unfit)]}, real and finite")
         if "symmetric" in forms and vectors != ONE_VECTOR:
             raise Pruned("values(symmetric) is for one vector at a time")

@@ -19,9 +19,9 @@ int list_upper_diagonals(const part_t *part, int most, int *offsets) {
     return count;
 }
 
-// Whether each entry has an equal one across the diagonal. Going down the rows meets those of a column in order,
-// so `unmatched` only has to hold each row's next entry.
-int is_symmetric(const part_t *part, int *unmatched) {
+// Whether each entry has one across the diagonal, and with `in_values` an equal one. Going down the rows meets
+// those of a column in order, so `unmatched` only has to hold each row's next entry.
+int is_symmetric(const part_t *part, int in_values, int *unmatched) {
     const int *columns = part->indices;
     for (int row = 0; row < part->segments; row++) {
         const int end = part->starts[row] + part->lengths[row];
@@ -29,7 +29,7 @@ int is_symmetric(const part_t *part, int *unmatched) {
         for (; e < end && columns[e] < row; e++) {
             const int above = columns[e], mirror = unmatched[above]++;
             if (mirror == part->starts[above] + part->lengths[above]) return 0;
-            if (columns[mirror] != row || part->values[mirror] != part->values[e]) return 0;
+            if (columns[mirror] != row || (in_values && part->values[mirror] != part->values[e])) return 0;
         }
         unmatched[row] = e + (e < end && columns[e] == row);
     }
@@ -38,7 +38,7 @@ int is_symmetric(const part_t *part, int *unmatched) {
     return 1;
 }
 
-typedef struct { const int *offsets; int count, pitch; real *diagonals; } fill_upper_row_t;
+typedef struct { const int *offsets; int count, pitch; real *diagonals; int *differs, band_rows; } fill_upper_row_t;
 
 STEP(fill_upper_row)(const part_t *part, const void *own, long row) {
     const fill_upper_row_t *job = own;
@@ -54,6 +54,32 @@ STEP(fill_upper_row)(const part_t *part, const void *own, long row) {
 
 int fill_triangle(const part_t *part, const int *offsets, int count, int pitch, real *diagonals) {
     return IN_PARALLEL(fill_upper_row, part->segments, offsets, count, pitch, diagonals);
+}
+
+typedef fill_upper_row_t fill_lower_band_t;
+
+STEP(fill_lower_band)(const part_t *part, const void *own, long band) {
+    const fill_lower_band_t *job = own;
+    const size_t to_lower = (size_t)(job->count - 1) * job->pitch;
+    int differs = 0;
+    for (long row = band * job->band_rows; row < MIN((band + 1) * job->band_rows, part->segments); row++) {
+        const int end = part->starts[row] + part->lengths[row];
+        for (int k = job->count - 1, e = part->starts[row]; k > 0; k--) {
+            const long column = row - job->offsets[k];
+            real *above = job->diagonals + (size_t)k * job->pitch + (column < 0 ? column + part->segments : column);
+            above[to_lower] = e < end && part->indices[e] == column ? part->values[e++] + (real)0 : (real)-0.0;
+            differs |= memcmp(above, above + to_lower, sizeof(real)) != 0;
+        }
+    }
+    job->differs[band] = differs;
+    return 0;
+}
+
+// After `fill_triangle`, stores the lower triangle behind it, and says for each band of rows whether the two differ.
+int fill_lower_triangle(const part_t *part, const int *offsets, int count, int pitch, real *diagonals, int *differs,
+                        int band_rows) {
+    const long bands = ((long)part->segments + band_rows - 1) / band_rows;
+    return IN_PARALLEL(fill_lower_band, bands, offsets, count, pitch, diagonals, differs, band_rows);
 }
 
 typedef struct { int side, *counts; const int *starts; int *nodes; real *values; } merge_upper_row_t;

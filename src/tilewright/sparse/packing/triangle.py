@@ -13,6 +13,8 @@ from tilewright.sparse.packing.steps import PackingContext, Stages, Step, combin
 from tilewright.tuning.task import Pruned
 
 MAX_DIAGONALS = 64
+BAND_ROWS = 1024
+"""As in `upper_diagonals.cu`."""
 _CPU_ROWS = 256
 """The rows of a unit of work."""
 _PAGE_BYTES, _SKEW_BYTES = 4096, 320
@@ -39,11 +41,11 @@ def outline(matrix: Part, side: int) -> Outline:
     return Outline(diagonals, side, fill, _reach(_last_nodes(matrix, side)) * side)
 
 
-def is_symmetric(matrix: Part) -> bool:
-    """Whether it is real, and equal to its transpose in both pattern and values."""
+def is_symmetric(matrix: Part, in_values: bool = True) -> bool:
+    """Whether it is real, and has the pattern of its transpose; and with `in_values`, the same values."""
     if matrix.segments != matrix.columns or matrix.values.dtype.kind == "c":
         return False
-    return bool(matrix.run("is_symmetric", np.empty(matrix.segments, np.int32)))
+    return bool(matrix.run("is_symmetric", int(in_values), np.empty(matrix.segments, np.int32)))
 
 
 def upper_diagonals(matrix: Part) -> Array:
@@ -60,20 +62,28 @@ def as_diagonals(context: PackingContext, part: Part, leaf: Leaf) -> Stages:
     check_padding((2 * count - 1) * rows, part.entries, context.max_padding)
     # Diagonals that lay whole pages apart would contend for the same few lines of a cache.
     pitch = (round_up(rows * size, _PAGE_BYTES) + _SKEW_BYTES) // size
-    ends = place_tiles(np.full(count, pitch * size // UNIT))
+    stored = count if context.on_cpu else 2 * count - 1
+    ends = place_tiles(np.full(stored, pitch * size // UNIT))
 
     def pack() -> tuple[Array, ...]:
         stream = new_stream(ends)
-        stream.reshape(count, -1)[:, rows * size :] = 0
+        stream.reshape(stored, -1)[:, rows * size :] = 0
         part.run("fill_triangle", offsets, count, pitch, stream)
-        return stream, offsets
+        if context.on_cpu:
+            return stream, offsets
+        differs = np.empty(ceil_div(rows, BAND_ROWS), np.int32)
+        part.run("fill_lower_triangle", offsets, count, pitch, stream, differs, BAND_ROWS)
+        return stream, offsets, differs
 
     width, stack = context.lanes(leaf.interleave.ways)
     unit_rows = _CPU_ROWS if context.on_cpu else context.threads * stack
     units = ceil_div(rows, unit_rows)
     macros = {"WIDTH": width, "STACK": stack, "UNIT_ROWS": unit_rows, "UPPER": count}
-    costs, packed = np.full(units, 1 + part.entries // units), ("stream", "offsets")
-    return [[Step("upper_diagonals", macros, {}, {"pitch": pitch}, units, costs, 0, packed, pack)]]
+    costs, packed = np.full(units, 1 + part.entries // units), ["stream", "offsets"]
+    if not context.on_cpu:
+        macros["BAND_ROWS"] = BAND_ROWS
+        packed.append("differs")
+    return [[Step("upper_diagonals", macros, {}, {"pitch": pitch}, units, costs, 0, tuple(packed), pack)]]
 
 
 def as_blocks(context: PackingContext, part: Part, side: int, units: int) -> Stages:

@@ -22,7 +22,7 @@ def upper_diagonals(context: SpaceContext) -> Skeleton:
         applies=fill > 0.4,
         parameters={"values": ["symmetric"], "gather": [False]},
         graph=lambda config: context.leaf(config, Thread(rows=1), indices=Indices("diagonals")),
-        priors=[(_priority(context, fill > 0.8), {})],
+        priors=[(_priority(context, fill > 0.8), {} if context.on_cpu else {"interleave": 1})],
     )
 
 

@@ -36,6 +36,8 @@ class SpaceContext:
     """Whether sums may be added in any order."""
     triangle: Outline | None = None
     """Given if the matrix is symmetric, and may be stored so."""
+    is_evicted: bool = False
+    """Whether other kernels push the matrix out of a GPU's cache between its products."""
 
     @property
     def on_cpu(self) -> bool:
@@ -45,7 +47,7 @@ class SpaceContext:
     def large(self) -> bool:
         """Whether bandwidth limits it. A small matrix is limited by latency, and needs many short threads."""
         limit = _CPU_CACHED_ENTRIES if self.on_cpu else 16 * self.device.units * _RESIDENT_THREADS
-        return self.matrix.nnz > limit
+        return self.matrix.nnz > (limit // 4 if self.is_evicted else limit)
 
     @property
     def x_bytes(self) -> int:
@@ -95,6 +97,7 @@ class SpaceContext:
                 "prefetch": [0, 2048, 8192],
             }
         outgrows_cache = self.matrix.nnz * (self.matrix.value_bytes + 4) > _GPU_CACHED_BYTES
+        outgrows_cache |= self.is_evicted
         return {
             "values": values,
             "interleave": [1, 2, 4],
@@ -128,7 +131,9 @@ class SpaceContext:
             }
         # Megabytes of the matrix to keep in L2. If not everything fits, x and y gain more from the cache.
         vector_bytes = (matrix.rows + matrix.columns) * matrix.value_bytes
-        if matrix.nnz * (matrix.value_bytes + 2) + vector_bytes < 1.5 * _GPU_CACHED_BYTES:
+        if self.is_evicted and large:
+            keep = 0
+        elif matrix.nnz * (matrix.value_bytes + 2) + vector_bytes < 1.5 * _GPU_CACHED_BYTES:
             keep = 64
         else:
             keep = 12 if vector_bytes < _GPU_CACHED_BYTES / 2 else 0

@@ -1,0 +1,50 @@
+"""Making CUDA graphs from work that is queued on a stream. The device must be current."""
+
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from tilewright.core.program import Buffer, Launch
+from tilewright.runtime.cuda_launch import check
+from tilewright.runtime.device import Device, Work
+from tilewright.runtime.sources import PRELUDES, read_kernel
+
+RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+
+
+def repeated(stream: int, work: Work, repeats: int) -> Any:
+    """An executable graph of so many runs of the work."""
+    check(cu.cuStreamBeginCapture(stream, RELAXED))
+    try:
+        for _ in range(repeats):
+            work(stream)
+    finally:
+        captured = cu.cuStreamEndCapture(stream)
+    graph = check(cu.cuGraphInstantiate(check(captured), 0))
+    check(cu.cuGraphDestroy(captured[1]))
+    return graph
+
+
+def looped(device: Device, stream: int, work: Work, flag: Buffer, seconds: float) -> tuple[Any, object]:
+    """An executable graph as `Device.as_loop` describes it, and what else it needs kept alive."""
+    graph, context = check(cu.cuGraphCreate(0)), check(cu.cuCtxGetCurrent())
+    try:
+        handle = check(cu.cuGraphConditionalHandleCreate(graph, context, 1, cu.CU_GRAPH_COND_ASSIGN_DEFAULT))
+        node = cu.CUgraphNodeParams()
+        node.type = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
+        node.conditional.type = cu.CUgraphConditionalNodeType.CU_GRAPH_COND_TYPE_WHILE
+        node.conditional.handle, node.conditional.size, node.conditional.ctx = handle, 1, context
+        # CUDA 13 has given this version the plain name.
+        check(getattr(cu, "cuGraphAddNode_v2", cu.cuGraphAddNode)(graph, None, None, 0, node))
+        kernel = read_kernel(PRELUDES / "repeat.cu", "repeat", "QPPQ", {})
+        test = device.prepare([Launch(kernel, (int(handle), flag, device.zeros(8), int(1e9 * seconds)))])
+        check(cu.cuStreamBeginCaptureToGraph(stream, node.conditional.phGraph_out[0], None, None, 0, RELAXED))
+        try:
+            work(stream)
+            test(stream)
+        finally:
+            captured = cu.cuStreamEndCapture(stream)
+        check(captured)
+        return check(cu.cuGraphInstantiate(graph, 0)), test
+    finally:
+        cu.cuGraphDestroy(graph)
