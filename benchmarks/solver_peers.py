@@ -17,8 +17,10 @@ def graph_cg(op, b, count):
     times = time_in_turn([among_others(device, work) for work in products], 0.05)
     product = products[times.index(min(times))]
 
-    # Dynamic shapes leave the sums unsplit, and many times slower.
-    @torch.compile(dynamic=False)
+    # Dynamic shapes leave the sums unsplit, and many times slower. So does PyTorch's limit of eight shapes.
+    torch.compiler.reset()
+
+    @torch.compile(dynamic=False, fullgraph=True)
     def update(x, r, p, q, rho):
         alpha = rho / (p * q).sum()
         x += alpha * p

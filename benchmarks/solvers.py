@@ -166,16 +166,18 @@ def multigrid(args):
         solve = partial(tw.linalg.cg, op, b, rtol=1e-8, M=tw.linalg.amg(hierarchy))
         solve(maxiter=0)
         yield title, time.perf_counter() - start, 0.7 if side.on_gpu and "with" in title else None, "s"
-    steps = []
-    x, info = solve(callback=lambda _: steps.append(1))
-    x = x.get() if side.on_gpu else x
-    if info or np.linalg.norm(on_host - matrix @ x) > 1e-8 * np.linalg.norm(on_host):
-        raise SystemExit("the solution is wrong")
-    if side.on_gpu:
-        yield f"a solve of {len(steps)} iterations", 1e3 * side.times([solve])[0], 3.5, "ms"
-        return
-    ours, peer = side.times([solve], [partial(hierarchy.solve, on_host, tol=1e-8, accel="cg")])
-    yield f"a solve of {len(steps)} iterations, {ours:.3f} s, over PyAMG's", peer / ours, AtLeast(4), "x"
+    mixed = partial(solve, M=tw.linalg.amg(hierarchy, mixed_precision=True))
+    peers = [] if side.on_gpu else [[partial(hierarchy.solve, on_host, tol=1e-8, accel="cg")]]
+    for kind, each in ("a solve", solve), ("a solve in mixed precision", mixed):
+        steps = []
+        x, info = each(callback=steps.append)
+        x = x.get() if side.on_gpu else x
+        if info or np.linalg.norm(on_host - matrix @ x) > 1e-8 * np.linalg.norm(on_host):
+            raise SystemExit("the solution is wrong")
+        title, (ours, *peer) = f"{kind}, {len(steps)} iterations", side.times([each], *peers)
+        yield title, 1e3 * ours, 3.5 if side.on_gpu else None, "ms"
+        if peer:
+            yield f"{kind}, over PyAMG's", peer[0] / ours, AtLeast(4), "x"
 
 
 def updates(args):

@@ -62,6 +62,27 @@ def test_multigrid_takes_few_iterations_at_any_size(device, side):
         assert (info, relative_residual(matrix, x, b) < 1e-9) == (0, True)
 
 
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_a_cycle_in_mixed_precision_leaves_the_solve_its_own(device, dtype, tmp_path):
+    need_module("pyamg")
+    op, b = operator(matrix := definite(40, dtype), device), vector(1600, dtype)
+    wide, mixed = tw.linalg.amg(op), tw.linalg.amg(op, mixed_precision=True)
+    assert 1e-10 < np.linalg.norm(mixed @ b - wide @ b) / np.linalg.norm(wide @ b) < 1e-5
+    tw.linalg.cg(op, b, rtol=1e-13, M=wide, callback=(steps := []).append)
+    x, info = tw.linalg.cg(op, b, rtol=1e-13, maxiter=len(steps) + 2, M=mixed)
+    assert (info, relative_residual(matrix, x, b) < 1e-13) == (0, True)
+    mixed.save(tmp_path / "amg.twk")
+    np.testing.assert_array_equal(tw.load(tmp_path / "amg.twk") @ b, mixed @ b)
+
+
+@pytest.mark.parametrize("scale", [1e-50, 1e50])
+def test_mixed_precision_refuses_numbers_that_single_precision_cannot_hold(scale):
+    need_module("pyamg")
+    with pytest.raises(tw.InputError, match="scale the matrix"):
+        tw.linalg.amg(scale * poisson(30), device="cpu", mixed_precision=True)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_they_serve_scipys_solvers(kind):
     matrix, b = convected(), vector(576)

@@ -31,7 +31,12 @@ _PRODUCT_SHARE, _MIN_PRODUCT_SECONDS = 0.25, 1.0
 _TRIAL_SHARE = 0.2
 _MAX_REPEATS = 3
 # A set-up cannot be cut short, so it begins only if there is this much time: at once, and for each entry.
-_SET_UP_SECONDS = {"amg": (1.0, 6e-7), "chebyshev": (0.3, 5e-8), "block_jacobi": (0.3, 3e-8)}
+_SET_UP_SECONDS = {
+    "amg": (1.0, 6e-7),
+    "mixed_amg": (1.0, 6e-7),
+    "chebyshev": (0.3, 5e-8),
+    "block_jacobi": (0.3, 3e-8),
+}
 
 
 def solver(
@@ -99,7 +104,8 @@ class _Choice:
         """The likeliest first. The very first is the choice when nothing is measured."""
         kinds = ["none"]
         if self._has_diagonal:
-            kinds = ["jacobi", *(["amg"] if find_spec("pyamg") else []), "block_jacobi", "chebyshev", "none"]
+            cycles = ["amg", "mixed_amg"] if self._op.dtype.char in "dD" else ["amg"]
+            kinds = ["jacobi", *(cycles if find_spec("pyamg") else []), "block_jacobi", "chebyshev", "none"]
         general = [(method, kind) for kind in kinds for method in ("bicgstab", "gmres")]
         return [*(("cg", kind) for kind in kinds if self._may_be_definite), *general]
 
@@ -107,6 +113,10 @@ class _Choice:
         if kind == "block_jacobi":
             rows = self._op._task(self._op._matrix).structure.block_rows
             return preconditioners.block_jacobi(self._op, rows if rows > 1 else 4)
+        if kind == "mixed_amg":
+            wide: Any = self._preconditioner("amg")
+            recipe = replace(wide._recipe, mixed_precision=True)
+            return Preconditioner(self._op, recipe, self._op._device, coarse=wide._matrices[1:])
         return None if kind == "none" else getattr(preconditioners, kind)(self._op)
 
     def _solver(self, method: str, kind: str, loop: Loop | None = None) -> Solver:

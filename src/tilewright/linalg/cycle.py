@@ -16,7 +16,7 @@ from tilewright.sparse.operator import SparseOperator
 
 
 def product_launches(
-    launches: Sequence[Launch], dtype: Any, x: Scratch, y: Scratch, alpha: float = 1, beta: float = 0
+    launches: Sequence[Launch], dtype: Any, x: Any, y: Any, alpha: float = 1, beta: float = 0
 ) -> list[Launch]:
     """A sparse operator's launches, with all their arguments."""
     factors = (alpha, 0.0, beta, 0.0) if dtype.kind == "c" else (alpha, beta)
@@ -37,6 +37,8 @@ class Level:
 class Cycle:
     levels: Sequence[Level]
     degree: int
+    dtype: Any
+    """Of a call's b and result. The levels may be in a narrower one."""
     coarse_inverse: SparseOperator | None = None
     """It solves below the last level, if that has a restriction."""
 
@@ -73,6 +75,7 @@ class Cycle:
                 yield vectors.elementwise(
                     "smooth",
                     (level.inverse, q, q if self.degree == 1 else change, e, *factors, *ends),
+                    None if depth else self.dtype,
                     FROM_ZERO=from_zero and not k,
                     CONTINUES=k > 0,
                     IS_CONTINUED=not is_final,

@@ -97,13 +97,14 @@ class Vectors:
         records: Sequence[Any],
         vectors: Sequence[Any],
         backward: bool = False,
+        size: int | None = None,
     ) -> Launch:
         """`reads` are the sums of the pass before. `records` and `vectors` are as `passes.h` lists them."""
         macros = self.pass_macros(preconditioner)
         macros |= {"PASS": this.name, "READS": reads, "SUMS": this.sums}
         macros |= {"COLLECTS": int(this.by_groups and not this.has_elements), "COMBINES": int(this.combines)}
         groups = groups if this.by_groups else 1
-        args = *records, self.size if this.has_elements else 0, self.blocks, groups, *vectors
+        args = *records, (size or self.size) if this.has_elements else 0, self.blocks, groups, *vectors
         codes = "PPiii" + "P" * (len(vectors) - 1) + "i"
         if self._on_cpu:
             kernel = read_kernel(_KERNELS / "pass.c", "pass", codes + "i", macros | {"CHUNK": _CHUNK})
@@ -114,10 +115,13 @@ class Vectors:
         blocks = groups * (self.blocks if this.has_elements else 1)
         return Launch(kernel, args, blocks, self.block, shared_bytes, self.device.can_overlap)
 
-    def elementwise(self, element: str, args: Sequence[Any], **flags: int) -> Launch:
-        """`args` are those of `elements.h`, and may stop before the ones that a call gives."""
+    def elementwise(self, element: str, args: Sequence[Any], outer: Any = None, **flags: int) -> Launch:
+        """`args` are those of `elements.h`, and may stop before the ones that a call gives.
+
+        `outer` is the dtype of `b` and `out`, if it is not that of the others.
+        """
         macros = self._macros() | ELEMENT_FLAGS | {name: int(each) for name, each in flags.items()}
-        macros["ELEMENT"] = element
+        macros |= {"ELEMENT": element, "OUTER": C_TYPES[np.dtype(outer or self.dtype).char.lower()]}
         codes = "iPPPP" + self.real.char * 2 + "PP"
         if self._on_cpu:
             kernel = read_kernel(_KERNELS / "elementwise.c", "elementwise", "i" + codes, macros)
@@ -127,8 +131,12 @@ class Vectors:
         return Launch(kernel, (self.size, *args), blocks, self.block, overlap=self.device.can_overlap)
 
 
+def on_threads(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """For work that spends its time outside Python."""
+    with ThreadPoolExecutor(host.cores(), initializer=affinity.unpin) as threads:
+        return list(threads.map(function, items))
+
+
 def side_by_side(device: Device, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
     """For work that compiles. Not every OpenCL driver can do that on several threads."""
-    count = 1 if device.info.kind == "opencl" else host.cores()
-    with ThreadPoolExecutor(count, initializer=affinity.unpin) as threads:
-        return list(threads.map(function, items))
+    return list(map(function, items)) if device.info.kind == "opencl" else on_threads(function, items)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.core.integers import ceil_div, round_up
-from tilewright.core.program import Launch
+from tilewright.core.program import Buffer, Launch
 from tilewright.linalg.launches import MAX_SUMS, Vectors
 from tilewright.linalg.methods import LOAD, STORE, Method, Pass, Phase, Product
 from tilewright.linalg.state import STATE_BYTES
@@ -70,6 +70,12 @@ class Layout:
         seconds = launches * self.vectors.device.rough_seconds(moved / launches)
         batch = max(1, min(int(_BATCH_SECONDS / seconds), _MAX_BATCH))
         return ceil_div(restart, ceil_div(restart, batch)) if restart else batch
+
+    def adding_up(self, terms: Buffer) -> Launch:
+        """In place of the first pass of cg's iteration, if the product leaves the terms of its sum."""
+        vectors = *[self.record] * (len(_VECTORS) - 1), terms, self.stride
+        count, records = terms.nbytes // self.vectors.real.itemsize, (self.record, self._records[0])
+        return self.vectors.of_pass(Pass("cg_add_up", 1), 0, NONE, 0, records, vectors, size=count)
 
     def _sizes(self, method: Method) -> dict[str, int]:
         vectors, names, restart = self.vectors, ["b", "x", "r", "p", "q", *method.vectors], self.restart

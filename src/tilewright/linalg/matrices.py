@@ -59,7 +59,8 @@ def spectral_bound(csr: Any, inverse: Array) -> float:
 
     It is Gershgorin's bound or, if that is lower, Arnoldi's estimate with a margin.
     """
-    bound = float((abs(csr).sum(axis=1) * abs(inverse)).max(initial=1))
+    sizes = sp.csr_array((abs(csr.data), csr.indices, csr.indptr), csr.shape)
+    bound = float((sizes @ np.ones(len(inverse), sizes.dtype) * abs(inverse)).max(initial=1))
     if not np.isfinite(bound):
         raise InputError("the matrix has a NaN or an infinity, so no preconditioner can be made from it")
     if bound <= _DOMINANT:

@@ -15,7 +15,7 @@ from tilewright.core.program import Array, Buffer, Launch, Program
 from tilewright.core.signature import Access, ArrayParameter, Signature
 from tilewright.linalg import matrices
 from tilewright.linalg.cycle import Cycle, Level
-from tilewright.linalg.launches import Vectors, side_by_side
+from tilewright.linalg.launches import Vectors, on_threads, side_by_side
 from tilewright.linalg.reference import verify_elementwise
 from tilewright.operators import saving
 from tilewright.operators.binding import CallShape, WrongDType
@@ -31,6 +31,8 @@ from tilewright.sparse.task import SpmvTask
 FORMAT_VERSION = 1
 KINDS = "jacobi", "block_jacobi", "chebyshev", "amg"
 MAX_ORDER, MAX_LEVELS = 64, 32
+# It leaves room for the sizes of the vectors.
+_SINGLE_RANGE = 1e20
 MAX_DENSE_ROWS = 1000
 """A coarsest level with more rows is only smoothed."""
 _Base: Any = LinearOperator
@@ -43,6 +45,8 @@ class Recipe:
     """The size of the blocks, or the degree of the polynomial."""
     transfers: Sequence[tuple[Any, Any]] = ()
     """For each level of multigrid but the coarsest, its restriction and prolongation in CSR."""
+    mixed_precision: bool = False
+    """Whether the cycle runs in single precision, whatever the dtype."""
 
 
 class Preconditioner(Operator, _Base):  # type: ignore[misc]
@@ -101,15 +105,28 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         for restriction, prolongation in transfers[len(coarse) :]:
             levels.append(matrices.galerkin(restriction, levels[-1], prolongation))
         smoothed = levels[:-1] if transfers and levels[-1].shape[0] <= MAX_DENSE_ROWS else levels
-        self._inverses = [self._scaled_inverse(each, depth) for depth, each in enumerate(smoothed)]
+        self._inverses = on_threads(lambda pair: self._scaled_inverse(*pair), enumerate(smoothed))
         self._matrices = levels
 
-    def _scaled_inverse(self, csr: Any, depth: int) -> Array:
-        if depth:
+    def _scaled_inverse(self, depth: int, csr: Any) -> Array:
+        diagonal = csr.diagonal()
+        if depth and not diagonal.all():
             # Aggregation can leave a coarse unknown that nothing depends on.
-            csr = csr + sp.diags_array((csr.diagonal() == 0).astype(csr.dtype))
-        inverse = matrices.inverse_of(csr.diagonal(), self._recipe.kind)
-        return (inverse / matrices.spectral_bound(csr, inverse)).astype(self.dtype)
+            csr = csr + sp.diags_array((diagonal == 0).astype(csr.dtype))
+            diagonal = csr.diagonal()
+        inverse = matrices.inverse_of(diagonal, self._recipe.kind)
+        inverse /= matrices.spectral_bound(csr, inverse)
+        if self._cycle_dtype != self.dtype and np.any(abs(np.log(abs(inverse))) > np.log(_SINGLE_RANGE)):
+            raise InputError(
+                f"mixed_precision needs a diagonal between {1 / _SINGLE_RANGE:g} and {_SINGLE_RANGE:g}; "
+                "scale the matrix, or leave the option out"
+            )
+        return inverse.astype(self._cycle_dtype)
+
+    @property
+    def _cycle_dtype(self) -> np.dtype[Any]:
+        single = np.complex64 if self.dtype.kind == "c" else np.float32
+        return np.dtype(single if self._recipe.mixed_precision else self.dtype)
 
     def _csr(self) -> Any:
         source = self._source
@@ -130,7 +147,7 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         entries += sum(each.nnz for pair in self._recipe.transfers for each in pair)
 
         def made(csr: Any) -> SparseOperator:
-            task = SpmvTask(as_matrix(csr, self.dtype), info)
+            task = SpmvTask(as_matrix(csr, self._cycle_dtype), info)
             task.is_evicted = info.kind != "cpu" and entries * self.dtype.itemsize > info.cache_bytes
             return SparseOperator(task, None, self._device)
 
@@ -140,13 +157,13 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         """Its operators are packed and compiled only now, when it is clear which device is to run them."""
         source, recipe, count = self._source, self._recipe, len(self._inverses)
         is_ready = isinstance(source, SparseOperator) and (source.dtype, source.device) == (
-            self.dtype,
+            self._cycle_dtype,
             self.device,
         )
         wanted = self._matrices[is_ready:count]
         if count < len(self._matrices):
             dense = self._matrices[-1].toarray()
-            rtol = len(dense) * np.finfo(self.dtype).eps
+            rtol = len(dense) * np.finfo(self._cycle_dtype).eps
             wanted.append(
                 sp.csr_array(np.linalg.pinv(dense.astype(np.result_type(dense, np.float64)), rtol=rtol))
             )
@@ -158,7 +175,7 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
             Level(own[depth], inverse, *self._transfers[2 * depth : 2 * depth + 2])
             for depth, inverse in enumerate(self._inverses)
         ]
-        return Cycle(levels, recipe.order, own[count] if len(own) > count else None)
+        return Cycle(levels, recipe.order, self.dtype, own[count] if len(own) > count else None)
 
     def _launches(self, launches_of: Callable[[SparseOperator], Sequence[Launch]]) -> list[Launch]:
         self._follow()
@@ -183,7 +200,11 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         arrays = (arg for each in launches for arg in each.args if isinstance(arg, Buffer | np.ndarray))
         self._bytes = sum(each.nbytes for each in arrays)
         own = {each.kernel for each in launches if each.kernel.entry == "elementwise"}
-        side_by_side(device, lambda kernel: verify_elementwise(kernel, self.dtype, self._device), own)
+        side_by_side(
+            device,
+            lambda kernel: verify_elementwise(kernel, self._cycle_dtype, self.dtype, self._device),
+            own,
+        )
         return device.prepare(launches)
 
     def _dispatch_for(self, shape: CallShape) -> Dispatch:
@@ -292,6 +313,8 @@ def described(recipe: Recipe) -> str:
         "chebyshev": f"degree={recipe.order}",
         "amg": f"degree={recipe.order}, {len(recipe.transfers) + 1} levels",
     }
+    if recipe.mixed_precision:
+        details["amg"] += ", mixed precision"
     return f"{recipe.kind}({details[recipe.kind]})" if recipe.kind in details else recipe.kind
 
 
@@ -299,6 +322,7 @@ def saved_recipe(recipe: Recipe, *first: Any) -> tuple[dict[str, Any], dict[str,
     """Facts and arrays. Any `first` matrices and then the transfers are stored end to end."""
     listed = [*first, *(each for pair in recipe.transfers for each in pair)]
     facts = {"kind": recipe.kind, "order": recipe.order, "shapes": [list(each.shape) for each in listed]}
+    facts["mixed_precision"] = recipe.mixed_precision
     parts = ("indptr", "indices", "data") if listed else ()
     arrays = {f"listed_{part}": np.concatenate([getattr(each, part) for each in listed]) for part in parts}
     return facts, arrays

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from tilewright.core.errors import DeviceMissingError, InputError
+from tilewright.linalg.launches import on_threads
 from tilewright.linalg.matrices import inverse_of, is_hermitian, spectral_bound
 from tilewright.linalg.preconditioner import MAX_LEVELS, MAX_ORDER, Preconditioner, Recipe
 from tilewright.linalg.system import square_size
@@ -70,13 +72,17 @@ def chebyshev(A: Any, degree: int = 4, device: Any = None) -> Preconditioner:
     )
 
 
-def amg(A: Any, degree: int = 2, device: Any = None, **options: Any) -> Preconditioner:
+def amg(
+    A: Any, degree: int = 2, device: Any = None, *, mixed_precision: bool = False, **options: Any
+) -> Preconditioner:
     """One V-cycle of algebraic multigrid, all in our kernels. PyAMG finds the coarse levels.
 
     Args:
         A: As for `jacobi`; or a PyAMG hierarchy, whose smoothers and coarse solver are replaced by ours.
         degree: The steps of Chebyshev smoothing before and after each coarse correction.
         device: As for `jacobi`.
+        mixed_precision: Whether the cycle runs in single precision, which is faster. The solve keeps its own
+            precision, and takes more iterations only if the condition number passes about 1e7.
         options: For `pyamg.smoothed_aggregation_solver`, such as the near null space `B`.
 
     Returns:
@@ -99,12 +105,14 @@ def amg(A: Any, degree: int = 2, device: Any = None, **options: Any) -> Precondi
         levels.pop()
     if len(levels) > MAX_LEVELS:
         raise InputError(f"the hierarchy has {len(levels)} levels, and the limit is {MAX_LEVELS}")
-    transfers = [(_own_csr(each.R, source.dtype), _own_csr(each.P, source.dtype)) for each in levels[:-1]]
-    coarse = [_own_csr(each.A, source.dtype) for each in levels[1:]]
+    listed = [each for fine, coarser in pairwise(levels) for each in (fine.R, fine.P, coarser.A)]
+    own = on_threads(lambda each: _own_csr(each, source.dtype), listed)
+    transfers, coarse = list(zip(own[::3], own[1::3], strict=True)), own[2::3]
     if not transfers and 0 < source.shape[0] <= _COARSEST_ROWS:
         # So that a matrix too small to coarsen is solved outright.
         transfers = [(_own_csr(sp.eye_array(source.shape[0]), source.dtype),) * 2]
-    return Preconditioner(source, Recipe("amg", order, transfers), _device(A, device), coarse=coarse)
+    recipe = Recipe("amg", order, transfers, bool(mixed_precision))
+    return Preconditioner(source, recipe, _device(A, device), coarse=coarse)
 
 
 def checked_order(order: Any, name: str) -> int:

@@ -34,8 +34,11 @@ def verify_residual(matrix: Matrix, x: Array, b: Array, claimed: float) -> None:
         )
 
 
-def verify_elementwise(kernel: Kernel, dtype: np.dtype[Any], device: Device) -> None:
-    """One of `elements.h`, on random vectors. It does not depend on their size."""
+def verify_elementwise(kernel: Kernel, dtype: np.dtype[Any], outer: np.dtype[Any], device: Device) -> None:
+    """One of `elements.h`, on random vectors. It does not depend on their size.
+
+    `outer` is the dtype of `b` and `out`, if the kernel has a second.
+    """
     if (kernel, device.info) in _passed:
         return
     macros, rng = dict(kernel.macros), np.random.default_rng(0)
@@ -44,9 +47,11 @@ def verify_elementwise(kernel: Kernel, dtype: np.dtype[Any], device: Device) -> 
     q, change, e, b, out, *inverse = (drawn[0] + 1j * drawn[1] if dtype.kind == "c" else drawn[0]).astype(
         dtype
     )
+    outer = dtype if macros["OUTER"] == macros["STORED"] else outer
+    b, out = b.astype(outer), out.astype(outer)
     buffers = [device.upload(np.array(each)) for each in (inverse, q, change, e, b, out)]
     launch = Vectors(_SIZE, dtype, device.info).elementwise(
-        name, (*buffers[:4], _KEPT, _GAIN, *buffers[4:]), **flags
+        name, (*buffers[:4], _KEPT, _GAIN, *buffers[4:]), outer, **flags
     )
     device.prepare([launch])(device.stream)
 
@@ -58,8 +63,10 @@ def verify_elementwise(kernel: Kernel, dtype: np.dtype[Any], device: Device) -> 
         result = step if flags["FROM_ZERO"] else e + step
         q, change = b if flags["KEEPS_B"] else q, step if flags["IS_CONTINUED"] else change
         e, out = (e, result) if flags["ENDS"] else (result, out)
-    for buffer, expected in zip(buffers[1:], (q, change, e, b, out), strict=True):
-        device.read(buffer, found := np.empty(_SIZE, dtype))
+    for buffer, expected, own in zip(
+        buffers[1:], (q, change, e, b, out), [dtype] * 3 + [outer] * 2, strict=True
+    ):
+        device.read(buffer, found := np.empty(_SIZE, own))
         if not np.all(
             abs(found - expected) <= _ROUNDINGS * (4 + flags["SIZE"]) * flags["SIZE"] * np.finfo(dtype).eps
         ):

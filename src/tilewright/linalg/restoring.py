@@ -59,6 +59,8 @@ def _recipe(facts: Any, shape: tuple[int, ...], transfers: list[Any]) -> Recipe:
     for restriction, prolongation in pairs:
         is_sound &= restriction.shape[1] == size and prolongation.shape == restriction.shape[::-1]
         size = restriction.shape[0]
+    is_mixed = facts.get("mixed_precision", False)
+    is_sound &= is_mixed is False or (is_mixed is True and facts["kind"] == "amg")
     if not is_sound or (facts["kind"] == "jacobi" and facts["order"] != 1):
         raise ValueError("its parts do not fit together")
-    return Recipe(facts["kind"], checked_order(facts["order"], "its order"), pairs)
+    return Recipe(facts["kind"], checked_order(facts["order"], "its order"), pairs, is_mixed)

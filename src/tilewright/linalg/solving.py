@@ -20,6 +20,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.errors import InputError
+from tilewright.core.integers import ceil_div
+from tilewright.linalg import fusing
 from tilewright.linalg.launches import Vectors
 from tilewright.linalg.layout import APART, DIAGONAL, NONE
 from tilewright.linalg.matrices import is_hermitian
@@ -40,6 +42,7 @@ from tilewright.sparse.operator import SparseOperator
 # The iterations with no new least residual after which cg's matrix is checked, and bicgstab gives up.
 _CG_PATIENCE, _MIN_BICGSTAB_PATIENCE = 200, 1000
 _IDLE_PLANS = 2
+_DEVICE_BATCH = 4
 
 _idle: weakref.WeakKeyDictionary[Any, deque["_Plan"]] = weakref.WeakKeyDictionary()
 """For each operator, the plans of its last solves."""
@@ -145,6 +148,11 @@ def _is_ours(operator: Any, system: System) -> bool:
     )
 
 
+def _is_repeated(system: System) -> bool:
+    """Whether the matrix is an operator of ours that more solves are likely to follow with."""
+    return system.is_kept and _is_ours(system.matrix, system) and system.matrix.nnz > 0
+
+
 def preconditioning_of(system: System) -> int:
     preconditioner = system.preconditioner
     if preconditioner is None:
@@ -158,10 +166,11 @@ def patience_of(method: Method, size: int) -> int:
 
 def loops_of(method: Method, system: System, restart: int) -> list[Loop]:
     """Those that may suit, the likeliest first. One solve seldom repays packing a matrix a second time."""
-    op = system.matrix
-    if not (system.is_kept and _is_ours(op, system) and op.nnz) or preconditioning_of(system) == APART:
+    if not _is_repeated(system) or preconditioning_of(system) == APART:
         return ["launches"]
-    return Job(method, Vectors(system.size, system.dtype, system.device.info), restart, op.nnz).loops()
+    return Job(
+        method, Vectors(system.size, system.dtype, system.device.info), restart, system.matrix.nnz
+    ).loops()
 
 
 def _runs(operator: Any, source: Any, target: Any, device: Device) -> Sequence[Run]:
@@ -207,7 +216,7 @@ class _Plan:
             self._diagonal = diagonal
         operators = {"A": system.matrix, "M": system.preconditioner if kind == APART else None}
         ours = {name: each for name, each in operators.items() if _is_ours(each, system)}
-        programs = {
+        programs: dict[str, list[Any]] = {
             name: [run.executable for run in _runs(each, 0, 0, device)] for name, each in ours.items()
         }
         if programs == self._programs:
@@ -224,6 +233,9 @@ class _Plan:
                 self.phases[name] = [partial(self._persistent, 1)]
                 self.many_iterations = partial(self._persistent, MAX_ROUNDS)
                 continue
+            if name == "iteration" and self._is_fused(system):
+                fused = fusing.product_and_curvature(space.layout, programs["A"][0])
+                listed = [Run(device.prepare(fused), ()), *listed[fusing.REPLACED_STEPS :]]
             steps: list[Any] = [each for step in listed for each in resolved(step)]
             self.phases[name] = []
             for is_run, group in groupby(steps, lambda step: isinstance(step, Run)):
@@ -232,15 +244,24 @@ class _Plan:
             if name == "iteration":
                 is_whole = all(isinstance(step, Run) for step in steps)
                 self.many_iterations = (
-                    looping.for_a_while(device, steps, space.record, self._batch(steps, ours))
+                    looping.for_a_while(device, steps, space.record, *self._batches(steps, ours))
                     if is_whole
                     else None
                 )
         self._programs = programs
 
-    def _batch(self, steps: Sequence[Any], operators: dict[str, Any]) -> int:
+    def _is_fused(self, system: System) -> bool:
+        """It takes a kernel more to compile, which one solve does not repay."""
+        return self.method is CG and _is_repeated(system) and fusing.is_worthwhile(self.space.vectors)
+
+    def _batches(self, steps: Sequence[Any], operators: dict[str, Any]) -> tuple[int, int]:
+        """The iterations between looks at the state: by the host, and by a device that can look for itself.
+
+        Past the last iteration only the products still take time, and a cycle of multigrid is many of those.
+        """
         launches = sum(len(step.executable.launches) for step in steps)
-        return self.space.layout.batch(launches, sum(each._bytes for each in operators.values()))
+        batch = self.space.layout.batch(launches, sum(each._bytes for each in operators.values()))
+        return batch, ceil_div(batch, _DEVICE_BATCH) if "M" in operators else _DEVICE_BATCH
 
 
 class _Solve:

@@ -26,7 +26,8 @@ class Workspace:
     ) -> None:
         self.layout = layout = Layout(method, vectors, preconditioner, restart, device.allocate)
         self.device, self.vectors, self.buffers, self.record = device, vectors, layout.memory, layout.record
-        self._state = np.zeros(STATE_BYTES, np.uint8)
+        self._state, fields = np.zeros(STATE_BYTES, np.uint8), state_dtype(vectors.real)
+        self._fields = self._state[: fields.itemsize].view(fields)[0]
         launches = [step for steps in layout.phases.values() for step in steps if isinstance(step, Launch)]
         self._copy, *loaded = side_by_side(
             device, device.prepare, [[each] for each in (layout.copy, *launches)]
@@ -40,21 +41,16 @@ class Workspace:
     def state(self) -> Any:
         """Waits for the device. The result is a record, whose changes `write_state` sends back."""
         self.device.read(self.record, self._state)
-        return self._fields()
+        return self._fields
 
     def new_state(self, **fields: float) -> None:
         self._state[:] = 0
-        state = self._fields()
         for name, value in fields.items():
-            state[name] = value
+            self._fields[name] = value
         self.write_state()
 
     def write_state(self) -> None:
         self.device.write(self.record, self._state)
-
-    def _fields(self) -> Any:
-        dtype = state_dtype(self.vectors.real)
-        return self._state[: dtype.itemsize].view(dtype)[0]
 
     def put(self, vector: str, array: Any, name: str) -> None:
         """Copies one of the caller's arrays in, after the caller's own work on it."""

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.core.integers import ceil_div
 from tilewright.core.program import Buffer
 from tilewright.operators.dispatch import Dispatch, Run
 from tilewright.operators.sequence import as_one, in_one_call, native_steps
@@ -17,8 +16,6 @@ from tilewright.runtime.sources import PRELUDES, read_source
 
 # Python hears Ctrl-C when the call into C returns.
 _SLICE_SECONDS = 0.05
-# A device that tests the flag itself does so more cheaply than the host, and so more often.
-_TESTS_A_BATCH = 4
 
 
 @cache
@@ -33,14 +30,17 @@ def once(device: Device, runs: Sequence[Run]) -> Callable[[], object]:
     return partial(as_one(device, runs, Dispatch(runs).queue), device.stream)
 
 
-def for_a_while(device: Device, runs: Sequence[Run], flag: Buffer, rounds: int) -> Callable[[], object]:
+def for_a_while(
+    device: Device, runs: Sequence[Run], flag: Buffer, rounds: int, rounds_a_test: int
+) -> Callable[[], object]:
     """Repeats the runs for a short time, after which the caller looks at the flag.
 
-    The CPU stops as soon as the int at the start of `flag` is not 0, and CUDA within a few rounds. Any other
-    device queues so many `rounds`. So on a GPU the runs must do no harm once the flag is set.
+    The CPU stops as soon as the int at the start of `flag` is not 0, and CUDA tests it after every
+    `rounds_a_test`. Any other device queues so many `rounds`. So on a GPU the runs must do no harm once the
+    flag is set.
     """
     if not device.reads_host_memory:
-        body = list(runs) * ceil_div(rounds, _TESTS_A_BATCH)
+        body = list(runs) * rounds_a_test
         loop = device.as_loop(in_one_call(device, body, Dispatch(body).queue), flag, _SLICE_SECONDS)
         return partial(loop, device.stream) if loop else once(device, list(runs) * rounds)
     steps = native_steps(runs)(None)

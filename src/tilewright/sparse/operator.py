@@ -73,6 +73,8 @@ class SparseOperator(Operator, MatrixAlgebra):
         self._followers: weakref.WeakSet[Operator] = weakref.WeakSet()
         """Operators that are made from its values, and look at `_version` whenever they plan a call."""
         self._mirrors: weakref.WeakSet[scattering.Mirror] = weakref.WeakSet()
+        self._diagonal: scattering.Mirror | None = None
+        """Once it has been asked for, so that Jacobi need not read the whole matrix back after an update."""
         self._adopt(
             task, *(heuristic_design(task) if design is None else (design, launches_for(task, design)))
         )
@@ -163,7 +165,6 @@ class SparseOperator(Operator, MatrixAlgebra):
             self._held, self._design = task.matrix, design
             self._read_values: Callable[[], Array] | None = None
             """Set while only the packed matrix has the latest values."""
-            self._read_diagonal: Callable[[], Array] | None = None
             self._routes: dict[str, scattering.Route] = {}
             self._kernels = [launch.kernel for launch in launches]
             self._bytes = (
@@ -241,9 +242,11 @@ class SparseOperator(Operator, MatrixAlgebra):
 
     def diagonal(self, k: int = 0) -> Any:
         """The k-th diagonal, as a NumPy array."""
-        if k == 0 and self._read_values and self._read_diagonal:
-            return self._read_diagonal()
-        return self._matrix.as_scipy().diagonal(k)
+        if k or not self.nnz:
+            return self._matrix.as_scipy().diagonal(k)
+        with self._changing:
+            self._diagonal = self._diagonal or self._mirror(scattering.diagonal_sources(self._held))
+            return self._diagonal.read()
 
     @property
     def T(self) -> "SparseOperator":
@@ -278,7 +281,7 @@ class SparseOperator(Operator, MatrixAlgebra):
             route = self._routes.get(order.format)
             if route and route.programs == [[*each._programs.values()] for each in family]:
                 for each, read in zip(family, route.readers, strict=True):
-                    each._read_values, each._read_diagonal = read, route.diagonal
+                    each._read_values = read
                 route.write(values)
             else:
                 self._update_and_verify(values, order)

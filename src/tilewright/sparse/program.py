@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tilewright.core.integers import ceil_div, round_up
 from tilewright.core.program import Array, Kernel, Launch, Scratch
 from tilewright.runtime.cpu import C_TYPES
+from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.templates import kernel_template
-from tilewright.sparse.graph.operators import Cpu, Gpu
+from tilewright.sparse.graph.operators import WARP, Cpu, Gpu
 from tilewright.sparse.packing.plan import PackingPlan
 from tilewright.sparse.packing.steps import PackingContext, Step
 from tilewright.tuning.task import Pruned
@@ -140,6 +142,25 @@ def launches(plan: PackingPlan) -> list[Launch]:
                 )
                 for kernel, arguments, each in zip(compiled, leading, groups, strict=True)
             ]
+
+
+def with_dot(
+    product: Sequence[Launch], device: DeviceInfo, term: np.dtype[Any]
+) -> tuple[list[Launch], list[int]]:
+    """A GPU's launches for a square matrix and one vector, changed so that they leave the terms of x . A x.
+
+    After beta each takes an array of `term`, which starts as zeros, and its own first index in that. Those
+    indices are returned too, and then the array's size.
+    """
+    arrivals: Any = product[0].args[-3]
+    changed, firsts = [], [arrivals.nbytes // 4]
+    for each in product:
+        macros = *each.kernel.macros, ("DOT", 1), ("TERM", C_TYPES[term.char])
+        changed.append(
+            replace(each, kernel=replace(each.kernel, codes=each.kernel.codes + "Pi", macros=macros))
+        )
+        firsts.append(firsts[-1] + each.grid[0] * each.block[0] // (WARP if device.capability else 1))
+    return changed, firsts
 
 
 def _arguments(step: Step) -> list[Array | int]:

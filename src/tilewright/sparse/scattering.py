@@ -32,6 +32,7 @@ MAX_ENTRIES = 0x7F000000
 """So many positive, normal numbers has float32, and a probe needs one for each entry."""
 _KERNELS = Path(__file__).parent / "kernels"
 _BLOCK, _UNITS_A_THREAD = 256, 1000
+_NEARBY_VALUES = 8192
 
 
 class ValueMap(NamedTuple):
@@ -46,12 +47,23 @@ class Mirror:
     """An operator's values in another order, in a buffer on its device. `sources` is as in `scatter.h`."""
 
     def __init__(self, sources: Array, dtype: np.dtype[Any], device: Device) -> None:
-        self._width, self._device = UNIT // dtype.itemsize, device
+        self._size, self._width, self._dtype, self._device = (
+            len(sources),
+            UNIT // dtype.itemsize,
+            dtype,
+            device,
+        )
         self._sources = np.pad(sources, (0, -len(sources) % self._width), constant_values=-1)
         self.buffer = device.allocate(len(self._sources) * dtype.itemsize)
 
     def write(self, values: Array) -> None:
-        self._device.write(self.buffer, np.append(values, values.dtype.type(0))[self._sources])
+        self._device.write(self.buffer, np.where(self._sources < 0, 0, values[self._sources]))
+
+    def read(self) -> Array:
+        self._device.read(self.buffer, found := np.empty(self._size, self._dtype))
+        # Padding is -0.
+        found += 0
+        return found
 
     def value_map(self, probe: Matrix) -> ValueMap:
         units = np.arange(len(self._sources) // self._width, dtype=np.int32)
@@ -106,7 +118,10 @@ def maps_of(
         with np.errstate(invalid="ignore"):
             is_value = (numbers.real > 0) & (numbers.real == -negated.real)
         if len(units := np.flatnonzero(is_value.any(axis=1)).astype(np.int32)):
-            maps.append(ValueMap(stream, units, np.where(is_value, _entries_of(numbers), -1)[units]))
+            sources = np.where(is_value, _entries_of(numbers), -1)[units]
+            # Else a format such as diagonals would go over all the values once for each of its parts.
+            order = np.argsort(sources.max(axis=1) // _NEARBY_VALUES, kind="stable")
+            maps.append(ValueMap(stream, units[order], sources[order]))
     return maps
 
 
@@ -139,10 +154,10 @@ def _comparison(program: LoadedProgram, matrix: Matrix) -> Launch:
     return Launch(kernel, args, differs.nbytes // 4, block, 16)
 
 
-def _diagonal_mirror(matrix: Matrix, device: Device) -> Mirror:
-    """So that Jacobi need not read the whole matrix back."""
+def diagonal_sources(matrix: Matrix) -> Array:
+    """For a `Mirror`."""
     numbered = replace(matrix, values=np.arange(1, matrix.nnz + 1, dtype=np.int32))
-    return Mirror(numbered.as_scipy().diagonal() - 1, matrix.dtype, device)
+    return np.asarray(numbered.as_scipy().diagonal() - 1)
 
 
 def _read(maps: Sequence[ValueMap], device: Device, entries: Array, dtype: np.dtype[Any]) -> Array:
@@ -183,9 +198,6 @@ class Route(Operator):
             self.readers.append(
                 partial(_read, maps[ONE_VECTOR], device, _entries_of(probe.values), self._dtype)
             )
-        probe = members[0].probe
-        [diagonal] = self._added([_diagonal_mirror(probe, device).value_map(probe)])
-        self._diagonal, self._diagonal_size = diagonal.stream, min(probe.rows, probe.columns)
 
     def _added(self, maps: Sequence[ValueMap]) -> list[ValueMap]:
         uploaded = [ValueMap(stream, *map(self._device.upload, rest)) for stream, *rest in maps]
@@ -195,13 +207,6 @@ class Route(Operator):
     def _build(self, key: None) -> Program:
         scatters = launches_of(self._maps, self._dtype, self._device.info)
         return Program(self._signature, [*scatters, *self._comparisons])
-
-    def diagonal(self) -> Array:
-        """Of the values that it last wrote."""
-        self._device.read(self._diagonal, found := np.empty(self._diagonal_size, self._dtype))
-        # Where there is no entry, it holds padding.
-        found += 0
-        return found
 
     def write(self, values: Any) -> None:
         """Products that are under way on any stream end first, and later ones see the new values."""

@@ -24,6 +24,10 @@ NO_ELEMENT(cg_first)
 WHILE_RUNNING(cg_curvature)
 ELEMENT(cg_curvature) { add_real(sums, 0, real_part(inner(get(v.p, i), get(v.q, i)))); }
 
+// In its place, after a product that has left the terms in `small`.
+WHILE_RUNNING(cg_add_up)
+ELEMENT(cg_add_up) { add_real(sums, 0, ((VECTOR_SPACE const real *)v.small)[i]); }
+
 ADVANCE(cg_update) {
     if (s->status != RUNNING) return 0;
     const real curvature = real_part(sums[0]), before = real_part(s->omega);

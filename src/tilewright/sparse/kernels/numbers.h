@@ -1,9 +1,14 @@
 // The arithmetic of a product, on every device: real or complex, for one vector or several.
 //
 // COMPLEX: whether a number is two reals. An item is the ITEM numbers that a thread holds of one row
-// of x or y. MANY: whether those are blocks of vectors, stored row by row.
+// of x or y. MANY: whether those are blocks of vectors, stored row by row. DOT: whether a GPU also leaves the
+// terms of the real part of x . A x, of the type TERM.
 
 #include "format.h"
+
+#ifndef DOT
+#define DOT 0
+#endif
 
 #define NUMBER_REALS (1 + COMPLEX)
 #define ITEM_REALS (ITEM * NUMBER_REALS)
@@ -35,6 +40,10 @@ typedef struct {
     uint rows, stride;
     int columns;
     reading_t reading;
+#if DOT
+    TERM *own_term;
+    GLOBAL TERM *terms;
+#endif
 } call_t;
 
 #define ROW(array, call, row) \
@@ -87,6 +96,10 @@ INLINE void deliver(call_t call, int mode, int partials, uint target, int down, 
         *PARTIAL(call, target - call.rows + down) = sum;
     } else if (!down || target + down < call.rows) {
         GLOBAL number_t *to = ROW(call.y, call, target + down);
+#if DOT
+        const item_t factor = read_item(call, call.x + target + down);
+        EACH(i, ITEM_REALS) *call.own_term += (TERM)factor.at[i] * sum.at[i];
+#endif
         sum = scaled(call.alpha, sum);
         if (mode == ADD) sum = plus(sum, read_item(call, to));
         if (mode == SET && !is_zero(call.beta)) sum = plus(sum, scaled(call.beta, read_item(call, to)));

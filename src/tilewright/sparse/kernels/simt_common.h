@@ -125,6 +125,27 @@ INLINE item_t carry_lanes(item_t tail, int reach, LOCAL item_t *exchange) {
 
 #endif
 
+#if DOT
+
+// A term for each warp from `first` on; or without shuffles, for each thread. All threads call it.
+INLINE void leave_term(call_t call, int first) {
+    const size_t thread = (size_t)BLOCK_ID * BLOCK + THREAD_ID;
+    AWAIT_PREVIOUS();
+#if CAPABILITY
+    TERM term = *call.own_term;
+    UNROLLED for (int distance = 16; distance; distance /= 2) {
+        union { TERM value; real pieces[sizeof(TERM) / sizeof(real)]; } other = {term};
+        EACH(i, (int)(sizeof(TERM) / sizeof(real))) other.pieces[i] = shuffle(other.pieces[i], THREAD_ID ^ distance);
+        term += other.value;
+    }
+    if (THREAD_ID % 32 == 0) call.terms[first + thread / 32] = term;
+#else
+    call.terms[first + thread] = *call.own_term;
+#endif
+}
+
+#endif
+
 #ifndef __OPENCL_VERSION__
 
 // A whole warp calls this after it has stored one of the `count` partial sums from `first` on. The warp
@@ -139,6 +160,11 @@ INLINE void finish_if_last(call_t call, int mode, int partials, int height, uint
                      : "memory");
     __syncwarp();
     if (__shfl_sync(~0u, arrived, 0) != count - 1) return;
+#if DOT
+    // Which warp comes last varies, so the term has a place of its own.
+    TERM term = 0;
+    call.own_term = &term;
+#endif
     for (int h = 0; h < height; h++) {
         item_t sum = no_item();
 #pragma unroll 4
@@ -147,6 +173,9 @@ INLINE void finish_if_last(call_t call, int mode, int partials, int height, uint
         sum_lanes(&sum, 1, LANES, 0);
         if (LANE_ID == 0) deliver(call, mode, partials, target, h, sum);
     }
+#if DOT
+    if (THREAD_ID % 32 == 0) call.terms[first] = term;
+#endif
 }
 
 #endif

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.core.program import Array
 from tilewright.sparse.graph.operators import Blocks
 from tilewright.sparse.packing.part import Part, count_blocks
 
@@ -45,23 +46,34 @@ def features(matrix: Part) -> Features:
     mean = matrix.entries / matrix.segments
     deviation = np.sqrt(max(np.einsum("i,i", lengths, lengths, dtype=float) / matrix.segments - mean**2, 0))
     firsts = np.unique(np.linspace(0, max(matrix.entries - _WINDOW, 0), _WINDOWS).astype(int))
-    local = np.mean([_window(matrix, first) for first in firsts], axis=0)
+    local = np.mean(_windows(matrix, firsts), axis=1)
     shares = 1 - np.count_nonzero(lengths) / matrix.segments, *local, *_shares(matrix)
     facts = [*sizes, mean, deviation, matrix.longest, *shares, *_best_blocks(matrix)]
     return Features(*(round(np.asarray(fact).item(), 4) for fact in facts))
 
 
-def _window(matrix: Part, first: int) -> tuple[float, float, float]:
-    """The `scatter`, `diagonal_fill` and `small_gaps` of the run of entries that starts at `first`."""
-    columns = matrix.indices[first : first + _WINDOW].astype(np.int64)
-    rows = np.searchsorted(matrix.starts, np.arange(first, first + len(columns), dtype=np.int32), "right")
-    sectors = len(np.unique(columns * matrix.values.itemsize // _SECTOR_BYTES))
+def _windows(matrix: Part, firsts: Array) -> tuple[Array, Array, Array]:
+    """The `scatter`, `diagonal_fill` and `small_gaps` of the runs of entries that start at `firsts`."""
+    size = min(_WINDOW, matrix.entries)
+    entries = np.add.outer(firsts, np.arange(size)).astype(np.int32)
+    columns, rows = matrix.indices[entries].astype(np.int64), np.searchsorted(matrix.starts, entries, "right")
+    sectors = _is_new(np.sort(columns * matrix.values.itemsize // _SECTOR_BYTES)).sum(axis=1)
     # Count the diagonals of each 32 rows, as slices store them. A run of under 8 rows is penalised.
-    slices, height = (rows - rows[0]) // 32, int(rows[-1] - rows[0]) + 1
-    diagonals = np.unique(slices << 33 | (columns - rows + (1 << 31))) >> 33
-    slots = np.minimum(height - 32 * diagonals, 32).sum() * max(1, 8 / height)
-    gaps = np.diff(columns)[rows[1:] == rows[:-1]]
-    return sectors / len(columns), len(columns) / slots, float(gaps.max(initial=0) < 256)
+    slices, heights = (rows - rows[:, :1]) // 32, rows[:, -1:] - rows[:, :1] + 1
+    diagonals = np.sort(slices << 33 | (columns - rows + (1 << 31)))
+    slots = (_is_new(diagonals) * np.minimum(heights - 32 * (diagonals >> 33), 32)).sum(axis=1)
+    gaps = np.diff(columns) * (np.diff(rows) == 0)
+    return (
+        sectors / size,
+        size / (slots * np.maximum(1, 8 / heights[:, 0])),
+        gaps.max(axis=1, initial=0) < 256,
+    )
+
+
+def _is_new(ordered: Array) -> Array:
+    """Whether each number is the first of its value in its row. None is negative."""
+    is_new: Array = np.diff(ordered, prepend=-1) != 0
+    return is_new
 
 
 def _shares(matrix: Part) -> tuple[float, float]:

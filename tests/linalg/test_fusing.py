@@ -1,0 +1,57 @@
+"""cg with its curvature summed by the product, for each way in which a design delivers its rows."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import scipy.sparse.linalg as scipys
+from helpers.support import H100, need_device, need_module, vector
+from helpers.systems import definite
+
+import tilewright as tw
+from tilewright.linalg import fusing, solving
+from tilewright.sparse import program
+from tilewright.sparse.choosing import launches_for
+from tilewright.sparse.graph.syntax import parse
+from tilewright.sparse.intake import as_matrix
+from tilewright.sparse.task import SpmvTask
+
+DESIGNS = [
+    ("thread(nonzeros=8) interleave(4) sum(thread, segmented, pass)", np.float64),
+    (
+        "bands(64) { warp(nonzeros=256) } { block(nonzeros=256) warp(chunk=32) sum(warp, shared, pass) }",
+        np.complex64,
+    ),
+    ("blocks(3, 3) warp(nonzeros=512)", np.float32),
+    ("thread(nonzeros=8) sum(thread, segmented, atomic)", np.complex128),
+]
+
+
+def with_a_hub(dtype):
+    """Its first row and column are full, and so are split among warps."""
+    hub = sp.csr_array((np.full(1024, 0.01), (np.zeros(1024, int), np.arange(1024))), shape=(1024, 1024))
+    return sp.csr_array(definite(32, dtype) + hub + hub.T).astype(dtype)
+
+
+@pytest.mark.slow_after(2)
+@pytest.mark.parametrize(("design", "dtype"), DESIGNS)
+@pytest.mark.parametrize("kind", ["opencl", "cuda"])
+def test_it_takes_scipys_steps_also_after_new_values(kind, design, dtype, monkeypatch):
+    monkeypatch.setattr(solving, "loops_of", lambda *job: ["launches"])
+    monkeypatch.setattr(fusing, "is_worthwhile", lambda vectors: True)
+    matrix, b = with_a_hub(dtype), vector(1024, dtype)
+    op = tw.sparse.tune(matrix, need_device(kind), design=design, deterministic=False, max_padding=100)
+    for _ in range(2):
+        x, expected = (each.cg(a, b, rtol=0, maxiter=6)[0] for each, a in ((tw.linalg, op), (scipys, matrix)))
+        np.testing.assert_allclose(x, expected, atol=100 * np.finfo(dtype).eps * abs(expected).max())
+        if op.design.deterministic:
+            np.testing.assert_array_equal(tw.linalg.cg(op, b, rtol=0, maxiter=6)[0], x)
+        op.update_values(matrix := sp.csr_array(matrix + sp.eye_array(1024, dtype=dtype)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("design", "dtype"), DESIGNS[:2])
+def test_the_products_compile_for_cuda(design, dtype):
+    nvrtc = need_module("tilewright.runtime.nvrtc", "nvrtc")
+    plain = launches_for(SpmvTask(as_matrix(with_a_hub(dtype)), H100), parse(f"gpu {design}", None))
+    for launch in program.with_dot(plain, H100, np.dtype(np.float64))[0]:
+        assert launch.kernel.entry.encode() in nvrtc.cubin(launch.kernel, "sm_90")
