@@ -1,6 +1,7 @@
 """Tilewright finds the fastest correct kernel for your problem on your hardware.
 
-The names in `__all__` and what they return are public; every other module is private.
+The names in `__all__` and what they return are public, and so is `nn`, which needs PyTorch. Every other
+module is private.
 """
 
 import logging
@@ -22,6 +23,7 @@ from tilewright.core.errors import (
 
 if TYPE_CHECKING:
     from tilewright import gemm, linalg, ragged, sparse, te, variants
+    from tilewright import nn as nn
     from tilewright.custom.python.kernel import PythonKernel
     from tilewright.custom.source import SourceKernel
     from tilewright.custom.tuning import tune
@@ -76,7 +78,7 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 def __getattr__(name: str) -> Any:
     # NumPy and SciPy are imported at first use, so that `import tilewright` and `--help` are instant.
-    if name in ("gemm", "linalg", "ragged", "sparse", "te", "variants"):
+    if name in ("gemm", "linalg", "nn", "ragged", "sparse", "te", "variants"):
         return import_module(f"tilewright.{name}")
     if name in _HOMES:
         return getattr(import_module(f"tilewright.{_HOMES[name]}"), name)

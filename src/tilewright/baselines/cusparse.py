@@ -1,4 +1,4 @@
-"""cuSPARSE at its best: SpMV on preprocessed CSR and on sliced ELL, and SpMM on preprocessed CSR."""
+"""cuSPARSE at its best: SpMV on preprocessed CSR and on sliced ELL; SpMM and SDDMM on preprocessed CSR."""
 
 import ctypes
 from collections.abc import Iterator, Sequence
@@ -18,12 +18,12 @@ from tilewright.runtime.device import Work
 from tilewright.sparse.problem import MAX_SIZE, Matrix
 
 # From cusparse.h and library_types.h.
-_INDEX_32I, _BASE_ZERO, _NON_TRANSPOSE = 2, 0, 0
+_INDEX_32I, _BASE_ZERO, _NON_TRANSPOSE, _TRANSPOSE = 2, 0, 0, 1
 _ORDER_COL, _ORDER_ROW = 1, 2
 _MATRIX_TYPE_NOT_SUPPORTED, _NOT_SUPPORTED = 8, 10
 _SPMV_CSR, _SPMV_SELL = {1: 2, 2: 3}, 5
 _SPMM_CSR = {"row": {1: 4, 2: 6, 3: 12}, "column": {1: 4}}
-_VALUE_TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}
+_VALUE_TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128": 5, "bfloat16": 14}
 _SLICE = 32
 # Past this its extra bytes lose to CSR.
 _MAX_PADDING = 3
@@ -61,7 +61,7 @@ class _Operand:
 def products(matrix: Matrix, device: CudaDevice, x: Buffer, y: Buffer) -> Iterator[tuple[str, Work]]:
     """Each way that cuSPARSE has to compute y = A x, by name."""
     source, target = (
-        _Operand("CreateDnVec", "DestroyDnVec", [size], [buffer], [_VALUE_TYPES[matrix.dtype.char]])
+        _Operand("CreateDnVec", "DestroyDnVec", [size], [buffer], [_VALUE_TYPES[matrix.dtype.name]])
         for size, buffer in ((matrix.columns, x), (matrix.rows, y))
     )
     csr = _csr(matrix, device)
@@ -77,7 +77,7 @@ def block_products(
     matrix: Matrix, device: CudaDevice, x: Buffer, y: Buffer, k: int
 ) -> Iterator[tuple[str, Literal["row", "column"], Work]]:
     """Each way to compute Y = A X with k columns: its name, how it lays out both X and Y, and the work."""
-    csr, value_type = _csr(matrix, device), _VALUE_TYPES[matrix.dtype.char]
+    csr, value_type = _csr(matrix, device), _VALUE_TYPES[matrix.dtype.name]
 
     def dense(rows: int, buffer: Buffer, layout: str) -> _Operand:
         leading, order = (k, _ORDER_ROW) if layout == "row" else (rows, _ORDER_COL)
@@ -91,13 +91,34 @@ def block_products(
                 yield f"CSR algorithm {number}, {layout}-major", layout, product
 
 
+def sampled_products(
+    matrix: Matrix, device: CudaDevice, u: Buffer, v: Buffer, k: int
+) -> Iterator[tuple[str, Work, Buffer]]:
+    """Each way to compute the SDDMM of two blocks by rows: its name, the work, and where the result goes."""
+    value_type = _VALUE_TYPES[matrix.dtype.name]
+    left = _Operand("CreateDnMat", "DestroyDnMat", [matrix.rows, k, k], [u], [value_type, _ORDER_ROW])
+    ways = {
+        "V transposed": ([matrix.columns, k, k], _ORDER_ROW, _TRANSPOSE),
+        "V by columns": ([k, matrix.columns, k], _ORDER_COL, _NON_TRANSPOSE),
+    }
+    csr = _csr(matrix, device)
+    for name, (sizes, order, operation) in ways.items():
+        right = _Operand("CreateDnMat", "DestroyDnMat", sizes, [v], [value_type, order])
+        with suppress(_UnsupportedError):
+            yield (
+                name,
+                _Product(device, "SDDMM", 0, matrix.dtype, [left, right, csr], operation),
+                csr.buffers[2],
+            )
+
+
 def _csr(matrix: Matrix, device: CudaDevice) -> _Operand:
     return _sparse(matrix, device, "Csr", (matrix.indptr, matrix.indices, matrix.values))
 
 
 def _sparse(matrix: Matrix, device: CudaDevice, form: str, arrays: Sequence[Array], *sizes: int) -> _Operand:
     shape = matrix.rows, matrix.columns, matrix.nnz, *sizes
-    types = _INDEX_32I, _INDEX_32I, _BASE_ZERO, _VALUE_TYPES[matrix.dtype.char]
+    types = _INDEX_32I, _INDEX_32I, _BASE_ZERO, _VALUE_TYPES[matrix.dtype.name]
     return _Operand(f"Create{form}", "DestroySpMat", shape, [device.upload(array) for array in arrays], types)
 
 
@@ -107,25 +128,26 @@ class _Product:
     def __init__(
         self,
         device: CudaDevice,
-        routine: Literal["SpMV", "SpMM"],
+        routine: Literal["SpMV", "SpMM", "SDDMM"],
         algorithm: int,
         dtype: np.dtype[Any],
         operands: Sequence[_Operand],
+        of_second: int = _NON_TRANSPOSE,
     ) -> None:
+        dtype = np.dtype(np.float32) if dtype.itemsize == 2 else dtype
         self._device, self._routine, self._operands = device, routine, operands
         one, zero = (np.array([value], dtype).ctypes.data_as(c_void_p) for value in (1, 0))
-        # SpMM takes an operation for X as well as for A.
-        operations = [_NON_TRANSPOSE] * (2 if routine == "SpMM" else 1)
+        operations = [_NON_TRANSPOSE] if routine == "SpMV" else [_NON_TRANSPOSE, of_second]
         size = c_size_t()
         with device.current():
             self._handle = self._create(_Operand("Create", "Destroy", [], [], []))
             _call("SetStream", self._handle, c_void_p(device.stream))
             a, x, y = map(self._create, operands)
-            job = self._handle, *operations, one, a, x, zero, y, _VALUE_TYPES[dtype.char], algorithm
+            job = self._handle, *operations, one, a, x, zero, y, _VALUE_TYPES[dtype.name], algorithm
             _call(f"{routine}_bufferSize", *job, byref(size))
             self._workspace = device.allocate(max(size.value, 1))
             self._job = *job, c_void_p(self._workspace.handle)
-            if operands[0].create == "CreateCsr":
+            if any(each.create == "CreateCsr" for each in operands):
                 # An algorithm with nothing to prepare may still be the fastest.
                 with suppress(_UnsupportedError):
                     _call(f"{routine}_preprocess", *self._job)

@@ -1,4 +1,4 @@
-"""Intel MKL's SpMV at its best: on plain CSR, and in whatever form its inspector chooses."""
+"""Intel MKL's SpMV and SpMM at their best: on plain CSR, and in whatever form its inspector chooses."""
 
 import ctypes
 import re
@@ -17,6 +17,7 @@ from tilewright.sparse.problem import Matrix
 # From mkl_spblas.h.
 _BASE_ZERO, _NON_TRANSPOSE = 0, 10
 _GENERAL, _FILL_FULL, _NON_UNIT = 20, 42, 50
+_ROW_MAJOR = 101
 _EXPECTED_CALLS = 1_000_000
 
 
@@ -77,7 +78,7 @@ def version() -> str:
 
 
 def products(matrix: Matrix, x: Array, y: Array) -> Iterator[tuple[str, Callable[[], int]]]:
-    """Each way that MKL has to compute y = A x, by name. x and y are contiguous, of the matrix's dtype."""
+    """Each way that MKL has to compute y = A x, by name. x and y are of the matrix's dtype, by rows."""
     yield "CSR", _product(matrix, x, y, optimised=False)
     yield "optimised", _product(matrix, x, y, optimised=True)
 
@@ -90,14 +91,19 @@ def _product(matrix: Matrix, x: Array, y: Array, optimised: bool) -> Callable[[]
     handle, general = c_void_p(), _Description(_GENERAL, _FILL_FULL, _NON_UNIT)
     _call(f"{letter}_create_csr", byref(handle), _BASE_ZERO, matrix.rows, matrix.columns, *csr)
     # Converted once and bound in C, so that no Python code of ours counts in MKL's time.
-    job = c_int(_NON_TRANSPOSE), scalar(1), handle, general, source, scalar(0), target
-    product = partial(_function(f"mkl_sparse_{letter}_mv"), *job)
+    routine, hint = "mv", list[int]()
+    ends: list[Any] = [source, scalar(0), target]
+    if x.ndim == 2:
+        routine, hint, k = "mm", [_ROW_MAJOR, x.shape[1]], c_int(x.shape[1])
+        ends = [c_int(_ROW_MAJOR), source, k, k, scalar(0), target, k]
+    job = c_int(_NON_TRANSPOSE), scalar(1), handle, general, *ends
+    product = partial(_function(f"mkl_sparse_{letter}_{routine}"), *job)
     weakref.finalize(product, _destroy, handle, csr).atexit = False
     if optimised:
-        _call("set_mv_hint", handle, _NON_TRANSPOSE, general, _EXPECTED_CALLS)
+        _call(f"set_{routine}_hint", handle, _NON_TRANSPOSE, general, *hint, _EXPECTED_CALLS)
         _call("optimize", handle)
     # Later calls leave their status unread.
-    _call(f"{letter}_mv", *job)
+    _call(f"{letter}_{routine}", *job)
     return product
 
 

@@ -49,6 +49,9 @@ def spmv(
         bool,
         typer.Option("--no-limits", help="Read a matrix that is far larger than its file, if you trust it."),
     ] = False,
+    base: Annotated[
+        int | None, typer.Option(min=0, max=1, help="The number of an edge list's first node.")
+    ] = None,
     save: options.Save = None,
     output: Annotated[
         Path | None, typer.Option(help="Write every trial here, as a training set in CSV.")
@@ -77,7 +80,7 @@ def spmv(
 
     # Whatever can be refused is refused before a file is read.
     settings = Settings(budget, trials, seed, strategy, devices=options.device_list(devices), calls=calls)
-    matrices = Matrices(matrix, limits=not no_limits)
+    matrices = Matrices(matrix, limits=not no_limits, base=base)
     outputs = Outputs(as_json, t4, report, output, save, export)
     target = context.with_resource(targeting(cluster, primary_device(device, settings.devices), threads))
     connection, info, is_local = target

@@ -3,9 +3,8 @@
 `kernels/persistent.h` describes the result.
 """
 
-import ctypes
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.program import Array
-from tilewright.runtime.cpu import load_library
-from tilewright.runtime.sources import read_source
+from tilewright.runtime.cpu import call_c
+from tilewright.sparse.clusters import grow_parts
 
 MAX_COLUMNS = 1 << 16
 """Of one part, which are its rows and its halo."""
 # A row's elements of the vectors take as much shared memory as so many entries.
 _ROW_WEIGHT = 4
 _MIN_STEPS, _MAX_STEPS = 4, 32
+_call = partial(call_c, Path(__file__).parent / "kernels" / "partition.c")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +41,6 @@ class Partition:
         return np.diff(self.firsts, axis=0).T.astype(np.int64)
 
 
-@cache
-def _library() -> ctypes.CDLL:
-    return load_library(read_source(Path(__file__).parent / "kernels" / "partition.c"), [])
-
-
-def _call(name: str, *arguments: Array | int) -> None:
-    getattr(_library(), name)(*(each.ctypes if isinstance(each, np.ndarray) else each for each in arguments))
-
-
 def _ints(shape: Any) -> Array:
     return np.zeros(shape, np.int32)
 
@@ -60,9 +51,8 @@ def partition(indptr: Array, indices: Array, parts: int, threads: int, has_shuff
     The arrays are of int32. A part of more than `MAX_COLUMNS` comes out wrong, and fits no shared memory.
     """
     rows, csr = len(indptr) - 1, (indptr, indices)
-    firsts, halo_firsts, slice_firsts, entry_firsts = _ints((4, parts + 1))
-    order, positions, lengths = _ints(rows), _ints(rows), np.diff(indptr)
-    _call("grow_parts", rows, *csr, parts, _ROW_WEIGHT, order, firsts, _ints(3 * rows))
+    halo_firsts, slice_firsts, entry_firsts = _ints((3, parts + 1))
+    (order, firsts), positions, lengths = grow_parts(*csr, parts, _ROW_WEIGHT), _ints(rows), np.diff(indptr)
     owners = np.repeat(np.arange(parts, dtype=np.int32), np.diff(firsts))
     for start, end in pairwise(firsts):
         order[start:end] = order[start:end][np.argsort(-lengths[order[start:end]], kind="stable")]

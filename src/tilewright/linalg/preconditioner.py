@@ -99,6 +99,9 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
             self._programs, self._cycle, self._adjoint_made = {}, None, None
             self._version = version
 
+    def _values_changed(self) -> None:
+        self._forget_calls()
+
     def _set_up_levels(self, coarse: Sequence[Any]) -> None:
         transfers = self._recipe.transfers
         levels = [self._csr(), *(each.astype(self.dtype, copy=False) for each in coarse)]

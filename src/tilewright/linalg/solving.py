@@ -30,12 +30,12 @@ from tilewright.linalg.persistent import MAX_ROUNDS, Job, Loop, PersistentLoop, 
 from tilewright.linalg.preconditioner import Preconditioner
 from tilewright.linalg.reference import verify_residual
 from tilewright.linalg.state import MAX_COUNT, REASONS, Status
-from tilewright.linalg.system import System, as_array
+from tilewright.linalg.system import System
 from tilewright.linalg.workspace import Step, Workspace
 from tilewright.operators import looping
 from tilewright.operators.binding import MAX_ALIGNMENT, CallShape
 from tilewright.operators.dispatch import Run
-from tilewright.runtime.arrays import returned_as, to_host
+from tilewright.runtime.arrays import as_array, returned_as, to_host
 from tilewright.runtime.device import Device
 from tilewright.sparse.operator import SparseOperator
 

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import aslinearoperator
 from tilewright.core.dtypes import dtype_of
 from tilewright.core.errors import InputError
 from tilewright.linalg.preconditioner import Preconditioner
-from tilewright.runtime.arrays import adopt, library_of
+from tilewright.runtime.arrays import as_array, library_of
 from tilewright.runtime.device import Device
 from tilewright.runtime.registry import open_device
 from tilewright.sparse.intake import DTYPES, is_sparse
@@ -50,10 +50,6 @@ class System:
 
     def _is_here(self, array: Any) -> bool:
         return _place(array).partition(":")[0] == self.device.info.kind
-
-
-def as_array(given: Any, name: str) -> Any:
-    return given if library_of(given) else adopt(given, name)
 
 
 def square_size(matrix: Any, name: str) -> int:

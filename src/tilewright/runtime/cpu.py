@@ -177,6 +177,17 @@ def with_trampoline(kernel: Kernel) -> Kernel:
     return replace(kernel, source=source, macros=(*kernel.macros, *macros))
 
 
+@cache
+def _library_of(path: Path) -> ctypes.CDLL:
+    return load_library(read_source(path), [])
+
+
+def call_c(path: Path, name: str, *arguments: Array | int) -> int:
+    """Calls a function of one of our own C files, which takes pointers and ints, and may return an int."""
+    passed = (each.ctypes if isinstance(each, np.ndarray) else each for each in arguments)
+    return int(getattr(_library_of(path), name)(*passed))
+
+
 def load_library(source: str, flags: Sequence[str]) -> ctypes.CDLL:
     """Compiles C source and loads it into this process."""
     return _load(Kernel(source, "", "", options=tuple(flags)))

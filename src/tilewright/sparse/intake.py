@@ -172,8 +172,8 @@ def require_no_gradient(values: Any, name: str) -> None:
         require_untracked(values, name)
     except GradientNeeded:
         raise InputError(
-            f"{name} requires grad, and a sparse operator has no gradient for its matrix's values; "
-            f"pass {name}.detach(), or call this under torch.no_grad()"
+            f"{name} requires grad, and no gradient could reach it through a copy; pass {name}.detach(), "
+            "call this under torch.no_grad(), or give the values with each call: op(x, values=w)"
         ) from None
 
 

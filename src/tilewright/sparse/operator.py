@@ -23,7 +23,7 @@ from tilewright.operators.sequence import CallSequence
 from tilewright.operators.tracing import enrol, is_tracing, untraced
 from tilewright.report.summary import KernelSummary
 from tilewright.runtime import forks
-from tilewright.runtime.arrays import adopt, library_of, returned_as
+from tilewright.runtime.arrays import as_array, library_of, returned_as
 from tilewright.runtime.device import Device, Executable, LoadedProgram
 from tilewright.sparse import exporting, reference, scattering
 from tilewright.sparse.algebra import MatrixAlgebra
@@ -33,6 +33,9 @@ from tilewright.sparse.intake import DTYPES, transposed
 from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.packing.steps import Vectors
 from tilewright.sparse.problem import Matrix
+from tilewright.sparse.spmm.calls import BlockCalls, needs_pytorch
+from tilewright.sparse.spmm.operator import MAX_COLUMNS
+from tilewright.sparse.spmm.searching import saved_choices
 from tilewright.sparse.summary import summarize
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import Order, ready_values, with_values
@@ -40,18 +43,20 @@ from tilewright.sparse.vectors import MAX_VECTORS, vectors_for
 from tilewright.tuning.verify import Verifier
 
 FORMAT_VERSION = 2
-MAX_COLUMNS = 1 << 27
 # A kernel for blocks of vectors is checked on fewer columns if the check would pass this many numbers.
 _CHECKED_NUMBERS = 1 << 23
 
 
-class SparseOperator(Operator, MatrixAlgebra):
+class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
     """A matrix with the kernel chosen for it. Made by `tilewright.sparse.tune` and `tilewright.load`.
 
     It has a program for one vector, and one for each kind of block that it has met, named by its `Vectors`.
+    Most blocks go to the kernels of its library instead.
     """
 
     _differentiable = ("x",)
+    _block_summary: KernelSummary | None = None
+    """If it was tuned for blocks."""
 
     def __init__(
         self, task: SpmvTask, design: Design | None, device: Device, order: Order | None = None
@@ -60,7 +65,8 @@ class SparseOperator(Operator, MatrixAlgebra):
         matrix = task.matrix
         Operator.__init__(self, _signature_of(matrix), device)
         MatrixAlgebra.__init__(self, matrix.dtype, (matrix.rows, matrix.columns))
-        self._is_complex = matrix.dtype.kind == "c"
+        BlockCalls.__init__(self)
+        self._is_complex, self._nnz = matrix.dtype.kind == "c", matrix.nnz
         self._order, self._seed = order, task.seed
         self._max_padding = min(task.max_padding, MAX_PADDING)
         self._partner: Callable[[], SparseOperator | None] = lambda: None
@@ -70,8 +76,8 @@ class SparseOperator(Operator, MatrixAlgebra):
         self._changing = forks.reentrant_lock()
         # It counts updates. An array is an input of compiled code, where a number would be compiled in.
         self._version = np.zeros(1, np.int64)
-        self._followers: weakref.WeakSet[Operator] = weakref.WeakSet()
-        """Operators that are made from its values, and look at `_version` whenever they plan a call."""
+        self._followers: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Operators that are made from its values. Their `_values_changed` is called after an update."""
         self._mirrors: weakref.WeakSet[scattering.Mirror] = weakref.WeakSet()
         self._diagonal: scattering.Mirror | None = None
         """Once it has been asked for, so that Jacobi need not read the whole matrix back after an update."""
@@ -79,36 +85,63 @@ class SparseOperator(Operator, MatrixAlgebra):
             task, *(heuristic_design(task) if design is None else (design, launches_for(task, design)))
         )
 
-    def __call__(self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> Any:
+    def __call__(
+        self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0, *, values: Any = None
+    ) -> Any:
         """Returns `alpha * A @ x + beta * out`: in `out` if given, else in a new array of x's kind.
 
-        x is a vector, or a 2-D block with a vector in each column. With `beta=0`, what `out` held is
-        ignored, NaNs included.
+        x is a vector, or a block of shape `(..., columns, k)` with a vector in each column. With `beta=0`,
+        what `out` held is ignored, NaNs included. `values` stand for the matrix's own in this call, in the
+        order of `tocsr().data`; they may have x's leading axes.
         """
         if out is None and (type(beta) is not float or beta):
             _require_zero(beta, self._signature)
+        if values is not None or getattr(x, "ndim", 1) > 1:
+            if is_tracing() or needs_pytorch(x, values):
+                return self._in_pytorch((x, out, alpha, beta, values))
+            return self._multiply(x, out, alpha, beta, values)
         try:
             return self._call((x, out, alpha, beta))
-        except WrongDType:
-            if (result := self._widened_call(x, out, alpha, beta)) is NotImplemented:
-                raise
-            return result
+        except WrongDType as error:
+            return self._widened_call(x, out, alpha, beta, error)
+
+    def _multiply(
+        self, x: Any, out: Any, alpha: Any, beta: Any, values: Any = None, transposed: bool = False
+    ) -> Any:
+        """Any call, with no regard for gradients or autocast."""
+        array, arguments = as_array(x, "x"), (x, out, alpha, beta)
+        if values is not None:
+            chosen: Any = self._product_operator(array, out, as_array(values, "values"), transposed)
+            return chosen._call((*arguments, values))
+        chosen = self._product_operator(array, out, None) if len(array.shape) > 1 else None
+        try:
+            return (chosen or self)._call(arguments)
+        except WrongDType as error:
+            return self._widened_call(x, out, alpha, beta, error)
 
     @untraced
-    def _widened_call(self, x: Any, out: Any, alpha: Any, beta: Any) -> Any:
-        """NotImplemented if it is not x whose dtype is amiss, or none will do."""
-        array = x if library_of(x) else adopt(x, "x")
+    def _widened_call(self, x: Any, out: Any, alpha: Any, beta: Any, error: WrongDType) -> Any:
+        """Raises the error if it is not x whose dtype is amiss, or none will do."""
+        array = as_array(x, "x")
         library, dtype = library_of(array), dtype_of(array.dtype)
         if library is None or dtype == dtype_of(self.dtype) or (wider := self._widened(dtype)) is None:
-            return NotImplemented
+            raise error
         if dtype != dtype_of(wider.dtype):
             array = library.cast(array, dtype_of(wider.dtype))
-        result = wider._call((array, out, alpha, beta))
+        result = wider._multiply(array, out, alpha, beta)
         return returned_as(x, result) if out is None else result
 
-    def bind(self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> CallSequence:
+    def bind(
+        self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0, *, values: Any = None
+    ) -> CallSequence:
         if out is None:
             _require_zero(beta, self._signature)
+        array, given = as_array(x, "x"), [] if values is None else [values]
+        is_block = given or len(array.shape) > 1
+        if is_block and (
+            form := self._product_form(array, out, *[as_array(each, "values") for each in given])
+        ):
+            return self._block_operator(form, self).bind(x, out, alpha, beta, *given)
         return super().bind(x, out, alpha, beta)
 
     def _widened(self, of_x: DType) -> "SparseOperator | None":
@@ -143,7 +176,8 @@ class SparseOperator(Operator, MatrixAlgebra):
         """`y = A x` for so many vectors at those handles, with no checks, for timing."""
         zero = self.dtype.type(0).item()
         numbers = [x, y, zero + 1, zero]
-        return self._dispatch_for(CallShape((), (), numbers, {"k": count}, MAX_ALIGNMENT, self._device))
+        chosen = self._product_operator(np.empty((0, count), self.dtype), None, None) or self
+        return chosen._dispatch_for(CallShape((), (), numbers, {"k": count}, MAX_ALIGNMENT, self._device))
 
     def _build(self, key: Vectors) -> Program:
         return Program(self._signature, self._packed(key, self._matrix))
@@ -173,6 +207,7 @@ class SparseOperator(Operator, MatrixAlgebra):
             self._programs = {(vectors, device): each for vectors, each in programs.items()}
             self._forget_calls()
         for mirror in list(self._mirrors):
+            device.synchronize()
             mirror.write(task.matrix.values)
 
     def _mirror(self, sources: Array) -> scattering.Mirror:
@@ -221,10 +256,13 @@ class SparseOperator(Operator, MatrixAlgebra):
 
         return call(self, *arguments)
 
+    def _from_pytorch(self, arguments: tuple[Any, ...]) -> None:
+        self._multiply(*arguments)
+
     @property
     def nnz(self) -> int:
         """Stored entries, after duplicates are added."""
-        return self._held.nnz
+        return self._nnz
 
     @property
     def design(self) -> Design:
@@ -262,6 +300,10 @@ class SparseOperator(Operator, MatrixAlgebra):
                 made = other = self._derived(
                     matrix, self._design if matrix.same_structure(self._matrix) else None
                 )
+                library = self._library
+                if library.has_transpose:
+                    made._library.learn_from(library.T)
+                made._library.uses_store = library.uses_store
                 # Weak one way, so that device memory goes as soon as the user drops the pair.
                 self._partner, made._partner = (lambda: made), weakref.ref(self)
             return other
@@ -288,7 +330,7 @@ class SparseOperator(Operator, MatrixAlgebra):
             for each in family:
                 each._version = each._version + 1
                 for follower in list(each._followers):
-                    follower._forget_calls()
+                    follower._values_changed()
 
     def _update_and_verify(self, values: Any, order: Order) -> None:
         """Through a new route, which later updates can take unverified; or else by packing again."""
@@ -383,6 +425,7 @@ class SparseOperator(Operator, MatrixAlgebra):
             "design": self._design.line,
             "tuned_as_csr": order == "csr",
             "tuned_as_csc": order == "csc",
+            "blocks": saved_choices(self._library),
         }
         arrays = {"indptr": matrix.indptr, "indices": matrix.indices, "values": matrix.values}
         return saving.Saved("sparse", facts, arrays, version=FORMAT_VERSION)
@@ -410,7 +453,9 @@ class SparseOperator(Operator, MatrixAlgebra):
         export.write(folder, name, exporting.package(task, plain, launches, count, pack))
 
     def _summary(self) -> KernelSummary:
-        return summarize(self._matrix, self.design, self._kernels, self._bytes, self._device.info)
+        return self._block_summary or summarize(
+            self._matrix, self.design, self._kernels, self._bytes, self._device.info
+        )
 
     def __repr__(self) -> str:
         return f"<tilewright sparse operator: {self._held}, on {self._device.info}>"

@@ -11,6 +11,7 @@ from tilewright.sparse.graph.operators import Cpu
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import DTYPES, from_arrays
 from tilewright.sparse.operator import SparseOperator
+from tilewright.sparse.spmm.searching import restore_choices
 from tilewright.sparse.task import SpmvTask
 from tilewright.sparse.updating import Order, order_of
 from tilewright.tuning.task import Pruned
@@ -49,6 +50,9 @@ def restore(saved: Saved, device: Any, threads: int | None, limits: bool) -> Spa
         order = order_of(matrix.as_scipy().tocsc(), matrix)
     max_padding = MAX_GROWTH_PER_ENTRY + MAX_PADDED_ENTRIES / max(matrix.nnz, 1) if limits else math.inf
     try:
-        return SparseOperator(SpmvTask(matrix, target.info, max_padding=max_padding), design, target, order)
+        made = SparseOperator(SpmvTask(matrix, target.info, max_padding=max_padding), design, target, order)
     except Pruned:
-        return SparseOperator(SpmvTask(matrix, target.info), None, target, order)
+        made = SparseOperator(SpmvTask(matrix, target.info), None, target, order)
+    with saved.parsing():
+        restore_choices(made._library, saved.facts.get("blocks", ()))
+    return made

@@ -1,5 +1,6 @@
 """`tilewright.sparse.tune`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +13,10 @@ from tilewright.runtime.registry import open_device
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.graph.operators import Cpu, Gpu
 from tilewright.sparse.graph.syntax import parse
-from tilewright.sparse.intake import as_matrix, as_scipy
+from tilewright.sparse.intake import as_matrix, as_scipy, is_sparse
+from tilewright.sparse.learned import LearnedOperator, needs_gradient, require_learnable
 from tilewright.sparse.operator import SparseOperator
+from tilewright.sparse.spmm.searching import Request, search_blocks
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import order_of
 from tilewright.tuning.measurement.pool import primary_device
@@ -26,6 +29,8 @@ def tune(
     device: Any = None,
     *,
     budget: float = 10.0,
+    columns: int | None = None,
+    operations: str | Sequence[str] = "product",
     calls: int | None = None,
     trials: int | None = None,
     seed: int = 0,
@@ -45,10 +50,13 @@ def tune(
         A: A SciPy, PyTorch or CuPy sparse matrix. It is never changed, and the operator keeps a copy.
         device: `cpu`, `cuda[:N]` or `opencl[:N]`. By default CUDA where present, else the CPU.
         budget: Wall seconds for the whole call. 0 picks by heuristic, with no search.
+        columns: Search for products with blocks of so many vectors, and not with one.
+        operations: With `columns`, which of `product`, `transpose` and `sddmm` share the budget.
         calls: How often it will be called. The search spends no more than that can repay, or nothing.
         trials: The most candidates to run, counting those already stored for this problem.
         seed: For the order of the search and the test vector.
         dtype: float32, float64, complex64 or complex128. By default the matrix's own, or else float64.
+            With `columns`, float16 or bfloat16 is that of the blocks, and the matrix is float32.
         threads: On the CPU, the most threads to use. By default one a core.
         strategy: `model`, `local`, `random` or `exhaustive`. By default the one that suits the family.
         progress: Called with the search so far after every trial.
@@ -63,10 +71,15 @@ def tune(
     settings = Settings(budget, trials, seed, strategy, progress, devices, cluster, calls)
     target = open_device(primary_device(device, devices), threads)
     given = checked_options(target.info, design, deterministic, max_padding)
-    source = as_scipy(A)
+    request = Request.checked(columns, operations, dtype)
+    dtype = np.float32 if request and request.half else dtype
+    is_learned = is_sparse(A) and needs_gradient(A)
+    source = as_scipy(A.detach() if is_learned else A)
     task = task_for(source, target.info, seed, dtype, deterministic, max_padding)
     order = order_of(source, task.matrix)
     del source
+    if is_learned:
+        require_learnable(A, order, target.info)
 
     def make(design: Design | None) -> SparseOperator:
         """With no design, the operator takes the first of the priors that it can pack."""
@@ -77,15 +90,23 @@ def tune(
             message = f"the design does not suit this matrix on {target.info.name}: {reason}"
             raise InputError(message) from None
 
-    return tune_operator(
-        task,
-        target.info,
-        settings if given is None else replace(settings, trials=0),
-        lambda config: make(task.design(config)),
-        fallback=lambda: make(given),
-        verify=False,
-        make_early=True,
-    )
+    if request is None:
+        made = tune_operator(
+            task,
+            target.info,
+            settings if given is None and not is_learned else replace(settings, trials=0),
+            lambda config: make(task.design(config)),
+            fallback=lambda: make(given),
+            verify=False,
+            make_early=True,
+        )
+    else:
+        made = make(given)
+        made.tuning, made._block_summary = search_blocks(
+            made._library, task, request, settings, made._summary()
+        )
+    made._library.use_store(settings.allows_search and (given is None or request is not None))
+    return LearnedOperator(made, A) if is_learned else made  # type: ignore[return-value]
 
 
 def task_for(

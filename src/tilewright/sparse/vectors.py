@@ -22,13 +22,28 @@ from tilewright.sparse.graph.operators import (
 )
 from tilewright.sparse.packing.steps import Vectors
 from tilewright.sparse.space.features import Features
+from tilewright.sparse.task import SpmvTask
 
 MAX_VECTORS = 32
 """The columns of a block that one pass over the matrix takes."""
-_WIDEST_LOAD = 16
+_WIDEST_LOAD, _NARROW = 16, 8
 _LONGEST, _PIECE = 512, 4096
 _PANEL_BYTES, _SHARED_CACHE_BYTES = 128 << 10, 4 << 20
 _ENTRIES_A_PANEL = 48
+
+
+def suits_slices(task: SpmvTask, count: int) -> bool:
+    """Whether these designs are likely to beat the kernels of `spmm`, which share nothing between rows."""
+    is_narrow = count <= _NARROW and task.device.kind != "cpu"
+    return is_narrow or _is_blocked(
+        task.structure, vectors_for(count, task.matrix.dtype, task.device), task.device
+    )
+
+
+def _is_blocked(matrix: Features, vectors: Vectors, device: DeviceInfo) -> bool:
+    """Each row of a dense block has a sum in registers."""
+    has_registers = device.kind != "cpu" or matrix.block_rows * vectors.columns * matrix.value_bytes <= 384
+    return matrix.block_rows > 1 and matrix.block_fill > 0.75 and has_registers
 
 
 def vectors_for(
@@ -47,8 +62,7 @@ def design_for(vectors: Vectors, matrix: Features, device: DeviceInfo, values: s
     on_cpu = device.kind == "cpu"
     row_bytes = vectors.columns * matrix.value_bytes
     shape = Blocks(matrix.block_rows, matrix.block_columns)
-    # Each row of a dense block has a sum in registers.
-    blocked = shape.rows > 1 and matrix.block_fill > 0.75 and (not on_cpu or shape.rows * row_bytes <= 384)
+    blocked = _is_blocked(matrix, vectors, device)
     long_rows, uneven = matrix.row_mean > 32, matrix.row_deviation > matrix.row_mean
     ways = 1 if on_cpu or blocked or long_rows else 2 if uneven else 4
     slots = (CPU_LANES if on_cpu else WARP // vectors.group) * ways

@@ -136,7 +136,7 @@ def test_every_skeleton_suits_some_matrix_and_all_its_parameters_make_sense(matr
                 assert parse(task.describe(config), Cpu()) == task.design(config)
                 seen.add(config["skeleton"])
 
-    elsewhere = {"even"} if kind == "cpu" else {"upper_diagonals", "upper_blocks"}
+    elsewhere = {"even"} if kind == "cpu" else {"upper_blocks"}
     assert seen == {skeleton.__name__ for skeleton in SKELETONS} - elsewhere
 
 

@@ -25,7 +25,8 @@ _REPORT_START = b"<!doctype html>"
 class Matrices:
     """Whatever could be a matrix and is not tuned goes in `left_out`, and is named on standard error."""
 
-    def __init__(self, argument: str, limits: bool = True) -> None:
+    def __init__(self, argument: str, limits: bool = True, base: int | None = None) -> None:
+        self._base = base
         self.folder = argument if os.path.isdir(os.path.expanduser(argument)) else None
         names, reasons = _walk(argument) if self.folder else ([argument], {})
         self.names, self.left_out, self._limits = sorted(names), sorted(reasons), limits
@@ -39,7 +40,7 @@ class Matrices:
     def read(self, name: str) -> Any:
         if name.startswith(_GALLERY):
             return _generated(name)
-        matrix, others = read_contents(name, limits=self._limits)
+        matrix, others = read_contents(name, limits=self._limits, base=self._base)
         for other in others:
             # With a cluster, a file is read twice.
             if f"{name}:{other}" not in self.left_out:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib import import_module
 from importlib.util import find_spec
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ __all__ = [
     "Library",
     "View",
     "adopt",
+    "as_array",
     "is_array",
     "is_of",
     "library_of",
@@ -105,6 +107,15 @@ def adopt(array: Any, name: str, written: bool = False) -> Any:
     raise InputError(
         f"{name} is a {type(array).__name__} whose memory cannot be used: {failure}"
     ) from failure
+
+
+def as_array(given: Any, name: str) -> Any:
+    """Itself if it is of a library that we know, and else adopted."""
+    if library_of(given):
+        return given
+    if given is None or isinstance(given, Number | str):
+        raise InputError(f"{name} must be an array, not {given!r:.60}")
+    return adopt(given, name)
 
 
 def _from_dlpack(module: str) -> Callable[[Any], Any]:

@@ -4,17 +4,20 @@ import io
 import math
 import os
 import stat
+from itertools import chain, islice
 from typing import IO, Any
 
 import scipy.sparse as sp
 
 from tilewright.core.errors import FileError, InputError, prefixed_errors
 from tilewright.runtime.files import reading, user_path
+from tilewright.sparse.files import edge_lists
 from tilewright.sparse.files.archives import Member, tar_members, zip_members
 from tilewright.sparse.files.entries import Contents
 from tilewright.sparse.files.harwell_boeing import is_boeing, read_boeing
 from tilewright.sparse.files.limits import MAX_TEXT_AT_ANY_EXPANSION, limited_by
-from tilewright.sparse.files.market import read_market
+from tilewright.sparse.files.lines import Skipped, numbered_lines
+from tilewright.sparse.files.market import is_banner, read_market
 from tilewright.sparse.files.matlab import read_matlab
 from tilewright.sparse.files.messages import expecting, listing, printable
 from tilewright.sparse.files.names import could_be_matrix, split_compression
@@ -24,13 +27,16 @@ from tilewright.sparse.files.unpacking import CountedFile, unpacked
 _BINARY_READERS = {".npz": read_npz, ".mat": read_matlab}
 
 
-def read(path: str | os.PathLike[str], *, limits: bool = True) -> "sp.csr_array[Any]":
-    """Reads Matrix Market, Harwell-Boeing, Rutherford-Boeing, MATLAB's .mat or SciPy's .npz.
+def read(
+    path: str | os.PathLike[str], *, limits: bool = True, base: int | None = None
+) -> "sp.csr_array[Any]":
+    """Reads Matrix Market, Harwell-Boeing, Rutherford-Boeing, MATLAB's .mat, SciPy's .npz or an edge list.
 
     Args:
         path: The name's ending picks the format. The text formats may be compressed (.gz, .bz2, .xz),
             and may be in a .zip or a tar archive such as SuiteSparse's.
         limits: False also reads a matrix that is far larger than its file. Use it for files that you trust.
+        base: The number of an edge list's first node, 0 or 1. It is needed if the list has no node 0.
 
     Returns:
         A CSR array with sorted rows. Duplicates are added, and explicit zeros are kept.
@@ -38,17 +44,19 @@ def read(path: str | os.PathLike[str], *, limits: bool = True) -> "sp.csr_array[
     Example:
         A = tw.sparse.read("web-Google.tar.gz")
     """
-    return read_contents(path, limits=limits).matrix
+    return read_contents(path, limits=limits, base=base).matrix
 
 
-def read_contents(path: str | os.PathLike[str], *, limits: bool = True) -> Contents:
+def read_contents(path: str | os.PathLike[str], *, limits: bool = True, base: int | None = None) -> Contents:
     """`read`, with the names of the file's other matrices."""
+    if base not in (None, 0, 1):
+        raise InputError(f"base must be 0 or 1, not {base!r}")
     name = user_path(path).name.lower()
     with reading(path) as file, prefixed_errors(f"cannot read {path}: ", FileError):
         length = os.fstat(file.fileno()).st_size or math.inf
         try:
             with limited_by(length if limits else None):
-                return _read(file, name)
+                return _read(file, name, base and 1)
         except MemoryError:
             raise InputError("it needs more memory than is available") from None
 
@@ -65,12 +73,14 @@ def _is_text_matrix(name: str) -> bool:
     return plain.endswith(".mtx") or is_boeing(plain)
 
 
-def _read(file: IO[bytes], name: str) -> Contents:
+def _read(file: IO[bytes], name: str, base: int | None) -> Contents:
     plain, compression = split_compression(name)
     ending = plain[plain.rfind(".") :]
     counted = CountedFile(file)
     if ending not in (".tar", ".zip", *_BINARY_READERS):
-        return Contents(_read_packed(counted, name, counted) if compression else _read_text(file, name))
+        return Contents(
+            _read_packed(counted, name, counted, base) if compression else _read_text(file, name, base)
+        )
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         raise InputError(f"a {ending} file cannot be read from a pipe or a device; save it first")
     if ending == ".tar":
@@ -83,15 +93,20 @@ def _read(file: IO[bytes], name: str) -> Contents:
         return _BINARY_READERS[ending](file)
 
 
-def _read_packed(stream: Any, name: str, file: CountedFile) -> "sp.csr_array[Any]":
+def _read_packed(stream: Any, name: str, file: CountedFile, base: int | None = None) -> "sp.csr_array[Any]":
     plain, compression = split_compression(name)
-    return _read_text(unpacked(stream, compression, file, MAX_TEXT_AT_ANY_EXPANSION), plain)
+    return _read_text(unpacked(stream, compression, file, MAX_TEXT_AT_ANY_EXPANSION), plain, base)
 
 
-def _read_text(data: IO[bytes], name: str) -> "sp.csr_array[Any]":
+def _read_text(data: IO[bytes], name: str, base: int | None) -> "sp.csr_array[Any]":
     # Comments come in any encoding; a bad byte among the numbers is refused as any bad number is.
     with io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace") as text:
-        return read_boeing(text) if is_boeing(name) else read_market(text)
+        if is_boeing(name):
+            return read_boeing(text)
+        first = list(islice(rest := numbered_lines(text, skipped := Skipped()), 1))
+        if first and name.endswith(edge_lists.ENDINGS) and not is_banner(first[0][1]):
+            return edge_lists.read_edges(chain(first, rest), skipped, base)
+        return read_market(text, chain(first, rest), skipped)
 
 
 def _read_archive(members: list[Member], file: CountedFile) -> Contents:

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
 from tilewright.sparse.files.entries import assemble, check_header
-from tilewright.sparse.files.lines import MAX_LINE, Lines, Skipped, numbered_lines, read_line
+from tilewright.sparse.files.lines import MAX_LINE, Lines, Skipped, read_line
 from tilewright.sparse.files.messages import shown
 from tilewright.sparse.files.truncation import ENOUGH_TO_SHOW_A_FORMAT, SAMPLE, check_last_number
 from tilewright.sparse.files.whole_numbers import MAX_EXACT, parse_sizes, parse_whole
@@ -48,9 +48,13 @@ class _Header:
         return np.dtype(([] if self.dense else [("row", "i8"), ("column", "i8")]) + _FIELDS[self.field][0])
 
 
-def read_market(text: IO[str]) -> "sp.csr_array[Any]":
-    skipped = Skipped()
-    header = _read_header(numbered_lines(text, skipped), skipped)
+def is_banner(line: str) -> bool:
+    return line.lower().strip().lstrip("%").split()[:1] == ["matrixmarket"]
+
+
+def read_market(text: IO[str], lines: Lines, skipped: Skipped) -> "sp.csr_array[Any]":
+    """`lines` are the text's own, from its start."""
+    header = _read_header(lines, skipped)
     shape = header.rows, header.columns
     check_header(shape, header.entries, header.symmetry)
     records = np.concatenate([np.empty(0, header.record), *_read_records(text, header, skipped)])
@@ -69,7 +73,7 @@ def _read_header(lines: Lines, skipped: Skipped) -> _Header:
     words = banner.lower().strip().lstrip("%").split()
     if not banner:
         raise InputError("it is empty")
-    if words[:1] != ["matrixmarket"]:
+    if not is_banner(banner):
         raise InputError(
             f"it starts with {shown(banner)}, not with %%MatrixMarket; "
             "Matrix Market must be in UTF-8, and another format needs its own ending: "

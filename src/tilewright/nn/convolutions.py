@@ -1,0 +1,98 @@
+"""Graph convolutions. Their parameters are named as PyTorch Geometric's are, so its checkpoints load."""
+
+from typing import Any
+
+import torch
+
+from tilewright.nn.graph import graph_of
+
+
+def _linear(inputs: int, outputs: int) -> Any:
+    layer = torch.nn.Linear(inputs, outputs, bias=False)
+    torch.nn.init.xavier_uniform_(layer.weight)
+    return layer
+
+
+def _sum_dtype(features: Any) -> Any:
+    return torch.promote_types(features.dtype, torch.float32)
+
+
+class GCNConv(torch.nn.Module):  # type: ignore[misc]
+    """Kipf and Welling's convolution, with a loop at each node and symmetric normalisation.
+
+    Args:
+        in_channels, out_channels: The features of a node before and after.
+        bias: Whether to add a learned vector.
+
+    Example:
+        conv = tw.nn.GCNConv(128, 64)
+        y = conv(x, edge_index)
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, *, bias: bool = True) -> None:
+        super().__init__()
+        self.lin = _linear(in_channels, out_channels)
+        self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
+
+    def forward(self, x: Any, edge_index: Any, edge_weight: Any = None) -> Any:
+        """`edge_index` may be a `Graph`. `edge_weight` is in the order of its edges, and may require grad."""
+        graph, features = graph_of(edge_index, x), self.lin(x)
+        y = graph.operator(features, values=graph.normalized(edge_weight, _sum_dtype(features)))
+        return y if self.bias is None else y.add_(self.bias)
+
+
+class GATConv(torch.nn.Module):  # type: ignore[misc]
+    """Graph attention, with a loop at each node. It keeps one number for each edge and head, and no features.
+
+    Args:
+        in_channels, out_channels: The features of a node before, and those of each head after.
+        heads: The independent attentions.
+        concat: Whether the heads' features stand side by side, or are averaged.
+        negative_slope: Of the leaky ReLU on the scores.
+        dropout: The share of attention weights that are dropped in training.
+        bias: Whether to add a learned vector.
+
+    Example:
+        conv = tw.nn.GATConv(128, 16, heads=4)
+        y = conv(x, edge_index)
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        heads: int = 1,
+        concat: bool = True,
+        negative_slope: float = 0.2,
+        dropout: float = 0.0,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.heads, self.concat, self.negative_slope, self.dropout = heads, concat, negative_slope, dropout
+        self.lin, bound = _linear(in_channels, heads * out_channels), (6 / (heads + out_channels)) ** 0.5
+        self.att_src, self.att_dst = (
+            torch.nn.Parameter(torch.empty(1, heads, out_channels).uniform_(-bound, bound)) for _ in range(2)
+        )
+        self.bias = torch.nn.Parameter(torch.zeros(out_channels * (heads if concat else 1))) if bias else None
+
+    def forward(self, x: Any, edge_index: Any) -> Any:
+        """`edge_index` may be a `Graph`."""
+        graph, weight = graph_of(edge_index, x), self.lin.weight.unflatten(0, (self.heads, -1))
+        features = self.lin(x).unflatten(1, (self.heads, -1)).transpose(0, 1).contiguous()
+        # The attention vectors go through the weight first, which spares a pass over the features.
+        attention = torch.stack([self.att_dst[0], self.att_src[0]], 1) @ weight
+        ends = (attention.flatten(0, 1) @ x.T).to(_sum_dtype(features)).unflatten(0, (self.heads, 2))
+        with torch.autocast(x.device.type, enabled=False):
+            ones = torch.ones_like(ends[:, 0])
+            scores = graph.operator.sddmm(
+                torch.stack([ends[:, 0], ones], 2), torch.stack([ones, ends[:, 1]], 2)
+            )
+            weights = graph.exponentials(torch.nn.functional.leaky_relu(scores, self.negative_slope))
+            totals = graph.operator(ones[..., None], values=weights)
+            weights = weights * graph.operator.sddmm(totals.reciprocal(), ones[..., None])
+            y = graph.operator(
+                features, values=torch.nn.functional.dropout(weights, self.dropout, self.training)
+            )
+        y = y.transpose(0, 1).flatten(1) if self.concat else y.mean(0)
+        return y if self.bias is None else y + self.bias.to(y.dtype)

@@ -1,0 +1,115 @@
+// y = alpha A x + beta y for blocks of vectors, in CUDA and OpenCL. See `simt_rows.h`.
+//
+// The blocks of the grid go through all units for one tile before the next tile, and then the next of the batch. So the
+// L2 cache need hold only a tile of x. INDIRECT: whether an entry's value is at `sources[entry]`.
+
+#include "simt_rows.h"
+
+// The ways that are left to meet in shared memory, if the whole block shares a segment.
+#define SHARED_WAYS (CAPABILITY ? BLOCK / 32 : TEAMS)
+
+typedef struct { int columns[OWN_ENTRIES]; real values[OWN_ENTRIES]; } entries_t;
+
+INLINE entries_t load_entries(GLOBAL const int *columns, GLOBAL const int *sources, GLOBAL const value_t *values,
+                              segment_t segment, int done, int way_bits) {
+    entries_t entries;
+    EACH(own, OWN_ENTRIES) {
+        const uint at = done + (STEP_OF(own) << way_bits), entry = segment.first_entry + at;
+        entries.columns[own] = -1, entries.values[own] = 0;
+        if (STEP_OF(own) < UNROLL && at < segment.length) {
+            const value_t value = values[INDIRECT ? sources[entry] : entry];
+            entries.columns[own] = columns[entry];
+            entries.values[own] = IS_HALF(VALUE_TYPE) ? float_of(value, VALUE_TYPE) : value;
+        }
+    }
+    return entries;
+}
+
+INLINE void write_piece(GLOBAL element_t *to, const real *sums, real alpha, real beta) {
+    const loaded_t old = load_piece((GLOBAL const char *)to, beta != 0);
+    piece_t piece;
+    EACH(i, VECTOR) piece.at[i] = element_of(beta != 0 ? alpha * sums[i] + beta * number_of(old, i) : alpha * sums[i]);
+    *(GLOBAL piece_t *)to = piece;
+}
+
+KERNEL(BLOCK) product(GLOBAL const unit_t *units, GLOBAL const segment_t *segments, GLOBAL const int *columns,
+                      GLOBAL const int *sources, GLOBAL real *partials, int unit_count, int partial_count, int rows,
+                      int x_rows, int k, int values_apart, GLOBAL const value_t *values, GLOBAL const element_t *x,
+                      GLOBAL element_t *y, real alpha, real beta) {
+    DECLARE_SHARED(shared, SHARED_WAYS * TILE * REAL_BYTES);
+    LOCAL real *exchange = (LOCAL real *)shared + LANE * VECTOR;
+    const uint tiles = (k + TILE - 1) / TILE, pass = (uint)BLOCK_ID / unit_count, member = pass / tiles;
+    const unit_t unit = units[BLOCK_ID - pass * unit_count];
+    const int column = (pass - member * tiles) * TILE + LANE * VECTOR, team = THREAD_ID / LANES;
+    const int way_bits = unit.way_bits, way = team & ((1 << way_bits) - 1), is_shared = 1 << way_bits == TEAMS;
+    const uint row_bytes = k * sizeof(element_t);
+    GLOBAL const char *from = (GLOBAL const char *)(x + (size_t)member * x_rows * k + column);
+    values += (size_t)member * values_apart, y += (size_t)member * rows * k + column;
+    partials += (size_t)member * partial_count * k + column;
+    ADMIT_NEXT();
+    AWAIT_PREVIOUS();
+
+    real sums[STACK][VECTOR];
+    int row = 0;
+    for (int index = team >> way_bits; FIRST_IN_WARP(index, way_bits) < unit.segments; index += TEAMS >> way_bits) {
+        const segment_t segment = segment_at(segments, unit, index);
+        const uint longest = LONGEST_IN_WARP(segment.length);
+        EACH(s, STACK) EACH(i, VECTOR) sums[s][i] = 0;
+        entries_t next = load_entries(columns, sources, values, segment, way, way_bits);
+        for (uint done = 0; done < longest;) {
+            const entries_t entries = next;
+            loaded_t loaded[UNROLL][STACK];
+            EACH(u, UNROLL) {
+                const int other = OF_STEP(shuffle_int, entries.columns, u);
+                EACH(s, STACK)
+                    loaded[u][s] = load_piece(from + (size_t)(uint)other * row_bytes + s * LANES * sizeof(piece_t),
+                                              other >= 0 && column + s * LANES * VECTOR < k);
+            }
+            done += UNROLL << way_bits;
+            next = load_entries(columns, sources, values, segment, done + way, way_bits);
+            EACH(u, UNROLL) {
+                const real value = OF_STEP(shuffle, entries.values, u);
+                EACH(s, STACK) EACH(i, VECTOR) sums[s][i] += value * number_of(loaded[u][s], i);
+            }
+        }
+#if CAPABILITY
+        for (int distance = LANES; distance < 32 && distance < LANES << way_bits; distance *= 2)
+            EACH(s, STACK) EACH(i, VECTOR) sums[s][i] += shuffle(sums[s][i], THREAD_ID ^ distance);
+#endif
+        row = segment.row;
+        if (!is_shared && !way && index < unit.segments)
+            EACH(s, STACK) if (column + s * LANES * VECTOR < k)
+                write_piece(y + (size_t)row * k + s * LANES * VECTOR, sums[s], alpha, beta);
+    }
+
+    // A unit that the whole block shares has one segment.
+#if CAPABILITY
+    if (!is_shared) return;
+#endif
+    const int shared_way = CAPABILITY ? THREAD_ID / 32 : team;
+    if (is_shared && (!CAPABILITY || THREAD_ID % 32 < LANES))
+        EACH(s, STACK) EACH(i, VECTOR) exchange[shared_way * TILE + s * LANES * VECTOR + i] = sums[s][i];
+    BARRIER();
+    if (is_shared && team == 0) EACH(s, STACK) {
+        const int offset = s * LANES * VECTOR;
+        for (int other = 1; other < SHARED_WAYS; other++) EACH(i, VECTOR) sums[s][i] += exchange[other * TILE + offset + i];
+        if (column + offset < k && row >= 0) write_piece(y + (size_t)row * k + offset, sums[s], alpha, beta);
+        if (column + offset < k && row < 0) EACH(i, VECTOR) partials[(size_t)~row * k + offset + i] = sums[s][i];
+    }
+}
+
+// Then a thread for each piece of each row that has partial sums. Here a segment is a run of those.
+KERNEL(BLOCK) add_partials(GLOBAL const segment_t *split_rows, GLOBAL const real *partials, int split_count,
+                           int partial_count, int rows, int k, int batch, GLOBAL const value_t *values,
+                           GLOBAL const element_t *x, GLOBAL element_t *y, real alpha, real beta) {
+    const size_t first = ((size_t)BLOCK_ID * BLOCK + THREAD_ID) * VECTOR, column = first % k, member = first / k / split_count;
+    ADMIT_NEXT();
+    AWAIT_PREVIOUS();
+    if (member >= batch) return;
+    const segment_t split = split_rows[first / k % split_count];
+    real sums[VECTOR];
+    EACH(i, VECTOR) sums[i] = 0;
+    for (int p = split.first_entry; p < split.first_entry + split.length; p++)
+        EACH(i, VECTOR) sums[i] += partials[(member * partial_count + p) * k + column + i];
+    write_piece(y + (member * rows + split.row) * k + column, sums, alpha, beta);
+}
