@@ -35,14 +35,10 @@ void grow_parts(int rows, const int *indptr, const int *indices, int parts, int 
     firsts[parts] = rows;
 }
 
-// The sum, over runs of about `size` entries, of the distinct columns in each. `marks` has a zero for each column.
-int count_distinct(int rows, const int *indptr, const int *indices, const int *order, int size, int *marks) {
-    int count = 0, run = 1, filled = 0;
-    for (int at = 0; at < rows; at++) {
-        const int first = indptr[order[at]], end = indptr[order[at] + 1];
-        for (int e = first; e < end; e++) count += marks[indices[e]] != run, marks[indices[e]] = run;
-        if (end - first >= size - filled) run++, filled = 0;
-        else filled += end - first;
-    }
+// The sum, over runs of `size` entries, of the distinct columns in each. `marks` has a zero for each column.
+int count_distinct(int entries, const int *indices, int size, int *marks) {
+    int count = 0;
+    for (long first = 0, run = 1; first < entries; first += size, run++)
+        for (long e = first; e < first + size && e < entries; e++) count += marks[indices[e]] != run, marks[indices[e]] = run;
     return count;
 }

@@ -21,7 +21,7 @@ def grow_parts(indptr: Array, indices: Array, parts: int, row_weight: int) -> tu
     return order, firsts
 
 
-def distinct_columns(indptr: Array, indices: Array, columns: int, order: Array, run: int) -> int:
+def distinct_columns(indices: Array, columns: int, run: int) -> int:
     """How many rows of a block would be fetched, if a cache lasted for `run` entries."""
     marks = np.zeros(columns, np.int32)
-    return call_c(_SOURCE, "count_distinct", len(order), indptr, indices, order, run, marks)
+    return call_c(_SOURCE, "count_distinct", len(indices), indices, run, marks)

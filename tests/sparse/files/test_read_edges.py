@@ -43,8 +43,11 @@ def test_with_no_node_0_the_base_must_be_given(tmp_path):
     assert read(tmp_path, text, base=1) == WEIGHTED
     assert read(tmp_path, text, base=0) == np.pad(WEIGHTED, (1, 0)).tolist()
     assert "spmv --base" in refusal("spmv", str(tmp_path / "edges.csv"), "--budget", "0")
-    assert "3 x 3" in tilewright(
-        "spmv", tmp_path / "edges.csv", "--budget", "0", "--base", "1", "--device", "cpu"
+    assert (
+        "3 x 3"
+        in tilewright(
+            "spmv", tmp_path / "edges.csv", "--budget", "0", "--base", "1", "--device", "cpu"
+        ).stdout
     )
     with pytest.raises(tw.FileError, match="has a node 0"):
         read(tmp_path, "0 1\n", base=1)
@@ -68,6 +71,7 @@ def test_matrix_market_keeps_any_ending(tmp_path):
         ("0 1 1 1700000000\n", "4 columns"),
         ("a,b\nb,c\n", "between numbered nodes"),
         (",a,b\n0,0,1\n", "has no name"),
+        ("source,target,weight\n0,1,\n1,0,2\n", "line 2 is"),
         ("n/a 1\n0 1\n", "line 1 is"),
         ("0,1\n#REF!,1\n", "line 2 is"),
         ("0;1.000\n", "may be thousands"),

@@ -101,8 +101,7 @@ def _with_columns(layout: _Layout, number: int, width: int, titles: list[list[st
         names = [re.sub(r"[\s_]", "", each.lower()) for each in title]
         source, target, weight = ([at for at, name in enumerate(names) if name in known] for known in _NAMES)
         if len(source) == len(target) == 1 and len(names) >= width:
-            is_in_order = (source, target, len(names)) == ([0], [1], 3) and width == 3
-            weight = [2] if is_in_order else [at for at in weight[:1] if at < width]
+            weight = [2] if (source, target, len(names)) == ([0], [1], 3) else weight[:1]
             return _Layout(layout.separator, len(names), (*source, *target, *weight))
         if len(names) == width and not names[0]:
             raise InputError("its first column has no name, and may only number the lines; remove or name it")
@@ -130,7 +129,7 @@ def _table(batch: list[tuple[int, str]], layout: _Layout) -> Array:
     """A batch that fails is halved until the line is found."""
     lines, separator = [line for _, line in batch], layout.separator
     if separator == ";":
-        # Spreadsheets that separate by semicolons write a decimal comma, and may put a point after thousands.
+        # With semicolons, spreadsheets write a decimal comma, and may put a point after thousands.
         has_commas = any("," in line for line in lines)
         for number, line in batch:
             if found := _THOUSANDS.search(line if has_commas else ";".join(line.split(";")[:2])):

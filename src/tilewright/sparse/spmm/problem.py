@@ -1,7 +1,7 @@
 """A matrix's pattern, and the operations over it."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -26,7 +26,6 @@ class Pattern:
     columns: int
     indptr: Array
     indices: Array
-    _reuse: dict[bool, float] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def nnz(self) -> int:
@@ -64,13 +63,10 @@ class Pattern:
     def _clusters(self) -> Array:
         return grow_parts(self.indptr, self.indices, 1 + self.nnz // _CLUSTER_ENTRIES, _ROW_WEIGHT)[0]
 
-    def reuse(self, clustered: bool) -> float:
+    @cached_property
+    def reuse(self) -> float:
         """The entries for each distinct column among neighbouring rows."""
-        if clustered not in self._reuse:
-            pattern = self.indptr, self.indices, self.columns
-            count = distinct_columns(*pattern, self.order(clustered), _CLUSTER_ENTRIES)
-            self._reuse[clustered] = self.nnz / max(count, 1)
-        return self._reuse[clustered]
+        return self.nnz / max(distinct_columns(self.indices, self.columns, _CLUSTER_ENTRIES), 1)
 
     def __str__(self) -> str:
         return f"{self.rows:,} x {self.columns:,}, {self.nnz:,} nonzeros"

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tilewright.core.integers import ceil_div, floor_pow2
 from tilewright.core.program import Kernel, Launch, Scratch
 from tilewright.runtime.device import DeviceInfo
@@ -14,6 +16,7 @@ from tilewright.tuning.space import Config
 
 _KERNELS = Path(__file__).parent / "kernels"
 WARP, WIDEST_LOAD = 32, 16
+_ZEROS = np.zeros(WIDEST_LOAD, np.uint8)
 # Below this many products of numbers, waking another thread takes longer than its share of the work.
 _PRODUCTS_A_THREAD, _MIN_COLUMNS = 64_000, 16
 
@@ -75,7 +78,7 @@ class Builder:
         macros |= {"LANES": config["lanes"], "UNROLL": config["unroll"]}
         entries = {"sddmm": "PPPiiiiiPPP"}
         if problem.operation == "product":
-            entries = {"product": "PPPPPiiiiiiPPP" + 2 * code, "add_partials": "PPiiiiiPPP" + 2 * code}
+            entries = {"product": "PPPPPPiiiiiiPPP" + 2 * code, "add_partials": "PPiiiiiPPP" + 2 * code}
         return [read_kernel(_KERNELS / f"{problem.operation}.cu", *each, macros) for each in entries.items()]
 
     @property
@@ -108,7 +111,7 @@ class Builder:
         partials = Scratch(variant.batch * plan.partials * k * self.problem.real.itemsize)
         blocks = unit_count * ceil_div(k, self.config["lanes"] * self._stack * self.vector) * variant.batch
         shared = shared_bytes(self.problem, self.device, self.config, self.vector)
-        args: tuple[Any, ...] = *tables, partials, unit_count, plan.partials, *sizes
+        args: tuple[Any, ...] = *tables, _ZEROS, partials, unit_count, plan.partials, *sizes
         launches = [Launch(kernels[0], args, blocks, block, shared, overlap)]
         if split_count := plan.split_rows.nbytes // 16:
             args = plan.split_rows, partials, split_count, plan.partials, pattern.rows, k, variant.batch

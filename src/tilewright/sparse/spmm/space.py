@@ -5,16 +5,15 @@ from typing import Any
 from tilewright.core.integers import ceil_div, ceil_pow2, floor_pow2
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.space.context import up_to
-from tilewright.sparse.spmm.problem import Pattern, Problem
+from tilewright.sparse.spmm.problem import HALVES, Pattern, Problem
 from tilewright.sparse.spmm.program import WARP, shared_bytes, vector_of
 from tilewright.tuning.space import Config, Space
 
 _SIZES = [8, 16, 32, 64, 128, 256, 1024, 4096]
 _MAX_SHARED_BYTES = 16 << 10
-_CLUSTER_GAIN = 1.15
 # What a core's own caches hold of a block, and the fewest entries of a row in a panel that repay it.
 _PANEL_BYTES, _CACHED_BYTES, _MIN_PANEL_ENTRIES = (128 << 10, 512 << 10), 2 << 20, 8
-_RESIDENT_THREADS = 1024
+_RESIDENT_THREADS, _WARPS_A_UNIT, _LONG_ROW = 1024, 16, 256
 
 
 def space_of(pattern: Pattern, problem: Problem, device: DeviceInfo) -> Space:
@@ -66,7 +65,7 @@ def priors_of(pattern: Pattern, problem: Problem, device: DeviceInfo, space: Spa
     """The first is the heuristic's choice."""
     first, changes = (_on_cpu if device.kind == "cpu" else _on_gpu)(pattern, problem, device)
     priors: list[Config] = []
-    for change in {}, *changes, {"clustered": not first["clustered"]}, {"block": 64, "stack": 1}:
+    for change in {}, *changes, {"clustered": True}, {"block": 64, "stack": 1}:
         wanted = first | change
         config = {name: _nearest(values, wanted[name]) for name, values in space.parameters.items()}
         if config in space and config not in priors:
@@ -86,25 +85,34 @@ def _on_cpu(pattern: Pattern, problem: Problem, device: DeviceInfo) -> tuple[Con
     panels = [floor_pow2(size / min(row_bytes, 1024)) for size in _PANEL_BYTES]
     fitting = (each for each in panels if each * density >= 2 * _MIN_PANEL_ENTRIES)
     panel = next(fitting, 0) if block_bytes > _CACHED_BYTES else 0
-    is_far = not panel and row_bytes > 64 and block_bytes > 2 * _CACHED_BYTES and pattern.reuse(False) < 3
+    is_far = not panel and row_bytes > 64 and block_bytes > 2 * _CACHED_BYTES and pattern.reuse < 3
     first = {"clustered": False, "stack": 16, "prefetch": 16 * is_far, "panel": panel, "units": 16}
     changes: list[Config] = [{"prefetch": 16 - first["prefetch"]}, {"stack": 4}]
     return first | {"threads": device.units}, changes + [{"panel": each, "prefetch": 0} for each in panels]
 
 
 def _on_gpu(pattern: Pattern, problem: Problem, device: DeviceInfo) -> tuple[Config, list[Config]]:
+    """Fitted on Hopper. Blocks are small, since each stays until its warp with the longest rows has ended."""
     vectors, mean = ceil_div(problem.k, vector_of(problem, device)), pattern.nnz / max(pattern.rows, 1)
+    is_product = problem.operation == "product"
 
-    def with_lanes(lanes: int, stack: int = 1, block: int = 256) -> Config:
-        lanes = min(lanes, ceil_pow2(vectors)) if device.capability or problem.operation == "product" else 1
-        tiles = ceil_div(vectors, lanes * stack) if problem.operation == "product" else 1
+    def shaped(lanes: int, unroll: int, stack: int = 1, block: int = 128) -> Config:
+        lanes = min(lanes, ceil_pow2(vectors)) if device.capability or is_product else 1
+        tiles = ceil_div(vectors, lanes * stack) if is_product else 1
         # The entries of a team, if the device were filled once.
         share = pattern.nnz * tiles * lanes / (device.units * _RESIDENT_THREADS)
-        sizes = {"depth": min(share / 4, max(32, mean)), "longest": min(share / 2, max(128, 4 * mean))}
-        sizes["clustered"] = pattern.reuse(True) > _CLUSTER_GAIN * pattern.reuse(False)
-        return {"lanes": lanes, "stack": stack, "unroll": max(8 // stack, 4), "block": block, **sizes}
+        longest = min(9.7 * share**0.5, max(128, 4 * mean)) / (1 if is_product else 2)
+        if pattern.rows > _WARPS_A_UNIT * device.units:
+            # With rows enough for all warps, a usual one should not take a whole block.
+            longest = max(longest, 2.4 * mean * lanes / WARP)
+        sizes = {"depth": min(share / 4, max(64, mean / 4)), "longest": longest, "clustered": False}
+        return {"lanes": lanes, "stack": stack, "unroll": unroll, "block": block, **sizes}
 
-    if problem.operation == "sddmm":
-        return with_lanes(8), [with_lanes(4), with_lanes(8, block=1024), with_lanes(16) | {"unroll": 16}]
-    changes = [with_lanes(8, block=1024), with_lanes(8, 2), with_lanes(WARP), with_lanes(4), {"unroll": 4}]
-    return with_lanes(8), changes
+    if not is_product:
+        block = 128 if pattern.rows > _WARPS_A_UNIT * device.units else 256
+        first = shaped(8, 8 if vectors > 4 else 4, block=block)
+        return first, [{"block": 64}, {"block": 512}, shaped(4, 4), shaped(2, 4), shaped(16, 16)]
+    # Long rows meet the same rows of x at about the same time, so narrow tiles stay in the L1 cache.
+    is_wide = problem.dtype in HALVES or (vectors >= WARP and mean < _LONG_ROW)
+    others = [shaped(WARP, 4), shaped(8, 8), shaped(8, 2, 2), shaped(WARP, 4, 2), shaped(WARP, 4, block=1024)]
+    return others[0 if is_wide else 1], [{"block": 64}, *others]

@@ -5,11 +5,9 @@
 
 #include "simt_rows.h"
 
-INLINE void load_columns(int *own_columns, GLOBAL const int *columns, segment_t segment, uint done, int way_bits) {
-    EACH(own, OWN_ENTRIES) {
-        const uint at = done + (STEP_OF(own) << way_bits);
-        own_columns[own] = at < segment.length ? columns[segment.first_entry + at] : -1;
-    }
+// Those of a way's next entries, of which the first is `first`, and `left` remain.
+INLINE void load_columns(uint *own_columns, GLOBAL const int *columns, uint first, int left, int way_bits) {
+    EACH(own, OWN_ENTRIES) own_columns[own] = columns[STEP_OF(own) < left ? first + (STEP_OF(own) << way_bits) : 0];
 }
 
 KERNEL(BLOCK) sddmm(GLOBAL const unit_t *units, GLOBAL const segment_t *segments, GLOBAL const int *columns,
@@ -26,20 +24,23 @@ KERNEL(BLOCK) sddmm(GLOBAL const unit_t *units, GLOBAL const segment_t *segments
 
     for (int index = team >> way_bits; FIRST_IN_WARP(index, way_bits) < unit.segments; index += TEAMS >> way_bits) {
         const segment_t segment = segment_at(segments, unit, index);
-        const uint longest = LONGEST_IN_WARP(segment.length);
-        int next[OWN_ENTRIES];
-        load_columns(next, columns, segment, way, way_bits);
-        for (uint done = 0; done < longest; done += UNROLL << way_bits) {
-            int others[UNROLL];
+        GLOBAL const char *own_row = row_at(lefts, segment.row, row_bytes);
+        int left = steps_of(segment, way, way_bits);
+        uint first = segment.first_entry + way, next[OWN_ENTRIES];
+        load_columns(next, columns, first, left, way_bits);
+        for (int most = LONGEST_IN_WARP(left); most > 0; most -= UNROLL, left -= UNROLL, first += UNROLL << way_bits) {
+            uint others[UNROLL];
             real sums[UNROLL];
-            EACH(step, UNROLL) others[step] = OF_STEP(shuffle_int, next, step), sums[step] = 0;
-            load_columns(next, columns, segment, done + (UNROLL << way_bits) + way, way_bits);
-            _Pragma("unroll 1") for (uint offset = 0; offset + LANE * sizeof(piece_t) < row_bytes; offset += LANES * sizeof(piece_t)) {
-                const loaded_t left = load_piece(lefts + (size_t)segment.row * row_bytes + offset, 1);
-                loaded_t loaded[UNROLL];
-                EACH(step, UNROLL)
-                    loaded[step] = load_piece(rights + (size_t)(uint)others[step] * row_bytes + offset, others[step] >= 0);
-                EACH(step, UNROLL) EACH(i, VECTOR) sums[step] += number_of(left, i) * number_of(loaded[step], i);
+            EACH(step, UNROLL) others[step] = OF_STEP(word_from, next, step), sums[step] = 0;
+            load_columns(next, columns, first + (UNROLL << way_bits), left - UNROLL, way_bits);
+            // Steps past the segment's end repeat the matrix's first entry, and their sums are dropped.
+            _Pragma("unroll 1") for (uint offset = 0; offset + LANE * PIECE_BYTES < row_bytes; offset += LANES * PIECE_BYTES) {
+                const piece_t factor = load_piece(own_row + offset);
+                piece_t loaded[UNROLL];
+                GLOBAL const char *from = rights + offset;
+                PIN(from);
+                EACH(step, UNROLL) loaded[step] = load_piece(row_at(from, others[step], row_bytes));
+                EACH(step, UNROLL) EACH(i, VECTOR) sums[step] += number_of(factor, i) * number_of(loaded[step], i);
             }
 #if CAPABILITY
             UNROLLED for (int width = LANES / 2; width; width /= 2)
@@ -48,11 +49,9 @@ KERNEL(BLOCK) sddmm(GLOBAL const unit_t *units, GLOBAL const segment_t *segments
                     sums[own * LANES + step] = (LANE & width ? high : low) + shuffle(LANE & width ? low : high, THREAD_ID ^ width);
                 }
 #endif
-            EACH(own, OWN_ENTRIES) {
-                const uint at = done + way + (STEP_OF(own) << way_bits);
+            EACH(own, OWN_ENTRIES) if (STEP_OF(own) < left) {
                 const real sum = sums[own * LANES];
-                if (at < segment.length && IS_HALF(VALUE_TYPE)) out[segment.first_entry + at] = half_of(sum, VALUE_TYPE);
-                if (at < segment.length && !IS_HALF(VALUE_TYPE)) out[segment.first_entry + at] = sum;
+                out[first + (STEP_OF(own) << way_bits)] = IS_HALF(VALUE_TYPE) ? (value_t)half_of(sum, VALUE_TYPE) : (value_t)sum;
             }
         }
     }
