@@ -68,6 +68,14 @@ def test_attention_survives_huge_scores_and_autocast(torch, place):
         assert_close(y.float(), layer(x, edges), 0.1)
 
 
+def test_hooks_on_the_linear_part_and_batches(torch):
+    layers, edges, x = pair(torch, "cpu", "GATConv", 4, heads=3), torch.tensor(EDGES), torch.randn(2, 7, 5)
+    for layer in layers:
+        layer.lin.register_forward_hook(lambda module, inputs, result: result.square())
+    assert_close(*(layer(x[0], edges) for layer in layers))
+    assert_close(*(layer(x, edges) for layer in pair(torch, "cpu", "GCNConv", 16)))
+
+
 def test_an_edge_index_is_followed_however_it_changes(torch):
     (ours, theirs), edges, x = pair(torch, "cpu", "GCNConv", 16), torch.tensor(EDGES), torch.randn(8, 5)
     with torch.inference_mode():

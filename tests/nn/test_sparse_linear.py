@@ -45,6 +45,17 @@ def test_a_checkpoint_brings_its_own_pattern_and_copies_stand_alone(torch):
     assert layer(x[:0].bfloat16()).shape == (0, 9)
 
 
+def test_indices_that_arrive_another_way_are_followed(torch):
+    layer, other = (tw.nn.SparseLinear(each) for each in (torch.eye(3), torch.eye(3).flip(0)))
+    x = torch.arange(3.0)
+    assert_close(torch.func.functional_call(layer, other.state_dict(), x), x.flip(0))
+    with pytest.raises(tw.InputError, match="has 9 entries, and the layer has 3"):
+        layer.load_state_dict(tw.nn.SparseLinear(torch.ones(3, 3)).state_dict())
+    assert_close(layer(x), x)
+    layer.col_indices.copy_(other.col_indices)
+    assert_close(layer(x), x.flip(0))
+
+
 def test_any_sparse_matrix_and_refusals(torch):
     matrix, x = sp.random_array((9, 12), density=0.3, rng=0), torch.randn(3, 12, dtype=torch.float64)
     layer = tw.nn.SparseLinear(matrix)

@@ -4,10 +4,13 @@ from typing import Any
 
 import torch
 
+from tilewright.core.errors import InputError
 from tilewright.nn.graph import graph_of
 
 
 def _linear(inputs: int, outputs: int) -> Any:
+    if min(inputs, outputs) < 1:
+        raise InputError(f"a layer needs its counts of channels, 1 or more, not {inputs} and {outputs}")
     layer = torch.nn.Linear(inputs, outputs, bias=False)
     torch.nn.init.xavier_uniform_(layer.weight)
     return layer
@@ -36,7 +39,7 @@ class GCNConv(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Any, edge_index: Any, edge_weight: Any = None) -> Any:
         """`edge_index` may be a `Graph`. `edge_weight` is in the order of its edges, and may require grad."""
-        graph, features = graph_of(edge_index, x), self.lin(x)
+        graph, features = graph_of(edge_index, x, has_batches=True), self.lin(x)
         y = graph.operator(features, values=graph.normalized(edge_weight, _sum_dtype(features)))
         return y if self.bias is None else y.add_(self.bias)
 
@@ -78,11 +81,10 @@ class GATConv(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Any, edge_index: Any) -> Any:
         """`edge_index` may be a `Graph`."""
-        graph, weight = graph_of(edge_index, x), self.lin.weight.unflatten(0, (self.heads, -1))
+        graph = graph_of(edge_index, x, has_batches=False)
         features = self.lin(x).unflatten(1, (self.heads, -1)).transpose(0, 1).contiguous()
-        # The attention vectors go through the weight first, which spares a pass over the features.
-        attention = torch.stack([self.att_dst[0], self.att_src[0]], 1) @ weight
-        ends = (attention.flatten(0, 1) @ x.T).to(_sum_dtype(features)).unflatten(0, (self.heads, 2))
+        attention = torch.stack([self.att_dst[0], self.att_src[0]], 1)
+        ends = (attention @ features.mT).to(_sum_dtype(features))
         with torch.autocast(x.device.type, enabled=False):
             ones = torch.ones_like(ends[:, 0])
             scores = graph.operator.sddmm(

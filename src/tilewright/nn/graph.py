@@ -127,13 +127,14 @@ def _checked(edge_index: Any, num_nodes: Any) -> tuple[Any, int]:
     return ends, int(size)
 
 
-def graph_of(edges: Any, x: Any) -> Graph:
+def graph_of(edges: Any, x: Any, has_batches: bool) -> Graph:
     """`edges` is a graph or an `edge_index`, and x has a row for each node."""
-    if x.ndim != 2:
+    if x.ndim < 2 or (x.ndim > 2 and not has_batches):
         raise InputError(f"x has shape {tuple(x.shape)}, and must have a row of features for each node")
-    graph = edges if isinstance(edges, Graph) else _remembered(edges, len(x), torch.compiler.is_compiling())
-    if graph.num_nodes != len(x):
-        raise InputError(f"x has {len(x):,} rows, and the graph has {graph.num_nodes:,} nodes")
+    nodes = x.shape[-2]
+    graph = edges if isinstance(edges, Graph) else _remembered(edges, nodes, torch.compiler.is_compiling())
+    if graph.num_nodes != nodes:
+        raise InputError(f"x has {nodes:,} rows, and the graph has {graph.num_nodes:,} nodes")
     return graph
 
 

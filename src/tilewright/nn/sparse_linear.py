@@ -55,12 +55,27 @@ class SparseLinear(torch.nn.Module):  # type: ignore[misc]
         if rows is not None:
             self._search = {"budget": budget, "columns": rows, "operations": OPERATIONS}
         self._operator: Any = None
+        self._followed: list[tuple[Any, int]] = []
         self._follow()
+
+    def _pattern(self) -> list[tuple[Any, int]]:
+        """The index buffers, each with the count of its changes."""
+        return [
+            (each, 0 if each.is_inference() else each._version)
+            for each in (self.crow_indices, self.col_indices)
+        ]
+
+    def _is_followed(self) -> bool:
+        pairs = zip(self._pattern(), self._followed, strict=False)
+        return all(now is then and changes == before for (now, changes), (then, before) in pairs)
 
     def _follow(self) -> None:
         """Makes the operator for the present pattern and device, unless it has that."""
         if self.values.is_meta:
             return
+        if self.col_indices.is_floating_point():
+            raise InputError("type() has rounded the layer's indices; use to(dtype), which leaves them alone")
+        self._followed = self._pattern()
         indptr, indices = (each.cpu().numpy() for each in (self.crow_indices, self.col_indices))
         if (old := self._operator) is not None and old.device == str(self.values.device):
             held = old._held
@@ -79,8 +94,13 @@ class SparseLinear(torch.nn.Module):  # type: ignore[misc]
         self._follow()
         return self
 
-    def _load_from_state_dict(self, *args: Any, **named: Any) -> None:
-        super()._load_from_state_dict(*args, **named)
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        if (given := state.get(f"{prefix}values")) is not None and given.shape != self.values.shape:
+            raise InputError(
+                f"the checkpoint's {prefix}values has {given.numel():,} entries, and the layer has "
+                f"{len(self.values):,}; make the layer from the same weight"
+            )
+        super()._load_from_state_dict(state, prefix, *rest)
         self._follow()
 
     def forward(self, x: Any) -> Any:
@@ -89,6 +109,8 @@ class SparseLinear(torch.nn.Module):  # type: ignore[misc]
             raise InputError(
                 f"x has shape {tuple(x.shape)}, and the layer needs a last axis of {self.in_features:,}"
             )
+        if not torch.compiler.is_compiling() and not self._is_followed():
+            self._follow()
         if self._operator is None:
             raise InputError("the layer has no valid pattern; load a checkpoint that has one")
         columns = x.reshape(x.shape[:-1].numel(), self.in_features).T.contiguous()

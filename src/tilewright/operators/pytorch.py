@@ -152,7 +152,7 @@ def screened(arguments: Mapping[str, Any], differentiable: Collection[str] = ())
     first, *_ = arguments.values()
     for name, each in arguments.items():
         if each is not None and not isinstance(each, torch.Tensor):
-            raise InputError(f"{name} is not a tensor; under autograd, every array must be")
+            raise InputError(f"{name} is not a tensor; under autograd or autocast, every array must be")
         if name not in differentiable and wants_gradient(each):
             return _refuse(first.detach(), name)
     return first

@@ -149,8 +149,12 @@ class Combination(MatrixAlgebra):
             return returned_as(x, self(adopt(x, "x")))
         total = None
         for factor, operator, is_conjugated in self._own_terms:
-            product = _conjugated_product(operator, x) if is_conjugated else operator(x)
-            product = product if factor == 1 else factor * product
+            if x.ndim > 1 and not is_conjugated and isinstance(factor, int | float):
+                # A block of 16 bits could overflow before the factor.
+                product = operator(x, alpha=factor)
+            else:
+                product = _conjugated_product(operator, x) if is_conjugated else operator(x)
+                product = product if factor == 1 else factor * product
             total = product if total is None else total + product
         return total
 

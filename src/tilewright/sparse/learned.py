@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from tilewright.core.errors import InputError
+from tilewright.operators.tracing import untraced
 from tilewright.runtime.arrays import is_of
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.operator import SparseOperator
@@ -16,9 +17,13 @@ class LearnedOperator:
     It has no use for a copy of them, so whatever needs one is left to `detach()`.
     """
 
-    def __init__(self, operator: SparseOperator, tensor: Any, is_transposed: bool = False) -> None:
+    __array_ufunc__ = None
+
+    def __init__(
+        self, operator: SparseOperator, tensor: Any, structure: Any = None, is_transposed: bool = False
+    ) -> None:
         self._operator, self._tensor, self._is_transposed = operator, tensor, is_transposed
-        self._structure = _structure_of(tensor)
+        self._structure = structure or [each.clone() for each in _structure_of(tensor)]
         self.shape = operator.shape[::-1] if is_transposed else operator.shape
         self.dtype, self.nnz, self.device, self.tuning = (
             operator.dtype,
@@ -28,14 +33,15 @@ class LearnedOperator:
         )
 
     def _values(self) -> Any:
-        """An optimiser may have given the tensor new index arrays, and a user other entries."""
-        tensor = self._tensor if len(self._structure) > 1 else self._tensor.coalesce()
-        for now, then in zip(_structure_of(tensor), self._structure, strict=True):
-            is_same = now.data_ptr() == then.data_ptr() and now.shape == then.shape
-            if not is_same and not now.equal(then):
-                raise InputError("the tensor no longer has the entries that it was tuned with; tune it again")
+        """A checkpoint may have given the tensor other entries, which cannot be seen during a capture."""
+        tensor = self._tensor.coalesce() if self._tensor.is_sparse else self._tensor
+        is_captured = tensor.is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing()
+        pairs = zip(_structure_of(tensor), self._structure, strict=True)
+        if not is_captured and not all(now.equal(then) for now, then in pairs):
+            raise InputError("the tensor no longer has the entries that it was tuned with; tune it again")
         return tensor.values()
 
+    @untraced
     def __call__(self, x: Any) -> Any:
         """`A @ x`, for a tensor x."""
         from tilewright.sparse.pytorch import call
@@ -45,13 +51,11 @@ class LearnedOperator:
     __matmul__ = __call__
 
     def __rmatmul__(self, x: Any) -> Any:
-        return self.T(x) if x.ndim == 1 else self.T(x.mT).mT
+        return self.T(x) if x.ndim == 1 else self.T(x.swapaxes(-1, -2)).mT
 
     @property
     def T(self) -> "LearnedOperator":
-        made = LearnedOperator(self._operator, self._tensor, not self._is_transposed)
-        made._structure = self._structure
-        return made
+        return LearnedOperator(self._operator, self._tensor, self._structure, not self._is_transposed)
 
     def sddmm(self, U: Any, V: Any) -> Any:
         return (self._operator.T if self._is_transposed else self._operator).sddmm(U, V)

@@ -111,8 +111,7 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
         """Any call, with no regard for gradients or autocast."""
         array, arguments = as_array(x, "x"), (x, out, alpha, beta)
         if values is not None:
-            chosen: Any = self._product_operator(array, out, as_array(values, "values"), transposed)
-            return chosen._call((*arguments, values))
+            return self._multiply_with_values(array, arguments, as_array(values, "values"), transposed)
         chosen = self._product_operator(array, out, None) if len(array.shape) > 1 else None
         try:
             return (chosen or self)._call(arguments)

@@ -172,6 +172,12 @@ def call(
         x = _autocast(x)
     key, rows = operator._key, operator.shape[int(transposed)]
     alpha, beta = _factor(operator, alpha, 2), _factor(operator, beta, 3)
+    if x.dtype == torch.float16 and x.ndim > 1 and not (_equals(alpha, 1) and _equals(beta, 0)):
+        # The product might overflow before its factors are applied.
+        wide, values = (None if each is None else each.float() for each in (out, values))
+        with torch.autocast(x.device.type, enabled=False):
+            y = call(operator, x.float(), wide, alpha, beta, values, transposed)
+        return y.half() if out is None else out.copy_(y)
     tensors = {name: each for name, each in (("alpha", alpha), ("beta", beta)) if torch.is_tensor(each)}
     arrays = {"x": x, "out": out, "values": values, **tensors}
     # The compiler cannot pass a step the view that `conj` gives.

@@ -80,6 +80,22 @@ def test_a_tuned_tensors_own_values_are_read_at_each_call_and_get_a_gradient(tor
     assert_close((x.T @ op.T).detach(), x.T @ tensor.detach().to_dense().T)
 
 
+def test_a_tuned_tensor_that_gets_other_entries_is_refused(torch):
+    tensor = torch.nn.Parameter(torch.eye(3).to_sparse_csr())
+    op, x = tw.sparse.tune(tensor, "cpu", budget=0), torch.arange(3.0)
+    assert_close(torch.compile(lambda x: op @ x, backend="aot_eager")(x), x)
+    tensor.detach().col_indices().copy_(torch.tensor([2, 1, 0]))
+    with pytest.raises(tw.InputError, match="no longer has the entries"):
+        op @ x
+
+
+def test_a_factor_is_applied_before_float16_can_overflow(torch, place, maybe_compiled):
+    op = tw.sparse.tune(sp.csr_array(np.ones((1, 1000), np.float32)), place, budget=0)
+    x = torch.full((1000, 16), 100.0, device=place).half().requires_grad_()
+    for y in maybe_compiled(lambda x: (op(x, alpha=1e-3), (op / 1000) @ x))(x):
+        assert_close(y, torch.full_like(y, 100).half())
+
+
 def test_what_cannot_have_a_gradient_is_refused(torch):
     op, x, w = (
         tw.sparse.tune(MATRIX, "cpu", budget=0),

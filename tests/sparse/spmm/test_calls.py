@@ -57,6 +57,8 @@ def test_a_float32_result_of_half_blocks_is_not_rounded(device):
     op = tw.sparse.tune(matrix := matrix_of(), device, budget=0)
     u, v = (vector((size, 16), np.float16) for size in matrix.shape)
     assert_near(op(v, out=np.empty(u.shape, np.float32)), matrix @ v.astype(float), np.float32)
+    found = op(v, np.empty(u.shape, np.float32), values=matrix.data)
+    assert_near(found, matrix @ v.astype(float), np.float32)
     expected = (u.astype(float) @ v.T)[matrix.tocoo().coords]
     assert_near(op.sddmm(u, v, out=np.empty(op.nnz, np.float32)), expected, np.float32)
 

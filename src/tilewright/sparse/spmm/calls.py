@@ -10,8 +10,9 @@ import numpy as np
 
 from tilewright.core.dtypes import DType, dtype_of
 from tilewright.core.errors import InputError
+from tilewright.operators.binding import WrongDType
 from tilewright.operators.tracing import is_tracing, untraced
-from tilewright.runtime.arrays import as_array
+from tilewright.runtime.arrays import as_array, library_of
 from tilewright.runtime.device import Device
 from tilewright.sparse.problem import Matrix
 from tilewright.sparse.scattering import Mirror
@@ -108,6 +109,20 @@ class BlockCalls:
         chosen = self._choices[key] = form and self._block_operator(form)
         return chosen
 
+    def _multiply_with_values(self, x: Any, arguments: tuple[Any, ...], values: Any, transposed: bool) -> Any:
+        """`arguments` are the caller's own x, out, alpha and beta."""
+        chosen: Any = self._product_operator(x, out := arguments[1], values, transposed)
+        try:
+            return chosen._call((*arguments, values))
+        except WrongDType:
+            dtypes = [
+                dtype_of(as_array(each, "out").dtype) for each in (x, values, x if out is None else out)
+            ]
+            if dtypes[0] not in HALVES or dtypes[1] not in (dtypes[0], FLOAT32) or dtypes[2] != FLOAT32:
+                raise
+        x, values = (_as_float32(each) for each in (x, values))
+        return self._multiply_with_values(x, (x, *arguments[1:]), values, transposed)
+
     def sddmm(self, U: Any, V: Any, out: Any = None) -> Any:
         """The sampled product: `U[i] . V[j]` for each entry (i, j). The matrix's values play no part.
 
@@ -136,6 +151,12 @@ class BlockCalls:
             "sddmm", dtype.name, max(len(left.shape) - 2, 0), (FLOAT32 if is_wider else dtype).name, True
         )
         return (self._block_operators.get(form) or self._block_operator(form))._call((given, right, out))
+
+
+def _as_float32(array: Any) -> Any:
+    library = library_of(array)
+    assert library is not None
+    return library.cast(array, FLOAT32)
 
 
 def _checked(dtype: DType, name: str, when: str) -> DType:
