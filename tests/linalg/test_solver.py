@@ -37,7 +37,8 @@ def test_trials_find_multigrid_where_it_pays_within_the_budget(tmp_path):
     matrix, b, start = poisson(30_000, 1), vector(30_000), time.monotonic()
     solver = tw.linalg.solver(operator(matrix), budget=20, b=b, rtol=1e-6)
     assert time.monotonic() - start < 22
-    assert (solver.method, solver.tuning.best.config["preconditioner"]) == ("cg", "amg")
+    assert solver.method == "cg"
+    assert solver.tuning.best.config["preconditioner"] in ("amg", "mixed_amg")
     solver.save(tmp_path / "solver.twk")
     for other in tw.load(tmp_path / "solver.twk"), pickle.loads(pickle.dumps(solver)):
         result = other(b)

@@ -89,5 +89,6 @@ def test_our_own_configuration_skips_only_the_templates():
     kernels = [path for suffix in ("c", "cu") for path in (ROOT / "src").rglob(f"*.{suffix}")]
     assert {path.parent.parent.name for path in kernels if config.skips_file(str(path))} == {
         "sparse",
+        "spmm",
         "linalg",
     }

@@ -34,10 +34,13 @@ _ENTRIES_A_PANEL = 48
 
 def suits_slices(task: SpmvTask, count: int) -> bool:
     """Whether these designs are likely to beat the kernels of `spmm`, which share nothing between rows."""
-    is_narrow = count <= _NARROW and task.device.kind != "cpu"
-    return is_narrow or _is_blocked(
-        task.structure, vectors_for(count, task.matrix.dtype, task.device), task.device
-    )
+    if task.device.kind == "cpu":
+        return False
+    if count <= _NARROW:
+        return True
+    # Blocks of one column save too few reads to repay a pass over the matrix for every 32 columns.
+    vectors = vectors_for(count, task.matrix.dtype, task.device)
+    return task.structure.block_columns > 1 and _is_blocked(task.structure, vectors, task.device)
 
 
 def _is_blocked(matrix: Features, vectors: Vectors, device: DeviceInfo) -> bool:

@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from fuzz.spmm import awkward_pattern, case, run
-from helpers.support import H100, need_device, need_module, oclgrind, sanitize, uneven, vector
+from helpers.support import H100, absent, need_device, need_module, oclgrind, sanitize, uneven, vector
 
 import tilewright as tw
 from tilewright.runtime.registry import open_device
+from tilewright.sparse.intake import as_matrix
 from tilewright.sparse.spmm import program
 from tilewright.sparse.spmm.plan import CpuPlanner, GpuPlanner
+from tilewright.sparse.task import SpmvTask
+from tilewright.sparse.vectors import suits_slices
 
 
 @pytest.mark.slow_after(1)
@@ -21,8 +25,12 @@ def test_random_configurations_are_exact_on_awkward_patterns(device, first):
 @pytest.mark.slow
 def test_clang_and_the_portable_vectors(monkeypatch):
     monkeypatch.setenv("CC", "clang -mno-avx")
+    try:
+        target = open_device("cpu")
+    except tw.DeviceMissingError as error:
+        absent("clang", str(error))
     for seed in range(100, 112):
-        run(seed, open_device("cpu"))
+        run(seed, target)
 
 
 @pytest.mark.parametrize(
@@ -56,6 +64,18 @@ def test_a_plan_takes_each_entry_once_and_starts_each_row_once(planner):
         )
         found, earliest = np.unique(rows, return_index=True)
         assert (len(found), continues[earliest].any()) == (pattern.rows, False)
+
+
+@pytest.mark.parametrize(
+    ("block", "k", "on_a_gpu"),
+    [((3, 3), 64, True), ((2, 1), 64, False), ((1, 1), 64, False), ((1, 1), 8, True)],
+)
+def test_packed_designs_are_the_first_choice_only_on_a_gpu(block, k, on_a_gpu):
+    matrix = as_matrix(
+        sp.csr_array(sp.kron(sp.random_array((400, 400), density=0.02, rng=0), np.ones(block)))
+    )
+    choices = [suits_slices(SpmvTask(matrix, device), k) for device in (H100, open_device("cpu").info)]
+    assert choices == [on_a_gpu, False]
 
 
 @pytest.mark.slow
