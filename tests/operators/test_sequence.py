@@ -55,6 +55,12 @@ def test_a_failed_bounds_check_is_raised_by_its_own_call_alone():
     twice()
 
 
+def test_a_bound_block_product_lists_the_operator_that_was_bound():
+    op = operator("sparse", "cpu")
+    step = tw.sequence([op.bind(matrix()), op.bind(matrix(), values=op.tocsr().data)])
+    assert [each is op for each in step.plans] == [True, True]
+
+
 @duplicates
 def test_a_copy_whose_views_came_apart_opens_and_refuses_to_run(duplicate):
     op, y = operator("sparse", "cpu"), matrix()

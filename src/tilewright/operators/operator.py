@@ -94,6 +94,11 @@ class Operator(ABC):
         return self._device.info.name
 
     @property
+    def _public(self) -> Any:
+        """The operator that a user holds, on whose behalf this one runs."""
+        return self
+
+    @property
     def source(self) -> str:
         """The C, CUDA or OpenCL that it runs, with its macros defined."""
         return source_of(launch.kernel for launch in self._build(None).launches)

@@ -35,7 +35,7 @@ class CallSequence:
     @property
     def plans(self) -> tuple[Any, ...]:
         """Its operators, in order."""
-        return tuple(operator for operator, _ in self._calls)
+        return tuple(operator._public for operator, _ in self._calls)
 
     @property
     def is_one_call(self) -> bool:

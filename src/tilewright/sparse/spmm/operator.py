@@ -44,6 +44,10 @@ class BlockOperator(Operator):
         self._library = library.T if form.is_transposed else library
         super().__init__(self._signature_of(form), library.device)
 
+    @property
+    def _public(self) -> Any:
+        return self._owner
+
     def _signature_of(self, form: Form) -> Signature:
         pattern, dtype = self._library.pattern, DTYPES[form.dtype]
         leading: Any = tuple(f"batch{axis or ''}" for axis in range(form.leading_axes))
