@@ -93,7 +93,7 @@ class _Choice:
         self._trials: list[Trial] = []
         self._solvers: dict[str, Solver] = {}
         self._preconditioner: Callable[[str], Preconditioner | None] = cache(self._new_preconditioner)
-        csr = op.tocsr()
+        csr = op._matrix.as_scipy()
         diagonal = csr.diagonal()
         with np.errstate(all="ignore"):
             self._has_diagonal = bool(np.all(np.isfinite(diagonal) & np.isfinite(1 / diagonal)))

@@ -7,11 +7,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
-from tilewright.linalg.matrices import is_hermitian
+from tilewright.linalg.matrices import adjoint_of, is_hermitian
 from tilewright.linalg.methods import GMRES, METHODS
 from tilewright.linalg.persistent import Loop
 from tilewright.linalg.preconditioner import Preconditioner, described, saved_recipe
@@ -123,9 +122,9 @@ class Solver:
         op = self.operator
         if self._adjoint is None or self._adjoint[0] is not op._version:
             preconditioner = self.preconditioner
-            if not is_hermitian(csr := op.tocsr()):
+            if not is_hermitian(csr := op._matrix.as_scipy()):
                 threads = op._device.info.threads
-                adjoint = tune(sp.csr_array(csr.conj().T), op.device, budget=0, threads=threads)
+                adjoint = tune(adjoint_of(csr), op.device, budget=0, threads=threads)
                 op, preconditioner = adjoint, preconditioner and preconditioner._present_adjoint()
             self._adjoint = (
                 self.operator._version,

@@ -22,6 +22,11 @@ def is_hermitian(csr: Any) -> bool:
     return not np.any(gap > _ROUNDINGS * np.finfo(csr.dtype).eps * size)
 
 
+def adjoint_of(csr: Any) -> Any:
+    """The conjugate transpose, in CSR."""
+    return sp.csr_array(csr.conj().T)
+
+
 def inverse_of(diagonal: Array, name: str) -> Array:
     """`name` is the preconditioner's, for the message."""
     with np.errstate(all="ignore"):

@@ -21,7 +21,7 @@ from tilewright.operators import saving
 from tilewright.operators.binding import CallShape, WrongDType
 from tilewright.operators.dispatch import Dispatch
 from tilewright.operators.operator import Operator
-from tilewright.runtime.arrays import adopt, library_of, returned_as
+from tilewright.runtime.arrays import as_array, library_of, returned_as
 from tilewright.runtime.device import Device, Executable
 from tilewright.sparse.intake import DTYPES, as_matrix
 from tilewright.sparse.operator import SparseOperator
@@ -240,7 +240,7 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         try:
             return self(x)
         except WrongDType:
-            array = x if library_of(x) else adopt(x, "x")
+            array = as_array(x, "x")
             library, dtype = (
                 library_of(array),
                 np.result_type(self.dtype, dtype_of(array.dtype).numpy or object),
@@ -275,11 +275,9 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         if self._adjoint_made is None:
             if matrices.is_hermitian(csr := self._csr()) and not self._recipe.transfers:
                 return self
-            transfers = [
-                (_conjugate_transpose(p), _conjugate_transpose(r)) for r, p in self._recipe.transfers
-            ]
+            transfers = [(matrices.adjoint_of(p), matrices.adjoint_of(r)) for r, p in self._recipe.transfers]
             recipe = replace(self._recipe, transfers=transfers)
-            self._adjoint_made = Preconditioner(_conjugate_transpose(csr), recipe, self._device)
+            self._adjoint_made = Preconditioner(matrices.adjoint_of(csr), recipe, self._device)
         return self._adjoint_made
 
     def rmatvec(self, x: Any) -> Any:
@@ -329,7 +327,3 @@ def saved_recipe(recipe: Recipe, *first: Any) -> tuple[dict[str, Any], dict[str,
     parts = ("indptr", "indices", "data") if listed else ()
     arrays = {f"listed_{part}": np.concatenate([getattr(each, part) for each in listed]) for part in parts}
     return facts, arrays
-
-
-def _conjugate_transpose(csr: Any) -> Any:
-    return sp.csr_array(csr.conj().T)

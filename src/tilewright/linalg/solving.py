@@ -354,7 +354,7 @@ class _Solve:
         return (
             self._plan.method is CG
             and isinstance(matrix, SparseOperator)
-            and not is_hermitian(matrix.tocsr())
+            and not is_hermitian(matrix._matrix.as_scipy())
         )
 
     def _x(self) -> Any:

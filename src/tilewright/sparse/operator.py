@@ -221,7 +221,7 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
 
     @property
     def _matrix(self) -> Matrix:
-        """`_held` is the same, but for its values."""
+        """With its latest values, read back from the device if need be. `_held` may have older ones."""
         if (read := self._read_values) is not None:
             self._held = replace(self._held, values=read())
             self._read_values = None

@@ -36,17 +36,12 @@ def suits_slices(task: SpmvTask, count: int) -> bool:
     """Whether these designs are likely to beat the kernels of `spmm`, which share nothing between rows."""
     if task.device.kind == "cpu":
         return False
-    if count <= _NARROW:
-        return True
     # Blocks of one column save too few reads to repay a pass over the matrix for every 32 columns.
-    vectors = vectors_for(count, task.matrix.dtype, task.device)
-    return task.structure.block_columns > 1 and _is_blocked(task.structure, vectors, task.device)
+    return count <= _NARROW or (task.structure.block_columns > 1 and _has_dense_blocks(task.structure))
 
 
-def _is_blocked(matrix: Features, vectors: Vectors, device: DeviceInfo) -> bool:
-    """Each row of a dense block has a sum in registers."""
-    has_registers = device.kind != "cpu" or matrix.block_rows * vectors.columns * matrix.value_bytes <= 384
-    return matrix.block_rows > 1 and matrix.block_fill > 0.75 and has_registers
+def _has_dense_blocks(matrix: Features) -> bool:
+    return matrix.block_rows > 1 and matrix.block_fill > 0.75
 
 
 def vectors_for(
@@ -65,7 +60,8 @@ def design_for(vectors: Vectors, matrix: Features, device: DeviceInfo, values: s
     on_cpu = device.kind == "cpu"
     row_bytes = vectors.columns * matrix.value_bytes
     shape = Blocks(matrix.block_rows, matrix.block_columns)
-    blocked = _is_blocked(matrix, vectors, device)
+    # Each row of a dense block has a sum in registers.
+    blocked = _has_dense_blocks(matrix) and (not on_cpu or shape.rows * row_bytes <= 384)
     long_rows, uneven = matrix.row_mean > 32, matrix.row_deviation > matrix.row_mean
     ways = 1 if on_cpu or blocked or long_rows else 2 if uneven else 4
     slots = (CPU_LANES if on_cpu else WARP // vectors.group) * ways

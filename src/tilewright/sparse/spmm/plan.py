@@ -7,12 +7,12 @@ import numpy as np
 
 from tilewright.core.integers import ceil_div
 from tilewright.core.program import Array
+from tilewright.sparse.graph.operators import WARP
 from tilewright.sparse.spmm.problem import Pattern
 
 MAX_PREFETCH = 16
 # Starting and ending a segment takes as long as so many entries.
 _SEGMENT_WEIGHT = 2
-_WARP = 32
 
 
 class Plan(NamedTuple):
@@ -139,7 +139,7 @@ class GpuPlanner:
 
     def _long_rows(self, pattern: Pattern, rows: Array) -> tuple[Array, Array]:
         rows = rows[np.argsort(-pattern.lengths[rows], kind="stable")]
-        lengths, piece = pattern.lengths[rows].astype(np.int64), 2 * self.teams * max(self.longest, _WARP)
+        lengths, piece = pattern.lengths[rows].astype(np.int64), 2 * self.teams * max(self.longest, WARP)
         counts = ceil_div(lengths, piece)
         done = _ranges(np.zeros_like(counts), counts).astype(np.int64) * piece
         segments = _records(

@@ -10,12 +10,13 @@ from tilewright.core.integers import ceil_div, floor_pow2
 from tilewright.core.program import Kernel, Launch, Scratch
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.sources import read_kernel
+from tilewright.sparse.graph.operators import WARP
 from tilewright.sparse.spmm.plan import CpuPlanner, GpuPlanner, Plan
 from tilewright.sparse.spmm.problem import HALVES, Pattern, Problem, Variant
 from tilewright.tuning.space import Config
 
 _KERNELS = Path(__file__).parent / "kernels"
-WARP, WIDEST_LOAD = 32, 16
+WIDEST_LOAD = 16
 _ZEROS = np.zeros(WIDEST_LOAD, np.uint8)
 # Below this many products of numbers, waking another thread takes longer than its share of the work.
 _PRODUCTS_A_THREAD, _MIN_COLUMNS = 64_000, 16

@@ -4,9 +4,10 @@ from typing import Any
 
 from tilewright.core.integers import ceil_div, ceil_pow2, floor_pow2
 from tilewright.runtime.device import DeviceInfo
+from tilewright.sparse.graph.operators import WARP
 from tilewright.sparse.space.context import up_to
 from tilewright.sparse.spmm.problem import HALVES, Pattern, Problem
-from tilewright.sparse.spmm.program import WARP, shared_bytes, vector_of
+from tilewright.sparse.spmm.program import shared_bytes, vector_of
 from tilewright.tuning.space import Config, Space
 
 _SIZES = [8, 16, 32, 64, 128, 256, 1024, 4096]
