@@ -34,7 +34,11 @@ def dtype_name(dtype: Any) -> str:
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[[Any, Any], "Expr"]:
-    return lambda a, b: operation(op, b, a) if swapped else operation(op, a, b)
+    def apply(a: "Operand", b: Any) -> "Expr":
+        leader = b if isinstance(b, Operand) and b.is_whole else a
+        return leader.combine(op, b, a) if swapped else leader.combine(op, a, b)
+
+    return apply
 
 
 class Operand(ABC):
@@ -45,6 +49,15 @@ class Operand(ABC):
 
     @abstractmethod
     def as_expr(self) -> "Expr": ...
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is a tensor that operators apply to as a whole, giving another."""
+        return False
+
+    def combine(self, op: str, left: Any, right: Any) -> "Expr":
+        """A binary operator, of which this is one operand."""
+        return operation(op, left, right)
 
     __add__, __radd__ = _operator("+"), _operator("+", True)
     __sub__, __rsub__ = _operator("-"), _operator("-", True)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.core.errors import InputError, UnsupportedError
+from tilewright.core.errors import InputError
 from tilewright.ir import expr as ir
 from tilewright.ir.simplify import Simplifier
+from tilewright.te.tensor.broadcasting import Broadcastable
 from tilewright.te.tensor.expr import Expr, IterVar, Operand, Range, Var, dtype_name, expr_of, index_of
 from tilewright.te.tensor.reduction import Fold, Reduce
 
@@ -122,7 +123,7 @@ class Shape(tuple[Expr, ...]):
         return Shape((*other, *self))
 
 
-class Tensor(Operand):
+class Tensor(Broadcastable):
     def __init__(self, op: Operation, value_index: int) -> None:
         self.op, self.value_index = op, value_index
         self.buffer = op.buffers[value_index]
@@ -145,11 +146,19 @@ class Tensor(Operand):
 
     def as_expr(self) -> Expr:
         if self.ndim:
-            raise UnsupportedError(
-                f"arithmetic on the whole tensor {self.name} needs topi, which is not supported by "
-                "Tilewright; index it inside a te.compute"
+            raise InputError(
+                f"{self.name} is a whole tensor, where one element is needed; "
+                "index it inside a te.compute, or use topi's function for whole tensors"
             )
         return self()
+
+    @property
+    def is_whole(self) -> bool:
+        """With no dimensions it stands for its element, unless it has a tag, as the results of topi do."""
+        return bool(self.ndim or self.op.tag)
+
+    def new_stage(self, shape: Sequence[Expr], body: Callable[..., Any], name: str, tag: str) -> Any:
+        return compute(shape, body, name, tag)
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, Tensor):
