@@ -1,10 +1,14 @@
 import json
+import re
 
 import pytest
+from helpers.scheduling import two_stages
 from helpers.support import tilewright
 
 import tilewright as tw
 from tilewright.compat.tvm import autotvm, te
+from tilewright.compat.tvm.autotvm.annotation import AnnotateEntity
+from tilewright.compat.tvm.autotvm.space import Config
 
 SCRIPT = """
 import sys
@@ -20,12 +24,11 @@ def sums(n, dtype):
     s, cfg = te.create_schedule(b.op), autotvm.get_config()
     parts = cfg.define_split("rows", b.op.axis[0], num_outputs=2)
     cfg.define_reorder("order", [parts[1], k], policy="all")
-    cfg.define_knob("unroll", [False, True])
+    cfg.define_annotate("unroll", parts[1:], policy="try_unroll")
     _, inner = cfg["rows"].apply(s, b, b.op.axis[0])
     cfg["order"].apply(s, b, [inner, k])
-    if cfg["unroll"].val:
-        s[b].unroll(inner)
-    sums.chosen = [cfg["rows"].size, cfg["order"].perm, cfg["unroll"].val]
+    cfg["unroll"].apply(s, b, [inner])
+    sums.chosen = [cfg["rows"].size, cfg["order"].perm, cfg["unroll"].anns]
     return s, [a, b]
 
 task = autotvm.task.create("sums", args=(32, "float32"), target="llvm")
@@ -71,6 +74,45 @@ def test_split_policies(options, inner):
     assert [space.get(index)["tile"].size for index in range(len(space))] == [[-1, size] for size in inner]
 
 
+def test_outside_a_template_each_knob_has_its_first_value():
+    for values in [2, 4], [8, 16]:
+        autotvm.get_config().define_knob("width", values)
+        assert autotvm.get_config()["width"].val == values[0]
+    assert autotvm.get_config().is_fallback
+
+
+@pytest.mark.parametrize(
+    ("count", "policy", "choices"),
+    [
+        (2, "try_vec", ["none none", "none vec", "vec none"]),
+        (1, "try_unroll_vec", ["none", "unroll", "vec"]),
+        (2, "unroll", ["unroll unroll"]),
+        (5, "bind_gpu", ["fuse blockIdx.y blockIdx.x threadIdx.y threadIdx.x"]),
+        (3, "bind_gpu_virtual", ["blockIdx.x vthread threadIdx.x"]),
+        (3, "locate_cache", ["0 1", "0 2", "1 2"]),
+    ],
+)
+def test_annotation_policies(count, policy, choices):
+    (cfg := Config()).define_annotate("marks", [cfg.axis(4)] * count, policy, num_anchor=2)
+    assert [" ".join(map(str, each.anns)) for each in cfg.space_map["marks"]] == choices
+
+
+def test_annotations_reach_the_loops():
+    def lowered(anns, cached=False, **options):
+        s, A, B, C = two_stages(4, 8)
+        AnnotateEntity(anns).apply(s, C, C.op.axis, source=[[B]] if cached else None, **options)
+        return str(tw.lower(s, [A, C]))
+
+    assert re.search(r"i in unrolled\(4\):\s+for j in vectorized\(8\)", lowered(["unroll", "vec"]))
+    assert re.search(r"blockIdx.x.*32", lowered(["fuse", "blockIdx.x"]))
+    assert lowered([0], cached=True).count("range(4)") == 1
+    for limit in {"max_unroll": 2}, {"vec_size": [4]}:
+        with pytest.raises(tw.ScheduleError, match="a loop of"):
+            lowered(["unroll", "vec"], axis_lens=[4, 8], **limit)
+    with pytest.raises(tw.InputError, match="try_all"):
+        Config().define_annotate("marks", [], "try_all")
+
+
 def line(target, n, size, cost, error=0):
     config = {"index": 3, "code_hash": None, "entity": [["tile", "sp", [-1, size]]]}
     return json.dumps(
@@ -104,7 +146,7 @@ def test_a_log_is_read_within_limits(tmp_path, monkeypatch):
 
 
 def test_pick_best_keeps_the_records_of_its_output_that_it_cannot_compare(tmp_path):
-    others = [line("metal", 12, 3, 0.1), line("llvm", 24, 3, 0.1).replace('"sp"', '"an"')]
+    others = [line("metal", 12, 3, 0.1), line("llvm", 24, 3, 0.1).replace('"sp"', '"new"')]
     (best := tmp_path / "best.log").write_text("\n".join([line("llvm", 12, 2, 3.0), *others]))
     (tmp_path / "new.log").write_text(line("llvm", 12, 4, 2.0))
     autotvm.record.pick_best(tmp_path / "new.log", best)

@@ -101,7 +101,7 @@ def load_from_file(filepath: str | os.PathLike[str]) -> Iterator[Record]:
             unread.append(number)
     if unread and not records:
         raise FileError(
-            f"cannot read the log {filepath}: no line is an AutoTVM record of splits, orders or knobs"
+            f"cannot read the log {filepath}: no line is an AutoTVM record of knobs that Tilewright knows"
         )
     if unread:
         logger.warning(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.compat.tvm.autotvm.annotation import AnnotateEntity, annotations
 from tilewright.core.errors import InputError, ScheduleError, UnsupportedError
 from tilewright.te.schedule.knobs import Order, Split, orders, splits
 
@@ -58,8 +59,8 @@ class ReorderEntity:
         return repr(list(self.perm))
 
 
-Entity = Knob | SplitEntity | ReorderEntity
-ENTITIES = {kind.tag: kind for kind in (Knob, SplitEntity, ReorderEntity)}
+Entity = Knob | SplitEntity | ReorderEntity | AnnotateEntity
+ENTITIES = {kind.tag: kind for kind in (Knob, SplitEntity, ReorderEntity, AnnotateEntity)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ class Config:
         return str(list(self.chosen.items()))
 
     def _define(self, name: str, entities: Callable[[], Sequence[Entity]]) -> None:
-        if name not in self.chosen:
+        if self.is_fallback or name not in self.chosen:
             self.space_map[name] = list(entities())
             if not self.space_map[name]:
                 raise InputError(f"the knob {name!r} has no values")
@@ -139,8 +140,11 @@ class Config:
         self._define(name, lambda: [ReorderEntity(list(perm)) for perm in perms])
         return axes
 
-    def define_annotate(self, *arguments: Any, **options: Any) -> None:
-        raise UnsupportedError("define_annotate is not supported by Tilewright; choose with define_knob")
+    def define_annotate(
+        self, name: str, axes: Sequence[Any], policy: str, num_anchor: int | None = None
+    ) -> list[Axis]:
+        self._define(name, lambda: list(map(AnnotateEntity, annotations(len(axes), policy, num_anchor))))
+        return [Axis(None) for _ in axes]
 
     @staticmethod
     def axis(var: Any) -> Axis:

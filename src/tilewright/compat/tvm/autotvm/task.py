@@ -25,6 +25,7 @@ Workload = tuple[str, str, str]
 logger = logging.getLogger("autotvm")
 histories: ContextVar[tuple[Mapping[Workload, Config], ...]] = ContextVar("histories", default=())
 _current: ContextVar[Config | None] = ContextVar("current", default=None)
+_fallbacks: dict[str, Config] = {}
 _templates: dict[str, Callable[..., Any]] = {}
 
 
@@ -64,9 +65,8 @@ def template(task_name: str, func: Callable[..., Any] | None = None) -> Any:
 
 
 def get_config() -> Config:
-    if (config := _current.get()) is None:
-        raise InputError("get_config works only inside a function that @autotvm.template decorates")
-    return config
+    """Outside a template, it is the current target's fallback, in which each knob has its first value."""
+    return _current.get() or _fallbacks.setdefault(str(Target.current()), Config())
 
 
 class Task:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from tilewright.compat.lacking import missing_names
 from tilewright.compat.tvm.autotvm.callback import Callback
 from tilewright.compat.tvm.autotvm.measure import ERROR_NUMBERS, MeasureInput, MeasureResult
 from tilewright.compat.tvm.autotvm.space import Config
@@ -18,6 +19,8 @@ from tilewright.te.targets import device_of
 from tilewright.tuning import space
 from tilewright.tuning.records import Result, Trial
 from tilewright.tuning.reference_check import ReferenceFailed
+
+__getattr__ = missing_names("tvm.autotvm.tuner")
 
 # A template's first configuration is often its slowest, and may pass the time limit.
 _OTHER_REFERENCES = 4
