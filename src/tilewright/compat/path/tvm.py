@@ -3,7 +3,7 @@
 import sys
 
 from tilewright.compat import tvm
-from tilewright.compat.running import Aliases
+from tilewright.compat.importing import Aliases
 
 sys.meta_path.insert(0, Aliases())
 sys.modules[__name__] = tvm

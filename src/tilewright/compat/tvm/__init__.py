@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from tilewright import te
+from tilewright.compat.importing import LackingModules
 from tilewright.compat.lacking import missing_names
 from tilewright.compat.tvm import contrib, error, nd, runtime, target, testing, tir, transform
 from tilewright.compat.tvm.error import TVMError
@@ -54,12 +55,14 @@ driver = sys.modules[__name__]
 sys.modules.update(
     {f"{__name__}.te": te, f"{__name__}.te.schedule": schedule, f"{__name__}.te.tensor": tensor}
 )
+sys.meta_path.append(LackingModules())
+# Loaded on first use, since they are large. One that has no file is lacking.
+_LAZY = ("auto_scheduler", "autotvm", "topi")
 _lacking = missing_names("tvm")
 
 
 def __getattr__(name: str) -> Any:
-    # It brings the whole tuner with it.
-    return import_module(f"{__name__}.{name}") if name == "autotvm" else _lacking(name)
+    return import_module(f"{__name__}.{name}") if name in _LAZY else _lacking(name)
 
 
 def build(

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from tilewright.compat.lacking import missing_names
 from tilewright.core.errors import UnsupportedError
 from tilewright.operators.loading import load_module
+
+__getattr__ = missing_names("tvm.contrib.cc")
 
 
 def create_shared(output: str, objects: Any, options: Any = None, cc: Any = None) -> None:

@@ -7,6 +7,10 @@ import weakref
 from pathlib import Path
 from typing import Self
 
+from tilewright.compat.lacking import missing_names
+
+__getattr__ = missing_names("tvm.contrib.utils")
+
 
 class TempDirectory:
     """A folder that goes when this object does."""
