@@ -1,10 +1,11 @@
 import copy
 import importlib
 import pickle
+import sys
 
 import numpy as np
 import pytest
-from helpers.support import tilewright
+from helpers.support import refusal, tilewright
 
 import tilewright as tw
 import tilewright.compat.tvm as tvm
@@ -51,17 +52,72 @@ def test_a_script_runs_with_its_imports_untouched(tmp_path, text):
 @pytest.mark.parametrize(
     ("line", "name"),
     [
-        ("from tvm import relay", "tvm.relay (Relay)"),
-        ("import tvm.topi.testing", "tvm.topi"),
-        ("import topi", "tvm.topi"),
-        ("import tvm; tvm.rpc.connect", "tvm.rpc (RPC)"),
-        ("from tvm.contrib import tedd", "tvm.contrib.tedd"),
+        ("from tvm import relay; relay.var('x')", "tvm.relay.var (Relay)"),
+        ("import topi.cuda; topi.cuda.schedule_reduce([])", "tvm.topi.cuda.schedule_reduce"),
+        ("from tvm.contrib.download import download; download('')", "tvm.contrib.download.download"),
         ("import tvm; tvm.te.decl_tensor_intrin", "te.decl_tensor_intrin"),
     ],
 )
 def test_what_is_lacking_says_so_by_name(tmp_path, line, name):
     message = run_tvm(tmp_path, f"\n{line}", status=2).stderr
     assert f"line 2: {name} is not supported" in message
+
+
+IMPORTS = """
+import topi, topi.testing, topi.cuda
+import tvm.relay.testing, tvm.topi.nn.conv2d, tvm.te.hybrid, tvm.tir.transform, tvm.auto_scheduler
+from tvm import relay, rpc, auto_scheduler, runtime, te
+from tvm._ffi.base import py_str
+from tvm.autotvm.graph_tuner import DPTuner
+from tvm.contrib import graph_executor, nvcc
+from tvm.relay.op.contrib import *
+from tvm.runtime import vm
+from tvm.script import tir as T
+from tvm.topi.nn.pad import pad
+from tvm.topi.transform import reshape, gather_nd
+from topi.nn.util import get_pad_tuple
+from topi.util import get_const_tuple
+assert topi is tvm.topi and relay.testing is tvm.relay.testing and pad is topi.nn.pad
+image = topi.nn.conv2d(te.placeholder((1, 2, 5, 5)), te.placeholder((3, 2, 3, 3)), 1, 1, 1)
+print(get_const_tuple(image.shape), get_pad_tuple("SAME", (4, 3)))
+"""
+
+
+def test_what_is_lacking_can_be_imported(tmp_path):
+    assert run_tvm(tmp_path, IMPORTS).stdout == "(1, 3, 5, 5) (2, 1, 1, 1)\n"
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["x()", "x[0]", "x + 1", "2 * x", "list(x)", "int(x)", "not x", "isinstance(1, x)", "class C(x): pass"],
+)
+def test_any_use_of_what_is_lacking_raises(use):
+    x = importlib.import_module("tilewright.compat.tvm.script.tir").Buffer
+    with pytest.raises(tw.UnsupportedError, match=r"^tvm.script.tir.Buffer \(TVMScript\) is not"):
+        exec(use, {"x": x})
+
+
+def test_what_is_lacking_takes_no_settings_and_hides_no_misspelling():
+    with pytest.raises(tw.UnsupportedError, match=r"tophub\.ROOT"):
+        tvm.autotvm.tophub.ROOT = "."
+    assert not hasattr(tvm, "biuld")
+
+
+def test_a_module_runs_as_with_python_m(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "job").mkdir()
+    (tmp_path / "job" / "__main__.py").write_text(
+        "import sys, tvm\nprint(__name__, sys.argv[0] == __file__, sys.argv[1:])\ntvm.rpc.connect()"
+    )
+    done = tilewright("run-tvm", "-m", "job", "-m", "x", "--help", status=2)
+    assert done.stdout == "__main__ True ['-m', 'x', '--help']\n"
+    assert "__main__.py, line 3: tvm.rpc.connect (RPC)" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["no_such_module", "no_such_script.py", "random.py", "email", ".x", ""])
+def test_a_module_that_cannot_run_is_refused(name, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    assert f"cannot run -m {name}: " in refusal("run-tvm", "-m", name)
 
 
 def test_a_scripts_own_failure_and_exit_status_pass_through(tmp_path):
@@ -128,8 +184,6 @@ def test_idioms_of_existing_programs():
     assert A.shape[1:] + [2] == [3] + tvm.te.placeholder(2).shape == (3, 2)  # noqa: RUF005
     assert importlib.import_module("tilewright.compat.tvm.te.tensor").Tensor is type(A)
     assert not tvm.device("metal", 0).exist
-    with pytest.raises(tvm.TVMError, match="topi"):
-        A + A
     with pytest.raises(tvm.TVMError, match="reduce_axis"):
         tvm.te.max(A[0, 0], axis=0)
     B = tvm.te.compute((), lambda: A[0, 0])

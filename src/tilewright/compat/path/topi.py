@@ -1,5 +1,6 @@
 """Before TVM 0.7, topi was a package of its own."""
 
-from tilewright.compat.lacking import unsupported
+import sys
+from importlib import import_module
 
-raise unsupported("tvm.topi")
+sys.modules[__name__] = import_module("tvm.topi")
