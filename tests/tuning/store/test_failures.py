@@ -1,9 +1,7 @@
 """A cache that is full, read-only or damaged, a kill in mid-write, and many runs at once."""
 
-import ctypes
 import os
 import random
-import resource
 import shutil
 import sqlite3
 import subprocess
@@ -53,17 +51,21 @@ def fill(count):
     return made
 
 
-def without_privilege():
-    """Root writes anywhere, unless it gives up CAP_DAC_OVERRIDE."""
-    ctypes.CDLL(None).prctl(24, 1, 0, 0, 0)
+# Root writes anywhere, unless it gives up CAP_DAC_OVERRIDE. That is not done in a `preexec_fn`, since a
+# fork can deadlock a process in which other tests have loaded two OpenMP runtimes.
+WITHOUT_PRIVILEGE = """
+import ctypes, os, sys
+ctypes.CDLL(None).prctl(24, 1, 0, 0, 0)
+os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
+"""
 
 
 def read_only(folder, *arguments):
     paths = [folder, *folder.rglob("*")]
     for path in paths:
         path.chmod(0o555)
-    command = [sys.executable, "-m", "tilewright", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=without_privilege)
+    command = [sys.executable, "-c", WITHOUT_PRIVILEGE, "-m", "tilewright", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
     for path in paths:
         path.chmod(0o755)
     assert "Traceback" not in done.stderr
@@ -88,10 +90,8 @@ def test_a_read_only_store_of_an_earlier_format_is_read(own_cache):
 
 
 def test_a_store_that_cannot_grow_says_so_and_keeps_every_trial(own_cache):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-
-    out, err = python(WRITER, "0", "99", preexec_fn=limit).communicate(timeout=60)
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))\n"
+    out, err = python(limit + WRITER, "0", "99").communicate(timeout=60)
     assert "StoreError" in err
     assert "make room" in err
     assert [str(trial.config["n"]) for trial in trials()] == out.split() != []
