@@ -16,7 +16,7 @@ from tilewright.ragged.space.design import Design, Tiling
 _WARP, _TEAM = 32, 256
 _RESIDENT_THREADS = 1024
 MAX_SUMS, MAX_LOADS = 32, 32
-_PADDING = 1.3
+_PADDING, _MIN_PAIRED_WIDTH = 1.3, 8
 # A round has about so many threads for each multiprocessor.
 _ROUND_THREADS, MAX_ROUNDS = 512, 256
 # Variations on the first guess: factors on a thread's work, on its rows, and on its loads in flight.
@@ -81,6 +81,10 @@ class SimtEngine(Engine):
         ]
         return list(dict.fromkeys(found))
 
+    def _reads_pairs(self, geometry: Geometry) -> bool:
+        is_unaligned = not geometry.aligned and not geometry.by_column
+        return is_unaligned and self.itemsize == 2 and geometry.width.mean >= _MIN_PAIRED_WIDTH
+
     def thread_counts(self) -> list[int]:
         return [count for count in (32, 64, 128, 256, 512) if count <= self.device.block_threads]
 
@@ -96,7 +100,11 @@ class SimtEngine(Engine):
         elif geometry.aligned:
             pieces = -(-geometry.width.mean // piece)
         else:
-            pieces, depth, flight = geometry.width.mean, 4 * depth, 2 * flight
+            pieces, depth, flight = (
+                geometry.width.mean / (1 + self._reads_pairs(geometry)),
+                4 * depth,
+                2 * flight,
+            )
             rows = rows if pieces > 4 else min(2 * rows, 8)
         sums = min(self.device.shared_bytes / team / self.real.itemsize, MAX_SUMS)
         rows = 1 if name in ("thread", "dot") else min(rows, tile, floor_pow2(sums / vectors))
@@ -165,7 +173,12 @@ class SimtEngine(Engine):
             "OVERLAP": int(self.device.can_overlap),
         }
         own: list[Macros] = [
-            {"UNROLL": tiling.unroll, "BY_COLUMN": int(geometry.by_column), "WIDE": int(geometry.aligned)}
+            {
+                "UNROLL": tiling.unroll,
+                "BY_COLUMN": int(geometry.by_column),
+                "WIDE": int(geometry.aligned),
+                "PAIRS": int(self._reads_pairs(geometry)),
+            }
             for geometry, tiling in zip(self.geometries, design.tilings, strict=True)
         ]
         shared = self._shared_bytes(design)

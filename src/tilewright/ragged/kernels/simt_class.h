@@ -9,7 +9,8 @@
 // apart; or with BY_COLUMN they are of different groups, and its rows are adjacent.
 //
 // Parameters. job.h has the rest. WIDE compiles the loop of wide loads, which a term takes if its layout and
-// alignment allow. A thread has UNROLL loads in flight for each row. Outputs of a bundle whose terms have the same
+// alignment allow, and PAIRS that for 16-bit rows which start anywhere.
+// A thread has UNROLL loads in flight for each row. Outputs of a bundle whose terms have the same
 // matrix read it once, and are found anew in each launch, since the indices may have changed.
 
 #define EACH_ROW UNROLLED for (int r = 0; r < ROWS; r++)
@@ -23,7 +24,7 @@
 
 // Any layout, from column `first`.
 INLINE void OWN(by_elements)(PRODUCT_PARAMETERS, int first) {
-    enum { LOADS = WIDE ? 1 : UNROLL };
+    enum { LOADS = WIDE || PAIRS ? 1 : UNROLL };
     ROLLED for (int start = first + way; start < width; start += COLUMN_WAYS * LOADS) {
         a_t a[LOADS][ROWS];
         EACH_LOAD(LOADS) {
@@ -41,6 +42,43 @@ INLINE void OWN(by_elements)(PRODUCT_PARAMETERS, int first) {
         }
     }
 }
+
+#if PAIRS
+// 16-bit rows that start anywhere, a word at a time. The words of a row that starts in the middle of one begin at
+// column 1. Returns the columns that it has done.
+INLINE int OWN(by_pairs)(PRODUCT_PARAMETERS) {
+    int fits = matrix.column_step == 1;
+    EACH_SHARER fits &= terms[v].x_step == 1;
+    if (!fits) return 0;
+    const int pairs = (width - 1) / 2;
+#define FIRST_PAIRED(r) ((uint)(size_t)START_OF_ROW(r) >> 1 & 1)
+    ROLLED for (int start = way; start < pairs; start += COLUMN_WAYS * UNROLL) {
+        uint a[UNROLL][ROWS];
+        EACH_LOAD(UNROLL) {
+            const int pair = start + u * COLUMN_WAYS;
+            EACH_ROW a[u][r] = pair < pairs ? ((GLOBAL const uint *)(START_OF_ROW(r) + FIRST_PAIRED(r)) + start)[u * COLUMN_WAYS] : 0;
+        }
+        EACH_SHARER {
+            x_t x[UNROLL][3];
+            EACH_LOAD(UNROLL) {
+                const int pair = start + u * COLUMN_WAYS;
+                UNROLLED for (int i = 0; i < 3; i++)
+                    x[u][i] = pair < pairs ? (job.x + terms[v].x + 2 * start)[2 * u * COLUMN_WAYS + i] : 0;
+            }
+            AFTER_LOADS(matrix.width);
+            EACH_LOAD(UNROLL) EACH_ROW UNROLLED for (int i = 0; i < 2; i++)
+                sums[v][r] += element_of(&a[u][r], i, A_TYPE) * WIDEN(FIRST_PAIRED(r) ? x[u][i + 1] : x[u][i], X_TYPE);
+        }
+    }
+    // One or two columns are in no pair.
+    ROLLED for (int end = way; end < width - 2 * pairs; end += COLUMN_WAYS) EACH_ROW {
+        const int column = !end && FIRST_PAIRED(r) ? 0 : 2 * pairs + end;
+        const real a = WIDEN(START_OF_ROW(r)[column], A_TYPE);
+        EACH_SHARER sums[v][r] += a * WIDEN(job.x[terms[v].x + column], X_TYPE);
+    }
+    return width;
+}
+#endif
 
 // Returns the columns that it has done.
 INLINE int OWN(by_wide_loads)(PRODUCT_PARAMETERS) {
@@ -122,7 +160,11 @@ INLINE void OWN(multiply)(const job_t job, real sums[VECTORS][ROWS], const unit_
                 sharers |= (terms[v].a == matrix.a && terms[v].width == matrix.width &&
                             terms[v].row_step == matrix.row_step && terms[v].column_step == matrix.column_step) << v;
             const int width = WIDTH ? WIDTH : matrix.width, column_way = way % COLUMN_WAYS;
+#if PAIRS
+            const int done = OWN(by_pairs)(job, sums, matrix, terms, sharers, row, height, width, column_way);
+#else
             const int done = WIDE ? OWN(by_wide_loads)(job, sums, matrix, terms, sharers, row, height, width, column_way) : 0;
+#endif
             OWN(by_elements)(job, sums, matrix, terms, sharers, row, height, width, column_way, done);
             pending = VECTORS == 1 ? 0 : pending & ~sharers;
         }
