@@ -64,7 +64,7 @@ def ways(kind, edge_index, nodes, budget):
     def matrix(weights=None, edges=edge_index):
         return to_torch_csr_tensor(edges.flip(0), weights, nodes)
 
-    columns = HIDDEN if kind == "GCN" else HIDDEN // HEADS
+    columns = FEATURES if kind == "GCN" else HIDDEN // HEADS
     yield "Tilewright", tw.nn, {}, lambda: tw.nn.Graph(edge_index, nodes, columns=columns, budget=budget)
     yield "PyG, edge_index", geometric, {"cached": True}, lambda: edge_index
     if kind == "GCN":

@@ -39,8 +39,13 @@ class GCNConv(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Any, edge_index: Any, edge_weight: Any = None) -> Any:
         """`edge_index` may be a `Graph`. `edge_weight` is in the order of its edges, and may require grad."""
-        graph, features = graph_of(edge_index, x, has_batches=True), self.lin(x)
-        y = graph.operator(features, values=graph.normalized(edge_weight, _sum_dtype(features)))
+        graph = graph_of(edge_index, x, has_batches=True)
+
+        def spread(features: Any) -> Any:
+            return graph.operator(features, values=graph.normalized(edge_weight, _sum_dtype(features)))
+
+        # The two products commute, so the sparse one takes the narrower side.
+        y = self.lin(spread(x)) if self.lin.in_features < self.lin.out_features else spread(self.lin(x))
         return y if self.bias is None else y.add_(self.bias)
 
 
@@ -82,9 +87,11 @@ class GATConv(torch.nn.Module):  # type: ignore[misc]
     def forward(self, x: Any, edge_index: Any) -> Any:
         """`edge_index` may be a `Graph`."""
         graph = graph_of(edge_index, x, has_batches=False)
-        features = self.lin(x).unflatten(1, (self.heads, -1)).transpose(0, 1).contiguous()
-        attention = torch.stack([self.att_dst[0], self.att_src[0]], 1)
-        ends = (attention @ features.mT).to(_sum_dtype(features))
+        flat = self.lin(x)
+        features = flat.unflatten(1, (self.heads, -1)).transpose(0, 1).contiguous()
+        # One product for all heads. The gradient of a batch of products would keep a GPU nearly idle.
+        attention = torch.block_diag(*torch.stack([self.att_dst[0], self.att_src[0]], 1))
+        ends = (attention @ flat.T).unflatten(0, (self.heads, 2)).to(_sum_dtype(features))
         with torch.autocast(x.device.type, enabled=False):
             ones = torch.ones_like(ends[:, 0])
             scores = graph.operator.sddmm(

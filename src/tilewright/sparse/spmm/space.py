@@ -115,5 +115,6 @@ def _on_gpu(pattern: Pattern, problem: Problem, device: DeviceInfo) -> tuple[Con
         return first, [{"block": 64}, {"block": 512}, shaped(4, 4), shaped(2, 4), shaped(16, 16)]
     # Long rows meet the same rows of x at about the same time, so narrow tiles stay in the L1 cache.
     is_wide = problem.dtype in HALVES or (vectors >= WARP and mean < _LONG_ROW)
-    others = [shaped(WARP, 4), shaped(8, 8), shaped(8, 2, 2), shaped(WARP, 4, 2), shaped(WARP, 4, block=1024)]
-    return others[0 if is_wide else 1], [{"block": 64}, *others]
+    wide, narrow = shaped(WARP, 4, block=128 if problem.dtype in HALVES else 256), shaped(8, 8)
+    others = [shaped(8, 2, 2, 256), shaped(WARP, 4, 2, 256), shaped(16, 8, block=256)]
+    return wide if is_wide else narrow, [wide, narrow, *others, shaped(WARP, 4, block=1024), {"block": 64}]
