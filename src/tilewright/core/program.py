@@ -63,6 +63,13 @@ class Scratch:
 
 
 @dataclass(frozen=True)
+class Passed:
+    """Among a launch's own arguments, the call's argument at this position."""
+
+    position: int
+
+
+@dataclass(frozen=True)
 class TensorMap:
     """A tensor of two to five axes as Hopper's TMA takes it, box by box. The first is contiguous.
 
@@ -94,7 +101,7 @@ class Launch:
     """
 
     kernel: Kernel
-    args: tuple[Array | Buffer | Scratch | int | float, ...]
+    args: tuple[Array | Buffer | Scratch | Passed | int | float, ...]
     blocks: int | Extents = 1
     threads: int | Extents = 1
     shared_bytes: int = 0

@@ -4,7 +4,6 @@ import _ctypes
 import ctypes
 import os
 import re
-import struct
 import threading
 import time
 import weakref
@@ -13,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -28,9 +27,8 @@ from tilewright.runtime.device import (
     Frame,
     LoadedProgram,
     NativeStep,
+    Packer,
     Work,
-    fields_of,
-    packer,
 )
 from tilewright.runtime.sources import PRELUDES, read_source
 
@@ -116,13 +114,6 @@ def _keep_openmp_loaded(library: ctypes.CDLL) -> None:
         ctypes.CDLL(os.fsdecode(info[0] or b""))
 
 
-class _Packer(NamedTuple):
-    entry: _Entry
-    pack: Callable[..., bytes]
-    """From a call's arguments to the struct that the trampoline takes."""
-    fields: Sequence[tuple[int, str]]
-
-
 class _CpuProgram(LoadedProgram):
     """A call ends before it returns, so scratch for each calling thread is enough."""
 
@@ -132,29 +123,26 @@ class _CpuProgram(LoadedProgram):
         self._entries = [(entries[launch.kernel], launch.kernel.codes) for launch in launches]
         self._local = threading.local()
 
-    def _packers(self, frame: Frame) -> list[_Packer]:
-        packers = []
-        for (entry, codes), args in zip(self._entries, frame.arguments, strict=True):
-            leading, rest = struct.pack(codes[: len(args)], *args), codes[len(args) :]
-            # "0P" pads the end as C pads a struct.
-            packers.append(_Packer(entry, packer(leading, rest, "0P"), fields_of(rest, len(leading))))
-        return packers
+    def _packers(self, frame: Frame) -> list[tuple[Any, Packer]]:
+        pairs = zip(self._entries, frame.arguments, strict=True)
+        # "0P" pads the end as C pads a struct.
+        return [(entry, Packer.of(b"", codes, args, "0P")) for (entry, codes), args in pairs]
 
-    def _own_packers(self) -> list[_Packer]:
+    def _own_packers(self) -> list[tuple[Any, Packer]]:
         if (packers := getattr(self._local, "packers", None)) is None:
             self._local.frame = self.new_frame()
             packers = self._local.packers = self._packers(self._local.frame)
         return packers
 
     def __call__(self, stream: None, *arguments: Any) -> None:
-        for entry, pack, _ in self._own_packers():
-            entry.call(pack(*arguments))
+        for entry, packer in self._own_packers():
+            entry.call(packer.pack(*arguments))
 
     def steps(self, stream: None, arguments: Sequence[Any], frame: Frame | None = None) -> list[NativeStep]:
         packers = self._packers(frame) if frame else self._own_packers()
         return [
-            NativeStep(entry.address, pack(*arguments), fields, owner=(self, frame))
-            for entry, pack, fields in packers
+            NativeStep(entry.address, pack(*arguments), fields, False, (self, frame), positions)
+            for entry, (pack, fields, positions) in packers
         ]
 
 

@@ -16,7 +16,7 @@ from tilewright.core.errors import DeviceError
 from tilewright.core.program import Buffer, Launch
 from tilewright.runtime import forks
 from tilewright.runtime.cpu import load_library, symbol_address
-from tilewright.runtime.device import Frame, LoadedProgram, NativeStep, fields_of, packer
+from tilewright.runtime.device import Frame, LoadedProgram, NativeStep, Packer
 from tilewright.runtime.sources import PRELUDES, read_source
 
 _API_VERSION = 12000
@@ -81,8 +81,7 @@ class _Requests:
     """A program's launches on one stream, over one frame."""
 
     frame: Frame
-    packers: list[tuple[Callable[..., bytes], Sequence[tuple[int, str]]]]
-    """For each launch, a function from a call's arguments to the request, and where that has them."""
+    packers: list[Packer]
 
 
 class CudaProgram(LoadedProgram):
@@ -123,7 +122,7 @@ class CudaProgram(LoadedProgram):
             raise self.device.failure(status)
 
     def _run(self, requests: _Requests, arguments: Sequence[Any]) -> int:
-        for pack, _ in requests.packers:
+        for pack, _, _ in requests.packers:
             if status := self._launch(pack(*arguments)):
                 return int(status)
         return 0
@@ -132,8 +131,8 @@ class CudaProgram(LoadedProgram):
         requests = self._requests(frame, stream) if frame else self._own_requests(stream)
         launch = symbol_address(self._launch)
         return [
-            NativeStep(launch, pack(*arguments), fields, True, (self, frame))
-            for pack, fields in requests.packers
+            NativeStep(launch, pack(*arguments), fields, True, (self, frame), positions)
+            for pack, fields, positions in requests.packers
         ]
 
     def reload(self, launches: Sequence[Launch]) -> bool:
@@ -177,9 +176,7 @@ class CudaProgram(LoadedProgram):
             target = context or int(device.context), function, stream, device.index, unless_capturing
             maps = ctypes.addressof(mapping) if mapping else 0
             head = struct.pack("3P2NP9N", *target, maps, *shape, struct.calcsize(codes))
-            head += struct.pack(codes[: len(args)], *args)
-            rest = codes[len(args) :]
-            requests.packers.append((packer(head, rest), fields_of(rest, len(head))))
+            requests.packers.append(Packer.of(head, codes, args))
         return requests
 
 

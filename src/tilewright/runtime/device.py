@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from tilewright.core.errors import DeviceError, DeviceMissingError
-from tilewright.core.program import Array, Buffer, Kernel, Launch, Scratch
+from tilewright.core.program import Array, Buffer, Kernel, Launch, Passed, Scratch
 from tilewright.runtime import host
 
 Stream = Any
@@ -81,6 +81,11 @@ class DeviceInfo:
         """Whether a launch may start before the one ahead of it has ended."""
         return self.kind == "cuda" and self.capability >= 90
 
+    @property
+    def cluster_blocks(self) -> int:
+        """How many blocks can read each other's shared memory, in any kernel."""
+        return 8 if self.kind == "cuda" and self.capability >= 90 else 1
+
     def rough_seconds(self, nbytes: float) -> float:
         """Roughly what a kernel takes that moves so many bytes, for when nothing has been measured."""
         return _LAUNCH_SECONDS + nbytes / (self.peak_bandwidth or _UNIT_BANDWIDTH * self.units)
@@ -110,6 +115,8 @@ class NativeStep(NamedTuple):
     """Whether the function returns an int, which is 0 if the launch was queued."""
     owner: object = None
     """Keeps alive the code and the memory that the request points to."""
+    positions: Sequence[int] | None = None
+    """Which of the call's arguments each field is. By default they all are, in order."""
 
 
 def fields_of(codes: str, start: int = 0) -> list[tuple[int, str]]:
@@ -122,10 +129,31 @@ def fields_of(codes: str, start: int = 0) -> list[tuple[int, str]]:
     return fields
 
 
-def packer(head: bytes, codes: str, ending: str = "") -> Callable[..., bytes]:
-    """From a call's arguments to a struct of `head` and them. With no `codes`, the arguments are left out."""
-    pack = partial(struct.Struct(f"{len(head)}s{codes}{ending}").pack, head)
-    return pack if codes else lambda *arguments: pack()
+class Packer(NamedTuple):
+    """From a call's arguments to one launch's request. `NativeStep` explains the rest."""
+
+    pack: Callable[..., bytes]
+    fields: Sequence[tuple[int, str]]
+    positions: Sequence[int] | None = None
+
+    @classmethod
+    def of(cls, head: bytes, codes: str, args: Sequence[Any], ending: str = "") -> "Packer":
+        """For a struct of `head`, the launch's own `args`, and any arguments that follow those."""
+        passed = {place: arg.position for place, arg in enumerate(args) if isinstance(arg, Passed)}
+        own = (0 if place in passed else arg for place, arg in enumerate(args))
+        start, rest = head + struct.pack(codes[: len(args)], *own), codes[len(args) :]
+        pack = partial(struct.Struct(f"{len(start)}s{rest}{ending}").pack, start)
+        if not passed:
+            return cls(pack if rest else lambda *arguments: pack(), fields_of(rest, len(start)))
+        fields = [field for place, field in enumerate(fields_of(codes, len(head))) if place in passed]
+
+        def patched(*arguments: Any) -> bytes:
+            request = bytearray(pack())
+            for (offset, code), position in zip(fields, passed.values(), strict=True):
+                struct.pack_into(code, request, offset, arguments[position])
+            return bytes(request)
+
+        return cls(patched, fields, list(passed.values()))
 
 
 class Frame(NamedTuple):

@@ -17,7 +17,7 @@ from typing import Any
 import pyopencl as cl
 
 from tilewright.core.errors import CompileError, DeviceError, DeviceMissingError, InputError
-from tilewright.core.program import Array, Buffer, Kernel, Launch
+from tilewright.core.program import Array, Buffer, Kernel, Launch, Passed
 from tilewright.runtime import affinity, fingerprints, forks
 from tilewright.runtime.cache import compiled, digest
 from tilewright.runtime.cpu import load_library, symbol_address
@@ -158,8 +158,19 @@ class _Bound:
             _check(self._set_argument(self._handle, place, max(nbytes, 1), None))
         given = [place for place in range(len(codes) + len(local_bytes)) if place not in local_bytes]
         places = list(zip(given, codes, strict=True))
-        self._set(places[: len(leading)], leading)
+        own = list(zip(places, leading, strict=False))
+        self._passed = {place: arg.position for place, arg in own if isinstance(arg, Passed)}
+        fixed = {place: arg for place, arg in own if place not in self._passed}
+        self._set(list(fixed), list(fixed.values()))
         self._rest = places[len(leading) :]
+
+    def take(self, arguments: Sequence[Any]) -> "_Bound":
+        """Sets the call's arguments."""
+        if self._passed:
+            self._set(list(self._passed), [arguments[position] for position in self._passed.values()])
+        elif self._rest:
+            self._set(self._rest, arguments)
+        return self
 
     def _set(self, places: Sequence[tuple[int, str]], arguments: Sequence[Any]) -> None:
         for (place, code), argument in zip(places, arguments, strict=True):
@@ -167,7 +178,7 @@ class _Bound:
             _check(self._set_argument(self._handle, place, len(packed), packed))
 
     def enqueue(self, queue: Any, arguments: Sequence[Any]) -> None:
-        self._set(self._rest, arguments if self._rest else ())
+        self.take(arguments)
         _check(self._enqueue(queue.int_ptr, self._handle, 3, None, *self._sizes, 0, None, None))
 
     def request(self, queue: Any) -> bytes:
@@ -373,10 +384,7 @@ class _OpenclProgram(LoadedProgram):
         with self._lock, _driver():
             frame = frame or self._on(queue)[1]
             launches = zip(self._units, self.launches, frame.arguments, strict=True)
-            kernels = [
-                _Bound(unit, launch, (*leading, *arguments)[: len(launch.kernel.codes)])
-                for unit, launch, leading in launches
-            ]
+            kernels = [_Bound(*each).take(arguments) for each in launches]
         return [
             NativeStep(_enqueuer(), each.request(queue), (), True, (self, frame, each)) for each in kernels
         ]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.core.dtypes import DTYPES
 from tilewright.core.errors import InputError
-from tilewright.core.program import Array, Buffer, Launch
+from tilewright.core.program import Array, Buffer, Launch, Passed
 from tilewright.core.signature import Access, ArrayParameter, Parameter, ScalarParameter
 from tilewright.operators.binding import MAX_ALIGNMENT, Binding
 from tilewright.operators.dispatch import Argument
@@ -78,6 +78,8 @@ def package_of(operator: Any, args: Sequence[Any] | None) -> Package:
 
     launches = [_with_host_data(launch, device) for launch in operator._build(key).launches] if runs else []
     codes = launches[0].kernel.codes[len(launches[0].args) :] if launches else ""
+    if any(isinstance(arg, Passed) for launch in launches for arg in launch.args):
+        codes = "P" * len(runs[0])
     facts = {
         "c_parameters": parameters,
         "runs": [list(map(spelled, run)) for run in runs if launches],

@@ -171,7 +171,8 @@ def _steps(
         for step in program.steps(stream, values):
             steps.append(step)
             patches.append([])
-            for (offset, code), source in zip(step.fields, sources, strict=bool(step.fields)):
+            own = sources if step.positions is None else [sources[each] for each in step.positions]
+            for (offset, code), source in zip(step.fields, own, strict=bool(step.fields)):
                 if not isinstance(source, Argument) or (code == "P" and source.position not in arrays):
                     continue
                 if code == "e":
