@@ -24,6 +24,7 @@ from tilewright.ir.passes.flatten import flatten
 from tilewright.ir.passes.hoist import hoist_guards
 from tilewright.ir.passes.hoist_checks import hoist_checks
 from tilewright.ir.passes.tidy import tidy
+from tilewright.ir.passes.transposes import transpose_in_registers
 from tilewright.ir.passes.unroll import MAX_WRITTEN, write_out, write_out_where_asked
 from tilewright.ir.passes.vectorize import branch_on_selects
 from tilewright.ir.passes.workspace import MEMBER, TEAM, move_to_workspace, nbytes
@@ -75,7 +76,7 @@ def cpu_plan(function: Function, vector_bytes: int) -> GeneratedCode:
     body = hoist_guards(tidy(branch_on_selects(body), simplify))
     body = flatten(body, simplify)
     body, temporaries = move_to_workspace(body, _too_large_for_stack(body), simplify)
-    body = block_accumulators(tidy(body, simplify), vector_bytes)
+    body = block_accumulators(transpose_in_registers(tidy(body, simplify), vector_bytes), vector_bytes)
     body = cpu_vectors(hoist_checks(tidy(body, simplify)), vector_bytes)
     body = tidy(write_out(write_out_where_asked(body)), simplify)
 

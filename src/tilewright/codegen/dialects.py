@@ -17,7 +17,7 @@ class Dialect:
     vector_type: str
     """Declares `name`: `lanes` of the type `T`, each of `size` bytes."""
     helpers: Mapping[str, str]
-    """As `_HELPERS`."""
+    """As `_HELPERS`. A name may end in a dtype, as `min_float32` does."""
     record_fault: str
     """The body of a function of `status`, `number`, `a` and `b`, which fills in `STATUS`."""
     byte: str = "signed char"
@@ -26,12 +26,14 @@ class Dialect:
     vector_load: str = "*(const {name} *){address}"
     vector_store: str = "*({name} *){address} = {value};"
     barrier: str = ""
+    cluster_barrier: str = ""
     kernel: str = ""
     block_index: str = ""
     thread_index: str = ""
     prelude: str = ""
 
 
+_FLOAT_BITS = "union {{ unsigned bits; float value; }} wide;"
 # Bodies of functions of `a`, or of `a` and `b`. `U` is the unsigned type to compute in, which wraps.
 _HELPERS = {
     "min": "return (a < b{or_nan}) ? a : b;",
@@ -44,6 +46,11 @@ _HELPERS = {
     "floormod": "return b == 0 || {minus_one} ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);",
     "shift_left": "return ({U})b < {bits} ? ({T})(({U})a << b) : 0;",
     "shift_right": "return ({U})b < {bits} ? a >> b : a < 0 ? -1 : 0;",
+    "from_bfloat16": _FLOAT_BITS + " wide.bits = (unsigned)a << 16; return wide.value;",
+    "to_bfloat16": (
+        _FLOAT_BITS
+        + " wide.value = a; return a != a ? 0x7fff : (wide.bits + 0x7fff + (wide.bits >> 16 & 1)) >> 16;"
+    ),
 }
 _FAULT_DETAILS = "status[2 * number - 1] = a; status[2 * number] = b;"
 _HOST_HALF = """
@@ -53,6 +60,20 @@ _HOST_HALF = """
     union {{ __fp16 value; unsigned short bits; }} half;
 #endif
    """
+# One instruction that passes a NaN on.
+_CUDA_EXTREME = """
+#if __CUDA_ARCH__ >= 800
+    asm("NAME.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#endif
+    """
+_CUDA_BFLOAT16 = """
+#if __CUDA_ARCH__ >= 800
+    unsigned short h;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(h) : "f"(a));
+    return h;
+#endif
+    """
 
 # Only x86 has memory operands to keep out. An exported library may run with narrower registers.
 IN_REGISTER_MACRO = """\
@@ -63,6 +84,14 @@ IN_REGISTER_MACRO = """\
     held; })
 #else
 #define TW_IN_REGISTER(value) (value)
+#endif"""
+
+SHUFFLE_MACRO = """\
+#ifdef __clang__
+#define TW_SHUFFLE __builtin_shufflevector
+#else
+#define TW_SHUFFLE(a, b, ...) \\
+    __builtin_shuffle(a, b, (__typeof__((a < b)[0]) __attribute__((vector_size(sizeof(a))))){__VA_ARGS__})
 #endif"""
 
 # glibc has vector forms of these, right to 4 ulp, which its own header shows only under -ffast-math.
@@ -90,8 +119,8 @@ C = Dialect(
     helpers=_HELPERS
     | {
         "popcount": "return __builtin_popcountll(({U})a & {mask});",
-        "from_half": _HOST_HALF + " half.bits = a;\n    return half.value;\n",
-        "to_half": _HOST_HALF + " half.value = a;\n    return half.bits;\n",
+        "from_float16": _HOST_HALF + " half.bits = a;\n    return half.value;\n",
+        "to_float16": _HOST_HALF + " half.value = a;\n    return half.bits;\n",
     },
     record_fault=f"if (!status[0]) {{ {_FAULT_DETAILS} status[0] = number; }}",
 )
@@ -110,17 +139,22 @@ CUDA = Dialect(
     helpers=_HELPERS
     | {
         "popcount": "return __popcll(({U})a & {mask});",
-        "from_half": 'float f; asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(a)); return f;',
-        "to_half": (
+        "from_float16": 'float f; asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(a)); return f;',
+        "to_float16": (
             'unsigned short h; asm("cvt.rn.f16.f{bits} %0, %1;" : "=h"(h) : "{register}"(a)); return h;'
         ),
+        **{
+            f"{name}_float32": _CUDA_EXTREME.replace("NAME", name) + _HELPERS[name] for name in ("min", "max")
+        },
+        "to_bfloat16_float32": _CUDA_BFLOAT16 + _HELPERS["to_bfloat16"],
         "shuffle_down": "return __shfl_down_sync(~0u, a, (int)b);",
         "shuffle_first": "return __shfl_sync(~0u, a, 0, (int)b);",
     },
     # The status is in the host's memory, where a store is quick and a load or an atomic is not.
     record_fault=f"{_FAULT_DETAILS} status[0] = number;",
     barrier="__syncthreads();",
-    kernel='extern "C" __global__ void __launch_bounds__({threads})',
+    cluster_barrier='asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");',
+    kernel='extern "C" __global__ void __launch_bounds__({bounds})',
     block_index="blockIdx.{letter}",
     thread_index="threadIdx.{letter}",
     prelude="#ifndef TW_UNALIGNED\n#define TW_UNALIGNED 0\n#endif",
@@ -141,8 +175,8 @@ OPENCL = Dialect(
     helpers=_HELPERS
     | {
         "popcount": "return popcount(a);",
-        "from_half": "return vload_half(0, (const __private half *)&a);",
-        "to_half": "unsigned short h; vstore_half_rte(a, 0, (__private half *)&h); return h;",
+        "from_float16": "return vload_half(0, (const __private half *)&a);",
+        "to_float16": "unsigned short h; vstore_half_rte(a, 0, (__private half *)&h); return h;",
     },
     record_fault=f"if (!atomic_cmpxchg((volatile __global int *)status, 0, number)) {{ {_FAULT_DETAILS} }}",
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",

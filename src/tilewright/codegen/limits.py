@@ -41,6 +41,7 @@ class Limits:
     shared_bytes: int = 48 << 10
     pocl: bool = False
     """Whether it is a CPU under PoCL, an OpenCL driver."""
+    cluster_blocks: int = 1
 
 
 def check_loops(kernel: Produce) -> None:
@@ -108,6 +109,20 @@ def check_memory(name: str, body: Stmt, threads: int, limits: Limits) -> None:
                 f"the kernel of {name} needs {total:,} bytes of {scope} memory ({shares}), and may "
                 f"have {limit:,}; {remedy}"
             )
+
+
+def check_cluster(kernel: Produce, blocks: int | None, limits: Limits) -> None:
+    start = f"cannot spread threadIdx.z of {kernel.name} over a cluster"
+    if not blocks or blocks > limits.cluster_blocks:
+        raise ScheduleError(
+            f"{start}: on this device its extent must be a constant up to {limits.cluster_blocks}"
+        )
+    if shared := next(
+        (each.buffer for each in find(kernel, Allocate) if each.buffer.scope == "shared"), None
+    ):
+        raise ScheduleError(
+            f"{start}: each block has its own shared memory; give {shared.name} another scope"
+        )
 
 
 def check_launch(name: str, grid: Sequence[int], block: Sequence[int], limits: Limits) -> None:

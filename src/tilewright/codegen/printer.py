@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from tilewright.codegen.dialects import Dialect
+from tilewright.codegen.dialects import SHUFFLE_MACRO, Dialect
 from tilewright.codegen.plan import wire_type
 from tilewright.codegen.values import BINDING, Text, ValuePrinter, identifier, infix
 from tilewright.ir.dtypes import INDEX, ITEM_BYTES
 from tilewright.ir.expr import Binary, Buffer, Call, Expr, Load, Var, constant
 from tilewright.ir.linear import linear
+from tilewright.ir.passes.transposes import INTERLEAVES
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.stmt import (
     NOTHING,
@@ -95,8 +96,8 @@ class Printer:
                 yield from ["{", *indented(lines), "}"] if steps else lines
             case Prefetch(element):
                 yield self.dialect.prefetch.format(address=f"&{self.value.element(element)}")
-            case Barrier():
-                yield self.dialect.barrier
+            case Barrier(of_cluster):
+                yield self.dialect.cluster_barrier if of_cluster else self.dialect.barrier
             case _:
                 for part in parts(stmt):
                     yield from self.lines(part)
@@ -156,7 +157,7 @@ class Printer:
     def _vector(self, loop: For) -> str:
         assert isinstance(loop.body, Store)
         [target], [value] = loop.body.targets, loop.body.values
-        lanes = constant(loop.extent)
+        lanes = constant(loop.extent) or 0
         facts: Mapping[str, object] = {
             "name": f"tw_{target.dtype}x{lanes}",
             "lanes": lanes,
@@ -177,6 +178,13 @@ class Printer:
                 return self.value.text(expr)
             if isinstance(expr, Binary):
                 return infix(text(expr.a), expr.op, text(expr.b))
+            if isinstance(expr, Call) and expr.name in INTERLEAVES:
+                self.value.declarations["shuffle"] = SHUFFLE_MACRO
+                first = INTERLEAVES.index(expr.name) * lanes // 2
+                chosen = (str(first + lane // 2 + lane % 2 * lanes) for lane in range(lanes))
+                return f"TW_SHUFFLE({', '.join([*(text(arg)[0] for arg in expr.args), *chosen])})", BINDING[
+                    "atom"
+                ]
             if isinstance(expr, Call):
                 return self.value.in_register(text(expr.args[0]))
             assert isinstance(expr, Load)

@@ -7,6 +7,7 @@ from tilewright.codegen.dialects import CUDA, OPENCL
 from tilewright.codegen.limits import (
     Limits,
     check_barriers,
+    check_cluster,
     check_host_step,
     check_launch,
     check_loops,
@@ -24,14 +25,15 @@ from tilewright.codegen.plan import (
 )
 from tilewright.codegen.printer import Printer, entry_name
 from tilewright.ir.dtypes import INDEX, LIMITS
-from tilewright.ir.expr import ONE, ZERO, Select, Var, constant, loads, negation, nodes
+from tilewright.ir.expr import ONE, ZERO, Select, Var, binary, constant, loads, negation, nodes
 from tilewright.ir.function import Function, simplifier_for
-from tilewright.ir.passes.all_reduce import expand_all_reduce
+from tilewright.ir.passes.all_reduce import expand_all_reduce, reduce_across_cluster
 from tilewright.ir.passes.barriers import insert_barriers
 from tilewright.ir.passes.flatten import flatten
 from tilewright.ir.passes.hoist import hoist_guards
 from tilewright.ir.passes.kernels import KERNEL, mark_kernels
 from tilewright.ir.passes.local_loops import unroll_over_locals
+from tilewright.ir.passes.own_elements import keep_own_elements
 from tilewright.ir.passes.registers import fetch_through_registers
 from tilewright.ir.passes.simt_vectors import WIDEST_BYTES, simt_vectors
 from tilewright.ir.passes.threads import Axes, bind_threads, extent_of, launch_axes
@@ -133,14 +135,17 @@ class _Generator:
                 for part in parts(stmt):
                     yield from self.steps(part, counters)
 
-    def _one_thread(self, kernel: Produce, axes: Axes) -> Stmt:
+    def _one_thread(self, kernel: Produce, axes: Axes, is_clustered: bool) -> Stmt:
         simplify, limits = self.simplify, self.limits
         body = tidy(bind_threads(kernel, axes, kernel.name), simplify)
-        body = fetch_through_registers(body)
+        body = fetch_through_registers(keep_own_elements(body, axes, simplify))
         body = insert_barriers(body, close_loops=limits.kind == "opencl")
         check_barriers(kernel.name, body, {axes[name] for name in THREADS if name in axes})
+        if is_clustered:
+            body = reduce_across_cluster(body, axes, simplify)
+            axes = {name: axis for name, axis in axes.items() if name != THREADS[2]}
         body = expand_all_reduce(body, axes, limits.block_threads, limits.kind == "cuda", simplify)
-        if all(extent_of(axes[name]) is ONE for name in THREADS if name in axes):
+        if not is_clustered and all(extent_of(axes[name]) is ONE for name in THREADS if name in axes):
             # A single thread needs no barriers, and PoCL 3 aborts on them in nested loops.
             body = transform(body, lambda node: NOTHING if isinstance(node, Barrier) else node)
         body = hoist_guards(tidy(branch_on_selects(hoist_guards(body)), simplify))
@@ -154,10 +159,14 @@ class _Generator:
         grid, block = (
             tuple(extent_of(axes[n]) if n in axes else ONE for n in names) for names in (BLOCKS, THREADS)
         )
+        pragmas, blocks = {each.key: each.value for each in find(kernel, Pragma)}, constant(block[2])
+        if is_clustered := bool(pragmas.get("cluster")) and blocks != 1:
+            check_cluster(kernel, blocks if all(map(constant, block)) else None, self.limits)
+            grid, block = (self.simplify(binary("*", grid[0], block[2])), *grid[1:]), (*block[:2], ONE)
         known = [[constant(extent) or 1 for extent in extents] for extents in (grid, block)]
         check_launch(kernel.name, known[0], known[1], self.limits)
         threads = math.prod(known[1]) if all(map(constant, block)) else self.limits.block_threads
-        body = self._one_thread(kernel, axes)
+        body = self._one_thread(kernel, axes, is_clustered)
         check_memory(kernel.name, body, threads, self.limits)
 
         if self.limits.kind == "cuda" and any(loop.kind == "vector" for loop in find(body, For)):
@@ -187,6 +196,12 @@ class _Generator:
                 source = dialect.block_index if name in BLOCKS else dialect.thread_index
                 printer.names.fix(var, name.replace(".", "_"))
                 value = source.format(letter=name[-1], dimension="xyz".index(name[-1]))
+                if is_clustered and name in (BLOCKS[0], THREADS[2]):
+                    value = f"blockIdx.x {'/' if name in BLOCKS else '%'} {blocks}"
                 opening.append(f"const {printer.value.type(INDEX)} {printer.names[var]} = {value};")
-            printer.function(f"{dialect.kernel.format(threads=threads)} {entry}", parameters, opening, body)
+            bounds = f"{threads}, {least}" if (least := pragmas.get("min_blocks", 0)) else threads
+            head = dialect.kernel.format(bounds=bounds) + (
+                f" __cluster_dims__({blocks}, 1, 1)" if is_clustered else ""
+            )
+            printer.function(f"{head} {entry}", parameters, opening, body)
         return Step(entry, kernel.name, temporaries, counters, grid, block)

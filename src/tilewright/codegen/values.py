@@ -1,14 +1,14 @@
 """Prints expressions, in any of the dialects.
 
-A float16 is a float that is rounded after every operation, and 16 bits in memory. A bool is an int, and a
-byte in memory.
+A float16 or bfloat16 is a float that is rounded after every operation, and 16 bits in memory. A bool is an
+int, and a byte in memory.
 """
 
 import math
 import re
 
 from tilewright.codegen.dialects import IN_REGISTER_MACRO, VECTOR_MATH, VECTOR_MATH_MACRO, C, Dialect
-from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS, ITEM_BYTES, LIMITS
+from tilewright.ir.dtypes import BOOL, FLOATS, HALVES, INDEX, INTEGERS, ITEM_BYTES, LIMITS
 from tilewright.ir.expr import (
     COMPARISONS,
     FALSE,
@@ -26,6 +26,7 @@ from tilewright.ir.expr import (
     const,
 )
 from tilewright.ir.linear import linear
+from tilewright.ir.passes.all_reduce import IN_BLOCK
 from tilewright.ir.passes.cpu_vectors import IN_REGISTER
 from tilewright.ir.scopes import Names
 from tilewright.ir.simplify import Simplifier
@@ -76,7 +77,9 @@ class ValuePrinter:
         return f"unsigned {name}" if dtype[0] == "u" else self.dialect.byte if name == "char" else name
 
     def stored_type(self, buffer: Buffer) -> str:
-        return self.type({BOOL: "uint8", "float16": "uint16"}.get(buffer.dtype, buffer.dtype))
+        return self.type(
+            "uint8" if buffer.dtype == BOOL else "uint16" if buffer.dtype in HALVES else buffer.dtype
+        )
 
     def __call__(self, expr: Expr) -> str:
         return self.text(expr)[0]
@@ -85,11 +88,11 @@ class ValuePrinter:
         return f"{self.names[load.buffer]}[{self(load.indices[0])}]"
 
     def for_memory(self, value: Expr) -> str:
-        if value.dtype != "float16":
+        if value.dtype not in HALVES:
             return self(value)
         if isinstance(value, Load):
             return self.element(value)
-        return self._helper("to_half", "float32", [self.text(value)], "uint16")[0]
+        return self._helper(f"to_{value.dtype}", "float32", [self.text(value)], "uint16")[0]
 
     def text(self, expr: Expr) -> Text:
         match expr:
@@ -101,7 +104,7 @@ class ValuePrinter:
                 return self._constant(expr)
             case Load():
                 text = self.element(expr), _ATOM
-                return self._from_half(text) if expr.dtype == "float16" else text
+                return self._from_half(text, expr.dtype)
             case Select(condition, then, otherwise):
                 a, b, c = (within(self.text(part), BINDING["||"]) for part in (condition, then, otherwise))
                 text = f"{a} ? {b} : {c}", BINDING["?"]
@@ -110,6 +113,10 @@ class ValuePrinter:
                 return self._cast(self.text(value), value.dtype, dtype)
             case Call(name, (value,)) if name == IN_REGISTER:
                 return self.in_register(self.text(value))
+            case Call(name, (Load() as element, block)) if name == IN_BLOCK:
+                own = self.stored_type(element.buffer)
+                text = f"*({own} *)__cluster_map_shared_rank(&{self.element(element)}, {self(block)})", _CAST
+                return self._from_half(text, expr.dtype)
             case Call(name, args) if name in self.dialect.helpers:
                 return self._helper(name, expr.dtype, [self.text(arg) for arg in args])
             case Call(name, args):
@@ -165,21 +172,21 @@ class ValuePrinter:
     def _cast(self, text: Text, source: str, dtype: str) -> Text:
         if dtype == BOOL:
             return infix(text, "!=", ("0", _ATOM))
-        if dtype == "float16":
+        if dtype in HALVES:
             # Straight from a double, which would otherwise be rounded twice.
-            return self._from_half(
-                self._helper("to_half", source if source == "float64" else "float32", [text], "uint16")
-            )
+            wide = source if source == "float64" else "float32"
+            return self._from_half(self._helper(f"to_{dtype}", wide, [text], "uint16"), dtype)
         if source in FLOATS and dtype not in FLOATS and dtype != "uint64" and self.type(dtype) != "int":
             # So that a value out of range wraps on every device, as far as 64 bits go.
             text = self._converted(text, "int64")
         return self._converted(text, dtype)
 
-    def _from_half(self, bits: Text) -> Text:
-        return self._helper("from_half", "uint16", [bits], "float32")
+    def _from_half(self, bits: Text, dtype: str) -> Text:
+        """Any other type is as memory has it."""
+        return self._helper(f"from_{dtype}", "uint16", [bits], "float32") if dtype in HALVES else bits
 
     def _rounded(self, text: Text, dtype: str) -> Text:
-        return self._cast(text, "float32", dtype) if dtype == "float16" else text
+        return self._cast(text, "float32", dtype) if dtype in HALVES else text
 
     def _binary(self, expr: Binary) -> Text:
         op, dtype = expr.op, expr.a.dtype
@@ -204,10 +211,10 @@ class ValuePrinter:
         return "uint64" if ITEM_BYTES[dtype] == 8 else "uint32"
 
     def _helper(self, name: str, dtype: str, args: list[Text], result: str | None = None) -> Text:
-        dtype = {INDEX: self.index_type, BOOL: "int32", "float16": "float32"}.get(dtype, dtype)
+        dtype = {INDEX: self.index_type, BOOL: "int32", **dict.fromkeys(HALVES, "float32")}.get(dtype, dtype)
         function, own, bits = f"tw_{name}_{dtype}", self.type(dtype), 8 * ITEM_BYTES[dtype]
         if function not in self.declarations:
-            body = self.dialect.helpers[name].format(
+            body = self.dialect.helpers.get(f"{name}_{dtype}", self.dialect.helpers[name]).format(
                 T=own,
                 U=self.type(self._unsigned(dtype)),
                 bits=bits,

@@ -4,13 +4,17 @@
 a back end gives it as many bits as it needs. The other integers wrap.
 """
 
+from typing import Any
+
+import ml_dtypes
 import numpy as np
 
 from tilewright.core.dtypes import DTYPES
 
 INDEX = "index"
 BOOL = "bool"
-FLOATS = ("float16", "float32", "float64")
+HALVES = ("float16", "bfloat16")
+FLOATS = (*HALVES, "float32", "float64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 STORED = (BOOL, *INTEGERS, *FLOATS)
 
@@ -19,6 +23,11 @@ Number = int | float
 ITEM_BYTES = {name: DTYPES[name].itemsize for name in STORED}
 LIMITS = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in INTEGERS}
 LIMITS |= {BOOL: (0, 1), INDEX: LIMITS["int64"]}
+
+
+def float_limits(dtype: str) -> Any:
+    """As `numpy.finfo`, which does not know bfloat16."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def converted(value: Number, dtype: str) -> Number:

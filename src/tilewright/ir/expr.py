@@ -40,6 +40,12 @@ class Expr:
             facts, children=children, variables=variables, buffers=buffers, size=size, depth=depth + 1
         )
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Unpickled through its constructor, it is again the one object of its value."""
+        if isinstance(type(self), _Interned):
+            return type(self), tuple(getattr(self, name) for name in vars(type(self))["__match_args__"])
+        return super().__reduce_ex__(protocol)
+
     @property
     def fixed(self) -> bool:
         """Whether it is known once a call's sizes are."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from tilewright.core.errors import ScheduleError
 from tilewright.ir.expr import ZERO, Binary, Buffer, Expr, Load, Select, Var, binary, constant, loads
 from tilewright.ir.facts import HUGE
 from tilewright.ir.linear import Linear, linear, multiplied
@@ -39,11 +40,13 @@ def region(
     varying: Collection[Var],
     simplify: Simplifier,
     exact_rows: bool = False,
+    is_padded: bool = False,
 ) -> list[Span] | None:
     """A box that holds every read of the buffers, which have one shape, over all values of `varying`.
 
     It may extend past the buffer. A span at least as long as its dimension becomes the whole dimension,
-    except for the first with `exact_rows`. None means that nothing is read.
+    except for the first with `exact_rows`, and for all if the buffers are padded. None means that nothing
+    is read.
     """
     reads = list(_reads(body, frozenset(buffers), simplify))
     if not reads:
@@ -55,8 +58,12 @@ def region(
         ]
         if bounds := _union(found, simplify):
             extent = simplify(binary("max", bounds.width.shifted(1).expr, 0))
-            if (exact_rows and dimension == 0) or not simplify.proves("<=", size, extent):
+            if is_padded or (exact_rows and dimension == 0) or not simplify.proves("<=", size, extent):
                 spans[dimension] = Span(simplify(bounds.start.expr), extent)
+        elif is_padded:
+            raise ScheduleError(
+                f"cannot pad {buffers[0].name}: the reads of its dimension {dimension} do not lie in one tile"
+            )
     return spans
 
 

@@ -137,7 +137,8 @@ class Prefetch(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Barrier(Stmt):
-    pass
+    of_cluster: bool = False
+    """Whether it is for all blocks of a cluster."""
 
 
 S = TypeVar("S", bound=Stmt)

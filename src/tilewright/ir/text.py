@@ -62,7 +62,7 @@ def number_text(value: Const) -> str:
         return str(value.value)
     # The caller may have asked NumPy for its legacy printing, which drops digits.
     with np.printoptions(legacy=False):
-        return str(np.dtype(value.dtype).type(value.value))
+        return str(np.dtype(value.dtype.replace("bfloat16", "float32")).type(value.value))
 
 
 class _Writer:

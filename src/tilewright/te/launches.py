@@ -61,7 +61,8 @@ class LaunchGeometry:
 
 
 def limits_of(device: DeviceInfo) -> Limits:
-    return Limits(device.kind, device.block_threads, device.shared_bytes, bool(device.emulating_vector_bytes))
+    is_pocl = bool(device.emulating_vector_bytes)
+    return Limits(device.kind, device.block_threads, device.shared_bytes, is_pocl, device.cluster_blocks)
 
 
 def kernel_of(plan: GeneratedCode, step: Step, macros: tuple[tuple[str, int], ...] = ()) -> Kernel:

@@ -14,7 +14,7 @@ from tilewright.core.errors import InputError, UnsupportedError
 from tilewright.core.program import Program
 from tilewright.core.signature import Access, ArrayParameter, Parameter, ScalarParameter, Signature
 from tilewright.ir.arithmetic import evaluate
-from tilewright.ir.dtypes import INDEX, converted
+from tilewright.ir.dtypes import HALVES, INDEX, converted
 from tilewright.ir.expr import Buffer
 from tilewright.operators import saving
 from tilewright.operators.binding import CallShape
@@ -63,7 +63,7 @@ class Module(DeferredOperator):
             elif parameter.dtype == INDEX:
                 facts[position] = shape.numbers[position]
                 depends_on.append(position)
-            elif parameter.dtype in ("float16", "uint64"):
+            elif parameter.dtype in (*HALVES, "uint64"):
                 # The kernels take these in another type, which must first round or wrap them.
                 scalars.append(converted(shape.numbers[position], parameter.dtype.removeprefix("u")))
                 depends_on.append(position)

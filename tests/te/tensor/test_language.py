@@ -3,6 +3,7 @@
 import operator
 import time
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
@@ -12,7 +13,7 @@ import tilewright as tw
 from tilewright import te
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-FLOATS = ["float16", "float32", "float64"]
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
 
 def element(dtype):
@@ -25,6 +26,7 @@ def element(dtype):
         ("int8", 1, "int32"),
         ("float16", 2, "float16"),
         ("float16", 2.0, "float32"),
+        ("float16", "bfloat16", "float32"),
         ("float64", 2.0, "float64"),
         ("int64", 2.0, "float32"),
         ("int32", 1 << 40, "int64"),
@@ -129,7 +131,9 @@ def test_math_functions(device, dtype):
         [*pairs, "power"], results, [*[f(wide) for f in pairs.values()], wide**wide], strict=True
     ):
         assert got.dtype == dtype
-        np.testing.assert_allclose(got, want, rtol=8 * np.finfo(dtype).eps, err_msg=name)
+        np.testing.assert_allclose(
+            got.astype(float), want, rtol=8 * float(ml_dtypes.finfo(dtype).eps), err_msg=name
+        )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -149,6 +153,7 @@ def test_special_values(device, dtype):
         device,
         x,
     )
+    x, rounded, got = x.astype(float), rounded.astype(float), [each.astype(float) for each in got]
     np.testing.assert_array_equal(rounded, [3, -3, 1, 0, np.inf, -np.inf, np.nan, 7])
     with np.errstate(invalid="ignore"):
         np.testing.assert_equal(
@@ -157,16 +162,18 @@ def test_special_values(device, dtype):
     assert not np.signbit(got[2][3])
 
 
-def test_float16_is_rounded_after_every_operation(device):
-    x = np.random.default_rng(0).uniform(1, 200, 500).astype(np.float16)
-    np.testing.assert_array_equal(elementwise(lambda v: v * v + v - v * 3, device, x), x * x + x - x * 3)
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_16_bit_floats_are_rounded_after_every_operation(device, dtype):
+    x = np.random.default_rng(0).uniform(1, 200, 500).astype(dtype)
+    expected = x * x + x - x * np.array(3, dtype)
+    np.testing.assert_array_equal(elementwise(lambda v: v * v + v - v * 3, device, x), expected, strict=True)
 
 
 def test_a_python_float_keeps_its_digits_beside_float64(device):
     assert elementwise(lambda v: v * 0.1, device, np.ones(1)) == 0.1
 
 
-@pytest.mark.parametrize("source", ["bool", "int8", "uint32", "int64", "float16", "float64"])
+@pytest.mark.parametrize("source", ["bool", "int8", "uint32", "int64", "float16", "bfloat16", "float64"])
 def test_casts(device, source):
     x = np.array([0, 1, 2.75, 100.5, 1 + 2.0**-11 + 2.0**-40]).astype(source)
     targets = ["bool", *INTEGERS, *FLOATS]
@@ -264,7 +271,7 @@ def test_shared_subexpressions_are_computed_once_even_under_a_condition(device):
     assert len(str(tw.lower(s, [A, B]))) < 20_000
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_floats_floor_as_numpys_do(dtype):
     most, rng = np.finfo(dtype).max, np.random.default_rng(0)
     edges = [-most, -7.5, -1, -0.0, 0, 0.1, 1, most / 1.5, np.inf]

@@ -4,6 +4,7 @@ Lower threads are always the left operand, so a reducer that prefers its first o
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tilewright.ir.expr import (
     ZERO,
@@ -34,6 +35,8 @@ from tilewright.ir.stmt import (
     transform,
 )
 
+IN_BLOCK = "in_block"
+"""A call that gives an element of shared memory as the cluster's block of some number has it."""
 _WARP = 32
 _FAN_IN = 8
 
@@ -56,6 +59,44 @@ def expand_all_reduce(kernel: Stmt, axes: Axes, max_threads: int, warps: bool, s
             if lanes % _WARP == 0:
                 return seq(_shuffled(node, _WARP), _across_warps(node, rank, lanes // _WARP, group, threads))
         return _through_memory(node, rank, count, group, threads or max_threads)
+
+    return transform(kernel, rule)
+
+
+def reduce_across_cluster(kernel: Stmt, axes: Axes, simplify: Simplifier) -> Stmt:
+    """For a kernel whose threadIdx.z is the block within a cluster. What is left stays within blocks."""
+    *own, across = THREADS
+
+    def rule(node: Stmt) -> Stmt:
+        if not isinstance(node, AllReduce) or across not in node.axes:
+            return node
+        along = tuple(name for name in node.axes if name != across)
+        rank, _ = _numbered([axes[name] for name in own if name in along], simplify)
+        group, groups = _numbered(
+            [axes[name] for name in own if name in axes and name not in along], simplify
+        )
+        buffers, registers = (
+            _buffers(node, "block", constant(groups) or 0, "shared"),
+            _buffers(node, "peer", 1, "local"),
+        )
+        mine, other = _at(buffers, group), _at(registers, ZERO)
+
+        def of_block(block: Expr) -> tuple[Expr, ...]:
+            return tuple(Call(IN_BLOCK, (each, block)) for each in mine)
+
+        def gather(step_index: Expr) -> Stmt:
+            fetch = Store(other, of_block(binary("+", step_index, 1)))
+            return seq(fetch, Store(node.slots, node.reducer.combine(node.slots, other)))
+
+        return seq(
+            *([replace(node, axes=along)] if along else []),
+            *map(Allocate, buffers + registers),
+            If(binary("==", rank, 0), Store(mine, node.slots)),
+            Barrier(of_cluster=True),
+            Store(node.slots, of_block(ZERO)),
+            loop("block", simplify(binary("-", extent_of(axes[across]), 1)), "unrolled", gather),
+            Barrier(of_cluster=True),
+        )
 
     return transform(kernel, rule)
 

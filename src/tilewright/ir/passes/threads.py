@@ -68,7 +68,7 @@ def bind_threads(kernel: Stmt, axes: Axes, stage: str) -> Stmt:
                 within = {k: v for k, v in at.within.items() if k in BLOCKS or not stmt.cooperative}
                 at = _Scope(name, at.values, within, {})
         stmt = with_parts(with_own_expressions(stmt, substituting(at.values)), lambda part: visit(part, at))
-        if isinstance(stmt, Store) and any(target.buffer.scope != "local" for target in stmt.targets):
+        if isinstance(stmt, Store) and any(at.buffer.scope in ("global", "shared") for at in stmt.targets):
             idle = [name for name in THREADS if name in axes and name not in at.within]
             chosen = [binary("==", axes[name], at.writer.get(name, 0)) for name in idle]
             return guarded(conjunction([*at.within.values(), *chosen]), stmt)

@@ -30,10 +30,10 @@ def mark_small_loops(stmt: Stmt, max_steps: int = 0) -> Stmt:
 
 
 def write_out_where_asked(stmt: Stmt) -> Stmt:
-    """Applies `unroll_explicit`."""
+    """Applies `unroll_explicit`, and drops every pragma."""
     if isinstance(stmt, Pragma):
         body = write_out_where_asked(stmt.body)
-        return write_out(body) if stmt.value else body
+        return write_out(body) if stmt.key == "unroll_explicit" and stmt.value else body
     return with_parts(stmt, write_out_where_asked)
 
 

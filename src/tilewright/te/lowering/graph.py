@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tilewright.core.errors import ScheduleError, UnsupportedError
 from tilewright.ir import expr as ir
+from tilewright.te.schedule.rewrites import value_at
 from tilewright.te.schedule.schedule import Schedule
 from tilewright.te.schedule.stage import Stage
 from tilewright.te.tensor.expr import IterVar, allow_depth, checked_depth
@@ -57,19 +58,17 @@ def graph_of(schedule: Schedule) -> Graph:
 
 
 def _inlined(order: list[Stage]) -> dict[Stage, Operation]:
-    bodies: dict[ir.Buffer, tuple[ComputeOp, ir.Expr]] = {}
+    bodies: dict[ir.Buffer, ComputeOp] = {}
     depths: dict[ir.Buffer, int] = {}
     for stage in order:
         if stage.inlined and isinstance(op := stage.op, ComputeOp):
             for buffer, value in zip(op.buffers, op.values, strict=True):
-                bodies[buffer] = op, value
+                bodies[buffer] = op
                 depths[buffer] = value.depth + max((depths.get(read, 0) for read in value.buffers), default=0)
     allow_depth(max(depths.values(), default=0))
 
     def expand(load: ir.Load) -> ir.Expr:
-        op, value = bodies[load.buffer]
-        indices = {axis.node: index for axis, index in zip(op.axis, load.indices, strict=True)}
-        return checked_depth(inline(ir.substituting(indices)(value)))
+        return checked_depth(inline(value_at(bodies[load.buffer], load)))
 
     inline = ir.redirecting(bodies, expand)
     return {

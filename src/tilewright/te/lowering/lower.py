@@ -10,6 +10,7 @@ from tilewright.ir.function import Function, Size, simplifier_for
 from tilewright.ir.passes.double_buffer import double_buffer
 from tilewright.ir.passes.hoist import hoist_guards
 from tilewright.ir.passes.interleave import interleave_virtual_threads
+from tilewright.ir.passes.partition import partition_loops
 from tilewright.ir.passes.tidy import tidy
 from tilewright.ir.passes.unroll import mark_small_loops
 from tilewright.ir.passes.vectorize import vectorize
@@ -52,7 +53,7 @@ def loops_of(inp: Schedule, args: Any, name: str, binds: Any) -> tuple[Function,
         raise InputError(f"expected a schedule from te.create_schedule, not {type(inp).__name__}")
     if binds:
         raise UnsupportedError("binds and decl_buffer are not supported: arguments are contiguous arrays")
-    parameters = _parameters(args)
+    parameters = parameters_of(args)
     arguments = [each for each in parameters if isinstance(each, Storage)]
     graph = graph_of(inp)
     sizes = tuple({size.value: size for size in _sizes(inp, arguments)}.values())
@@ -62,7 +63,7 @@ def loops_of(inp: Schedule, args: Any, name: str, binds: Any) -> tuple[Function,
     body = placer.program()
     body = add_prefetches(body, list(graph.ops), placer.homes, simplify)
     body = double_buffer(body)
-    body = tidy(interleave_virtual_threads(body), simplify)
+    body = partition_loops(tidy(interleave_virtual_threads(body), simplify), simplify)
     body = tidy(vectorize(body, simplify), simplify)
     body = mark_small_loops(hoist_guards(body))
 
@@ -71,7 +72,7 @@ def loops_of(inp: Schedule, args: Any, name: str, binds: Any) -> tuple[Function,
     return function, (*errors, *inp.reads.build_errors)
 
 
-def _parameters(args: Any) -> tuple[ir.Buffer | ir.Var, ...]:
+def parameters_of(args: Any) -> tuple[ir.Buffer | ir.Var, ...]:
     if not isinstance(args, list | tuple):
         raise InputError(
             f"args must be the list of the function's tensors and vars, not {type(args).__name__}"

@@ -122,12 +122,15 @@ def scan_nest(stage: Stage, scan: ScanOp, simplify: Simplifier) -> tuple[Stmt, i
     return loops.around(stage.leaves, seq()), loops.resolve(scan.scan_axis.node), loops.inside
 
 
-def compute_nest(stage: Stage, op: ComputeOp, box: Sequence[Span], simplify: Simplifier) -> Stmt:
+def compute_nest(
+    stage: Stage, op: ComputeOp, box: Sequence[Span], simplify: Simplifier, is_padded: bool = False
+) -> Stmt:
+    """If it `is_padded`, all of the box is computed, and not only what lies within the tensor."""
     spans = dict(zip(op.axis, box, strict=True))
     if fold := op.fold:
         for axis, start, extent in zip(fold.axes, fold.starts, fold.extents, strict=True):
             spans[axis] = Span(start, simplify(ir.binary("max", extent, 0)))
-    axes = _Axes(stage, spans, op.buffers[0].shape, simplify)
+    axes = _Axes(stage, spans, () if is_padded else op.buffers[0].shape, simplify)
     element = [ir.Load(buffer, tuple(axis.node for axis in op.axis)) for buffer in op.buffers]
 
     def result(loops: _Loops, values: Sequence[ir.Expr], when: ir.Expr = ir.TRUE) -> Stmt:

@@ -32,6 +32,7 @@ from tilewright.ir.stmt import (
 )
 from tilewright.te.lowering.graph import Graph, Site
 from tilewright.te.lowering.nest import compute_nest, scan_nest
+from tilewright.te.lowering.padding import padded_buffers, with_safe_reads
 from tilewright.te.schedule.stage import Stage
 from tilewright.te.tensor.operations import ComputeOp
 from tilewright.te.tensor.recurrence import ScanOp
@@ -47,6 +48,7 @@ class Placer:
         self._steps: dict[Stage, tuple[ir.Expr, ir.Expr]] = {}
         self.homes: dict[ir.Buffer, ir.Buffer] = {}
         """The buffer that replaces each of the schedule's buffers in the finished program."""
+        self._padded = padded_buffers(graph, arguments)
 
     def program(self) -> Stmt:
         for stage, op in reversed(self.graph.ops.items()):
@@ -103,7 +105,10 @@ class Placer:
         varying = {loop.var for loop in find(body, For)}
         if scope == "shared":
             varying |= {loop.var for loop in path if loop.kind in _WITHIN_BLOCK}
-        box = region(body, op.buffers, varying, self.simplify, exact_rows=stage in self.graph.recurrent)
+        if is_padded := op.buffers[0] in self._padded:
+            op = with_safe_reads(op, self._padded)
+        exact_rows = stage in self.graph.recurrent
+        box = region(body, op.buffers, varying, self.simplify, exact_rows, is_padded)
         # With no reads here, the stage is dead, or else read elsewhere, which is refused later.
         box = box if box is not None else [Span(ir.ZERO, ir.ZERO) for _ in op.axis]
         if scope != "global" and any(stage.kind(leaf) in BLOCKS for leaf in stage.leaves):
@@ -127,9 +132,8 @@ class Placer:
             )
             return ir.Load(homes[load.buffer], tuple(map(self.simplify, offsets)))
 
-        nest = Produce(
-            stage.name, tuple(homes.values()), compute_nest(stage, op, box, self.simplify), stage.doubled
-        )
+        loops = compute_nest(stage, op, box, self.simplify, is_padded)
+        nest = Produce(stage.name, tuple(homes.values()), loops, stage.doubled)
         allocations = [Allocate(home) for old, home in homes.items() if old not in self.arguments]
         return rewrite(seq(*allocations, nest, body), ir.redirecting(homes, moved))
 

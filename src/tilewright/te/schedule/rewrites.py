@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from tilewright.core.errors import ScheduleError
 from tilewright.ir import expr as ir
@@ -16,23 +17,60 @@ from tilewright.te.schedule.relations import (
     roots_from_leaves,
 )
 from tilewright.te.schedule.stage import Stage
-from tilewright.te.tensor.expr import Expr, IterVar, Range
+from tilewright.te.tensor.expr import Expr, IterVar, Range, checked_depth, listed
 from tilewright.te.tensor.operations import ComputeOp, Tensor, new_compute, spatial_axes
 from tilewright.te.tensor.reducer_laws import Rearrangement, for_partial_results
 from tilewright.te.tensor.reduction import Fold
 
 
-def cached_copy(tensor: Tensor, scope: str, readers: Sequence[Stage]) -> ComputeOp:
-    """A copy of the tensor, which the readers now read in its place."""
-    for reader in readers:
-        if tensor not in reader.op.input_tensors or not isinstance(reader.op, ComputeOp):
+def value_at(op: ComputeOp, load: ir.Load) -> ir.Expr:
+    """What a read of an elementwise stage stands for."""
+    indices = {axis.node: index for axis, index in zip(op.axis, load.indices, strict=True)}
+    return ir.substituting(indices)(op.values[op.buffers.index(load.buffer)])
+
+
+def with_inlined(reader: ComputeOp, producer: ComputeOp) -> ComputeOp:
+    return reader.rewritten(
+        ir.redirecting(producer.buffers, lambda load: checked_depth(value_at(producer, load)))
+    )
+
+
+def indexing_axes(op: ComputeOp, load: ir.Load) -> tuple[IterVar, ...]:
+    """The op's axes in each of a read's indices, one index after another."""
+    axes = op.axis + op.reduce_axis
+    return tuple(axis for index in load.indices for axis in axes if axis.node in index.variables)
+
+
+def cached_copy(
+    tensor: Tensor, scope: str, readers: Sequence[Stage], order: Any, indexed_by: Any
+) -> ComputeOp:
+    """A copy of the tensor, which the readers now read in its place. See `Schedule.cache_read`."""
+    dimensions = list(range(tensor.ndim))
+    order = dimensions if order is None else listed(order)
+    if not all(isinstance(each, int) for each in order) or sorted(order) != dimensions:
+        raise ScheduleError(f"cannot cache {tensor.name}: order must be some order of {dimensions}")
+    axis = spatial_axes((f"ax{dimension}" for dimension in dimensions), tensor.buffer.shape)
+    copy = new_compute(f"{tensor.name}.{scope}", [axis[each] for each in order], [tensor(*axis).node], None)
+
+    def redirected(reader: Stage) -> ComputeOp:
+        start = f"cannot cache {tensor.name} for {reader.name}"
+        if tensor not in reader.op.input_tensors or not isinstance(op := reader.op, ComputeOp):
             inputs = ", ".join(each.name for each in reader.op.input_tensors) or "nothing"
-            raise ScheduleError(f"cannot cache {tensor.name} for {reader.name}: that stage reads {inputs}")
-    axis = spatial_axes((f"ax{dimension}" for dimension in range(tensor.ndim)), tensor.buffer.shape)
-    copy = new_compute(f"{tensor.name}.{scope}", axis, [tensor(*axis).node], None)
-    redirect = ir.redirecting([tensor.buffer], lambda load: ir.Load(copy.buffers[0], load.indices))
-    for reader in readers:
-        reader.op = reader.definition("cache for").rewritten(redirect)
+            raise ScheduleError(f"{start}: that stage reads {inputs}")
+
+        def moved(load: ir.Load) -> ir.Load:
+            wanted = indexed_by is None or [*map(id, indexing_axes(op, load))] == [
+                *map(id, listed(indexed_by))
+            ]
+            return ir.Load(copy.buffers[0], tuple(load.indices[each] for each in order)) if wanted else load
+
+        changed = op.rewritten(ir.redirecting([tensor.buffer], moved))
+        if copy.output(0) not in changed.input_tensors:
+            raise ScheduleError(f"{start}: none of its reads there is indexed by {indexed_by}")
+        return changed
+
+    for reader, op in [(reader, redirected(reader)) for reader in readers]:
+        reader.op = op
     return copy
 
 

@@ -45,6 +45,11 @@ class Schedule:
     def __contains__(self, key: Tensor | Operation) -> bool:
         return _operation(key).buffers[0] in self.by_buffer
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Every tensor as the user wrote it, producers first."""
+        return [tensor for op in self.written for tensor in op.outputs]
+
     def producers(self, stage: Stage) -> list[Stage]:
         return [self[tensor] for tensor in stage.op.input_tensors]
 
@@ -63,13 +68,38 @@ class Schedule:
         states = {self[state] for scan in scans for state in scan.state_placeholder if state in self}
         return not states.isdisjoint(post_order([stage], sources))
 
-    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Any:
-        """A new stage that copies `tensor` into `scope`, for `readers` to read there."""
+    def cache_read(
+        self, tensor: Tensor, scope: str, readers: Any, *, order: Any = None, indexed_by: Any = None
+    ) -> Any:
+        """A new stage that copies `tensor` into `scope`, for `readers` to read there.
+
+        Args:
+            tensor: What to copy. A reader may reach it through stages that have been inlined.
+            scope: Where the copy lies.
+            readers: The tensors whose stages read the copy.
+            order: The tensor's dimensions as the copy has them: `[1, 0]` transposes a matrix.
+            indexed_by: Axes of the reader. Only the reads whose indices have these, in this order, move.
+        """
         if not isinstance(tensor, Tensor) or not listed(readers):
             raise ScheduleError("cache_read takes a tensor, a scope, and the tensors that read it")
         position, kind = self.stages.index(self[tensor]) + 1, scope_name(scope)
         stages = list(dict.fromkeys(self[reader] for reader in listed(readers)))
-        return self._added(rewrites.cached_copy(tensor, scope, stages), position, kind)
+        for stage in stages:
+            self._expose(tensor, stage)
+        return self._added(rewrites.cached_copy(tensor, scope, stages, order, indexed_by), position, kind)
+
+    def _expose(self, tensor: Tensor, reader: Stage) -> None:
+        """Writes into the reader those inlined stages through which it reads the tensor."""
+        source, between = self[tensor], list[Stage]()
+
+        def inlined(stage: Stage) -> list[Stage]:
+            return [each for each in self.producers(stage) if each.inlined and each is not source]
+
+        for stage in post_order(inlined(reader), inlined):
+            if any(each is source or each in between for each in self.producers(stage)):
+                between.append(stage)
+        for stage in reversed(between if isinstance(reader.op, ComputeOp) else []):
+            reader.op = rewrites.with_inlined(reader.definition("cache for"), stage.definition("inline"))
 
     def cache_write(self, tensor: Any, scope: str) -> Any:
         """A new stage that computes `tensor` in `scope`, reduce axes and all. The old stage copies it out."""

@@ -14,9 +14,17 @@ from tilewright.te.tensor.expr import IterVar, condition_of, index_of
 from tilewright.te.tensor.operations import ComputeOp, Operation, Tensor
 from tilewright.te.tensor.recurrence import ScanOp
 
-_SCOPES = {name: name for name in ("", "global", "shared", "local")}
+_SCOPES = {name: name for name in ("", "global", "shared", "local", "thread")}
 _SCOPES |= {"shared.dyn": "shared", "warp": "shared"}
-_PRAGMAS = ("auto_unroll_max_step", "unroll_explicit", "unroll", "vectorize")
+_PRAGMAS = (
+    "auto_unroll_max_step",
+    "unroll_explicit",
+    "partition",
+    "min_blocks",
+    "cluster",
+    "unroll",
+    "vectorize",
+)
 _LACKING = ("tensorize", "env_threads", "transform_layout", "rolling_buffer", "opengl")
 
 
@@ -33,7 +41,9 @@ def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
 
 def scope_name(scope: Any) -> str:
     if not isinstance(scope, str) or scope not in _SCOPES:
-        raise UnsupportedError(f'the scope {scope!r} is not supported; use "global", "shared" or "local"')
+        raise UnsupportedError(
+            f'the scope {scope!r} is not supported; use "global", "shared", "local" or "thread"'
+        )
     return _SCOPES[scope]
 
 
@@ -53,7 +63,7 @@ class Stage:
         self.inlined = False
         self.attachment: tuple[Stage, IterVar] | None = None
         self.predicate: ir.Expr | None = None
-        self.doubled = False
+        self.doubled = self.padded = False
         self.counts: list[ir.Expr] = []
         """The factor or nparts of every split, even one made before `cache_write` or `rfactor`."""
         self.alignments: dict[int, tuple[int, int]] = {}
@@ -266,6 +276,11 @@ class Stage:
     def double_buffer(self) -> None:
         self.definition("double-buffer")
         self.doubled = True
+
+    def pad(self) -> None:
+        """Computes whole tiles even past the tensor's ends, so that its loops need no guards there."""
+        self.definition("pad")
+        self.padded = True
 
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
         """Pads memory so that the stride of `axis` is `offset` more than a multiple of `factor`."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.core.errors import InputError, UnsupportedError
 from tilewright.ir import expr as ir
-from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS, ITEM_BYTES, LIMITS, STORED
+from tilewright.ir.dtypes import BOOL, FLOATS, HALVES, INDEX, INTEGERS, ITEM_BYTES, LIMITS, STORED
 from tilewright.ir.simplify import Simplifier
 from tilewright.ir.text import expr_text
 
@@ -76,7 +76,7 @@ class Operand(ABC):
 
     def __neg__(self) -> "Expr":
         value = self.as_expr()
-        return operation("*", value, const(-1, value.dtype) if value.dtype[0] in "if" else _all_ones(value))
+        return operation("*", value, _all_ones(value))
 
     def __pow__(self, exponent: Any) -> "Expr":
         raise InputError("** does not apply to expressions; use te.power, or multiply")
@@ -255,10 +255,13 @@ def const(value: Any, dtype: Any = None) -> Expr:
 
 
 def _all_ones(like: Expr) -> Expr:
-    return const(LIMITS[like.dtype][1] if like.dtype[0] in "ub" else -1, like.dtype)
+    """Or -1, for a float."""
+    return const(LIMITS[like.dtype][1] if like.dtype[0] == "u" or like.dtype == BOOL else -1, like.dtype)
 
 
 def _common_type(a: str, b: str) -> str:
+    if {a, b} == set(HALVES):
+        return "float32"
     return max(a, b, key=lambda name: (name in FLOATS, name != BOOL, ITEM_BYTES[name], name[0] == "u"))
 
 
@@ -295,7 +298,7 @@ def operation(op: str, left: Any, right: Any) -> Expr:
 
 def _floored(op: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
     """As NumPy's divmod, to the bit: by way of the exact remainder, and in float32 at least."""
-    if a.dtype == "float16":
+    if a.dtype in HALVES:
         return ir.Cast(_floored(op, ir.Cast(a, "float32"), ir.Cast(b, "float32")), a.dtype)
     zero, rest = ir.const(0, a.dtype), ir.Call("fmod", (a, b))
     opposed = ir.Binary("!=", ir.Binary("<", rest, zero), ir.Binary("<", b, zero))

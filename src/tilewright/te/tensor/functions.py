@@ -5,11 +5,9 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
 from tilewright.core.errors import InputError
 from tilewright.ir import expr as ir
-from tilewright.ir.dtypes import FLOATS, INTEGERS, LIMITS
+from tilewright.ir.dtypes import FLOATS, INTEGERS, LIMITS, float_limits
 from tilewright.te.tensor.expr import (
     Expr,
     checked_depth,
@@ -131,10 +129,10 @@ def popcount(x: Any) -> Expr:
 def min_value(dtype: Any) -> Expr:
     """The least finite value."""
     name = dtype_name(dtype)
-    return const(float(np.finfo(name).min) if name in FLOATS else LIMITS[name][0], name)
+    return const(float(float_limits(name).min) if name in FLOATS else LIMITS[name][0], name)
 
 
 def max_value(dtype: Any) -> Expr:
     """The greatest finite value."""
     name = dtype_name(dtype)
-    return const(float(np.finfo(name).max) if name in FLOATS else LIMITS[name][1], name)
+    return const(float(float_limits(name).max) if name in FLOATS else LIMITS[name][1], name)

@@ -31,6 +31,11 @@ class ScanOp(Operation):
         self.scan_axis = IterVar(f"{name}.idx", "scan", Range(Expr(self.start), Expr(self.steps)))
 
     @property
+    def parts(self) -> tuple[Storage, ...]:
+        """The memory of its inits, its updates and its states."""
+        return tuple(tensor.buffer for tensor in self.init + self.update + self.state_placeholder)
+
+    @property
     def input_tensors(self) -> list[Tensor]:
         return self.init + self.update
 

@@ -9,13 +9,11 @@ import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-
-import numpy as np
+from functools import lru_cache, reduce
 
 from tilewright.ir import expr as ir
 from tilewright.ir.arithmetic import apply, evaluate
-from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS, LIMITS, Number
+from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS, LIMITS, Number, float_limits
 from tilewright.ir.stmt import Reducer
 
 TRIALS = 64
@@ -23,10 +21,11 @@ TRIALS_PER_SCALE = 6
 LARGE_SCALES = (1e2, 1e4, 1e6)
 MAX_TERMS = 8
 MAX_CONSTANTS = 16
+_ANSWERS_KEPT = 64
 # A smaller constant is taken for a guard against division by zero, which real data stays clear of.
 MIN_CONSTANT = 1e-4
 # Floats are tested as float64. This leaves room for such a guard, and for constants rounded to float32.
-TOLERANCES = {"float16": 1e-4, "float32": 1e-4, "float64": 1e-6}
+TOLERANCES = {"float16": 1e-4, "bfloat16": 1e-4, "float32": 1e-4, "float64": 1e-6}
 
 Value = tuple[Number, ...]
 """A term or a result, with a number for each value that the reducer combines."""
@@ -69,8 +68,9 @@ def for_partial_results(reducer: Reducer) -> Reducer:
     return replace(reducer, results=tuple(results))
 
 
+@lru_cache(_ANSWERS_KEPT)
 def counterexample(
-    reducer: Reducer, terms: Terms, init: Sequence[ir.Expr], change: Rearrangement
+    reducer: Reducer, terms: Terms, init: tuple[ir.Expr, ...], change: Rearrangement
 ) -> str | None:
     """Describes some terms whose result the change alters, if it finds any."""
     rng = random.Random(0)
@@ -202,7 +202,7 @@ class _Data:
         step = self._scale / self._MIDDLE if math.isfinite(self._scale) else 0
         if dtype in FLOATS:
             if step:
-                return number * min(step, float(np.finfo(dtype).max) / self._LARGEST)
+                return number * min(step, float(float_limits(dtype).max) / self._LARGEST)
             return number * self._scale if self._scale and abs(number) == self._MIDDLE else number / 32
         if (step or self._large) and dtype != INDEX:
             return int(number * min(max(step or 255, 1), LIMITS[dtype][1] // self._LARGEST))

@@ -44,6 +44,8 @@ class Fold:
     """None if the reducer is known to allow any order and grouping."""
     rearrangement: Rearrangement = UNCHANGED
     """What rfactor has done to the terms before they reach this fold."""
+    is_ordered: bool = False
+    """Whether automatic scheduling must keep its terms in their order, with no test of the reducer."""
 
     @property
     def expressions(self) -> tuple[ir.Expr, ...]:
