@@ -24,6 +24,7 @@ from tilewright.core.errors import (
 if TYPE_CHECKING:
     from tilewright import gemm, linalg, ragged, sparse, te, variants
     from tilewright import nn as nn
+    from tilewright.compiling.compiling import compile
     from tilewright.custom.python.kernel import PythonKernel
     from tilewright.custom.source import SourceKernel
     from tilewright.custom.tuning import tune
@@ -49,6 +50,7 @@ __all__ = [
     "TuningError",
     "UnsupportedError",
     "build",
+    "compile",
     "gemm",
     "linalg",
     "load",
@@ -68,6 +70,7 @@ _HOMES = {
     "tune": "custom.tuning",
     "load": "operators.loading",
     "build": "te.building",
+    "compile": "compiling.compiling",
     "load_module": "operators.loading",
     "sequence": "operators.sequence",
     "lower": "te.lowering.lower",

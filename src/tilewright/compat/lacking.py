@@ -23,7 +23,7 @@ _PARTS = {
     "tvm.transform": "Sequential module_pass",
 }
 # These have too many parts to list, so any name that is not here is taken for one of them.
-_OPEN_ENDED = ("tvm.contrib", "tvm.testing", "tvm.topi")
+_OPEN_ENDED = ("tvm.auto_scheduler", "tvm.contrib", "tvm.testing", "tvm.topi")
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _USES = (
     "call getitem setitem iter len contains enter exit mro_entries instancecheck subclasscheck "

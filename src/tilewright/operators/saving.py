@@ -32,9 +32,10 @@ RESTORERS: dict[str, str | Callable[..., Any]] = {
     "library": "tilewright.te.building",
     "kernel": "tilewright.custom.operator",
     "sizes": "tilewright.custom.sizes",
+    "pipeline": "tilewright.compiling.pipeline",
 }
 """For each family, `restore(saved, device, threads, limits)`, or the module that has it."""
-WITH_CODE = "library", "kernel", "sizes"
+WITH_CODE = "library", "kernel", "sizes", "pipeline"
 """The families whose files hold source code, which `load` refuses."""
 MAX_MEMBERS = 64
 MAX_HEADER_BYTES = 16 << 20

@@ -42,6 +42,8 @@ class Timing:
     """The time to compile one candidate. It is reserved for the heuristic's choice until a trial passes."""
     handover: float = 0.0
     """Reserved for making the operator after the search, besides building the winner once."""
+    has_slow_sources: bool = False
+    """Whether `Task.kernels` is slow, and safe to call from any thread. It then runs beside the trials."""
     max_compilers: int | None = None
     """Parallel compilations, where memory limits them; else one a core. A batch is twice as large."""
 
@@ -145,6 +147,9 @@ class Task(ABC):
     def for_worker(self, config: Config) -> Config:
         """What is sent to the worker for a configuration. Users' code, which cannot be sent, runs here."""
         return config
+
+    def close(self) -> None:  # noqa: B027
+        """Called in the worker once no more candidates are to be compiled."""
 
     def verifier(self, device: Device) -> Verifier:
         return Verifier(device, self.checks(), self.timing.copies)

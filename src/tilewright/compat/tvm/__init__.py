@@ -56,7 +56,7 @@ sys.modules.update(
     {f"{__name__}.te": te, f"{__name__}.te.schedule": schedule, f"{__name__}.te.tensor": tensor}
 )
 sys.meta_path.append(LackingModules())
-# Loaded on first use, since they are large. One that has no file is lacking.
+# Loaded on first use, since they are large.
 _LAZY = ("auto_scheduler", "autotvm", "topi")
 _lacking = missing_names("tvm")
 

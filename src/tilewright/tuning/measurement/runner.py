@@ -105,13 +105,18 @@ class TrialRunner:
                     return False
                 if place >= awaited and (spare := spare - 1) < 0 and all(each.done() for each in futures):
                     break
-                kernels = self.kernels([config])
-                for kernel in set(kernels) - self._compiling.keys():
-                    self._compiling[kernel] = self._compilers.submit(self._complaint, kernel)
-                self._needs[key] = [self._compiling[kernel] for kernel in kernels]
+                self._needs[key] = self._begin(config)
             if place < awaited:
                 futures += self._needs[key]
         return not wait(futures, max(0.0, end - time.perf_counter())).not_done
+
+    def _begin(self, config: Config) -> list[Future[str]]:
+        if self._timing.has_slow_sources:
+            return [self._compilers.submit(lambda: "".join(map(self._complaint, self.kernels([config]))))]
+        kernels = self.kernels([config])
+        for kernel in set(kernels) - self._compiling.keys():
+            self._compiling[kernel] = self._compilers.submit(self._complaint, kernel)
+        return [self._compiling[kernel] for kernel in kernels]
 
     def _complaint(self, kernel: Kernel) -> str:
         try:
@@ -127,6 +132,7 @@ class TrialRunner:
         """
         self._compilers.shutdown(not self._device.info.times_itself, cancel_futures=True)
         self._closed.set()
+        self._task.close()
         self._needs.clear()
 
     def load(self, config: Config) -> None:

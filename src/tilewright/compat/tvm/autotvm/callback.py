@@ -4,13 +4,10 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from tilewright.compat.tvm.autotvm.measure import MeasureInput, MeasureResult
-from tilewright.compat.tvm.autotvm.record import encode
-from tilewright.core.errors import FileError
-from tilewright.runtime.files import refuse_own_data, user_path
+from tilewright.compat.tvm.autotvm.record import append_lines, encode
 
 Callback = Callable[[Any, Sequence[MeasureInput], Sequence[MeasureResult]], None]
 
@@ -19,14 +16,11 @@ def log_to_file(file_out: Any) -> Callback:
     """Appends a line a trial, to a path or an open file."""
 
     def log(tuner: Any, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
-        named = isinstance(file_out, str | os.PathLike)
-        if named:
-            refuse_own_data(file_out)
-        try:
-            with user_path(file_out).open("a", encoding="utf-8") if named else nullcontext(file_out) as file:
-                file.writelines(f"{encode(*record)}\n" for record in zip(inputs, results, strict=True))
-        except OSError as error:
-            raise FileError(f"cannot write the log {file_out}: {error.strerror}") from error
+        rows = [encode(*record) for record in zip(inputs, results, strict=True)]
+        if isinstance(file_out, str | os.PathLike):
+            append_lines(file_out, rows)
+        else:
+            file_out.writelines(f"{row}\n" for row in rows)
 
     return log
 

@@ -15,7 +15,7 @@ from tilewright.compat.tvm.autotvm.measure import MeasureInput, MeasureResult
 from tilewright.compat.tvm.autotvm.space import ENTITIES, Config
 from tilewright.compat.tvm.autotvm.task import Workload, histories, logger, setting, workload
 from tilewright.core.errors import FileError, InputError
-from tilewright.runtime.files import reading, user_path, write_file
+from tilewright.runtime.files import reading, refuse_own_data, user_path, write_file
 
 __getattr__ = missing_names("tvm.autotvm.record")
 
@@ -53,7 +53,7 @@ def decode(row: str) -> Record:
     return measured, MeasureResult(tuple(map(float, costs)), *rest)
 
 
-def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
+def log_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
     """Those that are not blank or comments, each with its number."""
     length = 0
     try:
@@ -75,6 +75,15 @@ def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
         raise FileError(f"cannot read the log {path}: it is not UTF-8 text; save it as that") from error
 
 
+def append_lines(path: str | os.PathLike[str], rows: Iterable[str]) -> None:
+    refuse_own_data(path)
+    try:
+        with user_path(path).open("a", encoding="utf-8") as file:
+            file.writelines(f"{row}\n" for row in rows)
+    except OSError as error:
+        raise FileError(f"cannot write the log {path}: {error.strerror}") from error
+
+
 def _record(row: str) -> Record | None:
     try:
         return decode(row)
@@ -94,7 +103,7 @@ def load_from_file(filepath: str | os.PathLike[str]) -> Iterator[Record]:
     """A line that cannot be read, such as one cut short by a kill, is passed over with a warning."""
     records, unread = [], []
     # A log that is past a limit is refused before its records take several times its size.
-    for number, row in list(_lines(filepath)):
+    for number, row in list(log_lines(filepath)):
         if record := _record(row):
             records.append(record)
         else:
@@ -133,6 +142,6 @@ def pick_best(in_file: str | os.PathLike[str], out_file: str | os.PathLike[str])
     rows = [encode(*record) for record in _best([in_file, *earlier]).values()]
     for path in earlier:
         rows += [
-            row.strip() for _, row in _lines(path) if not ((record := _record(row)) and _workload(record))
+            row.strip() for _, row in log_lines(path) if not ((record := _record(row)) and _workload(record))
         ]
     write_file(out_file, "".join(f"{row}\n" for row in rows))

@@ -1,0 +1,1 @@
+"""`tilewright.compile`, which joins automatic scheduling and the kernels of matrix products."""

@@ -1,0 +1,1 @@
+"""Automatic scheduling: from tensor expressions alone to a searched and verified function."""
