@@ -35,7 +35,7 @@ def assert_same_training(torch, layers, results, inputs):
 @pytest.mark.slow_after(2)
 @pytest.mark.parametrize("is_weighted", [True, False])
 def test_gcn(torch, place, maybe_compiled, is_weighted):
-    layers, edges = pair(torch, place, "GCNConv", 16), torch.tensor(EDGES, device=place)
+    layers, edges = pair(torch, place, "GCNConv", 16 if is_weighted else 3), torch.tensor(EDGES, device=place)
     inputs = [torch.randn(7, 5, device=place), *[torch.rand(10, device=place) + 0.1] * is_weighted]
     x, *weights = (each.requires_grad_() for each in inputs)
     graph = tw.nn.Graph(edges, 7)
@@ -56,6 +56,14 @@ def test_gat(torch, place, maybe_compiled, concat):
     assert_same_training(torch, layers, results, [x])
 
 
+def test_attention_has_the_right_gradient_with_a_long_row_and_any_slope(torch, place):
+    edges = torch.tensor([[*range(150), 3, 3], [7] * 150 + [9, 9]], device=place)
+    ends = torch.randn(5, 2, 151, dtype=torch.float64, device=place, requires_grad=True)
+    graph = tw.nn.Graph(edges, 151)
+    assert torch.autograd.gradcheck(lambda each: graph.attention(each, -0.3), ends, fast_mode=True)
+    assert_close(graph.attention(ends, 0.2).sum(1), torch.full((5,), 151.0, dtype=ends.dtype, device=place))
+
+
 def test_attention_survives_huge_scores_and_autocast(torch, place):
     (ours, theirs), edges = pair(torch, place, "GATConv", 4, heads=3), torch.tensor(EDGES, device=place)
     x = torch.randn(7, 5, device=place)
@@ -69,10 +77,11 @@ def test_attention_survives_huge_scores_and_autocast(torch, place):
 
 
 def test_hooks_on_the_linear_part_and_batches(torch):
-    layers, edges, x = pair(torch, "cpu", "GATConv", 4, heads=3), torch.tensor(EDGES), torch.randn(2, 7, 5)
-    for layer in layers:
-        layer.lin.register_forward_hook(lambda module, inputs, result: result.square())
-    assert_close(*(layer(x[0], edges) for layer in layers))
+    edges, x = torch.tensor(EDGES), torch.randn(2, 7, 5)
+    for layers in pair(torch, "cpu", "GATConv", 4, heads=3), pair(torch, "cpu", "GCNConv", 16):
+        for layer in layers:
+            layer.lin.register_forward_hook(lambda module, inputs, result: result.square())
+        assert_close(*(layer(x[0], edges) for layer in layers))
     assert_close(*(layer(x, edges) for layer in pair(torch, "cpu", "GCNConv", 16)))
 
 

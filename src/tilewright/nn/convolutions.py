@@ -16,6 +16,13 @@ def _linear(inputs: int, outputs: int) -> Any:
     return layer
 
 
+def _is_plain_widening(layer: Any, x: Any) -> bool:
+    """A user may have put another module in the layer's place, or a hook on it."""
+    is_plain = type(layer) is torch.nn.Linear and layer.bias is None and x.layout == torch.strided
+    has_hooks = is_plain and bool(layer._forward_hooks or layer._forward_pre_hooks)
+    return is_plain and not has_hooks and layer.in_features < layer.out_features
+
+
 def _sum_dtype(features: Any) -> Any:
     return torch.promote_types(features.dtype, torch.float32)
 
@@ -45,7 +52,7 @@ class GCNConv(torch.nn.Module):  # type: ignore[misc]
             return graph.operator(features, values=graph.normalized(edge_weight, _sum_dtype(features)))
 
         # The two products commute, so the sparse one takes the narrower side.
-        y = self.lin(spread(x)) if self.lin.in_features < self.lin.out_features else spread(self.lin(x))
+        y = self.lin(spread(x)) if _is_plain_widening(self.lin, x) else spread(self.lin(x))
         return y if self.bias is None else y.add_(self.bias)
 
 
@@ -93,13 +100,7 @@ class GATConv(torch.nn.Module):  # type: ignore[misc]
         attention = torch.block_diag(*torch.stack([self.att_dst[0], self.att_src[0]], 1))
         ends = (attention @ flat.T).unflatten(0, (self.heads, 2)).to(_sum_dtype(features))
         with torch.autocast(x.device.type, enabled=False):
-            ones = torch.ones_like(ends[:, 0])
-            scores = graph.operator.sddmm(
-                torch.stack([ends[:, 0], ones], 2), torch.stack([ones, ends[:, 1]], 2)
-            )
-            weights = graph.exponentials(torch.nn.functional.leaky_relu(scores, self.negative_slope))
-            totals = graph.operator(ones[..., None], values=weights)
-            weights = weights * graph.operator.sddmm(totals.reciprocal(), ones[..., None])
+            weights = graph.attention(ends, self.negative_slope)
             y = graph.operator(
                 features, values=torch.nn.functional.dropout(weights, self.dropout, self.training)
             )

@@ -10,6 +10,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tilewright.core.errors import InputError
+from tilewright.nn.edge_softmax import EdgeSoftmax, Pattern
 from tilewright.sparse.problem import MAX_SIZE
 from tilewright.sparse.spmm.searching import OPERATIONS
 from tilewright.sparse.tuning import tune
@@ -65,18 +66,18 @@ class Graph:
         loops[last >= 0] = last[last >= 0]
         edges = np.concatenate([np.flatnonzero(~is_loop), loops])
         scales = np.bincount(rows, counts, size) ** -0.5
+        by_column = sp.csr_array((np.arange(len(listed)), indices, indptr), (size, size)).tocsc()
+        pattern = Pattern(indptr, rows, indices, by_column.indptr, by_column.data)
         # Tensors that are made for inference could not be saved for a later backward pass.
         with torch.inference_mode(False):
-            self._rows, self._normalized = (
-                torch.from_numpy(each).to(edge_index.device)
-                for each in (rows, counts * scales[rows] * scales[indices])
-            )
+            self._normalized = torch.from_numpy(counts * scales[rows] * scales[indices]).to(edge_index.device)
             self._normalized32 = self._normalized.float()
             self._counts = (
                 torch.from_numpy(matrix.data).to(edge_index.device) if len(keys) > len(listed) else None
             )
-            self._edges, self._entries = (
-                torch.from_numpy(each.astype(np.int32)).to(edge_index.device) for each in (edges, entries)
+            self._edges, self._entries, *self._pattern = (
+                torch.from_numpy(each.astype(np.int32)).to(edge_index.device)
+                for each in (edges, entries, *pattern)
             )
 
     def normalized(self, edge_weight: Any, dtype: Any) -> Any:
@@ -93,13 +94,9 @@ class Graph:
         scales = torch.where(degrees == 0, 1, degrees).rsqrt() * (degrees != 0)
         return values * self.operator.sddmm(scales, scales)
 
-    def exponentials(self, scores: Any) -> Any:
-        """The numerators of a softmax over each row, for scores of shape `(heads, nnz)`."""
-        rows = self._rows.expand_as(scores)
-        largest = scores.new_zeros(len(scores), self.num_nodes)
-        largest = largest.scatter_reduce(1, rows, scores.detach(), "amax", include_self=False)
-        found = (scores - largest.gather(1, rows)).exp()
-        return found if self._counts is None else found * self._counts
+    def attention(self, ends: Any, slope: float) -> Any:
+        """By head, each row's softmax of a leaky ReLU of `ends[:, 0, row] + ends[:, 1, column]`."""
+        return EdgeSoftmax.apply(ends, slope, self.operator._key, self._counts, *self._pattern)
 
 
 def _checked(edge_index: Any, num_nodes: Any) -> tuple[Any, int]:
