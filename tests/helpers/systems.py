@@ -45,11 +45,16 @@ def relative_residual(matrix, x, b):
 
 
 def solve_some(device):
-    """A little of every kernel, for tools that watch them run."""
+    """A little of every kernel, for tools that watch them run.
+
+    The operators are kept: under compute-sanitizer a graph's WHILE node fails once a module is unloaded.
+    """
+    kept = []
     for method, kind in ("cg", "chebyshev"), ("bicgstab", "block_jacobi"), ("gmres", "jacobi"):
         op = operator(matrix := for_method(method, 9, np.complex128), device)
         op.update_values(2 * matrix.data)
-        print(getattr(tw.linalg, method)(op, np.ones(81), rtol=1e-2, M=getattr(tw.linalg, kind)(op))[1])
+        kept += op, getattr(tw.linalg, kind)(op)
+        print(getattr(tw.linalg, method)(op, np.ones(81), rtol=1e-2, M=kept[-1])[1])
     print(tw.linalg.bicgstab(op, np.ones(81), rtol=1e-2, M=tw.linalg.jacobi(op))[1])
 
 
