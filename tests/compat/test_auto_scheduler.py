@@ -69,6 +69,21 @@ def test_with_no_record_of_its_own_it_warns_and_guesses(text, tmp_path):
         assert_right(*new_task().apply_best(tmp_path / "log.json"))
 
 
+def test_topis_own_reducers_are_scheduled():
+    x, a = (
+        tvm.te.placeholder((70, 300)),
+        np.random.default_rng(0).uniform(0.9, 1.1, (70, 300)).astype("float32"),
+    )
+    large = tvm.topi.greater(x, 1.099)
+    outputs = [tvm.topi.argmax(x, 1), tvm.topi.prod(x, 1), tvm.topi.any(large, 1), tvm.topi.all(large, 1)]
+    results = [np.empty(70, each.dtype) for each in outputs]
+    tw.compile([x, *outputs], "cpu", budget=0)(a, *results)
+    for found, expected in zip(
+        results, [a.argmax(1), a.prod(1), (a > 1.099).any(1), (a > 1.099).all(1)], strict=True
+    ):
+        np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
 def test_bad_input_is_explained(tmp_path):
     (tmp_path / "log.json").write_text(LOG.read_text().replace('{"name": "C"}', '{"name": "D"}'))
     with pytest.raises(tw.FileError, match="damaged schedule"):

@@ -11,6 +11,12 @@ from helpers.expressions import arrays_for, product, softmax
 
 import tilewright as tw
 from tilewright import te
+from tilewright.runtime.registry import open_device
+from tilewright.te.auto.examples import problem_of
+from tilewright.te.auto.task import ExpressionTask
+from tilewright.tuning.search import problem_record
+from tilewright.tuning.store import open_store
+from tilewright.tuning.strategies.warm_start import find_similar
 
 
 @pytest.fixture(autouse=True)
@@ -78,15 +84,10 @@ def test_a_search_is_stored_and_a_similar_expression_starts_from_it(device):
     np.testing.assert_array_equal(c, a @ b)
     again = tw.compile(product(96, 128, 64), device, budget=100, trials=3)
     assert (again.tuning.new_trials, str(again.schedule)) == (0, str(f.schedule))
-    A, B, _ = product(96, 128, 64)
-    k = te.reduce_axis((0, 64))
-    similar = tw.compile(
-        [A, B, te.compute((96, 128), lambda i, j: te.min(A[i, k] + B[k, j], axis=k))],
-        device,
-        budget=100,
-        trials=4,
-    )
-    assert all(trial.config in [each.config for each in similar.tuning.trials] for trial in f.tuning.trials)
+    for tensors, count in (product(100, 64, 200), 1), (softmax(96, 128), 0):
+        task = ExpressionTask(problem_of(tensors, None), info := open_device(device).info, 0, "f")
+        with open_store() as store:
+            assert len(find_similar(store, problem_record(task, info))) == count
     assert "C (96 x 128)" in f._repr_html_()
 
 

@@ -20,6 +20,7 @@ from tilewright.ir.expr import ONE, STATUS, Binary, Buffer, Fault, Load, Var, no
 from tilewright.ir.function import Function, simplifier_for
 from tilewright.ir.passes.accumulators import block_accumulators
 from tilewright.ir.passes.cpu_vectors import cpu_vectors
+from tilewright.ir.passes.divisions import hoist_divisions
 from tilewright.ir.passes.flatten import flatten
 from tilewright.ir.passes.hoist import hoist_guards
 from tilewright.ir.passes.hoist_checks import hoist_checks
@@ -34,6 +35,7 @@ from tilewright.ir.stmt import (
     THREADS,
     Allocate,
     For,
+    Let,
     Produce,
     Stmt,
     expressions,
@@ -87,7 +89,7 @@ def cpu_plan(function: Function, vector_bytes: int) -> GeneratedCode:
     entry = entry_name(function.name, 0)
     last = trailing(function.parameters, variables, faults)
     parameters = [printer.parameter(each, written) for each in (*temporaries, *last)]
-    printer.function(f"void {entry}", parameters, [], _in_pieces(body))
+    printer.function(f"void {entry}", parameters, [], hoist_divisions(_in_pieces(body)))
     return GeneratedCode(
         name=function.name,
         kind="cpu",
@@ -189,7 +191,8 @@ class _CpuPrinter(Printer):
         self, loop: For, attribute: str, counters: list[str], body: Callable[[], Iterable[str]]
     ) -> tuple[str, list[str], list[str]]:
         """Adds a function. Returns its name, the variables that it takes, and those as a struct's fields."""
-        own = {MEMBER, *(inner.var for inner in find(loop, For)), *(a.buffer for a in find(loop, Allocate))}
+        bound = [*(each.var for each in find(loop, For)), *(each.var for each in find(loop, Let))]
+        own = {MEMBER, *bound, *(a.buffer for a in find(loop, Allocate))}
         used = [
             n if isinstance(n, Var) else n.buffer if isinstance(n, Load) else STATUS
             for n in nodes(expressions(loop.body))

@@ -36,8 +36,8 @@ class Dialect:
 _FLOAT_BITS = "union {{ unsigned bits; float value; }} wide;"
 # Bodies of functions of `a`, or of `a` and `b`. `U` is the unsigned type to compute in, which wraps.
 _HELPERS = {
-    "min": "return (a < b{or_nan}) ? a : b;",
-    "max": "return (a > b{or_nan}) ? a : b;",
+    "min": "{T} least = a < b ? a : b; return {is_nan} ? a : least;",
+    "max": "{T} most = a > b ? a : b; return {is_nan} ? a : most;",
     "div": "return b == 0 ? 0 : {minus_one} ? ({T})(0 - ({U})a) : a / b;",
     "rem": "return b == 0 || {minus_one} ? 0 : a % b;",
     "floordiv": (

@@ -94,6 +94,8 @@ class Printer:
                 with self.names.block():
                     lines = [*self._assignments(seq(*steps)), *self._branches(test, self.lines)]
                 yield from ["{", *indented(lines), "}"] if steps else lines
+            case Let():
+                yield from self._assignments(stmt)
             case Prefetch(element):
                 yield self.dialect.prefetch.format(address=f"&{self.value.element(element)}")
             case Barrier(of_cluster):

@@ -29,6 +29,7 @@ from tilewright.ir.expr import ONE, ZERO, Select, Var, binary, constant, loads, 
 from tilewright.ir.function import Function, simplifier_for
 from tilewright.ir.passes.all_reduce import expand_all_reduce, reduce_across_cluster
 from tilewright.ir.passes.barriers import insert_barriers
+from tilewright.ir.passes.divisions import hoist_divisions
 from tilewright.ir.passes.flatten import flatten
 from tilewright.ir.passes.hoist import hoist_guards
 from tilewright.ir.passes.kernels import KERNEL, mark_kernels
@@ -203,5 +204,5 @@ class _Generator:
             head = dialect.kernel.format(bounds=bounds) + (
                 f" __cluster_dims__({blocks}, 1, 1)" if is_clustered else ""
             )
-            printer.function(f"{head} {entry}", parameters, opening, body)
+            printer.function(f"{head} {entry}", parameters, opening, hoist_divisions(body))
         return Step(entry, kernel.name, temporaries, counters, grid, block)

@@ -220,7 +220,7 @@ class ValuePrinter:
                 bits=bits,
                 mask=f"{(1 << bits) - 1:#x}",
                 minus_one="0" if dtype[0] == "u" else "b == -1",
-                or_nan=" || a != a" if dtype in FLOATS else "",
+                is_nan="a != a" if dtype in FLOATS else "0",
                 register="d" if bits == 64 else "f",
             )
             parameters = ", ".join(f"{own} {letter}" for letter in "ab"[: len(args)])

@@ -69,7 +69,7 @@ def cut_at_products(problem: Problem) -> list[Product | Expressions]:
 def _product_of(problem: Problem, op: Operation) -> Product | None:
     if not isinstance(op, ComputeOp) or not (fold := op.fold) or (len(op.axis), len(fold.axes)) != (2, 1):
         return None
-    is_sum = fold.reducer.name == "sum" and not fold.terms and not fold.init and fold.where is ir.TRUE
+    is_sum = fold.operator == "+" and not fold.init and fold.where is ir.TRUE
     term, (i, j), [k], result = op.values[0], op.axis, fold.axes, op.output(0)
     if not is_sum or fold.starts[0] is not ir.ZERO or not isinstance(term, ir.Binary) or term.op != "*":
         return None

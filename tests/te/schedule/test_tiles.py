@@ -19,7 +19,7 @@ def test_a_padded_tile_has_no_guards_and_reads_nothing_out_of_bounds(is_packed):
     _, column, _, _ = s[C].tile(*C.op.axis, 4, 4)
     for each in stages:
         s[each].compute_at(s[C], column)
-        s[each].pad()
+        s[each].pad(each.op.axis[1], 3)
     lowered = tw.lower(s, [A, B, C])
     assert lowered.count(" if ") == 2, lowered
     arrays = whole_numbers(5, 3), whole_numbers(3, 7), np.zeros((5, 7), "float32")

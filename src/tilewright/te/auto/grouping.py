@@ -106,8 +106,12 @@ class Grouper:
 
     def _group_of(self, op: ComputeOp) -> Group:
         root = self._node(op, {axis: axis for axis in op.axis + op.reduce_axis})
-        if op.buffers[0] in self._in_scans or not is_regular(op) or (op.fold and not op.fold.axes):
+        if op.buffers[0] in self._in_scans or (op.fold and not op.fold.axes):
             return Flat(root)
+        if not is_regular(op):
+            # A GPU's threads can share a range that varies, as a sparse row's does.
+            is_shared = self._device.kind != "cpu" and len(op.reduce_axis) == 1
+            return Rows(root, (), tuple(long_axes(op))) if is_shared else Flat(root)
         if op.fold:
             return self._tiled(root, [], root) or self._rows(op, long_axes(op))
         for producer in (each for each in self._candidates([op]) if each.fold):

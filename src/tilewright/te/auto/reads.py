@@ -84,6 +84,15 @@ def contiguous_variables(problem: Problem, ops: Sequence[ComputeOp]) -> frozense
     return next((index.variables for index, size in reversed([*pairs]) if size is not ir.ONE), frozenset())
 
 
+def keeps_layout(op: ComputeOp) -> bool:
+    """Whether every read is of one number, or of the same position in a tensor of the same shape."""
+    own, shape = tuple(axis.node for axis in op.axis), op.buffers[0].shape
+    return all(
+        (load.indices == own and load.buffer.shape == shape) or load.variables.isdisjoint(own)
+        for load in loads_of(op)
+    )
+
+
 def is_regular(op: ComputeOp) -> bool:
     """Whether its ranges are the same for all of its elements."""
     return all(each.fixed for _, start, extent in op.ranges for each in (start, extent))

@@ -119,15 +119,15 @@ class _Widener:
                 self._parts[buffer] = tensors
 
     def _reduction(self, op: ComputeOp, fold: Fold) -> list[Bounded]:
-        analysis, reducer = self._analysis, fold.reducer
+        analysis = self._analysis
         terms, init = ([analysis(each) for each in part] for part in (op.values, fold.init))
         is_unsure = any(analysis(each).error for each in (*fold.starts, *fold.extents, fold.where))
         wide = replace(fold.rewritten(lambda each: analysis(each).value), terms=None)
         if (sampled := self._sample(op)) is not ir.TRUE:
             wide = replace(wide, extents=(ir.Select(sampled, wide.extents[0], ir.ZERO), *wide.extents[1:]))
-        if fold.terms:
+        if not fold.operator:
             results = self._any_reducer(op, wide, terms, init)
-        elif reducer.name == "sum" and op.buffers[0].dtype in FLOATS:
+        elif fold.operator == "+" and op.buffers[0].dtype in FLOATS:
             results = [self._sum(op, wide, terms[0], init)]
         else:
             results = [self._exact_reducer(op, wide, terms[0], init)]
@@ -159,13 +159,12 @@ class _Widener:
 
     def _exact_reducer(self, op: ComputeOp, fold: Fold, term: Bounded, init: list[Bounded]) -> Bounded:
         """A minimum, a maximum or a sum of integers, none of which rounds."""
-        [combined], [identity] = fold.reducer.results, fold.reducer.identities
-        assert isinstance(combined, ir.Binary)
-        columns = [(combined.op, self._analysis(identity).value, term.value)]
+        name, [identity] = fold.operator or "", fold.reducer.identities
+        columns = [(name, self._analysis(identity).value, term.value)]
         value, *errors = self._folded(op, fold, columns + ([("max", ZERO, term.error)] if term.error else []))
         error = total(*errors, *(each.error for each in init), op="max")
-        value = ir.Binary(combined.op, init[0].value, value) if init else value
-        is_extreme = combined.op in ("min", "max")
+        value = ir.Binary(name, init[0].value, value) if init else value
+        is_extreme = name in ("min", "max")
         return Bounded(
             value,
             error if is_extreme else bounds.anything_if(error),

@@ -20,7 +20,7 @@ from tilewright.te.tensor.operations import ComputeOp
 # multiprocessor or one core busy, and the fewest terms in a part.
 _GPU = {"tiled": (2048, 256), "along": (1, 8192), "across": (128, 512)}
 _CPU = {"tiled": (1024, 1024), "along": (2, 16384), "across": (1024, 512)}
-_ALIGNMENT = 64
+_ALIGNMENT, _MAX_TRIES = 64, 1000
 
 
 def split_reductions(
@@ -42,12 +42,20 @@ def split_reductions(
         position = next(
             (i for i, extent in enumerate(extents) if 2 * extent >= parts), extents.index(max(extents))
         )
-        length = ceil_div(extents[position], parts)
-        loops = Loops.of(recorder, names[op.buffers[0]], op)
+        loops, is_last = Loops.of(recorder, names[op.buffers[0]], op), position == len(extents) - 1
         outer, _ = loops.split(
-            loops.reduce[position], round_up(length, _ALIGNMENT) if length > _ALIGNMENT else length
+            loops.reduce[position], _length(extents[position], parts, _ALIGNMENT if is_last else 1)
         )
         loops.rfactor(outer, 0)
+
+
+def _length(extent: int, parts: int, alignment: int) -> int:
+    """Of a part. One that divides the extent needs no guard, and an aligned one takes whole vectors."""
+    length = ceil_div(extent, parts)
+    step = alignment if length > alignment else 1
+    length = round_up(length, step)
+    near = range(length, min(length * 3 // 2, length + _MAX_TRIES * step) + 1, step)
+    return next((each for each in near if extent % each == 0), length)
 
 
 def _parts(problem: Problem, op: ComputeOp, device: DeviceInfo, scale: int) -> int:

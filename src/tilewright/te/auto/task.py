@@ -136,7 +136,7 @@ class ExpressionTask(Task):
         return self._home(config).describe(config)
 
     def prune_reason(self, config: Config) -> str | None:
-        factor = self._home(config).seconds(config) / self.expected_time()
+        factor = self._home(config).seconds(config) / self._home(config).seconds(self._home(config).priors[0])
         return f"the model expects {factor:.0f} times the first guess's time" if factor > _HOPELESS else None
 
     def expected_time(self) -> float:

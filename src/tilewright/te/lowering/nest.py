@@ -60,7 +60,10 @@ class _Axes:
         self, stage: Stage, spans: dict[IterVar, Span], shape: Sequence[ir.Expr], simplify: Simplifier
     ) -> None:
         self.stage, self.spans, self.simplify = stage, spans, simplify
-        self.limits = dict(zip(spans, shape, strict=False))
+        self.limits = {
+            axis: size for axis, size in zip(spans, shape, strict=False) if spans[axis] != Span(ir.ZERO, size)
+        }
+        """Of the axes whose box may reach past the tensor."""
         bound = ancestors(
             stage.relations, [leaf for leaf in stage.leaves if stage.kind(leaf) in BLOCKS + THREADS]
         )

@@ -18,7 +18,10 @@ def padded_buffers(graph: Graph, arguments: Collection[ir.Buffer]) -> frozenset[
     return frozenset(
         buffer
         for stage, op in graph.ops.items()
-        if stage.padded and stage in graph.sites and isinstance(op, ComputeOp) and can_be_padded(op)
+        if stage.padding is not None
+        and stage in graph.sites
+        and isinstance(op, ComputeOp)
+        and can_be_padded(op)
         if not any(each in arguments or each in graph.aliases for each in op.buffers)
         for buffer in op.buffers
     )

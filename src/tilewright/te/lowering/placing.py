@@ -111,6 +111,9 @@ class Placer:
         box = region(body, op.buffers, varying, self.simplify, exact_rows, is_padded)
         # With no reads here, the stage is dead, or else read elsewhere, which is refused later.
         box = box if box is not None else [Span(ir.ZERO, ir.ZERO) for _ in op.axis]
+        for dimension, multiple in (stage.padding or {}).items() if is_padded else ():
+            extent = ir.binary("*", ir.ceil_div(box[dimension].extent, multiple), multiple)
+            box[dimension] = replace(box[dimension], extent=self.simplify(extent))
         if scope != "global" and any(stage.kind(leaf) in BLOCKS for leaf in stage.leaves):
             self.build_errors.append(
                 f"cannot bind {stage.name} to blocks: "

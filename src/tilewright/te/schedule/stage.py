@@ -63,7 +63,9 @@ class Stage:
         self.inlined = False
         self.attachment: tuple[Stage, IterVar] | None = None
         self.predicate: ir.Expr | None = None
-        self.doubled = self.padded = False
+        self.doubled = False
+        self.padding: dict[int, int] | None = None
+        """If it is padded: for some dimensions, what a tile's extent is a multiple of."""
         self.counts: list[ir.Expr] = []
         """The factor or nparts of every split, even one made before `cache_write` or `rfactor`."""
         self.alignments: dict[int, tuple[int, int]] = {}
@@ -277,15 +279,23 @@ class Stage:
         self.definition("double-buffer")
         self.doubled = True
 
-    def pad(self) -> None:
-        """Computes whole tiles even past the tensor's ends, so that its loops need no guards there."""
+    def pad(self, axis: IterVar | None = None, multiple: int = 1) -> None:
+        """Computes whole tiles even past the tensor's ends, so that its loops need no guards there.
+
+        With an `axis`, a tile's extent along it is rounded up to a `multiple`.
+        """
         self.definition("pad")
-        self.padded = True
+        rule = {} if axis is None else {self._dimension(axis, "pad"): self._count(multiple, "the multiple")}
+        self.padding = (self.padding or {}) | rule
+
+    def _dimension(self, axis: IterVar, primitive: str) -> int:
+        for dimension, each in enumerate(self.definition(primitive).axis):
+            if each is axis:
+                return dimension
+        raise ScheduleError(f"{primitive} takes one of s[{self.name}].op.axis, not {axis!r}")
 
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
         """Pads memory so that the stride of `axis` is `offset` more than a multiple of `factor`."""
-        spatial = self.definition("align").axis
-        if not any(axis is each for each in spatial):
-            raise ScheduleError(f"storage_align takes one of s[{self.name}].op.axis, not {axis!r}")
+        from_end = len(self.definition("align").axis) - 1 - self._dimension(axis, "storage_align")
         rule = self._count(factor, "the alignment factor"), self._count(offset, "the alignment offset", 0)
-        self.alignments[len(spatial) - 1 - spatial.index(axis)] = rule
+        self.alignments[from_end] = rule

@@ -48,6 +48,15 @@ class Fold:
     """Whether automatic scheduling must keep its terms in their order, with no test of the reducer."""
 
     @property
+    def operator(self) -> str | None:
+        """`+`, `min` or `max` if it is a plain sum, minimum or maximum."""
+        reducer = self.reducer
+        match reducer.results:
+            case [ir.Binary("+" | "min" | "max" as op, a, b)] if (a, b) == reducer.left + reducer.right:
+                return None if self.terms else op
+        return None
+
+    @property
     def expressions(self) -> tuple[ir.Expr, ...]:
         return *self.starts, *self.extents, self.where, *self.init
 

@@ -8,15 +8,15 @@ import math
 
 from tilewright.core.integers import ceil_div
 from tilewright.runtime.device import DeviceInfo
-from tilewright.te.auto.grouping import Rows
+from tilewright.te.auto.grouping import Node, Rows
 from tilewright.te.auto.problem import Problem
 from tilewright.te.auto.sketches.cpu import CpuModel
 from tilewright.te.auto.sketches.loops import Loops
-from tilewright.te.auto.sketches.rows import RowSketch, inner_axes
-from tilewright.te.auto.trace import Name, Recorder
+from tilewright.te.auto.sketches.rows import RowSketch, inner_axes, inner_extents
+from tilewright.te.auto.trace import Recorder
 from tilewright.tuning.space import Config
 
-_FAN_IN, _LATENCY = 4, 4
+_FAN_IN, _LATENCY, _MIN_RUN = 4, 4, 8
 
 
 class CpuRows(RowSketch):
@@ -29,7 +29,9 @@ class CpuRows(RowSketch):
         strips |= {-(-self._width // (parts * 16)) * 16 for parts in (1, 2, 4) if 1 < self._width <= 2048}
         self.parameters = {
             "strip": sorted({1, *strips}),
-            "lanes": [1] if self.is_ordered else [e for e in (1, 4, 16, 32, 64, 128) if e <= self.length],
+            "lanes": [1]
+            if self.is_ordered
+            else [e for e in (1, 4, 8, 16, 32, 64, 128) if e <= max(map(self._run, self.nodes))],
             "parallel": [False, True],
         }
 
@@ -40,7 +42,10 @@ class CpuRows(RowSketch):
         is_contiguous, cycles = (strip > 1) == self.is_across, 10.0
         for node, cost in self.costs.items():
             together = strip if strip > 1 else lanes if node.op.fold else self.lengths[node]
-            steps, rest = divmod(self.lengths[node] * strip, together)
+            run = self.lengths[node] * strip if strip > 1 else self._run(node)
+            steps, rest = (
+                self.lengths[node] * strip / run * each for each in divmod(run, min(together, run))
+            )
             issued = ceil_div(together, self._lanes) * cost / 2 + (0 if is_contiguous else together)
             chain = _LATENCY * min(cost / 2, 4) * bool(node.op.fold)
             cycles += (
@@ -53,6 +58,11 @@ class CpuRows(RowSketch):
         is_cached = len(self.nodes) == 1 or strip * self.length * self.itemsize < self._model.cache_bytes
         nbytes = self.nbytes * (1 + 256 / run * self.is_across) * (1 if is_cached else 1.5)
         return self._model.seconds(tasks, cycles, nbytes, config["parallel"])
+
+    def _run(self, node: Node) -> int:
+        """How much of a row goes into lanes together: its last axis, if that is long enough."""
+        last = math.prod(map(self.problem.size, inner_extents(node)[-1:]))
+        return last if last >= _MIN_RUN else self.lengths[node]
 
     def apply(self, recorder: Recorder, config: Config) -> None:
         root, stages = self.stages(recorder)
@@ -74,19 +84,20 @@ class CpuRows(RowSketch):
                 loops.reorder(*(each for each in loops.spatial + loops.reduce if each != beside), beside)
                 loops.call("vectorize", beside)
             elif node.op.fold and config["lanes"] > 1:
-                for part in _in_lanes(loops, config["lanes"]):
+                for part in _in_lanes(loops, config["lanes"], self._run(node) == self.lengths[node]):
                     part.compute_at(root, task)
             elif not node.op.fold and inner_axes(node):
                 loops.call("vectorize", inner[-1])
 
 
-def _in_lanes(loops: Loops, lanes: int) -> list[Loops]:
+def _in_lanes(loops: Loops, lanes: int, fuses: bool) -> list[Loops]:
     """The stages of partial results: `lanes` of them, then a quarter as many, and so on."""
     parts: list[Loops] = []
     while not parts or lanes >= _FAN_IN:
-        terms: Name = loops.fuse(loops.reduce, "term")
-        part = loops.rfactor(loops.split(terms, lanes, ("step", "lane"))[1], len(loops.spatial), ["step"])
-        part.reorder(part.reduce[0], part.spatial[-1])
+        *outer, last = [loops.fuse(loops.reduce, "term")] if fuses else loops.reduce
+        lane = loops.split(last, lanes, ("step", "lane"))[1]
+        part = loops.rfactor(lane, len(loops.spatial), ["step"] * (len(outer) + 1))
+        part.reorder(*part.reduce, part.spatial[-1])
         part.call("vectorize", part.spatial[-1])
         parts.append(part)
         lanes //= _FAN_IN

@@ -133,12 +133,13 @@ class CpuTiles(Sketch):
                 extents = operand.extents(task)
                 side = (
                     min(self._lanes, extents[-1], extents[order[-1]])
-                    if order[-2:-1] == [len(order) - 1]
+                    if operand.is_input and order[-2:-1] == [len(order) - 1]
                     else 1
                 )
                 cycles += count * (0.1 if order == sorted(order) else 0.1 + 2 / side if side >= 4 else 1.2)
         tasks = math.prod(ceil_div(nest.sizes[loop], task[loop]) for loop in nest.spatial)
-        return model.seconds(tasks, cycles * (1 if is_cached else 1.2), self._bytes, config["parallel"])
+        cycles *= 1 if is_cached else 1.2 if nest.reductions else 2
+        return model.seconds(tasks, cycles, self._bytes, config["parallel"])
 
     def _block_cycles(
         self, config: Config, task: Tile, block: Tile, packed: Collection[Operand], is_cached: bool
@@ -183,7 +184,7 @@ class CpuTiles(Sketch):
         for node in nest.reductions:
             written = root if node is self.root else Loops.of(recorder, node.name, node.op)
             readers[node] = Reader.of(written.cache_write(order := nest.order_of(node, vector)), node, order)
-            readers[node].loops.call("pad")
+            readers[node].loops.call("pad", readers[node].loops.spatial[-1], self._lanes)
             if node is not self.root:
                 written.call("compute_inline")
         task, block = self._tiles(config)

@@ -8,25 +8,15 @@ from tilewright.ir.dtypes import ITEM_BYTES
 from tilewright.runtime.device import DeviceInfo
 from tilewright.te.auto.grouping import Group
 from tilewright.te.auto.problem import Problem
-from tilewright.te.auto.reads import cost_of, loads_of, long_axes
+from tilewright.te.auto.reads import cost_of, keeps_layout, loads_of, long_axes
 from tilewright.te.auto.sketches.loops import Loops, position_of
 from tilewright.te.auto.sketches.sketch import Sketch
 from tilewright.te.auto.trace import Recorder
-from tilewright.te.tensor.operations import ComputeOp
 from tilewright.tuning.space import Config
 
 # In additions: less work does not repay waking other threads.
 MIN_PARALLEL_WORK = 100_000
 _CHUNK = 1024
-
-
-def keeps_layout(op: ComputeOp) -> bool:
-    """Whether every read is of one number, or of the same position in a tensor of the same shape."""
-    own, shape = tuple(axis.node for axis in op.axis), op.buffers[0].shape
-    return all(
-        (load.indices == own and load.buffer.shape == shape) or load.variables.isdisjoint(own)
-        for load in loads_of(op)
-    )
 
 
 class GpuFlat(Sketch):

@@ -106,71 +106,60 @@ class GpuRows(RowSketch):
 
     def _seconds(self, config: Config) -> float:
         model, threads, rows, vector = self._model, config["threads"], config["rows"], config["vector"]
-        cluster, block = config["blocks"], threads * rows
+        cluster, block, is_kept = config["blocks"], threads * rows, config["kept"]
         turns = ceil_div(self.length, cluster * threads * vector)
-        words = (
-            sum(max(ITEM_BYTES[each.dtype] / 4, 1) for each in self._keepable)
-            * turns
-            * vector
-            * config["kept"]
-        )
-        unroll = turns if config["kept"] else min(config["unroll"], turns)
+        words = is_kept * turns * vector * sum(max(ITEM_BYTES[each.dtype] / 4, 1) for each in self._keepable)
+        unroll = turns if is_kept else config["unroll"]
         registers = 24 + (1.3 * words or unroll * vector)
-        is_ragged = threads > 1 and block > WARP and block % WARP
-        if (
-            block > self.device.block_threads
-            or is_ragged
-            or words > _MAX_KEPT_WORDS
-            or registers * block > model.registers
-        ):
-            return math.inf
-        if config["unroll"] > (1 if config["kept"] else turns) or (
-            cluster > 1 and (rows > 1 or not config["kept"] or turns < 2)
-        ):
+        refusals = (
+            block > self.device.block_threads or (threads > 1 and block > WARP and block % WARP),
+            words > _MAX_KEPT_WORDS or registers * block > model.registers,
+            config["unroll"] > (1 if is_kept else turns),
+            cluster > 1 and (rows > 1 or not is_kept or turns < 2),
+        )
+        if any(refusals):
             return math.inf
         blocks = ceil_div(self.rows, rows) * cluster
-        resident = model.resident_blocks(block, registers, 0, blocks)
-        waves = ceil_div(blocks, self.device.units)
+        resident, waves = (
+            model.resident_blocks(block, registers, 0, blocks),
+            ceil_div(blocks, self.device.units),
+        )
 
-        merging = (
-            0 if threads == 1 else 6 * math.log2(threads) + (30 if threads > WARP or self.is_across else 0)
-        )
-        issued = 30 + sum(
-            ceil_div(self.lengths[node], cluster * threads * vector) * (vector * cost + 2 + 4 / unroll)
-            + merging * bool(node.op.fold)
-            for node, cost in self.costs.items()
-        )
         # Loads of later turns are not issued ahead of a function's branches, such as a division's.
-        ahead = unroll if config["kept"] or max(self.costs.values()) < _BRANCHING_COST else 1
-        in_flight = (
-            resident * block * min(ahead * vector, 16) * self.itemsize / (1 + (len(self.nodes) - 1) / 2)
-        )
-        neighbours = (min(rows, WARP) if self.is_across else min(threads, WARP) * vector) * self.itemsize
-        is_dense = neighbours >= (self.rows if self.is_across else self.length) * self.itemsize
-        scattering = 1 if is_dense else 1 + 16 / neighbours
-        nbytes = float(self.nbytes)
-        if not config["kept"]:
-            at_work = resident * rows * self.length * self.itemsize
-            missed = (
-                0.1
-                if at_work < _L1_BYTES
-                else 0.3
-                if 2 * at_work * self.device.units < self.device.cache_bytes
-                else 1
-            )
-            nbytes += (
-                missed * sum(count - 1 for count in self._passes) * self.rows * self.length * self.itemsize
-            )
+        ahead = unroll if is_kept or max(self.costs.values()) < _BRANCHING_COST else 1
+        in_flight = resident * block * min(ahead * vector, 16) * self.itemsize * 2 / (1 + len(self.nodes))
         filled = blocks / (waves * self.device.units) * (1 - 0.2 * resident / waves / (1 + resident))
-        # Blocks that take turns at loading and at reducing hide each other's pauses.
-        filled /= 1 + (0.2 / resident + words / 1000 + 2 / block + 0.04 * (cluster > 1)) * (
-            len(self.nodes) > 1
-        )
+        if len(self.nodes) > 1:
+            # Blocks that take turns at loading and at reducing hide each other's pauses.
+            filled /= 1 + 0.3 / resident + block / 8192 + words / 1000 + 2 / block + 0.04 * (cluster > 1)
+        nbytes = self._traffic(config, resident) * (1 + _HALF_SPEED_BYTES / in_flight) / filled
         return overlapped(
-            self.device.rough_seconds(nbytes * scattering * (1 + _HALF_SPEED_BYTES / in_flight) / filled),
-            model.seconds(waves * ceil_div(block, WARP) * issued / 4),
+            self.device.rough_seconds(nbytes),
+            model.seconds(waves * ceil_div(block, WARP) * self._instructions(config, unroll) / 4),
             model.seconds(ceil_div(waves, resident) * model.latency * (1 + turns / unroll * len(self.nodes))),
         )
+
+    def _instructions(self, config: Config, unroll: int) -> float:
+        """Of one thread. Across rows its partial result is merged through memory, which mostly waits."""
+        threads, vector, total = config["threads"], config["vector"], 30.0
+        for node, cost in self.costs.items():
+            turns = ceil_div(self.lengths[node], config["blocks"] * threads * vector)
+            total += turns * (vector * cost + 2 + 4 / unroll)
+            if node.op.fold and threads > 1:
+                total += math.log2(threads) * (12 * cost if self.is_across else 6) + 30 * (threads > WARP)
+        return total
+
+    def _traffic(self, config: Config, resident: int) -> float:
+        """The bytes to and from memory, with those of a row that has left the caches before its next pass."""
+        nbytes, row_bytes = float(self.nbytes), self.length * self.itemsize
+        if not config["kept"]:
+            at_work = resident * config["rows"] * row_bytes
+            is_in_cache = 2 * at_work * self.device.units < self.device.cache_bytes
+            missed = 0.1 if at_work < _L1_BYTES else 0.3 if is_in_cache else 1
+            nbytes += missed * sum(count - 1 for count in self._passes) * self.rows * row_bytes
+        along = min(config["threads"], WARP) * config["vector"]
+        neighbours, whole = (min(config["rows"], WARP), self.rows) if self.is_across else (along, self.length)
+        return nbytes if neighbours >= whole else nbytes * (1 + 16 / (neighbours * self.itemsize))
 
     def apply(self, recorder: Recorder, config: Config) -> None:
         root, stages = self.stages(recorder)

@@ -9,7 +9,7 @@ from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import ITEM_BYTES
 from tilewright.te.auto.grouping import Node, Tiled
 from tilewright.te.auto.problem import Problem
-from tilewright.te.auto.reads import bytes_read, forms_of, is_affine, loads_of, long_axes
+from tilewright.te.auto.reads import bytes_read, forms_of, is_affine, keeps_layout, loads_of, long_axes
 from tilewright.te.auto.sketches.loops import Loops, position_of
 from tilewright.te.auto.trace import Name
 from tilewright.te.schedule.rewrites import indexing_axes
@@ -168,7 +168,8 @@ def is_transposed(operand: Operand, last: int) -> bool:
 def is_streamed(group: Tiled, problem: Problem) -> bool:
     """Whether it is elementwise, and has neither a transposed operand nor reads that neighbours share."""
     nest = Nest(group, problem)
-    if nest.reductions:
+    # Finding an element's indices from its position would take divisions by the sizes.
+    if nest.reductions or not (all(nest.is_constant[1:]) or keeps_layout(group.root.op)):
         return False
     large = {load.buffer for load in loads_of(group.root.op) if bytes_read(problem, load) > _SMALL_BYTES}
     return not any(
