@@ -126,3 +126,70 @@ A, B = softmax(n := te.var("n"), 8)
 def test_bad_input_is_explained(tensors, options, message):
     with pytest.raises(tw.InputError, match=message):
         tw.compile(tensors, "cpu", **{"budget": 0, **options})
+
+
+def reduced_rows(combine, identity, term, data, dtype):
+    """The first value of a reducer over each row: compiled, and as written."""
+    A, k = te.placeholder(data.shape, data.dtype.name), te.reduce_axis((0, data.shape[1]))
+    reducer = te.comm_reducer(combine, identity)
+    B = te.compute(len(data), lambda i: reducer(term(A[i, k], k.var), axis=k))
+    B = B[0] if isinstance(B, tuple | list) else B
+    results = np.zeros((2, len(data)), dtype)
+    tw.compile([A, B], "cpu", budget=0)(data, results[0])
+    tw.build(te.create_schedule(B.op), [A, B], "cpu")(data, results[1])
+    return results
+
+
+@pytest.mark.parametrize(("step", "limit"), [(100, 32767), (1, 100)])
+def test_a_sum_that_saturates_keeps_its_order(step, limit):
+    data = np.tile(np.repeat(np.int8([1, -1]), [600, 424]), (8, 1))
+    compiled, written = reduced_rows(
+        lambda x, y: te.max(te.min(x + y, limit), -limit),
+        lambda dtype: te.const(0, dtype),
+        lambda x, k: te.if_then_else(x > 0, step, -step),
+        data,
+        "int32",
+    )
+    np.testing.assert_array_equal(compiled, written)
+
+
+def test_ties_and_nans_go_as_the_reducer_was_written():
+    data = np.zeros((8, 1024), np.float32)
+    data[:, [5, 256]], data[4:, 500] = 1, np.nan
+    compiled, written = reduced_rows(
+        lambda x, y: [te.if_then_else(x[1] >= y[1], *pair) for pair in zip(x, y, strict=True)],
+        lambda index, value: (te.const(-1, index), te.min_value(value)),
+        lambda x, k: (k, x),
+        data,
+        "int32",
+    )
+    assert compiled.tolist() == written.tolist() == [5] * 4 + [501] * 4
+
+
+def test_sizes_that_cannot_all_be_equal_need_no_example():
+    n, m = te.var("n"), te.var("m")
+    A = te.placeholder(n)
+    pairs, out = te.compute(m, lambda i: A[2 * i] + A[2 * i + 1]), np.zeros(2, "float32")
+    tw.compile([A, pairs], "cpu", budget=0)(np.arange(4, dtype="float32"), out)
+    assert out.tolist() == [1, 5]
+    tw.compile([A, te.compute(n - 2047, lambda i: A[i + 2047])], "cpu", budget=0)(
+        np.arange(2049, dtype="float32"), out
+    )
+    assert out.tolist() == [2047, 2048]
+    with pytest.raises(tw.InputError, match="at n = 1000; example= chooses"):
+        tw.compile([A, te.compute(1, lambda i: A[10**7])], "cpu", budget=0)
+
+
+def test_an_example_gives_a_size_through_a_sum():
+    n = te.var("n")
+    A = te.placeholder(n + 1)
+    assert problem_of([A, te.compute(n, lambda i: A[i + 1])], {A: np.ones(51, "float32")}).values == {
+        n.node: 50
+    }
+
+
+def test_stages_too_large_for_memory_are_refused():
+    A, k = te.placeholder(400_000), te.reduce_axis((0, 400_000))
+    outer = te.compute((400_000, 400_000), lambda i, j: te.sum(A[k] * A[i] * A[j], axis=k))
+    with pytest.raises(tw.InputError, match="needs"):
+        tw.compile([A, te.compute(4, lambda i: outer[i, 0] + outer[0, i])], "cpu", budget=0)

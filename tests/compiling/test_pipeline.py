@@ -97,3 +97,19 @@ SHIFTED = te.compute(H.shape, lambda i, j: H[(i + 1) % 128, j])
 def test_only_a_plain_product_counts(element, layouts):
     parts = cut_at_products(problem_of([H, te.compute(H.shape, element)], None))
     assert [part.layouts for part in parts if isinstance(part, Product)] == ([layouts] if layouts else [])
+
+
+def test_a_pipeline_has_the_methods_of_a_built_function(tmp_path):
+    A, B, k = te.placeholder((128, 128), "int8"), te.placeholder((128, 128), "int8"), te.reduce_axis((0, 128))
+    C = te.compute((128, 128), lambda i, j: te.sum(A[i, k].astype("int32") * B[k, j].astype("int32"), axis=k))
+    f, ones, out = (
+        tw.compile([A, B, C], "cpu", budget=0, name="mm"),
+        np.ones((128, 128), "int8"),
+        np.zeros((128, 128), "int32"),
+    )
+    assert "tw.gemm.tune(" in f.schedule
+    assert f.get_source() == f.source
+    assert f.time_evaluator("mm", number=2)(ones, ones, out).mean > 0
+    f.export_library(tmp_path / "mm.so")
+    tw.load_module(tmp_path / "mm.so")["mm"](ones, 2 * ones, out)
+    assert (out == 256).all()

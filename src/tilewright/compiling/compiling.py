@@ -1,16 +1,17 @@
 """`tilewright.compile`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tilewright import gemm
 from tilewright.compiling.pipeline import Part, Pipeline, Slot
 from tilewright.compiling.products import Expressions, Product, cut_at_products
+from tilewright.core.errors import InputError
 from tilewright.operators.operator import Operator
 from tilewright.runtime.device import Device
 from tilewright.runtime.registry import open_device
-from tilewright.te.auto.examples import problem_of
+from tilewright.te.auto.examples import problems_of
 from tilewright.te.auto.problem import Problem
 from tilewright.te.auto.task import ExpressionTask
 from tilewright.te.auto.tuning import ScheduledModule, tune_expressions
@@ -64,10 +65,9 @@ def compile(
         print(f.schedule)
     """
     settings = Settings(budget, trials, seed, strategy, progress, devices, cluster, calls)
-    problem, target = problem_of(tensors, example), open_device(primary_device(device, devices), threads)
-    task = ExpressionTask(problem, target.info, int(seed), str(name))
-    # Whatever is wrong with the expression or the example is said now, and not once for each candidate.
-    has_checks = task.check()
+    target = open_device(primary_device(device, devices), threads)
+    task, has_checks = _checked_task(problems_of(tensors, example), target, int(seed), str(name))
+    problem = task.problem
     if has_checks or not (parts := cut_at_products(problem)):
         return tune_expressions(task, target, settings)
     pipeline = _joined(problem, parts, target, settings, str(name))
@@ -77,6 +77,27 @@ def compile(
     return pipeline
 
 
+def _checked_task(
+    problems: Iterable[Problem], device: Device, seed: int, name: str
+) -> tuple[ExpressionTask, bool]:
+    """That of the first problem whose sizes are legal, and whether its kernels check indices as they run.
+
+    Whatever is wrong with the expression or the example is said now, and not once for each candidate.
+    """
+    refusals = []
+    for problem in problems:
+        task = ExpressionTask(problem, device.info, seed, name)
+        try:
+            return task, task.check()
+        except InputError as error:
+            refusals.append((problem, error))
+    problem, refusal = refusals[0]
+    if not problem.values:
+        raise refusal
+    values = ", ".join(f"{each.name} = {value}" for each, value in problem.values.items())
+    raise InputError(f"{refusal}. That is at {values}; example= chooses other values") from refusal
+
+
 def _joined(
     problem: Problem, parts: Sequence[Product | Expressions], device: Device, settings: Settings, name: str
 ) -> Pipeline:
@@ -84,6 +105,8 @@ def _joined(
     tensors = list(dict.fromkeys([*problem.tensors, *(each for part in parts for each in part.tensors)]))
     weights = [_PRODUCT_WEIGHT if isinstance(part, Product) else 1 for part in parts]
     made, texts, is_interrupted = list[Part](), [], False
+    names = [each.name for each in tensors]
+    names = [f"{each} (argument {i})" if each in names[:i] else each for i, each in enumerate(names)]
     for part, weight in zip(parts, weights, strict=True):
         budget = 0 if is_interrupted else settings.budget * (1 - _VERIFYING_SHARE) * weight / sum(weights)
         operator, text = _tuned(
@@ -91,17 +114,11 @@ def _joined(
         )
         is_interrupted |= bool(operator.tuning and operator.tuning.interrupted)
         made.append(Part(operator, tuple(map(tensors.index, part.tensors))))
-        texts.append(f"# Part {len(made)}, of {[each.name for each in part.tensors]!r}\n{text}")
-    names = [each.name for each in tensors]
+        texts.append(f"# Part {len(made)}, of {[names[i] for i in made[-1].slots]!r}\n{text}")
     slots = [
-        Slot(
-            f"{each.name} (argument {i})" if each.name in names[:i] else each.name,
-            each.dtype,
-            problem.shape(each.buffer),
-        )
-        for i, each in enumerate(tensors)
+        Slot(own, each.dtype, problem.shape(each.buffer)) for own, each in zip(names, tensors, strict=True)
     ]
-    pipeline = Pipeline(slots, len(problem.tensors), made)
+    pipeline = Pipeline(slots, len(problem.tensors), made, name)
     products = (each.operator for each in made if not isinstance(each.operator, ScheduledModule))
     pipeline.tuning = max(products, key=lambda each: each._summary().flops).tuning
     pipeline.schedule = "\n\n".join(texts)

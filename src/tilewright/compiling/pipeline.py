@@ -12,6 +12,7 @@ from tilewright.operators import saving
 from tilewright.operators.binding import MAX_ALIGNMENT, CallShape
 from tilewright.operators.dispatch import values_of
 from tilewright.operators.operator import Operator
+from tilewright.te.runtime_module import RuntimeModule
 
 _FAMILIES = "library", "gemm"
 
@@ -30,14 +31,13 @@ class Part(NamedTuple):
     """For each of its parameters."""
 
 
-class Pipeline(Operator):
+class Pipeline(RuntimeModule):
     """A function of the first `count` slots, outputs among them. It returns nothing."""
 
-    _noun = "the function"
     schedule = ""
     """For each part, the Python that makes it."""
 
-    def __init__(self, slots: Sequence[Slot], count: int, parts: Sequence[Part]) -> None:
+    def __init__(self, slots: Sequence[Slot], count: int, parts: Sequence[Part], name: str) -> None:
         self._slots, self._count, self._parts = slots, count, parts
         written = {
             slot
@@ -47,15 +47,16 @@ class Pipeline(Operator):
         }
         parameters = (
             ArrayParameter(
-                name,
+                own_name,
                 DTYPES[dtype],
                 shape,
                 Access.WRITE if i in written else Access.READ,
                 alignment=MAX_ALIGNMENT,
             )
-            for i, (name, dtype, shape) in enumerate(slots[:count])
+            for i, (own_name, dtype, shape) in enumerate(slots[:count])
         )
         super().__init__(Signature(tuple(parameters)), parts[0].operator._device)
+        self._set_name(name, self._device.info.kind)
         self._launches = list(self._joined())
 
     def _joined(self) -> Iterator[Launch]:
@@ -100,6 +101,7 @@ class Pipeline(Operator):
         facts = {
             "slots": self._slots,
             "count": self._count,
+            "name": self.name,
             "parts": parts,
             **saving.device_facts(self._device),
         }
@@ -123,4 +125,6 @@ def restore(saved: saving.Saved, device: Any, threads: int | None, limits: bool)
             raise ValueError("one of its parts is not a schedule or a product")
     parts = [Part(each.restore(info.name, info.threads, limits), own) for each, own in listed]
     with saved.parsing():
-        return Pipeline(slots, int(saved.facts["count"]), parts)
+        return Pipeline(
+            slots, int(saved.facts["count"]), parts, str(saved.facts.get("name", "default_function"))
+        )

@@ -1,16 +1,13 @@
 """What `build` returns."""
 
-import os
 import threading
 from collections.abc import Callable
 from functools import cached_property, lru_cache
-from numbers import Integral, Real
 from typing import Any
 
 from tilewright.codegen.archive import VERSION, to_records
 from tilewright.codegen.plan import GeneratedCode
 from tilewright.core.dtypes import DTYPES
-from tilewright.core.errors import InputError, UnsupportedError
 from tilewright.core.program import Program
 from tilewright.core.signature import Access, ArrayParameter, Parameter, ScalarParameter, Signature
 from tilewright.ir.arithmetic import evaluate
@@ -24,17 +21,15 @@ from tilewright.operators.operator import MAX_SCRATCH_BYTES
 from tilewright.runtime import host
 from tilewright.runtime.device import Device
 from tilewright.te.launches import LaunchGeometry, LaunchPlanner, limits_of
+from tilewright.te.runtime_module import RuntimeModule
 from tilewright.te.status import Status, new_status, wait_for_checks
-from tilewright.te.timing import BenchmarkResult, measure
 
-_MAIN = "__tvm_main__"
 _GEOMETRIES_KEPT = 256
 
 
-class Module(DeferredOperator):
+class Module(RuntimeModule, DeferredOperator):
     """A function of the arrays and scalars that it was built with, outputs among them. It returns nothing."""
 
-    _noun = "the function"
     _drops_programs = True
 
     def __init__(self, code: GeneratedCode, device: str, threads: int | None) -> None:
@@ -42,8 +37,7 @@ class Module(DeferredOperator):
         self._code = code
         self._pickled_device = device, threads
         self._statuses: dict[tuple[int, Device], Status] = {}
-        self.name = self.entry_name = code.name
-        self.type_key = "c" if code.kind == "cpu" else code.kind
+        self._set_name(code.name, code.kind)
 
     @property
     def source(self) -> str:
@@ -97,72 +91,8 @@ class Module(DeferredOperator):
         wait_for_checks(self._device, of=self._code)
         self._device.synchronize()
 
-    @property
-    def entry_func(self) -> "Module":
-        return self
-
-    def get_function(self, name: str, query_imports: bool = False) -> "Module":
-        if name not in (self.name, _MAIN):
-            raise InputError(f"this module has no function {name!r}; its function is {self.name!r}")
-        return self
-
-    __getitem__ = get_function
-
-    @property
-    def imported_modules(self) -> list["Module"]:
-        """Where TVM keeps the GPU's source. Here that is the module's own."""
-        return [] if self._code.kind == "cpu" else [self]
-
-    def get_source(self, fmt: str = "") -> str:
-        """The C, CUDA or OpenCL, whatever `fmt` is."""
-        return self._code.source
-
-    def time_evaluator(
-        self,
-        func_name: str | None = None,
-        dev: Any = None,
-        number: int = 10,
-        repeat: int = 1,
-        min_repeat_ms: float = 0,
-        ctx: Any = None,
-        **others: Any,
-    ) -> Callable[..., BenchmarkResult]:
-        """A function of the same arguments that warms up, then times `repeat` runs of `number` calls."""
-        self.get_function(func_name or self.name)
-        if asked := [option for option, value in others.items() if value]:
-            raise UnsupportedError(f"time_evaluator's option {asked[0]} is not supported by Tilewright")
-        place = dev or ctx
-        if place is not None and str(place).partition(":")[0] != self._code.kind:
-            raise InputError(f"cannot time {self.name} on {place}: it was built for {self._device_name}")
-        if not all(isinstance(count, Integral) and count >= 1 for count in (number, repeat)):
-            raise InputError(
-                f"number and repeat must be whole numbers from 1 up, not {number!r} and {repeat!r}"
-            )
-        if not isinstance(min_repeat_ms, Real) or not 0 <= min_repeat_ms < float("inf"):
-            raise InputError(f"min_repeat_ms must be a number from 0 up, not {min_repeat_ms!r}")
-
-        def evaluator(*args: Any) -> BenchmarkResult:
-            binding = self._bind(self._signature.in_order(self._noun, args, {}))
-            work = self._dispatch(binding)
-            with binding.queueing(work.monitor) as stream:
-                return measure(work, binding.device, stream, number, repeat, min_repeat_ms / 1e3)
-
-        return evaluator
-
     def _saved(self) -> saving.Saved:
         return saving.Saved("library", {"plan": to_records(self._code)}, {}, version=VERSION)
-
-    def export_library(self, file_name: str | os.PathLike[str], fcompile: Any = None) -> None:
-        """Writes the source and its launches for `load_module`, as one archive whatever the name's suffix."""
-        super().save(file_name)
-
-    def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
-        super().save(file_name)
-
-    def import_module(self, module: "Module") -> None:
-        """Every saved module is whole, so its own GPU part is all that can be imported."""
-        if not isinstance(module, Module) or module.get_source() != self.get_source():
-            raise InputError(f"cannot import another module into {self.name}; call that one itself")
 
     def __repr__(self) -> str:
         return f"Module({self.name}, {self._device_name})"

@@ -105,3 +105,42 @@ def test_a_long_product_is_checked_on_a_sample_that_has_its_last_row(monkeypatch
     assert verify([A, B, C], spoiled(98)) == 0
     with pytest.raises(WrongResult):
         verify([A, B, C], spoiled(99))
+
+
+def online_softmax(a, b):
+    top = te.max(a[0], b[0])
+    return top, a[1] * te.exp(a[0] - top) + b[1] * te.exp(b[0] - top)
+
+
+ONLINE = te.comm_reducer(online_softmax, lambda a, b: (te.min_value(a), te.const(0, b)))
+HYPOT = te.comm_reducer(lambda a, b: te.sqrt(a * a + b * b), lambda dtype: te.const(0, dtype))
+ROWS = {
+    "online softmax": ("float32", lambda A, k: te.compute(64, lambda i: ONLINE((A[i, k], 1.0), axis=k))[1]),
+    "hypot": ("float32", lambda A, k: te.compute(64, lambda i: HYPOT(A[i, k], axis=k))),
+    "where": (
+        "float32",
+        lambda A, k: te.compute(64, lambda i: te.sum(A[i, k], k, where=A[i, k] * 0.1 > 0.03)),
+    ),
+    "sum in 16 bits": ("bfloat16", lambda A, k: te.compute(64, lambda i: te.sum(A[i, k], axis=k))),
+    "product in 16 bits": (
+        "float16",
+        lambda A, k: te.compute(64, lambda i: te.sum(A[i, k] * A[0, k], axis=k)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_a_bound_is_not_so_loose_that_a_tenth_more_passes(name):
+    def scaled(factor):
+        dtype, rows = ROWS[name]
+        A = te.placeholder((64, 1024), dtype)
+        B = rows(A, te.reduce_axis((0, 1024)))
+        return [A, te.compute(64, lambda i: B[i] * te.const(factor, dtype))]
+
+    assert verify(scaled(1)) <= 1
+    with pytest.raises(WrongResult):
+        verify(scaled(1), scaled(1.1))
+
+
+def test_a_tangent_may_be_anything_near_a_pole():
+    assert verify(elementwise(lambda x: te.tan(x * te.const(100.1, "bfloat16")), "bfloat16")) <= 1

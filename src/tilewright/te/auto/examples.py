@@ -1,6 +1,8 @@
 """From the arguments of `compile` to a problem, with a value for each size and scalar."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,6 +12,7 @@ from tilewright.core.errors import InputError
 from tilewright.core.program import Array
 from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import FLOATS, Number, converted
+from tilewright.ir.linear import linear
 from tilewright.runtime.arrays import to_host
 from tilewright.te.auto.problem import Problem, ops_of, outputs_among
 from tilewright.te.lowering.lower import parameters_of
@@ -18,10 +21,16 @@ from tilewright.te.tensor.operations import ComputeOp, PlaceholderOp, Tensor
 
 # Sizes that no example gives all take the first of these at which the problem is small enough.
 _SIZES, _MAX_ITERATIONS, _MAX_BYTES = (1000, 500, 200, 100, 60, 28, 12, 6, 2), 1 << 30, 64 << 20
+_LARGER_SIZES, _MAX_VARIED = (64, 1 << 13, 1 << 17), 6
 _FLOAT_SCALAR, _WHOLE_SCALAR = 1.5, 1
 
 
 def problem_of(tensors: Any, example: Any) -> Problem:
+    return next(problems_of(tensors, example))
+
+
+def problems_of(tensors: Any, example: Any) -> Iterator[Problem]:
+    """First at the usual values for what the example leaves out, and then at others, should those not fit."""
     parameters = parameters_of(tensors)
     if not outputs_among(tensors):
         raise InputError(
@@ -44,8 +53,10 @@ def problem_of(tensors: Any, example: Any) -> Problem:
             continue
         arrays[found] = array = np.array(to_host(value, found.name), order="C")
         for extent, size in zip(found.shape, array.shape, strict=False):
-            if isinstance(extent, ir.Var):
-                values.setdefault(extent, size)
+            if len(extent.variables) == 1:
+                [variable], form = extent.variables, linear(extent)
+                if stride := form.stride(variable):
+                    values.setdefault(variable, (size - form.offset) // stride)
     if negative := [each.name for each in sizes if values.get(each, 0) < 0]:
         raise InputError(f"the example of {negative[0]} is a size, and must not be negative")
     scalars = {
@@ -62,7 +73,16 @@ def problem_of(tensors: Any, example: Any) -> Problem:
                 f"the example of {buffer.name} is {array.dtype} of shape {array.shape}, and must be "
                 f"{buffer.dtype} of shape {problem.shape(buffer)}"
             )
-    return problem
+    yield problem
+    free = [each for each in known if each not in values and each.dtype not in FLOATS][:_MAX_VARIED]
+    changes = [{each: other} for other in (0, 10, 4 * size, size * size) for each in free]
+    changes += [dict.fromkeys(set(free) & set(sizes), other) for other in _LARGER_SIZES if free]
+    for change in changes:
+        other = replace(problem, values={**problem.values, **change})
+        is_empty = not all(other.count(each.buffer) for each in other.outputs)
+        fits = all(array.shape == other.shape(buffer) for buffer, array in arrays.items())
+        if fits and not is_empty and other.nbytes <= 8 * _MAX_BYTES:
+            yield other
 
 
 def _named(key: Any, tensors: Any, variables: list[ir.Var]) -> ir.Var | ir.Buffer:
@@ -80,8 +100,9 @@ def _named(key: Any, tensors: Any, variables: list[ir.Var]) -> ir.Var | ir.Buffe
 
 def _number(variable: ir.Var, value: Any) -> Number:
     if variable.dtype in FLOATS and isinstance(value, Real):
-        return converted(float(value), variable.dtype)
+        with suppress(OverflowError):
+            return converted(float(value), variable.dtype)
     if variable.dtype not in FLOATS and isinstance(value, Integral):
         return converted(int(value), variable.dtype)
-    kind = "a number" if variable.dtype in FLOATS else "a whole number"
+    kind = "a number that fits a float" if variable.dtype in FLOATS else "a whole number"
     raise InputError(f"the example of {variable.name} must be {kind}, not {value!r:.60}")

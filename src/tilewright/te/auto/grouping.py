@@ -21,6 +21,8 @@ MIN_TILED_OUTPUTS = 64
 _MAX_NESTED_TERMS = 64
 # One block or one thread goes over a whole row. So a long one is fused only if the rows can fill the device.
 _SHORT_ROW = 16 << 10
+# The time to lower a group grows with the square of its stages.
+_MAX_STAGES = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +137,8 @@ class Grouper:
     def _candidates(self, group: Sequence[ComputeOp]) -> Iterator[ComputeOp]:
         """The stages that nothing outside the group needs. The group may grow meanwhile."""
         for op in self._waiting:
+            if len(group) >= _MAX_STAGES:
+                return
             readers = self._readers_of(op)
             is_private = bool(readers) and all(each in group for each in readers)
             if is_private and self._stored.isdisjoint(op.buffers) and is_regular(op) and op not in group:

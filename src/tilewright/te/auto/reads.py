@@ -9,7 +9,7 @@ from tilewright.ir.simplify import Simplifier
 from tilewright.te.auto.problem import Problem
 from tilewright.te.tensor.expr import IterVar
 from tilewright.te.tensor.operations import ComputeOp
-from tilewright.te.tensor.reducer_laws import Rearrangement, counterexample
+from tilewright.te.tensor.reducer_laws import is_indifferent
 
 # In additions. A GPU takes an absolute value on the way into the next instruction.
 _COSTS = {"/": 8, "sqrt": 8, "fabs": 0, "floor": 1, "ceil": 1, "trunc": 1, "rint": 1, "copysign": 1}
@@ -102,5 +102,4 @@ def can_rearrange(op: ComputeOp) -> bool:
     """Whether its terms may be reduced in any order and grouping."""
     if not (fold := op.fold) or not fold.terms:
         return not (fold and fold.is_ordered)
-    changes = Rearrangement(True, True), Rearrangement(False, True)
-    return not any(counterexample(fold.reducer, fold.terms, fold.init, change) for change in changes)
+    return is_indifferent(fold.reducer, fold.terms, fold.init)

@@ -4,11 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tilewright.ir import error_bounds as bounds
 from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import FLOATS
-from tilewright.ir.stmt import Reducer
-from tilewright.te.auto import error_bounds as bounds
-from tilewright.te.auto.error_bounds import (
+from tilewright.ir.error_bounds import (
     INFINITY,
     WIDE,
     ZERO,
@@ -19,6 +18,7 @@ from tilewright.te.auto.error_bounds import (
     number,
     total,
 )
+from tilewright.ir.stmt import Reducer
 from tilewright.te.auto.problem import Problem
 from tilewright.te.auto.reads import cost_of, long_axes
 from tilewright.te.tensor.operations import (
@@ -32,7 +32,7 @@ from tilewright.te.tensor.operations import (
 from tilewright.te.tensor.recurrence import ScanOp
 from tilewright.te.tensor.reduction import Fold
 
-# A sum of n terms is allowed n roundings, or this many times the root of n if that is less.
+# A sum of n terms is allowed n roundings, or on made-up data this many times the root of n.
 _ROUNDINGS_A_ROOT = 64
 _REDUCER_SLACK = 4
 _PRIMES = 3, 5, 11, 17, 37, 67, 131, 257, 521, 1031
@@ -120,7 +120,12 @@ class _Widener:
 
     def _reduction(self, op: ComputeOp, fold: Fold) -> list[Bounded]:
         analysis = self._analysis
-        terms, init = ([analysis(each) for each in part] for part in (op.values, fold.init))
+        values = op.values
+        if fold.operator and analysis(fold.where).error:
+            # Only a term whose condition is near a tie is then in doubt.
+            values = (ir.Select(fold.where, values[0], fold.reducer.identities[0]),)
+            fold = replace(fold, where=ir.TRUE)
+        terms, init = ([analysis(each) for each in part] for part in (values, fold.init))
         is_unsure = any(analysis(each).error for each in (*fold.starts, *fold.extents, fold.where))
         wide = replace(fold.rewritten(lambda each: analysis(each).value), terms=None)
         if (sampled := self._sample(op)) is not ir.TRUE:
@@ -187,9 +192,9 @@ class _Widener:
         length = number(count) if is_fixed else rest.pop(0)
         for each in init:
             value, size = ir.Binary("+", each.value, value), ir.Binary("+", magnitude(each.value), size)
-        roundings = ir.Binary(
-            "min", length, ir.Binary("*", ir.Call("sqrt", (length,)), number(_ROUNDINGS_A_ROOT))
-        )
+        roundings = length
+        if is_fixed and not self._problem.examples:
+            roundings = number(min(count, _ROUNDINGS_A_ROOT * math.sqrt(count)))
         error: ir.Expr = ir.Binary("*", ir.Binary("+", roundings, number(1)), bounds.rounding(size, dtype))
         if grid and not init:
             is_exact = ir.Binary("<=", size, number(grid.exact_limit(dtype)))

@@ -1,13 +1,15 @@
 """Inputs on which a problem's kernels are verified and timed, where the user has given none."""
 
+import math
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from tilewright.core.program import Array
 from tilewright.ir import expr as ir
-from tilewright.ir.dtypes import BOOL, FLOATS, LIMITS
-from tilewright.te.auto.error_bounds import Grid
+from tilewright.ir.dtypes import BOOL, FLOATS, HALVES, LIMITS
+from tilewright.ir.error_bounds import Grid
 from tilewright.te.auto.problem import Problem
 from tilewright.te.tensor.operations import ComputeOp, PlaceholderOp
 
@@ -15,6 +17,7 @@ from tilewright.te.tensor.operations import ComputeOp, PlaceholderOp
 _PERIOD = 262_139
 # Few bits, so that sums of products are exact and one missing term shows.
 _SIGNED, _FRACTIONS, _INTEGERS = Grid(1 / 16, 4), Grid(1 / 64, 1), Grid(1, 8)
+_SIGNS, _EXACT_TERMS = Grid(1, 1), 128
 _PARTIAL_FUNCTIONS = "log", "log2", "log10", "log1p", "sqrt", "pow", "asin", "acos", "atanh"
 
 
@@ -27,6 +30,18 @@ class Inputs:
         """What is known of the numbers that are made up."""
         inputs = (each.buffer for each in problem.tensors if isinstance(each.op, PlaceholderOp))
         self._periods = {each: self._period(each) for each in inputs if each not in problem.examples}
+
+    @cached_property
+    def _density(self) -> float:
+        """The share of elements that are not 0. A long sum in 16 bits is exact only if most terms are 0."""
+        if any(isinstance(node, ir.Binary) and node.op == "/" and node.b.buffers for node in self._nodes):
+            return 1
+        shares = [1.0]
+        for op in self._ops:
+            if op.fold and op.fold.operator == "+" and op.buffers[0].dtype in HALVES:
+                terms = math.prod(map(self._problem.size, op.fold.extents))
+                shares.append((_EXACT_TERMS / max(terms, 1)) ** (1 / max(len(ir.loads(op.values)), 1)))
+        return min(shares)
 
     def arrays(self) -> dict[ir.Buffer, Array]:
         made: dict[ir.Buffer, Array] = {
@@ -51,6 +66,9 @@ class Inputs:
         if any(isinstance(node, ir.Call) and node.name in _PARTIAL_FUNCTIONS for node in self._nodes):
             self.grids[buffer] = _FRACTIONS
             return rng.integers(1, 64, count) * _FRACTIONS.step
+        if (density := self._density) < 1:
+            self.grids[buffer] = _SIGNS
+            return np.where(rng.random(count) < density, rng.choice([-1, 1, 1], count), 0)
         # Their mean is not 0, so that a long sum is large beside its bound. None is 0, for divisors.
         self.grids[buffer], steps = _SIGNED, np.clip(np.rint(rng.normal(4, 16, count)), -64, 64)
         return np.where(steps, steps, 1) * _SIGNED.step

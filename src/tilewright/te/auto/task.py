@@ -8,7 +8,8 @@ from typing import Any
 
 from tilewright.codegen.plan import GeneratedCode, fault_messages, size_variables
 from tilewright.core.errors import ScheduleError
-from tilewright.core.program import Kernel, Launch
+from tilewright.core.program import Kernel, Launch, Program
+from tilewright.core.signature import Signature
 from tilewright.runtime import host
 from tilewright.runtime.cache import digest
 from tilewright.runtime.device import Device, DeviceInfo
@@ -193,6 +194,8 @@ class ExpressionTask(Task):
                 plain = Schedules(reference, home.info, _SPLITS[0], is_plain=True)
             code = Generator(reference, home.info, "reference").generate(plain.trace(plain.priors[0]))
             launches = launches_of(reference, code, home.info)
+            if home.reads_host_memory:
+                host.require_memory(Program(Signature(()), launches).scratch_bytes, f"verifying {self.title}")
             for each in launches[:1]:
                 home.compile(each.kernel)
         return ExpressionVerifier(device, self.problem, drawing.result(), reference, launches, home)

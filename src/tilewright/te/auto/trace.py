@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.core.errors import InputError
 from tilewright.ir.expr import Buffer
 from tilewright.te.schedule.schedule import Schedule, create_schedule
 from tilewright.te.schedule.stage import thread_axis
@@ -81,6 +82,8 @@ class Trace:
 
     def replay(self, tensors: Sequence[Any]) -> tuple[Schedule, dict[Name, Any]]:
         """The schedule, and what each name stands for."""
+        if len(tensors) != len(self.parameters):
+            raise InputError(f"the schedule takes {', '.join(self.parameters)}, each as its own argument")
         values = dict(zip(self.parameters, tensors, strict=True))
         schedule = create_schedule([values[name] for name in self.outputs])
 

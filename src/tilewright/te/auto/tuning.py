@@ -19,7 +19,7 @@ from tilewright.tuning.task import Pruned
 from tilewright.tuning.verify import WrongResult
 
 _log = logging.getLogger(__name__)
-# The arguments, the expected values with their bounds, and the stages between them in float64.
+# The arguments, and the expected values with their bounds.
 _MEMORY_FACTOR = 4
 
 

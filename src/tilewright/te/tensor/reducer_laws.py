@@ -6,14 +6,15 @@ the schedule needs: subtraction survives a change of order, and a matrix product
 
 import itertools
 import math
+import operator
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 
 from tilewright.ir import expr as ir
 from tilewright.ir.arithmetic import apply, evaluate
-from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS, LIMITS, Number, float_limits
+from tilewright.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS, LIMITS, Number, converted, float_limits
 from tilewright.ir.stmt import Reducer
 
 TRIALS = 64
@@ -22,6 +23,7 @@ LARGE_SCALES = (1e2, 1e4, 1e6)
 MAX_TERMS = 8
 MAX_CONSTANTS = 16
 _ANSWERS_KEPT = 64
+_MAX_DOUBLINGS = 24
 # A smaller constant is taken for a guard against division by zero, which real data stays clear of.
 MIN_CONSTANT = 1e-4
 # Floats are tested as float64. This leaves room for such a guard, and for constants rounded to float32.
@@ -105,6 +107,57 @@ def counterexample(
     return None
 
 
+@lru_cache(_ANSWERS_KEPT)
+def is_indifferent(reducer: Reducer, terms: Terms, init: tuple[ir.Expr, ...]) -> bool:
+    """Whether no rearrangement shows, even where a schedule's author would have to accept one.
+
+    That is, on ties, on NaNs, and on long runs of terms, which reach a clamp that a few do not.
+    """
+    changes = Rearrangement(True, True), Rearrangement(False, True)
+    if any(counterexample(reducer, terms, init, change) for change in changes):
+        return False
+    rng, merge = random.Random(0), _combiner(for_partial_results(reducer))
+    combine, identity = _combiner(reducer), tuple(evaluate(each, {}) for each in reducer.identities)
+
+    def agree(a: Value, b: Value, values: Sequence[Value]) -> bool:
+        both_nan = (math.isnan(x) and math.isnan(y) for x, y in zip(a, b, strict=True))
+        return all(map(operator.or_, _closeness(a, b, values, terms), both_nan))
+
+    for values in _awkward_terms(terms, rng):
+        written, alone = reduce(combine, values, identity), [combine(identity, each) for each in values]
+        if not agree(written, reduce(merge, alone[::-1], identity), values):
+            return False
+        if not agree(written, merge(alone[0], reduce(combine, values[1:], identity)), values):
+            return False
+    for _, _, values in _samples(terms, init, [], rng)[TRIALS // 2 :: 3]:
+        runs = [combine(identity, each) for each in values]
+        for _ in range(_MAX_DOUBLINGS):
+            runs = [merge(each, each) for each in runs]
+            forwards, backwards = (reduce(merge, order) for order in (runs, runs[::-1]))
+            if not all(map(math.isfinite, forwards + backwards)):
+                break
+            if not agree(forwards, backwards, runs):
+                return False
+    return True
+
+
+def _awkward_terms(terms: Terms, rng: random.Random) -> Iterator[list[Value]]:
+    """Terms from data that has only two values, and in half the trials one NaN."""
+    term_of = _evaluator(terms.values)
+    leaves = list(ir.nodes(terms.values, lambda node: () if isinstance(node, ir.Load) else node.children))
+    inputs = [node for node in leaves if isinstance(node, ir.Var | ir.Load)]
+    for trial in range(TRIALS // 2):
+        values = []
+        for position in range(4):
+            given: dict[ir.Expr, Number] = {}
+            for node in inputs:
+                is_nan = trial % 8 == position and node.dtype in FLOATS
+                number = position if node.dtype == INDEX else rng.randint(0, 1) + (node.dtype != BOOL)
+                given[node] = math.nan if is_nan else converted(number, node.dtype)
+            values.append(term_of(given))
+        yield values
+
+
 def _scales(reducer: Reducer, identity: Value) -> list[float]:
     """Magnitudes at which the reducer may behave otherwise than on small data, and NaN if it tests for that.
 
@@ -120,13 +173,19 @@ def _scales(reducer: Reducer, identity: Value) -> list[float]:
     return [*sorted(scales), *([math.nan] if tests_nan else [])]
 
 
-def _agree(a: Value, b: Value, values: Sequence[Value], identity: Value, terms: Terms) -> bool:
-    """To rounding, or but for a tie: each is a term or the identity, and they share a value that varies."""
+def _closeness(a: Value, b: Value, values: Sequence[Value], terms: Terms) -> list[bool]:
+    """For each of their numbers, whether they agree to rounding."""
     same = []
     for index, (x, y) in enumerate(zip(a, b, strict=True)):
         scale = max((abs(value[index]) for value in values if math.isfinite(value[index])), default=0) or 1
         tolerance = TOLERANCES.get(terms.values[index].dtype)
         same.append(math.isclose(x, y, rel_tol=tolerance, abs_tol=tolerance * scale) if tolerance else x == y)
+    return same
+
+
+def _agree(a: Value, b: Value, values: Sequence[Value], identity: Value, terms: Terms) -> bool:
+    """To rounding, or but for a tie: each is a term or the identity, and they share a value that varies."""
+    same = _closeness(a, b, values, terms)
     varying = [not value.variables.isdisjoint(terms.axes) for value in terms.values]
     tied = {a, b} <= {identity, *values} and any(itertools.compress(same, varying))
     return all(same) or tied

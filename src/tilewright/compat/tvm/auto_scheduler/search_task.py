@@ -138,7 +138,7 @@ class SearchTask:
             trace = self._task.trace(self._task.heuristic())
         try:
             return trace, trace(*self.compute_dag.tensors)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+        except (InputError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise FileError(
                 f"the log {log_file} has a damaged schedule for {self.workload_key}: {error}"
             ) from error

@@ -14,7 +14,7 @@ from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import FLOATS, ITEM_BYTES, float_limits
 
 WIDE = "float64"
-# In half units in the last place. OpenCL allows some functions 16 whole ones, and a quotient 2.5.
+# In half units in the last place. OpenCL allows some functions 16 whole ones, and a quotient or a root 3.
 _FUNCTION_ROUNDINGS, _QUOTIENT_ROUNDINGS = 32, 6
 # Functions whose slope is at most this.
 _GENTLE, _SLOPE = ("sin", "cos", "tanh", "atan", "asinh", "erf"), 1.2
@@ -80,11 +80,12 @@ def anything_if(error: ir.Expr | None) -> ir.Expr | None:
 
 
 def rounding(value: ir.Expr, dtype: str, count: float = 1) -> ir.Expr:
-    """Of so many roundings. It allows a device to flush small numbers to 0, and is infinite near overflow."""
+    """Of so many roundings. It allows a device to flush small numbers to 0, and is infinite on overflow."""
     limits, size = float_limits(dtype), magnitude(value)
     tiny = limits.smallest_subnormal if dtype == "float16" else limits.tiny
     error = ir.Binary("+", ir.Binary("*", size, number(count * float(limits.eps) / 2)), number(float(tiny)))
-    return ir.Select(ir.Binary("<", size, number(float(limits.max) / 2)), error, INFINITY)
+    beyond = ir.Select(ir.Binary("==", size, INFINITY), ZERO, INFINITY)
+    return ir.Select(ir.Binary("<=", size, number(float(limits.max))), error, beyond)
 
 
 class Analysis:
@@ -180,16 +181,22 @@ class Analysis:
         if name in _GENTLE:
             error = times(_SLOPE, args[0].error)
         elif name in ("exp", "exp2") and (own := args[0].error):
+            far = ir.Call(name, (ir.Binary("+", values[0], own),))
             error = ir.Select(
-                ir.Binary("<", own, number(1)), ir.Binary("*", value, ir.Binary("+", own, own)), INFINITY
+                ir.Binary("<", own, number(1)), ir.Binary("*", value, ir.Binary("+", own, own)), far
             )
+        elif name == "sqrt" and (own := args[0].error):
+            root = ir.Call(name, (own,))
+            both = ir.Binary("+", value, ir.Call(name, (ir.Binary("-", values[0], own),)))
+            error = ir.Select(ir.Binary("<", own, values[0]), ir.Binary("/", own, both), root)
+        elif name == "tan" and (own := args[0].error):
+            low, high = (ir.Call(name, (ir.Binary(op, values[0], own),)) for op in "-+")
+            has_no_pole = ir.conjunction([ir.Binary("<", own, number(1)), ir.Binary("<=", low, high)])
+            error = ir.Select(has_no_pole, ir.Binary("-", high, low), INFINITY)
         else:
             error = total(*(total(moved(i, "+"), moved(i, "-"), op="max") for i in range(len(args))))
-        return (
-            Bounded(value, error)
-            if name in _STEPS
-            else self._rounded(value, error, None, dtype, _FUNCTION_ROUNDINGS)
-        )
+        count = _QUOTIENT_ROUNDINGS if name == "sqrt" else _FUNCTION_ROUNDINGS
+        return Bounded(value, error) if name in _STEPS else self._rounded(value, error, None, dtype, count)
 
     def _cast(self, source: Bounded, old: str, new: str) -> Bounded:
         if new in FLOATS and old in FLOATS and (old == new or ITEM_BYTES[old] < ITEM_BYTES[new]):
