@@ -4,13 +4,10 @@ import argparse
 import statistics
 import sys
 import timeit
-from functools import partial
 from typing import NamedTuple
 
-from tilewright.core.integers import ceil_div
 from tilewright.runtime import host
 from tilewright.runtime.registry import open_device
-from tilewright.runtime.timing import FOREIGN_FLOATS
 
 
 class AtLeast(NamedTuple):
@@ -24,49 +21,10 @@ def median_seconds(work, number):
 
 
 def in_graph(calls):
-    """Something to time, for `time_in_turn`: functions of no arguments, in turn, in a PyTorch CUDA graph.
+    """PyTorch is imported only by the benchmarks that time it."""
+    from tilewright.nn import timing
 
-    A foreign kernel follows each call, and its own time is subtracted.
-    """
-    import torch
-
-    other = partial(torch.zeros(FOREIGN_FLOATS, device="cuda").add_, 1)
-    for call in *calls, other:
-        call()
-    torch.cuda.synchronize()
-
-    def timed(repeats):
-        steps = calls * ceil_div(repeats, len(calls))
-        both = _graph_clock([work for call in steps for work in (call, other)])
-        alone = _graph_clock([other] * len(steps))
-        least = min(alone() for _ in range(3))
-        return lambda: (both() - least) / len(steps)
-
-    return timed
-
-
-def _graph_clock(works):
-    """The seconds that a graph of the works takes, by device events."""
-    import torch
-
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin()
-        for work in works:
-            work()
-        graph.capture_end()
-    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-
-    def sample():
-        # The GPU runs this first replay while the host queues the timed one behind it.
-        graph.replay()
-        start.record()
-        graph.replay()
-        stop.record()
-        stop.synchronize()
-        return start.elapsed_time(stop) / 1e3
-
-    return sample
+    return timing.in_graph(calls)
 
 
 def verdict(figure, target):

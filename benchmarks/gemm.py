@@ -140,11 +140,12 @@ def single(args):
     ]
     for shape, device, target in held + [(shape, "cuda", None) for shape in chosen(SINGLE, args)]:
         op = tw.gemm.tune(*shape, a="fp32:row", b="fp32:column", device=device, budget=args.budget)
-        checks = [reference.check(op._problem, np.random.default_rng(1))]
+        call = reference.check(op._problem, np.random.default_rng(1))
+        checks = [call.flat]
         copies = copies_to_rotate(op._problem, cuda.info)
         sides = [
             (Verifier(op._device, checks, copies), op._buckets[0].program),
-            (Verifier(cuda, checks, copies), Gemm(op._problem, pieces_of(op._problem, checks[0]), cuda)),
+            (Verifier(cuda, checks, copies), Gemm(op._problem, pieces_of(op._problem, call), cuda)),
         ]
         for verifier, program in sides:
             verifier.run(program, checks)

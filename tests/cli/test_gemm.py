@@ -148,7 +148,7 @@ from tilewright.tuning.search import _Search
 def fail(*arguments): raise MemoryError
 def finals(search):
     if search.task.problem.m == 9: raise KeyboardInterrupt
-gemm._widened, _Search._finals = fail, finals
+gemm._numpy, _Search._finals = fail, finals
 cli.main()
 """
     files = f"--shapes={tmp_path / 'model.csv'}", f"--output={tmp_path / 'out.csv'}"

@@ -14,7 +14,7 @@ from tilewright.gemm import pack, unpack
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.engines.case import Kind, Tile, Variant
 from tilewright.gemm.operand import DTYPES, FLOATS
-from tilewright.gemm.problem import TYPE_CODES, Form, Problem
+from tilewright.gemm.problem import TYPE_CODES
 from tilewright.gemm.spelling import description_of, operand_named
 from tilewright.gemm.table import Table
 from tilewright.runtime.registry import open_device
@@ -63,41 +63,41 @@ CHOICES = {
 BLOCKED = "zN", "nZ", "zZ", "nN", "padding_row_major", "padding_column_major"
 
 
-def random_operands(rng, form, seed, floats, integers):
-    if form == Form.SCALED or (integers and form != Form.GELU and rng.random() < 0.25):
-        dtypes = *rng.choices(["int8", "u8"], k=2), rng.choice(FLOATS) if form == Form.SCALED else "int32"
+def random_operands(rng, kind, seed, floats, integers):
+    if kind == Kind.SCALED or (integers and kind != Kind.GELU and rng.random() < 0.25):
+        dtypes = *rng.choices(["int8", "u8"], k=2), rng.choice(FLOATS) if kind == Kind.SCALED else "int32"
     else:
         dtypes = (dtype := rng.choice(floats)), dtype, rng.choice([dtype, dtype, "fp32"])
     # Counted, so that every eight seeds in a row have every order.
     layouts = [("row", "column")[seed >> i & 1] for i in range(3)]
     layouts = [
-        rng.choice(BLOCKED) if form != Form.LISTED and rng.random() < 0.2 else each for each in layouts
+        rng.choice(BLOCKED) if kind != Kind.LISTED and rng.random() < 0.2 else each for each in layouts
     ]
     block = rng.choice([(3, 5), (32, 64), (64, 32), (8, 16), (32, 96)])
     return tuple(operand_named(dtype, layout, block) for dtype, layout in zip(dtypes, layouts, strict=True))
 
 
-def random_problem(rng, form, operands, largest):
+def random_problem(rng, kind, operands, largest):
     def size(unit):
         few = [1, rng.randint(2, 40), rng.randint(40, largest)] if unit == 1 else []
         return rng.choice([*few, max(unit, 8) * rng.randint(1, max(1, largest // max(unit, 8)))])
 
     unit, groups = rng.choice([1, 1, 16, 96]), rng.choice([1, 2, 5, 33, 70] if largest > 50 else [1, 3])
-    if form != Form.LISTED:
-        return Problem(size(1), size(unit), size(unit), *operands, form, groups if form == Form.SLICED else 1)
+    if kind != Kind.LISTED:
+        return kind.problem((size(1), size(unit), size(unit)), operands, groups if kind == Kind.SLICED else 1)
     listed = [tuple(size(unit) * (not i or rng.random() < 0.9) for _ in "mnk") for i in range(groups)]
-    return Problem(*map(max, zip(*listed, strict=True)), *operands, form, groups, tuple(listed))
+    return kind.problem(tuple(map(max, zip(*listed, strict=True))), operands, groups, tuple(listed))
 
 
 def random_case(engine, seed, device, largest):
     rng = random.Random(f"{engine} {seed}")
     only_fp32 = engine == "simt" and device.kind == "cuda" and device.capability >= 80
     floats = ["fp32"] if only_fp32 else FLOATS if engine == "simt" else ["fp16", "bf16"]
-    kinds = [kind for kind in Kind if not (only_fp32 and kind.form == Form.SCALED)]
+    kinds = [kind for kind in Kind if kind is not Kind.BATCHED and not (only_fp32 and kind is Kind.SCALED)]
     kind = kinds[seed % len(kinds)]
     while True:
-        operands = random_operands(rng, kind.form, seed // len(kinds) + seed, floats, not only_fp32)
-        problem = random_problem(rng, kind.form, operands, largest)
+        operands = random_operands(rng, kind.base, seed // len(kinds) + seed, floats, not only_fp32)
+        problem = random_problem(rng, kind.base, operands, largest)
         engines = Engines(problem, device)
         for _ in range(60):
             picked = {name: rng.choice(values) for name, values in CHOICES[engine].items()}
@@ -168,15 +168,20 @@ def stored(matrix, operand):
     return flat
 
 
-def run(program, device, a, b, size, dtype, first=None, second=None, codes=0, count=0):
+def codes_of(*arrays):
+    return sum(TYPE_CODES[each.dtype.name] << 4 * i for i, each in enumerate(arrays) if each is not None)
+
+
+def run(program, device, a, b, size, dtype, table=None, extras=(), count=0):
     """C, flat. All bits are set in it beforehand, and in a guard after every array."""
     c = np.full(size * dtype.itemsize, -1, np.int8)
     arrays = [
         np.append(np.array([] if each is None else each).ravel().view(np.int8), np.full(GUARD, -1, np.int8))
-        for each in (a, b, c, first, second)
+        for each in (a, b, c, table, *extras)
     ]
     buffers = [device.upload(each) for each in arrays]
-    program(device.stream, *(buffer.handle for buffer in buffers), codes, count)
+    handles = [buffer.handle for buffer in buffers]
+    program(device.stream, *handles[:4], codes_of(table, *extras), count, *handles[4:])
     device.read(buffers[2], arrays[2])
     assert (arrays[2][-GUARD:] == -1).all()
     return arrays[2][:-GUARD].view(dtype)
@@ -203,7 +208,7 @@ def check_list(program, device, problem, rng):
 
 def check_once(program, device, problem, rng, hard):
     """If `hard`, with an infinity in each input, and ends that are in no order and out of range."""
-    (m, n, k), sliced = (problem.m, problem.n, problem.k), problem.form == Form.SLICED
+    (m, n, k), sliced = (problem.m, problem.n, problem.k), Kind.of(problem) == Kind.SLICED
     a, b = random_matrix(rng, (m, k), problem.a), random_matrix(rng, (problem.groups, k, n), problem.b)
     if hard and min(m, n) > 1 and not problem.integer:
         a[-1, -1], b[-1, 0, 0] = np.inf, np.inf
@@ -211,7 +216,10 @@ def check_once(program, device, problem, rng, hard):
         (rng.uniform(-2, 2, size) * (0.01 if problem.integer else 1)).astype(DTYPES[rng.choice(FLOATS)])
         if wanted and rng.random() < 0.8
         else None
-        for size, wanted in ((n, problem.form in (Form.GELU, Form.SCALED)), (m, problem.form == Form.SCALED))
+        for size, wanted in (
+            (n, Kind.of(problem) in (Kind.GELU, Kind.SCALED)),
+            (m, Kind.of(problem) == Kind.SCALED),
+        )
     )
     if sliced:
         first = np.sort(rng.integers(0, m, problem.groups, endpoint=True)).astype(
@@ -220,12 +228,17 @@ def check_once(program, device, problem, rng, hard):
         if hard:
             limits = np.iinfo(first.dtype)
             first[rng.integers(0, problem.groups, 2)] = rng.choice([limits.min, -1, 0, m + 1, limits.max], 2)
-    codes = sum(
-        TYPE_CODES[each.dtype.name] << 4 * i for i, each in enumerate((first, second)) if each is not None
-    )
     size, c = problem.storages[2].size, problem.c
     flat = run(
-        program, device, stored(a, problem.a), stored(b, problem.b), size, c.numpy, first, second, codes, m
+        program,
+        device,
+        stored(a, problem.a),
+        stored(b, problem.b),
+        size,
+        c.numpy,
+        first if sliced else None,
+        (first, second)[: len(problem.extras)],
+        m,
     )
     got = unpack(flat, c.layout, (m, n), c.block)
     assert np.count_nonzero(flat.view(np.uint8)) == np.count_nonzero(got.view(np.uint8))
@@ -234,20 +247,20 @@ def check_once(program, device, problem, rng, hard):
         for matrix, start, end in zip(b, [0, *ends], ends, strict=False):
             assert_gemm(got[start:end], a[start:end], matrix)
         assert not got[ends[-1] :].any()
-    elif problem.form == Form.SCALED:
+    elif Kind.of(problem) == Kind.SCALED:
         by_column, by_row = (
             np.ones(1) if each is None else each.astype(np.float64) for each in (first, second)
         )
         assert_gemm(got, a, b[0], scale=by_column * by_row[:, None])
     else:
-        assert_gemm(got, a, b[0], problem.form == Form.GELU, 0.0 if first is None else first)
+        assert_gemm(got, a, b[0], Kind.of(problem) == Kind.GELU, 0.0 if first is None else first)
 
 
 def check_case(problem, case, device):
     """Twice, on other values, and then with fewer rows if it must serve those."""
     program = device.prepare(Engines(problem, device.info).of(case).launches(case))
     rng = np.random.default_rng(0)
-    if problem.form == Form.LISTED:
+    if Kind.of(problem) == Kind.LISTED:
         check_list(program, device, problem, rng)
         fewer = problem.products[::-2]
         return check_list(program, device, replace(problem, groups=len(fewer), listed=fewer), rng)

@@ -153,7 +153,7 @@ def test_bad_vectors_are_refused():
 @pytest.mark.parametrize(
     ("kind", "options", "message"),
     [
-        ("quant_matmul", {"a": "fp16:row"}, "int8 or u8"),
+        ("quant_matmul", {"a": "fp16:row", "b": "fp16:row"}, "int8 or u8"),
         ("quant_matmul", {"c": "int32:row"}, "fp16, bf16 or fp32 in quant_matmul"),
         ("matmul_gelu", {"a": "int8:row"}, "cannot multiply int8 by int8 into int32"),
         ("basic_matmul", {"a": "int32:row"}, "cannot multiply int32"),

@@ -5,9 +5,10 @@ import pytest
 from helpers.support import H100
 
 from tilewright.gemm import reference
+from tilewright.gemm.engines.case import Kind
 from tilewright.gemm.engines.engine import KERNELS
 from tilewright.gemm.operand import Operand
-from tilewright.gemm.problem import Form, Problem
+from tilewright.gemm.problem import Problem
 from tilewright.gemm.task import copies_to_rotate
 from tilewright.runtime.cpu import load_library
 from tilewright.runtime.sources import read_source
@@ -56,38 +57,39 @@ def test_the_checks_pass_numpy_and_catch_each_kind_of_fault(dtype, layout):
 def finished(problem, call):
     """C by NumPy, from a call's arguments."""
     a, b = call.a.astype(np.float64), call.b.astype(np.float64)
-    if problem.form == Form.LISTED:
+    if Kind.of(problem) == Kind.LISTED:
         c = np.zeros(call.c.size)
-        for *offsets, m, n, k in call.first.tolist():
+        for *offsets, m, n, k in call.table.tolist():
             left, right, result = (each[at // 2 :] for each, at in zip((a, b, c), offsets, strict=True))
             result[: m * n] = (left[: m * k].reshape(m, k) @ right[: k * n].reshape(k, n)).ravel()
-    elif problem.form == Form.SLICED:
+    elif Kind.of(problem) == Kind.SLICED:
         c = np.zeros(problem.shapes[2])
-        for matrix, start, end in zip(b, [0, *call.first], call.first, strict=False):
+        for matrix, start, end in zip(b, [0, *call.table], call.table, strict=False):
             c[start:end] = a[start:end] @ matrix
-    elif problem.form == Form.SCALED:
-        c = a @ b * call.first * call.second[:, None]
+    elif Kind.of(problem) == Kind.SCALED:
+        c = a @ b * call.extras[0] * call.extras[1][:, None]
     else:
-        x = a @ b + call.first
+        x = a @ b + call.extras[0]
         c = x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
     return c.astype(np.float16).ravel()
 
 
 @pytest.mark.parametrize(
-    ("form", "faults"),
+    ("kind", "faults"),
     [
-        (Form.GELU, {"first": lambda bias: np.roll(bias, 1)}),
-        (Form.SCALED, {"first": lambda scale: np.roll(scale, 1), "second": lambda scale: scale * 1.01}),
-        (Form.SLICED, {"first": lambda ends: ends - [0, 1, 0, 0], "b": lambda b: b[[1, 0, 2, 3]]}),
-        (Form.LISTED, {"first": lambda table: np.c_[table[:, :1], table[::-1, 1], table[:, 2:]]}),
+        (Kind.GELU, {"extras": lambda bias: np.roll(bias, 1)}),
+        (Kind.SCALED, {"extras": lambda scales: (np.roll(scales[0], 1), scales[1])}),
+        (Kind.SCALED, {"extras": lambda scales: (scales[0], scales[1] * 1.01)}),
+        (Kind.SLICED, {"table": lambda ends: ends - [0, 1, 0, 0], "b": lambda b: b[[1, 0, 2, 3]]}),
+        (Kind.LISTED, {"table": lambda table: np.c_[table[:, :1], table[::-1, 1], table[:, 2:]]}),
     ],
 )
-def test_the_checks_catch_a_wrong_bias_scale_or_group(form, faults):
+def test_the_checks_catch_a_wrong_bias_scale_or_group(kind, faults):
     inputs, groups = (
-        Operand("int8" if form == Form.SCALED else "fp16", "row"),
-        4 if form >= Form.SLICED else 1,
+        Operand("int8" if kind == Kind.SCALED else "fp16", "row"),
+        4 if kind in (Kind.SLICED, Kind.LISTED) else 1,
     )
-    problem = Problem(60, 50, 96, inputs, inputs, Operand("fp16", "row"), form, groups)
+    problem = kind.problem((60, 50, 96), (inputs, inputs, Operand("fp16", "row")), groups)
     call = reference.checks(problem, 0)[0]
     assert 0 < call.c.compare(finished(problem, call)) <= 1
     for name, fault in faults.items():

@@ -210,6 +210,28 @@ def test_gelu_in_blocks_passes_its_example(target, tmp_path):
     assert "gemm_run(" in (tmp_path / "gemm.h").read_text()
 
 
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize(
+    ("m", "options"),
+    [
+        ((1, 4), {"b": "int4:asymmetric:64", "gated": True, "extras": {"int": "n", "m": "mn"}}),
+        (5, {"b": "int8:column", "kind": "grouped_matmul_slice_m", "extras": {"int": "gn", "m": "m"}}),
+        (5, {"kind": "batched_matmul", "extras": {"int": "gn", "m": "mn"}}),
+    ],
+)
+def test_epilogues_quantizing_and_batches_pass_their_examples(target, tmp_path, m, options):
+    need_tools(target)
+
+    def epilogue(*given):
+        return given[0] * (given[-2][1] if options.get("gated") else given[-2]) + tw.te.erf(given[-1])
+
+    tw.gemm.tune(
+        m, 36, 160, a="bf16:row", device=target, budget=0, group_count=3, epilogue=epilogue, **options
+    ).export(tmp_path)
+    passes(tmp_path, *[UNOPTIMIZED] * (target == "cpu"))
+    assert "extra_int_type" in (tmp_path / "gemm.h").read_text()
+
+
 def test_bad_arguments_are_refused_before_anything_runs(web, quantised):
     memory, factors = web.device.zeros(2 << 20), (ctypes.c_double(1), ctypes.c_double(0))
 
@@ -373,7 +395,7 @@ def test_a_hopper_export_holds_the_tuned_machine_code_and_links_with_no_gpu(tmp_
     launches = Engines(problem, H100).of(case).launches(case)
     assert any(launch.maps for launch in launches)
     bucket = SimpleNamespace(problem=problem, case=case, launches=launches, device=SimpleNamespace(info=H100))
-    export.write(tmp_path, "gemm", exporting.package([bucket], None, ()))
+    export.write(tmp_path, "gemm", exporting.package([bucket], None))
     assert all(nvrtc.cubin(each.kernel, "sm_90a") in contents(tmp_path)["gemm.bin"] for each in launches)
     need_tools("cuda")
     run("make", "-j2", cwd=tmp_path)

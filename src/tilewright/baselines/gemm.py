@@ -15,11 +15,13 @@ from tilewright.core.errors import Error, TuningError
 from tilewright.core.program import Array
 from tilewright.core.units import counted
 from tilewright.gemm import reference
+from tilewright.gemm.epilogues.epilogue import Epilogue
 from tilewright.gemm.operand import Operand
 from tilewright.gemm.operator import GemmOperator
-from tilewright.gemm.problem import Form, KernelArguments, Problem
+from tilewright.gemm.problem import KernelArguments, Problem, Scheduler
 from tilewright.gemm.signature import signature_of
 from tilewright.gemm.task import copies_to_rotate
+from tilewright.ir.on_arrays import evaluate_on_arrays
 from tilewright.runtime.arrays.library import swapped
 from tilewright.runtime.cpu import host_clock
 from tilewright.runtime.device import Executable
@@ -36,18 +38,15 @@ def compare(
 ) -> Times:
     """On CUDA beside cuBLAS and any `others`, which are called as our programs are; else beside NumPy."""
     problem, device, program = op._problem, op._device, op._buckets[-1].program
-    verifier = _verifier(op, problem)
+    call = _check(problem)
+    verifier = _verifier(op, problem, call)
     verifier.run(program, verifier.checks)
     if device.info.kind == "cuda" or not with_peers:
-        peers = _cublas(op, verifier) if with_peers else {}
-        peers |= {name: _checked(name, other, verifier) for name, other in (others or {}).items()}
+        peers = _cublas(op, verifier, call) if with_peers else {}
+        peers |= {name: _checked(name, other, verifier, call) for name, other in (others or {}).items()}
         return time_beside(verifier.timed(program), peers, seconds)
 
-    call, plain, on_cpu = (
-        KernelArguments._make(verifier.checks[0]),
-        unblocked(problem),
-        device.info.kind == "cpu",
-    )
+    plain, on_cpu = unblocked(problem), device.info.kind == "cpu"
     given = call if plain == problem else _check(plain)
     c = off_line_array(given.c.size, plain.c.numpy)
     c.fill(given.c.initial)
@@ -55,6 +54,7 @@ def compare(
     with _blas_threads(device.info.units if on_cpu else None) as threads:
         through = "" if wide == plain.a.numpy else f" through {wide}"
         name = f"NumPy {np.__version__}{through}, {threads}"
+        name += ", with no quantizing" if problem.weights or problem.activations else ""
         peer()
         with _checking(name):
             _lenient(given).c.compare(c)
@@ -78,8 +78,8 @@ def _check(problem: Problem) -> KernelArguments:
     return reference.check(problem, np.random.default_rng(1))
 
 
-def _verifier(op: GemmOperator, problem: Problem) -> Verifier:
-    return Verifier(op._device, [_check(problem)], copies_to_rotate(problem, op._device.info))
+def _verifier(op: GemmOperator, problem: Problem, call: KernelArguments) -> Verifier:
+    return Verifier(op._device, [call.flat], copies_to_rotate(problem, op._device.info))
 
 
 def _lenient(call: KernelArguments) -> KernelArguments:
@@ -88,14 +88,14 @@ def _lenient(call: KernelArguments) -> KernelArguments:
     return call._replace(c=replace(call.c, bound=call.c.bound + slack))
 
 
-def _checked(name: str, program: Executable, verifier: Verifier) -> Timed:
+def _checked(name: str, program: Executable, verifier: Verifier, call: KernelArguments) -> Timed:
     with _checking(name):
-        verifier.run(program, [_lenient(KernelArguments._make(verifier.checks[0]))])
+        verifier.run(program, [_lenient(call).flat])
     return verifier.timed(program)
 
 
-def _cublas(op: GemmOperator, verifier: Verifier) -> dict[str, Timed]:
-    """It has no epilogue, blocks or u8, so it gets the nearest problem that it can do."""
+def _cublas(op: GemmOperator, verifier: Verifier, call: KernelArguments) -> dict[str, Timed]:
+    """It has no epilogue, blocks, u8 or quantizing, so it gets the nearest problem that it can do."""
     from tilewright.baselines import cublas
 
     if not cublas.library():
@@ -104,14 +104,20 @@ def _cublas(op: GemmOperator, verifier: Verifier) -> dict[str, Timed]:
     a, b, c = unblocked(problem).operands
     if problem.integer:
         a, b, c = Operand("int8", a.layout), Operand("int8", b.layout), Operand("int32", c.layout)
-    nearest = replace(problem, a=a, b=b, c=c, form=problem.form if problem.grouped else Form.PLAIN)
-    verifier = verifier if nearest == problem else _verifier(op, nearest)
+    elif problem.is_8_bit:
+        a, b, c = (Operand("bf16", each.layout) for each in (a, b, c))
+    nearest = replace(problem, a=a, b=b, c=c, epilogue=None, weights=None, activations="")
+    if nearest != problem:
+        call = _check(nearest)
+        verifier = _verifier(op, nearest, call)
     name = "cuBLAS, a call a group" if problem.grouped else "cuBLAS"
-    if nearest.form != problem.form:
+    if problem.weights or problem.a.dtype == "fp8":
+        name += f", in {a.dtype}"
+    if problem.whole_epilogue:
         name += ", the product alone"
     device: Any = op._device
-    gemm = cublas.Gemm(nearest, pieces_of(nearest, KernelArguments._make(verifier.checks[0])), device)
-    return {name: _checked(name, gemm, verifier)}
+    gemm = cublas.Gemm(nearest, pieces_of(nearest, call), device)
+    return {name: _checked(name, gemm, verifier, call)}
 
 
 def _wide(problem: Problem) -> np.dtype[Any]:
@@ -122,42 +128,60 @@ def _wide(problem: Problem) -> np.dtype[Any]:
 
 def _numpy(problem: Problem, call: KernelArguments, c: Array) -> Callable[[], None]:
     """What a user would write."""
+    wide, epilogue = _wide(problem), problem.epilogue
+    # An epilogue takes all the sums at once.
+    sums = np.zeros(c.size * (1 + problem.gated), np.float32) if epilogue else c
     products = [
-        tuple(piece.matrices(problem.operands, (call.a, call.b, c))) for piece in pieces_of(problem, call)
+        tuple(piece.matrices(problem.operands, (call.a, call.b, sums))) for piece in pieces_of(problem, call)
     ]
-    direct = problem.a.dtype == "fp32" and problem.form != Form.GELU
-    product = np.matmul if direct else partial(_widened, problem, call)
 
     def run() -> None:
-        for matrices in products:
-            product(*matrices)
+        for a, b, out in products:
+            if a.dtype == out.dtype == wide:
+                np.matmul(a, b, out)
+                continue
+            result = a.astype(wide, copy=False) @ b.astype(wide, copy=False)
+            out[...] = result.astype(np.int64).astype(np.int32) if problem.c.dtype == "int32" else result
+        if epilogue:
+            _finish(problem, epilogue, call, sums, c)
 
-    return partial(product, *products[0]) if len(products) == 1 else run
+    return (
+        partial(np.matmul, *products[0])
+        if len(products) == 1 and problem.a.dtype == "fp32" and not epilogue
+        else run
+    )
 
 
-def _widened(problem: Problem, call: KernelArguments, a: Array, b: Array, c: Array) -> None:
-    sums = a.astype(wide := _wide(problem), copy=False) @ b.astype(wide, copy=False)
-    if problem.c.dtype == "int32":
-        sums = sums.astype(np.int64).astype(np.int32)
-    if problem.form == Form.SCALED:
-        sums = sums.astype(np.float32) * call.first * call.second[:, None]
-    c[...] = reference.gelu(sums + call.first) if problem.form == Form.GELU else sums
+def _finish(problem: Problem, epilogue: Epilogue, call: KernelArguments, sums: Array, c: Array) -> None:
+    if problem.scheduler != Scheduler.LISTED:
+        front, order = (problem.batch, problem.m, -1), (problem.batch, -1, problem.m)
+        sums, c = (each.reshape(front) if problem.c.by_row else each.reshape(order).mT for each in (sums, c))
+    values = {each: sums[..., half :: len(epilogue.sums)] for half, each in enumerate(epilogue.sums)}
+    for position, (extra, array) in enumerate(zip(epilogue.extras, call.extras, strict=True)):
+        if extra.axes == "gn":
+            is_sliced = problem.scheduler == Scheduler.SLICED
+            array = array.repeat(np.diff(call.table, prepend=0), 0) if is_sliced else array[:, None]
+        array, pair = array[..., None] if extra.axes == "m" else array, epilogue.variables_of(position)
+        values |= {each: array[..., half :: len(pair)] for half, each in enumerate(pair)}
+    [c[...]] = evaluate_on_arrays([epilogue.expression], values)
 
 
 def _as_called(op: Any, call: KernelArguments) -> Callable[[], object]:
     """The operator with the arrays that a user would give it."""
     problem = op._problem
     stored = call.a, call.b, off_line_array(call.c.size, problem.c.numpy)
-    if problem.form == Form.LISTED:
+    if problem.scheduler == Scheduler.LISTED:
         products = (piece.matrices(problem.operands, stored) for piece in pieces_of(problem, call))
         return partial(op, *zip(*products, strict=True))
     parameters: Any = signature_of(problem, None, op._device.info).parameters
-    of_a, of_b, *vectors, of_c = parameters
+    of_a, of_b, *_, of_c = parameters
     a, b, c = (
         array.reshape(swapped(each.shape)).mT if each.transposed else array.reshape(each.shape)
         for array, each in zip(stored, (of_a, of_b, of_c), strict=True)
     )
-    return partial(op, a, b, *(call.first, call.second)[: len(vectors)], c)
+    return partial(
+        op, a, b, *([call.table] if problem.scheduler == Scheduler.SLICED else []), *call.extras, c
+    )
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Any form of product as the plain ones that a vendor library would be called for."""
+"""Any kind of product as the plain ones that a vendor library would be called for."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tilewright.core.program import Array
 from tilewright.gemm.operand import Operand, Operands
-from tilewright.gemm.problem import Form, KernelArguments, Problem, Sizes, shapes_of
+from tilewright.gemm.problem import KernelArguments, Problem, Scheduler, Sizes, shapes_of
 
 
 class Piece(NamedTuple):
@@ -29,21 +29,29 @@ class Piece(NamedTuple):
 
 
 def unblocked(problem: Problem) -> Problem:
+    """Also with nothing to unpack or quantize."""
     a, b, c = (Operand(each.dtype, "row" if each.by_row else "column") for each in problem.operands)
-    return replace(problem, a=a, b=b, c=c)
+    return replace(problem, a=a, b=b, c=c, weights=None, activations="")
 
 
 def pieces_of(problem: Problem, call: KernelArguments) -> Iterator[Piece]:
     """The problem has no blocks, and a slice's ends rise to m."""
-    if problem.form == Form.LISTED:
-        for *offsets, m, n, k in call.first.tolist():
+    if problem.scheduler == Scheduler.LISTED:
+        for *offsets, m, n, k in call.table.tolist():
             starts = (at // each.itemsize for at, each in zip(offsets, problem.operands, strict=True))
             lines = zip(shapes_of((m, n, k)), problem.operands, strict=True)
             yield Piece((m, n, k), tuple(starts), tuple(shape[each.by_row] for shape, each in lines))
         return
-    pitches = tuple(storage.length for storage in problem.storages)
+    sizes = problem.m, problem.n, problem.k
+    pitches = tuple(
+        shape[each.by_row] for shape, each in zip(shapes_of(sizes), problem.operands, strict=True)
+    )
+    if problem.scheduler == Scheduler.BATCHED:
+        for group in range(problem.groups):
+            yield Piece(sizes, tuple(group * rows * columns for rows, columns in shapes_of(sizes)), pitches)
+        return
     a_row, c_row = (pitches[i] if problem.operands[i].by_row else 1 for i in (0, 2))
-    ends = call.first.tolist() if problem.form == Form.SLICED else [problem.m]
+    ends = call.table.tolist() if problem.scheduler == Scheduler.SLICED else [problem.m]
     for group, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
         if start < end:
             starts_of_slice = start * a_row, group * problem.n * problem.k, start * c_row

@@ -120,7 +120,7 @@ class ValuePrinter:
             case Call(name, args) if name in self.dialect.helpers:
                 return self._helper(name, expr.dtype, [self.text(arg) for arg in args])
             case Call(name, args):
-                if name in VECTOR_MATH and self.dialect is C:
+                if name in VECTOR_MATH and self.dialect.math == C.math:
                     self._declare_vector_math(name, expr.dtype, len(args))
                 function = self.dialect.math.format(name=name, f="" if expr.dtype == "float64" else "f")
                 return self._rounded(

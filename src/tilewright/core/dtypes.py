@@ -53,6 +53,7 @@ DTYPES = {
         _row(np.uint64, "unsigned long long", "Q"),
         _row(np.float16, "_Float16", "e", "fp16", 1),
         _row(ml_dtypes.bfloat16, "void", "", "bf16", 2),
+        _row(ml_dtypes.float8_e4m3fn, "void", "", "fp8", 9),
         _row(np.float32, "float", "f", "fp32", 3),
         _row(np.float64, "double", "d", "fp64", 8),
         _row(np.complex64, "float _Complex"),

@@ -18,12 +18,12 @@ class Bucket:
         self.launches = Engines(problem, device.info).of(case).launches(case)
         self._checked = CheckedProgram(device, self.launches, "gemm")
         self.program = self._checked.loaded
-        self._checked.verify(problem, lambda: reference.checks(problem, 0))
+        self._checked.verify(problem, lambda: [each.flat for each in reference.checks(problem, 0)])
 
     def verify_at(self, m: int) -> None:
         """For fewer rows than it was made for."""
         if m < self.problem.m:
             smaller = replace(self.problem, m=m)
             self._checked.verify(
-                (self.problem, m), lambda: [reference.check(smaller, np.random.default_rng(m))]
+                (self.problem, m), lambda: [reference.check(smaller, np.random.default_rng(m)).flat]
             )

@@ -5,7 +5,7 @@ from typing import Literal
 
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.operand import Operand
-from tilewright.gemm.problem import Form, Problem
+from tilewright.gemm.problem import Problem, Scheduler
 from tilewright.gemm.task import heuristic, require_room
 
 Role = Literal["sums", "a", "b"]
@@ -21,14 +21,26 @@ def derived_bucket(forward: Bucket, role: Role, is_ranged: bool) -> Bucket:
     return bucket
 
 
+def differentiable(problem: Problem) -> tuple[str, ...]:
+    """The arguments that have a gradient."""
+    if problem.weights or problem.is_8_bit or any(operand.blocked for operand in problem.operands):
+        return ()
+    if problem.scheduler == Scheduler.LISTED or (problem.scheduler == Scheduler.SLICED and problem.epilogue):
+        return ()
+    return (
+        ("a",)
+        if problem.scheduler == Scheduler.SLICED
+        else ("a", "b", *(extra.name for extra in problem.extras))
+    )
+
+
 def _problem(forward: Problem, role: Role) -> Problem:
     m, n, k, (a, b, _) = forward.m, forward.n, forward.k, forward.operands
-    by_row = Operand(a.dtype, "row")
+    by_row, groups = Operand(a.dtype, "row"), (forward.scheduler, forward.groups)
     match role:
         case "sums":
-            return replace(forward, c=Operand("fp32", "row"), form=Form.PLAIN)
+            return replace(forward, c=Operand("fp32", "row"), epilogue=None)
         case "a":
-            form = Form.SLICED if forward.grouped else Form.PLAIN
-            return Problem(m, k, n, by_row, b.transposed, by_row, form, forward.groups)
+            return Problem(m, k, n, by_row, b.transposed, by_row, *groups)
         case "b":
-            return Problem(k, n, m, a.transposed, by_row, b)
+            return Problem(k, n, m, a.transposed, by_row, b, *groups)

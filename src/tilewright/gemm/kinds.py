@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.lists import ListedOperator
 from tilewright.gemm.operator import GemmOperator
-from tilewright.gemm.problem import Form
+from tilewright.gemm.problem import Scheduler
 
 
 def operator_of(buckets: Sequence[Bucket], least: int | None) -> GemmOperator:
@@ -14,4 +14,6 @@ def operator_of(buckets: Sequence[Bucket], least: int | None) -> GemmOperator:
         starts = [max(least, 1), *(bucket.problem.m + 1 for bucket in buckets)]
         for bucket, start in zip(buckets, starts, strict=False):
             bucket.verify_at(start)
-    return (ListedOperator if buckets[-1].problem.form == Form.LISTED else GemmOperator)(buckets, least)
+    return (ListedOperator if buckets[-1].problem.scheduler == Scheduler.LISTED else GemmOperator)(
+        buckets, least
+    )

@@ -118,7 +118,7 @@ class ListedOperator(GemmOperator):
             runs.append(
                 Run(
                     self._loaded(self._bucket_for(sizes[some]), device),
-                    (0, 0, 0, at, 0, 0, len(some)),
+                    (0, 0, 0, at, 0, len(some)),
                     owner=table,
                 )
             )
@@ -142,7 +142,7 @@ class ListedOperator(GemmOperator):
                 device.copy(stream, wholes[side], Buffer(row[side], size[side]), (start[side], 0))
         entries = device.upload(table.entries)
         program = self._loaded(self._bucket_for(sizes), device)
-        program(stream, *(each.handle for each in wholes), entries.handle, 0, 0, len(sizes))
+        program(stream, *(each.handle for each in wholes), entries.handle, 0, len(sizes))
         for row, start, size in zip(handles, starts, nbytes, strict=True):
             device.copy(stream, Buffer(row[2], size[2]), Buffer(wholes[2].handle, size[2]), (0, start[2]))
 

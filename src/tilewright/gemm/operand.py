@@ -13,9 +13,10 @@ from tilewright.core.integers import ceil_div
 
 MAX_SIZE = 1 << 30
 DTYPES: dict[str, np.dtype[Any]] = {
-    name: BY_SHORT_NAME[name].numpy for name in ("fp16", "bf16", "fp32", "int8", "u8", "int32")
+    name: BY_SHORT_NAME[name].numpy for name in ("fp16", "bf16", "fp32", "fp8", "int8", "u8", "int32")
 }
 FLOATS, BYTES = ("fp16", "bf16", "fp32"), ("int8", "u8")
+QUANTIZED_LAYOUTS, WEIGHT_GROUPS = ("symmetric", "asymmetric"), (32, 64, 128)
 EXTREMES = {"int8": -128, "u8": 255}
 """The value of each 8-bit type that is furthest from zero."""
 
@@ -69,8 +70,12 @@ class Operand:
     layout: str
     block: Shape | None = None
     """The rows and columns of a block, in the layouts that leave them to the caller."""
+    group: int = 0
+    """For quantized weights, the elements along k that share a scale. A problem holds those as `weights`."""
 
     def __str__(self) -> str:
+        if self.group:
+            return f"{self.dtype}:{self.layout}:{self.group}"
         return f"{self.dtype}:{self.layout}" + ("" if self.block is None else ":{}x{}".format(*self.block))
 
     @property
@@ -116,9 +121,12 @@ Operands = tuple[Operand, Operand, Operand]
 
 
 def default_dtypes(a: str | None, b: str | None, c: str | None, scaled: bool) -> tuple[str, str, str]:
-    """The dtypes of A, B and C that go with those that a user gave."""
-    if scaled or c == "int32" or (a or b) in BYTES:
-        return a or b or "int8", a or b or "int8", "fp16" if scaled else "int32"
+    """The dtypes of A, B and C that go with those that a user gave. `scaled` says that C is a float."""
+    if a in FLOATS and b not in (None, *FLOATS):
+        return str(a), str(b), str(a)
+    if scaled or c == "int32" or (a or b) in (*BYTES, "fp8"):
+        dtype = "int8" if a in FLOATS and not b else b or a or "int8"
+        return a or dtype, dtype, str(a) if a in FLOATS else "fp16" if scaled or dtype == "fp8" else "int32"
     # A float32 result says nothing of the inputs.
     dtype = a or b or (c if c != "fp32" else None) or "fp16"
     return dtype, dtype, dtype

@@ -7,30 +7,35 @@ from typing import Any, Self
 
 import numpy as np
 
+from tilewright.core.errors import InputError
 from tilewright.core.program import Program
 from tilewright.gemm.bucket import Bucket
+from tilewright.gemm.engines.case import Kind
 from tilewright.gemm.exporting import package
-from tilewright.gemm.gradients import Role, derived_bucket
-from tilewright.gemm.problem import Form
-from tilewright.gemm.signature import VECTOR_NAMES, signature_of
+from tilewright.gemm.gradients import Role, derived_bucket, differentiable
+from tilewright.gemm.problem import KernelArguments, Scheduler
+from tilewright.gemm.quantizing import QuantizedWeights
+from tilewright.gemm.signature import signature_of
 from tilewright.gemm.spelling import description_of
 from tilewright.gemm.summary import summarize
+from tilewright.gemm.weights import WeightFormat
 from tilewright.operators import export, saving
 from tilewright.operators.binding import CallShape
 from tilewright.operators.dispatch import Argument, Specialization
 from tilewright.operators.export.package import Package
 from tilewright.operators.operator import Operator
+from tilewright.operators.sequence import CallSequence
 from tilewright.report.summary import KernelSummary
 from tilewright.runtime.device import Device, Executable
 
-FORMAT_VERSION = 3
-_DIFFERENTIABLE = {Form.PLAIN: ("a", "b"), Form.GELU: ("a", "b", "bias"), Form.SLICED: ("a",)}
+FORMAT_VERSION = 4
+"""It added epilogues, batches, FP8 and quantizing."""
 
 
 class GemmOperator(Operator):
     """A product for one n and k, one m or a range of them, one set of types and one device.
 
-    It takes `a`, `b`, any vectors of its kind, and `out`; `kernels/forms.h` says what each kind computes.
+    It takes `a`, `b`, any `group_ends`, its epilogue's extras, and `out`.
     Its programs are named by their buckets.
     """
 
@@ -40,29 +45,50 @@ class GemmOperator(Operator):
         self._ends = [bucket.problem.m for bucket in buckets]
         self._problem = problem = buckets[-1].problem
         super().__init__(signature_of(problem, least, buckets[-1].device.info), buckets[-1].device)
-        self._no_vectors = (None,) * len(VECTOR_NAMES.get(problem.form, ()))
+        self._no_vectors = (None,) * (len(self._signature.parameters) - 3)
+        self._optional_count = sum(extra.absent is not None for extra in problem.extras)
+        front = (problem.groups,) if problem.grouped else ()
+        self._weights_outline = _outline(problem.weights, (*front, problem.k, problem.n))
         self._derived_operators: dict[tuple[Bucket, Role], GemmOperator] = {}
-        if not any(operand.blocked for operand in problem.operands):
-            self._differentiable = _DIFFERENTIABLE.get(problem.form, ())
+        self._differentiable, self._has_epilogue = differentiable(problem), problem.epilogue is not None
 
     def __call__(self, a: Any, b: Any, *rest: Any, out: Any = None, **named: Any) -> Any:
         """Returns the product: in `out` if given, else in a new array of a's kind, in C's layout."""
-        if not rest and not named:
+        if isinstance(b, QuantizedWeights):
+            b = self._bytes_of(b)
+        if not rest and not named and len(self._no_vectors) == self._optional_count:
             return self._call((a, b, *self._no_vectors, out))
         if out is not None:
             named["out"] = out
         return self._call(self._signature.in_order(self._noun, (a, b, *rest), named))
 
+    def bind(self, *args: Any, **named: Any) -> CallSequence:
+        def plain(each: Any) -> Any:
+            return self._bytes_of(each) if isinstance(each, QuantizedWeights) else each
+
+        return super().bind(*map(plain, args), **{name: plain(each) for name, each in named.items()})
+
+    def _bytes_of(self, b: QuantizedWeights) -> Any:
+        """Their shape does not show all of their format, such as the type of the scales."""
+        if _outline(b.format, b.shape) != self._weights_outline:
+            problem = self._problem
+            raise InputError(
+                f"b is {b.operand} for {b.format.dtype}, of shape {b.shape}, and the operator needs "
+                f"{problem.given[1]} for {problem.given[0].dtype}, of {problem.k} x {problem.n}"
+            )
+        return b.data
+
     def _specialize(self, shape: CallShape) -> Specialization:
-        """`kernels/forms.h` has the kernels' arguments."""
+        """`kernels/arguments.h` has the kernels' arguments."""
         m, out = shape.sizes.get("m", self._problem.m) or 0, len(shape.shapes) - 1
-        vectors, codes = list[Any]([0, 0]), 0
-        for number, dtype in enumerate(shape.dtypes[2:out]):
-            if dtype is not None:
-                vectors[number] = Argument(2 + number)
-                codes |= dtype.kernel_code << 4 * number
-        call = [Argument(0), Argument(1), Argument(out), *vectors, codes, m]
-        return Specialization(self._bucket_of(m), [call] if m else [])
+        arrays, codes = list[Any]([] if self._problem.scheduler == Scheduler.SLICED else [0]), 0
+        for position, dtype in enumerate(shape.dtypes[2:out], 2):
+            codes |= dtype.kernel_code << 4 * len(arrays) if dtype else 0
+            arrays.append(Argument(position) if dtype else 0)
+        call = KernelArguments(
+            Argument(0), Argument(1), Argument(out), arrays[0], codes, m, tuple(arrays[1:])
+        ).flat
+        return Specialization(self._bucket_of(m), [list(call)] if m else [])
 
     def _bucket_of(self, m: int) -> Bucket:
         return self._buckets[bisect_left(self._ends, m)]
@@ -124,7 +150,7 @@ class GemmOperator(Operator):
         return other
 
     def _saved(self) -> saving.Saved:
-        facts = {
+        facts: dict[str, Any] = {
             "shape": self.shape,
             "description": self.description,
             "group_count": self._problem.groups,
@@ -134,6 +160,8 @@ class GemmOperator(Operator):
             ],
             **saving.device_facts(self._device),
         }
+        if (epilogue := self._problem.epilogue) and not Kind.of(self._problem).epilogue:
+            facts["epilogue"] = epilogue.facts
         arrays = {"listed": np.array(self._problem.listed, np.int64)} if self._problem.listed else {}
         return saving.Saved("gemm", facts, arrays, version=FORMAT_VERSION)
 
@@ -143,4 +171,9 @@ class GemmOperator(Operator):
         export.write(folder, name, self._package())
 
     def _package(self) -> Package:
-        return package(self._buckets, self._least, VECTOR_NAMES.get(self._problem.form, ()))
+        return package(self._buckets, self._least)
+
+
+def _outline(weights: WeightFormat | None, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    """In plain values, which PyTorch's compiler can compare."""
+    return (weights.bits, weights.group, weights.has_zeros, weights.dtype, *shape) if weights else ()

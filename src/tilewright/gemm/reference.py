@@ -1,34 +1,37 @@
 """Inputs whose product is known in float64, for a small part of what the product costs.
 
 Each row of A is drawn from a pool of random rows, and each column of B from a pool of random columns.
-So every element of C is an element of the pools' product, and every one is checked. A bias or a scale goes
-with the row or column of the pool. Each group rotates the pool of columns by a different offset.
+So every element of C is an element of the pools' product, and every one is checked. An extra's elements go
+with the rows and columns of the pools. Groups rotate the pools by different offsets.
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tilewright.core.program import Array
-from tilewright.gemm.operand import EXTREMES, Operand
-from tilewright.gemm.packing import pack
+from tilewright.gemm.epilogues.checking import random_extras, results_of
+from tilewright.gemm.epilogues.epilogue import Extra
 from tilewright.gemm.pooled_output import Lines, PooledOutput, limits
-from tilewright.gemm.problem import TYPE_CODES, Form, KernelArguments, Problem
+from tilewright.gemm.pools import (
+    MAX_POOL,
+    MIN_POOL,
+    POOL_ELEMENTS,
+    Pool,
+    pool_of,
+    stored_matrices,
+    stored_weights,
+)
+from tilewright.gemm.problem import TYPE_CODES, KernelArguments, Problem, Scheduler
 from tilewright.gemm.table import Table
-from tilewright.runtime import affinity, host
+from tilewright.runtime import host
 
-_POOL_ELEMENTS = 1 << 20
-_BYTES_A_THREAD = 1 << 24
-_MIN_POOL, _MAX_POOL = 7, 251
 _INTEGER_POISON = -0x5A5A5A5B
-
-
-class _Pool(NamedTuple):
-    vectors: Array
-    which: Array
-    """The vector of each row of A or column of B."""
+# Groups take turns among so many rotations, each of which has its own table of results.
+_ROTATIONS, _MAX_GROUPED_POOL = 13, 127
+# Hopper cuts FP8's products and sums to 14 bits, over up to 128 terms at a time.
+_FP8_ERROR = 2.0**-10
 
 
 def checks(problem: Problem, seed: int) -> list[KernelArguments]:
@@ -41,53 +44,58 @@ def check(
     problem: Problem, rng: np.random.Generator, exact: bool = False, ends: Array | None = None
 ) -> KernelArguments:
     """A kernel's arguments as they lie in memory, with the expected output in place of C."""
-    if problem.form == Form.LISTED:
+    if problem.scheduler == Scheduler.LISTED:
         return _listed(problem, rng, exact)
-    rows = _pool(problem.m, problem.a, problem, rng, exact)
-    columns = _pool(problem.n, problem.b, problem, rng, exact)
+    most = _MAX_GROUPED_POOL if problem.grouped else MAX_POOL
+    rows, columns = (pool_of(side, problem, rng, exact, most) for side in (0, 1))
     [sums], [error] = _products(problem, rows, columns, [problem.k], exact)
-    sums, error, by_column, by_row = _after_epilogue(problem, sums, error, rng, exact)
-    first = None if by_column is None else by_column[columns.which]
-    second = None if by_row is None else by_row[rows.which]
+    (height, width), pair, count = sums.shape, 1 + problem.gated, min(problem.groups, _ROTATIONS)
+    rotation = np.arange(problem.groups) % count
+    across = np.resize(rng.permutation(width // pair), count) * pair
+    down = np.resize(rng.permutation(height), count) * (problem.batch > 1)
+    sums, error = (
+        np.stack([np.roll(each, (-i, -j), (0, 1)) for i, j in zip(down, across, strict=True)])
+        for each in (sums, error)
+    )
+    sums, error, extras = _after_epilogue(problem, sums, error, rows.which, columns.which, rng, exact)
 
-    rotations, width = rng.integers(0, len(columns.vectors), problem.groups), len(columns.vectors)
-    if problem.form == Form.SLICED:
-        first = _ends(problem, rng, exact) if ends is None else ends
-        group = np.searchsorted(np.maximum.accumulate(first), np.arange(problem.m), "right")
-        # The rows of no group have a row of zeros.
-        sums, error = (np.pad(np.tile(table, 2), ((0, 1), (0, 0))) for table in (sums, error))
-        row = np.where(group < problem.groups, rows.which, len(rows.vectors))
-        pooled = row * 2 * width + np.append(rotations, 0)[group]
+    of_a = (rows.which + down[rotation[: problem.batch], None]) % height
+    a = stored_matrices(rows.given[0] if problem.activations else rows.vectors, of_a, problem.given[0])
+    of_b = (columns.which + across[rotation, None]) % width
+    if problem.weights:
+        b = stored_weights(columns, of_b, problem.weights)
     else:
-        rotations[:], pooled = 0, rows.which * width
-    a = _stored(rows.vectors, rows.which[None], problem.a)
-    b = _stored(columns.vectors, (columns.which + rotations[:, None]) % width, problem.b.transposed)
+        b = stored_matrices(columns.vectors, of_b, problem.b.transposed)
 
-    c = problem.c
-    pooled, places = (pooled, columns.which) if c.by_row or c.blocked else (columns.which, pooled)
+    table, width = None, width // pair
+    fronts, pooled = rotation[: problem.batch] * height * width, rows.which * width
+    if problem.scheduler == Scheduler.SLICED:
+        table = _ends(problem, rng, exact) if ends is None else ends
+        group = np.searchsorted(np.maximum.accumulate(table), np.arange(problem.m), "right")
+        # The rows of no group have a table of zeros.
+        sums, error = (np.pad(each, ((0, 1), (0, 0), (0, 0))) for each in (sums, error))
+        pooled = pooled + np.append(rotation, count)[group] * height * width
+    places, c = columns.which[::pair] // pair, problem.c
+    pooled, places = (pooled, places) if c.by_row or c.blocked else (places, pooled)
+    pooled = (fronts[:, None] + pooled).ravel()
     lines = Lines(np.arange(pooled.size) * places.size, np.full(pooled.size, places.size), pooled)
-    output = _output(problem, sums, error, lines, places, problem.storages[2].size)
-    codes = sum(
-        TYPE_CODES[each.dtype.name] << 4 * i for i, each in enumerate((first, second)) if each is not None
-    )
-    return KernelArguments(
-        a, b, output, 0 if first is None else first, 0 if second is None else second, codes, problem.m
-    )
-
-
-def gelu(x: Array) -> Array:
-    result: Array = 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return result
+    output = _output(problem, sums, error, lines, places, problem.batch * problem.storages[2].size)
+    arrays = table, *extras
+    codes = sum(TYPE_CODES[each.dtype.name] << 4 * i for i, each in enumerate(arrays) if each is not None)
+    first, *others = (0 if each is None else each for each in arrays)
+    return KernelArguments(a, b, output, first, codes, problem.m, tuple(others))
 
 
 def _listed(problem: Problem, rng: np.random.Generator, exact: bool) -> KernelArguments:
     """A list of products. Each uses the first k elements of the pools' vectors."""
     table = Table.end_to_end(problem, problem.products)
     depths = sorted({k for *_, k in problem.products})
-    most = math.isqrt(_POOL_ELEMENTS // len(depths))
-    rows = _pool(problem.m, problem.a, problem, rng, exact, most)
-    columns = _pool(problem.n, problem.b, problem, rng, exact, most)
-    sums, error = (np.tile(each, 2) for each in _products(problem, rows, columns, depths, exact))
+    most = math.isqrt(POOL_ELEMENTS // len(depths))
+    rows, columns = (pool_of(side, problem, rng, exact, min(most, MAX_POOL)) for side in (0, 1))
+    sums, error = _products(problem, rows, columns, depths, exact)
+    if problem.epilogue:
+        sums, error = results_of(problem.epilogue, sums, error, ())
+    sums, error = np.tile(sums, 2), np.tile(error, 2)
     _, height, width = sums.shape
 
     a, b = (host.off_line_array(table.elements[i], problem.operands[i].numpy) for i in (0, 1))
@@ -112,42 +120,16 @@ def _listed(problem: Problem, rng: np.random.Generator, exact: bool) -> KernelAr
         table.starts[product, 2] + line * lengths[product], lengths[product], firsts[product] + pooled[line]
     )
     output = _output(problem, sums, error, lines, places, table.elements[2])
-    return KernelArguments(a, b, output, table.entries, 0, 0, problem.groups)
-
-
-def _pool(
-    count: int,
-    operand: Operand,
-    problem: Problem,
-    rng: np.random.Generator,
-    exact: bool,
-    most: int = _MAX_POOL,
-) -> _Pool:
-    depth = max(k for *_, k in problem.products)
-    size = max(_MIN_POOL, min(_POOL_ELEMENTS // depth, most, _MAX_POOL))
-    # Even with one column, groups must differ.
-    size = min(size, max(count, problem.groups))
-    if problem.integer:
-        vectors = rng.integers(0, 256, (size, depth), np.uint8).view(operand.numpy)
-        if exact and depth > problem.max_int32_terms:
-            # Random terms mostly cancel. The largest sum that there can be shows an overflow.
-            vectors[0] = EXTREMES[operand.dtype]
-    else:
-        # So that GELU meets sums near its bend. A power of two keeps signs exact.
-        unit = 2.0 ** -(depth.bit_length() // 4) if problem.form == Form.GELU else 1.0
-        if exact:
-            vectors = np.array([-unit, unit], operand.numpy)[rng.integers(0, 2, (size, depth), np.uint8)]
-        else:
-            vectors = (rng.standard_normal((size, depth), np.float32) * unit).astype(operand.numpy)
-    return _Pool(vectors, rng.permutation(count).astype(np.int32) % size)
+    return KernelArguments(a, b, output, table.entries, 0, problem.groups)
 
 
 def _products(
-    problem: Problem, rows: _Pool, columns: _Pool, depths: list[int], exact: bool
+    problem: Problem, rows: Pool, columns: Pool, depths: list[int], exact: bool
 ) -> tuple[Array, Array]:
     """The pools' product over the first k elements, for each k of the rising `depths`; and error bounds."""
     sums, sizes = np.zeros((2, len(depths), len(rows.vectors), len(columns.vectors)))
-    exact, most = exact or problem.integer, _POOL_ELEMENTS // _MIN_POOL
+    # Signs that are quantized to FP8 are 448, whose sums need more bits.
+    exact, most = (exact and not problem.activations) or problem.integer, POOL_ELEMENTS // MIN_POOL
     for i, (done, depth) in enumerate(zip([0, *depths], depths, strict=False)):
         for start in range(done, depth, most):
             part = slice(start, min(start + most, depth))
@@ -158,26 +140,57 @@ def _products(
     if problem.c.dtype == "int32":
         sums = sums.astype(np.int64).astype(np.int32).astype(np.float64)
     # Tensor cores cut their sums off where others round them, so the error grows faster than Sum|a||b| does.
-    return sums, 2.0**-23 * (4 + np.sqrt(depths) / 4)[:, None, None] * sizes.cumsum(0)
+    share = 2.0**-23 * (4 + np.sqrt(depths) / 4) + (_FP8_ERROR if problem.a.dtype == "fp8" else 0)
+    error = share[:, None, None] * sizes.cumsum(0)
+    if problem.activations:
+        # A scale is a quotient, which OpenCL may get wrong by 2.5 units in the last place.
+        scales = rows.given[1]
+        return sums * scales, (error + 2.0**-21 * np.abs(sums)) * scales
+    return sums, error
 
 
 def _after_epilogue(
-    problem: Problem, sums: Array, error: Array, rng: np.random.Generator, exact: bool
-) -> tuple[Array, Array, Array | None, Array | None]:
-    """The sums and their error after the epilogue, and its vectors along the pools' columns and rows."""
-    height, width = sums.shape
-    if problem.form == Form.GELU:
-        bias = None if exact else np.array(rng.standard_normal(width), problem.c.numpy)
-        x = sums if bias is None else sums + bias.astype(np.float64)
-        # Its slope is at most 1.13. Then some roundings in float32, and a floor on how small it gets.
-        return gelu(x), 1.13 * error + 2.0**-20 * np.abs(x) + 1e-12, bias, None
-    if problem.form == Form.SCALED:
-        # About 1 comes out. Scales of C's type are checked beside those of float32.
-        unit, dtype = (74**2 * math.sqrt(problem.k)) ** -0.5, problem.c.numpy if exact else np.float32
-        by_column, by_row = (np.array(rng.uniform(0.5, 2, size) * unit, dtype) for size in (width, height))
-        scaled = sums * by_column.astype(np.float64) * by_row.astype(np.float64)[:, None]
-        return scaled, 2.0**-22 * np.abs(scaled), by_column, by_row
-    return sums, error, None, None
+    problem: Problem,
+    sums: Array,
+    error: Array,
+    rows: Array,
+    columns: Array,
+    rng: np.random.Generator,
+    exact: bool,
+) -> tuple[Array, Array, list[Array | None]]:
+    """The results, their error, and the extras. The sums are by rotation, and pooled row and column."""
+    if not (epilogue := problem.epilogue):
+        return sums, error, []
+    (count, height, width), pair = sums.shape, 1 + problem.gated
+    own = count if problem.scheduler == Scheduler.BATCHED else 1
+    shapes = {
+        "m": (own, height, 1),
+        "n": (1, 1, width),
+        "mn": (own, height, width // pair),
+        "gn": (count, 1, width),
+    }
+    # Between them, the two checks give each extra in C's type and in float32.
+    dtypes = (problem.c.numpy, np.float32)[:: 1 if exact else -1]
+    typical = float(np.sqrt(np.mean(sums**2))) or 1
+    drawn = random_extras(epilogue, [shapes[each.axes] for each in epilogue.extras], typical, dtypes, rng)
+    pooled = [
+        None if exact and extra.absent == 0 else each
+        for extra, each in zip(epilogue.extras, drawn, strict=True)
+    ]
+
+    def spread(extra: Extra, table: Array) -> Array:
+        groups = np.arange(
+            problem.groups if extra.axes == "gn" else 1 if extra.axes == "n" else problem.batch
+        )
+        along: Any = {"m": [0], "mn": columns[::pair] // pair}.get(extra.axes, columns)
+        whole: Array = table[groups % len(table)].take(along, 2).take(rows if "m" in extra.axes else [0], 1)
+        return whole.reshape(problem.shape_of(extra, problem.m))
+
+    extras = [
+        None if each is None else spread(extra, each)
+        for extra, each in zip(epilogue.extras, pooled, strict=True)
+    ]
+    return *results_of(epilogue, sums, error, pooled), extras
 
 
 def _ends(problem: Problem, rng: np.random.Generator, exact: bool) -> Array:
@@ -209,26 +222,3 @@ def _output(
     return PooledOutput(
         c.numpy, poison, sums.ravel(), error.ravel(), lines=lines, places=places, elements=size, blocks=blocks
     )
-
-
-def _stored(vectors: Array, which: Array, operand: Operand) -> Array:
-    """One matrix after another, each with the rows that a row of `which` names."""
-    storage = operand.storage((which.shape[1], vectors.shape[1]))
-    stored = host.off_line_array((len(which), *storage.shape), operand.numpy)
-    bits, target = (each.view(f"u{vectors.itemsize}") for each in (vectors, stored))
-    if operand.blocked:
-        # A kernel must not count on what the padding holds.
-        padding = (
-            pack(np.ones((which.shape[1], vectors.shape[1]), operand.numpy), operand.layout, operand.block)
-            == 0
-        )
-        for matrix, rows in zip(stored, which, strict=True):
-            matrix[...] = pack(vectors[rows], operand.layout, operand.block)
-        target[:, padding] = np.iinfo(target.dtype).max
-    else:
-        pool, axis = (bits, 0) if operand.by_row else (np.ascontiguousarray(bits.T), 1)
-        # Touching the new pages is the slow part. With the default mode, NumPy would fill a copy first.
-        count = min(host.default_threads(), 1 + stored.nbytes // _BYTES_A_THREAD)
-        with ThreadPoolExecutor(count, initializer=affinity.unpin) as threads:
-            list(threads.map(lambda matrix, rows: pool.take(rows, axis, matrix, "clip"), target, which))
-    return stored[0] if len(which) == 1 else stored

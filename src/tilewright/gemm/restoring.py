@@ -9,10 +9,11 @@ from tilewright.core.program import Scratch
 from tilewright.gemm.bucket import Bucket
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.engines.case import Case
+from tilewright.gemm.epilogues.epilogue import Epilogue
 from tilewright.gemm.kinds import operator_of
 from tilewright.gemm.operand import whole_number
 from tilewright.gemm.operator import GemmOperator
-from tilewright.gemm.problem import MAX_GROUPS, Form, Problem
+from tilewright.gemm.problem import MAX_GROUPS, Problem, Scheduler
 from tilewright.gemm.sizes import Asked, listed_sizes
 from tilewright.gemm.spelling import parse_description
 from tilewright.gemm.task import heuristic, require_room
@@ -67,17 +68,20 @@ def _parsed(saved: Saved) -> tuple[dict[Problem, Case], int | None]:
     if saved.arrays and saved.arrays["listed"].shape != (groups, 3):
         raise InputError("its list of sizes does not have m, n and k for each product")
     asked = listed_sizes(*saved.arrays["listed"].T) if saved.arrays else Asked([(m, n, k)])
+    epilogue = Epilogue.from_facts(facts["epilogue"]) if "epilogue" in facts else None
     cases = {}
     for end, description in [*facts["smaller_buckets"], (m, facts["description"])]:
         if (case := parse_description(description)) is None:
             raise InputError("its description names no case")
-        problem = Problem(end, n, k, *case.variant.operands, case.variant.kind.form, groups, asked.listed)
+        problem = case.variant.kind.problem(
+            (end, n, k), case.variant.operands, groups, asked.listed, epilogue
+        )
         cases[problem] = case
     ends, least = [each.m for each in cases], facts["least_m"]
     if (
         asked.buckets != [(m, n, k)]
         or (groups > 1 and not problem.grouped)
-        or (asked.listed and (problem.form != Form.LISTED or len(asked.listed) != groups))
+        or (asked.listed and (problem.scheduler != Scheduler.LISTED or len(asked.listed) != groups))
         or any(replace(each, m=m) != problem for each in cases)
         or ends != sorted(ends)
         or (least is None and len(ends) > 1)

@@ -1,34 +1,46 @@
 """What the operator for a dense product takes."""
 
-from tilewright.core.dtypes import BY_SHORT_NAME, dtype_of
+from tilewright.core.dtypes import BY_SHORT_NAME, DTYPES, dtype_of
 from tilewright.core.signature import Access, ArrayParameter, Signature
 from tilewright.gemm.operand import FLOATS, Operand, Shape
-from tilewright.gemm.problem import Form, Problem
+from tilewright.gemm.problem import Problem, Scheduler
 from tilewright.runtime.device import DeviceInfo
 
 ALIGNED = 16
 """What the CUDA kernels' widest loads and stores ask of an address."""
-VECTOR_NAMES = {Form.GELU: ("bias",), Form.SCALED: ("scale", "per_token_scale"), Form.SLICED: ("group_ends",)}
-"""Of the kernels' `first` and `second`."""
 
 
 def signature_of(problem: Problem, least_m: int | None, device: DeviceInfo) -> Signature:
-    """a, b, any vectors, and out. With `least_m`, a call gives m."""
+    """a, b, any `group_ends`, the extras, and out. With `least_m`, a call gives m."""
     m: int | str = problem.m if least_m is None else "m"
-    groups = (problem.groups,) if problem.form == Form.SLICED else ()
+    groups = (problem.groups,) if problem.scheduler in (Scheduler.SLICED, Scheduler.BATCHED) else ()
+    batch = groups if problem.scheduler == Scheduler.BATCHED else ()
     a, b, c = problem.shapes
-    lengths = (problem.groups,) if problem.grouped else (problem.n, m)
-    types = ("int32", "int64") if problem.grouped else FLOATS
-    first, *others = (BY_SHORT_NAME[name] for name in types)
-    vectors = [
-        ArrayParameter(name, first, (length,), optional=not problem.grouped, other_dtypes=tuple(others))
-        for name, length in zip(VECTOR_NAMES.get(problem.form, ()), lengths, strict=False)
-    ]
+    of_b = matrix_parameter("b", problem.b, (*groups, *b), device)
+    if weights := problem.weights:
+        packed_by = f"tilewright.gemm.quantize, for {weights.operand} and {weights.dtype},"
+        shape = *groups, *weights.shape(b)
+        of_b = ArrayParameter(
+            "b", DTYPES["uint8"], shape, alignment=max(of_b.alignment, 4), packed_by=packed_by
+        )
+    ends = ArrayParameter("group_ends", DTYPES["int32"], groups, other_dtypes=(DTYPES["int64"],))
+    first, *others = (BY_SHORT_NAME[name] for name in FLOATS)
+    extras = (
+        ArrayParameter(
+            extra.name,
+            first,
+            problem.shape_of(extra, m),
+            optional=extra.absent is not None,
+            other_dtypes=tuple(others),
+        )
+        for extra in problem.extras
+    )
     parameters = (
-        matrix_parameter("a", problem.a, (m, a[1]), device),
-        matrix_parameter("b", problem.b, (*groups, *b), device),
-        *vectors,
-        matrix_parameter("out", problem.c, (m, c[1]), device, Access.WRITE),
+        matrix_parameter("a", problem.given[0], (*batch, m, a[1]), device),
+        of_b,
+        *([ends] if problem.scheduler == Scheduler.SLICED else []),
+        *extras,
+        matrix_parameter("out", problem.c, (*batch, m, c[1]), device, Access.WRITE),
     )
     return Signature(parameters, limits={} if least_m is None else {"m": range(least_m, problem.m + 1)})
 

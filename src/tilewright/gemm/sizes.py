@@ -21,8 +21,8 @@ class Asked(NamedTuple):
     def require_served(self, problem: Problem) -> None:
         if self.least is not None and not problem.m_may_shrink:
             raise InputError(
-                "a range of m needs A and C in the layout row, and a kind other than grouped_matmul, "
-                "which takes any sizes"
+                "a range of m needs A and C in the layout row, and a kind other than batched_matmul "
+                "and grouped_matmul, which takes any sizes"
             )
 
 

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from tilewright.core.errors import InputError
 from tilewright.gemm.engines.case import NO_REPACKING, Case, Kind, Repacks, Tile, Variant
-from tilewright.gemm.operand import DTYPES, Operand, two_sizes
+from tilewright.gemm.operand import DTYPES, QUANTIZED_LAYOUTS, WEIGHT_GROUPS, Operand, two_sizes
 from tilewright.tuning.space import Config
 
 KIND_NAMES = {
@@ -24,6 +24,7 @@ KIND_NAMES = {
     Kind.LISTED: "08_grouped_matmul",
     Kind.SCALED: "12_quant_matmul",
     Kind.GELU: "27_matmul_gelu",
+    Kind.BATCHED: "01_batched_matmul",
 }
 LAYOUT_NAMES = {
     "row": "RowMajor",
@@ -48,7 +49,8 @@ _DTYPE_ALIASES = {"half": "fp16", "float": "fp32", **{dtype.name: name for name,
 _LAYOUT_ALIASES = {"col": "column", **{name.lower(): layout for layout, name in LAYOUT_NAMES.items()}}
 _WITH_BLOCK = re.compile(r"(.*?)[:_ ]*([0-9]{1,9})[xX]([0-9]{1,9})")
 _NUMBER = "([0-9]{1,9})"
-_OPERAND = f"_({'|'.join(DTYPES)})x([A-Za-z]+(?:[0-9]+x[0-9]+)?)"
+_OPERAND = f"_({'|'.join(DTYPES)}|int4)x([A-Za-z]+(?:[0-9]+(?:x[0-9]+)?)?)"
+_QUANTIZED = re.compile(rf"({'|'.join(QUANTIZED_LAYOUTS)})[:_ ]*([0-9]{{0,9}})")
 _DESCRIPTION = re.compile(
     rf"tilewright_gemm_({'|'.join(KIND_NAMES.values())}){_OPERAND * 3}"
     rf"_{_NUMBER}x{_NUMBER}x{_NUMBER}_\8x\9x{_NUMBER}_swizzle{_NUMBER}x([01])"
@@ -88,7 +90,7 @@ def parse_operand(text: object, name: str, block: object = None) -> Operand:
     if not isinstance(text, str) or ":" not in text:
         raise InputError(f"{name} must be dtype:layout, such as fp16:row, not {text!r}")
     dtype, layout = text.split(":", 1)
-    return operand_named(dtype_named(dtype), layout, block)
+    return operand_named("int4" if dtype.strip().lower() == "int4" else dtype_named(dtype), layout, block)
 
 
 def parse_operands(texts: Sequence[str | None], block: object = None) -> list[Operand | None]:
@@ -98,6 +100,9 @@ def parse_operands(texts: Sequence[str | None], block: object = None) -> list[Op
 
 def operand_named(dtype: str, layout: object, block: object = None) -> Operand:
     """The layout may end in a block's size, such as `:32x64`, which overrides `block`."""
+    quantized = _QUANTIZED.fullmatch(str(layout).strip().lower())
+    if quantized or dtype == "int4":
+        return _weights_named(dtype, quantized)
     match = _WITH_BLOCK.fullmatch(str(layout).strip())
     name = layout_named(match[1] if match else layout)
     if name.startswith("padding"):
@@ -106,6 +111,18 @@ def operand_named(dtype: str, layout: object, block: object = None) -> Operand:
     if match:
         raise InputError(f"the layout {name} takes no block; the two padding layouts do")
     return Operand(dtype, name)
+
+
+def _weights_named(dtype: str, layout: re.Match[str] | None) -> Operand:
+    """A larger group lies as one of 128 does, with its scale repeated."""
+    group = int(layout[2] or WEIGHT_GROUPS[-1]) if layout else 0
+    group = WEIGHT_GROUPS[-1] if group and group % WEIGHT_GROUPS[-1] == 0 else group
+    if not layout or dtype not in ("int4", "int8") or group not in WEIGHT_GROUPS:
+        raise InputError(
+            "quantized weights are int4 or int8, symmetric or asymmetric, in groups of 32, 64 or a "
+            "multiple of 128, such as int4:symmetric:128"
+        )
+    return Operand(dtype, layout[1], group=group)
 
 
 def paddings(kind: Kind) -> dict[str, Repacks]:
@@ -119,6 +136,8 @@ def _padding_name(kind: Kind, repacks: Repacks) -> str:
 
 
 def _operand_name(operand: Operand) -> str:
+    if operand.group:
+        return f"{operand.dtype}x{operand.layout.title()}{operand.group}"
     return f"{operand.dtype}x{LAYOUT_NAMES[operand.layout]}" + "x".join(map(str, operand.block or ()))
 
 

@@ -36,7 +36,7 @@ def summarize(bucket: Bucket, descriptions: Mapping[range, str]) -> KernelSummar
 def columns_of(problem: Problem) -> Record:
     """How a problem is written in a table of cases."""
     columns: Record = {"m": problem.m, "n": problem.n, "k": problem.k}
-    columns |= {"A": str(problem.a), "B": str(problem.b), "C": str(problem.c)}
+    columns |= dict(zip("ABC", map(str, problem.given), strict=True))
     if problem.grouped:
         columns["group_count"] = problem.groups
     return columns

@@ -1,4 +1,4 @@
-"""The table that tells a kernel where a list's products are. `kernels/forms.h` has its layout."""
+"""The table that tells a kernel where a list's products are. `kernels/arguments.h` has its layout."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -12,8 +12,8 @@ from tilewright.core.integers import ceil_div
 from tilewright.core.program import Launch
 from tilewright.gemm import reference
 from tilewright.gemm.engines import Engines
-from tilewright.gemm.engines.case import Case
-from tilewright.gemm.problem import Form, Problem
+from tilewright.gemm.engines.case import Case, Kind
+from tilewright.gemm.problem import Problem, Scheduler
 from tilewright.gemm.space.catalogue import Catalogue
 from tilewright.gemm.spelling import config_of, description_of
 from tilewright.runtime import host
@@ -51,7 +51,9 @@ def heuristic(problem: Problem, device: DeviceInfo) -> Case:
 
 def require_room(problem: Problem, device: DeviceInfo) -> None:
     """Raises unless there is memory for the two checks, and for operands repacked in float32."""
-    needed = 4 * sum(problem.nbytes)
+    needed = 4 * sum(problem.nbytes) + sum(
+        8 * math.prod(problem.shape_of(each, problem.m)) for each in problem.extras
+    )
     host.require_memory(needed, f"tuning {problem}")
     if needed > device.memory:
         raise InputError(
@@ -63,7 +65,7 @@ def require_room(problem: Problem, device: DeviceInfo) -> None:
 def _timing(problem: Problem, device: DeviceInfo) -> Timing:
     nbytes = sum(problem.nbytes)
     # A stack of matrices is made by several threads, and so takes less time.
-    stacked = problem.form == Form.SLICED and min(problem.groups, host.default_threads()) >= 4
+    stacked = problem.scheduler == Scheduler.SLICED and min(problem.groups, host.default_threads()) >= 4
     timing = Timing(
         timeout=30.0 + 2e-8 * nbytes + 20 * problem.flops / (device.units * _SLOWEST[device.kind]),
         copies=copies_to_rotate(problem, device),
@@ -132,7 +134,11 @@ class GemmTask(Task):
                 f"{name}_blocked": int(operand.blocked),
                 f"{name}_alignment": math.gcd(multiple * operand.itemsize, _WIDEST_LOAD),
             }
-        return facts | {form.name.lower(): int(problem.form == form) for form in Form if form != Form.PLAIN}
+        kinds = {
+            kind.name.lower(): int(Kind.of(problem) is kind) for kind in Kind if kind.base is not Kind.BASIC
+        }
+        bits = problem.weights.bits if problem.weights else 0
+        return facts | kinds | {"weight_bits": bits, "gated": int(problem.gated)}
 
     def coordinates(self, config: Config) -> Mapping[str, Any]:
         case = self.case(config)
@@ -177,4 +183,4 @@ class GemmTask(Task):
         return self.engines.of(case).launches(case)
 
     def checks(self) -> Sequence[Check]:
-        return reference.checks(self.problem, self.seed)
+        return [each.flat for each in reference.checks(self.problem, self.seed)]

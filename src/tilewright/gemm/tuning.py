@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -11,9 +11,10 @@ from typing import Any
 
 from tilewright.core.errors import CompileError, DeviceMissingError
 from tilewright.gemm.bucket import Bucket
+from tilewright.gemm.engines.case import Kind
+from tilewright.gemm.epilogues.tracing import traced
 from tilewright.gemm.kinds import operator_of
 from tilewright.gemm.operator import GemmOperator
-from tilewright.gemm.problem import Form
 from tilewright.gemm.sizes import listed_sizes, ranged_sizes
 from tilewright.gemm.space.catalogue import Catalogue, Selection
 from tilewright.gemm.space.user import read_spaces
@@ -41,6 +42,9 @@ def tune(
     c: str | None = None,
     device: Any = None,
     *,
+    epilogue: Callable[..., Any] | None = None,
+    extras: Mapping[str, str] | None = None,
+    gated: bool = False,
     budget: float = 10.0,
     calls: int | None = None,
     trials: int | None = None,
@@ -63,6 +67,9 @@ def tune(
         kind: With or without its number. By default `basic_matmul` and `optimized_matmul` compete.
         a, b, c: `dtype:layout`, such as `bf16:column`. By default by rows, in the inputs' dtype or fp16.
         device: `cpu`, `cuda[:N]`, `opencl[:N]`, or N of the default kind: CUDA where present, else the CPU.
+        epilogue: Makes an element of C from its sum and the extras' elements, with `te`'s functions.
+        extras: For each array that the epilogue reads, its name and its axes: `m`, `n`, `mn` or `gn`.
+        gated: Whether the epilogue takes the sums of two neighbouring columns, so that C has n / 2.
         budget: Wall seconds for the whole call. 0 picks by heuristic, with no search.
         calls: How often it will be called. The search spends no more than that can repay, or nothing.
         trials: The most candidates to run, counting those already stored for this problem.
@@ -72,18 +79,31 @@ def tune(
         progress: Called with the search so far after every trial.
         space: A TOML or Python file that defines the search space.
         kernels: Keeps the cases whose description contains it. A whole description is that case.
-        group_count: For the grouped kinds; by default 128.
+        group_count: For the grouped and batched kinds; by default 128.
         block: Rows and columns, for an operand in a padding layout that names none; by default 64 x 64.
         devices: Local devices of one model to share the trials among, or `all`.
         cluster: A Dask scheduler's address, or a `Client`, whose workers compile and time the candidates.
 
     Ctrl-C ends the search and returns the best so far.
+
+    Example:
+        mm = tw.gemm.tune(m, n, k, epilogue=lambda acc, bias: te.max(acc + bias, 0), extras={"bias": "n"})
+        c = mm(a, b, bias=bias)
     """
     settings = Settings(budget, trials, seed, strategy, progress, devices, cluster, calls)
     target = numbered_device(primary_device(device, devices), threads)
     spaces = () if space is None else read_spaces(space)
-    select = partial(Selection, kind, (a, b, c), spaces, kernels, group_count, block)
-    asked = listed_sizes(m, n, k) if select().forms == {Form.LISTED} else ranged_sizes(m, n, k)
+    select = partial(
+        Selection,
+        kind,
+        (a, b, c),
+        spaces,
+        kernels,
+        group_count,
+        block,
+        epilogue=traced(epilogue, extras, gated),
+    )
+    asked = listed_sizes(m, n, k) if select().kinds == {Kind.LISTED} else ranged_sizes(m, n, k)
     selection = select(asked.listed)
     catalogues = []
     for sizes, share in zip(asked.buckets, bucket_budgets(len(asked.buckets), settings.budget), strict=True):

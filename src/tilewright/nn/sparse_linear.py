@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from tilewright.core.errors import InputError
+from tilewright.nn.linear import check_features
 from tilewright.sparse.intake import as_matrix, from_arrays, is_sparse
 from tilewright.sparse.spmm.searching import OPERATIONS
 from tilewright.sparse.tuning import tune
@@ -105,10 +106,7 @@ class SparseLinear(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Any) -> Any:
         """For an x of shape `(..., in_features)`."""
-        if x.ndim == 0 or x.shape[-1] != self.in_features:
-            raise InputError(
-                f"x has shape {tuple(x.shape)}, and the layer needs a last axis of {self.in_features:,}"
-            )
+        check_features(x, self.in_features)
         if not torch.compiler.is_compiling() and not self._is_followed():
             self._follow()
         if self._operator is None:

@@ -20,6 +20,9 @@ from torch.fx.experimental.symbolic_shapes import has_static_value
 from tilewright.core.errors import InputError
 from tilewright.operators.tracing import enrolled
 from tilewright.runtime.arrays import GradientNeeded
+from tilewright.runtime.openmp import BorrowedThreads
+
+TORCH_THREADS = BorrowedThreads(torch._C.__file__)
 
 
 def _register(name: str, schema: str, run: Any, fake: Any, tags: Sequence[Any] = ()) -> Any:

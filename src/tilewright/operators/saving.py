@@ -21,7 +21,7 @@ from tilewright.runtime.files import reading, user_path, writing
 from tilewright.runtime.host import require_memory
 from tilewright.runtime.npy import read_npy
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """The newest of any family. Each writes the version in which its own contents last changed."""
 RESTORERS: dict[str, str | Callable[..., Any]] = {
     "sparse": "tilewright.sparse.restoring",

@@ -194,7 +194,7 @@ def _load(kernel: Kernel) -> ctypes.CDLL:
 def with_team(library: ctypes.CDLL) -> ctypes.CDLL:
     """Connects a library that includes `team.h` to the process's one pool of threads."""
     if hasattr(library, "run_team"):
-        ctypes.c_void_p.in_dll(library, "run_team").value = _team()
+        ctypes.c_void_p.in_dll(library, "run_team").value = symbol_address(team_library().run_team)
     return library
 
 
@@ -214,9 +214,9 @@ def symbol_address(symbol: Any) -> int:
 
 
 @cache
-def _team() -> int:
+def team_library() -> ctypes.CDLL:
     library = load_library(read_source(PRELUDES / "team.c"), ["-pthread"])
     if affinity.openmp_pins_threads():
         cores = sorted(affinity.usable_cores())
         library.set_helper_cores((ctypes.c_int * len(cores))(*cores), len(cores))
-    return symbol_address(library.run_team)
+    return library

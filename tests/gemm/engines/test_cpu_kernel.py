@@ -44,9 +44,7 @@ def multiply(engine, case, a, b, at_end=True):
     left, right = fenced(a, at_end, problem.a.by_row), fenced(b, at_end, problem.b.by_row)
     results = np.full((2, problem.m * problem.n + 2 * GUARD + 1), -77, problem.c.numpy)
     for result in results:
-        program(
-            None, left.ctypes.data, right.ctypes.data, result[GUARD + 1 :].ctypes.data, 0, 0, 0, problem.m
-        )
+        program(None, left.ctypes.data, right.ctypes.data, result[GUARD + 1 :].ctypes.data, 0, 0, problem.m)
     assert results[0].tobytes() == results[1].tobytes()
     before, c, after = np.split(results[0], [GUARD + 1, -GUARD])
     assert (before == -77).all()

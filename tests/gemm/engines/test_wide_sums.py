@@ -10,8 +10,8 @@ from helpers.support import FIXTURES, H100, absent, need_device, need_module
 import tilewright as tw
 from tilewright.gemm import reference, unpack
 from tilewright.gemm.engines import Engines
+from tilewright.gemm.engines.case import Kind
 from tilewright.gemm.operand import DTYPES
-from tilewright.gemm.problem import Form, Problem
 from tilewright.gemm.space.catalogue import Selection
 from tilewright.gemm.spelling import parse_description
 from tilewright.runtime.registry import open_device
@@ -46,7 +46,7 @@ def extreme_rows(count, k, dtype):
 
 def pinned(tail, k):
     case = parse_description(QUANT + tail)
-    return Problem(19, 21, k, *case.variant.operands, Form.SCALED), case
+    return Kind.SCALED.problem((19, 21, k), case.variant.operands), case
 
 
 def assert_right(problem, case, device, info):
@@ -55,7 +55,17 @@ def assert_right(problem, case, device, info):
     program = device.prepare(engines.of(case).launches(case))
     a, b = extreme_rows(problem.m, problem.k, "u8"), extreme_rows(problem.n, problem.k, "u8").T
     c, size = problem.c, problem.storages[2].size
-    flat = run(program, device, stored(a, problem.a), stored(b, problem.b), size, c.numpy, count=problem.m)
+    flat = run(
+        program,
+        device,
+        stored(a, problem.a),
+        stored(b, problem.b),
+        size,
+        c.numpy,
+        None,
+        (None, None),
+        problem.m,
+    )
     assert_gemm(unpack(flat, c.layout, problem.shapes[2], c.block), a, b)
 
 
@@ -127,7 +137,7 @@ def test_the_cuda_kernels_for_wide_sums_compile(engine, tail, k):
 @pytest.mark.parametrize(("types", "k"), LONGEST_SAFE_K.items())
 def test_a_k_that_cannot_overflow_takes_no_second_launch(types, k):
     case = parse_description(QUANT.replace("u8", "{}").format(*types) + PINNED[3][1])
-    problems = (Problem(16, 16, each, *case.variant.operands, Form.SCALED) for each in (k, k + 1))
+    problems = (Kind.SCALED.problem((16, 16, each), case.variant.operands) for each in (k, k + 1))
     assert [len(Engines(each, H100).of(case).launches(case)) for each in problems] == [1, 2]
 
 
@@ -149,8 +159,11 @@ def test_an_int32_result_is_exact_when_it_fits_though_its_partial_sums_do_not(de
 @pytest.mark.parametrize(("types", "k"), LONGEST_SAFE_K.items())
 def test_the_checks_catch_a_sum_that_wraps(types, k):
     operands = parse_description(QUANT.replace("u8", "{}").format(*types) + PINNED[3][1]).variant.operands
-    call = reference.checks(Problem(3, 3, k + 1, *operands, Form.SCALED), 0)[1]
-    sums, scales = call.a.astype(np.int64) @ call.b.T, call.first * call.second[:, None].astype(np.float64)
+    call = reference.checks(Kind.SCALED.problem((3, 3, k + 1), operands), 0)[1]
+    sums, scales = (
+        call.a.astype(np.int64) @ call.b.T,
+        call.extras[0] * call.extras[1][:, None].astype(np.float64),
+    )
     assert call.c.compare(np.float32(sums * scales)) <= 1
     with pytest.raises(WrongResult):
         call.c.compare(np.float32(sums.astype(np.int32) * scales))

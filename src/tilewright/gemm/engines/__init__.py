@@ -17,6 +17,7 @@ class Engines:
     """The engines that can run one problem on one device."""
 
     def __init__(self, problem: Problem, device: DeviceInfo) -> None:
+        self.problem = problem
         every = (engine(problem, device) for engine in _ENGINES)
         self.by_name = {engine.name: engine for engine in every if engine.serves()}
 
@@ -33,6 +34,8 @@ class Engines:
     def prune_reason(self, case: Case) -> str | None:
         if reason := _malformed(case):
             return reason
+        if not self.problem.may_repack(*case.variant.repacks):
+            return "neither quantized weights nor an A that is to be quantized is repacked"
         if (engine := self.by_name.get(case.engine)) is None:
             return "the device has no such kernel for these types"
         if case != engine.changed(case):

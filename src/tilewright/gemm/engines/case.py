@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from tilewright.core.errors import InputError
+from tilewright.gemm.epilogues.epilogue import GELU, SCALED, Epilogue
 from tilewright.gemm.operand import Operands
-from tilewright.gemm.problem import Form
+from tilewright.gemm.problem import Problem, Scheduler, Sizes
 
 MAX_TILE = 1 << 16
 """The longest side of a tile, and the widest band of a swizzle."""
@@ -16,7 +18,7 @@ NO_REPACKING = False, False
 
 
 class Kind(Enum):
-    """Each form of product is one kind, except that the plain form is two: only OPTIMIZED may repack."""
+    """A scheduler, and perhaps an epilogue. OPTIMIZED is BASIC, except that it may repack."""
 
     BASIC = auto()
     OPTIMIZED = auto()
@@ -24,15 +26,43 @@ class Kind(Enum):
     LISTED = auto()
     SCALED = auto()
     GELU = auto()
+    BATCHED = auto()
 
     @property
-    def form(self) -> Form:
-        return Form.PLAIN if self in (Kind.BASIC, Kind.OPTIMIZED) else Form[self.name]
+    def base(self) -> "Kind":
+        """The first of the kinds that compute what it does."""
+        return Kind.BASIC if self is Kind.OPTIMIZED else self
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return Scheduler.__members__.get(self.name, Scheduler.SINGLE)
+
+    @property
+    def epilogue(self) -> Epilogue | None:
+        return {Kind.GELU: GELU, Kind.SCALED: SCALED}.get(self)
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Kind":
+        own = (problem.scheduler, problem.epilogue if problem.epilogue in (GELU, SCALED) else None)
+        return next(kind for kind in cls if (kind.scheduler, kind.epilogue) == own)
+
+    def problem(
+        self,
+        sizes: Sizes,
+        given: Operands,
+        groups: int = 1,
+        listed: tuple[Sizes, ...] = (),
+        epilogue: Epilogue | None = None,
+    ) -> Problem:
+        if epilogue and self.epilogue:
+            raise InputError("quant_matmul and matmul_gelu have epilogues of their own; leave out kind")
+        rest = {"groups": groups, "listed": listed, "epilogue": epilogue or self.epilogue}
+        return Problem.of(sizes, given, scheduler=self.scheduler, **rest)
 
     @property
     def repack_choices(self) -> list[Repacks]:
         """In the order in which their cases are listed."""
-        if self in (Kind.BASIC, Kind.LISTED):
+        if self in (Kind.BASIC, Kind.LISTED, Kind.BATCHED):
             return [NO_REPACKING]
         some = [(True, True), (True, False), (False, True)]
         return [*some, NO_REPACKING] if self is Kind.OPTIMIZED else [NO_REPACKING, *some]
@@ -56,7 +86,7 @@ class Variant(NamedTuple):
 
     @property
     def is_basic(self) -> bool:
-        """Whether it is the variant that reads both operands where they lie. Each form has exactly one."""
+        """Whether it is the variant that reads both operands where they lie. Each problem has exactly one."""
         return not any(self.repacks) and self.kind is not Kind.OPTIMIZED
 
 

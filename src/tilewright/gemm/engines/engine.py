@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from tilewright.core.program import Launch
+from tilewright.core.program import Kernel, Launch
 from tilewright.gemm.engines.case import Case, Tile, Variant
+from tilewright.gemm.epilogues.epilogue import AXES
 from tilewright.gemm.problem import Problem
 from tilewright.runtime.device import DeviceInfo
 
@@ -23,6 +25,33 @@ class Engine(ABC):
 
     def __init__(self, problem: Problem, device: DeviceInfo) -> None:
         self.problem, self.device = problem, device
+
+    @property
+    def _problem_macros(self) -> dict[str, int | str]:
+        """Those of `arguments.h` and `quantized.h`."""
+        problem, weights = self.problem, self.problem.weights
+        extras = problem.whole_epilogue.extras if problem.whole_epilogue else ()
+        macros: dict[str, int | str] = {
+            "SCHEDULER": int(problem.scheduler),
+            "EPILOGUE": int(problem.whole_epilogue is not None),
+            "GATED": int(problem.gated),
+            "EXTRAS": len(problem.extras),
+            "EXTRA_AXES": sum(AXES.index(extra.axes) << 2 * i for i, extra in enumerate(extras)),
+            "EXTRA_ONES": sum((extra.absent or 0) << i for i, extra in enumerate(extras)),
+            "ACTIVATIONS": problem.activations.upper() or 0,
+            "WEIGHT_BITS": weights.bits if weights else 0,
+        }
+        if weights:
+            macros |= {"WEIGHT_GROUP": weights.group, "WEIGHT_ZEROS": int(weights.has_zeros)}
+        return macros
+
+    def _with_epilogue(self, kernel: Kernel) -> Kernel:
+        if (epilogue := self.problem.whole_epilogue) is None:
+            return kernel
+        # Importing the printer takes longer than making a plain operator from the cache.
+        from tilewright.gemm.epilogues.printing import source_with
+
+        return replace(kernel, source=source_with(epilogue, self.device.kind, kernel.source))
 
     def case(
         self, variant: Variant, l1: Tile, l0_k: int, swizzle: tuple[int, int], /, **options: int

@@ -10,17 +10,17 @@ from tilewright.core.program import Launch, Scratch
 from tilewright.gemm.engines.case import Case, Kind, Repacks, Tile, Variant
 from tilewright.gemm.engines.engine import KERNELS, Engine
 from tilewright.gemm.engines.view import View, view_of
-from tilewright.gemm.problem import CALL_SIGNATURE, Form, KernelArguments
+from tilewright.gemm.problem import KernelArguments
 from tilewright.runtime.sources import read_kernel
 
 Macros = Mapping[str, int | str]
 
 PARAMETERS = [
-    *["packed_a", "packed_b", "partial", "workspace", "width", "k", "groups", "band", "direction", "splits"],
+    *["packed_a", "packed_b", "partial", "workspace", "row_scales"],
+    *["width", "k", "groups", "band", "direction", "splits"],
     *KernelArguments._fields,
 ]
 """The parameters of a main kernel, as in `gpu.h`."""
-SIGNATURE = f"PPPPiiiiii{CALL_SIGNATURE}"
 _COPYING_THREADS = 256
 MAX_PARTIAL_BYTES = 1 << 28
 MAX_BLOCKS_PER_UNIT = 8
@@ -95,6 +95,10 @@ class GpuEngine(Engine):
         return view_of(self.problem, (False, False), False)
 
     @property
+    def _main_codes(self) -> str:
+        return f"PPPPPiiiiii{self.problem.call_codes}"
+
+    @property
     def _mma_k(self) -> int:
         """The k of one tensor core instruction."""
         return 32 // self.problem.a.itemsize
@@ -130,7 +134,7 @@ class GpuEngine(Engine):
         memory_seconds = sum(problem.nbytes) / bandwidth
         seconds = soft_max(self._seconds(view, seen), memory_seconds)
         seconds += _LAUNCH_SECONDS + _START_SECONDS
-        if any(case.variant.repacks):
+        if view.repacked_bytes:
             seconds += _LAUNCH_SECONDS + 2 * view.repacked_bytes / bandwidth
         if not self._writes_c(case):
             seconds += _LAUNCH_SECONDS + 8 * splits * problem.m * problem.n / bandwidth
@@ -143,15 +147,14 @@ class GpuEngine(Engine):
         shared: Macros = {
             "CAPABILITY": self.device.capability,
             "OVERLAP": int(overlap),
-            "FORM": int(problem.form),
-            "EPILOGUE": int(problem.form),
+            **self._problem_macros,
             "X_TYPE": view.problem.a.dtype.upper(),
             "Y_TYPE": view.problem.b.dtype.upper(),
             "OUTPUT": problem.c.dtype.upper(),
         }
         writes_c = self._writes_c(case)
         sum_type = "INT32" if problem.integer else "FP32"
-        unfinished: Macros = {"Z": "partial", "OUTPUT": sum_type, "EPILOGUE": int(Form.PLAIN)}
+        unfinished: Macros = {"Z": "partial", "OUTPUT": sum_type, "EPILOGUE": 0}
         own, main = self._main(view, seen)
         macros = {
             **shared,
@@ -166,12 +169,17 @@ class GpuEngine(Engine):
             **own,
         }
         main = replace(main, kernel=replace(main.kernel, macros=tuple(sorted(macros.items()))))
+        if writes_c:
+            main = replace(main, kernel=self._with_epilogue(main.kernel))
         packed, repacking = self._repacking(case.variant, shared)
+        row_scales = Scratch(4 * problem.m if problem.activations else 0)
+        if problem.activations:
+            repacking.append(self._quantizing_launch(packed[0], row_scales, shared))
         workspace, preparing = self._workspace(view, main)
         partial = Scratch(0 if writes_c else 4 * splits * problem.m * problem.n)
         sizes = problem.n, problem.k, problem.groups
-        main = replace(main, args=(*packed, partial, workspace, *sizes, *seen.swizzle, splits))
-        after = [] if writes_c else [self._finishing_launch(partial, splits, shared)]
+        main = replace(main, args=(*packed, partial, workspace, row_scales, *sizes, *seen.swizzle, splits))
+        after = [] if writes_c else [self._finishing_launch(partial, row_scales, splits, shared)]
         return [replace(launch, overlap=overlap) for launch in (*repacking, *preparing, main, *after)]
 
     def _repacking(self, variant: Variant, shared: Macros) -> tuple[list[Scratch], list[Launch]]:
@@ -182,8 +190,8 @@ class GpuEngine(Engine):
             return packed, []
         # A thread copies 16 bytes. An operand that is transposed needs threads for a multiple of 32 lines.
         a_threads, b_threads = (
-            (copy.nbytes + 31 * side.storage.length * problem.a.itemsize) // 16 if copy.nbytes else 0
-            for side, copy in zip((after.x, after.y), packed, strict=True)
+            (copy.nbytes + 31 * side.storage.length * problem.a.itemsize) // 16 if repacks else 0
+            for side, copy, repacks in zip((after.x, after.y), packed, variant.repacks, strict=True)
         )
         a_blocks = ceil_div(a_threads, self._copying_threads)
         layouts = before.x.layout("A") | before.y.layout("B")
@@ -192,7 +200,17 @@ class GpuEngine(Engine):
         threads = a_blocks * self._copying_threads + b_threads
         return packed, [self._copying("repack", "PPiiii", {**shared, **layouts}, args, threads)]
 
-    def _finishing_launch(self, partial: Scratch, splits: int, shared: Macros) -> Launch:
+    def _quantizing_launch(self, packed_a: Scratch, row_scales: Scratch, shared: Macros) -> Launch:
+        problem, vector = self.problem, 1 if self.problem.k % 8 else 8
+        # A few rows are spread thin for the sake of latency.
+        most = min(1024 if problem.m <= self.device.units else 256, self.device.block_threads)
+        threads = min(max(1 << (ceil_div(problem.k, vector) - 1).bit_length(), 32), most)
+        macros = {**shared, "VECTOR": vector, "THREADS": threads}
+        kernel = read_kernel(KERNELS / "quantize.cu", "quantize", f"PPii{problem.call_codes}", macros)
+        pitch = self._source_view.x.storage.length
+        return Launch(kernel, (packed_a, row_scales, problem.k, pitch), problem.m, threads)
+
+    def _finishing_launch(self, partial: Scratch, row_scales: Scratch, splits: int, shared: Macros) -> Launch:
         c, storage = self.problem.c, self.problem.storages[2]
         macros = {**shared, "SWAP": int(not c.by_row), "C_GROUP": 0}
         macros["WIDE_SUMS"] = int(self.problem.needs_wide_sums)
@@ -202,7 +220,10 @@ class GpuEngine(Engine):
                 "C_UNIT": storage.piece,
                 "C_PIECES_FIRST": int(c.pieces_first),
             }
-        return self._copying("finish_planes", "Pii", macros, (partial, self.problem.n, splits), storage.size)
+        launch = self._copying(
+            "finish_planes", "PPii", macros, (partial, row_scales, self.problem.n, splits), storage.size
+        )
+        return replace(launch, kernel=self._with_epilogue(launch.kernel))
 
     @property
     def _copying_threads(self) -> int:
@@ -213,7 +234,7 @@ class GpuEngine(Engine):
     ) -> Launch:
         block = self._copying_threads
         kernel = read_kernel(
-            KERNELS / f"{name}.cu", name, leading + CALL_SIGNATURE, {**macros, "THREADS": block}
+            KERNELS / f"{name}.cu", name, leading + self.problem.call_codes, {**macros, "THREADS": block}
         )
         return Launch(kernel, args, ceil_div(threads, block), block)
 
@@ -221,7 +242,7 @@ class GpuEngine(Engine):
         """Whether it repacks exactly the operands that are slow to read. Other variants get few cases."""
         awkward = tuple(
             not side.operand.blocked
-            and (side.vector(16) * side.operand.itemsize < 16 or (self.problem.integer and not side.along_k))
+            and (side.vector(16) * side.operand.itemsize < 16 or (self.problem.is_8_bit and not side.along_k))
             for side in (self._source_view.x, self._source_view.y)
         )
         return variant.repacks == awkward and (any(awkward) or variant.kind is not Kind.OPTIMIZED)
@@ -250,13 +271,13 @@ class GpuEngine(Engine):
 
 
 class BlockEngine(GpuEngine):
-    """A kernel with several blocks on a multiprocessor. Unless the form is grouped, a block has one job."""
+    """A kernel with several blocks on a multiprocessor. Unless there are groups, a block has one job."""
 
     def _blocks(self, view: View, case: Case) -> int:
         return view.tiles(*case.l1[:2]) * self._split_count(case)
 
     def _launch(self, view: View, case: Case, threads: int, shared_bytes: int) -> Launch:
-        kernel = read_kernel(KERNELS / f"{self.name}.cu", "gemm", SIGNATURE, {})
+        kernel = read_kernel(KERNELS / f"{self.name}.cu", "gemm", self._main_codes, {})
         blocks, units = self._blocks(view, case), self.device.units
         if self.problem.grouped:
             # A call's groups may have many more tiles than those that were tuned for.

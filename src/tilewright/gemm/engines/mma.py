@@ -11,6 +11,7 @@ from tilewright.core.program import Launch
 from tilewright.gemm.engines.case import Case, Tile, Variant
 from tilewright.gemm.engines.gpu import BlockEngine, Macros
 from tilewright.gemm.engines.view import Side, View, view_of
+from tilewright.gemm.weights import BLOCK_COLUMNS, BLOCK_K, WHOLE_BLOCKS
 
 MAX_STAGES = 8
 
@@ -20,7 +21,8 @@ class Mma(BlockEngine):
     defaults: ClassVar[Mapping[str, int]] = {"stages": 0, "warpsm": 1, "warpsn": 1, "split": 1}
 
     def serves(self) -> bool:
-        return self.device.kind == "cuda" and self.device.capability >= 80 and self.problem.a.itemsize <= 2
+        has_types = self.problem.a.dtype not in ("fp32", "fp8")
+        return self.device.kind == "cuda" and self.device.capability >= 80 and has_types
 
     def cases(self, variant: Variant) -> Iterator[Case]:
         depth, outer = self._mma_k, (16, 32, 64, 128, 256)
@@ -29,6 +31,8 @@ class Mma(BlockEngine):
             sorted({min(side, round_up(size, some[0])) for side in some})
             for size, some in zip(self._source_view.typical, choices, strict=True)
         ]
+        if self.problem.weights:
+            sides[1:] = [BLOCK_COLUMNS, 2 * BLOCK_COLUMNS], [BLOCK_K]
         bare = [
             self._with_warps(variant, tile, depth, (8, 0), split)
             for tile in itertools.starmap(Tile, itertools.product(*sides))
@@ -77,6 +81,8 @@ class Mma(BlockEngine):
         if case.l1.m % 16 or case.l1.n % 16 or case.l1.k % self._mma_k or case.l0_k % self._mma_k:
             reason = "tensor cores need a tile whose sides are multiples of 16"
             return f"{reason}, and k of 32" if self.problem.integer else reason
+        if self.problem.weights and (case.l1.n % BLOCK_COLUMNS or case.l1.k % BLOCK_K):
+            return WHOLE_BLOCKS
         if not 1 <= down * across <= 32 or case.l1.m % (16 * down) or case.l1.n % (16 * across):
             return "up to 32 warps must share the tile evenly, in multiples of 16"
         if not 1 <= stages <= MAX_STAGES:
@@ -120,6 +126,9 @@ def _vector(side: Side) -> int:
 
 def _stage_bytes(view: View, case: Case) -> int:
     (m, n, k), itemsize = case.l1, view.problem.a.itemsize
+    if weights := view.problem.weights:
+        of_x = itemsize * m * k + 16 * (m if view.x.along_k else k)
+        return of_x + math.prod(weights.shape((k, n)))
     return sum(
         itemsize * size * k + 16 * (size if side.along_k else k) for size, side in ((m, view.x), (n, view.y))
     )

@@ -10,7 +10,7 @@ from tilewright.core.program import Launch
 from tilewright.gemm.engines.case import Case, Tile, Variant
 from tilewright.gemm.engines.gpu import BlockEngine, Macros
 from tilewright.gemm.engines.view import View
-from tilewright.gemm.problem import Form
+from tilewright.gemm.problem import Scheduler
 
 # The rows and columns of a thread's register tile, the most promising first.
 _THREAD_TILES = (16, 8), (8, 16), (8, 8), (8, 4), (4, 8), (4, 4)
@@ -22,7 +22,7 @@ class Simt(BlockEngine):
 
     def serves(self) -> bool:
         if self.device.kind == "cuda":
-            return self.problem.a.dtype == "fp32" or self.device.capability < 80
+            return self.problem.a.dtype in ("fp32", "fp8") or self.device.capability < 80
         return self.device.kind == "opencl"
 
     def cases(self, variant: Variant) -> Iterator[Case]:
@@ -131,6 +131,6 @@ class Simt(BlockEngine):
             "X_VECTOR": x_vector,
             "Y_VECTOR": y_vector,
             "Z_VECTOR": 1 if view.z_multiple % 4 else 4,
-            "WHOLE_K": int(view.problem.form != Form.LISTED and view.problem.k % case.l1.k == 0),
+            "WHOLE_K": int(view.problem.scheduler != Scheduler.LISTED and view.problem.k % case.l1.k == 0),
         }
         return macros, self._launch(view, case, self._threads(case), self._shared_bytes(view, case))

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.core.integers import ceil_div, round_up
 from tilewright.gemm.operand import Operand, Storage
-from tilewright.gemm.problem import Form, Problem, Sizes
+from tilewright.gemm.problem import Problem, Scheduler, Sizes
 
 
 class Side(NamedTuple):
@@ -51,6 +51,11 @@ class View:
     y: Side
 
     @property
+    def weight_share(self) -> float:
+        """The bytes of B as a share of those that it stands for."""
+        return self.problem.weights.bits / (8 * self.problem.a.itemsize) if self.problem.weights else 1
+
+    @property
     def repacked_bytes(self) -> int:
         return self.x.repacked_bytes + self.y.repacked_bytes
 
@@ -58,7 +63,7 @@ class View:
     def z_multiple(self) -> int:
         """How many elements of a line of Z can be written at once: they are aligned, and in one group."""
         problem = self.problem
-        if problem.form == Form.SLICED and problem.c.by_row == self.swapped:
+        if problem.scheduler == Scheduler.SLICED and problem.c.by_row == self.swapped:
             return 1
         return problem.storages[2].length if problem.c.blocked else problem.line_multiples[2]
 
@@ -66,20 +71,20 @@ class View:
     def typical(self) -> Sizes:
         """The sizes of the product or, if it is grouped, of one of the larger groups."""
         problem = self.problem
-        if problem.form == Form.LISTED:
+        if problem.scheduler == Scheduler.LISTED:
             return problem.m, problem.n, max(1, *(k for *_, k in problem.products))
         m, n = (problem.n, problem.m) if self.swapped else (problem.m, problem.n)
-        m = min(m, 3 * ceil_div(m, problem.groups))
+        m = min(m, 3 * ceil_div(m * problem.batch, problem.groups))
         return (n, m, problem.k) if self.swapped else (m, n, problem.k)
 
     @cached_property
     def tma_prune_reason(self) -> str | None:
         """Why TMA cannot load these operands for wgmma, or None if it can."""
         sides = self.x, self.y
-        if self.problem.integer and not all(side.along_k for side in sides):
+        if self.problem.is_8_bit and not all(side.along_k for side in sides):
             return "wgmma needs 8-bit A and B whose lines run along k"
         a = self.y if self.swapped else self.x
-        if self.problem.form == Form.SLICED and (a.operand.blocked or not a.along_k):
+        if self.problem.scheduler == Scheduler.SLICED and (a.operand.blocked or not a.along_k):
             return "TMA needs a sliced A by rows"
         for side in sides:
             storage = side.storage
@@ -96,18 +101,18 @@ class View:
     def tiles(self, m: int, n: int) -> int:
         """How many m x n tiles cover Z. For a sliced product this is an estimate."""
         problem = self.problem
-        if problem.form == Form.LISTED:
+        if problem.scheduler == Scheduler.LISTED:
             return self._listed(m, n, 1)[0]
         rows, columns = ceil_div(problem.m, m), ceil_div(problem.n, n)
-        if problem.form != Form.SLICED:
-            return rows * columns
+        if problem.scheduler != Scheduler.SLICED:
+            return problem.batch * rows * columns
         size, side, across = (problem.n, n, rows) if self.swapped else (problem.m, m, columns)
         used = min(size, problem.groups)
         return max(used, ceil_div(size, side) + used // 2) * across
 
     def steps(self, m: int, n: int, k: int) -> int:
         """The steps of depth k that the average m x n tile takes."""
-        if self.problem.form != Form.LISTED:
+        if self.problem.scheduler != Scheduler.LISTED:
             return ceil_div(self.problem.k, k)
         tiles, steps = self._listed(m, n, k)
         return ceil_div(steps, tiles)
@@ -132,9 +137,11 @@ def view_of(problem: Problem, repacks: tuple[bool, bool], swapped: bool) -> View
 def _side(problem: Problem, index: int, repacked: bool) -> Side:
     """Of A if `index` is 0, and of B if it is 1."""
     operand, storage, name = problem.operands[index], problem.storages[index], "ab"[index]
-    along_k, sliced = operand.by_row != index, problem.form == Form.SLICED
-    matrices = problem.groups if sliced and index else 1
-    if not repacked:
+    along_k, sliced = operand.by_row != index, problem.scheduler == Scheduler.SLICED
+    matrices = problem.groups if sliced and index else problem.batch
+    if index and problem.weights:
+        return Side(name, operand, storage, matrices, True, 1, 16)
+    if not repacked and (index or not problem.activations):
         multiple = problem.line_multiples[index]
         if along_k and operand.blocked:
             multiple = math.gcd(multiple, problem.k)
@@ -143,7 +150,7 @@ def _side(problem: Problem, index: int, repacked: bool) -> Side:
         unit = storage.piece if operand.blocked else 1
         return Side(name, operand, storage, matrices, along_k, unit, multiple)
     lines, length = storage[:2]
-    if not along_k and (problem.integer or (sliced and not index)):
+    if not along_k and (problem.is_8_bit or (sliced and not index)):
         along_k, lines, length = True, length, lines
     # Lines start on cache lines, unless that would make them much longer.
     unit = (128 if length * operand.itemsize >= 512 else 16) // operand.itemsize

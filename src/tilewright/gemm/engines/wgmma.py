@@ -11,21 +11,24 @@ from tilewright.core.integers import ceil_div, round_up
 from tilewright.core.program import Kernel, Launch, Scratch
 from tilewright.gemm.engines.case import Case, Tile, Variant
 from tilewright.gemm.engines.engine import KERNELS
-from tilewright.gemm.engines.gpu import PARAMETERS, SIGNATURE, GpuEngine, Macros, soft_max
+from tilewright.gemm.engines.gpu import PARAMETERS, GpuEngine, Macros, soft_max
 from tilewright.gemm.engines.view import View, view_of
 from tilewright.gemm.engines.wgmma_plan import WgmmaPlan
-from tilewright.gemm.problem import CALL_SIGNATURE, Form
+from tilewright.gemm.problem import Scheduler
+from tilewright.gemm.weights import BLOCK_K, WHOLE_BLOCKS
 from tilewright.runtime.sources import read_kernel, read_source
 from tilewright.runtime.templates import kernel_template
 
 MAX_CLUSTER = 8
 _MAP_BYTES = 128
-_DESCRIBE_MACROS = "CAPABILITY", "OVERLAP", "X_TYPE", "OUTPUT", "SWAP", "X_ALONG_K", "Y_ALONG_K"
+_DESCRIBE_MACROS = "CAPABILITY", "OVERLAP", "X_TYPE", "OUTPUT", "SWAP", "X_ALONG_K", "Y_ALONG_K", "EXTRAS"
 # For each number of consumer warpgroups: a thread's registers at launch, and after `setmaxnreg`.
 _REGISTERS = {1: (255, 255), 2: (168, 232), 3: (128, 160)}
 _OTHER_REGISTERS = 32
-# Extra cycles for each element of the output.
-_EPILOGUE_CYCLES = {Form.GELU: 0.1, Form.SCALED: 0.03}
+# For each result, the cycles of an epilogue and of each of its instructions.
+_EPILOGUE_CYCLES = 0.02, 0.0055
+# The k that is unpacked at a time from quantized weights, and that FP8's instructions may sum alone.
+_UNPACKED_K, _MAX_FP8_STEP = 64, 128
 # Blocks along m, n and k.
 _CLUSTERS = [(1, 1, 1), (2, 1, 1), (1, 2, 1), (2, 2, 1)]
 _CLUSTERS += [(1, 1, 2), (2, 1, 2), (1, 2, 2), (1, 1, 3), (1, 1, 4), (1, 1, 8)]
@@ -61,20 +64,35 @@ class Wgmma(GpuEngine):
             yield from self._swizzle_variants(case)
             if is_natural and not self.prune_reason(alone := self.changed(case, clusterm=1, clustern=1)):
                 yield alone
-            for depth in (4 * self._mma_k, 8 * self._mma_k, 16 * self._mma_k) if is_natural else ():
-                deeper = self._with_max_stages(replace(case, l1=case.l1._replace(k=depth), l0_k=depth))
+            for depth in self._depths if is_natural else ():
+                deeper = self._with_max_stages(
+                    replace(case, l1=case.l1._replace(k=depth), l0_k=self._step_for(depth))
+                )
                 plan = self._plan(*self._kernel_view(deeper))
                 if depth < 2 * self._source_view.typical[2] and plan.stages >= min(3, plan.steps):
                     yield deeper
                     if plan.stages >= 10:
                         yield self.changed(deeper, stages=plan.stages // 2)
 
+    @property
+    def _depths(self) -> list[int]:
+        """The k of the tiles that are tried."""
+        return [(BLOCK_K if self.problem.weights else 4 * self._mma_k) * count for count in (1, 2, 4)]
+
+    def _step_for(self, depth: int) -> int:
+        if self.problem.weights:
+            return _UNPACKED_K
+        return min(depth, _MAX_FP8_STEP) if self.problem.a.dtype == "fp8" else depth
+
     def _base_cases(self, variant: Variant, is_natural: bool) -> Iterator[Case]:
         """Each m and n of a tile, with the clusters and splits that may suit it."""
         *sizes, k = self._source_view.typical
         depth, units = min(4 * self._mma_k, round_up(k, self._mma_k)), self.device.units
+        depth = BLOCK_K if self.problem.weights else depth
         widths = (8, 24, 40, *range(16, 257, 16)) if is_natural else (16, 64, 256)
-        for swap, height, width in itertools.product((0, 1), (64, 128, 192, 256), widths):
+        for swap, height, width in itertools.product(
+            (1,) if self.problem.weights else (0, 1), (64, 128, 192, 256), widths
+        ):
             m, n = sizes[::-1] if swap else sizes
             if height >= m + 64 or width >= n + 16 or height * width > 256 * 192:
                 continue
@@ -86,11 +104,15 @@ class Wgmma(GpuEngine):
                 if cluster[2] > 1 and (tiles * cluster[2] > units or self.problem.grouped):
                     continue
                 splits = self._splits(tile, units) if cluster[2] == 1 else (1,)
-                uneven = self.problem.form == Form.LISTED or (self.problem.grouped and swap)
+                uneven = self.problem.scheduler == Scheduler.LISTED or (
+                    self.problem.scheduler == Scheduler.SLICED and swap
+                )
                 for split, grain in itertools.product(splits, (0, 16, 32) if uneven and width > 32 else (0,)):
                     options = dict(zip(("clusterm", "clustern", "clusterk"), cluster, strict=True))
                     options |= {"groups": _groups(height), "split": split, "swap": swap, "grain": grain}
-                    yield self._with_max_stages(self.case(variant, tile, depth, (8, 0), **options))
+                    yield self._with_max_stages(
+                        self.case(variant, tile, self._step_for(depth), (8, 0), **options)
+                    )
 
     def complete(self, bare: Case) -> Case:
         cases = [
@@ -125,7 +147,7 @@ class Wgmma(GpuEngine):
             return view.tma_prune_reason
         if view.problem.grouped and plan.cluster.k > 1:
             return "a grouped product cannot share k in a cluster"
-        if view.problem.form == Form.LISTED and options["prefetch"]:
+        if view.problem.scheduler == Scheduler.LISTED and options["prefetch"]:
             return "a list's products cannot be prefetched"
         if plan.groups not in _REGISTERS or options["swap"] > 1 or not 2 <= plan.stages <= self._max_stages:
             return f"it has 1 to 3 groups, 2 to {self._max_stages} stages, and a swap of 0 or 1"
@@ -137,6 +159,8 @@ class Wgmma(GpuEngine):
             return f"a cluster has 1 to {MAX_CLUSTER} blocks"
         if options["prefetch"] > plan.steps:
             return "it would prefetch more L1 tiles than it has steps"
+        if reason := _unsuited_to_types(plan, case):
+            return reason
         if plan.shared_bytes() > self.shared_limit:
             return self.shared_limit_reason
         if m % (64 * plan.groups) or n % (8 if view.y.along_k else 16) or n > 256 or k % 16 or case.l0_k % 16:
@@ -144,11 +168,14 @@ class Wgmma(GpuEngine):
                 "wgmma needs one side to be a multiple of 64 a group, the other at most 256, and "
                 "multiples of 16"
             )
-        if view.problem.integer and (k % 32 or case.l0_k % 32 or (n > 24 and n % 16)):
+        if view.problem.is_8_bit and (k % 32 or case.l0_k % 32 or (n > 24 and n % 16)):
             return "in 8 bits wgmma needs k to be a multiple of 32, and a side past 24 of 16"
         at_launch, rebalanced_limit = _REGISTERS[plan.groups]
         # ptxas requires the sums of one instruction to fit in the registers that a thread has at launch.
-        if plan.sums + _OTHER_REGISTERS > rebalanced_limit or n // 2 + _OTHER_REGISTERS > at_launch:
+        if (
+            plan.sums + _other_registers(plan, case) > rebalanced_limit
+            or n // 2 + _OTHER_REGISTERS > at_launch
+        ):
             return "its sums need more registers than there are"
         if not all(lines for _, lines in plan.boxes):
             return "the blocks of its cluster cannot share the lines of a tile in eights"
@@ -169,32 +196,50 @@ class Wgmma(GpuEngine):
         k = k * 16 // self._mma_k
         # The sides along which the last tile passes the edge of the matrix.
         uneven = (m if problem.m % (m * cluster.m) else 0) + (n if problem.n % (n * cluster.n) else 0)
-        used = problem.nbytes[2] / problem.c.itemsize / (plan.jobs * m * cluster.m * n * cluster.n)
+        used = (
+            problem.nbytes[2]
+            / problem.c.itemsize
+            / (plan.jobs * m * cluster.m * n * cluster.n)
+            * (1 + problem.gated)
+        )
         if plan.grain:
             n = min(n, int(used * n) + plan.grain // 4)
-        elif problem.form == Form.SLICED and not view.swapped:
+        elif problem.scheduler == Scheduler.SLICED and not view.swapped:
             # Warpgroups past a group's end are idle, which lets the others run at a higher clock.
             m = min(m, int(m * (used + (1 - used) / plan.groups)))
         # Cycles for one step, fitted to an H100. Idle multiprocessors let the others run at a higher clock.
         tensor_cores = k * m * n / 1750 * (blocks / self.device.units) ** 0.2
-        fetched = k * blocks * (min(m, rows) / cluster.n + min(n, columns) / cluster.m)
+        if problem.weights:
+            # The instruction has a least width, and a warpgroup alone cannot hide its unpacking.
+            tensor_cores = soft_max(tensor_cores, k * m / (24 if plan.groups == 1 else 44))
+        elif problem.a.dtype == "fp8" and plan.groups == 1:
+            tensor_cores *= 1.6
+        lines = m * view.weight_share + n
+        fetched = k * blocks * (min(m, rows) * view.weight_share / cluster.n + min(n, columns) / cluster.m)
         if plan.has_tile_grid:
             step = soft_max(
-                tensor_cores, k * (0.68 * (m + n) + 0.08 * uneven) / 32, fetched / 4250, 147 + 0.3 * k
+                tensor_cores, k * (0.68 * lines + 0.08 * uneven) / 32, fetched / 4250, 147 + 0.3 * k
             )
         else:
-            loading = k * (0.4 * (m + n) + (0 if problem.grouped else 0.65 * uneven / waves)) / 32
+            loading = k * (0.4 * lines + (0 if problem.grouped else 0.65 * uneven / waves)) / 32
             step = (
                 soft_max(tensor_cores, loading, fetched / 4100, 1700 / (plan.stages - 1), 16 + 2.5 * k) + 43
             )
             # Under a steady load, memory latency sometimes exceeds what two stages in flight can hide.
             step *= 1.05 if waves > 1 and plan.stages < 4 else 1
         # Nothing hides the first stage's loads, the meeting of a cluster, or the last tile's way out.
-        ends = 0.59 * k * (m + n) / 32 + m * n * (0.3 * (1 - 1 / cluster.k) + 0.65 / plan.z_width)
+        ends = 0.59 * k * lines / 32 + m * n * (0.3 * (1 - 1 / cluster.k) + 0.65 / plan.z_width)
         ends += (360 if cluster.m * cluster.n > 1 else 0) + (315 if cluster.k > 1 else 0)
         ends += 0 if problem.c.by_row else 0.045 * m * n
-        if plan.writes_c:
-            ends += waves * m * n * _EPILOGUE_CYCLES.get(problem.form, 0.0)
+        if plan.writes_c and (epilogue := self.problem.whole_epilogue):
+            ends += (
+                waves
+                * m
+                * n
+                / (1 + epilogue.gated)
+                * (_EPILOGUE_CYCLES[0] + _EPILOGUE_CYCLES[1] * epilogue.cost)
+            )
+            ends += waves * m * n * 0.4 if epilogue.gated and view.swapped else 0
         # Large clusters that fill the card are spread unevenly over its GPCs.
         crowding = (
             1.09 if plan.has_tile_grid and math.prod(cluster) > 2 and blocks > 0.82 * self.device.units else 1
@@ -205,10 +250,12 @@ class Wgmma(GpuEngine):
         plan, z = self._plan(view, case), view.problem.c
         (at_launch, rebalanced_limit), z_map = _REGISTERS[plan.groups], plan.output_map
         spare = self.shared_limit - plan.shared_bytes(0)
-        buffers = plan.buffer_bytes and min(spare // plan.buffer_bytes, 2 * plan.sums // plan.z_width)
+        buffers = plan.buffer_bytes and min(
+            spare // plan.buffer_bytes, 2 * plan.sums * plan.z_n // plan.tile.n // plan.z_width
+        )
         # Deferred sums wait as 16-bit numbers, in half as many registers again.
-        defer = buffers > 0 and plan.sums * 3 // 2 + _OTHER_REGISTERS <= rebalanced_limit
-        registers = (plan.sums * 3 // 2 if defer else plan.sums) + _OTHER_REGISTERS + 8
+        defer = buffers > 0 and plan.sums * 3 // 2 + _other_registers(plan, case) <= rebalanced_limit
+        registers = (plan.sums * 3 // 2 if defer else plan.sums) + _other_registers(plan, case) + 8
         rebalanced = at_launch < min(registers, rebalanced_limit)
         (x_width, x_lines), (y_width, y_lines) = plan.boxes
         macros = {
@@ -235,7 +282,13 @@ class Wgmma(GpuEngine):
             "Z_STAGED": int(plan.z_staged),
         }
         return macros, Launch(
-            Kernel(_source(plan.tile.n, plan.grain, view.problem.integer), "gemm", SIGNATURE),
+            Kernel(
+                _source(
+                    plan.tile.n, plan.grain, self._mma_k, self.problem.integer, bool(self.problem.weights)
+                ),
+                "gemm",
+                self._main_codes,
+            ),
             (),
             plan.grid,
             128 * plan.groups + (128 if rebalanced else 32),
@@ -244,16 +297,36 @@ class Wgmma(GpuEngine):
         )
 
     def _workspace(self, view: View, main: Launch) -> tuple[Scratch, list[Launch]]:
-        if view.problem.form != Form.LISTED:
+        if view.problem.scheduler != Scheduler.LISTED:
             return Scratch(_MAP_BYTES if view.problem.grouped else 0), []
         count, macros = 2 * view.problem.groups, dict(main.kernel.macros)
         needed = {name: macros[name] for name in _DESCRIBE_MACROS}
         kernel = read_kernel(
-            KERNELS / "describe.cu", "describe", f"P{CALL_SIGNATURE}", needed | {"THREADS": 128}
+            KERNELS / "describe.cu", "describe", f"P{self.problem.call_codes}", needed | {"THREADS": 128}
         )
         workspace = Scratch((1 + count) * _MAP_BYTES)
         templates = tuple(replace(template, parameter=0) for template in main.maps)
         return workspace, [Launch(kernel, (workspace,), ceil_div(count, 4), 128, maps=templates)]
+
+
+def _unsuited_to_types(plan: WgmmaPlan, case: Case) -> str | None:
+    problem, (_, n, k) = plan.view.problem, case.l1
+    if problem.weights and (not plan.view.swapped or plan.cluster.n > 1):
+        return "quantized weights need a swap, and no cluster along m"
+    if problem.weights and k % BLOCK_K:
+        return WHOLE_BLOCKS
+    if problem.weights and k % (2 * case.l0_k):
+        return "quantized weights are unpacked in an even number of steps of L0"
+    if problem.a.dtype == "fp8" and case.l0_k > _MAX_FP8_STEP:
+        return f"FP8's sums are too coarse for an L0 of more than {_MAX_FP8_STEP} along k"
+    return "gated pairs need a tile whose n is a multiple of 16" if plan.z_n < n and n % 16 else None
+
+
+def _other_registers(plan: WgmmaPlan, case: Case) -> int:
+    """A consumer's, besides its sums. They may hold two steps of weights, or one instruction's sums."""
+    if plan.view.problem.weights:
+        return _OTHER_REGISTERS + 16 + plan.tile.m // plan.groups * case.l0_k // 128
+    return _OTHER_REGISTERS + (plan.tile.n // 2 if plan.view.problem.a.dtype == "fp8" else 0)
 
 
 def _groups(height: int) -> int:
@@ -262,7 +335,15 @@ def _groups(height: int) -> int:
 
 
 @cache
-def _source(width: int, grain: int, integer: bool) -> str:
+def _source(width: int, grain: int, depth: int, integer: bool, has_weights: bool) -> str:
     template = kernel_template(KERNELS / "wgmma.h.j2", trim_blocks=False)
     widths = range(grain or width, width + 1, grain or width)
-    return str(template.render(widths=widths, integer=integer, kernel=read_source(KERNELS / "wgmma.cu")))
+    return str(
+        template.render(
+            widths=widths,
+            depth=depth,
+            integer=integer,
+            has_weights=has_weights,
+            kernel=read_source(KERNELS / "wgmma.cu"),
+        )
+    )

@@ -8,7 +8,7 @@ from tilewright.core.program import TensorMap
 from tilewright.gemm.engines.case import Tile
 from tilewright.gemm.engines.gpu import PARAMETERS
 from tilewright.gemm.engines.view import Side, View
-from tilewright.gemm.problem import Form
+from tilewright.gemm.problem import Scheduler
 
 MAX_BOX_LINES = 256
 _GRAINED_BOX_LINES = 64
@@ -77,11 +77,20 @@ class WgmmaPlan:
     @property
     def stage_bytes(self) -> int:
         line = self.view.problem.a.itemsize * self.tile.k
-        return line * self.tile.m + round_up(line * self.tile.n, 1024)
+        weights = self.view.problem.weights
+        of_x = math.prod(weights.shape((self.tile.k, self.tile.m))) if weights else line * self.tile.m
+        return round_up(of_x, 1024) + round_up(line * self.tile.n, 1024)
+
+    @property
+    def z_n(self) -> int:
+        """The width of a tile's results."""
+        return self.tile.n // (
+            2 if self.view.problem.gated and self.writes_c and not self.view.swapped else 1
+        )
 
     @property
     def z_width(self) -> int:
-        return math.gcd(self.tile.n, 64)
+        return math.gcd(self.z_n, 64)
 
     @property
     def team(self) -> int:
@@ -94,7 +103,10 @@ class WgmmaPlan:
 
     @property
     def z_staged(self) -> bool:
-        return self.view.problem.c.itemsize == 2 and self.writes_c and self.z_width >= 16
+        has_gated_rows = self.view.problem.gated and self.view.swapped
+        return (
+            self.view.problem.c.itemsize == 2 and self.writes_c and self.z_width >= 16 and not has_gated_rows
+        )
 
     @property
     def buffer_bytes(self) -> int:
@@ -103,14 +115,17 @@ class WgmmaPlan:
 
     @property
     def other_bytes(self) -> int:
-        """Shared memory for the sums that other blocks send, the epilogue's factors and the barriers."""
+        """Shared memory for the sums that other blocks send, the epilogue's vectors and the barriers."""
         received = ceil_div(4 * self.groups, self.cluster.k) * (self.cluster.k - 1) * 128 * self.sums
-        form = self.view.problem.form
-        factors = self.writes_c and (form == Form.SCALED or (form == Form.GELU and not self.view.swapped))
-        return received + (4 * self.groups * self.tile.n if factors else 0) + _BARRIER_BYTES
+        epilogue = self.view.problem.whole_epilogue
+        along_columns = ("m",) if self.view.swapped else ("n", "gn")
+        vectors = (
+            sum(extra.axes in along_columns for extra in epilogue.extras) if epilogue and self.writes_c else 0
+        )
+        return received + 4 * self.groups * self.tile.n * vectors + _BARRIER_BYTES
 
     def shared_bytes(self, buffers: int = 1) -> int:
-        stages = max(self.stages * self.stage_bytes, 2 * self.tile.m * self.tile.n if self.z_staged else 0)
+        stages = max(self.stages * self.stage_bytes, 2 * self.tile.m * self.z_n if self.z_staged else 0)
         return stages + buffers * self.buffer_bytes + self.other_bytes
 
     @property
@@ -141,15 +156,17 @@ class WgmmaPlan:
         maps = []
         for index, (side, box) in enumerate(zip((self.view.x, self.view.y), self.boxes, strict=True)):
             itemsize, of_b = side.operand.itemsize, index != self.view.swapped
-            if self.view.problem.form == Form.LISTED:
+            if self.view.problem.scheduler == Scheduler.LISTED:
                 maps.append(TensorMap(templates_at, itemsize, (16 // itemsize, 1), (16 // itemsize,), box))
             else:
-                maps.append(_map(side, *box, several=of_b and self.view.problem.form == Form.SLICED))
-        return maps
+                is_batch = self.view.problem.scheduler == Scheduler.BATCHED
+                maps.append(_map(side, *box, several=is_batch or (of_b and self.view.problem.grouped)))
+        # Quantized weights are copied with no map, so the other stands in for theirs.
+        return [maps[1]] * 2 if self.view.problem.weights else maps
 
     @property
     def output_map(self) -> TensorMap | None:
-        """None if Z is stored without TMA, as in grouped forms, where a box could reach another group."""
+        """None if Z is stored without TMA, as in grouped products, where a box could reach another group."""
         problem = self.view.problem
         if not self.z_staged or problem.grouped or self.view.z_multiple % 8:
             return None

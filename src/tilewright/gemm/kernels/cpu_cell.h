@@ -4,7 +4,7 @@
 // multiplied as unsigned by signed. So if A and B have one type, B's top bits are flipped, which moves each
 // element by 128, and a row's sums start from an offset that undoes this.
 
-#if INTEGERS
+#if INTEGERS || A_TYPE == FP8
 typedef unsigned char in_t;
 #elif A_TYPE == FP32
 typedef float in_t;

@@ -1,4 +1,4 @@
-// From finished sums to C: the form's last step, one rounding, and the store in C's layout.
+// From finished sums to C: the epilogue, one rounding, and the store in C's layout.
 
 #if C_TYPE == FP16 || C_TYPE == BF16
 typedef unsigned short out_t;
@@ -13,61 +13,29 @@ INLINE out_t *output_at(matrix_t c, long line, long along) {
     return (out_t *)c.at + place(OF_C, c, line, along);
 }
 
-// For powers within a float's exponent, to 2 parts in 10^7.
-INLINE floats two_to(floats power) {
-    // Here a float's last bit is worth 1, so the sum is rounded to a whole number and ends in it.
-    const floats shifted = power + 0x1.8p23f, x = power - (shifted - 0x1.8p23f);
-    // The quintic through (0, 1) whose worst relative error from -1/2 to 1/2 is least.
-    const floats high = 0.0555073374f + x * (0.00967151266f + x * 0.00132647269f);
-    const floats near = 1 + x * (0.693146978f + x * (0.240222421f + x * high));
-    return (floats)((words)near + ((words)shifted << 23));
-}
-
-INLINE floats gelu(floats x) {
-    const floats power = x * (GELU_LINEAR + GELU_CUBIC * x * x);
-    // Beyond these the result is x or nothing. A NaN fails both tests, and so is divided by 1.
-    const ints counts = power > -30.0f, vanishes = power > 120.0f;
-    const floats kept = (floats)choose(counts, (words)power & ~(words)vanishes, (words)(-30 - (floats){0}));
-    return (floats)((words)(x / (1 + two_to(kept))) & ~(words)vanishes);
-}
-
-// At least `count` elements of a bias or a scale as floats, from element `first` of its `length`.
-INLINE void read_vector(float *to, const void *vector, int type, long first, long count, long length) {
+// At least `count` elements of an extra as floats, from element `first` of the `length` that start at `start`.
+INLINE void read_extra(float *to, const job_t *job, const int extra, long start, long first, long count, long length) {
+    const int type = TYPE_OF(extra, job->codes);
     const long bytes = type == FP32 ? 4 : 2;
     for (long i = 0; i < count; i += LANES) {
-        floats values = (FORM == SCALED) - (floats){0};
+        floats values = ABSENT_VALUE(extra) - (floats){0};
         if (type) {
-            const void *from = (const char *)vector + (first + i) * bytes;
+            const void *from = (const char *)job->extras[extra] + (start + first + i) * bytes;
             const long left = length - first - i;
             if (left < LANES) from = __builtin_memcpy(to + i, from, left * bytes);
-            values = load_floats(from, type);
+            values = type == FP32 ? load_floats(from, FP32) : type == BF16 ? load_floats(from, BF16) : load_floats(from, FP16);
         }
         *(floats *)(to + i) = values;
     }
 }
 
-// `first` and `second` are the elements of the caller's vectors that go with the sums. With WIDE_SUMS the
-// cells hold the bits of floats, as `add_parts` leaves them.
-INLINE outputs finished(cells sums, floats first, floats second) {
-#if C_TYPE == INT32
-    return sums;
-#else
-#if WIDE_SUMS
-    const floats values = (floats)sums * first * second;
-#elif FORM == SCALED
-    const floats values = __builtin_convertvector((ints)sums, floats) * first * second;
-#elif FORM == GELU
-    const floats values = gelu(sums + first);
-#else
-    const floats values = sums;
-#endif
+INLINE outputs rounded(floats values) {
 #if C_TYPE == FP16
     return to_fp16(values);
 #elif C_TYPE == BF16
     return to_bf16(values);
 #else
-    return values;
-#endif
+    return (outputs)values;
 #endif
 }
 
@@ -86,39 +54,71 @@ INLINE void put(matrix_t c, long i, long j, outputs values, long count) {
         *(C_BY_ROW ? output_at(c, i, j + lane) : output_at(c, j + lane, i)) = values[lane];
 }
 
-// The final store: a slot's sums into C, from row i and column j.
+#if EPILOGUE
+// A loop over lanes may read this far past the last column.
+enum { SIDE = (ROWS > COLUMNS ? ROWS : COLUMNS) + 2 * LANES };
+
+#define IS_ALONG_ROWS(extra) (AXES_OF(extra) != OF_MN && (AXES_OF(extra) == OF_M) != SWAP)
+
+// The final store: a slot's sums into C, from row i and column j. With WIDE_SUMS the cells hold the bits of floats, as
+// `add_parts` leaves them.
 OUTLINE void store(const job_t *job, const product_t *product, const cell_t *sums, long i, long j, long rows,
                    long columns) {
-    const matrix_t c = product->c;
-    const window_t *w = &product->window;
-    const int first_type = job->codes & 15, second_type = job->codes >> 4;
-    float by_row[ROWS + LANES], by_column[COLUMNS + LANES];
-    const int has_rows = FORM == SCALED || (FORM == GELU && SWAP);
-    const int has_columns = FORM == SCALED || (FORM == GELU && !SWAP);
-    if (has_rows)
-        read_vector(by_row, SWAP ? job->first : job->second, SWAP ? first_type : second_type, i, rows, w->m);
-    if (has_columns)
-        read_vector(by_column, SWAP ? job->second : job->first, SWAP ? second_type : first_type, j, columns,
-                    w->n);
-    for (long row = 0; row < rows; row++)
-        for (long column = 0; column < columns; column += LANES) {
-            const floats of_row = (has_rows ? by_row[row] : 0) - (floats){0};
-            const floats of_columns = has_columns ? *(const floats *)(by_column + column) : (floats){0};
-            const cells own = *(const cells *)(sums + row * COLUMNS + column);
-            const outputs values = finished(own, SWAP ? of_row : of_columns, SWAP ? of_columns : of_row);
-            put(c, i + row, j + column, values, least(LANES, columns - column));
+    const window_t *whole = &job->whole.window;
+    // The caller's sizes, and the rows of earlier matrices in a batch.
+    const long m = SWAP ? whole->n : whole->m, n = SWAP ? whole->m : whole->n;
+    const long before = SCHEDULER == BATCHED ? product->group * m : 0;
+    float values[OPERANDS + 1][SIDE];
+    UNROLLED for (int e = 0; e < OPERANDS; e++) {
+        const long start = AXES_OF(e) == OF_M ? before : AXES_OF(e) == OF_GN ? product->group * n : 0;
+        if (IS_ALONG_ROWS(e)) read_extra(values[e], job, e, start, i, rows, whole->m);
+        else if (AXES_OF(e) != OF_MN) read_extra(values[e], job, e, start, j, columns, whole->n);
+    }
+    for (long row = 0; row < rows; row += ROW_PAIR)
+        for (long column = 0; column < columns; column += LANES * COLUMN_PAIR) {
+            const long count = least(LANES, (columns - column) / COLUMN_PAIR);
+            const long c_row = (i + row) / ROW_PAIR, c_column = (j + column) / COLUMN_PAIR;
+            UNROLLED for (int e = 0; e < OPERANDS; e++) {
+                if (AXES_OF(e) != OF_MN) continue;
+                if (!SWAP) read_extra(values[e], job, e, (before + c_row) * (n / PAIR), c_column, count, n / PAIR);
+                else for (long lane = 0; lane < count; lane++)
+                    read_extra(values[e] + lane, job, e, (before + c_column + lane) * (n / PAIR), c_row, 1, n / PAIR);
+            }
+            typedef float bits_of_float __attribute__((may_alias));
+#define CELL(which) sums[(row + (SWAP ? which : 0)) * COLUMNS + column + lane * COLUMN_PAIR + (SWAP ? 0 : which)]
+#define SUM(which) (INTEGERS && !WIDE_SUMS ? (float)(int)CELL(which) : *(const bits_of_float *)&CELL(which))
+#define VALUE(e, which) values[e][IS_ALONG_ROWS(e) ? row + which : AXES_OF(e) == OF_MN ? lane : column + lane * COLUMN_PAIR + which]
+            float results[LANES];
+            EACH_LANE_AT_ONCE for (long lane = 0; lane < LANES; lane++) results[lane] = APPLY_EPILOGUE(SUM, VALUE);
+            put(product->c, c_row, c_column, rounded(*(const floats *)results), count);
         }
 }
+#else
+OUTLINE void store(const job_t *job, const product_t *product, const cell_t *sums, long i, long j, long rows,
+                   long columns) {
+    for (long row = 0; row < rows; row++)
+        for (long column = 0; column < columns; column += LANES)
+            put(product->c, i + row, j + column, rounded(*(const floats *)(sums + row * COLUMNS + column)),
+                least(LANES, columns - column));
+}
+#endif
 
 // Whether `store` would only copy whole vectors, which the micro-kernel can do from its registers.
 INLINE int stores_itself(const micro_t *micro) {
-    const int copies = FORM != GELU && FORM != SCALED && sizeof(out_t) == sizeof(cell_t);
+    const int copies = !EPILOGUE && sizeof(out_t) == sizeof(cell_t);
     return !DOT && copies && C_BY_ROW && !C_PIECE && micro->columns % LANES == 0;
 }
 
-// For a tile with no k.
+// For a tile with no k. The rows of no group have no epilogue.
 OUTLINE void store_zeros(const job_t *job, const tile_t *tile) {
-    static const cell_t zeros[SLOT + LANES];
+    static const cell_t zeros[SLOT + 2 * LANES];
+    if (SCHEDULER == SLICED) {
+        const long rows = tile->rows / ROW_PAIR, columns = tile->columns / COLUMN_PAIR;
+        for (long i = 0; i < rows; i++)
+            for (long j = 0; j < columns; j += LANES)
+                put(tile->of->c, tile->i / ROW_PAIR + i, tile->j / COLUMN_PAIR + j, (outputs){0}, least(LANES, columns - j));
+        return;
+    }
     for (long i = 0; i < tile->rows; i += ROWS)
         for (long j = 0; j < tile->columns; j += COLUMNS)
             store(job, tile->of, zeros, tile->i + i, tile->j + j, least(ROWS, tile->rows - i),
@@ -151,14 +151,14 @@ static void add_parts(void *argument, int member) {
         const long i = slot / panels * ROWS, j = slot % panels * COLUMNS;
         if (i >= tile.rows) continue;
         const cell_t *part = job->sums + x / slots * p->sums_cells + slot * SLOT;
-        cells total[SLOT / LANES + 1] = {0};
+        cells total[SLOT / LANES + 3] = {0};
 #if WIDE_SUMS
         long long wide[SLOT] = {0};
         for (long count = 0; count < p->split; count++, part += tiles * p->sums_cells)
             for (int cell = 0; cell < SLOT; cell++) wide[cell] += (int)part[cell];
-        float rounded[SLOT];
-        for (int cell = 0; cell < SLOT; cell++) rounded[cell] = wide[cell];
-        __builtin_memcpy(total, rounded, sizeof rounded);
+        float nearest[SLOT];
+        for (int cell = 0; cell < SLOT; cell++) nearest[cell] = wide[cell];
+        __builtin_memcpy(total, nearest, sizeof nearest);
 #else
         for (long count = 0; count < p->split; count++, part += tiles * p->sums_cells)
             for (int v = 0; v < SLOT / LANES; v++) total[v] += ((const cells *)part)[v];

@@ -1,7 +1,7 @@
 // What one call's threads share, and what each keeps to itself.
 
-#define GROUPED (FORM == SLICED || FORM == LISTED)
-
+// The rows and the columns of sums that make one element of C.
+enum { ROW_PAIR = SWAP ? PAIR : 1, COLUMN_PAIR = SWAP ? 1 : PAIR };
 enum { IN_PLACE, PACKED, REPACKED };
 enum { FETCH_NOTHING, FETCH_A, FETCH_B };
 
@@ -28,6 +28,7 @@ typedef struct {
 typedef struct {
     window_t window;
     matrix_t a, b, c;
+    long group;
 } product_t;
 
 // A group that has an output. Its tasks come before `end`, and after those of the entry before it.
@@ -46,7 +47,7 @@ typedef struct {
     run_t *runs;
     entry_t *entries;
     cell_t *a_blocks, *b_blocks, *sums, *offsets;
-    const void *first, *second;
+    const void *table, *extras[EXTRAS + 1];
     int codes;
     long members, tasks;
     product_t whole;
@@ -73,7 +74,7 @@ INLINE tile_t tile_at(const product_t *product, long row, long column) {
 INLINE tile_t nth_tile(const plan_t *p, const product_t *product, long index) {
     const long rows = product->window.tile_rows, columns = product->window.tile_columns;
     // No one has seen a list's sizes beforehand, and a swizzle counts in 32 bits.
-    if (FORM == LISTED && rows * columns > __INT_MAX__)
+    if (SCHEDULER == LISTED && rows * columns > __INT_MAX__)
         return tile_at(product, index / columns, index % columns);
     int row, column;
     swizzled(index, rows, columns, p->band, p->direction, &row, &column);
@@ -97,4 +98,7 @@ typedef struct {
     cell_t *offsets;
     // From `b` to each of its vectors, if it is read in place from blocks.
     long b_apart[VECTORS];
+    // Quantized weights that are read in place, and where the step starts in them.
+    const matrix_t *weights;
+    long j, l;
 } micro_t;

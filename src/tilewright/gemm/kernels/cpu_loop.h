@@ -61,6 +61,10 @@ INLINE void keep_inside_b(const job_t *job, const member_t *member, const in_t *
 INLINE void find_panel(const job_t *job, const member_t *member, const tile_t *tile, const step_t *step,
                        long panel, micro_t *micro) {
     micro->columns = least(COLUMNS, tile->columns - panel * COLUMNS);
+    if (B_IN_PLACE && WEIGHT_BITS) {
+        micro->weights = &tile->of->b, micro->j = tile->j + panel * COLUMNS, micro->l = step->l;
+        return;
+    }
     if (B_IN_PLACE && B_PIECE) {
         micro->b = input_at(OF_B, tile->of->b, step->l, 0);
         for (int v = 0; v < VECTORS; v++)

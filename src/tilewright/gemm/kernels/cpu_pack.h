@@ -66,6 +66,15 @@ INLINE void pack_columns(cell_t *to, const matrix_t b, long first_column, long f
     for (long j = 0; j < columns; j += LANES)
         for (long l = 0; l < depth; l += RUN) {
             cell_t *corner = to + j / COLUMNS * COLUMNS * pitch + l / DEPTH * COLUMNS + j % COLUMNS;
+#if WEIGHT_BITS
+            cells weights[LANES];
+            UNROLLED for (int i = 0; i < LANES; i++) {
+                const unsigned long column = least(first_column + j + i, b.lines - 1), along = first + l;
+                weights[i] = weights_at(weight_block(b, column, along), column % BLOCK_COLUMNS, along % BLOCK_K);
+            }
+            store_transposed(corner, weights);
+            continue;
+#endif
             const in_t *at = input_at(OF_B, b, first_column + j, first + l);
             if (!B_PIECE && input_end(b) - at >= (LANES - 1) * b.stride + RUN) {
                 cells square[LANES];

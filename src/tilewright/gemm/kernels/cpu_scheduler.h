@@ -9,22 +9,26 @@ INLINE long side(long size, long count, const int unit, const int finer) {
 }
 
 INLINE void cut_rows(const plan_t *p, window_t *w, long count) {
-    w->tile_m = least(side(w->m, count, ROWS, 1), p->tile_m);
+    w->tile_m = least(side(w->m, count, ROWS, ROW_PAIR), p->tile_m);
     w->tile_rows = parts(w->m, w->tile_m);
 }
 
 INLINE void cut_columns(const plan_t *p, window_t *w, long count) {
-    w->tile_n = least(side(w->n, count, COLUMNS, DOT ? 1 : LANES), p->tile_n);
+    w->tile_n = least(side(w->n, count, COLUMNS, DOT ? (WEIGHT_BITS ? COLUMNS : COLUMN_PAIR) : LANES), p->tile_n);
     w->tile_columns = parts(w->n, w->tile_n);
 }
 
 // From the caller's pointers and sizes. Its window is all of C, not yet cut.
 INLINE product_t product_of(const void *a, const void *b, void *c, long rows, long columns, long k) {
     const long m = SWAP ? columns : rows, n = SWAP ? rows : columns;
-    return (product_t){{0, 0, m, n, k},
-                       matrix(OF_A, SWAP ? b : a, m, k),
-                       matrix(OF_B, SWAP ? a : b, k, n),
-                       matrix(OF_C, c, m, n)};
+    product_t product = {{0, 0, m, n, k},
+                         matrix(OF_A, SWAP ? b : a, m, k),
+                         matrix(OF_B, SWAP ? a : b, k, n),
+                         matrix(OF_C, c, m / ROW_PAIR, n / COLUMN_PAIR)};
+#if WEIGHT_BITS
+    product.b.size = parts(n, BLOCK_COLUMNS) * parts(k, BLOCK_K) * (WEIGHT_BYTES / sizeof(in_t));
+#endif
+    return product;
 }
 
 #if !GROUPED
@@ -65,15 +69,15 @@ INLINE void take_tasks(const job_t *job, member_t *member) {
 // The work that is worth waking a member for, and the side that a tile is not cut below for balance.
 enum { MEMBER_CYCLES = 8000, SHORT_SIDE = 64 };
 
-#if FORM == SLICED
+#if SCHEDULER == SLICED
 // The rows of no group come last, as a product with no k.
 INLINE long list_groups(const job_t *job, int count) {
     const long groups = job->plan->groups;
     long listed = 0;
     for (long group = 0, begin = 0; group <= groups && begin < count; group++) {
         const long given = group == groups              ? count
-                           : (job->codes & 15) == INT64 ? ((const long *)job->first)[group]
-                                                        : ((const int *)job->first)[group];
+                           : (job->codes & 15) == INT64 ? ((const long *)job->table)[group]
+                                                        : ((const int *)job->table)[group];
         if (given <= begin) continue;
         window_t w = job->whole.window;
         const long end = least(given, count);
@@ -89,12 +93,25 @@ INLINE long list_groups(const job_t *job, int count) {
 INLINE product_t product_in(const job_t *job, long group) {
     product_t product = job->whole;
     matrix_t *own = SWAP ? &product.a : &product.b;
-    own->at = (const in_t *)own->at + group * own->size;
+    own->at = (const in_t *)own->at + group * own->size, product.group = group;
+    return product;
+}
+#elif SCHEDULER == BATCHED
+INLINE long list_groups(const job_t *job, int count) {
+    for (long group = 0; group < job->plan->groups; group++) job->entries[group] = (entry_t){job->whole.window, group};
+    return job->plan->groups;
+}
+
+INLINE product_t product_in(const job_t *job, long group) {
+    product_t product = job->whole;
+    product.a.at = (const in_t *)product.a.at + group * product.a.size;
+    product.b.at = (const in_t *)product.b.at + group * product.b.size;
+    product.c.at = (const out_t *)product.c.at + group * product.c.size, product.group = group;
     return product;
 }
 #else
 INLINE product_t product_in(const job_t *job, long group) {
-    const long *row = (const long *)job->first + 6 * group;
+    const long *row = (const long *)job->table + 6 * group;
     const product_t *from = &job->whole;
     // As integers, since the pointers may be null.
     const long a = (long)(SWAP ? from->b : from->a).at, b = (long)(SWAP ? from->a : from->b).at;

@@ -13,7 +13,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void describe(const __grid_cons
     __syncwarp();
     AWAIT_PREVIOUS();
     if (index / 2 >= count) return;
-    const entry_t entry = ((const entry_t *)first)[index / 2];
+    const entry_t entry = ((const entry_t *)table)[index / 2];
     const int is_b = is_y != SWAP, along_k = is_y ? Y_ALONG_K : X_ALONG_K;
     const uint size = is_b ? entry.n : entry.m, k = entry.k;
     const char *at = is_b ? (const char *)b + entry.offsets[1] : (const char *)a + entry.offsets[0];

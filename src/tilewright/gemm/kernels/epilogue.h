@@ -1,49 +1,35 @@
-// From a sum to a result on a GPU. EPILOGUE is the form, or PLAIN in a kernel that leaves its sums to another.
-//
-// A factor is the bias or the scale of one of Z's rows or columns.
-
-#define ROW_FACTORS (EPILOGUE == SCALED || (EPILOGUE == GELU && SWAP))
-#define COLUMN_FACTORS (EPILOGUE == SCALED || (EPILOGUE == GELU && !SWAP))
+// From sums to a result on a GPU. EPILOGUE is 0 in a kernel that leaves its sums to another.
 
 typedef struct {
-    GLOBAL const void *at;
-    int type;
-} factors_t;
+    GLOBAL const void *arrays[EXTRAS + 1];
+    int codes, m, n, groups;
+} epilogue_t;
 
-typedef struct { factors_t of_rows, of_columns; } epilogue_t;
+#define EPILOGUE_ARGUMENTS {EXTRA_ARRAYS, codes, count, width, groups}
 
-INLINE epilogue_t epilogue_of(GLOBAL const void *first, GLOBAL const void *second, int codes) {
-    const factors_t of_n = {first, codes & 15}, of_m = {second, EPILOGUE == SCALED ? codes >> 4 : 0};
-    epilogue_t epilogue;
-    epilogue.of_rows = SWAP ? of_n : of_m, epilogue.of_columns = SWAP ? of_m : of_n;
-    return epilogue;
+INLINE int is_past_groups(epilogue_t epilogue, int group) { return SCHEDULER == SLICED && group >= epilogue.groups; }
+
+// An extra's element for row i and column j of A B, or 0 outside that. It takes two steps, so that a kernel can do other
+// work while the load is under way.
+INLINE uint fetch_extra(epilogue_t epilogue, int extra, int group, int i, int j) {
+    const int axes = AXES_OF(extra), type = TYPE_OF(extra, epilogue.codes);
+    const int has_m = axes == OF_M || axes == OF_MN, has_n = axes != OF_M;
+    if (!type || (has_m && i >= epilogue.m) || (has_n && j >= epilogue.n) || is_past_groups(epilogue, group)) return 0;
+    const ulong row = i + (SCHEDULER == BATCHED ? (ulong)group * epilogue.m : 0);
+    const ulong at = axes == OF_M    ? row
+                     : axes == OF_MN ? row * (epilogue.n / PAIR) + (uint)j / PAIR
+                                     : j + (axes == OF_GN ? (ulong)group * epilogue.n : 0);
+    GLOBAL const void *array = epilogue.arrays[extra];
+    return type == FP32 ? ((GLOBAL const uint *)array)[at] : ((GLOBAL const ushort *)array)[at];
 }
 
-// In two steps, so that a kernel can do other work while the load is under way.
-INLINE uint fetch_factor(factors_t factors, int index, int size) {
-    if ((EPILOGUE != GELU && EPILOGUE != SCALED) || !factors.type || index >= size) return 0;
-    return factors.type == FP32 ? ((GLOBAL const uint *)factors.at)[index] : ((GLOBAL const ushort *)factors.at)[index];
+INLINE float extra_of(epilogue_t epilogue, int extra, uint fetched) {
+    const int type = TYPE_OF(extra, epilogue.codes);
+    return type ? float_of(fetched, type) : ABSENT_VALUE(extra);
 }
 
-INLINE float factor_of(factors_t factors, uint fetched) {
-    return factors.type ? float_of(fetched, factors.type) : EPILOGUE == SCALED;
-}
-
-INLINE float factor_at(factors_t factors, int index, int size) {
-    return factor_of(factors, fetch_factor(factors, index, size));
-}
-
-// Not by the GPU's tanh, which is good to only 11 bits.
-INLINE float gelu(float x) {
-    const float exponent = x * (GELU_LINEAR + GELU_CUBIC * (x * x));
-#if CAPABILITY
-    float power, share;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(1 + power));
-    return x * share;
-#else
-    return x / (1 + exp2(exponent));
-#endif
+INLINE float extra_at(epilogue_t epilogue, int extra, int group, int i, int j) {
+    return extra_of(epilogue, extra, fetch_extra(epilogue, extra, group, i, j));
 }
 
 // A total is the sum over all of k. With WIDE_SUMS it is made of int32 parts that together may not fit one.
@@ -53,20 +39,22 @@ typedef long total_t;
 #else
 typedef long long total_t;
 #endif
-#define SIGNED_TOTAL(total) (total)
+#define AS_FLOAT(total) (float)(total)
 #define AS_TOTAL(part) (int)(part)
 #else
 typedef sum_t total_t;
-#define SIGNED_TOTAL(total) (int)(total)
+#define AS_FLOAT(total) (INTEGER ? (float)(int)(total) : (float)(total))
 #define AS_TOTAL(part) (part)
 #endif
 
-INLINE result_t finish(total_t sum, float of_row, float of_column) {
-#if EPILOGUE == GELU
-    return gelu(sum + (SWAP ? of_row : of_column));
-#elif EPILOGUE == SCALED
-    return (float)SIGNED_TOTAL(sum) * (SWAP ? of_row : of_column) * (SWAP ? of_column : of_row);
+// For that row and column of Z. With GATED the second total is its neighbour along n.
+INLINE result_t finish(epilogue_t epilogue, int group, int row, int column, total_t first, total_t second) {
+#if EPILOGUE
+    if (is_past_groups(epilogue, group)) return 0;
+#define TOTAL(which) AS_FLOAT(which ? second : first)
+#define ELEMENT(extra, which) extra_at(epilogue, extra, group, SWAP ? column : row, (SWAP ? row : column) + which)
+    return APPLY_EPILOGUE(TOTAL, ELEMENT);
 #else
-    return sum;
+    return first;
 #endif
 }

@@ -6,9 +6,9 @@
 #include "gpu.h"
 #include "epilogue.h"
 
-KERNEL(THREADS) finish_planes(GLOBAL const sum_t *partial, int width, int splits, CALL) {
+KERNEL(THREADS) finish_planes(GLOBAL const sum_t *partial, GLOBAL const void *row_scales, int width, int splits, CALL) {
     ADMIT_NEXT();
-    const uint lines = SWAP ? width : count, length = SWAP ? count : width;
+    const uint lines = SWAP ? width : count, length = SWAP ? count : width / PAIR;
     const ulong index = (ulong)BLOCK_ID * THREADS + THREAD_ID, size = (ulong)lines * length;
     AWAIT_PREVIOUS();
 #if C_GROUP
@@ -27,16 +27,15 @@ KERNEL(THREADS) finish_planes(GLOBAL const sum_t *partial, int width, int splits
     const uint line = index / length, along = index - (ulong)line * length;
     const ulong at = index;
 #endif
-    const epilogue_t epilogue = epilogue_of(first, second, codes);
-    const uint of_row = fetch_factor(epilogue.of_rows, line, lines);
-    const uint of_column = fetch_factor(epilogue.of_columns, along, length);
-    total_t sum = 0;
-    for (int done = 0; done < splits; done += 16) {
-        // Loaded together, since the trip to the cache is all that takes time.
-        sum_t terms[16];
-        UNROLLED for (int i = 0; i < 16; i++) terms[i] = done + i < splits ? partial[(done + i) * size + at] : 0;
-        UNROLLED for (int i = 0; i < 16; i++) sum += AS_TOTAL(terms[i]);
-    }
-    ((GLOBAL output_t *)c)[index] =
-        narrow(finish(sum, factor_of(epilogue.of_rows, of_row), factor_of(epilogue.of_columns, of_column)));
+    // A gated C is by rows, with no blocks.
+    total_t sums[2] = {0, 0};
+    UNROLLED for (int which = 0; which < PAIR; which++)
+        for (int done = 0; done < splits; done += 16) {
+            // Loaded together, since the trip to the cache is all that takes time.
+            sum_t terms[16];
+            UNROLLED for (int i = 0; i < 16; i++) terms[i] = done + i < splits ? partial[((done + i) * size + at) * PAIR + which] : 0;
+            UNROLLED for (int i = 0; i < 16; i++) sums[which] += AS_TOTAL(terms[i]);
+        }
+    const epilogue_t epilogue = {EXTRA_ARRAYS, codes, count, width, 1};
+    ((GLOBAL output_t *)c)[index] = narrow(finish(epilogue, 0, line, along * PAIR, sums[0], sums[1]));
 }

@@ -2,32 +2,34 @@
 //
 // A main kernel computes Z = X Y, of m x n x k. X and Y are A and B, or with SWAP B' and A', or their repacked
 // copies; Z is C, or a plane of `partial` for each part of a split k. The macros X, Y and Z name those arguments,
-// and X_TYPE, Y_TYPE and OUTPUT their types. forms.h has the last arguments; `width` is B's count of columns.
+// and X_TYPE, Y_TYPE and OUTPUT their types. arguments.h has the last arguments; `width` is B's count of columns.
+// The type of quantized weights is that of what they stand for.
 
 #define REAL float
 #define REAL_BYTES 4
 #include "simt.h"
-#include "forms.h"
+#include "arguments.h"
 #include "halves.h"
+#include "quantized.h"
 
-#define CALL \
-    GLOBAL const void *a, GLOBAL const void *b, GLOBAL void *c, GLOBAL const void *first, GLOBAL const void *second, \
-        int codes, int count
 #define ARGUMENTS                                                                                                \
-    GLOBAL const void *packed_a, GLOBAL const void *packed_b, GLOBAL void *partial, GLOBAL void *workspace, int width, \
-        int k, int groups, int band, int direction, int splits, CALL
+    GLOBAL const void *packed_a, GLOBAL const void *packed_b, GLOBAL void *partial, GLOBAL void *workspace,      \
+        GLOBAL const void *row_scales, int width, int k, int groups, int band, int direction, int splits, CALL
 
 // A product in a list's table.
 typedef struct { ulong offsets[3], m, n, k; } entry_t;
 
 #define PARTS(size, part) (((size) + (part) - 1) / (part))
-#define INTEGER (X_TYPE >= INT8)
-#define ITEM (INTEGER ? 1 : X_TYPE == FP32 ? 4 : 2)
+#define INTEGER (X_TYPE == INT8 || X_TYPE == U8)
+#define ITEM (INTEGER || X_TYPE == FP8 ? 1 : X_TYPE == FP32 ? 4 : 2)
 
 // Integers are summed without a sign, so that they wrap. For a float output, k is split so that no part does.
 #if INTEGER
 typedef uchar input_t;
 typedef uint sum_t;
+#elif X_TYPE == FP8
+typedef uchar input_t;
+typedef float sum_t;
 #elif X_TYPE == FP32
 typedef float input_t;
 typedef float sum_t;
@@ -51,6 +53,8 @@ typedef ushort output_t;
 INLINE sum_t widen(input_t element, int type) {
 #if INTEGER
     return type == INT8 ? (int)(signed char)element : (int)element;
+#elif X_TYPE == FP8
+    return float_of_fp8(element);
 #elif X_TYPE == FP32
     return element;
 #else
@@ -84,6 +88,23 @@ INLINE ulong elements_of(matrix_t matrix) {
     const uint group = max(matrix.group, 1);
     return (ulong)(PARTS(lines_of(matrix), group) * group) * pitch_of(matrix);
 }
+
+// From one of B's matrices to the next.
+INLINE ulong stride_of_b(matrix_t b) {
+#if WEIGHT_BITS
+    return (ulong)PARTS(b.size, BLOCK_COLUMNS) * PARTS(b.k, BLOCK_K) * (BLOCK_BYTES(ITEM) / ITEM);
+#else
+    return elements_of(b);
+#endif
+}
+
+#if WEIGHT_BITS
+// The block that has column j and element l of k, or past an edge the nearest.
+INLINE GLOBAL const char *weight_block(matrix_t b, uint j, uint l) {
+    const ulong blocks = PARTS((uint)b.k, BLOCK_K), panel = min(j, b.size - 1u) / BLOCK_COLUMNS;
+    return (GLOBAL const char *)b.at + (panel * blocks + min(l, b.k - 1u) / BLOCK_K) * BLOCK_BYTES(ITEM);
+}
+#endif
 
 INLINE ulong offset_of(matrix_t matrix, uint line, uint along) {
     if (!matrix.group) return (ulong)line * pitch_of(matrix) + along;

@@ -91,6 +91,10 @@ template <int axes> INLINE void prefetch_box(const map_t &map, corner_t corner) 
     ON_BOX(".prefetch", ".L2.global", "", "n"(0));
 }
 
+INLINE void load_bytes(const void *from, int bytes, uint to, uint barrier) {
+    asm volatile("cp.async.bulk" INTO_SHARED " [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+}
+
 INLINE void store_box(const map_t &map, int along, int line, uint from) {
     asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
                  "cp.async.bulk.commit_group;" ::"l"(&map), "r"(along), "r"(line), "r"(from) : "memory");

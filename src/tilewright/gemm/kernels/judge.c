@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-#include "forms.h"
+#include "types.h"
 #include "team.h"
 
 typedef struct {
@@ -31,7 +31,7 @@ static void judge_lines(void *argument, int member) {
             // A sum too large for the type is rightly infinite.
             if (isinf(got)) got = copysign(job.largest, got);
             const double error = fabs(got - expected[job.places[j]]), allowed = bound[job.places[j]];
-            if (!(error <= worst * allowed)) worst = isnan(error) ? INFINITY : error / allowed;
+            if (!(error <= worst * allowed) && !isinf(allowed)) worst = isnan(error) ? INFINITY : error / allowed;
             if (isinf(worst)) break;
         }
         job.worst[i] = worst;

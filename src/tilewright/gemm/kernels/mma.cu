@@ -60,7 +60,29 @@ template <int extent, bool along_k, int vector> struct Staged {
     }
 };
 typedef Staged<TILE_M, X_ALONG_K, X_VECTOR> x_tile;
+#if WEIGHT_BITS
+// Whole blocks of weights, as they lie in memory. Past k the last is repeated, and meets zeros.
+struct y_tile {
+    static constexpr int deep = TILE_K / BLOCK_K, blocks = TILE_N / BLOCK_COLUMNS * deep, elements = blocks * WEIGHT_BYTES / ITEM;
+    static constexpr bool interleaved = false;
+
+    INLINE void load(input_t *tile, matrix_t matrix, int start, int depth) {
+        UNROLLED for (int block = 0; block < blocks; block++) {
+            const char *from = weight_block(matrix, start + block / deep * BLOCK_COLUMNS, depth + block % deep * BLOCK_K);
+            for (int at = 16 * THREAD_ID; at < WEIGHT_BYTES; at += 16 * THREADS)
+                asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                             ::"r"(shared_address(tile) + block * WEIGHT_BYTES + at), "l"(from + at) : "memory");
+        }
+    }
+
+    INLINE void fragments(uint (&four)[4], const input_t *tile, uint start, int depth) {
+        const int block = start / BLOCK_COLUMNS * deep + depth / BLOCK_K;
+        weight_fragments(four, (const char *)tile + block * WEIGHT_BYTES, start % BLOCK_COLUMNS, depth % BLOCK_K);
+    }
+};
+#else
 typedef Staged<TILE_N, Y_ALONG_K, Y_VECTOR> y_tile;
+#endif
 constexpr int STAGE = x_tile::elements + y_tile::elements;
 
 #if INTEGER
@@ -81,15 +103,14 @@ INLINE void store(const job_t &job, epilogue_t epilogue, const sum_t (&sums)[DOW
     const int lane = THREAD_ID % 32;
     UNROLLED for (int i = 0; i < 2 * DOWN; i++) {
         const int half = i % 2, down = row + i / 2 * 16 + (x_tile::interleaved ? lane / 4 * 2 + half : lane / 4 + 8 * half);
-        const float of_row = factor_at(epilogue.of_rows, down, job.row_end);
         UNROLLED for (int j = 0; j < 2 * ACROSS; j++) {
             const int across = column + (y_tile::interleaved ? j / 2 * 16 + lane % 4 * 4 + j % 2 * 2 : 8 * j + lane % 4 * 2);
-            const float2 of_columns = {factor_at(epilogue.of_columns, across, job.column_end),
-                                       factor_at(epilogue.of_columns, across + 1, job.column_end)};
             const auto sum = [&](int e) {
                 return y_tile::interleaved ? sums[i / 2][j / 2 * 2 + e][2 * half + j % 2] : sums[i / 2][j][2 * half + e];
             };
-            store_pair(job, down, across, finish_pair(sum(0), sum(1), of_row, of_columns));
+            const result_t result = finish(epilogue, job.group, down, across, sum(0), sum(1));
+            if (PAIR > 1) store_one(stored_as(job), down, across / 2, result);
+            else store_pair(job, down, across, {result, finish(epilogue, job.group, down, across + 1, sum(1), 0)});
         }
     }
 }

@@ -14,7 +14,7 @@ INLINE void copy(matrix_t from, matrix_t to, int matrices, ulong index) {
     const ulong run = index / abreast / vectors, counted = run * abreast + index % abreast;
     const uint along = (index / abreast - run * vectors) * VECTOR;
     if (counted >= (ulong)matrices * lines) return;
-    const uint matrix = FORM == SLICED ? counted / lines : 0, line = counted - (ulong)matrix * lines;
+    const uint matrix = SCHEDULER == SLICED ? counted / lines : 0, line = counted - (ulong)matrix * lines;
     GLOBAL const input_t *source = from.at + matrix * elements_of(from);
     union { uint4 whole; input_t elements[VECTOR]; } copied;
     AWAIT_PREVIOUS();

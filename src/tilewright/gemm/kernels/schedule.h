@@ -9,8 +9,6 @@
 
 #include "swizzle.h"
 
-#define GROUPED (FORM == SLICED || FORM == LISTED)
-
 typedef struct {
     matrix_t x, y;
     GLOBAL output_t *z;
@@ -32,17 +30,17 @@ typedef struct {
     int unsettled;
 } schedule_t;
 
-#define SCHEDULE {X, Y, Z, first, codes == INT64, count, width, k, FORM == LISTED ? count : groups, band, direction, splits}
+#define SCHEDULE {X, Y, Z, table, (codes & 15) == INT64, count, width, k, SCHEDULER == LISTED ? count : groups, band, direction, splits}
 
 INLINE GLOBAL const entry_t *entry_at(const schedule_t *own, int group) {
     return (GLOBAL const entry_t *)own->table + group;
 }
 
 // The rows that the last end leaves are one more group.
-INLINE int groups_of(const schedule_t *own) { return own->groups + (FORM == SLICED); }
+INLINE int groups_of(const schedule_t *own) { return own->groups + (SCHEDULER == SLICED); }
 
 INLINE int end_of(const schedule_t *own, int group) {
-    if (FORM != SLICED || group >= own->groups) return own->count;
+    if (SCHEDULER != SLICED || group >= own->groups) return own->count;
 #define END(type) (own->unsettled ? ((GLOBAL const volatile type *)own->table)[group] : ((GLOBAL const type *)own->table)[group])
     if (!own->wide) return min((int)END(int), own->count);
     const ulong end = END(ulong);
@@ -51,8 +49,8 @@ INLINE int end_of(const schedule_t *own, int group) {
 
 INLINE int jobs_of(const schedule_t *own, int group, uint rows) {
     if (GROUPED && group >= groups_of(own)) return 0;
-    const uint m = FORM == LISTED ? entry_at(own, group)->m : rows;
-    const uint n = FORM == LISTED ? entry_at(own, group)->n : own->width;
+    const uint m = SCHEDULER == LISTED ? entry_at(own, group)->m : rows;
+    const uint n = SCHEDULER == LISTED ? entry_at(own, group)->n : own->width;
     return PARTS(SWAP ? n : m, JOB_M) * PARTS(SWAP ? m : n, JOB_N);
 }
 
@@ -61,7 +59,7 @@ INLINE void skip_groups(schedule_t *own, int index) {
     const int lane = THREAD_ID % 32;
     for (int passed = 32; passed == 32 && own->group < groups_of(own); own->group += passed) {
         int end = max(own->start, end_of(own, own->group + lane));
-        if (FORM == SLICED) UNROLLED for (int gap = 1; gap < 32; gap *= 2) end = max(end, __shfl_up_sync(~0u, end, gap));
+        if (SCHEDULER == SLICED) UNROLLED for (int gap = 1; gap < 32; gap *= 2) end = max(end, __shfl_up_sync(~0u, end, gap));
         const int below = __shfl_up_sync(~0u, end, 1);
         const int jobs = jobs_of(own, own->group + lane, end - (lane ? below : own->start));
         int through = jobs;
@@ -79,6 +77,11 @@ INLINE void skip_groups(schedule_t *own, int index) {
 
 // Comes to the group that holds the job, and returns the row of A at which it ends.
 INLINE int walk(schedule_t *own, int index) {
+    if (SCHEDULER == BATCHED) {
+        const int jobs = jobs_of(own, 0, own->count);
+        own->group = min(index / jobs, own->groups), own->before = own->group * jobs;
+        return own->count;
+    }
 #if WHOLE_WARPS
     skip_groups(own, index);
 #endif
@@ -105,18 +108,20 @@ INLINE job_t job_at(schedule_t *own, int index, int cut, int cuts) {
     GLOBAL const char *x = (GLOBAL const char *)own->x, *y = (GLOBAL const char *)own->y;
     GLOBAL char *z = (GLOBAL char *)own->z;
     if (GROUPED) {
-        end = walk(own, index), start = FORM == SLICED ? own->start : 0;
+        end = walk(own, index), start = SCHEDULER == SLICED ? own->start : 0;
         exists = own->group < groups_of(own), index -= own->before;
     }
-    if (FORM == LISTED && exists) {
+    if (SCHEDULER == LISTED && exists) {
         GLOBAL const entry_t *entry = entry_at(own, own->group);
         x += entry->offsets[SWAP], y += entry->offsets[!SWAP], z += entry->offsets[2];
         end = m = entry->m, n = entry->n, k = entry->k;
     }
     job_t job = {{(GLOBAL const input_t *)x, SWAP ? n : m, k, LAYOUT(X)},
                  {(GLOBAL const input_t *)y, SWAP ? m : n, k, LAYOUT(Y)}};
-    if (FORM == SLICED && SWAP) job.x.at += own->group * elements_of(job.x);
-    if (FORM == SLICED && !SWAP) job.y.at += own->group * elements_of(job.y);
+    // The rows of no group have no matrix, and must not point past the last.
+    const int matrix = min(own->group, own->groups - 1);
+    if (SCHEDULER == BATCHED || (SCHEDULER == SLICED && SWAP)) job.x.at += matrix * (SWAP ? stride_of_b(job.x) : elements_of(job.x));
+    if (SCHEDULER == BATCHED || (SCHEDULER == SLICED && !SWAP)) job.y.at += matrix * (SWAP ? elements_of(job.y) : stride_of_b(job.y));
 
     const uint height = exists ? end - start : 1;
     const int rows = PARTS(SWAP ? (uint)n : height, JOB_M), columns = PARTS(SWAP ? height : (uint)n, JOB_N);
@@ -128,7 +133,7 @@ INLINE job_t job_at(schedule_t *own, int index, int cut, int cuts) {
     swizzled(exists ? index - split * rows * columns : 0, rows, columns, own->band, own->direction, &job.row, &job.column);
 #endif
     job.group = own->group, job.found = exists && split < splits;
-    job.z = (GLOBAL output_t *)z + (ulong)split * m * n;
+    job.z = (GLOBAL output_t *)z + (ulong)(SCHEDULER == BATCHED ? matrix : split) * m * (n / PAIR);
     job.row = job.row * JOB_M + (SWAP ? 0 : start), job.row_end = !job.found ? 0 : SWAP ? n : end;
     job.column_end = SWAP ? end : n;
 #if GRAIN
@@ -139,9 +144,16 @@ INLINE job_t job_at(schedule_t *own, int index, int cut, int cuts) {
     job.column = job.column * JOB_N + (SWAP ? start : 0);
 #endif
 
-    const int steps = job.found && (FORM != SLICED || own->group < own->groups) ? PARTS((uint)k, TILE_K) : 0;
+    const int steps = job.found && (SCHEDULER != SLICED || own->group < own->groups) ? PARTS((uint)k, TILE_K) : 0;
     const span_t own_steps = share_of(steps, split * cuts + cut, splits * cuts);
     job.first = own_steps.first, job.steps = own_steps.count;
+    return job;
+}
+
+// As its results lie in C, where a gated pair is one element.
+INLINE job_t stored_as(job_t job) {
+    if (SWAP) job.row /= PAIR, job.row_end /= PAIR, job.x.size /= PAIR;
+    else job.column /= PAIR, job.column_end /= PAIR, job.y.size /= PAIR;
     return job;
 }
 
@@ -158,14 +170,15 @@ INLINE int next_job(schedule_t *own, int *index, job_t *job) {
 #define BETWEEN_JOBS()
 #endif
 
-// The body of a kernel with a block for each job, or in a grouped form for every so-many-th.
+// The body of a kernel with a block for each job, or in a grouped product for every so-many-th.
 #define RUN_JOBS(compute, stages)                                \
     schedule_t schedule = SCHEDULE;                              \
+    const epilogue_t epilogue = EPILOGUE_ARGUMENTS;              \
     int index = BLOCK_ID;                                        \
     if (GROUPED) AWAIT_PREVIOUS();                               \
     job_t job = job_at(&schedule, index, 0, 1);                  \
     AWAIT_PREVIOUS();                                            \
     do {                                                         \
-        compute(job, epilogue_of(first, second, codes), stages); \
+        compute(job, epilogue, stages);                          \
         BETWEEN_JOBS();                                          \
     } while (next_job(&schedule, &index, &job))

@@ -30,6 +30,9 @@
 #if INTEGER
 typedef uchar4 inputs_t;
 typedef uint4 sums_t;
+#elif X_TYPE == FP8
+typedef uchar4 inputs_t;
+typedef float4 sums_t;
 #elif X_TYPE == FP32
 typedef float4 inputs_t;
 typedef float4 sums_t;
@@ -48,7 +51,7 @@ typedef ushort4 outputs_t;
 // An input as a job sees it: its tiles have `extent` rows or columns from `start` on.
 typedef struct {
     matrix_t matrix;
-    int start, extent, along_k, vector, type;
+    int start, extent, along_k, vector, type, is_weights;
 } side_t;
 
 // Whether this thread copies a vector in this round, and where that is in the tile.
@@ -68,6 +71,18 @@ INLINE int place(side_t side, int round, int *outer, int *depth) {
     return all % THREADS == 0 || i < all;
 }
 
+#if WEIGHT_BITS
+INLINE input_t weight_at(matrix_t b, uint j, uint l) {
+    GLOBAL const char *block = weight_block(b, j, l);
+    j %= BLOCK_COLUMNS, l %= BLOCK_K;
+    const uint word = ((GLOBAL const ushort *)(block + WORDS_AT(j, l)))[l % 8];
+    GLOBAL const input_t *factors = (GLOBAL const input_t *)(block + CODE_BYTES) + SCALE_AT(j, l);
+    const float code = (int)(word << (32 - WEIGHT_BITS * (1 + l % RUN_K / 8))) >> (32 - WEIGHT_BITS);
+    const float weight = (code - (WEIGHT_ZEROS ? widen(factors[BLOCK_COLUMNS], Y_TYPE) : 0)) * widen(factors[0], Y_TYPE);
+    return Y_TYPE == FP32 ? weight : half_of(weight, Y_TYPE);
+}
+#endif
+
 // Rows and columns past the edge repeat the last, since their sums are not stored. Past k there are zeros.
 INLINE void fetch(input_t *elements, side_t side, int round, int first) {
     int outer, depth;
@@ -81,6 +96,12 @@ INLINE void fetch(input_t *elements, side_t side, int round, int first) {
     if (!matrix.group) from += side.along_k ? offset_of(matrix, 0, apart) : offset_of(matrix, apart, 0);
     UNROLLED for (int i = 0; i < side.vector; i++) elements[i] = 0;
     if (!mine || (!WHOLE_K && first + depth >= matrix.k)) return;
+#if WEIGHT_BITS
+    if (side.is_weights) {
+        UNROLLED for (int i = 0; i < side.vector; i++) elements[i] = weight_at(matrix, outer, first + depth + i);
+        return;
+    }
+#endif
     if (side.vector == 1) elements[0] = *from;
     else {
         const inputs_t four = *(GLOBAL const inputs_t *)from;
@@ -132,42 +153,34 @@ INLINE void multiply(sum_t sums[ROWS][COLUMNS], LOCAL const sum_t *x_line, LOCAL
     }
 }
 
-INLINE void four_factors(float *factors, const job_t *job, epilogue_t epilogue, int column) {
-    UNROLLED for (int i = 0; i < 4; i++) factors[i] = factor_at(epilogue.of_columns, column + i, job->column_end);
-}
-
-INLINE void store_four(const job_t *job, epilogue_t epilogue, const sum_t *sums, const float *of_columns, int row,
-                       int column) {
+INLINE void store_four(const job_t *job, epilogue_t epilogue, const sum_t *sums, int row, int column) {
     if (row >= job->row_end || column >= job->column_end) return;
-    GLOBAL output_t *to = job->z + (ulong)row * job->y.size + column;
-    const float of_row = factor_at(epilogue.of_rows, row, job->row_end);
+    GLOBAL output_t *to = job->z + ((ulong)row * job->y.size + column) / PAIR;
     output_t done[4];
-    UNROLLED for (int i = 0; i < 4; i++) done[i] = narrow(finish(sums[i], of_row, of_columns[i]));
-#if Z_VECTOR == 4
+    UNROLLED for (int i = 0; i < 4; i += PAIR)
+        done[i / PAIR] = narrow(finish(epilogue, job->group, row, column + i, sums[i], sums[i + PAIR - 1]));
+#if Z_VECTOR == 4 && PAIR == 1
     outputs_t four;
     four.x = done[0], four.y = done[1], four.z = done[2], four.w = done[3];
     *(GLOBAL outputs_t *)to = four;
 #else
-    UNROLLED for (int i = 0; i < 4; i++)
-        if (column + i < job->column_end) to[i] = done[i];
+    UNROLLED for (int i = 0; i < 4; i += PAIR)
+        if (column + i < job->column_end) to[i / PAIR] = done[i / PAIR];
 #endif
 }
 
 // A thread's sums, of which the first is at `row` and `column` of the tile.
 INLINE void store(const job_t *job, epilogue_t epilogue, sum_t sums[ROWS][COLUMNS], int row, int column,
                   LOCAL sum_t *shared) {
-    float of_columns[COLUMNS];
 #if SLICES > 1
     BARRIER();
-#else
-    UNROLLED for (int j = 0; j < COLUMNS; j += 4) four_factors(of_columns + j, job, epilogue, job->column + column + j * ACROSS);
 #endif
     UNROLLED for (int i = 0; i < ROWS; i++)
         UNROLLED for (int j = 0; j < COLUMNS; j += 4) {
             const int down = row + i / 4 * 4 * DOWN + i % 4, across = column + j * ACROSS;
             sums_t four;
             four.x = sums[i][j], four.y = sums[i][j + 1], four.z = sums[i][j + 2], four.w = sums[i][j + 3];
-            if (SLICES == 1) store_four(job, epilogue, sums[i] + j, of_columns + j, job->row + down, job->column + across);
+            if (SLICES == 1) store_four(job, epilogue, sums[i] + j, job->row + down, job->column + across);
             else *(LOCAL sums_t *)(shared + (THREAD_ID / (DOWN * ACROSS) * TILE_M + down) * TILE_N + across) = four;
         }
 #if SLICES > 1
@@ -178,15 +191,14 @@ INLINE void store(const job_t *job, epilogue_t epilogue, sum_t sums[ROWS][COLUMN
             read_fours(part, 4, shared + slice * TILE_M * TILE_N + at, 0);
             UNROLLED for (int i = 0; i < 4; i++) total[i] += part[i];
         }
-        four_factors(of_columns, job, epilogue, job->column + at % TILE_N);
-        store_four(job, epilogue, total, of_columns, job->row + at / TILE_N, job->column + at % TILE_N);
+        store_four(job, epilogue, total, job->row + at / TILE_N, job->column + at % TILE_N);
     }
 #endif
 }
 
 INLINE void compute(const job_t job, epilogue_t epilogue, LOCAL sum_t *stages) {
-    const side_t x = {job.x, job.row, TILE_M, X_ALONG_K, X_VECTOR, X_TYPE};
-    const side_t y = {job.y, job.column, TILE_N, Y_ALONG_K, Y_VECTOR, Y_TYPE};
+    const side_t x = {job.x, job.row, TILE_M, X_ALONG_K, X_VECTOR, X_TYPE, 0};
+    const side_t y = {job.y, job.column, TILE_N, Y_ALONG_K, Y_VECTOR, Y_TYPE, WEIGHT_BITS != 0};
     const int slice = SLICES > 1 ? THREAD_ID / (DOWN * ACROSS) : 0, thread = THREAD_ID - slice * DOWN * ACROSS;
 #if DOWN % 4 == 0 && ACROSS % 8 == 0
     // A warp is 4 x 8 threads, which read the fewest different words.

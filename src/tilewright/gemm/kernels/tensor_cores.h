@@ -21,8 +21,13 @@ constexpr int DEPTH = 32 / ITEM;
 #define PTX_2 ".bf16"
 #define PTX_4 ".s8"
 #define PTX_5 ".u8"
+#define PTX_9 ".e4m3"
 #define PTX_OF(code) PTX_##code
 #define PTX(type) PTX_OF(type)
+
+#if WEIGHT_BITS
+#include "weight_fragments.h"
+#endif
 
 INLINE uint narrow_pair(float low, float high) {
     uint pair;
@@ -33,8 +38,9 @@ INLINE uint narrow_pair(float low, float high) {
 
 struct __align__(8) pair_t { result_t low, high; };
 
-INLINE pair_t finish_pair(sum_t low, sum_t high, float of_row, float2 of_columns) {
-    return {finish(low, of_row, of_columns.x), finish(high, of_row, of_columns.y)};
+INLINE void store_one(const job_t &job, int row, int column, result_t result) {
+    if (row < job.row_end && column < job.column_end)
+        job.z[Z_BY_ROW ? (ulong)row * job.y.size + column : (ulong)column * job.x.size + row] = narrow(result);
 }
 
 INLINE void store_pair(const job_t &job, int row, int column, pair_t pair) {

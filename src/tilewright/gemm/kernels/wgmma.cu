@@ -1,18 +1,21 @@
 // Z = X Y on Hopper's tensor cores. gpu.h has the arguments, and wgmma.h.j2 the instruction.
 //
 // Shared memory: STAGES stages, each an L1 tile of X (TILE_M x TILE_K) and of Y (TILE_N x TILE_K); then BUFFERS
-// boxes of output for each consumer warp; then the sums that other blocks send; the epilogue's factors; and in
+// boxes of output for each consumer warp; then the sums that other blocks send; the epilogue's vectors; and in
 // the last kilobyte the barriers, with the notes and tickets of wgmma_jobs.h.
 //
 // A PERSISTENT block has one job after another. One thread of its last warp is the producer: it has TMA
 // fill the stages. GROUPS warpgroups are the consumers: each multiplies its rows of the tile, committing
 // every STEP_K of k, and each TEAM of warps stores its rows. A stage is given back once the next one's first
-// products are under way. In a grouped form, a warpgroup whose rows are all past the end multiplies nothing;
+// products are under way. In a grouped product, a warpgroup whose rows are all past the end multiplies nothing;
 // and with a GRAIN a narrower job multiplies only its own grains of columns, and loads only the boxes that hold them.
 //
 // A cluster is CLUSTER_M x CLUSTER_N tiles, by CLUSTER_K pieces of k. Blocks that need the same tile of an input
 // each load some of its lines for all. Pieces of k are summed in the block that owns the warp's rows; such a
 // cluster is not persistent.
+//
+// Quantized weights are X. A warpgroup unpacks the next STEP_K of them into registers while the last is multiplied.
+// FP8's instructions keep only about 14 bits of a sum, so each STEP_K is summed apart, and then added in float32.
 //
 // With Z_STAGED, 16-bit output goes through shared memory in boxes of Z_WIDTH columns, and on by TMA
 // if Z_MAPPED. A block's last tile has the stages for that. With DEFER the others wait in registers, and are stored
@@ -26,21 +29,39 @@
 
 constexpr int WARPS = 4 * GROUPS, STRIPS = TILE_M / 64 / GROUPS, SUMS = TILE_N / 2;
 constexpr int SHARERS = CLUSTER_M * CLUSTER_N, CLUSTER = SHARERS * CLUSTER_K;
-constexpr int X_BYTES = ITEM * TILE_M * TILE_K, Y_BYTES = ITEM * TILE_N * TILE_K;
+#if WEIGHT_BITS
+constexpr int X_LOADED = TILE_M / BLOCK_COLUMNS * (TILE_K / BLOCK_K) * WEIGHT_BYTES, X_BYTES = PARTS(X_LOADED, 1024) * 1024;
+#else
+constexpr int X_LOADED = ITEM * TILE_M * TILE_K, X_BYTES = X_LOADED;
+#endif
+// Z_N is the width of a tile's results.
+constexpr int Y_BYTES = ITEM * TILE_N * TILE_K, Z_N = TILE_N / (SWAP ? 1 : PAIR);
+constexpr bool PROMOTES = X_TYPE == FP8;
 constexpr int STAGE_BYTES = X_BYTES + PARTS(Y_BYTES, 1024) * 1024, BOX_BYTES = 2 * 16 * Z_WIDTH;
-constexpr int BOXES = STRIPS * TILE_N / Z_WIDTH, NARROWEST = GRAIN ? GRAIN : TILE_N;
+constexpr int BOXES = STRIPS * Z_N / Z_WIDTH, NARROWEST = GRAIN ? GRAIN : TILE_N;
 constexpr int OWNED = PARTS(WARPS, CLUSTER_K), SENT_BYTES = 4 * 32 * STRIPS * SUMS;
 constexpr int THREADS = 32 * WARPS + (REGISTERS ? 128 : 32);
 // Blocks that share no input touch each other's barriers only at the end, so they need not meet before then.
 constexpr bool LATE_MEETING = SHARERS == 1 && !GROUPED;
 // A small tile's boxes all leave after one fence. A large tile's first leave while the others are made.
-constexpr bool TOGETHER = STRIPS * TILE_N <= 128;
+constexpr bool TOGETHER = STRIPS * Z_N <= 128;
+
+INLINE constexpr bool is_along_rows(int extra) { return AXES_OF(extra) != OF_MN && (AXES_OF(extra) == OF_M) != SWAP; }
+INLINE constexpr bool is_along_columns(int extra) { return AXES_OF(extra) != OF_MN && !is_along_rows(extra); }
+// How many of the first so many extras are.
+INLINE constexpr int along_columns(int extras) {
+    int count = 0;
+    for (int extra = 0; extra < extras; extra++) count += is_along_columns(extra);
+    return count;
+}
+constexpr int COLUMN_EXTRAS = along_columns(OPERANDS);
+
 // Places in shared memory.
 constexpr int LAST_BYTES = Z_STAGED * WARPS * BOXES * BOX_BYTES;
 constexpr int OUTBOX = STAGES * STAGE_BYTES > LAST_BYTES ? STAGES * STAGE_BYTES : LAST_BYTES;
 constexpr int INBOX = OUTBOX + WARPS * BUFFERS * BOX_BYTES;
-constexpr int FACTORS = INBOX + OWNED * (CLUSTER_K - 1) * SENT_BYTES;
-constexpr int FULL = FACTORS + COLUMN_FACTORS * GROUPS * 4 * TILE_N;
+constexpr int VECTORS = INBOX + OWNED * (CLUSTER_K - 1) * SENT_BYTES;
+constexpr int FULL = VECTORS + COLUMN_EXTRAS * GROUPS * 4 * TILE_N;
 constexpr int EMPTY = FULL + 8 * STAGES, ARRIVED = EMPTY + 8 * STAGES, NOTES = ARRIVED;
 
 #include "wgmma_tiles.h"
@@ -54,12 +75,12 @@ template <int unit> INLINE int width_of(const job_t &job) {
 // The kernel ahead may yet write the inputs. It writes through the L2 cache, so they can be fetched there.
 INLINE void prefetch(const map_t &x, const map_t &y, const job_t &job, const Block &own) {
     for (int step = job.first; step < job.first + min(job.steps, PREFETCH); step++) {
-        x_tile::prefetch(x, job.row, step * TILE_K, job.group, own.across);
+        if (!WEIGHT_BITS) x_tile::prefetch(x, job.row, step * TILE_K, job.group, own.across);
         y_tile::prefetch(y, job.column, step * TILE_K, job.group, own.down);
     }
 }
 
-// One thread calls it; or in a grouped form a whole warp, for the scheduler's sake.
+// One thread calls it; or in a grouped product a whole warp, for the scheduler's sake.
 INLINE void produce(const map_t *x, const map_t *y, const map_t *listed, Block &own) {
     const uint shared = shared_address(own.memory);
     ushort x_ranks = 0;
@@ -73,7 +94,7 @@ INLINE void produce(const map_t *x, const map_t *y, const map_t *listed, Block &
             AWAIT_PREVIOUS();
             waited = true;
         }
-        if (FORM == LISTED && x != listed + 2 * job.group) {
+        if (SCHEDULER == LISTED && x != listed + 2 * job.group) {
             x = listed + 2 * job.group, y = x + 1;
             acquire_map(*x), acquire_map(*y);
         }
@@ -83,8 +104,12 @@ INLINE void produce(const map_t *x, const map_t *y, const map_t *listed, Block &
             AWAIT(shared + EMPTY + 8 * turn.stage, turn.phase ^ 1, "cta");
             if (GROUPED && !elected()) continue;
             if (GROUPED && step == job.first) own.note(job, turn.stage);
-            arrive_expecting(full, X_BYTES + ITEM * TILE_K * width_of<Y_BOX_LINES>(job));
+            arrive_expecting(full, X_LOADED + ITEM * TILE_K * width_of<Y_BOX_LINES>(job));
+#if WEIGHT_BITS
+            load_weights(job, step * TILE_K, to, full);
+#else
             x_tile::load(*x, job.row, step * TILE_K, job.group, own.across, x_ranks, to, full);
+#endif
             y_tile::load(*y, job.column, step * TILE_K, job.group, own.down, y_ranks, to + X_BYTES, full,
                          GRAIN ? width_of<Y_BOX_LINES>(job) : y_tile::lines);
         }
@@ -100,17 +125,28 @@ INLINE void produce(const map_t *x, const map_t *y, const map_t *listed, Block &
 
 // Starts a warpgroup's products of a stage from `first` on in its k. They are `width` wide, from `least` to `most`.
 template <int least, int most>
-INLINE void multiply(sum_t (&sums)[STRIPS][SUMS], uint x, uint y, int first, int width, bool resumes) {
+INLINE void multiply(sum_t (&sums)[STRIPS][SUMS], const XOperand &x, uint y, int first, int width, bool resumes) {
     if constexpr (least < most) {
         constexpr int middle = (least + most) / NARROWEST / 2 * NARROWEST;
         if (width <= middle) multiply<least, middle>(sums, x, y, first, width, resumes);
         else multiply<middle + NARROWEST, most>(sums, x, y, first, width, resumes);
+    } else if constexpr (PROMOTES) {
+        UNROLLED for (int strip = 0; strip < STRIPS; strip++) {
+            sum_t part[most / 2];
+            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+            UNROLLED for (int depth = first; depth < first + STEP_K && depth < TILE_K; depth += DEPTH) {
+                MULTIPLY(most, part, x.at(strip, depth), y_tile::descriptor(y + y_tile::offset(0, depth) / 16), int(depth > first));
+            }
+            asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+            UNROLLED for (int i = 0; i < most / 2; i++) asm volatile("" : SUM_REGISTER(part[i])::"memory");
+            UNROLLED for (int i = 0; i < most / 2; i++) sums[strip][i] += part[i];
+        }
     } else {
         asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
         UNROLLED for (int depth = first; depth < first + STEP_K && depth < TILE_K; depth += DEPTH)
             UNROLLED for (int strip = 0; strip < STRIPS; strip++) {
-                MULTIPLY(most, sums[strip], x_tile::descriptor(x + x_tile::offset(64 * strip, depth) / 16),
-                         y_tile::descriptor(y + y_tile::offset(0, depth) / 16), int(resumes || depth));
+                MULTIPLY(most, sums[strip], x.at(strip, depth), y_tile::descriptor(y + y_tile::offset(0, depth) / 16),
+                         int(resumes || depth));
             }
         asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
     }
@@ -152,9 +188,9 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
         if (SHARERS == 1 && lane == 0) arrive(shared + EMPTY + 8 * stage);
         if (SHARERS > 1 && lane < CLUSTER_M + CLUSTER_N - 1) arrive_in(shared + EMPTY + 8 * stage, filler);
     };
-    Factors factors = {epilogue, (float *)(memory + FACTORS) + warp / 4 * TILE_N, 2 + warp / 4};
+    Extras extras = {epilogue, (float *)(memory + VECTORS) + warp / 4 * COLUMN_EXTRAS * TILE_N, 2 + warp / 4};
     const int member = (uint)warp % TEAM;
-    Outgoing out = {z_map, memory + OUTBOX + (warp - member) * BUFFERS * BOX_BYTES, member, factors.barrier};
+    Outgoing out = {z_map, memory + OUTBOX + (warp - member) * BUFFERS * BOX_BYTES, member, extras.barrier};
     bool holding = false;
     Turn turn;
     AWAIT_PREVIOUS();
@@ -169,37 +205,46 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
         }
         const int row = job.row + first_row + warp % 4 * 16;
         sum_t sums[STRIPS][SUMS];
+        if (PROMOTES) UNROLLED for (int i = 0; i < STRIPS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
         int previous = 0;
-        factors.fetch(job, row);
+        extras.fetch(job, row);
         _Pragma("unroll 1") for (int step = 0; step < job.steps; step++, turn.advance()) {
-            const uint x = x_first + turn.stage * (STAGE_BYTES / 16), y = y_first + turn.stage * (STAGE_BYTES / 16);
+            const uint y = y_first + turn.stage * (STAGE_BYTES / 16);
             AWAIT(shared + FULL + 8 * turn.stage, turn.phase, "cta");
             UNROLLED for (int first = 0; first < TILE_K; first += STEP_K) {
+#if WEIGHT_BITS
+                const XOperand x(memory + turn.stage * STAGE_BYTES, first_row, first);
+#else
+                const XOperand x = {x_first + turn.stage * (STAGE_BYTES / 16)};
+#endif
                 multiply<NARROWEST, TILE_N>(sums, x, y, first, width_of<NARROWEST>(job), step);
-                if (first) continue;
+                if (PROMOTES || (first && !WEIGHT_BITS)) continue;
                 asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
-                if (step) release(previous);
+                if (step && !first) release(previous);
             }
+            if (PROMOTES) release(turn.stage);
             previous = turn.stage;
             if (DEFER && holding && step < BOXES) UNROLLED for (int box = 0; box < BOXES; box++)
                 if (box == step) out.store(box);
         }
         if (DEFER && holding) UNROLLED for (int box = 0; box < BOXES; box++)
             if (box >= job.steps) out.store(box);
-        factors.share();
+        extras.share();
         asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
         // The compiler does not know that the wait is what wrote the sums.
         UNROLLED for (int i = 0; i < STRIPS * SUMS; i++) asm volatile("" : SUM_REGISTER(sums[i / SUMS][i % SUMS])::"memory");
-        release(previous);
+        if (!PROMOTES) release(previous);
         // Until every consumer has done with the stages.
         if (Z_STAGED && last) asm volatile("bar.sync 1, %0;" ::"n"(32 * WARPS) : "memory");
 
         if (CLUSTER_K > 1 && !gather(sums, own, warp, memory)) return;
-        if (Z_STAGED) {
-            out.job = job, out.job.row = row, holding = true;
+        if (PAIR > 1 && SWAP) {
+            extras.store_gated_rows(job, sums);
+        } else if (Z_STAGED) {
+            out.job = stored_as(job), out.job.row = row, holding = true;
             const auto place_of = [&](int box) { return memory + ((warp - member) * BOXES + box * TEAM) * BOX_BYTES; };
             UNROLLED for (int box = 0; box < BOXES; box++) {
-                out.take(sums, factors, box);
+                out.take(sums, extras, box);
                 if (last && TOGETHER) out.put(box, place_of(box));
                 else if (last) out.store_through(box, place_of(box));
                 else if (!DEFER) out.store(box);
@@ -210,9 +255,9 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
             }
         } else {
             UNROLLED for (int strip = 0; strip < STRIPS; strip++)
-                UNROLLED for (int i = 0; i < SUMS / 2; i++)
-                    store_pair(job, row + 64 * strip + i % 2 * 8 + lane / 4, job.column + i / 2 * 8 + lane % 4 * 2,
-                               factors.pair(sums, strip, i));
+                UNROLLED for (int i = 0; i < Z_N / 4; i++)
+                    store_pair(stored_as(job), row + 64 * strip + i % 2 * 8 + lane / 4,
+                               stored_as(job).column + i / 2 * 8 + lane % 4 * 2, extras.pair(sums, strip, i));
         }
     };
     if constexpr (GROUPED) own.each_noted(turn, compute);
@@ -240,7 +285,7 @@ void gemm(const __grid_constant__ map_t x, const __grid_constant__ map_t y,
     ADMIT_NEXT();
     // One thread makes all the barriers: a warp would loop over its lanes, with a fence for each.
     if (warp == WARPS && elected()) {
-        if (FORM != LISTED) prefetch_map(x), prefetch_map(y);
+        if (SCHEDULER != LISTED) prefetch_map(x), prefetch_map(y);
         UNROLLED for (int stage = 0; stage < STAGES; stage++) {
             start_barrier(shared + FULL + 8 * stage, 1);
             start_barrier(shared + EMPTY + 8 * stage, WARPS * (CLUSTER_M + CLUSTER_N - 1));
@@ -265,7 +310,7 @@ void gemm(const __grid_constant__ map_t x, const __grid_constant__ map_t y,
     Block own = {SCHEDULE, memory, (int *)workspace};
     if (warp >= WARPS) {
         if (REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(GROUPS == 2 ? 40 : 32));
-        if (FORM == SLICED && PREFETCH && warp == WARPS) {
+        if (SCHEDULER == SLICED && PREFETCH && warp == WARPS) {
             // The ends may be stale too, so this job is only a guess at the first.
             Block guessing = own;
             guessing.schedule.unsettled = 1;
@@ -276,6 +321,6 @@ void gemm(const __grid_constant__ map_t x, const __grid_constant__ map_t y,
         if (warp == WARPS && (GROUPED || elected())) produce(&x, &y, (const map_t *)workspace + 1, own);
     } else {
         if (REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS ? REGISTERS : 24));
-        consume(z, epilogue_of(first, second, codes), own, warp, memory);
+        consume(z, EPILOGUE_ARGUMENTS, own, warp, memory);
     }
 }

@@ -2,7 +2,7 @@
 //
 // With one product, a block takes every so-many-th, and every warp works that out for itself.
 //
-// The jobs of a grouped form differ in length. Blocks that took them so would drift apart, and tiles that share an
+// The jobs of a grouped product differ in length. Blocks that took them so would drift apart, and tiles that share an
 // input would no longer meet it in the L2 cache. So after its first job a cluster draws the next from a counter, which
 // is the workspace's first word and is 0 between launches. The first block's producer draws, and writes the job's
 // index to a ring of TICKETS in the others. Each producer leaves a note for its consumers with the job's first stage.
@@ -11,7 +11,8 @@ constexpr int TICKETS = 64;
 
 struct __align__(16) note_t {
     output_t *z;
-    int pitch, steps, row, column, row_end, column_end;
+    // A list's pitch of Z, which in other products is known; and otherwise the group.
+    int pitch_or_group, steps, row, column, row_end, column_end;
 };
 
 // A place in the ring of stages.
@@ -78,8 +79,8 @@ struct Block {
 
     // A job of no steps says that there are no more.
     __device__ __forceinline__ void note(const job_t &job, int stage) const {
-        ((note_t *)(memory + NOTES))[stage] = {job.z,   Z_BY_ROW ? job.y.size : job.x.size, job.steps,
-                                               job.row, job.column, job.row_end, job.column_end};
+        const int pitch_or_group = SCHEDULER != LISTED ? job.group : Z_BY_ROW ? job.y.size : job.x.size;
+        ((note_t *)(memory + NOTES))[stage] = {job.z, pitch_or_group, job.steps, job.row, job.column, job.row_end, job.column_end};
     }
 
     // For the consumers. `act` must take `turn` past the job's stages.
@@ -89,8 +90,9 @@ struct Block {
             const note_t note = ((const note_t *)(memory + NOTES))[turn.stage];
             // Through shuffles, so that the compiler sees one value for the whole warp.
             const auto same = [](int value) { return __shfl_sync(~0u, value, 0); };
-            job_t job = {{0, note.pitch}, {0, note.pitch}, note.z, same(note.row), same(note.column),
-                         same(note.row_end), same(note.column_end), 0, same(note.steps)};
+            const int pitch = SCHEDULER == LISTED ? note.pitch_or_group : Z_BY_ROW == SWAP ? schedule.count : schedule.width;
+            job_t job = {{0, pitch}, {0, pitch}, note.z, same(note.row), same(note.column),
+                         same(note.row_end), same(note.column_end), 0, same(note.steps), note.pitch_or_group};
             if (!job.steps) return;
             act(job, false);
         }

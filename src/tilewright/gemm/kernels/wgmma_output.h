@@ -1,36 +1,92 @@
 // The Hopper kernel's way from a warp's sums to Z.
 
-// A job's factors. They are fetched as it begins. Those of the columns then go through shared memory, where
+// A job's extras. Its vectors are fetched as it begins. Those along Z's columns then go through shared memory, where
 // each warpgroup has its own copy.
-struct Factors {
+struct Extras {
     epilogue_t epilogue;
     float *shared;
     int barrier;
-    uint of_rows[STRIPS][2], of_columns[PARTS(TILE_N, 128)];
+    uint of_rows[OPERANDS + 1][STRIPS][2], of_columns[OPERANDS + 1][PARTS(TILE_N, 128)];
+    // The job's group, and the corner of this thread's sums.
+    int group, row, column;
 
-    // `row` is the warp's first.
-    __device__ __forceinline__ void fetch(const job_t &job, int row) {
-        if (ROW_FACTORS) UNROLLED for (int i = 0; i < 2 * STRIPS; i++)
-            of_rows[i / 2][i % 2] =
-                fetch_factor(epilogue.of_rows, row + i / 2 * 64 + i % 2 * 8 + THREAD_ID % 32 / 4, job.row_end);
-        if (COLUMN_FACTORS) UNROLLED for (int i = 0; i < PARTS(TILE_N, 128); i++)
-            of_columns[i] = fetch_factor(epilogue.of_columns, job.column + 128 * i + THREAD_ID % 128, job.column_end);
+    __device__ __forceinline__ uint fetch(int extra, int z_row, int z_column) const {
+        return fetch_extra(epilogue, extra, group, SWAP ? z_column : z_row, SWAP ? z_row : z_column);
+    }
+
+    // `first_row` is the warp's.
+    __device__ __forceinline__ void fetch(const job_t &job, int first_row) {
+        group = job.group, row = first_row + THREAD_ID % 32 / 4, column = job.column + THREAD_ID % 4 * 2;
+        UNROLLED for (int extra = 0; extra < OPERANDS; extra++) {
+            if (is_along_rows(extra)) UNROLLED for (int i = 0; i < 2 * STRIPS; i++)
+                of_rows[extra][i / 2][i % 2] = fetch(extra, row + i / 2 * 64 + i % 2 * 8, 0);
+            if (is_along_columns(extra)) UNROLLED for (int i = 0; i < PARTS(TILE_N, 128); i++)
+                of_columns[extra][i] = fetch(extra, 0, job.column + 128 * i + THREAD_ID % 128);
+        }
     }
 
     __device__ __forceinline__ void share() {
-        if (!COLUMN_FACTORS) return;
+        if (!COLUMN_EXTRAS) return;
         if (PERSISTENT) asm volatile("bar.sync %0, 128;" ::"r"(barrier) : "memory");
-        UNROLLED for (int i = 0; i < PARTS(TILE_N, 128); i++)
-            if (128 * i + THREAD_ID % 128 < TILE_N)
-                shared[128 * i + THREAD_ID % 128] = factor_of(epilogue.of_columns, of_columns[i]);
+        UNROLLED for (int extra = 0; extra < OPERANDS; extra++)
+            if (is_along_columns(extra)) UNROLLED for (int i = 0; i < PARTS(TILE_N, 128); i++)
+                if (128 * i + THREAD_ID % 128 < TILE_N)
+                    shared[along_columns(extra) * TILE_N + 128 * i + THREAD_ID % 128] = extra_of(epilogue, extra, of_columns[extra][i]);
         asm volatile("bar.sync %0, 128;" ::"r"(barrier) : "memory");
     }
 
-    // The results of a strip's i-th pair of sums, which is 8 rows down if i is odd, and 8 * (i / 2) columns along.
+    // For a strip's i-th sum. Sums come in pairs of columns, of which the odd are 8 rows down, and each two 8 columns along.
+    __device__ __forceinline__ float value(int extra, int strip, int i) const {
+        if (is_along_rows(extra)) return extra_of(epilogue, extra, of_rows[extra][strip][i / 2 % 2]);
+        if (!is_along_columns(extra))
+            return extra_of(epilogue, extra, fetch(extra, row + 64 * strip + i / 2 % 2 * 8, column + i / 4 * 8 + i % 2));
+        const float2 both = ((const float2 *)(shared + along_columns(extra) * TILE_N))[i / 4 * 4 + THREAD_ID % 4];
+        return i % 2 ? both.y : both.x;
+    }
+
+    __device__ __forceinline__ result_t result(const sum_t (&sums)[STRIPS][SUMS], int strip, int i) const {
+#if EPILOGUE
+#define OWN_SUM(which) AS_FLOAT(sums[strip][i + which])
+#define OWN_VALUE(extra, which) value(extra, strip, i + which)
+        const float done = APPLY_EPILOGUE(OWN_SUM, OWN_VALUE);
+        return is_past_groups(epilogue, group) ? 0 : done;
+#else
+        return sums[strip][i];
+#endif
+    }
+
+    // A strip's i-th pair of results, which lie as its sums would if it were Z_N wide. All of the warp must call it.
     __device__ __forceinline__ pair_t pair(const sum_t (&sums)[STRIPS][SUMS], int strip, int i) const {
-        const float of_row = ROW_FACTORS ? factor_of(epilogue.of_rows, of_rows[strip][i % 2]) : 0;
-        const float2 of_pair = COLUMN_FACTORS ? ((const float2 *)shared)[i / 2 * 4 + THREAD_ID % 4] : float2{};
-        return finish_pair(sums[strip][2 * i], sums[strip][2 * i + 1], of_row, of_pair);
+        if (PAIR == 1) return {result(sums, strip, 2 * i), result(sums, strip, 2 * i + 1)};
+        // Of 8 results in a row, the four threads have the q-th and the one 4 further, and each wants two neighbours.
+        const int q = THREAD_ID % 4, first = i / 2 * 8 + i % 2 * 2, source = q % 2 * 2 + q / 2;
+        const result_t near = result(sums, strip, first), far = result(sums, strip, first + 4);
+        const result_t one = __shfl_sync(~0u, q % 2 ? far : near, source, 4);
+        const result_t other = __shfl_sync(~0u, q % 2 ? near : far, source ^ 1, 4);
+        return {q < 2 ? one : other, q < 2 ? other : one};
+    }
+
+    // Stores a warp's results where a gated pair is two of Z's rows, and so in two threads. Each takes one of their columns.
+    __device__ __forceinline__ void store_gated_rows(const job_t &job, const sum_t (&sums)[STRIPS][SUMS]) const {
+#if EPILOGUE && GATED
+        const bool is_odd = row % 2;
+        const auto traded = [&](float low, float high) {
+            const float other = __shfl_xor_sync(~0u, is_odd ? low : high, 4);
+            return is_odd ? float2{other, high} : float2{low, other};
+        };
+        UNROLLED for (int strip = 0; strip < STRIPS; strip++)
+            UNROLLED for (int i = 0; i < SUMS; i += 2) {
+                const float2 gate = traded(AS_FLOAT(sums[strip][i]), AS_FLOAT(sums[strip][i + 1]));
+                float2 values[OPERANDS + 1];
+                UNROLLED for (int extra = 0; extra < OPERANDS; extra++)
+                    values[extra] = traded(value(extra, strip, i), value(extra, strip, i + 1));
+#define TRADED_SUM(which) (which ? gate.y : gate.x)
+#define TRADED_VALUE(extra, which) (which ? values[extra].y : values[extra].x)
+                const float done = APPLY_EPILOGUE(TRADED_SUM, TRADED_VALUE);
+                store_one(stored_as(job), (row + 64 * strip + i / 2 % 2 * 8) / 2, column + i / 4 * 8 + is_odd,
+                          is_past_groups(epilogue, group) ? 0 : done);
+            }
+#endif
     }
 };
 
@@ -56,16 +112,16 @@ struct Outgoing {
         else asm volatile("bar.sync %0, 128;" ::"r"(barrier) : "memory");
     }
 
-    __device__ __forceinline__ void take(const sum_t (&sums)[STRIPS][SUMS], const Factors &factors, int box) {
+    __device__ __forceinline__ void take(const sum_t (&sums)[STRIPS][SUMS], const Extras &extras, int box) {
         UNROLLED for (int i = 0; i < Z_WIDTH / 4; i++) {
-            const pair_t pair = factors.pair(sums, box * Z_WIDTH / TILE_N, box * Z_WIDTH % TILE_N / 4 + i);
+            const pair_t pair = extras.pair(sums, box * Z_WIDTH / Z_N, box * Z_WIDTH % Z_N / 4 + i);
             pairs[box][i] = narrow_pair(pair.low, pair.high);
         }
     }
 
     // Through the team's own few buffers, in turn.
     __device__ __forceinline__ void store(int box) {
-        if (GROUPED && job.column + box * Z_WIDTH % TILE_N >= job.column_end) return;
+        if (GROUPED && job.column + box * Z_WIDTH % Z_N >= job.column_end) return;
         if (Z_MAPPED) await_stores<BUFFERS ? BUFFERS - 1 : 0>();
         meet();
         store_through(box, buffers + buffer * TEAM * BOX_BYTES);
@@ -99,7 +155,7 @@ struct Outgoing {
     // From shared memory to Z.
     __device__ __forceinline__ void send(int box, const char *from) {
         const int lane = THREAD_ID % 32;
-        const int box_row = job.row + box * Z_WIDTH / TILE_N * 64, box_column = job.column + box * Z_WIDTH % TILE_N;
+        const int box_row = job.row + box * Z_WIDTH / Z_N * 64, box_column = job.column + box * Z_WIDTH % Z_N;
         const int line = Z_BY_ROW ? box_row : box_column, along = Z_BY_ROW ? box_column : box_row - 16 * member;
         if (Z_MAPPED) {
             if (lane == 0 && !member) store_box(map, along, line, shared_address(from));

@@ -2,7 +2,7 @@
 //
 // A tile of `extent` rows or columns is cut into slabs of `width` elements of every line, each in the swizzle of
 // that width. It is loaded in boxes of `box_lines` lines by `sharers` blocks. The map has two axes; or a third for
-// the matrices of a sliced B; or for a layout in blocks five: a block's two, their two, and the matrices.
+// the matrices of a sliced B or a batch; or for a layout in blocks five: a block's two, their two, and the matrices.
 
 template <int extent, int width, int box_lines, int sharers, bool several, bool along_k, int piece, int group, bool>
 struct Staged {
@@ -48,5 +48,37 @@ struct Staged {
     }
 };
 
-typedef Staged<TILE_M, X_WIDTH, X_BOX_LINES, CLUSTER_N, FORM == SLICED && SWAP, LAYOUT(X)> x_tile;
-typedef Staged<TILE_N, Y_WIDTH, Y_BOX_LINES, CLUSTER_M, FORM == SLICED && !SWAP, LAYOUT(Y)> y_tile;
+typedef Staged<TILE_M, X_WIDTH, X_BOX_LINES, CLUSTER_N, SCHEDULER == BATCHED || (SCHEDULER == SLICED && SWAP), LAYOUT(X)> x_tile;
+typedef Staged<TILE_N, Y_WIDTH, Y_BOX_LINES, CLUSTER_M, SCHEDULER == BATCHED || (SCHEDULER == SLICED && !SWAP), LAYOUT(Y)> y_tile;
+
+// An XOperand is a warpgroup's rows of X for the next STEP_K of a stage, as the instruction takes them.
+#if WEIGHT_BITS
+// Quantized weights are X, and a stage has their whole blocks. Past k the last is repeated, and meets zeros.
+INLINE void load_weights(const job_t &job, int depth, uint to, uint barrier) {
+    UNROLLED for (int i = 0; i < TILE_M; i += BLOCK_COLUMNS)
+        UNROLLED for (int l = 0; l < TILE_K; l += BLOCK_K, to += WEIGHT_BYTES)
+            load_bytes(weight_block(job.x, job.row + i, depth + l), WEIGHT_BYTES, to, barrier);
+}
+
+struct XOperand {
+    uint fragments[STRIPS][STEP_K / DEPTH][4];
+
+    __device__ __forceinline__ XOperand(const char *stage, int first_row, int first) {
+        UNROLLED for (int step = 0; step < STEP_K / DEPTH; step++)
+            UNROLLED for (int strip = 0; strip < STRIPS; strip++) {
+                const int l = first + step * DEPTH, block = (first_row / 64 + strip) * (TILE_K / BLOCK_K) + l / BLOCK_K;
+                weight_fragments(fragments[strip][step], stage + block * WEIGHT_BYTES, THREAD_ID % 128 / 32 * 16, l % BLOCK_K);
+            }
+    }
+
+    __device__ __forceinline__ const uint *at(int strip, int depth) const { return fragments[strip][depth % STEP_K / DEPTH]; }
+};
+#else
+struct XOperand {
+    uint sixteens;
+
+    __device__ __forceinline__ ulong at(int strip, int depth) const {
+        return x_tile::descriptor(sixteens + x_tile::offset(64 * strip, depth) / 16);
+    }
+};
+#endif

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from tilewright.core.errors import InputError, prefixed_errors
+from tilewright.gemm.engines.case import Kind
 from tilewright.gemm.operand import MAX_SIZE, Operand, default_dtypes, whole_number
-from tilewright.gemm.problem import MAX_GROUPS, Form, Problem, Sizes
+from tilewright.gemm.problem import MAX_GROUPS, Problem, Sizes
 from tilewright.gemm.shapes.columns import is_transpose_pair, parse_dtype, parse_layout, parse_transpose
 from tilewright.gemm.shapes.table import parse_count
 from tilewright.gemm.space.catalogue import Selection
@@ -56,21 +57,25 @@ class Shape:
 
     def selection(self, options: Options) -> Selection:
         """A batch is a list of equal products, which the kind grouped_matmul runs in one launch."""
-        forms = Selection(None, *options).forms
-        operands = self._operands(options, scaled=forms == {Form.SCALED})
+        kinds = Selection(None, *options).kinds
+        operands = self._operands(options, scaled=kinds == {Kind.SCALED})
         groups, batch = options.group_count, self.batch
         count = self._count("groups", MAX_GROUPS)
         with self._cell("groups") as text:
-            if text and forms & {Form.SLICED, Form.LISTED}:
+            if text and kinds & {Kind.SLICED, Kind.LISTED}:
                 groups = _agreed(count, groups, "--group_count")
             elif count > 1:
                 raise InputError("groups need --kernels=slice_m or --kernels=08_grouped_matmul")
         if batch == 1:
             return Selection(None, operands, options.spaces, options.kernels, groups)
         with self._cell("batch"):
-            if forms & {Form.SLICED, Form.GELU, Form.SCALED} and Form.LISTED not in forms:
+            if kinds == {Kind.BATCHED}:
+                return Selection(
+                    None, operands, options.spaces, options.kernels, _agreed(batch, groups, "--group_count")
+                )
+            if kinds & {Kind.SLICED, Kind.GELU, Kind.SCALED} and Kind.LISTED not in kinds:
                 raise InputError(
-                    "a batch runs only as the kind grouped_matmul, and --kernels selects another"
+                    "a batch runs only as grouped_matmul or batched_matmul, and --kernels selects another"
                 )
             listed = (self.sizes,) * batch
             return Selection(
@@ -84,7 +89,7 @@ class Shape:
                 if text and not re.fullmatch(rf"{only}([.,]0*)?([eE][-+]?0+)?", text):
                     raise InputError(f"only {meaning} = {only} can run")
         with self._cell("epilogue") as text:
-            is_gelu = problem.form == Form.GELU and "gelu" in str(self.cells.get("epilogue")).lower()
+            is_gelu = Kind.of(problem) is Kind.GELU and "gelu" in str(self.cells.get("epilogue")).lower()
             if text and not is_gelu and not re.fullmatch(_NO_EPILOGUE, text.lower()):
                 raise InputError("the only epilogue is a bias and GELU, which --kernels=gelu gives every row")
         with self._cell("accumulator") as text:

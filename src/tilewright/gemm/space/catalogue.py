@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from tilewright.core.errors import InputError
 from tilewright.gemm.engines import Engines
 from tilewright.gemm.engines.case import Case, Kind, Variant
+from tilewright.gemm.epilogues.epilogue import Epilogue
 from tilewright.gemm.operand import BYTES, FLOATS, Operand, Operands, default_dtypes, whole_number
-from tilewright.gemm.problem import DEFAULT_GROUPS, MAX_GROUPS, Form, Problem, Sizes
+from tilewright.gemm.problem import DEFAULT_GROUPS, MAX_GROUPS, Problem, Scheduler, Sizes
 from tilewright.gemm.space.remembering import PruneReasons, remembered_for, remembered_space
 from tilewright.gemm.space.user import UserSpace
 from tilewright.gemm.spelling import (
@@ -24,7 +25,7 @@ from tilewright.gemm.spelling import (
 from tilewright.runtime.device import DeviceInfo
 
 # No description of a plain product has one of these, though it may have `groups2` or `slices4`.
-_KIND_WORDS = "grouped|slice_m|quant|gelu"
+_KIND_WORDS = "grouped|slice_m|quant|gelu|batched"
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Catalogue:
     @property
     def distinct(self) -> Sequence[Case]:
         """The cases, without those optimized ones that repack nothing and equal a basic one."""
-        basic = Variant(Kind.BASIC, self.problem.operands)
+        basic = Variant(Kind.BASIC, self.problem.given)
         unpadded, known = Variant(Kind.OPTIMIZED, basic.operands), set(self.cases)
         return [
             case
@@ -67,7 +68,9 @@ class Selection:
         group_count: int | None = None,
         block: object = None,
         listed: tuple[Sizes, ...] = (),
+        epilogue: Epilogue | None = None,
     ) -> None:
+        self._epilogue = epilogue
         if not isinstance(kernels, str | None):
             raise InputError(f"kernels must be a part of a description, not {kernels!r}")
         self._kind = None if kind is None else kind_named(kind)
@@ -75,7 +78,7 @@ class Selection:
         self._spaces, self._text = spaces, (kernels or "").strip()
         for each, name in KIND_NAMES.items():
             # Take "12" as a kind's number, and not as two digits of a tile's size.
-            if each.form != Form.PLAIN and self._text == name[:2]:
+            if each.base is not Kind.BASIC and self._text == name[:2]:
                 self._text = name
         self._whole, self._listed = parse_description(self._text), listed
         count = len(listed) or DEFAULT_GROUPS if group_count is None else group_count
@@ -84,10 +87,10 @@ class Selection:
             raise InputError(f"group_count is {self._groups}, and there are sizes for {len(listed)} products")
 
     @property
-    def forms(self) -> set[Form]:
-        """Those that its problems are likely to have."""
+    def kinds(self) -> set[Kind]:
+        """The base kinds that its problems are likely to have."""
         kinds = [self._kind] if self._kind else self._default_kinds() or [each.kind for each in self._spaces]
-        return {kind.form for kind in kinds}
+        return {kind.base for kind in kinds}
 
     def catalogues(self, m: int, n: int, k: int, device: DeviceInfo) -> list[Catalogue]:
         """One for each combination of operands that has a case to run. There is at least one."""
@@ -97,7 +100,9 @@ class Selection:
         if self._text and not self._kind and not any(each.cases or each.pruned for each in found):
             # A part of a kind's name that a plain description could have held too.
             kinds = [
-                kind for kind in Kind if self._text in f"gemm_{KIND_NAMES[kind]}" and kind.form != Form.PLAIN
+                kind
+                for kind in Kind
+                if self._text in f"gemm_{KIND_NAMES[kind]}" and kind.base is not Kind.BASIC
             ]
             found += self._default_catalogues((m, n, k), device, self._undefined(kinds))
         if runnable := [each for each in found if each.cases]:
@@ -106,7 +111,7 @@ class Selection:
             reasons = "; ".join(f"{reason} ({count:,})" for reason, count in pruned.most_common())
             raise InputError(f"no case can run at {m} x {n} x {k} on {device.name}: {reasons}")
         if self._text and (searched := [each.problem for each in found if each.generated]):
-            operands = " or ".join(dict.fromkeys(", ".join(map(str, each.operands)) for each in searched))
+            operands = " or ".join(dict.fromkeys(", ".join(map(str, each.given)) for each in searched))
             raise InputError(
                 f"no case's description contains {self._text!r} where A, B and C are {operands}; "
                 "--list prints them, and --A, --B and --C choose others"
@@ -133,12 +138,21 @@ class Selection:
             engines = Engines(catalogue.problem, device)
             return description_of(min(catalogue.distinct, key=lambda case: engines.of(case).estimate(case)))
 
-        question = ["heuristic", m, n, k, self._kind, self._operands, self._text, self._groups, self._listed]
+        question = [
+            "heuristic",
+            m,
+            n,
+            k,
+            self._kind,
+            self._operands,
+            self._text,
+            self._groups,
+            self._listed,
+            self._epilogue,
+        ]
         case = parse_description(choose() if self._spaces else remembered_for(device, question, choose))
         assert case is not None
-        return Catalogue(
-            self._problem((m, n, k), case.variant.kind.form, case.variant.operands), (case,), 1, {}
-        )
+        return Catalogue(self._problem((m, n, k), case.variant.kind, case.variant.operands), (case,), 1, {})
 
     def _default_kinds(self) -> list[Kind]:
         """A kind that a space file leaves alone keeps its default, for those who ask for it by name."""
@@ -152,11 +166,12 @@ class Selection:
             ]
             kinds = exact or list(named)
         else:
-            scaled = c and c.dtype in FLOATS and any(each and each.dtype in BYTES for each in (a, b))
+            types = {each.dtype for each in (a, b, c) if each and not each.group}
+            scaled = not self._epilogue and ("fp8" in types or (types & {*BYTES} and types & {*FLOATS}))
             kinds = [
                 kind
                 for kind in Kind
-                if kind.form == (Form.SCALED if scaled else Form.PLAIN)
+                if kind.base is (Kind.SCALED if scaled else Kind.BASIC)
                 and (not self._spaces or (text and _names(text, kind)))
             ]
         return self._undefined(kinds)
@@ -169,16 +184,17 @@ class Selection:
             asked in (None, own) for asked, own in zip(self._operands, operands, strict=True)
         )
 
-    def _problem(self, sizes: Sizes, form: Form, operands: Operands) -> Problem:
-        if self._listed and form != Form.LISTED:
+    def _problem(self, sizes: Sizes, kind: Kind, operands: Operands) -> Problem:
+        if self._listed and kind is not Kind.LISTED:
             raise InputError("only grouped_matmul takes sizes for each product")
-        groups = self._groups if form in (Form.SLICED, Form.LISTED) else 1
-        return Problem(*sizes, *operands, form, groups, self._listed)
+        groups = 1 if kind.scheduler == Scheduler.SINGLE else self._groups
+        return kind.problem(sizes, operands, groups, self._listed, self._epilogue)
 
-    def _usual_operands(self, form: Form) -> Operands:
+    def _usual_operands(self, kind: Kind) -> Operands:
         """Those asked for, and the others by rows in the types that go with them."""
-        a, b, c = (each.dtype if each else None for each in self._operands)
-        usual = zip(self._operands, default_dtypes(a, b, c, scaled=form == Form.SCALED), strict=True)
+        a, b, c = (each.dtype if each and not each.group else None for each in self._operands)
+        scaled = kind is Kind.SCALED or bool(self._epilogue and (a or b) in BYTES)
+        usual = zip(self._operands, default_dtypes(a, b, c, scaled), strict=True)
         left, right, result = (asked or Operand(dtype, "row") for asked, dtype in usual)
         return left, right, result
 
@@ -187,7 +203,7 @@ class Selection:
         for space in self._spaces:
             for operands in space.operands:
                 if self._allows(space.kind, operands):
-                    problem = self._problem(sizes, space.kind.form, operands)
+                    problem = self._problem(sizes, space.kind, operands)
                     engines, prune_reasons = Engines(problem, device), found.setdefault(problem, {})
                     for bare, reason in space.cases(problem, device.name):
                         case = engines.complete(bare)
@@ -200,13 +216,13 @@ class Selection:
         whole = self._whole
         if whole and whole.variant.kind in kinds and self._allows(whole.variant.kind, whole.variant.operands):
             # A whole description names its case, whether or not the default space has it at these sizes.
-            problem = self._problem(sizes, whole.variant.kind.form, whole.variant.operands)
+            problem = self._problem(sizes, whole.variant.kind, whole.variant.operands)
             engines = Engines(problem, device)
             case = whole if whole.engine or whole.options else engines.complete(whole)
             yield self._filtered(problem, {case: engines.prune_reason(case)})
             return
-        for form in dict.fromkeys(kind.form for kind in kinds):
-            problem = self._problem(sizes, form, self._usual_operands(form))
+        for kind in dict.fromkeys(kind.base for kind in kinds):
+            problem = self._problem(sizes, kind, self._usual_operands(kind))
             yield self._filtered(problem, _default_space(problem, device, kinds))
 
     def _filtered(self, problem: Problem, prune_reasons: PruneReasons) -> Catalogue:
@@ -231,12 +247,12 @@ def _names(text: str, kind: Kind) -> bool:
 def _default_space(problem: Problem, device: DeviceInfo, kinds: Iterable[Kind]) -> PruneReasons:
     blocked = problem.a.blocked, problem.b.blocked
     variants = [
-        Variant(kind, problem.operands, repacks)
+        Variant(kind, problem.given, repacks)
         for kind in kinds
-        if kind.form == problem.form
+        if kind.base is Kind.of(problem)
         for repacks in kind.repack_choices
         # A user who has packed a matrix in blocks has done so to spare each call the repacking.
-        if not any(map(operator.and_, repacks, blocked))
+        if not any(map(operator.and_, repacks, blocked)) and problem.may_repack(*repacks)
     ]
 
     def generate() -> PruneReasons:

@@ -48,9 +48,9 @@ class UserSpace:
     def cases(self, problem: Problem, device: str) -> list[tuple[Case, str | None]]:
         """Each with no further parameters, and with the user's reason to prune it."""
         facts = {"m": problem.m, "n": problem.n, "k": problem.k, "device": device}
-        operands = dict(zip("abc", map(str, problem.operands), strict=True))
+        operands = dict(zip("abc", map(str, problem.given), strict=True))
         choices = self.kind.repack_choices if self.kind is Kind.OPTIMIZED else [NO_REPACKING]
-        variants = [Variant(self.kind, problem.operands, repacks) for repacks in choices]
+        variants = [Variant(self.kind, problem.given, repacks) for repacks in choices]
         most = MAX_CASES // (len(self.operands) * len(self.swizzles) * len(variants))
         with _running_user_code(self.path):
             tilings = list(map(_tiling, itertools.islice(self.tiles(**facts), most + 1)))
@@ -94,8 +94,8 @@ def register(
     types = [[*map(dtype_named, _items(each, 3, "each of dtypes"))] for each in dtypes]
     orders = [_items(each, 3, "each of layouts") for each in layouts]
     triples = (map(operand_named, *pair) for pair in itertools.product(types, orders))
-    problems = [Problem(1, 1, 1, a, b, c, named.form) for a, b, c in triples]
-    operands = list(dict.fromkeys(problem.operands for problem in problems))
+    problems = [named.problem((1, 1, 1), (a, b, c)) for a, b, c in triples]
+    operands = list(dict.fromkeys(problem.given for problem in problems))
     bands = list(dict.fromkeys(_swizzle(each, "each of swizzles") for each in swizzles))
     if not operands or not bands:
         raise InputError("layouts, dtypes and swizzles must each hold at least one")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tilewright.core.dtypes import DTYPES, DType, dtype_of
+from tilewright.core.dtypes import DType, dtype_of
 from tilewright.core.errors import InputError
 from tilewright.core.program import Array
 from tilewright.core.signature import Shape
@@ -56,9 +56,10 @@ class TorchArrays(Library):
 
     def to_host(self, array: Any) -> Array:
         torch = self._torch
-        if array.dtype is torch.bfloat16:
-            bits = array.detach().resolve_neg().view(torch.int16).numpy(force=True)
-            host: Array = bits.view(DTYPES["bfloat16"].numpy)
+        if array.dtype in (torch.bfloat16, torch.float8_e4m3fn):
+            dtype = dtype_of(array.dtype)
+            bits = array.detach().resolve_neg().view(getattr(torch, f"int{dtype.bits}")).numpy(force=True)
+            host: Array = bits.view(dtype.numpy)
         else:
             host = array.numpy(force=True)
         return host

@@ -4,6 +4,9 @@
 // spin without yielding, and its regions wait for every thread, so the two pools stall each other
 // for a scheduler's tick on every call. Here an idle helper yields its core, and the caller takes
 // back any member that a helper has not begun.
+//
+// Between PyTorch's own operations that is not enough, since OpenMP's threads never leave their cores.
+// So a caller may have its work done by those instead.
 
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -108,11 +111,34 @@ static int start(helper_t *helper) {
     return running;
 }
 
-// A forked child has no helpers, and starts its own.
-static void forget(void) { started = 0, busy = 0; }
+// OpenMP's functions, and the one thread whose calls use them for now.
+static struct {
+    void (*parallel)(void (*)(void *), void *, unsigned threads, unsigned flags);
+    int (*thread_number)(void), (*thread_count)(void);
+    volatile pthread_t borrower;
+} openmp;
+
+void *openmp_fields(void) { return &openmp; }
+
+typedef struct {
+    int members;
+    work_t *work;
+    void *argument;
+} region_t;
+
+static void in_region(void *argument) {
+    const region_t *region = argument;
+    for (int member = openmp.thread_number(); member < region->members; member += openmp.thread_count())
+        region->work(region->argument, member);
+}
+
+// A forked child has no helpers, and starts its own. OpenMP would wait for the parent's.
+static void forget(void) { started = 0, busy = 0, openmp.parallel = NULL; }
 static __attribute__((constructor)) void watch_forks(void) { pthread_atfork(NULL, NULL, forget); }
 
 void run_team(int members, work_t *work, void *argument) {
+    if (members > 1 && openmp.parallel && pthread_equal(openmp.borrower, pthread_self()))
+        return openmp.parallel(in_region, &(region_t){members, work, argument}, 0, 0);
     // A second caller works alone: the cores are in use already.
     const int leading = members > 1 && !atomic_exchange(&busy, 1);
     int count = 0;

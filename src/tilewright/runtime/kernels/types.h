@@ -8,3 +8,5 @@
 #define INT32 6
 #define INT64 7
 #define FP64 8
+// e4m3, with no infinities.
+#define FP8 9

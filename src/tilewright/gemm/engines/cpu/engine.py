@@ -13,7 +13,7 @@ from tilewright.gemm.engines.cpu.model import seconds
 from tilewright.gemm.engines.cpu.plan import IN_PLACE, CpuPlan, Method, Planner
 from tilewright.gemm.engines.cpu.space import Candidates
 from tilewright.gemm.engines.engine import KERNELS, Engine
-from tilewright.gemm.problem import CALL_SIGNATURE, Form, Problem
+from tilewright.gemm.problem import Problem, Scheduler
 from tilewright.runtime.sources import read_kernel
 
 MAX_CASES = 160
@@ -54,7 +54,7 @@ class Cpu(Engine):
         method, plan = self._plan(case)
         view = self._planner.views[method.swap, method.dot]
         macros: dict[str, int | str] = {
-            "FORM": int(view.form),
+            **self._problem_macros,
             **_operand_macros(view),
             "DEPTH": self._planner.depth,
             "LANES": self._planner.lanes,
@@ -66,10 +66,12 @@ class Cpu(Engine):
             "LOOKAHEAD": method.lookahead,
             "WIDE_SUMS": int(view.needs_wide_sums),
         }
-        kernel = read_kernel(KERNELS / "cpu.c", "gemm", "P" * 7 + CALL_SIGNATURE, macros)
+        kernel = read_kernel(KERNELS / "cpu.c", "gemm", "P" * 9 + self.problem.call_codes, macros)
         # SLP vectorization of small struct copies causes store-forwarding stalls, and gains nothing.
-        kernel = replace(kernel, options=("-fno-tree-slp-vectorize",))
-        return [Launch(kernel, (np.array(plan, np.int64), *map(Scratch, plan.scratch_bytes)))]
+        kernel = replace(self._with_epilogue(kernel), options=("-fno-tree-slp-vectorize",))
+        rows = self.problem.m if self.problem.activations else 0
+        scratch = *plan.scratch_bytes, rows * self.problem.k, 4 * rows
+        return [Launch(kernel, (np.array(plan, np.int64), *map(Scratch, scratch)))]
 
     def prune_reason(self, case: Case) -> str | None:
         options = self.options(case)
@@ -85,7 +87,9 @@ class Cpu(Engine):
         if reason := self._planner.prune_reason(method):
             return reason
         lanes, view = self._planner.lanes, self._planner.views[method.swap, method.dot]
-        if method.dot and min(plan.step, plan.k) < lanes * self._planner.depth:
+        if reason := self._planner.tiling_prune_reason(method, plan):
+            return reason
+        if method.dot and not view.weights and min(plan.step, plan.k) < lanes * self._planner.depth:
             return "dot products need a step of at least a vector"
         if method.b_source == IN_PLACE and view.b.blocked and plan.tile_n % lanes and plan.tile_n < plan.n:
             return "a vector operand that is unpacked from blocks needs tiles of whole vectors"
@@ -95,7 +99,7 @@ class Cpu(Engine):
             return "a grouped product's k is not split"
         if plan.split > plan.blocks:
             return "k is split into more parts than it has L1 tiles"
-        if plan.tasks > MAX_TASKS and view.form != Form.LISTED:
+        if plan.tasks > MAX_TASKS and view.scheduler != Scheduler.LISTED:
             return "there are too many tiles to count"
         return "its scratch needs too much memory" if sum(plan.scratch_bytes) > self.device.memory else None
 

@@ -18,15 +18,13 @@ from tilewright.gemm.engines.cpu.plan import (
     Planner,
 )
 from tilewright.gemm.operand import Operand
-from tilewright.gemm.problem import Form
+from tilewright.gemm.problem import Scheduler
 
 _CLOCK_HZ = 3e9
 TEAM_CYCLES = 2000
 """The cost of starting some threads and waiting for them."""
 # As in cpu_scheduler.h.
 _MEMBER_CYCLES = 8000
-_EPILOGUE_CYCLES = {Form.GELU: 14, Form.SCALED: 3}
-"""For each vector of output."""
 
 
 def seconds(planner: Planner, method: Method, plan: CpuPlan) -> float:
@@ -84,10 +82,17 @@ def _task(planner: Planner, method: Method, plan: CpuPlan, tile: Tile, rounds: f
         sums = min(m, method.rows) * method.vectors
     work += micro_tiles * ceil_div(k, step) * (30 + sums * (4 if method.dot else 1.5))
     work += m * n * (1.5 if method.dot or not view.c.by_row else 0.1)
-    work += m * ceil_div(n, method.vectors if method.dot else lanes) * _EPILOGUE_CYCLES.get(view.form, 0)
+    if epilogue := planner.problem.whole_epilogue:
+        work += m * ceil_div(n, method.vectors if method.dot else lanes) * (1 + 0.9 * epilogue.cost)
+    if view.weights:
+        # Each strip of dot products unpacks the weights anew.
+        work += (strips if method.dot else 1) * n * k / lanes * (1.5 if view.a.dtype == "fp32" else 2.5)
     if view.integer and streams:
         # Each strip interleaves the lines of B anew.
         work += strips * across * k * 0.8
+    if depth == 4 and view.a.dtype == view.b.dtype:
+        # The offsets of flipped integers.
+        work += m * (k / (lanes * depth) + 4 * ceil_div(k, step))
     if depth == 2 and method.dot:
         work += micro_tiles * iterations * (method.rows + method.vectors) * 0.5
     if n * min(k, step if method.b_source == IN_PLACE else plan.tile_k) > planner.block_cells * depth:
@@ -96,14 +101,17 @@ def _task(planner: Planner, method: Method, plan: CpuPlan, tile: Tile, rounds: f
     # Memory costs are per cache line, and higher when a thread's data does not stay in its cache. Prefetching
     # pays only where there is arithmetic to hide it behind.
     a_lines, b_lines = (size * k * view.a.itemsize / 64 for size in (m, n))
+    b_lines *= view.weights.bits / (8 * view.a.itemsize) if view.weights else 1
     far = rounds * (a_lines + b_lines) * LINE > 2 * planner.block_cells
     a_read = (2 if method.prefetch == FETCH_A and n > 4 else 4) if far else 0.5
     b_read = (2 if method.prefetch == FETCH_B and m > 4 else 4) if far else 0.5
+    if method.dot and method.lookahead:
+        b_read *= 0.7
     if method.a_source == IN_PLACE and not view.a.by_row and far:
         a_read *= 8
     if streams and not view.b.blocked:
         # Rows a multiple of 1 KB apart crowd a few of the cache's sets.
-        line = n if view.form == Form.LISTED else view.n
+        line = n if view.scheduler == Scheduler.LISTED else view.n
         if line * view.b.itemsize % 1024 == 0 and step > 8:
             b_read += 5 * strips
         if far and step > 32 and not method.prefetch:

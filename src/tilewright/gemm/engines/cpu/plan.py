@@ -9,7 +9,8 @@ from tilewright.core.integers import ceil_div, round_up
 from tilewright.gemm.engines.case import Case, Tile, Variant
 from tilewright.gemm.engines.cpu.samples import Sample, samples_of
 from tilewright.gemm.operand import Operand
-from tilewright.gemm.problem import Form, Problem
+from tilewright.gemm.problem import Problem, Scheduler
+from tilewright.gemm.weights import BLOCK_COLUMNS, BLOCK_K
 from tilewright.runtime.device import DeviceInfo
 
 IN_PLACE, PACKED, REPACKED = range(3)
@@ -92,7 +93,7 @@ class Planner:
         transposed = tuple(Sample(count, Tile(n, m, k)) for count, (m, n, k) in samples)
         self.samples = samples, transposed
         """The products that a call is expected to have, indexed by `swap`."""
-        if problem.form == Form.LISTED:
+        if problem.scheduler == Scheduler.LISTED:
             m, n, k = (max(*sizes, MIN_LISTED_SIDE) for sizes in zip(*problem.products, strict=True))
             problem = replace(problem, m=m, n=n, k=k, listed=())
         both = problem, problem.transposed
@@ -139,9 +140,9 @@ class Planner:
         slot = round_up(method.rows * columns, self.lanes)
         # If k may take several steps, each micro-tile keeps its sums in a slot of its own.
         cut_short = method.b_source == IN_PLACE and view.b.blocked
-        stride = slot if step < view.k or cut_short or view.form == Form.LISTED else 0
+        stride = slot if step < view.k or cut_short or view.scheduler == Scheduler.LISTED else 0
         # Both are read or written in whole vectors, and threads must not share a cache line.
-        sums_cells = round_up(max(strips * panels * stride, slot) + LINE, 2 * LINE)
+        sums_cells = round_up(max(strips * panels * stride, slot) + 2 * LINE, 2 * LINE)
         offset_cells = round_up(m + LINE, 2 * LINE) if self.depth == 4 else 0
         return method, CpuPlan(
             *(view.m, view.n, view.k, view.groups, *tile, step, band, direction, *counts),
@@ -153,11 +154,17 @@ class Planner:
         view = self.views[method.swap, method.dot]
         if (method.rows + 1) * method.vectors >= self.registers:
             return "the micro-kernel needs too many registers"
+        if view.weights and (method.swap or method.prefetch == FETCH_B):
+            return "quantized weights must be the vector operand, with no prefetch 2"
+        if view.weights and method.dot and (BLOCK_COLUMNS % method.vectors or method.prefetch):
+            return "dot products of quantized weights need 1, 2, 4 or 8 vectors, and do their own prefetching"
+        if view.gated and (method.rows if method.swap else self.columns(method)) % 2:
+            return "a micro-tile must hold whole gated pairs"
         for operand, source in ((view.a, method.a_source), (view.b, method.b_source)):
             if source == REPACKED and (view.grouped or operand.blocked):
                 return "neither a grouped product nor an operand in blocks is repacked"
-        if method.lookahead and method.b_source == IN_PLACE:
-            return "lookahead needs a packed vector operand"
+        if method.lookahead and method.b_source == IN_PLACE and (not method.dot or view.weights):
+            return "lookahead needs a packed vector operand, or dot products of plain matrices"
         if method.prefetch == FETCH_B and (method.b_source == REPACKED or view.b.layout != "row"):
             return "prefetch 2 needs a vector operand that is not repacked, in blocks or contiguous in k"
         if method.dot:
@@ -170,9 +177,21 @@ class Planner:
             )
         return self._streaming_prune_reason(method, view) if method.b_source == IN_PLACE else None
 
+    def tiling_prune_reason(self, method: Method, plan: CpuPlan) -> str | None:
+        view = self.views[method.swap, method.dot]
+        if view.gated and (plan.tile_m if method.swap else plan.tile_n) % 2:
+            return "a tile must hold whole gated pairs"
+        if method.dot and method.lookahead and plan.step < plan.k:
+            return "lookahead in dot products needs a step of all of k"
+        if view.weights and any(size % BLOCK_K and size < view.k for size in (plan.tile_k, plan.step)):
+            return f"quantized weights are taken in multiples of {BLOCK_K} along k"
+        if view.weights and method.dot and plan.tile_n % method.vectors and plan.tile_n < view.n:
+            return "dot products of quantized weights need tiles of whole micro-tiles"
+        return None
+
     def _broadcasts_in_place(self, view: Problem) -> bool:
         if self.depth == 4:
-            return view.a.layout == "row" and view.k % 4 == 0 and view.form != Form.LISTED
+            return view.a.layout == "row" and view.k % 4 == 0 and view.scheduler != Scheduler.LISTED
         return view.a.dtype == "fp32" and not view.a.blocked
 
     def _streaming_prune_reason(self, method: Method, view: Problem) -> str | None:
@@ -181,7 +200,7 @@ class Planner:
         if method.prefetch == FETCH_A:
             return "prefetch 1 needs a packed vector operand"
         # A slice may begin anywhere in a block.
-        storage, sliced = view.storages[1], view.form == Form.SLICED and method.swap
+        storage, sliced = view.storages[1], view.scheduler == Scheduler.SLICED and method.swap
         if view.b.blocked and (storage.piece % self.lanes or storage.group % self.depth or sliced):
             return "the vector operand cannot be unpacked if a vector would lie in two blocks"
         return None
@@ -194,4 +213,4 @@ def _simplified(problem: Problem, dot: int) -> Problem:
         Operand(operand.dtype, layout) if 1 in shape and not operand.blocked else operand
         for operand, shape, layout in zip(problem.operands, problem.shapes, wanted, strict=True)
     )
-    return replace(problem, a=a, b=b, c=c)
+    return replace(problem, a=a, b=problem.b if problem.weights else b, c=c)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.gemm.engines.case import Tile
-from tilewright.gemm.problem import Form, Problem
+from tilewright.gemm.problem import Problem, Scheduler
 
 MAX_SAMPLES = 5
 # Typical sizes of a mixture-of-experts router's groups, as multiples of their mean.
@@ -22,10 +22,10 @@ class Sample(NamedTuple):
 def samples_of(problem: Problem) -> tuple[Sample, ...]:
     """Representative products, from the smallest to the largest, each with how many it stands for."""
     m, n, k = problem.m, problem.n, problem.k
-    if problem.form == Form.LISTED:
+    if problem.scheduler == Scheduler.LISTED:
         return _of_list(problem)
-    if problem.groups == 1:
-        return (Sample(1, Tile(m, n, k)),)
+    if problem.groups == problem.batch:
+        return (Sample(problem.batch, Tile(m, n, k)),)
     busy = max(1, -problem.groups * math.expm1(-m / problem.groups))
     rows = Counter(min(m, max(1, round(share * m / busy))) for share in _SPREAD)
     return tuple(Sample(count * busy / len(_SPREAD), Tile(each, n, k)) for each, count in rows.items())

@@ -1,7 +1,7 @@
 """The methods and tilings that the CPU's default space is drawn from."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -21,10 +21,13 @@ from tilewright.gemm.engines.cpu.plan import (
     Planner,
 )
 from tilewright.gemm.engines.engine import Engine
-from tilewright.gemm.problem import Form, Problem
+from tilewright.gemm.problem import Problem, Scheduler
+from tilewright.gemm.weights import BLOCK_K
 
 _SKINNY = 128
 """With up to this many uses of an element, loading it costs about as much as its arithmetic."""
+_FEW_ROWS = 6
+"""One micro-kernel of dot products can take so many, and then reads B once, in the order of memory."""
 
 
 class _Tiling(NamedTuple):
@@ -52,9 +55,13 @@ class Candidates:
             lookaheads = (0, 8) if self.planner.lanes == 16 and not skinny else (0,)
             ways = product(self._shapes(swap, 0), a_sources, b_sources, prefetches, lookaheads)
             methods = [Method(swap, 0, *shape, *rest) for shape, *rest in ways]
-            if skinny and not any(variant.repacks) and (usual.n > usual.m) == swap:
+            dots_swap = usual.n > usual.m and not view.weights
+            if skinny and not any(variant.repacks) and dots_swap == swap:
                 dots = product(self._shapes(swap, 1), (FETCH_NOTHING, FETCH_A))
                 methods += [Method(swap, 1, *shape, IN_PLACE, IN_PLACE, fetch) for shape, fetch in dots]
+            if not swap and usual.m <= _FEW_ROWS < usual.n and not any(variant.repacks):
+                shapes = [(usual.m, vectors) for vectors in (2, 4, 8)]
+                methods += [Method(0, 1, *shape, IN_PLACE, IN_PLACE, FETCH_NOTHING, 8) for shape in shapes]
             yield from (method for method in methods if not self.planner.prune_reason(method))
 
     def _typical(self, swap: int) -> Tile:
@@ -75,8 +82,13 @@ class Candidates:
 
         # More rows would run out of registers for their addresses, or of ways in the L1 cache.
         heights = {min(rows, m) for rows in ((4, 5, 6) if dot else (4, 5, 6, 7, 8))}
-        best = []
-        for vectors in range(1, min(5 if dot else 4 if m > 2 else 8, across) + 1):
+        problem, best = self.planner.problem, []
+        if problem.gated and swap:
+            heights = {round_up(rows, 2) for rows in heights}
+        widths: Iterable[int] = range(1, min(5 if dot else 4 if m > 2 else 8, across) + 1)
+        if dot and (problem.weights or (problem.gated and not swap)):
+            widths = 2, 4, 8
+        for vectors in widths:
             fitting = [(rows, vectors) for rows in heights if (rows + 1) * vectors < self.planner.registers]
             if fitting:
                 best.append(min(fitting, key=cycles))
@@ -101,7 +113,7 @@ class Candidates:
         """Bounds on the columns and the k of a cache block of B."""
         view, cells = self.planner.views[method.swap, method.dot], self.planner.block_cells
         if method.dot:
-            sizes = [(_SKINNY, depth) for depth in (512, 2048, 8192)]
+            sizes = [(_SKINNY, depth) for depth in ((MAX_TILE,) if method.lookahead else (512, 2048, 8192))]
         elif method.b_source == IN_PLACE and view.b.blocked:
             return [(2048, depth) for depth in (64, 256, 1024)]
         elif method.b_source == IN_PLACE:
@@ -125,8 +137,10 @@ class Candidates:
             tiles = (self._for_groups if view.grouped else self._for_threads)(view, method, widest)
             for split, m, n, ordered in tiles:
                 count = round_up(ceil_div(view.k, deepest), split)
-                k = step = _side(view.k, count, min(deepest, LINE * self.planner.depth))
-                if view.form == Form.LISTED:
+                k = step = _side(
+                    view.k, count, BLOCK_K if view.weights else min(deepest, LINE * self.planner.depth)
+                )
+                if view.scheduler == Scheduler.LISTED:
                     k = step = min(view.k, deepest)
                 if method.a_source != IN_PLACE and method.b_source == IN_PLACE:
                     k = min(step * ceil_div(256 * self.planner.depth, step), _side(view.k, split, step))
@@ -148,9 +162,13 @@ class Candidates:
         """Tilings that give every thread the same number of tasks."""
         for team in self._thread_counts:
             for split, down, across in self._grids(view, method, team, widest):
-                m = _side(view.m, down, method.rows, 1)
+                pair, columns = 1 + view.gated, self.planner.columns(method)
+                m = _side(view.m, down, method.rows, pair)
                 n = _side(
-                    view.n, across, self.planner.columns(method), 1 if method.dot else self.planner.lanes
+                    view.n,
+                    across,
+                    columns,
+                    self.planner.lanes if not method.dot else columns if view.weights else pair,
                 )
                 # With one task each, or one line of tiles, the order changes nothing.
                 yield _Tiling(split, m, n, down > 1 and across > 1 and split * down * across > team)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fuzz.gemm import codes_of
 from helpers.fencing import GUARD, assert_same, fenced
 from helpers.support import absent
 
@@ -15,18 +16,18 @@ from tilewright.core.errors import DeviceMissingError
 from tilewright.gemm.engines.case import Case, Kind, Tile, Variant
 from tilewright.gemm.engines.cpu.engine import Cpu
 from tilewright.gemm.operand import DTYPES, FLOATS
-from tilewright.gemm.problem import TYPE_CODES, Form, Problem
+from tilewright.gemm.problem import TYPE_CODES
 from tilewright.gemm.spelling import description_of, paddings, parse_description, parse_operand
 from tilewright.runtime.cpu import CpuDevice
 
-KIND_OF = {kind.form: kind for kind in Kind}
+KIND_OF = {kind.base: kind for kind in Kind}
 POISON = 0x4B
 # As on processors with VNNI. Where the compiler's target lacks it, plain C stands in for the instruction.
 VNNI, NO_VNNI = {"vnni": True}, {"vnni": False}
 
 
-def problem_of(form, operands, sizes, groups=1, listed=()):
-    return Problem(*sizes, *(parse_operand(text, "") for text in operands.split()), form, groups, listed)
+def problem_of(kind, operands, sizes, groups=1, listed=()):
+    return kind.problem(sizes, [parse_operand(text, "") for text in operands.split()], groups, listed)
 
 
 def engine_of(problem, threads=2, **facts):
@@ -34,7 +35,7 @@ def engine_of(problem, threads=2, **facts):
 
 
 def case_of(engine, tile=(32, 64, 32), step=None, swizzle=(1, 0), padding="", **options):
-    kind = KIND_OF[engine.problem.form]
+    kind = KIND_OF[Kind.of(engine.problem)]
     variant = Variant(kind, engine.problem.operands, paddings(kind)[padding] if padding else (False, False))
     return engine.case(variant, Tile(*tile), step or tile[2], swizzle, **options)
 
@@ -88,9 +89,19 @@ def run(program, problem, a, bs, first=None, second=None, at_end=True):
     flat = stored(a, problem.a), np.concatenate([stored(b, problem.b) for b in bs]), first, second
     arrays = [None if each is None else fenced(each, at_end) for each in flat]
     left, right, *vectors = (0 if each is None else each.ctypes.data for each in arrays)
-    codes = sum(TYPE_CODES[v.dtype.name] << 4 * i for i, v in enumerate((first, second)) if v is not None)
+    is_sliced = Kind.of(problem) is Kind.SLICED
+    codes = codes_of(first, second) << (0 if is_sliced else 4)
     c = Output(problem.c, (len(a), problem.n))
-    program(None, left, right, c.address, *vectors, codes, len(a))
+    program(
+        None,
+        left,
+        right,
+        c.address,
+        vectors[0] if is_sliced else 0,
+        codes,
+        len(a),
+        *vectors[: len(problem.extras)],
+    )
     return c.read()
 
 
@@ -112,12 +123,12 @@ def check_single(program, problem, rng):
         rng.uniform(-1, 1, size).astype(DTYPES[rng.choice(FLOATS)]) if rng.random() < 0.8 else None
         for size in (problem.n, m)
     )
-    given = {Form.PLAIN: (), Form.GELU: (first,), Form.SCALED: (first, second)}[problem.form]
+    given = {Kind.BASIC: (), Kind.GELU: (first,), Kind.SCALED: (first, second)}[Kind.of(problem)]
     c, sums = run(program, problem, a, [b], *given, at_end=rng.random() < 0.8), a @ b
-    if problem.form == Form.GELU:
+    if Kind.of(problem) == Kind.GELU:
         x = sums if first is None else sums + first.astype(np.float64)
         assert_rounded(c, gelu(x), 2.0**-21 * np.abs(x) + 1e-12)
-    elif problem.form == Form.SCALED:
+    elif Kind.of(problem) == Kind.SCALED:
         sums *= 1 if first is None else first.astype(np.float64)
         sums *= 1 if second is None else second.astype(np.float64)[:, None]
         assert_rounded(c, sums, 2.0**-22 * np.abs(sums))
@@ -159,7 +170,7 @@ def check_listed(program, problem, rng):
     for row, (a, b), c, own in zip(table, inputs, outputs, sizes, strict=True):
         row[:] = *([a.ctypes.data, b.ctypes.data, c.address] - bases), *own
     table = fenced(table, True)
-    program(None, *bases.tolist(), table.ctypes.data, 0, 0, count)
+    program(None, *bases.tolist(), table.ctypes.data, 0, count)
     for (a, b), c in zip(pairs, outputs, strict=True):
         assert_same(c.read(), (a @ b).astype(problem.c.numpy))
 
@@ -167,24 +178,24 @@ def check_listed(program, problem, rng):
 def check(engine, case, seed=0):
     """Twice, since the second call finds the first one's scratch."""
     program, rng = program_of(engine, case), np.random.default_rng(seed)
-    one = {Form.SLICED: check_sliced, Form.LISTED: check_listed}.get(engine.problem.form, check_single)
+    one = {Kind.SLICED: check_sliced, Kind.LISTED: check_listed}.get(Kind.of(engine.problem), check_single)
     for _ in range(2):
         one(program, engine.problem, rng)
 
 
-def check_any_tiling(form, operands, facts, options, examples, seed=0):
+def check_any_tiling(kind, operands, facts, options, examples, seed=0):
     """They share one binary, so no side is 1, which would change the layouts that it is built for."""
     chance, ran = random.Random(seed), 0
     pick = chance.choice
     for _ in range(20 * examples):
         sizes = [chance.randint(2, pick([9, 70, 200])) for _ in "mnk"]
         sizes[2] = -(-sizes[2] // (unit := pick([1, 4]))) * unit
-        groups = pick([1, 2, 5, 20]) if form in (Form.SLICED, Form.LISTED) else 1
-        engine = engine_of(problem_of(form, operands, sizes, groups), pick([1, 2, 3, 7]), **facts)
+        groups = pick([1, 2, 5, 20]) if kind in (Kind.SLICED, Kind.LISTED) else 1
+        engine = engine_of(problem_of(kind, operands, sizes, groups), pick([1, 2, 3, 7]), **facts)
         tile = [pick([chance.randint(1, 20), chance.randint(1, 200), 16, 64, 65536]) for _ in "mnk"]
         wishes = {
             "unpacked": options.get("unpacked", 0) | pick([0, 1 + options.get("swap", 0)]),
-            "padding": pick(tuple(paddings(KIND_OF[form])) + ("",) * (form != Form.PLAIN)),
+            "padding": pick(tuple(paddings(KIND_OF[kind])) + ("",) * (kind != Kind.BASIC)),
             "prefetch": pick([0, 1, 2]),
             "split": pick([1, 1, 2, 5]),
             "step": min(pick([tile[2], 1, 5, 16, 37, 70]), tile[2]),
@@ -203,33 +214,33 @@ def check_any_tiling(form, operands, facts, options, examples, seed=0):
 
 @pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
-    ("form", "operands", "facts", "options"),
+    ("kind", "operands", "facts", "options"),
     [
-        (Form.PLAIN, "fp32:row fp32:row fp32:row", {}, {}),
-        (Form.GELU, "fp32:row fp32:row fp32:row", {}, {}),
-        (Form.GELU, "bf16:row bf16:nZ bf16:row", {}, {"swap": 1, "rows": 3}),
-        (Form.GELU, "fp16:row fp16:column fp16:zN", {}, {"dot": 1, "rows": 3}),
-        (Form.SCALED, "int8:row int8:column fp16:row", {}, {}),
-        (Form.SCALED, "u8:row u8:column bf16:row", VNNI, {"swap": 1, "dot": 1, "rows": 2}),
-        (Form.PLAIN, "int8:column int8:row int32:column", VNNI, {"unpacked": 2, "rows": 3, "vectors": 1}),
-        (Form.PLAIN, "u8:zZ int8:zN int32:nN", NO_VNNI | {"vector_bytes": 16}, {"rows": 3}),
-        (Form.PLAIN, "fp32:nZ fp32:zZ fp32:zN", {"vector_bytes": 64}, {"rows": 2, "vectors": 1}),
+        (Kind.BASIC, "fp32:row fp32:row fp32:row", {}, {}),
+        (Kind.GELU, "fp32:row fp32:row fp32:row", {}, {}),
+        (Kind.GELU, "bf16:row bf16:nZ bf16:row", {}, {"swap": 1, "rows": 3}),
+        (Kind.GELU, "fp16:row fp16:column fp16:zN", {}, {"dot": 1, "rows": 3}),
+        (Kind.SCALED, "int8:row int8:column fp16:row", {}, {}),
+        (Kind.SCALED, "u8:row u8:column bf16:row", VNNI, {"swap": 1, "dot": 1, "rows": 2}),
+        (Kind.BASIC, "int8:column int8:row int32:column", VNNI, {"unpacked": 2, "rows": 3, "vectors": 1}),
+        (Kind.BASIC, "u8:zZ int8:zN int32:nN", NO_VNNI | {"vector_bytes": 16}, {"rows": 3}),
+        (Kind.BASIC, "fp32:nZ fp32:zZ fp32:zN", {"vector_bytes": 64}, {"rows": 2, "vectors": 1}),
         (
-            Form.PLAIN,
+            Kind.BASIC,
             "fp32:padding_row_major:5x7 fp32:padding_column_major:1x3 fp32:padding_row_major:3x20",
             {},
             {"rows": 3},
         ),
-        (Form.SLICED, "fp32:row fp32:row fp32:row", {}, {}),
-        (Form.SLICED, "fp16:zN fp16:padding_row_major:24x32 fp16:zZ", {}, {"unpacked": 2, "rows": 3}),
-        (Form.SLICED, "int8:row u8:column int32:row", VNNI, {"swap": 1, "rows": 2, "vectors": 1}),
-        (Form.LISTED, "fp32:row fp32:row fp32:row", {}, {"unpacked": 2, "rows": 4}),
-        (Form.LISTED, "bf16:column bf16:row fp32:column", {}, {"swap": 1, "rows": 3}),
-        (Form.LISTED, "int8:row u8:column int32:row", NO_VNNI, {"dot": 1, "rows": 3}),
+        (Kind.SLICED, "fp32:row fp32:row fp32:row", {}, {}),
+        (Kind.SLICED, "fp16:zN fp16:padding_row_major:24x32 fp16:zZ", {}, {"unpacked": 2, "rows": 3}),
+        (Kind.SLICED, "int8:row u8:column int32:row", VNNI, {"swap": 1, "rows": 2, "vectors": 1}),
+        (Kind.LISTED, "fp32:row fp32:row fp32:row", {}, {"unpacked": 2, "rows": 4}),
+        (Kind.LISTED, "bf16:column bf16:row fp32:column", {}, {"swap": 1, "rows": 3}),
+        (Kind.LISTED, "int8:row u8:column int32:row", NO_VNNI, {"dot": 1, "rows": 3}),
     ],
 )
-def test_any_tiling_of_any_form_is_right(form, operands, facts, options):
-    assert check_any_tiling(form, operands, facts, options, 40) == 40
+def test_any_tiling_of_any_form_is_right(kind, operands, facts, options):
+    assert check_any_tiling(kind, operands, facts, options, 40) == 40
 
 
 def test_clang_builds_the_integers_and_the_groups(monkeypatch):
@@ -238,7 +249,7 @@ def test_clang_builds_the_integers_and_the_groups(monkeypatch):
         CpuDevice()
     except DeviceMissingError as error:
         absent("clang", str(error))
-    assert check_any_tiling(Form.SLICED, "int8:row int8:zN int32:row", {}, {"rows": 3}, 15) == 15
+    assert check_any_tiling(Kind.SLICED, "int8:row int8:zN int32:row", {}, {"rows": 3}, 15) == 15
 
 
 @pytest.mark.parametrize(
@@ -250,7 +261,7 @@ def test_clang_builds_the_integers_and_the_groups(monkeypatch):
     ],
 )
 def test_extreme_integers_never_saturate_and_their_sums_wrap(operands, facts, options):
-    problem = problem_of(Form.PLAIN, operands, (2, 2, 140_001))
+    problem = problem_of(Kind.BASIC, operands, (2, 2, 140_001))
     of_a, of_b = (np.iinfo(operand.numpy) for operand in problem.operands[:2])
     a = np.repeat([[of_a.min], [of_a.max]], problem.k, 1)
     b = np.repeat([[of_b.min, of_b.max]], problem.k, 0)
@@ -264,7 +275,7 @@ def test_extreme_integers_never_saturate_and_their_sums_wrap(operands, facts, op
 def test_processors_with_vnni_get_its_instruction(target):
     if platform.machine() != "x86_64":
         pytest.skip("VNNI is x86's")
-    problem = problem_of(Form.SCALED, "int8:row int8:row bf16:row", (64, 64, 64))
+    problem = problem_of(Kind.SCALED, "int8:row int8:row bf16:row", (64, 64, 64))
     engine = engine_of(problem, vnni=True, vector_bytes=64 if target == "cascadelake" else 32)
     [launch] = engine.launches(case_of(engine, rows=2, vectors=1))
     command = ["cc", f"-march={target}", "-O1", *launch.kernel.flags, "-S", "-o", "-", "-x", "c", "-"]
@@ -278,7 +289,7 @@ def test_gelu_is_close_everywhere_and_has_its_limits():
         np.float32
     )
     x = np.concatenate([sizes, -sizes, [np.inf, np.nan]])
-    problem = problem_of(Form.GELU, "fp32:row fp32:row fp32:row", (2, len(x), 2))
+    problem = problem_of(Kind.GELU, "fp32:row fp32:row fp32:row", (2, len(x), 2))
     engine = engine_of(problem)
     [c, _] = run(program_of(engine, case_of(engine)), problem, np.eye(2), [np.stack([x, np.zeros_like(x)])])
     assert (np.abs(c[:-2] - gelu(x[:-2])) <= 2.0**-22 * np.abs(x[:-2]) + 1e-44).all()
@@ -288,42 +299,42 @@ def test_gelu_is_close_everywhere_and_has_its_limits():
 
 def test_the_most_groups_take_no_time_of_their_own():
     groups, rng = 65535, np.random.default_rng(0)
-    problem = problem_of(Form.SLICED, "fp32:row fp32:row fp32:row", (groups, 2, 3), groups)
+    problem = problem_of(Kind.SLICED, "fp32:row fp32:row fp32:row", (groups, 2, 3), groups)
     engine = engine_of(problem, threads=3)
     program = program_of(engine, case_of(engine))
     a, b = (rng.integers(-9, 10, shape).astype(np.float32) for shape in ((groups, 3), (groups, 3, 2)))
     ends, c = np.arange(1, groups + 1), np.empty((groups, 2), np.float32)
     start = time.process_time()
-    program(None, *(each.ctypes.data for each in (a, b, c, ends)), 0, TYPE_CODES["int64"], groups)
+    program(None, *(each.ctypes.data for each in (a, b, c, ends)), TYPE_CODES["int64"], groups)
     assert time.process_time() - start < 0.5
     assert_same(c, np.einsum("gk,gkn->gn", a, b))
 
 
 @pytest.mark.parametrize(
-    ("form", "operands"),
+    ("kind", "operands"),
     [
-        (Form.GELU, "fp16:zN fp16:nZ fp16:zN"),
-        (Form.SCALED, "int8:row int8:column bf16:row"),
-        (Form.PLAIN, "u8:column int8:padding_row_major:4096x1 int32:column"),
-        (Form.SLICED, "bf16:row bf16:row bf16:row"),
-        (Form.SLICED, "int8:row int8:zN int32:row"),
-        (Form.LISTED, "fp32:row fp32:column fp32:row"),
-        (Form.LISTED, "u8:column u8:row int32:column"),
+        (Kind.GELU, "fp16:zN fp16:nZ fp16:zN"),
+        (Kind.SCALED, "int8:row int8:column bf16:row"),
+        (Kind.BASIC, "u8:column int8:padding_row_major:4096x1 int32:column"),
+        (Kind.SLICED, "bf16:row bf16:row bf16:row"),
+        (Kind.SLICED, "int8:row int8:zN int32:row"),
+        (Kind.LISTED, "fp32:row fp32:column fp32:row"),
+        (Kind.LISTED, "u8:column u8:row int32:column"),
     ],
 )
-def test_every_form_has_a_space_that_can_run_and_takes_a_bare_tiling(form, operands):
+def test_every_form_has_a_space_that_can_run_and_takes_a_bare_tiling(kind, operands):
     chance = random.Random(0)
     for sizes in (1, 1, 1), (7, 4096, 1000), (100_003, 129, 2), (4096, 1000, 4096):
-        groups = chance.choice([1, 128, 65535]) if form in (Form.SLICED, Form.LISTED) else 1
-        problem = problem_of(form, operands, sizes, groups)
+        groups = chance.choice([1, 128, 65535]) if kind in (Kind.SLICED, Kind.LISTED) else 1
+        problem = problem_of(kind, operands, sizes, groups)
         facts = {
             "vector_bytes": chance.choice([16, 32, 64]),
             "vnni": chance.random() < 0.5,
             "memory": 1 << 40,
         }
         engine = engine_of(problem, chance.choice([1, 2, 16]), **facts)
-        for repacks in KIND_OF[form].repack_choices:
-            variant = Variant(KIND_OF[form], problem.operands, repacks)
+        for repacks in KIND_OF[kind].repack_choices:
+            variant = Variant(KIND_OF[kind], problem.operands, repacks)
             cases, bare = (
                 list(engine.cases(variant)),
                 engine.complete(Case(variant, Tile(128, 256, 256), 64, (3, 0))),
@@ -341,25 +352,25 @@ def test_every_form_has_a_space_that_can_run_and_takes_a_bare_tiling(form, opera
 
 def test_a_lists_scratch_does_not_grow_with_its_products():
     small, large = (
-        engine_of(problem_of(Form.LISTED, "fp32:row fp32:row fp32:row", (size,) * 3, 8)) for size in (1, 9000)
+        engine_of(problem_of(Kind.LISTED, "fp32:row fp32:row fp32:row", (size,) * 3, 8)) for size in (1, 9000)
     )
     assert small.launches(case_of(small))[0].args[1:] == large.launches(case_of(large))[0].args[1:]
 
 
 @pytest.mark.parametrize(
-    ("form", "operands", "options", "reason"),
+    ("kind", "operands", "options", "reason"),
     [
-        (Form.SLICED, "fp32:row fp32:row fp32:row", {"split": 2}, "k is not split"),
-        (Form.SLICED, "fp32:row fp32:row fp32:row", {"padding": "padding_ab"}, "is repacked"),
-        (Form.GELU, "fp32:row fp32:zN fp32:row", {"padding": "padding_b_only"}, "is repacked"),
-        (Form.GELU, "fp32:zN fp32:row fp32:row", {"unpacked": 1}, "not from blocks"),
-        (Form.GELU, "fp32:row fp32:nZ fp32:row", {"dot": 1}, "no blocks"),
-        (Form.GELU, "fp32:row fp32:zN fp32:row", {"prefetch": 2}, "prefetch 2"),
-        (Form.GELU, "fp32:row fp32:padding_row_major:8x6 fp32:row", {"unpacked": 2}, "two blocks"),
-        (Form.GELU, "fp16:row fp16:zN fp16:row", {"unpacked": 2, "tile": (8, 18, 8)}, "whole vectors"),
-        (Form.PLAIN, "int8:row int8:row int32:row", {"unpacked": 1}, "whole fours"),
+        (Kind.SLICED, "fp32:row fp32:row fp32:row", {"split": 2}, "k is not split"),
+        (Kind.SLICED, "fp32:row fp32:row fp32:row", {"padding": "padding_ab"}, "is repacked"),
+        (Kind.GELU, "fp32:row fp32:zN fp32:row", {"padding": "padding_b_only"}, "is repacked"),
+        (Kind.GELU, "fp32:zN fp32:row fp32:row", {"unpacked": 1}, "not from blocks"),
+        (Kind.GELU, "fp32:row fp32:nZ fp32:row", {"dot": 1}, "no blocks"),
+        (Kind.GELU, "fp32:row fp32:zN fp32:row", {"prefetch": 2}, "prefetch 2"),
+        (Kind.GELU, "fp32:row fp32:padding_row_major:8x6 fp32:row", {"unpacked": 2}, "two blocks"),
+        (Kind.GELU, "fp16:row fp16:zN fp16:row", {"unpacked": 2, "tile": (8, 18, 8)}, "whole vectors"),
+        (Kind.BASIC, "int8:row int8:row int32:row", {"unpacked": 1}, "whole fours"),
     ],
 )
-def test_what_a_form_or_a_layout_cannot_do_is_refused(form, operands, options, reason):
-    engine = engine_of(problem_of(form, operands, (100, 100, 101)))
+def test_what_a_form_or_a_layout_cannot_do_is_refused(kind, operands, options, reason):
+    engine = engine_of(problem_of(kind, operands, (100, 100, 101)))
     assert reason in engine.prune_reason(case_of(engine, **options))

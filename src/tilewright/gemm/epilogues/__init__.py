@@ -1,0 +1,1 @@
+"""What becomes of a sum before it is stored: an expression of it and of extra arrays."""
