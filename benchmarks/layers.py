@@ -150,8 +150,7 @@ def fp8(args):
             check("an FP8 product", calls[0](), expected, 3e-3)
         alone.append((m, ratio(args, f"fp8, {m} x {n} x {k}", op, ours, peers)))
 
-        tiling = op.description.replace("fp8xRowMajor", "bf16xRowMajor")
-        op = tw.gemm.tune(m, n, k, a="bf16:row", b="fp8:column", device="cuda", budget=0, kernels=tiling)
+        op = tuned(args, m, n, k, a="bf16:row", b="fp8:column")
         ours = [partial(op, x, b, scale) for b in bs]
         check("ours", ours[0](), expected, 1e-2)
         quantize = torch.compile(in_fp8, dynamic=False)

@@ -12,7 +12,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 # A block of Python, and perhaps what it prints.
 BLOCK = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 # The examples of these pages search for many seconds, or compile with PyTorch.
-SLOW_PAGES = "README.md", "gemm.md", "graphs.md", "pytorch.md", "sparse.md"
+SLOW_PAGES = "README.md", "gemm.md", "graphs.md", "models.md", "pytorch.md", "sparse.md"
 
 
 def test_the_chart_shows_the_readmes_table():

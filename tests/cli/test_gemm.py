@@ -56,7 +56,8 @@ def test_each_shape_of_a_list_is_tuned_beside_the_vendor(name, tmp_path):
         (1, "fp32:row", 2),
         (24, "fp32:row", 2),
     ]
-    assert all(each["speedup"] == each["peer_time_us"] / each["time_us"] for each in results)
+    # On a busy device, the samples may support no ratio.
+    assert all(each["speedup"] in (None, each["peer_time_us"] / each["time_us"]) for each in results)
     assert [(row["case_id"], row["k"]) for row in rows_of(tmp_path / "out.csv")] == list(
         zip("1234", ["40", "40", "16", "16"], strict=True)
     )

@@ -95,6 +95,8 @@ def random_case(engine, seed, device, largest):
                 picked = {key: rng.choice(values) for key, values in choices.items()}
                 if is_grouped:
                     picked = {key: value for key, value in picked.items() if key not in ("split", "clusterk")}
+                if engine == "wgmma" and problem.weights and seed % 3 == 0:
+                    picked["warpmma"] = 1
                 deep = rng.choice([1, 2, 4]) if problem.weights or problem.is_8_bit else 1
                 tile = Tile(picked.pop("m"), picked.pop("n"), deep * picked.pop("k"))
                 variant, swizzle = (

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import tilewright as tw
+from tilewright.runtime.registry import open_device
 
 
 def poisson(side, dimensions=2):
@@ -45,18 +46,16 @@ def relative_residual(matrix, x, b):
 
 
 def solve_some(device):
-    """A little of every kernel, for tools that watch them run.
-
-    The operators are kept: under compute-sanitizer a graph's WHILE node fails once a module is unloaded.
-    """
-    kept = []
+    """A little of every kernel, for tools that watch them run."""
     for method, kind in ("cg", "chebyshev"), ("bicgstab", "block_jacobi"), ("gmres", "jacobi"):
         op = operator(matrix := for_method(method, 9, np.complex128), device)
         op.update_values(2 * matrix.data)
-        kept += op, getattr(tw.linalg, kind)(op)
-        print(getattr(tw.linalg, method)(op, np.ones(81), rtol=1e-2, M=kept[-1])[1])
+        print(getattr(tw.linalg, method)(op, np.ones(81), rtol=1e-2, M=getattr(tw.linalg, kind)(op))[1])
     print(tw.linalg.bicgstab(op, np.ones(81), rtol=1e-2, M=tw.linalg.jacobi(op))[1])
 
 
 if __name__ == "__main__":
+    # compute-sanitizer fails on a process's later WHILE graphs, also in a program of a few driver calls
+    # that is right without it. So under it the same kernels are queued in rounds.
+    type(open_device(sys.argv[1])).as_loop = lambda *arguments: None
     solve_some(sys.argv[1])

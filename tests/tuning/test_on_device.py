@@ -62,15 +62,16 @@ def test_a_dense_product_gets_the_hosts_error_and_a_spoilt_one_fails(gpu, c, lay
     bucket = tw.gemm.tune(
         300, 70, 24, a=f"{c}:row", c=f"{c}:{layout}", device=gpu.info.name, budget=0
     )._buckets[0]
-    checks = reference.checks(bucket.problem, 0)
+    calls = reference.checks(bucket.problem, 0)
+    checks = [call.flat for call in calls]
     on_host = Verifier(gpu, checks).run(bucket.program, checks)
     monkeypatch.setattr(on_device, "MIN_BYTES", 0)
     verifier = Verifier(gpu, checks)
 
     def spoilt(stream, *arguments):
         bucket.program(stream, *arguments)
-        output = verifier._outputs[id(checks[0].c.expected)].buffer
-        gpu.write(output, np.array([999], checks[0].c.dtype), output.nbytes - checks[0].c.dtype.itemsize)
+        output = verifier._outputs[id(calls[0].c.expected)].buffer
+        gpu.write(output, np.array([999], calls[0].c.dtype), output.nbytes - calls[0].c.dtype.itemsize)
 
     with pytest.raises(WrongResult, match=f"element {300 * 70 - 1} is"):
         verifier.run(spoilt, checks[:1])

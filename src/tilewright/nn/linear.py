@@ -46,6 +46,12 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
         return *gradients(gradient, x, b, bias, ctx.needs_input_grad), None
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    """Asked outside the trace, since up to PyTorch 2.11 compiled code is always told that it is."""
+    return bool(torch.compiler.is_exporting())
+
+
 def has_kernels(x: Any, b: Any) -> bool:
     """Whether our kernels can take the call. Any other is PyTorch's, as under `torch.func`."""
     return (
@@ -59,7 +65,7 @@ def has_kernels(x: Any, b: Any) -> bool:
         and b.numel() > 0
         and not torch._C._are_functorch_transforms_active()
         and torch.autograd.forward_ad._current_level < 0
-        and not torch.compiler.is_exporting()
+        and not _is_exporting()
         and not torch.jit.is_tracing()
     )
 

@@ -29,6 +29,7 @@ _OTHER_REGISTERS = 32
 _EPILOGUE_CYCLES = 0.02, 0.0055
 # The k that is unpacked at a time from quantized weights, and that FP8's instructions may sum alone.
 _UNPACKED_K, _MAX_FP8_STEP = 64, 128
+_MAX_WARP_MMA_WIDTH = 32
 # Blocks along m, n and k.
 _CLUSTERS = [(1, 1, 1), (2, 1, 1), (1, 2, 1), (2, 2, 1)]
 _CLUSTERS += [(1, 1, 2), (2, 1, 2), (1, 2, 2), (1, 1, 3), (1, 1, 4), (1, 1, 8)]
@@ -46,6 +47,7 @@ class Wgmma(GpuEngine):
         "swap": 0,
         "prefetch": 0,
         "grain": 0,
+        "warpmma": 0,
     }
 
     def serves(self) -> bool:
@@ -62,6 +64,8 @@ class Wgmma(GpuEngine):
         is_natural = self._is_natural(variant)
         for case in self._best(self._base_cases(variant, is_natural), 60 if is_natural else 2):
             yield from self._swizzle_variants(case)
+            if is_natural and ("warpmma", 1) in case.options:
+                yield self.changed(case, warpmma=0)
             if is_natural and not self.prune_reason(alone := self.changed(case, clusterm=1, clustern=1)):
                 yield alone
             for depth in self._depths if is_natural else ():
@@ -78,6 +82,10 @@ class Wgmma(GpuEngine):
     def _depths(self) -> list[int]:
         """The k of the tiles that are tried."""
         return [(BLOCK_K if self.problem.weights else 4 * self._mma_k) * count for count in (1, 2, 4)]
+
+    @property
+    def _suits_warp_mma(self) -> bool:
+        return bool(self.problem.weights) and self.problem.a.layout == "row"
 
     def _step_for(self, depth: int) -> int:
         if self.problem.weights:
@@ -110,6 +118,7 @@ class Wgmma(GpuEngine):
                 for split, grain in itertools.product(splits, (0, 16, 32) if uneven and width > 32 else (0,)):
                     options = dict(zip(("clusterm", "clustern", "clusterk"), cluster, strict=True))
                     options |= {"groups": _groups(height), "split": split, "swap": swap, "grain": grain}
+                    options["warpmma"] = int(self._suits_warp_mma and width <= _MAX_WARP_MMA_WIDTH)
                     yield self._with_max_stages(
                         self.case(variant, tile, self._step_for(depth), (8, 0), **options)
                     )
@@ -159,6 +168,14 @@ class Wgmma(GpuEngine):
             return f"a cluster has 1 to {MAX_CLUSTER} blocks"
         if options["prefetch"] > plan.steps:
             return "it would prefetch more L1 tiles than it has steps"
+        fits_warps = (
+            self._suits_warp_mma and n <= _MAX_WARP_MMA_WIDTH and not plan.grain and case.l0_k % 32 == 0
+        )
+        if options["warpmma"] > fits_warps:
+            return (
+                f"warpmma is 0; or 1 for quantized weights, an A by rows, "
+                f"an m of up to {_MAX_WARP_MMA_WIDTH}, no grain, and steps that are multiples of 32"
+            )
         if reason := _unsuited_to_types(plan, case):
             return reason
         if plan.shared_bytes() > self.shared_limit:
@@ -209,9 +226,11 @@ class Wgmma(GpuEngine):
             m = min(m, int(m * (used + (1 - used) / plan.groups)))
         # Cycles for one step, fitted to an H100. Idle multiprocessors let the others run at a higher clock.
         tensor_cores = k * m * n / 1750 * (blocks / self.device.units) ** 0.2
-        if problem.weights:
+        if self.options(case)["warpmma"]:
+            tensor_cores = k * m * (1 + n / 32) / (26 if plan.groups == 1 else 52)
+        elif problem.weights:
             # The instruction has a least width, and a warpgroup alone cannot hide its unpacking.
-            tensor_cores = soft_max(tensor_cores, k * m / (24 if plan.groups == 1 else 44))
+            tensor_cores = soft_max(tensor_cores * (1 + 8 / n), k * m / (19 if plan.groups == 1 else 30))
         elif problem.a.dtype == "fp8" and plan.groups == 1:
             tensor_cores *= 1.6
         lines = m * view.weight_share + n
@@ -276,6 +295,7 @@ class Wgmma(GpuEngine):
             "REGISTERS": rebalanced_limit if rebalanced else 0,
             "PREFETCH": self.options(case)["prefetch"],
             "GRAIN": plan.grain,
+            "WARP_MMA": self.options(case)["warpmma"],
             "PERSISTENT": int(plan.persistent),
             "TILE_GRID": int(plan.has_tile_grid),
             "SPLITS_K": int(plan.has_tile_grid and plan.splits > 1),

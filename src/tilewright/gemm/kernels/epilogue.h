@@ -9,23 +9,25 @@ typedef struct {
 
 INLINE int is_past_groups(epilogue_t epilogue, int group) { return SCHEDULER == SLICED && group >= epilogue.groups; }
 
-// An extra's element for row i and column j of A B, or 0 outside that. It takes two steps, so that a kernel can do other
-// work while the load is under way.
+// An extra's element for row i and column j of A B, or past an edge the nearest. It takes two steps, so that a kernel can
+// do other work while the load is under way. Branches would keep one load from starting before the last has ended.
 INLINE uint fetch_extra(epilogue_t epilogue, int extra, int group, int i, int j) {
     const int axes = AXES_OF(extra), type = TYPE_OF(extra, epilogue.codes);
-    const int has_m = axes == OF_M || axes == OF_MN, has_n = axes != OF_M;
-    if (!type || (has_m && i >= epilogue.m) || (has_n && j >= epilogue.n) || is_past_groups(epilogue, group)) return 0;
+    if (axes != OF_MN && !type) return 0;
+    i = min(i, epilogue.m - 1), j = min(j, epilogue.n - 1), group = min(group, epilogue.groups - 1);
     const ulong row = i + (SCHEDULER == BATCHED ? (ulong)group * epilogue.m : 0);
     const ulong at = axes == OF_M    ? row
                      : axes == OF_MN ? row * (epilogue.n / PAIR) + (uint)j / PAIR
                                      : j + (axes == OF_GN ? (ulong)group * epilogue.n : 0);
-    GLOBAL const void *array = epilogue.arrays[extra];
-    return type == FP32 ? ((GLOBAL const uint *)array)[at] : ((GLOBAL const ushort *)array)[at];
+    // A float's two halves, or a 16-bit one twice.
+    GLOBAL const ushort *halves = (GLOBAL const ushort *)epilogue.arrays[extra] + (at << (type == FP32));
+    return halves[0] | (uint)halves[type == FP32] << 16;
 }
 
 INLINE float extra_of(epilogue_t epilogue, int extra, uint fetched) {
     const int type = TYPE_OF(extra, epilogue.codes);
-    return type ? float_of(fetched, type) : ABSENT_VALUE(extra);
+    const float narrow = float_of(fetched, FP16), wide = float_of(type == BF16 ? fetched << 16 : fetched, FP32);
+    return !type ? ABSENT_VALUE(extra) : type == FP16 ? narrow : wide;
 }
 
 INLINE float extra_at(epilogue_t epilogue, int extra, int group, int i, int j) {

@@ -85,19 +85,6 @@ typedef Staged<TILE_N, Y_ALONG_K, Y_VECTOR> y_tile;
 #endif
 constexpr int STAGE = x_tile::elements + y_tile::elements;
 
-#if INTEGER
-#define SHAPE ".m16n8k32"
-#else
-#define SHAPE ".m16n8k16"
-#endif
-
-INLINE void multiply(sum_t (&sums)[4], const uint (&x)[4], uint y_low, uint y_high) {
-    asm volatile("mma.sync.aligned" SHAPE ".row.col" PTX_SUM PTX(X_TYPE) PTX(Y_TYPE) PTX_SUM
-                 " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : SUM_REGISTER(sums[0]), SUM_REGISTER(sums[1]), SUM_REGISTER(sums[2]), SUM_REGISTER(sums[3])
-                 : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y_low), "r"(y_high));
-}
-
 // A warp's rectangle, whose corner in Z is `row` and `column`.
 INLINE void store(const job_t &job, epilogue_t epilogue, const sum_t (&sums)[DOWN][2 * ACROSS][4], int row, int column) {
     const int lane = THREAD_ID % 32;
@@ -147,7 +134,7 @@ INLINE void compute(const job_t &job, epilogue_t epilogue, input_t *stages) {
             UNROLLED for (int d = 0; d < STEP_K / DEPTH && first + DEPTH * d < TILE_K; d++)
                 UNROLLED for (int i = 0; i < DOWN; i++)
                     UNROLLED for (int j = 0; j < 2 * ACROSS; j++)
-                        multiply(sums[i][j], x[d][i], y[d][j / 2][j % 2], y[d][j / 2][j % 2 + 2]);
+                        multiply_in_warp(sums[i][j], x[d][i], y[d][j / 2][j % 2], y[d][j / 2][j % 2 + 2]);
         }
     }
     ADMIT_NEXT();

@@ -29,6 +29,20 @@ constexpr int DEPTH = 32 / ITEM;
 #include "weight_fragments.h"
 #endif
 
+#if INTEGER
+#define SHAPE ".m16n8k32"
+#else
+#define SHAPE ".m16n8k16"
+#endif
+
+// Adds a 16 x 8 x DEPTH product to four sums a thread.
+INLINE void multiply_in_warp(sum_t *sums, const uint *x, uint y_low, uint y_high) {
+    asm volatile("mma.sync.aligned" SHAPE ".row.col" PTX_SUM PTX(X_TYPE) PTX(Y_TYPE) PTX_SUM
+                 " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : SUM_REGISTER(sums[0]), SUM_REGISTER(sums[1]), SUM_REGISTER(sums[2]), SUM_REGISTER(sums[3])
+                 : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y_low), "r"(y_high));
+}
+
 INLINE uint narrow_pair(float low, float high) {
     uint pair;
     if (OUTPUT == BF16) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -15,6 +15,7 @@
 // cluster is not persistent.
 //
 // Quantized weights are X. A warpgroup unpacks the next STEP_K of them into registers while the last is multiplied.
+// With WARP_MMA each warp multiplies them by mma.sync instead, which is the quicker for very few columns.
 // FP8's instructions keep only about 14 bits of a sum, so each STEP_K is summed apart, and then added in float32.
 //
 // With Z_STAGED, 16-bit output goes through shared memory in boxes of Z_WIDTH columns, and on by TMA
@@ -36,7 +37,7 @@ constexpr int X_LOADED = ITEM * TILE_M * TILE_K, X_BYTES = X_LOADED;
 #endif
 // Z_N is the width of a tile's results.
 constexpr int Y_BYTES = ITEM * TILE_N * TILE_K, Z_N = TILE_N / (SWAP ? 1 : PAIR);
-constexpr bool PROMOTES = X_TYPE == FP8;
+constexpr bool PROMOTES = X_TYPE == FP8, IS_SYNCHRONOUS = PROMOTES || WARP_MMA;
 constexpr int STAGE_BYTES = X_BYTES + PARTS(Y_BYTES, 1024) * 1024, BOX_BYTES = 2 * 16 * Z_WIDTH;
 constexpr int BOXES = STRIPS * Z_N / Z_WIDTH, NARROWEST = GRAIN ? GRAIN : TILE_N;
 constexpr int OWNED = PARTS(WARPS, CLUSTER_K), SENT_BYTES = 4 * 32 * STRIPS * SUMS;
@@ -50,9 +51,8 @@ INLINE constexpr bool is_along_rows(int extra) { return AXES_OF(extra) != OF_MN 
 INLINE constexpr bool is_along_columns(int extra) { return AXES_OF(extra) != OF_MN && !is_along_rows(extra); }
 // How many of the first so many extras are.
 INLINE constexpr int along_columns(int extras) {
-    int count = 0;
-    for (int extra = 0; extra < extras; extra++) count += is_along_columns(extra);
-    return count;
+#define COUNTED(extra) (extra < extras && is_along_columns(extra))
+    return COUNTED(0) + COUNTED(1) + COUNTED(2) + COUNTED(3) + COUNTED(4) + COUNTED(5) + COUNTED(6);
 }
 constexpr int COLUMN_EXTRAS = along_columns(OPERANDS);
 
@@ -152,6 +152,23 @@ INLINE void multiply(sum_t (&sums)[STRIPS][SUMS], const XOperand &x, uint y, int
     }
 }
 
+#if WARP_MMA
+// As `multiply`, for a Y in lines of 128 bytes that is at `y` in shared memory.
+INLINE void multiply_in_warps(sum_t (&sums)[STRIPS][SUMS], const XOperand &x, uint y, int first) {
+    const uint line = THREAD_ID % 8, eighth = THREAD_ID % 32 / 8;
+    UNROLLED for (int depth = first; depth < first + STEP_K; depth += 2 * DEPTH)
+        UNROLLED for (int column = 0; column < TILE_N; column += 8) {
+            const uint from = y + y_tile::offset(column, depth - depth % 64) + 128 * line + 16 * ((depth % 64 / 8 + eighth) ^ line);
+            uint four[4];
+            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                         : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3]) : "r"(from));
+            UNROLLED for (int half = 0; half < 2; half++)
+                UNROLLED for (int strip = 0; strip < STRIPS; strip++)
+                    multiply_in_warp(sums[strip] + column / 2, x.at(strip, depth + half * DEPTH), four[2 * half], four[2 * half + 1]);
+        }
+}
+#endif
+
 // Returns whether this warp now has the sums of all the cluster's pieces of k.
 INLINE bool gather(sum_t (&sums)[STRIPS][SUMS], const Block &own, int warp, char *memory) {
     struct __align__(16) four_t { sum_t at[4]; };
@@ -205,7 +222,7 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
         }
         const int row = job.row + first_row + warp % 4 * 16;
         sum_t sums[STRIPS][SUMS];
-        if (PROMOTES) UNROLLED for (int i = 0; i < STRIPS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
+        if (IS_SYNCHRONOUS) UNROLLED for (int i = 0; i < STRIPS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
         int previous = 0;
         extras.fetch(job, row);
         _Pragma("unroll 1") for (int step = 0; step < job.steps; step++, turn.advance()) {
@@ -217,12 +234,16 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
 #else
                 const XOperand x = {x_first + turn.stage * (STAGE_BYTES / 16)};
 #endif
+#if WARP_MMA
+                multiply_in_warps(sums, x, shared + turn.stage * STAGE_BYTES + X_BYTES, first);
+#else
                 multiply<NARROWEST, TILE_N>(sums, x, y, first, width_of<NARROWEST>(job), step);
-                if (PROMOTES || (first && !WEIGHT_BITS)) continue;
+#endif
+                if (IS_SYNCHRONOUS || (first && !WEIGHT_BITS)) continue;
                 asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
                 if (step && !first) release(previous);
             }
-            if (PROMOTES) release(turn.stage);
+            if (IS_SYNCHRONOUS) release(turn.stage);
             previous = turn.stage;
             if (DEFER && holding && step < BOXES) UNROLLED for (int box = 0; box < BOXES; box++)
                 if (box == step) out.store(box);
@@ -230,10 +251,10 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
         if (DEFER && holding) UNROLLED for (int box = 0; box < BOXES; box++)
             if (box >= job.steps) out.store(box);
         extras.share();
-        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+        if (!IS_SYNCHRONOUS) asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
         // The compiler does not know that the wait is what wrote the sums.
         UNROLLED for (int i = 0; i < STRIPS * SUMS; i++) asm volatile("" : SUM_REGISTER(sums[i / SUMS][i % SUMS])::"memory");
-        if (!PROMOTES) release(previous);
+        if (!IS_SYNCHRONOUS) release(previous);
         // Until every consumer has done with the stages.
         if (Z_STAGED && last) asm volatile("bar.sync 1, %0;" ::"n"(32 * WARPS) : "memory");
 

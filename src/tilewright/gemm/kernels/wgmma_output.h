@@ -7,6 +7,7 @@ struct Extras {
     float *shared;
     int barrier;
     uint of_rows[OPERANDS + 1][STRIPS][2], of_columns[OPERANDS + 1][PARTS(TILE_N, 128)];
+    float row_values[OPERANDS + 1][STRIPS][2];
     // The job's group, and the corner of this thread's sums.
     int group, row, column;
 
@@ -26,6 +27,9 @@ struct Extras {
     }
 
     __device__ __forceinline__ void share() {
+        UNROLLED for (int extra = 0; extra < OPERANDS; extra++)
+            if (is_along_rows(extra)) UNROLLED for (int i = 0; i < 2 * STRIPS; i++)
+                row_values[extra][i / 2][i % 2] = extra_of(epilogue, extra, of_rows[extra][i / 2][i % 2]);
         if (!COLUMN_EXTRAS) return;
         if (PERSISTENT) asm volatile("bar.sync %0, 128;" ::"r"(barrier) : "memory");
         UNROLLED for (int extra = 0; extra < OPERANDS; extra++)
@@ -37,7 +41,7 @@ struct Extras {
 
     // For a strip's i-th sum. Sums come in pairs of columns, of which the odd are 8 rows down, and each two 8 columns along.
     __device__ __forceinline__ float value(int extra, int strip, int i) const {
-        if (is_along_rows(extra)) return extra_of(epilogue, extra, of_rows[extra][strip][i / 2 % 2]);
+        if (is_along_rows(extra)) return row_values[extra][strip][i / 2 % 2];
         if (!is_along_columns(extra))
             return extra_of(epilogue, extra, fetch(extra, row + 64 * strip + i / 2 % 2 * 8, column + i / 4 * 8 + i % 2));
         const float2 both = ((const float2 *)(shared + along_columns(extra) * TILE_N))[i / 4 * 4 + THREAD_ID % 4];

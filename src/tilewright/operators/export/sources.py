@@ -15,7 +15,7 @@ import numpy as np
 
 from tilewright.core.dtypes import DTYPES
 from tilewright.core.errors import InputError
-from tilewright.core.program import Array, Kernel, Scratch
+from tilewright.core.program import Array, Kernel, Passed, Scratch
 from tilewright.operators.export.folder import Files
 from tilewright.operators.export.package import Package
 from tilewright.runtime import cc
@@ -107,6 +107,7 @@ def files_of(package: Package, name: str) -> Files:
         "data": data,
         "example_data": example_data,
         "scratch": _Arena(package.spare_bytes, (each for each in arguments if isinstance(each, Scratch))),
+        "is_passed": lambda argument: isinstance(argument, Passed),
         "c_types": C_TYPES,
         "dtypes": DTYPES,
         "compiler": () if cuda else cc.program(),
