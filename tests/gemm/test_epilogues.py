@@ -156,6 +156,7 @@ def test_a_list_takes_an_epilogue_with_no_extras():
         (lambda acc, out: acc, {"out": "n"}, {}, "cannot be called 'out'"),
         (lambda acc, x: acc, {"x y": "n"}, {}, "cannot be called"),
         (lambda acc: acc, {"bias": "n"}, {}, "failed on tensor expressions of the sum, bias"),
+        (lambda acc, y, z: acc, {"x": "n", "y": "n"}, {}, "takes y, z, and the extras are x, y"),
         (np.tanh, None, {}, "tilewright.te"),
         (lambda acc: acc + te.placeholder(3)[0], None, {}, "nothing but its arguments"),
         (lambda acc: acc + te.var("x", "float32"), None, {}, "nothing but its arguments"),

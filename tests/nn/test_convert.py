@@ -57,7 +57,7 @@ def test_quantizing_keeps_the_ties(torch):
     exact = copy.deepcopy(model)
     tw.nn.convert(model, "int8", **QUICK)
     assert model[5].weight is model[0].weight
-    assert model[1].weight_codes is model[3][0].weight_codes
+    assert model[1].codes is model[3][0].codes
     with torch.no_grad():
         assert 0 < distance(model(tokens), exact(tokens)) < 0.03
         for each in model, exact:
@@ -71,6 +71,15 @@ def test_quantizing_keeps_the_ties(torch):
         assert distance(*gradients) < 0.05
 
 
+def test_a_fused_optimizers_changes_reach_a_tied_head(torch):
+    model, tokens = tiny(torch)
+    optimizer = torch.optim.Adam(tw.nn.convert(model, "int8", **QUICK).train().parameters(), 1, fused=True)
+    model(tokens).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    assert distance(model.eval()[5].dequantize(), model[0].weight) < 0.01
+
+
 def test_a_checkpoint_says_which_layers_are_quantized(torch):
     model, tokens = tiny(torch)
     tw.nn.convert(model, "int8", skip=["1", "3.0"], **QUICK)
@@ -78,7 +87,9 @@ def test_a_checkpoint_says_which_layers_are_quantized(torch):
     torch.save(model.state_dict(), file := io.BytesIO())
     fresh, _ = tiny(torch)
     torch.nn.init.normal_(fresh[4].weight)
-    tw.nn.convert(fresh, checkpoint=torch.load(io.BytesIO(file.getvalue())), **QUICK)
+    checkpoint = torch.load(io.BytesIO(file.getvalue()))
+    del checkpoint["5.weight"]
+    tw.nn.convert(fresh, checkpoint=checkpoint, **QUICK)
     assert [type(fresh[i]) for i in (1, 4)] == [tw.nn.Linear, tw.nn.QuantizedLinear]
     assert_close(fresh(tokens), model(tokens), 1e-2)
 
@@ -170,6 +181,9 @@ def test_a_gpt_of_transformers_converts_generates_and_saves(torch, weights, tmp_
     tw.nn.convert(model, weights, **QUICK)
     assert not any(type(each).__module__.endswith("pytorch_utils") for each in model.modules())
     assert distance(model(tokens).logits, expected) < (0.03 if weights else 1e-5)
+    model.tie_weights()
+    model.resize_token_embeddings(WORDS + 8)
+    assert model(tokens).logits.shape[-1] == WORDS + 8
     assert model.generate(tokens, min_new_tokens=1, max_new_tokens=1).shape == (1, 7)
     if weights is None:
         model.save_pretrained(tmp_path)

@@ -123,7 +123,34 @@ def test_a_quantized_layer_loads_floats_pickles_and_refuses_another_format(torch
 def test_a_quantized_layers_weight_reads_as_its_values(torch):
     dense, layer = quantized(torch)
     assert (layer.weight.dtype, layer.weight.shape) == (torch.float32, (N, K))
-    assert distance(layer.weight * 1, dense.weight) < 0.01
+    for read in torch.clone, torch.tensor, lambda each: torch.as_tensor(each, dtype=torch.float64):
+        assert distance(read(layer.weight), dense.weight) < 0.01
+    with pytest.raises(tw.InputError, match="in place"):
+        layer.weight += 1
+    layer.weight, layer.bias = torch.nn.Parameter(torch.ones(N + 2, K)), None
+    assert_close(layer.eval()(torch.ones(6, K)), torch.full((6, N + 2), float(K)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_gradients_are_of_the_codes_that_were_used_under_autocast_too(torch, weights):
+    (_, layer), x = quantized(torch, weights), torch.randn(6, K, requires_grad=True)
+    other = tw.nn.QuantizedLinear(torch.ones(N, K), torch.ones(N), weights)
+    with torch.autocast("cpu"):
+        y = torch.func.functional_call(other, layer.state_dict(), x)
+    assert distance(torch.autograd.grad(y.sum(), x)[0][0], layer.dequantize().sum(0)) < 0.01
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("weights", [None, "int8", "int4"])
+def test_a_recorded_graph_needs_only_pytorch(torch, weights):
+    layer, x = quantized(torch, weights)[1] if weights else tw.nn.Linear(K, N), torch.randn(6, K)
+    for recorded in (
+        torch.export.export(layer, (x,)).module(),
+        torch.fx.symbolic_trace(torch.nn.Sequential(layer)),
+    ):
+        assert "tilewright" not in recorded.code
+        assert distance(recorded(x), layer(x)) < 0.02
 
 
 def test_state_of_format_1_still_loads(torch):

@@ -32,7 +32,7 @@ def gemm(
         typer.Option("--group_count", "--group-count", help="Groups, in the grouped kinds. Default: 128."),
     ] = None,
     shapes: Annotated[
-        Path | None, typer.Option(help="A CSV file of m, n and k, and perhaps types, transposes and batches.")
+        Path | None, typer.Option(help="A CSV file of m, n and k, or a Transformers model's config.json.")
     ] = None,
     device: Annotated[
         str | None,
@@ -80,6 +80,7 @@ def gemm(
     from tilewright.cli.batch.shapes import FILE_OPTIONS, Shapes
     from tilewright.gemm.bucket import Bucket
     from tilewright.gemm.kinds import operator_of
+    from tilewright.gemm.problem import Problem
     from tilewright.gemm.shapes.shape import Options
     from tilewright.gemm.space.catalogue import Catalogue
     from tilewright.gemm.space.user import read_spaces
@@ -89,7 +90,7 @@ def gemm(
     from tilewright.report.gemm import CaseTable, census, outcome
     from tilewright.report.outcome import Outcome, Record
     from tilewright.report.section import Section
-    from tilewright.runtime.files import check_outputs
+    from tilewright.runtime.files import check_outputs, user_path
     from tilewright.runtime.registry import open_device, parse_name
     from tilewright.tuning.cluster.target import targeting
     from tilewright.tuning.measurement.pool import primary_device
@@ -99,7 +100,7 @@ def gemm(
     settings = Settings(budget, trials, seed, strategy, devices=options.device_list(devices), calls=calls)
     inputs = [shapes, space, Path(cluster) if cluster else None]
     outputs = Outputs(as_json, t4, report, output, save, export)
-    check_outputs(inputs, outputs.files, FILE_OPTIONS)
+    check_outputs(inputs, (replace(outputs, save=None) if shapes else outputs).files, FILE_OPTIONS)
     selected = Options((a, b, c), read_spaces(space) if space else (), kernels, group_count)
     name = primary_device(device, settings.devices)
     if str(name).strip().isdecimal():
@@ -119,7 +120,8 @@ def gemm(
         raise InputError(f"--save, --export and --output need {info.identity} on this machine")
     problems.check(inputs, outputs)
     table = CaseTable(parse_name(info.name)[1] or 0, echo=verbose)
-    buckets: list[Bucket] = []
+    buckets: dict[Problem, list[Bucket]] = {key: [] for key in problems.operators}
+    files = problems.files_to_save(save) if save else {}
 
     def tune(catalogue: Catalogue, settings: Settings) -> Outcome:
         title = f"Warming up and tuning {catalogue.problem} on {info}"
@@ -128,12 +130,17 @@ def gemm(
             settings = replace(settings, progress=progress, started=time.monotonic())
             op = tune_among([catalogue], open_device(info.name, threads), settings)
         assert op.tuning is not None
+        key = problems.operator_for(catalogue.problem)
         if save or export:
-            buckets.extend(op._buckets)
-        if save and len(buckets) == len(catalogues):
-            operator_of(buckets, problems.least_m).save(save)
-        if export and len(buckets) == len(catalogues):
-            operator_of(buckets, problems.least_m).export(export)
+            buckets[key].extend(op._buckets)
+        if len(buckets[key]) == len(problems.operators[key]):
+            whole = operator_of(buckets.pop(key), problems.least_m)
+            if save:
+                if files[key] != save:
+                    user_path(save).mkdir(parents=True, exist_ok=True)
+                whole.save(files[key])
+            if export:
+                whole.export(export)
         section = Section(op.tuning, compare_if_possible(op).added_to(op._summary()))
         return outcome(section, table, counts_of(catalogue), str(info))
 

@@ -14,7 +14,7 @@ from tilewright.core.errors import InputError
 from tilewright.core.integers import round_up
 from tilewright.gemm.operand import FLOATS, WEIGHT_GROUPS
 from tilewright.gemm.spelling import dtype_named
-from tilewright.gemm.weights import BLOCK_COLUMNS, BLOCK_K, WeightFormat
+from tilewright.gemm.weights import BLOCK_COLUMNS, BLOCK_K, WeightFormat, cast
 from tilewright.ir.dtypes import float_limits
 from tilewright.runtime.arrays import is_of, to_host
 
@@ -126,17 +126,15 @@ def _packed(columns: Any, group: int, format: WeightFormat, library: Any) -> Any
     step = (high - low) / (2 * half - 1) if format.has_zeros else reach / (half - 0.5)
     # Rounded up, so that the codes still reach every weight.
     step = step * (1 + float(limits.eps) / 2) + max(float(limits.smallest_subnormal), 2.0**-126)
-    factors = [library.asarray(step, dtype=_dtype_in(library, format.dtype))]
-    scale = library.asarray(factors[0], dtype=library.float32)
+    factors = [cast(step, _dtype_in(library, format.dtype))]
+    scale = cast(factors[0], library.float32)
     codes = library.round(groups / scale)
     if format.has_zeros:
         zero = library.round(-low / scale) - half
         codes += zero
-        factors.append(library.asarray(zero, dtype=factors[0].dtype))
+        factors.append(cast(zero, factors[0].dtype))
     length = round_up(k, BLOCK_K)
-    codes = library.asarray(library.clip(codes, -half, half - 1), dtype=library.int16).reshape(shape)[
-        :, :length
-    ]
+    codes = cast(library.clip(codes, -half, half - 1), library.int16).reshape(shape)[:, :length]
     repeated = library.stack([library.concatenate(factors, 2)] * (group // format.group), 2)
     return format.pack(
         format.words_of(codes),

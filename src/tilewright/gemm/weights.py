@@ -71,7 +71,11 @@ class WeightFormat:
 
     def values(self, codes: Any, factors: Any, library: Any) -> Any:
         """The weights, of shape (columns, k). The difference is exact, and the product rounds once."""
-        steps = library.asarray(codes, dtype=factors.dtype).reshape(len(codes), -1, self.group)
+        steps = cast(codes, factors.dtype).reshape(len(codes), -1, self.group)
         return ((steps - factors[..., 1:] if self.has_zeros else steps) * factors[..., :1]).reshape(
             codes.shape
         )
+
+
+def cast(array: Any, dtype: Any) -> Any:
+    return array.to(dtype) if hasattr(array, "to") else array.astype(dtype)

@@ -70,7 +70,7 @@ def convert(
     budget: float = 10.0,
     trials: int | None = None,
     seed: int = 0,
-    skip: Sequence[str] = (),
+    skip: Sequence[str] | None = None,
     keep_faster: bool = True,
     checkpoint: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
@@ -101,6 +101,8 @@ def convert(
     settings = Settings(budget, trials, seed, progress=progress)
     if not isinstance(model, torch.nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if not isinstance(checkpoint, Mapping | None):
+        raise InputError(f"checkpoint must be a state_dict, as torch.load gives it, not {checkpoint!r:.60}")
     if weights is None and group_size is not None:
         raise InputError("group_size needs weights to be int4 or int8")
     if weights is not None and checkpoint is not None:
@@ -112,7 +114,7 @@ def convert(
     )
     if not counts:
         raise InputError("rows must have at least one count")
-    layers, left = _layers_of(model, [skip] if isinstance(skip, str) else skip)
+    layers, left = _layers_of(model, [skip] if isinstance(skip, str) else skip or ())
     say = (lambda text: None) if quiet else partial(print, file=sys.stderr, flush=True)
     made: dict[Any, QuantizedLinear] = {}
     shapes: dict[tuple[_Shape, Any], list[_Layer]] = defaultdict(list)
@@ -120,6 +122,8 @@ def convert(
         for layer in layers:
             storage = _storage_for(layer, weights, group_size, zero_point, checkpoint)
             layer.new = _replacement(layer, storage, made, is_loaded=checkpoint is not None)
+            # Attributes that the model has put on the layer.
+            vars(layer.new).update(vars(layer.old) | vars(layer.new))
             weight = layer.weight
             shape = _Shape(
                 *weight.shape, layer.old.bias is not None, layer.is_transposed, weight.dtype, weight.device
@@ -146,7 +150,7 @@ def convert(
             parent, _, own_name = name.rpartition(".")
             setattr(model.get_submodule(parent), own_name, layer.new)
     if checkpoint is not None:
-        model.load_state_dict(checkpoint)
+        _load(model, checkpoint)
     if not quiet:
         lines += [[name, *[""] * (len(counts) + 2), f"kept, as {reason}"] for name, reason in left.items()]
         _print_table(
@@ -155,6 +159,18 @@ def convert(
         count = sum(bool(each.new) for each in layers)
         print(f"Converted {count} of {len(lines)} layers in {settings.elapsed:.1f} s")
     return model
+
+
+def _load(model: Any, checkpoint: Mapping[str, Any]) -> None:
+    """A file of safetensors has a tied tensor under only one of its names."""
+    own = model.state_dict(keep_vars=True)
+    given = {id(tensor): checkpoint[name] for name, tensor in own.items() if name in checkpoint}
+    try:
+        model.load_state_dict(
+            {**{name: given[id(each)] for name, each in own.items() if id(each) in given}, **checkpoint}
+        )
+    except RuntimeError as error:
+        raise InputError(f"the checkpoint does not fit the converted model: {error}") from error
 
 
 def _layers_of(model: Any, skip: Sequence[str]) -> tuple[list[_Layer], dict[str, str]]:
@@ -198,7 +214,7 @@ def _storage_for(
     layer: _Layer, weights: Any, group_size: Any, zero_point: Any, checkpoint: Any
 ) -> Storage | None:
     if checkpoint is not None:
-        numbers = checkpoint.get(f"{layer.names[0]}.weight_format".lstrip("."))
+        numbers = checkpoint.get(f"{layer.names[0]}.quantization".lstrip("."))
         return None if numbers is None else Storage.from_state(numbers)
     return None if weights is None else Storage.of(weights, group_size, zero_point, layer.weight.dtype)
 
@@ -226,7 +242,7 @@ def _replacement(
             new._buffers[name] = torch.zeros_like(buffer, device=old.weight.device)
     new._is_transposed = layer.is_transposed
     if layer.is_tied:
-        new.tie(old.weight)
+        new._tie(old.weight)
     made[key] = new
     return new.train(old.training)
 

@@ -14,7 +14,7 @@ _PLAIN = torch.Tensor, torch.nn.Parameter
 @step
 def linear(kernels: LinearKernels, x: Any, b: Any, *rest: Any) -> None:
     *extras, out = rest
-    kernels(x.reshape(-1, x.shape[-1]), b, *extras, out=out.view(-1, out.shape[-1]))
+    kernels(x, b, *extras, out=out.view(-1, out.shape[-1]))
 
 
 def as_step(kernels: LinearKernels, x: Any, b: Any, *extras: Any) -> Any:
@@ -47,26 +47,29 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_exporting() -> bool:
-    """Asked outside the trace, since up to PyTorch 2.11 compiled code is always told that it is."""
-    return bool(torch.compiler.is_exporting())
+def is_recording() -> bool:
+    """Whether the graph must run without us. In PyTorch 2.11, any traced code is told that it is exported."""
+    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())
+
+
+def is_plain(x: Any) -> bool:
+    return type(x) in _PLAIN
 
 
 def has_kernels(x: Any, b: Any) -> bool:
     """Whether our kernels can take the call. Any other is PyTorch's, as under `torch.func`."""
     return (
-        x.dtype in DTYPES
-        and (x.is_cpu or x.is_cuda)
-        and type(x) in _PLAIN
+        type(x) in _PLAIN
         and type(b) in _PLAIN
+        and x.dtype in DTYPES
+        and (x.is_cpu or x.is_cuda)
         and x.layout == torch.strided
         and not x.is_nested
         and x.numel() > 0
         and b.numel() > 0
         and not torch._C._are_functorch_transforms_active()
         and torch.autograd.forward_ad._current_level < 0
-        and not _is_exporting()
-        and not torch.jit.is_tracing()
+        and not is_recording()
     )
 
 
@@ -94,10 +97,12 @@ class _DenseLayer(torch.nn.Module):  # type: ignore[misc]
         return self._kernels
 
     def _product(self, x: Any, b: Any, bias: Any) -> Any:
-        if (dtype := autocast_dtype(x)) is not None and b.dtype in DTYPES:
-            x, b = x.to(dtype), b.to(dtype)
-        if x.dtype != b.dtype or not has_kernels(x, b):
+        if not has_kernels(x, b) or b.dtype not in DTYPES:
             return torch.nn.functional.linear(x, b.T, bias)
+        if (dtype := autocast_dtype(x)) is not None:
+            x, b = x.to(dtype), b.to(dtype)
+        if x.dtype != b.dtype:
+            raise InputError(f"x is {x.dtype}, and the layer is {b.dtype}; convert one with to()")
         (k, n), kernels = b.shape, self._kernels
         check_features(x, k)
         is_compiled = torch.compiler.is_compiling()
@@ -111,7 +116,7 @@ class _DenseLayer(torch.nn.Module):  # type: ignore[misc]
             return _Product.apply(x, b, bias, kernels)
         if is_compiled:
             return as_step(kernels, x, b, *extras)
-        return kernels(x.reshape(-1, k), b, *extras).view(*x.shape[:-1], n)
+        return kernels(x, b, *extras)
 
 
 class Linear(_DenseLayer, torch.nn.Linear):  # type: ignore[misc]

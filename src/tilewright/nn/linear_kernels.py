@@ -33,17 +33,21 @@ class LinearShape(NamedTuple):
 
 
 class LinearKernels:
-    """It takes an x of shape (rows, k) that is not empty, B and the extras, in any dtype on any device."""
+    """It takes an x of shape (..., k) that is not empty, B and the extras, in any dtype on any device."""
 
     def __init__(self, shape: LinearShape) -> None:
         self.shape, self.key = shape, enrol(self)
         self._operators: dict[tuple[Any, ...], GemmOperator] = {}
 
     def __call__(self, x: Any, b: Any, *extras: Any, out: Any = None) -> Any:
-        if not x.is_cpu:
-            return self._call(x, b, extras, out)
-        with TORCH_THREADS:
-            return self._call(x, b, extras, out)
+        shape = x.shape
+        rows = x if len(shape) == 2 else x.reshape(-1, shape[-1])
+        if x.is_cpu:
+            with TORCH_THREADS:
+                y = self._call(rows, b, extras, out)
+        else:
+            y = self._call(rows, b, extras, out)
+        return y if len(shape) == 2 else y.view(*shape[:-1], -1)
 
     def _call(self, x: Any, b: Any, extras: tuple[Any, ...], out: Any) -> Any:
         rows = x.shape[0]

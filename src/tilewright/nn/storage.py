@@ -48,7 +48,7 @@ class Storage:
                 dtype = next(name for name in FLOATS if BY_SHORT_NAME[name].kernel_code == code)
                 return cls.of(_KINDS[kind], group or None, zeros, BY_SHORT_NAME[dtype].numpy)
         raise InputError(
-            "the checkpoint's weight_format is damaged, or is from a later release of Tilewright"
+            "the checkpoint's record of its quantization is damaged, or is from a later release of Tilewright"
         )
 
     def __str__(self) -> str:

@@ -248,7 +248,8 @@ class Operator(ABC):
 def _after_fork() -> None:
     """The whole way knows what a forked child cannot do."""
     for operator in every_operator():
-        operator._forget_calls()
+        if isinstance(operator, Operator):
+            operator._forget_calls()
 
 
 if hasattr(os, "register_at_fork"):

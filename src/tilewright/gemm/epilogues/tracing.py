@@ -33,6 +33,11 @@ def traced(function: Any, extras: Any, gated: Any) -> Epilogue | None:
     try:
         parameters = inspect.signature(function).parameters
         by_name = all(name in parameters for name in named)
+        places = list(parameters)[len(sums) :]
+        if not by_name and any(
+            place in named and place != name for place, name in zip(places, named, strict=False)
+        ):
+            raise InputError(f"the epilogue takes {', '.join(places)}, and the extras are {', '.join(named)}")
         result = function(*sums, **named) if by_name else function(*sums, *named.values())
     except Error:
         raise
