@@ -101,7 +101,7 @@ OUTLINE void multiply(micro_t *micro) {
 #define WHOLE(from, type) load_along(from + l, type)
     for (; l <= depth - RUN; l += RUN) {
         fetch_ahead(&micro->ahead);
-        if (LOOKAHEAD) UNROLLED for (int j = 0; j < COLUMNS; j++) __builtin_prefetch(ahead + l * COLUMNS + j * RUN, 0, 2);
+        if (LOOKAHEAD) UNROLLED for (int j = 0; j < COLUMNS; j++) __builtin_prefetch(ahead + l * COLUMNS + j * RUN);
         OPAQUE(l);
         ADD_PRODUCTS(WHOLE);
     }
