@@ -57,12 +57,15 @@ def with_plain_linears(model):
 
 
 def compared(title, model, work, output, rows, args):
-    """Eager PyTorch is the faster of the model as it is and with plain linear layers."""
+    """Eager PyTorch is the faster of the model as it is and with plain linear layers.
+
+    Every side gets a copy, since weights that are mapped from the file are not aligned.
+    """
     plain = with_plain_linears(copy.deepcopy(model))
     with warnings.catch_warnings(action="ignore"):
         dynamic = torch.ao.quantization.quantize_dynamic(plain, {torch.nn.Linear})
     converted = partial(tw.nn.convert, rows=rows, budget=args.budget, quiet=True)
-    models = {"eager": model, "plain": plain, "quantize_dynamic": dynamic}
+    models = {"eager": copy.deepcopy(model), "plain": plain, "quantize_dynamic": dynamic}
     models |= {weights: converted(copy.deepcopy(model), weights) for weights in (None, "int8", "int4")}
     with torch.no_grad():
         exact = output(model)

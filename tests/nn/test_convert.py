@@ -193,3 +193,20 @@ def test_a_gpt_of_transformers_converts_generates_and_saves(torch, weights, tmp_
             transformers.GPT2LMHeadModel(config).eval(), checkpoint=model.state_dict(), **QUICK
         )
     assert_close(fresh(tokens).logits, model(tokens).logits)
+
+
+@pytest.mark.parametrize("inference", [False, True])
+def test_parameters_that_start_at_any_byte_are_moved_once(torch, inference):
+    """As those of a mapped safetensors file may."""
+    layer, x = torch.nn.Linear(WIDTH, WORDS), torch.randn(6, WIDTH)
+    expected = layer(x).detach()
+    with torch.inference_mode(inference):
+        for name, each in list(layer.named_parameters()):
+            held = bytearray(b"\0" + each.detach().numpy().tobytes())
+            mapped = torch.frombuffer(held, dtype=each.dtype, offset=1).view(each.shape)
+            setattr(layer, name, torch.nn.Parameter(mapped))
+        assert layer.weight.data_ptr() % 4
+        new = tw.nn.convert(layer, **QUICK)
+        assert new.weight is layer.weight
+        assert [each.data_ptr() % 4 for each in new.parameters()] == [0, 0]
+        assert_close(new(x), expected)

@@ -224,6 +224,11 @@ def _replacement(
 ) -> Any:
     """`made` has the quantized layers by their weights, so that those which shared one share its codes."""
     old = layer.old
+    for parameter in old.parameters() if storage is None else (old.bias,):
+        # One that is mapped from a file may start at any byte, and every call would then copy it.
+        if parameter is not None and parameter.data_ptr() % parameter.element_size():
+            with torch.inference_mode(parameter.is_inference()):
+                parameter.data = parameter.data.clone()
     if storage is None:
         return (Conv1D if layer.is_transposed else Linear.sharing)(old.weight, old.bias).train(old.training)
     twin = made.get(key := (id(old.weight), layer.is_transposed, storage))

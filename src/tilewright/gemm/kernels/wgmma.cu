@@ -15,7 +15,7 @@
 // cluster is not persistent.
 //
 // Quantized weights are X. A warpgroup unpacks the next STEP_K of them into registers while the last is multiplied.
-// With WARP_MMA each warp multiplies them by mma.sync instead, which is the quicker for very few columns.
+// With WARP_MMA each warp multiplies them by mma.sync instead, which has no least width.
 // FP8's instructions keep only about 14 bits of a sum, so each STEP_K is summed apart, and then added in float32.
 //
 // With Z_STAGED, 16-bit output goes through shared memory in boxes of Z_WIDTH columns, and on by TMA
