@@ -120,13 +120,29 @@ def test_every_parameter_changes_the_machine_code_or_its_arguments(description):
         replace(case, swizzle=(3, 0)),
         replace(case, swizzle=(2, 1)),
     ]
-    doubled = {name: 2 * value or 1 for name, value in engine.options(case).items() if name != "grain"}
-    others += [engine.changed(case, **{name: value}) for name, value in doubled.items()]
+    # These two apply only to other kinds of product.
+    options = {
+        name: value for name, value in engine.options(case).items() if name not in ("grain", "warpmma")
+    }
+    others += [engine.changed(case, **{name: 2 * value or 1}) for name, value in options.items()]
     built = set()
     for each in (case, *others):
         assert engines.prune_reason(each) is None
         built.add(repr([(cubin(launch.kernel, H100), launch.args) for launch in engine.launches(each)]))
     assert len(built) == 1 + len(others)
+
+
+@pytest.mark.slow
+def test_warpmma_changes_the_machine_code_for_quantized_weights():
+    case = parse_description(
+        "tilewright_gemm_00_basic_matmul_bf16xRowMajor_int4xSymmetric128_bf16xRowMajor_"
+        "8x128x128_8x128x64_swizzle8x0_wgmma_stages4_groups2_swap1"
+    )
+    engines = Engines(Problem.of((8, 1024, 1024), case.variant.operands), H100)
+    engine = engines.of(case)
+    cases = case, engine.changed(case, warpmma=1)
+    assert [engines.prune_reason(each) for each in cases] == [None, None]
+    assert len({cubin(engine.launches(each)[0].kernel, H100) for each in cases}) == 2
 
 
 @pytest.mark.slow_after(6)
