@@ -54,7 +54,7 @@ def test_the_main_job(device, file, tmp_path):
         return done.stdout
 
     text = again()
-    for phrase in ("none needed", "sum(thread", "GFLOP/s", "GB/s measured", "Speed-up", "against float64"):
+    for phrase in ("none needed", "sum(thread", "GFLOP/s", "bandwidth", "Baseline", "against a float64"):
         assert phrase in text
     given = json.loads(again("--design", record["design"], "--json"))
     assert (given["design"], given["trials"]) == (record["design"], 0)

@@ -7,8 +7,13 @@ import pytest
 import scipy.io
 from helpers.support import refusal, tilewright, vector
 from helpers.systems import definite, relative_residual
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import tilewright as tw
+from tilewright.baselines.solving import Comparison
+from tilewright.cli.batch import solves
+from tilewright.cli.batch.generated import generate
+from tilewright.runtime.samples import Samples
 from tilewright.sparse.files.vectors import read_vector, write_vector
 
 
@@ -46,8 +51,28 @@ def test_it_solves_writes_x_and_reports(matrix_file, tmp_path):
 def test_a_solve_that_fails_exits_with_1_and_leaves_the_old_x(matrix_file, tmp_path):
     (tmp_path / "x.txt").write_text("old")
     done = tilewright("solve", matrix_file, "--budget=0", "--maxiter=2", f"-o{tmp_path}/x.txt", status=1)
-    assert "DID NOT CONVERGE: it reached maxiter" in done.stdout
+    assert "DID NOT CONVERGE in 2 iterations: it reached maxiter" in done.stdout
     assert (tmp_path / "x.txt").read_text() == "old"
+
+
+@pytest.mark.parametrize("name", ["stencil7", "elasticity", "social", "uniform"])
+def test_a_generated_matrix_is_made_positive_definite_for_solving(name):
+    matrix = generate(f"gallery:{name}:0.001", solvable=True)
+    assert (matrix != matrix.T).nnz == 0
+    # By Gershgorin's theorem.
+    assert (2 * matrix.diagonal() > abs(matrix).sum(axis=1)).all()
+
+
+@pytest.mark.parametrize(("threaded", "fastest"), [(6.0, 0.3), (0.2, 0.2), (None, 0.3)])
+def test_scipy_gets_the_count_of_blas_threads_that_suits_it(threaded, fastest, monkeypatch):
+    def compare(solver, b):
+        threads = {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+        seconds = 0.3 if threads == {1} else threaded
+        return Comparison(Samples([0.1]), "SciPy's cg", seconds and Samples([seconds]), 10.0)
+
+    monkeypatch.setattr(solves, "compare", compare)
+    with threadpool_limits(2, "blas"):
+        assert solves.compare_with_best_baseline(None, None).theirs.median == fastest
 
 
 def test_bad_options_are_refused(matrix_file, tmp_path):

@@ -26,8 +26,8 @@ def test_derived_figures():
 
 
 def test_a_loss_and_a_missing_peer_are_said():
-    assert "never: the peer is faster" in sparse_outcome(peer="SciPy", peer_seconds=10e-6).text
-    assert "no peer" in sparse_outcome().text
+    assert "never: the baseline is faster" in sparse_outcome(peer="SciPy", peer_seconds=10e-6).text
+    assert "none was timed" in sparse_outcome().text
 
 
 def test_a_failed_trial_has_no_time_and_its_text_stays_text(tmp_path):
@@ -54,7 +54,7 @@ def test_a_runner_up_has_its_gap_and_spread_and_a_disturbed_one_has_no_ratio():
     after_a_stall = search.outcome(Result(trials[1], tuple(trials[::-1]), 4, 1.0, disturbed=True))
     assert after_a_stall.record["gain"] is None
     assert "the speed of" not in after_a_stall.text
-    assert "disturbed by other work" in after_a_stall.text
+    assert "disturbed by other programs" in after_a_stall.text
 
 
 @pytest.mark.noise

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tilewright import __version__
-from tilewright.cli import cache, check, devices, gemm, replay, report, run_tvm, solve, spmv, tune
+from tilewright.cli import cache, check, demo, devices, gemm, replay, report, run_tvm, solve, spmv, tune
 from tilewright.core.errors import DeviceMissingError, Error, InputError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(demo.demo)
 app.command()(spmv.spmv)
 app.command()(solve.solve)
 app.command()(gemm.gemm)

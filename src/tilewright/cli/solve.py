@@ -2,19 +2,14 @@
 
 import json
 import math
-import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tilewright.cli import options
 from tilewright.cli.spmv import Dtype
 from tilewright.core.errors import InputError
-
-if TYPE_CHECKING:
-    from tilewright.linalg.chosen import Solver
-    from tilewright.linalg.solving import Solution
 
 
 def solve(
@@ -54,8 +49,9 @@ def solve(
     import numpy as np
 
     from tilewright.cli.batch.matrices import Matrices
-    from tilewright.cli.batch.outputs import export_files, in_new_folders
-    from tilewright.cli.batch.progress import showing_progress, showing_residuals
+    from tilewright.cli.batch.outputs import export_files, in_new_folders, terminal_width
+    from tilewright.cli.batch.progress import showing_progress
+    from tilewright.cli.batch.solves import solve_with_progress, timed_record
     from tilewright.linalg.choosing import solver as choose
     from tilewright.linalg.solving import Limits, checked_count
     from tilewright.linalg.system import square_size
@@ -82,7 +78,7 @@ def solve(
         exported = in_new_folders(export_files(export, "solver"))
     names = "the inputs, --output, --save, --export and --report"
     check_outputs([Path(matrix), rhs], [output, save, report, *exported], names)
-    source = matrices.read(matrix)
+    source = matrices.read(matrix, solvable=True)
     size = square_size(source, matrix)
     source = source.astype(as_matrix(source, dtype and dtype.value).dtype)
     b = read_vector(rhs, size) if rhs else source @ np.random.default_rng(seed).standard_normal(size)
@@ -117,59 +113,12 @@ def solve(
         solver.save(save)
     if export:
         solver.export(export)
-    with showing_residuals(f"Solving by {solver.description}", solver.rtol) as residuals:
-        solution = solver(b, maxiter=maxiter, callback=residuals.append)
+    solution, residuals = solve_with_progress(solver, b, maxiter)
     if output and solution.converged:
         write_vector(output, solution.x)
-    record = _record(matrix, solver, solution, b)
+    record = timed_record(matrix, solver, solution, b)
     if report:
         write_solve_page(report, record, residuals)
-    print(
-        json.dumps(record)
-        if as_json
-        else labelled(lines(record), width=shutil.get_terminal_size((120, 0)).columns)
-    )
+    print(json.dumps(record) if as_json else labelled(lines(record).items(), width=terminal_width()))
     if not solution.converged:
         raise typer.Exit(1)
-
-
-def _record(matrix: str, solver: "Solver", solution: "Solution", b: Any) -> dict[str, Any]:
-    """A solve that converged is timed again, with no progress to show."""
-    from scipy.linalg import norm
-
-    from tilewright.baselines.solving import compare
-    from tilewright.report.ratios import supported
-
-    op, tuning = solver.operator, solver.tuning
-    assert tuning is not None
-    relative = solution.residual and solution.residual / float(norm(b, check_finite=False))
-    record: dict[str, Any] = {"matrix": matrix, "rows": op.shape[0], "nnz": op.nnz, "dtype": op.dtype.name}
-    record |= {"device": op.device, "hardware": str(op._device.info), "solver": solver.description}
-    record["trials"] = [
-        {**each.config, "status": each.status, "seconds": each.time, "detail": each.detail}
-        for each in tuning.trials
-    ]
-    record |= {"tuning_seconds": tuning.seconds, "rtol": solver.rtol, "converged": solution.converged}
-    record |= {"reason": solution.reason, "iterations": solution.iterations}
-    record["residual"] = relative if math.isfinite(relative) else None
-    timed = (
-        "seconds",
-        "peer",
-        "peer_seconds",
-        "peer_converged",
-        "speedup",
-        "speedup_spread",
-        "break_even_solves",
-    )
-    record |= dict.fromkeys(timed)
-    if not solution.converged or not solution.iterations:
-        return record
-    ours, peer, theirs, peer_seconds = compare(solver, b)
-    record |= {"seconds": ours.median, "peer": peer, "peer_converged": theirs is not None}
-    record["peer_seconds"] = theirs.median if theirs else peer_seconds
-    spread = math.hypot(ours.spread, theirs.spread if theirs and len(theirs.seconds) > 1 else 0)
-    if theirs and (ratio := supported(theirs.median, ours.median, spread, False)):
-        record |= {"speedup": ratio.value, "speedup_spread": ratio.spread}
-        if ratio.is_gain:
-            record["break_even_solves"] = math.ceil(tuning.seconds / (theirs.median - ours.median))
-    return record

@@ -1,6 +1,5 @@
 """`tilewright spmv`."""
 
-import shutil
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
@@ -66,7 +65,7 @@ def spmv(
     """Tune the product of a sparse matrix and a vector, and compare it with the vendor library."""
     from tilewright.baselines.spmv import compare, outcome
     from tilewright.cli.batch.matrices import Matrices
-    from tilewright.cli.batch.outputs import Outputs
+    from tilewright.cli.batch.outputs import Outputs, terminal_width
     from tilewright.cli.batch.progress import showing_progress
     from tilewright.cli.batch.runner import Job, run
     from tilewright.report.outcome import Outcome, Record
@@ -124,8 +123,7 @@ def spmv(
             op.export(own.export)
         if own.csv and op.tuning:
             write_csv(own.csv, op.tuning)
-        width = shutil.get_terminal_size((120, 0)).columns
-        return outcome(op, name, compare(op), given=design is not None, width=width)
+        return outcome(op, name, compare(op), given=design is not None, width=terminal_width())
 
     def as_document(records: list[Record]) -> Record:
         document = {"results": records} if matrices.folder else records[0]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tilewright.tuning.records import Trial
 
 MAX_SPREAD = 0.25
-UNSUPPORTED = "the times are too unsteady to compare; is the machine busy?"
+UNSUPPORTED = "the times are too noisy to compare; is the machine busy?"
 
 
 class Ratio(NamedTuple):

@@ -1,46 +1,40 @@
 """What `tilewright solve` prints."""
 
 from tilewright.core.units import counted, duration
-from tilewright.report.outcome import Record
-from tilewright.report.ratios import UNSUPPORTED, Ratio
+from tilewright.report.outcome import Record, comparison_lines
 
 
-def lines(record: Record) -> list[tuple[str, str]]:
-    """Labels and their texts."""
-    matrix = "{matrix}: {rows:,} rows, {nnz:,} nonzeros, {dtype}".format_map(record)
+def lines(record: Record) -> dict[str, str]:
+    """The texts, by label."""
     tried = sum(trial["status"] != "pruned" for trial in record["trials"])
     how = f"after {counted(tried, 'trial')}" if tried else "by heuristic"
-    ending = "converged" if record["converged"] else f"DID NOT CONVERGE: {record['reason']}"
-    found = [
-        ("Matrix", matrix),
-        ("Device", record["hardware"]),
-        ("Solver", f"{record['solver']}, chosen {how} in {duration(record['tuning_seconds'])}"),
-        ("Result", f"{ending}, after {counted(record['iterations'], 'iteration')}"),
-    ]
+    iterations = counted(record["iterations"], "iteration")
+    found = {
+        "Matrix": "{matrix}: {rows:,} x {rows:,}, {nnz:,} nonzeros, {dtype}".format_map(record),
+        "Device": record["hardware"],
+        "Solver": f"{record['solver']}, chosen {how}",
+        "Set-up": f"{duration(record['tuning_seconds'])} to tune the product and choose the solver",
+        "Result": f"converged in {iterations}"
+        if record["converged"]
+        else f"DID NOT CONVERGE in {iterations}: {record['reason']}",
+    }
     if record["residual"] is not None:
-        found.append(
-            ("Residual", f"{record['residual']:.2e} of b's norm, for a tolerance of {record['rtol']:g}")
-        )
-    if record["seconds"]:
-        found.append(("Time", f"{duration(record['seconds'])} a solve"))
-        found += _comparison(record)
-    return found
-
-
-def _comparison(record: Record) -> list[tuple[str, str]]:
-    peer = f"{record['peer']} ({duration(record['peer_seconds'])})"
+        found["Residual"] = f"|b - Ax| / |b| = {record['residual']:.2e}; the tolerance is {record['rtol']:g}"
+    if not record["seconds"]:
+        return found
+    found |= {"Time": f"{duration(record['seconds'])} per solve", "Baseline": _baseline(record)}
     if not record["peer_converged"]:
-        return [
-            (
-                "Speed-up",
-                f"unknown: {record['peer']} had not converged after {duration(record['peer_seconds'])}",
-            )
-        ]
-    if record["speedup"] is None:
-        return [("Speed-up", f"unknown, over {peer}: {UNSUPPORTED}")]
-    found = [("Speed-up", f"{Ratio(record['speedup'], record['speedup_spread'])} over {peer}")]
-    solves = record["break_even_solves"]
-    return [
-        *found,
-        ("Pays off", f"after {counted(solves, 'solve')}" if solves else "never: we are no faster"),
-    ]
+        return found | {"Speed-up": "unknown, since the baseline did not converge"}
+    return found | comparison_lines(record, record["break_even_solves"], "solve")
+
+
+def _baseline(record: Record) -> str:
+    peer, time = record["peer"], duration(record["peer_seconds"])
+    if record["peer_converged"]:
+        text = f"{time} per solve with {peer}"
+    else:
+        text = f"{peer} had not converged after {time}"
+    if not peer.startswith("SciPy"):
+        return text
+    text += " (products on 1 CPU thread)"
+    return f"{text}; CuPy is not installed" if record["device"].startswith("cuda") else text

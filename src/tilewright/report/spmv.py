@@ -2,9 +2,8 @@
 
 import math
 
-from tilewright.core.units import counted, duration, significant
-from tilewright.report.outcome import Outcome, Record, labelled, timing_facts
-from tilewright.report.ratios import UNSUPPORTED, Ratio
+from tilewright.core.units import duration, significant
+from tilewright.report.outcome import Outcome, Record, comparison_lines, labelled, timing_facts
 from tilewright.report.section import Section
 from tilewright.report.trials import search_facts, search_line
 
@@ -18,27 +17,24 @@ def outcome(section: Section, facts: Record, width: int) -> Outcome:
     record["break_even_products"] = (
         math.ceil(section.result.seconds * 1e6 / saved_us) if saved_us > 0 else None
     )
-    return Outcome(record, labelled(_lines(record, section.speedup).items(), width=width), section)
+    return Outcome(record, labelled(lines(record).items(), width=width), section)
 
 
-def _lines(record: Record, speedup: Ratio | None) -> dict[str, str]:
-    share, products = record["bandwidth_share"], record["break_even_products"]
-    lines = {
+def lines(record: Record) -> dict[str, str]:
+    """What `tilewright spmv` prints, by label."""
+    share = record["bandwidth_share"]
+    bandwidth = f"{share:.0%} of the measured memory bandwidth, {significant(record['bandwidth_gbs'])} GB/s"
+    speed = f"{significant(record['gflops'])} GFLOP/s"
+    found = {
         "Matrix": "{matrix}: {rows:,} x {columns:,}, {nnz:,} nonzeros, {dtype}".format_map(record),
         "Device": record["hardware"],
-        "Search": search_line(record, "the design was given" if record["given"] else "chosen by heuristic"),
+        "Tuning": search_line(record, "the design was given" if record["given"] else "chosen by heuristic"),
         "Design": record["design"],
-        "Time": f"{duration(record['time_us'] / 1e6)} a product, {significant(record['gflops'])} GFLOP/s",
-        "Bandwidth": f"{share:.0%} of the {significant(record['bandwidth_gbs'])} GB/s measured",
-        "Speed-up": "unknown: no peer was run (cuSPARSE comes with the extra [peers])",
-        "Error": f"{record['error']:.1e} against float64, relative to |A||x|, in the worst row",
+        "Error": f"at most {record['error']:.1e} against a float64 product, relative to |A||x|",
+        "Bandwidth": f"{bandwidth} (the data stays in cache)" if share > 1 else bandwidth,
+        "Time": f"{duration(record['time_us'] / 1e6)} per product, {speed}",
     }
-    if share > 1:
-        lines["Bandwidth"] += " (the data stays in cache)"
-    if record["peer"]:
-        peer = f"{record['peer']} ({duration(record['peer_time_us'] / 1e6)})"
-        lines["Speed-up"] = f"{speedup} over {peer}" if speedup else f"unknown, over {peer}: {UNSUPPORTED}"
-    if speedup:
-        never = "never: the peer is faster" if speedup.value < 1 - speedup.spread else "never: it is a tie"
-        lines["Pays off"] = f"after {counted(products, 'product')}" if products else never
-    return lines
+    if not record["peer"]:
+        return found | {"Baseline": "none was timed; for cuSPARSE, install Tilewright's extra [peers]"}
+    found["Baseline"] = f"{duration(record['peer_time_us'] / 1e6)} per product with {record['peer']}"
+    return found | comparison_lines(record, record["break_even_products"], "product")

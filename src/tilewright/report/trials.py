@@ -28,15 +28,15 @@ def search_line(facts: Mapping[str, Any], otherwise: str) -> str:
     if facts["interrupted"]:
         spent += ", interrupted"
     if facts["disturbed"]:
-        spent += ", disturbed by other work and so not kept as finished"
+        spent += ", disturbed by other programs, so the next run will search again"
     trials, new = facts["trials"], facts["new_trials"]
     if not trials:
         return f"no trial was run: {otherwise}, in {spent}"
     if not new:
-        return f"none needed, {counted(trials, 'trial')} stored, in {spent}"
+        return f"none needed: reused {counted(trials, 'stored trial')} in {spent}"
     statuses = ", ".join(f"{count} {status}" for status, count in facts["statuses"].items())
-    stored = f", and {trials - new} stored" if trials > new else ""
-    return f"{counted(new, 'trial')} in {spent}{stored} ({statuses})"
+    stored = f" and {trials - new:,} from earlier runs" if trials > new else ""
+    return f"{counted(new, 'trial')}{stored} ({statuses}) in {spent}"
 
 
 def write_csv(path: Path, result: Result, prefix: str = "matrix_") -> None:

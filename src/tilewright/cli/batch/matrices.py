@@ -7,18 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tilewright.cli.batch import generated
 from tilewright.cli.batch.outputs import Outputs, export_files, in_new_folders
 from tilewright.core.errors import FileError, InputError
 from tilewright.operators import export
 from tilewright.runtime.device import DeviceInfo
 from tilewright.runtime.files import check_outputs, reading, user_path
-from tilewright.sparse import gallery
 from tilewright.sparse.files import is_matrix, read_contents
 from tilewright.sparse.files.messages import printable
 from tilewright.sparse.files.names import could_be_matrix
 
-_GALLERY = "gallery:"
-_GALLERY_SCALE = 0.1
 _REPORT_START = b"<!doctype html>"
 
 
@@ -37,9 +35,10 @@ class Matrices:
                 f"cannot read {argument}: the folder has no .mtx, .rb, .mat or .npz file, nor an archive"
             )
 
-    def read(self, name: str) -> Any:
-        if name.startswith(_GALLERY):
-            return _generated(name)
+    def read(self, name: str, solvable: bool = False) -> Any:
+        """With `solvable`, a generated matrix is made positive definite."""
+        if name.startswith(generated.PREFIX):
+            return generated.generate(name, solvable)
         matrix, others = read_contents(name, limits=self._limits, base=self._base)
         for other in others:
             # With a cluster, a file is read twice.
@@ -83,15 +82,6 @@ class Matrices:
             [*outputs.files, *in_new_folders(saved + exported)],
             "the inputs, --save, --export, --output, --t4 and --report",
         )
-
-
-def _generated(argument: str) -> Any:
-    name, _, scale = argument.removeprefix(_GALLERY).partition(":")
-    try:
-        size = float(scale) if scale else _GALLERY_SCALE
-    except ValueError:
-        raise InputError(f"the scale in {argument} must be a number, such as 0.5") from None
-    return gallery.generate(name.lower(), size)
 
 
 def _possible_matrices(outputs: Iterable[Path | None], left_out: Iterable[str]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """What a tuning command's options ask it to write."""
 
 import os
+import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,11 @@ class Outputs:
             write_t4(self.t4, sections[0].result)
         if self.report and sections:
             write_page(self.report, sections)
+
+
+def terminal_width() -> int:
+    """Where printed results wrap."""
+    return shutil.get_terminal_size((120, 0)).columns
 
 
 def export_files(folder: Path, name: str) -> list[Path]:

@@ -22,7 +22,8 @@ def write_check_page(path: str | os.PathLike[str], record: Record) -> None:
 
 
 def write_solve_page(path: str | os.PathLike[str], record: Record, residuals: Sequence[float]) -> None:
-    write_file(path, render("solve.html.j2", record=record, lines=solving.lines(record), residuals=residuals))
+    lines = solving.lines(record).items()
+    write_file(path, render("solve.html.j2", record=record, lines=lines, residuals=residuals))
 
 
 def card(summary: KernelSummary, result: Result | None) -> str:
