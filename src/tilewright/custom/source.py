@@ -74,6 +74,10 @@ class SourceKernel:
             bytes of each `__local` argument, or a dict of them by name. Calls leave those arguments out.
         options: For the compiler: strings, in which `{NAME}` stands for a parameter's value, or a function
             of the parameters that returns them.
+
+    Example:
+        kernel = tw.SourceKernel(Path("scale.cu"), "scale", grid="ceil(n / BLOCK)", block="BLOCK")
+        result = tw.tune(kernel, {"BLOCK": [128, 256]}, args=[y, x, n], expected={"y": 2 * x})
     """
 
     def __init__(

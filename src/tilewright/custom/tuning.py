@@ -40,7 +40,10 @@ AnyKernel = SourceKernel | PythonKernel | Callable[..., Any]
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Tuned(Result):
+    """What `tilewright.tune` returns: the search, and its winner as a kernel to call."""
+
     best: Trial = field(kw_only=False)
+    """The fastest correct trial."""
     kernel: Operator
     """The best, ready to call."""
     reference: Config | None
@@ -122,6 +125,17 @@ def tune(
         cluster: A Dask scheduler's address, or a `Client`, whose workers compile and time the candidates.
 
     Ctrl-C ends the search and returns the best so far.
+
+    Returns:
+        The search, with its `trials`, the `best` of them, and that configuration as a callable `kernel`.
+
+    Raises:
+        TuningError: If no configuration gives the right results. The message groups the failures by cause.
+
+    Example:
+        kernel = tw.SourceKernel(Path("scale.c"), "scale")
+        result = tw.tune(kernel, {"TILE": [16, 64]}, args=[y, x, n], expected={"y": 2 * x})
+        print(result.best.config)
     """
     settings = Settings(budget, trials, seed, strategy, progress, devices, calls=calls)
     tolerance, space = Tolerance(rtol, atol), space if isinstance(space, Space) else Space(space)

@@ -33,11 +33,9 @@ FORMAT_VERSION = 4
 
 
 class GemmOperator(Operator):
-    """A product for one n and k, one m or a range of them, one set of types and one device.
+    """A product for one n and k, one m or a range of them, one set of types and one device."""
 
-    It takes `a`, `b`, any `group_ends`, its epilogue's extras, and `out`.
-    Its programs are named by their buckets.
-    """
+    # Its programs are named by their buckets.
 
     def __init__(self, buckets: Sequence[Bucket], least: int | None = None) -> None:
         """With `least`, each bucket serves the m up to its own that no earlier one does."""
@@ -53,7 +51,19 @@ class GemmOperator(Operator):
         self._differentiable, self._has_epilogue = differentiable(problem), problem.epilogue is not None
 
     def __call__(self, a: Any, b: Any, *rest: Any, out: Any = None, **named: Any) -> Any:
-        """Returns the product: in `out` if given, else in a new array of a's kind, in C's layout."""
+        """Multiplies `a` by `b`, and applies any epilogue.
+
+        Args:
+            a, b: The matrices, in the dtypes and layouts that it was tuned for.
+            rest, named: Any `group_ends`, and then the epilogue's extras, by position or by name.
+            out: The array for the result.
+
+        Returns:
+            `out` if it is given, or else a new array of the same library as `a`, in the layout of C.
+
+        Example:
+            c = mm(a, b, bias=bias)
+        """
         if isinstance(b, QuantizedWeights):
             b = self._bytes_of(b)
         if not rest and not named and len(self._no_vectors) == self._optional_count:
@@ -121,6 +131,7 @@ class GemmOperator(Operator):
 
     @property
     def description(self) -> str:
+        """The chosen kernel's name, which `tune` takes as `kernels=`."""
         return description_of(self._buckets[-1].case)
 
     @property
@@ -134,6 +145,7 @@ class GemmOperator(Operator):
 
     @property
     def group_count(self) -> int | None:
+        """The number of products, for a grouped or batched kind."""
         return self._problem.groups if self._problem.grouped else None
 
     def _summary(self) -> KernelSummary:

@@ -13,13 +13,21 @@ from tilewright.runtime.arrays import adopt, is_array
 
 
 def pack(matrix: Any, layout: str, block: tuple[int, int] | None = None) -> Any:
-    """A new array of the matrix's kind and device, as operators take a matrix in that layout.
-
-    A blocked layout gives four axes, of which the last two are a block's, and pads with zeros. Axes in front
-    of the matrix's two, such as a grouped product's, are kept.
+    """Copies a matrix into the layout in which an operator takes it.
 
     Args:
-        block: Its rows and columns, for the two padding layouts. By default 64 x 64.
+        matrix: An array of NumPy, PyTorch or CuPy. Axes in front of its last two, such as a grouped
+            product's, are kept.
+        layout: `row` or `column`; or a blocked layout: `zN`, `zZ`, `nZ`, `nN`, `padding_row_major` or
+            `padding_column_major`.
+        block: A block's rows and columns, for the two padding layouts. By default 64 x 64.
+
+    Returns:
+        A new array of the matrix's kind and device. In a blocked layout it is padded with zeros and has four
+        axes, of which the last two are a block's.
+
+    Example:
+        packed = tw.gemm.pack(np.ones((100, 70), np.float16), "zN")
     """
     matrix = _array(matrix, "the matrix")
     if matrix.ndim < 2:
@@ -37,7 +45,19 @@ def pack(matrix: Any, layout: str, block: tuple[int, int] | None = None) -> Any:
 
 
 def unpack(packed: Any, layout: str, shape: tuple[int, ...], block: tuple[int, int] | None = None) -> Any:
-    """The matrix of that shape, by rows and without its padding. `packed` is as `pack` gives it, or flat."""
+    """Copies a matrix out of a layout, which undoes `pack`.
+
+    Args:
+        packed: An array as `pack` gives it, or the same flattened.
+        layout, block: As they were given to `pack`.
+        shape: The matrix's shape, without its padding.
+
+    Returns:
+        A new array of that shape, by rows.
+
+    Example:
+        matrix = tw.gemm.unpack(packed, "zN", (100, 70))
+    """
     packed = _array(packed, "the packed matrix")
     operand = _operand(packed, layout, block)
     sizes = two_sizes(shape[-2:] if isinstance(shape, tuple | list) else shape, "the shape", least=0)

@@ -86,6 +86,9 @@ def tune(
 
     Ctrl-C ends the search and returns the best so far.
 
+    Returns:
+        An operator, called as `mm(a, b)`, with any extras by name and an optional `out`.
+
     Example:
         mm = tw.gemm.tune(m, n, k, epilogue=lambda acc, bias: te.max(acc + bias, 0), extras={"bias": "n"})
         c = mm(a, b, bias=bias)

@@ -50,10 +50,14 @@ _idle: weakref.WeakKeyDictionary[Any, deque["_Plan"]] = weakref.WeakKeyDictionar
 
 @dataclass(frozen=True)
 class Solution:
+    """What a solver returns. Check `converged` before you use `x`."""
+
     x: Any
+    """The last estimate of the solution, in an array of the same library as b."""
     converged: bool
     """Whether `residual` meets the tolerance."""
     iterations: int
+    """How many iterations ran."""
     residual: float
     """The norm of b - A x, computed afresh from x."""
     reason: str

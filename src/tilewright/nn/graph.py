@@ -22,7 +22,9 @@ _recent: deque["Graph"] = deque(maxlen=16)
 
 
 class Graph:
-    """The edges and a loop at each node, on the device of `edge_index`.
+    """A fixed graph with its kernels, which `GCNConv` and `GATConv` take in place of `edge_index`.
+
+    It adds a loop at each node, and is on the device of `edge_index`.
 
     Args:
         edge_index: As in PyTorch Geometric: of shape `(2, edges)`, the sources and then the targets.

@@ -122,6 +122,11 @@ class _DenseLayer(torch.nn.Module):  # type: ignore[misc]
 class Linear(_DenseLayer, torch.nn.Linear):  # type: ignore[misc]
     """`torch.nn.Linear` on Tilewright's kernels, with the same arguments, parameters and checkpoints.
 
+    Args:
+        in_features, out_features: The length of the last axis of the input, and of the output.
+        bias: Whether to add a learned vector.
+        device, dtype: Those of the parameters.
+
     Example:
         layer = tw.nn.Linear(768, 3072)
         y = layer(torch.randn(4, 100, 768))

@@ -27,11 +27,10 @@ MAX_PROGRAMS, MAX_SCRATCH_BYTES = 32, 256 << 20
 
 
 class Operator(ABC):
-    """A kernel on a device, with a signature that says what it takes.
+    """A compiled kernel on a device, which you call like a function. Every `tune` and `build` makes one."""
 
-    A family writes `_build` and `_saved`. If calls of different shapes need different programs, or its
-    kernels take other arguments than the signature's, it writes `_specialize` too. All the rest is here.
-    """
+    # A family writes `_build` and `_saved`. If calls of different shapes need different programs, or its
+    # kernels take other arguments than the signature's, it writes `_specialize` too. All the rest is here.
 
     tuning: Result | None = None
     """The search that chose it; None once saved and loaded."""
@@ -208,7 +207,14 @@ class Operator(ABC):
         self._call(arguments)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one file for `tilewright.load`, or for `tilewright.load_module` if the code is yours."""
+        """Writes one file for `tilewright.load`, or for `tilewright.load_module` if the code is yours.
+
+        Args:
+            path: The file to write, by convention with the suffix `.twk`.
+
+        Example:
+            op.save("A.twk")
+        """
         saving.write(path, self._saved())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -230,6 +236,9 @@ class Operator(ABC):
             folder: Where the files go.
             name: What the C functions' names start with.
             args: The arguments of the example. They fix any sizes that may vary. By default they are made up.
+
+        Example:
+            op.export("library", name="stiffness")
         """
         from tilewright.operators import export
         from tilewright.operators.export.by_signature import package_of

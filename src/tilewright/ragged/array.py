@@ -29,7 +29,20 @@ class NoSuchItem(InputError, IndexError):
 
 
 class RaggedArray:
-    """Vectors and matrices of any sizes, in one flat buffer on a device."""
+    """Vectors and matrices of any sizes, copied into one flat buffer on a device.
+
+    Args:
+        arrays: Vectors and matrices of NumPy, PyTorch, CuPy or PyOpenCL, or nested lists.
+        device: `cpu`, `cuda[:N]` or `opencl[:N]`. By default the queue's; else CUDA, or else the CPU.
+        dtype: What to convert them to. By default theirs, or if they differ float32 or float64.
+        order: `C` or `row`, `F` or `column`. By default each matrix keeps its own.
+        queue: A caller's in-order `pyopencl.CommandQueue`.
+
+    Example:
+        X = tw.ragged.RaggedArray([np.zeros(3), np.zeros(5)], device="cpu")
+        X[0] = [1, 2, 3]
+        first, second = X.to_host()
+    """
 
     _memory: Memory
     _items: Items
@@ -43,15 +56,7 @@ class RaggedArray:
         order: str | None = None,
         queue: Any = None,
     ) -> None:
-        """Copies the arrays into a new buffer.
-
-        Args:
-            arrays: Vectors and matrices of NumPy, PyTorch, CuPy or PyOpenCL, or nested lists.
-            device: `cpu`, `cuda[:N]` or `opencl[:N]`. By default the queue's; else CUDA, or else the CPU.
-            dtype: What to convert them to. By default theirs, or if they differ float32 or float64.
-            order: `C` or `row`, `F` or `column`. By default each matrix keeps its own.
-            queue: A caller's in-order `pyopencl.CommandQueue`.
-        """
+        """Copies the arrays into a new buffer. `from_buffer` copies nothing."""
         target = chosen_device(device, queue)
         if is_array(arrays) and not isinstance(arrays, np.ndarray):
             arrays = on_host(arrays, "arrays")
@@ -94,6 +99,12 @@ class RaggedArray:
             strides: In elements, one for each axis of each item. By default they are dense, in `order`.
             order: `C` or `row`, `F` or `column`.
             queue: For a PyOpenCL array; by default its own.
+
+        Returns:
+            A ragged array that shares the buffer's memory.
+
+        Example:
+            X = tw.ragged.RaggedArray.from_buffer(np.zeros(8), shapes=[3, 5])
         """
         by_column = _by_column(order)
         memory, start, shape, steps = borrowed(buffer, queue)
@@ -124,23 +135,27 @@ class RaggedArray:
 
     @property
     def device(self) -> str:
+        """The name of the device that holds it, such as `cuda:0`."""
         return self._memory.device.info.name
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of every element."""
         return self._memory.dtype
 
     @cached_property
     def starts(self) -> list[int]:
+        """Where each item starts in `buffer`, in elements."""
         return list(self._items.starts.tolist())
 
     @cached_property
     def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each item."""
         return self._tuples(self._items.shapes)
 
     @cached_property
     def strides(self) -> list[tuple[int, ...]]:
-        """In elements."""
+        """The strides of each item, in elements."""
         return self._tuples(self._items.strides)
 
     def _tuples(self, table: Array) -> list[tuple[int, ...]]:

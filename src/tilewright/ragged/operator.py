@@ -46,10 +46,9 @@ class OutputClass:
 
 
 class Plan(Operator):
-    """Call it to compute Y from what A, X and Y_in hold then.
+    """What `plan_gemv` returns. Call it with no arguments to compute Y from what A, X and Y_in hold then."""
 
-    It is an operator whose parameters are those arrays' flat buffers, and which comes bound to them.
-    """
+    # It is an operator whose parameters are those arrays' flat buffers, and which comes bound to them.
 
     _noun = "the plan"
 
@@ -115,6 +114,9 @@ class Plan(Operator):
                 with no wait; a bad index then makes its output NaN, and `check_indices` names it. Any other
                 is checked at once, and changes nothing if it is bad.
             skip: An index that stands for no term, such as -1.
+
+        Example:
+            plan.update_indices(chosen_experts, skip=-1)
         """
         with self._lock:
             self._router.update(A_js, X_js, skip)
@@ -135,6 +137,7 @@ class Plan(Operator):
 
     @property
     def classes(self) -> list[OutputClass]:
+        """The groups of outputs with a similar geometry, each of which has its own design."""
         pairs = zip(self._engine.geometries, self._design.tilings, strict=True)
         return [OutputClass(str(geometry), geometry.outputs, str(tiling)) for geometry, tiling in pairs]
 

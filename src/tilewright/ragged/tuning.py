@@ -49,7 +49,7 @@ def plan_gemv(
     devices: Any = None,
     cluster: Any = None,
 ) -> Plan:
-    """Finds the fastest verified kernel for, and returns a plan whose every call computes,
+    """Finds the fastest verified kernel for many matrix-vector products of different sizes:
 
         Y[i] = gamma[i] + beta[i] * Y_in[i] + alpha[i] * sum over t of A[A_js[i][t]] @ X[X_js[i][t]]
 
@@ -74,6 +74,13 @@ def plan_gemv(
         cluster: A Dask scheduler's address, or a `Client`, whose workers compile and time the candidates.
 
     Ctrl-C ends the search and returns the best so far.
+
+    Returns:
+        The plan, a function of no arguments that reads the arrays as they are when it is called.
+
+    Example:
+        plan = tw.ragged.plan_gemv(1, A, [[0, 1], [2]], X, [[0, 1], [0]], 0, Y)
+        plan()  # Y[0] = A[0] @ X[0] + A[1] @ X[1], and Y[1] = A[2] @ X[0]
     """
     settings = Settings(budget, trials, seed, strategy, progress, devices, cluster, calls)
     arrays = {"A": A, "X": X, "Y": Y, "Y_in": Y if Y_in is None else Y_in}

@@ -48,11 +48,10 @@ _CHECKED_NUMBERS = 1 << 23
 
 
 class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
-    """A matrix with the kernel chosen for it. Made by `tilewright.sparse.tune` and `tilewright.load`.
+    """A matrix with the kernel chosen for it. Made by `tilewright.sparse.tune` and `tilewright.load`."""
 
-    It has a program for one vector, and one for each kind of block that it has met, named by its `Vectors`.
-    Most blocks go to the kernels of its library instead.
-    """
+    # It has a program for one vector, and one for each kind of block that it has met, named by its `Vectors`.
+    # Most blocks go to the kernels of its library instead.
 
     _differentiable = ("x",)
     _block_summary: KernelSummary | None = None
@@ -88,11 +87,20 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
     def __call__(
         self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0, *, values: Any = None
     ) -> Any:
-        """Returns `alpha * A @ x + beta * out`: in `out` if given, else in a new array of x's kind.
+        """Computes `alpha * A @ x + beta * out`. `op @ x` is the same with the defaults.
 
-        x is a vector, or a block of shape `(..., columns, k)` with a vector in each column. With `beta=0`,
-        what `out` held is ignored, NaNs included. `values` stand for the matrix's own in this call, in the
-        order of `tocsr().data`; they may have x's leading axes.
+        Args:
+            x: A vector, or a block of shape `(..., columns, k)` with a vector in each column.
+            out: The array for the result.
+            alpha, beta: The factors. With `beta=0`, what `out` held is ignored, NaNs included.
+            values: Used in place of the matrix's own in this call, in the order of `tocsr().data`. They may
+                have the leading axes of x.
+
+        Returns:
+            `out` if it is given, or else a new array of the same library as x.
+
+        Example:
+            op(x, out=y, alpha=-1, beta=1)  # y -= A @ x
         """
         if out is None and (type(beta) is not float or beta):
             _require_zero(beta, self._signature)
@@ -265,12 +273,12 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
 
     @property
     def design(self) -> Design:
-        """It prints as its graph, and `tune` takes it or that text as `design=`."""
+        """The storage format and kernel that were chosen. `tune` takes it, or its text, as `design=`."""
         return self._design
 
     @property
     def source(self) -> str:
-        """That of the product with one vector."""
+        """The C, CUDA or OpenCL of the product with one vector."""
         return source_of(self._kernels)
 
     def tocsr(self) -> Any:
@@ -313,7 +321,11 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
     def update_values(self, data: Any) -> None:
         """Takes new values for the same entries, with no new search.
 
-        `data` is in the order of the `data` of the matrix that was tuned, or is a sparse matrix.
+        Args:
+            data: A sparse matrix; or an array, in the order of the `data` of the matrix that was tuned.
+
+        Example:
+            op.update_values(2 * A)
         """
         with self._changing:
             family, held = self._family(), self._held
@@ -434,8 +446,14 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
     ) -> None:
         """Writes it as C or CUDA that needs no Python: `name`.h, sources, data, an example and a Makefile.
 
-        With `vectors`, the exported call takes a block of that many. With `updatable`, the library can be
-        given new values too.
+        Args:
+            folder: Where the files go.
+            name: What the C functions' names start with.
+            vectors: How many vectors the exported call takes, as one block.
+            updatable: Whether the library can be given new values too.
+
+        Example:
+            op.export("library", updatable=True)
         """
         count, device = exporting.vector_count(vectors), self._device
         export.check(folder, name, device.info)

@@ -67,6 +67,13 @@ def tune(
         cluster: A Dask scheduler's address, or a `Client`, whose workers compile and time the candidates.
 
     Ctrl-C ends the search and returns the best so far.
+
+    Returns:
+        An operator that stands in for the matrix. It is a SciPy `LinearOperator` too.
+
+    Example:
+        op = tw.sparse.tune(A, budget=10)
+        y = op @ x
     """
     settings = Settings(budget, trials, seed, strategy, progress, devices, cluster, calls)
     target = open_device(primary_device(device, devices), threads)

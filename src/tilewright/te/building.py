@@ -36,9 +36,26 @@ def build(
     *,
     threads: int | None = None,
 ) -> Module:
-    """Compiles a schedule, or what `lower` made of one, for `target`: the CPU unless it says otherwise.
+    """Compiles a schedule into a function. A GPU need not be present until the function is called.
 
-    A GPU need not be present until the function is called. `threads` bounds those of `parallel` loops.
+    Args:
+        inputs: A schedule, or what `lower` made of one.
+        args: With a schedule, the function's arguments: its input and output tensors, and any scalar vars.
+        target: `cpu` (also spelled `llvm` or `c`), `cuda[:N]` or `opencl[:N]`. By default the CPU.
+        target_host: Accepted for TVM's programs. It must name the CPU.
+        name: The function's name in its source.
+        binds: TVM's own buffers, which are not supported.
+        threads: On the CPU, the most threads that a `parallel` loop uses.
+
+    Returns:
+        A function that takes an array for each tensor and a number for each var, and fills its outputs.
+
+    Raises:
+        ScheduleError: If the schedule would change the result, or does not fit the device.
+
+    Example:
+        f = tw.build(te.create_schedule(B.op), [A, B], target="cpu")
+        f(a, b)
     """
     if isinstance(inputs, list | tuple | dict):
         raise UnsupportedError(

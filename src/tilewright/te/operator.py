@@ -28,7 +28,7 @@ _GEOMETRIES_KEPT = 256
 
 
 class Module(RuntimeModule, DeferredOperator):
-    """A function of the arrays and scalars that it was built with, outputs among them. It returns nothing."""
+    """What `build` returns: a function that takes arrays and scalars, and fills the outputs among them."""
 
     _drops_programs = True
 

@@ -22,12 +22,15 @@ class Trial:
     """One configuration, and what became of it."""
 
     config: Config
+    """The value of each parameter."""
     status: Status
+    """`ok`, `pruned`, `compile_error`, `crash`, `timeout` or `wrong`."""
     time: float | None = None
     """Seconds a run, by which trials are ranked; None unless the status is `ok`."""
     error: float | None = None
     """The largest error, as a share of the bound that verification allows."""
     detail: str = ""
+    """Why it failed, or was pruned."""
     cost: float = 0.0
     """Wall seconds spent to build, verify and time it."""
     score: float | None = None
@@ -54,12 +57,15 @@ class Result:
     """A search, as it stands or as it ended."""
 
     best: Trial | None
-    """None when nothing was measured, so that the heuristic decides."""
+    """The fastest correct trial. None when nothing was measured, so that the heuristic decides."""
     trials: tuple[Trial, ...]
     """Every trial of this problem, those of earlier searches first."""
     new_trials: int
+    """How many trials this search added."""
     seconds: float
+    """The wall time of this search."""
     interrupted: bool = False
+    """Whether Ctrl-C ended it."""
     features: Mapping[str, float] = field(default_factory=dict)
     """Facts about the problem, which with the trials make a training set."""
     title: str = ""

@@ -83,10 +83,19 @@ def register(
     The function gives pairs of an L1 and an L0 tile, each (m, n, k), and may take `m`, `n`, `k` and `device`.
 
     Args:
+        kind: The kind of product, such as `basic_matmul`.
         layouts, dtypes: Triples, for A, B and C. Every layout goes with every dtype.
         swizzles: Pairs of a band's width and a direction.
         prune: Takes any of `l1`, `l0`, `swizzle`, `a`, `b`, `c`, `m`, `n`, `k` and `device`, and returns a
             reason, or True, to drop the case.
+
+    Returns:
+        A decorator, which gives back the function unchanged.
+
+    Example:
+        @tw.gemm.register("basic_matmul", layouts=[("row", "column", "row")])
+        def tiles():
+            yield (128, 128, 64), (128, 128, 32)
     """
     if callable(kind):
         raise InputError('register needs a kind, as in @register("basic_matmul")')
@@ -112,7 +121,19 @@ def register(
 def tile_shapes(
     m: Sequence[int], n: Sequence[int], k: Sequence[int], l0_k: Sequence[int] = (32, 64), step: int = 16
 ) -> Iterator[tuple[Tile, Tile]]:
-    """The L1 and L0 tiles within inclusive ranges. L0's m and n are L1's, and its k is at most L1's."""
+    """Lists the tile shapes within ranges, for a function under `register`.
+
+    Args:
+        m, n, k: The least and the greatest size of the outer (L1) tile along each axis, both included.
+        l0_k: The same for the inner (L0) tile's k, which is never more than the outer tile's.
+        step: The distance between the sizes in each range.
+
+    Returns:
+        Pairs of an L1 and an L0 tile, each (m, n, k). The two have the same m and n.
+
+    Example:
+        pairs = list(tw.gemm.tile_shapes(m=(64, 128), n=(64, 256), k=(64, 128), l0_k=(64, 64), step=64))
+    """
     step = whole_number(step, "step", most=MAX_TILE)
     *sides, depths = (
         _range(bounds, f"the range of {name}", step)

@@ -40,7 +40,21 @@ class Lowered(str):
 def lower(
     inp: Schedule, args: Any = None, name: str = "main", binds: Any = None, simple_mode: bool = False
 ) -> Lowered:
-    """The loops of a schedule, as a function of `args`. They are simplified whatever `simple_mode` is."""
+    """Shows the loops that a schedule stands for, without compiling them.
+
+    Args:
+        inp: The schedule.
+        args: The function's arguments: its input and output tensors, and any scalar vars.
+        name: The function's name.
+        binds: TVM's own buffers, which are not supported.
+        simple_mode: Accepted for TVM's programs. The loops are always simplified.
+
+    Returns:
+        The loops as text that reads like Python. `build` takes it in place of the schedule and `args`.
+
+    Example:
+        print(tw.lower(te.create_schedule(B.op), [A, B]))
+    """
     function, errors = loops_of(inp, args, name, binds)
     lowered = Lowered(function_text(function))
     lowered.function, lowered.build_errors = function, errors

@@ -38,7 +38,20 @@ class Order(tuple[int, ...]):
 
 
 def splits(extent: int, parts: int = 2, *, most: int | None = None) -> list[Split]:
-    """Every way to split a loop evenly into `parts`, with at most `most` steps in each but the outermost."""
+    """Lists the ways to split a loop evenly, as the values of a parameter for `tilewright.tune`.
+
+    Args:
+        extent: The loop's number of iterations.
+        parts: How many nested loops to make of it.
+        most: The most iterations of each loop but the outermost.
+
+    Returns:
+        Tuples of extents, the outermost first. Each has `apply(stage, axis)`, which makes that split and
+        returns the new axes.
+
+    Example:
+        space = {"rows": te.splits(256, most=32)}
+    """
     extent, parts = _whole(extent, "extent", MAX_EXTENT), _whole(parts, "parts", MAX_AXES)
     low = [size for size in range(1, math.isqrt(extent) + 1) if extent % size == 0]
     limit = extent if most is None else _whole(most, "most", MAX_EXTENT)
@@ -57,7 +70,18 @@ def splits(extent: int, parts: int = 2, *, most: int | None = None) -> list[Spli
 
 
 def orders(count: int) -> list[Order]:
-    """Every order of so many axes, the unchanged one first."""
+    """Lists the orders of some loops, as the values of a parameter for `tilewright.tune`.
+
+    Args:
+        count: The number of loops, up to 8.
+
+    Returns:
+        Every permutation, the unchanged order first. Each has `apply(stage, axes)`, which reorders the axes
+        and returns them in their new order.
+
+    Example:
+        space = {"order": te.orders(3)}
+    """
     return list(map(Order, itertools.permutations(range(_whole(count, "count", MAX_AXES)))))
 
 

@@ -22,6 +22,14 @@ def _operation(thing: Any) -> Operation:
 
 
 class Schedule:
+    """The loops that compute some tensors. `create_schedule` makes it, and `s[tensor]` is a tensor's `Stage`.
+
+    Example:
+        s = te.create_schedule(C.op)
+        sums = s.cache_write(C, "local")
+        s[sums].compute_at(s[C], C.op.axis[0])
+    """
+
     def __init__(self, ops: Any, check_bounds: bool = True) -> None:
         self.outputs = [_operation(op) for op in listed(ops)]
         self.written = list(post_order(self.outputs, lambda op: [tensor.op for tensor in op.input_tensors]))
@@ -79,6 +87,12 @@ class Schedule:
             readers: The tensors whose stages read the copy.
             order: The tensor's dimensions as the copy has them: `[1, 0]` transposes a matrix.
             indexed_by: Axes of the reader. Only the reads whose indices have these, in this order, move.
+
+        Returns:
+            The copy, as a tensor.
+
+        Example:
+            shared = s.cache_read(A, "shared", [C])
         """
         if not isinstance(tensor, Tensor) or not listed(readers):
             raise ScheduleError("cache_read takes a tensor, a scope, and the tensors that read it")
@@ -129,18 +143,32 @@ class Schedule:
 
 
 def create_schedule(ops: Any, *, check_bounds: bool = True) -> Schedule:
-    """The plain loops that compute an op, or a list of them.
+    """Makes the default schedule, with one plain loop for each axis, for primitives to rearrange.
 
     Args:
         ops: The outputs, as ops or tensors.
         check_bounds: Whether the kernel checks each index that cannot be proved in bounds, such as the
             `J[i]` of `A[J[i]]`. Without that, a bad index reads other memory or ends the process.
+
+    Returns:
+        A schedule, with a stage for each tensor that the outputs need.
+
+    Example:
+        s = te.create_schedule(B.op)
+        outer, inner = s[B].split(B.op.axis[0], factor=8)
     """
     return Schedule(ops, check_bounds)
 
 
 def AutoInlineInjective(sch: Schedule) -> None:
-    """Inlines each stage that is no reduction, no output and not yet scheduled."""
+    """Inlines each stage that is no reduction, no output and not yet scheduled.
+
+    Args:
+        sch: The schedule, which is changed in place.
+
+    Example:
+        te.AutoInlineInjective(s)
+    """
     scans = [stage.op for stage in sch.stages if isinstance(stage.op, ScanOp)]
     kept = {sch[op] for op in [*sch.outputs, *(t.op for scan in scans for t in scan.input_tensors)]}
     for stage in sch.stages:

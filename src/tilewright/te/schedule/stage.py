@@ -29,7 +29,20 @@ _LACKING = ("tensorize", "env_threads", "transform_layout", "rolling_buffer", "o
 
 
 def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
-    """What `bind` takes. The loops that are bound to it give its extent, so `dom` is only accepted."""
+    """Names a dimension of a GPU's grid or block, for `Stage.bind`.
+
+    Args:
+        dom: The tag, if it is given alone. TVM's range is accepted here and ignored: the loops that are bound
+            to the axis give its extent.
+        tag: `blockIdx.x` or `threadIdx.x`, the same with `y` or `z`, or `vthread` for virtual threads.
+        name: Accepted for TVM's programs, and ignored.
+
+    Returns:
+        The axis.
+
+    Example:
+        s[B].bind(inner, te.thread_axis("threadIdx.x"))
+    """
     tag = dom if isinstance(dom, str) else tag
     tag = VIRTUAL if tag == "cthread" or str(tag).startswith(f"{VIRTUAL}.") else tag
     if tag not in (*BLOCKS, *THREADS, VIRTUAL):
@@ -57,6 +70,14 @@ class LoopAnnotations:
 
 
 class Stage:
+    """The loops of one tensor in a schedule, as `s[tensor]` gives them. Its methods are the primitives.
+
+    Example:
+        outer, inner = s[B].split(B.op.axis[0], factor=8)
+        s[B].parallel(outer)
+        s[B].vectorize(inner)
+    """
+
     def __init__(self, op: Operation) -> None:
         self.origin_op = op
         self.scope = ""
@@ -88,6 +109,7 @@ class Stage:
 
     @property
     def leaf_iter_vars(self) -> list[IterVar]:
+        """Its loops as they are now, the outermost first."""
         return list(self.leaves)
 
     def kind(self, axis: IterVar) -> str:
@@ -133,7 +155,10 @@ class Stage:
     def split(
         self, parent: IterVar, factor: Any = None, nparts: Any = None, disable_predication: bool = False
     ) -> tuple[IterVar, IterVar]:
-        """Into (outer, inner), where inner has `factor` iterations or outer `nparts`. Guards stay."""
+        """Splits a loop, and returns (outer, inner): inner has `factor` iterations, or outer `nparts`.
+
+        A split that does not divide the loop is guarded, whatever `disable_predication` says.
+        """
         position = self.position_of(parent, "split")
         start = f"cannot split axis {parent.name} of {self.name}"
         if (factor is None) == (nparts is None):
@@ -158,6 +183,7 @@ class Stage:
     def tile(
         self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
     ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
+        """Splits two loops by their factors, and returns (x_outer, y_outer, x_inner, y_inner), so nested."""
         self.position_of(y_parent, "tile")
         x_outer, x_inner = self.split(x_parent, x_factor)
         y_outer, y_inner = self.split(y_parent, y_factor)
@@ -165,7 +191,7 @@ class Stage:
         return x_outer, y_outer, x_inner, y_inner
 
     def fuse(self, *args: IterVar) -> IterVar:
-        """One loop in the place of several that are nested directly."""
+        """Joins loops that are nested directly into one, and returns it."""
         self.definition("fuse axes of")
         positions = sorted(self.position_of(axis, "fuse") for axis in args)
         if len(args) == 1:
@@ -214,15 +240,19 @@ class Stage:
         annotations.kind = kind
 
     def vectorize(self, var: IterVar) -> None:
+        """Runs the iterations of a loop in the lanes of vector instructions."""
         self._mark(var, "vectorize", "vectorized")
 
     def unroll(self, var: IterVar) -> None:
+        """Writes out a loop's body once for each iteration."""
         self._mark(var, "unroll", "unrolled")
 
     def parallel(self, var: IterVar) -> None:
+        """Shares a loop's iterations among the CPU's threads."""
         self._mark(var, "parallelize", "parallel")
 
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
+        """Gives each iteration of a loop to a GPU's block or thread, as named by a `thread_axis`."""
         if not isinstance(thread_ivar, IterVar) or not thread_ivar.thread_tag:
             raise ScheduleError(
                 f"bind takes an axis of {self.name} and a te.thread_axis, not {thread_ivar!r}"
@@ -230,6 +260,7 @@ class Stage:
         self._mark(ivar, "bind", thread_ivar.thread_tag)
 
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
+        """Sets an option on a loop, such as `auto_unroll_max_step`. The value is 1 by default."""
         if pragma_type not in _PRAGMAS:
             raise UnsupportedError(
                 f"the pragma {pragma_type!r} is not supported; there are {', '.join(_PRAGMAS)}"
@@ -259,14 +290,17 @@ class Stage:
         self.inlined, self.attachment = False, (parent, scope)
 
     def compute_inline(self) -> None:
+        """Puts its expression into the stages that read it, so that it needs no loops and no memory."""
         if self.definition("inline").fold:
             raise ScheduleError(f"cannot inline {self.name}: it is a reduction; use compute_at")
         self.inlined, self.attachment = True, None
 
     def compute_root(self) -> None:
+        """Computes the whole tensor before its readers, which undoes `compute_at` or `compute_inline`."""
         self.inlined, self.attachment = False, None
 
     def set_scope(self, scope: str) -> None:
+        """Chooses the memory that holds it: `global`, `shared`, `local` or `thread`."""
         self.definition("set the scope of")
         self.scope = scope_name(scope)
 
@@ -276,6 +310,7 @@ class Stage:
         self.predicate = condition_of(predicate, "a store predicate")
 
     def double_buffer(self) -> None:
+        """Fetches the next tile of a shared stage while the present one is in use."""
         self.definition("double-buffer")
         self.doubled = True
 

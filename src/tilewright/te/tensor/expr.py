@@ -239,7 +239,18 @@ def listed(value: Any) -> list[Any]:
 
 
 def const(value: Any, dtype: Any = None) -> Expr:
-    """A constant. With no `dtype`, a whole number is int32 and any other float32."""
+    """A constant of a given type.
+
+    Args:
+        value: A number, which must fit the type.
+        dtype: By default int32 for a whole number, and float32 for any other.
+
+    Returns:
+        An expression.
+
+    Example:
+        half = te.const(0.5, "float16")
+    """
     name = dtype_name(dtype or expr_of(value).dtype)
     number = value.value if isinstance(value, Expr) else value
     if not isinstance(number, Real | np.bool_):
@@ -357,10 +368,34 @@ def condition_of(value: Any, what: str) -> ir.Expr:
 
 
 def var(name: str = "tindex", dtype: Any = "int32") -> Var:
-    """A size, which a call's arrays give, or a scalar to list among the arguments."""
+    """A value that is known only when the function is called: a size, or a scalar argument.
+
+    Args:
+        name: What printed loops and messages call it.
+        dtype: Its type.
+
+    Returns:
+        An expression. In a shape, it takes its value from the call's arrays. Otherwise list it among the
+        function's arguments.
+
+    Example:
+        n = te.var("n")
+        A = te.placeholder((n,), name="A")
+    """
     kind = dtype_name(dtype)
     return Var(ir.Var(str(name), INDEX if kind in _INDEX_TYPES else kind), kind)
 
 
 def size_var(name: str = "size", dtype: Any = "int32") -> Var:
+    """TVM's name for a `var` that is a size.
+
+    Args:
+        name, dtype: As for `var`.
+
+    Returns:
+        An expression.
+
+    Example:
+        A = te.placeholder((te.size_var("n"),), name="A")
+    """
     return var(name, dtype)

@@ -21,7 +21,18 @@ from tilewright.te.tensor.expr import (
 
 
 def if_then_else(cond: Any, t: Any, f: Any) -> Expr:
-    """Only the chosen side is evaluated, so the other may read out of bounds."""
+    """Chooses between two values. Only the chosen one is evaluated, so the other may read out of bounds.
+
+    Args:
+        cond: A condition, such as a comparison.
+        t, f: The value where it holds, and the value where it does not.
+
+    Returns:
+        An expression of the two values' common type.
+
+    Example:
+        shifted = te.compute((n,), lambda i: te.if_then_else(i > 0, A[i - 1], 0.0))
+    """
     a, b, dtype = matched(t, f)
     return Expr(checked_depth(ir.Select(condition_of(cond, "the condition of if_then_else"), a, b)), dtype)
 
@@ -34,10 +45,32 @@ def _joined(op: str, name: str, conditions: tuple[Any, ...]) -> Expr:
 
 
 def all(*conditions: Any) -> Expr:
+    """The `and` of conditions, which Python's own `and` cannot express.
+
+    Args:
+        conditions: One or more. Each is evaluated only if those before it hold, so they can guard its reads.
+
+    Returns:
+        A condition.
+
+    Example:
+        padded = te.compute((n + 2,), lambda i: te.if_then_else(te.all(i >= 1, i <= n), A[i - 1], 0.0))
+    """
     return _joined("and", "all", conditions)
 
 
 def any(*conditions: Any) -> Expr:
+    """The `or` of conditions, which Python's own `or` cannot express.
+
+    Args:
+        conditions: One or more. Each is evaluated only if those before it are false.
+
+    Returns:
+        A condition.
+
+    Example:
+        padded = te.compute((n + 2,), lambda i: te.if_then_else(te.any(i < 1, i > n), 0.0, A[i - 1]))
+    """
     return _joined("or", "any", conditions)
 
 
@@ -57,6 +90,7 @@ def div(a: Any, b: Any) -> Expr:
 
 
 def ceildiv(a: Any, b: Any) -> Expr:
+    """`a / b` rounded up, for integers with a positive `b`."""
     return operation("//", expr_of(a) + b - 1, b)
 
 
@@ -87,19 +121,23 @@ floor, ceil, trunc, round, nearbyint = map(_rounding, ["floor", "ceil", "trunc",
 
 
 def exp10(x: Any) -> Expr:
+    """10 to the power `x`."""
     return power(10, x)
 
 
 def rsqrt(x: Any) -> Expr:
+    """`1 / sqrt(x)`."""
     return 1 / sqrt(x)
 
 
 def sigmoid(x: Any) -> Expr:
+    """`1 / (1 + exp(-x))`."""
     value = expr_of(x)
     return 1 / (1 + exp(-(value if value.dtype in FLOATS else value.astype("float32"))))
 
 
 def abs(x: Any) -> Expr:
+    """The absolute value, in the type of `x`."""
     value = expr_of(x)
     if value.dtype in FLOATS:
         return _floats("fabs", value)
@@ -107,19 +145,23 @@ def abs(x: Any) -> Expr:
 
 
 def isnan(x: Any) -> Expr:
+    """Whether `x` is a NaN."""
     return operation("!=", x, x)
 
 
 def isinf(x: Any) -> Expr:
+    """Whether `x` is an infinity of either sign."""
     value = expr_of(x)
     return abs(value).equal(const(math.inf, value.dtype)) if value.dtype in FLOATS else const(False)
 
 
 def isfinite(x: Any) -> Expr:
+    """Whether `x` is neither a NaN nor an infinity."""
     return all(~isnan(x), ~isinf(x))
 
 
 def popcount(x: Any) -> Expr:
+    """The number of bits that are set in an integer."""
     value = expr_of(x)
     if value.dtype not in INTEGERS:
         raise InputError(f"popcount takes an integer, and was given {value.dtype}")

@@ -53,10 +53,17 @@ class Operation:
 
 
 class PlaceholderOp(Operation):
-    pass
+    """The `op` of an input tensor. `placeholder` makes it."""
 
 
 class ComputeOp(Operation):
+    """The `op` of a computed tensor, which has the axes that a schedule works on. `compute` makes it.
+
+    Example:
+        i, j = C.op.axis
+        (k,) = C.op.reduce_axis
+    """
+
     def __init__(
         self,
         name: str,
@@ -72,14 +79,17 @@ class ComputeOp(Operation):
 
     @property
     def axis(self) -> list[IterVar]:
+        """An axis for each dimension of the result."""
         return list(self.spatial)
 
     @property
     def reduce_axis(self) -> list[IterVar]:
+        """The axes that it reduces over, if any."""
         return list(self.fold.axes) if self.fold else []
 
     @property
     def body(self) -> list[Expr | Reduce]:
+        """The expression of each output."""
         return [
             Reduce(self.fold, self.values, i) if self.fold else Expr(v) for i, v in enumerate(self.values)
         ]
@@ -99,6 +109,7 @@ class ComputeOp(Operation):
 
     @property
     def input_tensors(self) -> list["Tensor"]:
+        """The tensors that it reads."""
         buffers = dict.fromkeys(load.buffer for load in ir.loads(self.expressions))
         return [buffer.tensor for buffer in buffers if isinstance(buffer, Storage)]
 
@@ -124,6 +135,14 @@ class Shape(tuple[Expr, ...]):
 
 
 class Tensor(Broadcastable):
+    """A symbolic array, with a `shape`, a `dtype`, a `name`, and the `op` that defines it. It holds no data.
+
+    `placeholder`, `compute` and `scan` make tensors. Indexing one gives an expression for that element.
+
+    Example:
+        B = te.compute(A.shape, lambda i: 2 * A[i])
+    """
+
     def __init__(self, op: Operation, value_index: int) -> None:
         self.op, self.value_index = op, value_index
         self.buffer = op.buffers[value_index]
@@ -208,6 +227,19 @@ def _shape(shape: Any, name: str) -> tuple[ir.Expr, ...]:
 
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+    """Declares an input tensor.
+
+    Args:
+        shape: Its sizes, as numbers or as expressions of vars.
+        dtype: The type of its elements; by default float32.
+        name: What printed loops and messages call it.
+
+    Returns:
+        The tensor.
+
+    Example:
+        A = te.placeholder((te.var("n"), 768), "float16", name="A")
+    """
     buffer = Storage(str(name), dtype_name("float32" if dtype is None else dtype), _shape(shape, name))
     return PlaceholderOp(buffer.name, [buffer]).output(0)
 
@@ -237,7 +269,22 @@ def compute(
     attrs: Mapping[str, Any] | None = None,
     varargs_names: Sequence[str] | None = None,
 ) -> Any:
-    """The tensor whose element at some indices is `fcompute` of them; several, if that is a tuple."""
+    """Defines a tensor by a formula for its elements. Nothing is computed until a built function is called.
+
+    Args:
+        shape: Its sizes, as numbers or as expressions of vars.
+        fcompute: Takes an index for each dimension, and returns that element, or a tuple of elements.
+            It is called once, on symbolic indices, and its parameters' names become those of the axes.
+        name: What printed loops and messages call it.
+        tag, attrs: A label and a dict of your own, kept as `op.tag` and `op.attrs`.
+        varargs_names: The axes' names, for a function that takes `*indices`.
+
+    Returns:
+        The tensor; or a tuple of tensors, if `fcompute` returns several elements.
+
+    Example:
+        B = te.compute((n,), lambda i: 2 * A[i], name="B")
+    """
     extents = _shape(shape, name)
     axis = spatial_axes(_axis_names(fcompute, len(extents), varargs_names, name), extents)
     body = fcompute(*[each.var for each in axis])

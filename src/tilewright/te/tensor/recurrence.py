@@ -11,6 +11,8 @@ from tilewright.te.tensor.operations import ComputeOp, Operation, PlaceholderOp,
 
 
 class ScanOp(Operation):
+    """The `op` of a recurrence, whose `scan_axis` runs over its steps. `scan` makes it."""
+
     def __init__(
         self,
         name: str,
@@ -49,7 +51,25 @@ def scan(
     tag: str = "",
     attrs: Any = None,
 ) -> Any:
-    """The first rows are `init`. Each later row is `update`, which reads earlier ones through the state."""
+    """Defines a recurrence along the first dimension, such as a running sum.
+
+    Args:
+        init: A computed tensor with the first rows.
+        update: A computed tensor that gives each later row, and reads earlier ones from the state.
+        state_placeholder: A placeholder with the result's shape, which stands for the result in `update`.
+            For several states, these three arguments are lists.
+        inputs: The tensors that it reads. They need not be listed.
+        name, tag, attrs: As for `compute`.
+
+    Returns:
+        The tensor of all the rows; or a tuple of tensors, for several states.
+
+    Example:
+        state = te.placeholder((n,), name="state")
+        first = te.compute((1,), lambda t: A[0])
+        later = te.compute((n,), lambda t: state[t - 1] + A[t])
+        running_sum = te.scan(first, later, state)
+    """
     inits, updates, states, given = (
         [part] if isinstance(part, Tensor) else list(part or ())
         for part in (init, update, state_placeholder, inputs)

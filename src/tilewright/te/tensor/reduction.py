@@ -98,7 +98,19 @@ class Reduce(Operand):
 
 
 def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
-    """An axis from `dom[0]` to below `dom[1]`."""
+    """An axis for a reduction such as `te.sum` to run over.
+
+    Args:
+        dom: The pair (start, end), with the end left out. Either may depend on other axes and on data.
+        name: What printed loops and messages call it.
+
+    Returns:
+        The axis, which serves as an index, as a reduction's `axis`, and as a loop in a schedule.
+
+    Example:
+        k = te.reduce_axis((0, n), name="k")
+        total = te.compute((1,), lambda i: te.sum(A[k], axis=k))
+    """
     if isinstance(dom, Range):
         dom = dom.min, dom.min + dom.extent
     if not isinstance(dom, Sequence) or len(dom) != 2:
@@ -163,10 +175,22 @@ class CommReducer:
 def comm_reducer(
     fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce"
 ) -> CommReducer:
-    """A reducer, from a function of two operands and a function from their dtypes to its identity.
+    """Makes a reduction of your own.
 
     `build` refuses a schedule that changes the order or grouping of the terms, if a quick numeric test shows
     that this changes the result. That cannot happen if `fcombine` is associative and commutative.
+
+    Args:
+        fcombine: Combines the result so far with the next term. Both are tuples if it reduces several values.
+        fidentity: Takes the dtype of each value, and returns the result of reducing no terms.
+        name: What printed loops and messages call it.
+
+    Returns:
+        A reducer, which is called as `te.sum` is.
+
+    Example:
+        product = te.comm_reducer(lambda x, y: x * y, lambda dtype: te.const(1, dtype))
+        total = te.compute((1,), lambda i: product(A[k], axis=k))
     """
     if not callable(fidentity) or not callable(fcombine) or len(inspect.signature(fcombine).parameters) < 2:
         raise InputError(
@@ -176,6 +200,17 @@ def comm_reducer(
 
 
 sum = CommReducer(lambda x, y: x + y, lambda dtype: const(0, dtype), "sum", is_monoid=True)
+"""`te.sum(expr, axis, where=None, init=None)` adds up an expression. It must be a `compute`'s whole body.
+
+Args:
+    expr: The term.
+    axis: An axis from `reduce_axis`, or a list of them.
+    where: A condition. Terms for which it is false are left out.
+    init: The value to start from, in place of 0.
+
+Example:
+    total = te.compute((1,), lambda i: te.sum(A[k], axis=k, where=A[k] > 0))
+"""
 # Infinite identities, or the greatest of several -inf would come out finite.
 min = CommReducer(
     lambda x, y: operation("min", x, y),
@@ -183,9 +218,11 @@ min = CommReducer(
     "min",
     is_monoid=True,
 )
+"""The least term, with the arguments of `te.sum`. With no axis, `te.min(a, b)` is the lesser value."""
 max = CommReducer(
     lambda x, y: operation("max", x, y),
     lambda t: const(-math.inf, t) if t in FLOATS else min_value(t),
     "max",
     is_monoid=True,
 )
+"""The greatest term, with the arguments of `te.sum`. With no axis, `te.max(a, b)` is the greater value."""

@@ -49,10 +49,17 @@ class SpaceTooSparse(InputError):
 
 
 class Space:
-    """Every combination of the parameters' values that `where` accepts.
+    """A search space: every combination of the parameters' values that `where` accepts.
 
-    `where` is one constraint or several: a function that takes by name the parameters it needs, or an
-    expression in a string. Values that stand side by side in a list are taken to behave alike.
+    Args:
+        parameters: Each parameter's name, and its values: numbers, strings or tuples. The search assumes that
+            neighbouring values behave alike, so list them in order.
+        where: One constraint or a list. Each is a function that takes the parameters it needs by name, or an
+            expression in a string.
+
+    Example:
+        space = tw.Space({"TILE": [16, 32, 64], "LANES": [4, 8]}, where="TILE >= 4 * LANES")
+        configs = list(space)
     """
 
     def __init__(
