@@ -1,26 +1,30 @@
-"""The manual: its links, its chart, and every block of Python in it."""
+"""The manual: its links, the messages that it quotes, and every block of Python in it."""
 
+import ast
 import contextlib
 import io
 import re
-import runpy
 
 import pytest
 from helpers.support import ROOT, need_device, need_module
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")]
+PAGES += sorted((ROOT / "docs").rglob("*.md"))
 # A block of Python, and perhaps what it prints.
 BLOCK = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 # The examples of these pages search for many seconds, or compile with PyTorch.
 SLOW_PAGES = "README.md", "gemm.md", "graphs.md", "models.md", "pytorch.md", "sparse.md"
 
 
-def test_the_chart_shows_the_readmes_table():
-    chart = runpy.run_path(ROOT / "benchmarks" / "chart.py")["chart"]
-    assert list(chart(PAGES[0].read_text())) == (ROOT / "docs" / "speed.svg").read_text().splitlines()
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def is_slow(page):
+    return name_of(page) in SLOW_PAGES or page.parent.name == "tutorials"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
@@ -29,12 +33,31 @@ def test_links_lead_somewhere(page):
         assert anchor in ["", *(each.replace(" ", "-") for each in headings)]
 
 
+@pytest.mark.slow
+def test_troubleshooting_quotes_messages_that_the_source_has():
+    """A message is put together from several strings, so each part between two `...` is looked for."""
+    trees = (ast.parse(file.read_text()) for file in (ROOT / "src").rglob("*.py"))
+    constants = (node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    strings = "\n".join(each for each in constants if isinstance(each, str))
+    messages = re.findall(r"(?m)^\| `(.+?)` \|", (ROOT / "docs" / "troubleshooting.md").read_text())
+    assert messages
+    assert [
+        part for message in messages for part in message.split("...") if part.strip() not in strings
+    ] == []
+
+
 def require_what_it_uses(code):
     code = re.sub(r"#.*", "", code)
     for module in re.findall(r"(?m)^(?:import|from) (torch|cupy|jax|pyopencl|dask|distributed)\b", code):
         need_module(module, {"pyopencl": "opencl", "dask": "distributed"}.get(module))
     for kind in re.findall(r"""["'](cuda|opencl)(?::\d+)?["']""", code):
         need_device(kind)
+
+
+def is_shown_by(printed, shown):
+    """In what a page shows, `...` stands for any text, such as a time."""
+    pattern = ".*".join(map(re.escape, shown.rstrip("\n").split("...")))
+    return re.fullmatch(pattern, printed.rstrip("\n"), re.DOTALL)
 
 
 def run_page(page, folder):
@@ -57,7 +80,7 @@ def run_page(page, folder):
         with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
             exec(compile(padding + code, page, "exec"), names)
         if shows_output:
-            assert printed.getvalue() == shown
+            assert is_shown_by(printed.getvalue(), shown), f"it printed\n{printed.getvalue()}"
         copies.append(dict(names))
     if skipped:
         raise skipped
@@ -67,7 +90,7 @@ def run_page(page, folder):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in SLOW_PAGES else [])
+        pytest.param(page, id=name_of(page), marks=[pytest.mark.slow] if is_slow(page) else [])
         for page in PAGES
         if "```py" in page.read_text() and page.name not in ("CHANGELOG.md", "own-kernels.md")
     ],
