@@ -6,6 +6,8 @@ import sys
 import timeit
 from typing import NamedTuple
 
+import recording
+
 from tilewright.runtime import host
 from tilewright.runtime.registry import open_device
 
@@ -41,6 +43,7 @@ def parser_for(description, functions):
     )
     names = ", ".join(part.__name__ for part in functions)
     parser.add_argument("parts", nargs="*", help=f"any of {names}; by default all")
+    recording.add_option(parser)
     return parser
 
 
@@ -50,7 +53,7 @@ def run(parser, functions, given=lambda args: args):
     if unknown := set(args.parts) - set(parts):
         parser.error(f"unknown part {unknown.pop()}")
     print(f"{open_device(args.device).info}; host {host.processor()}, {host.cores()} cores")
-    report(figure for part in args.parts or parts for figure in parts[part](given(args)))
+    report((figure for part in args.parts or parts for figure in parts[part](given(args))), args)
 
 
 def main(description, *functions, devices=("cpu", "cuda")):
@@ -60,11 +63,17 @@ def main(description, *functions, devices=("cpu", "cuda")):
     run(parser, functions, lambda args: args.device)
 
 
-def report(figures):
-    """Prints each (name, figure, target, unit), and exits with 1 if a target was missed."""
-    missed = False
+def report(figures, args=None):
+    """Prints each (name, figure, target, unit), and exits with 1 if a target was missed.
+
+    If `args` has the option `--record`, it also stores those that the README shows.
+    """
+    missed, measured = False, []
     for name, figure, target, unit in figures:
         shown = f"{figure:,}" if isinstance(figure, int) else f"{figure:,.4g}"
         print(f"{name}: {shown} {unit}{verdict(figure, target)}", flush=True)
         missed |= "MISSED" in verdict(figure, target)
+        measured.append((name, figure, target, unit))
+    if args and args.record:
+        recording.record(measured, getattr(args, "threads", None))
     sys.exit(int(missed))

@@ -19,6 +19,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
+import recording
 from figures import AtLeast, report
 
 import tilewright as tw
@@ -126,6 +127,9 @@ def half(args):
         yield "aligned shapes, geometric mean", geometric_mean(map(ratios.get, aligned)), AtLeast(1.05), "x"
         yield "aligned shapes, worst", min(map(ratios.get, aligned)), AtLeast(0.97), "x"
         yield "with budget=0, geometric mean", geometric_mean(map(guessed.get, aligned)), None, "x"
+    if all(shape in ratios for shape in UNALIGNED):
+        yield "unaligned shapes, geometric mean", geometric_mean(map(ratios.get, UNALIGNED)), None, "x"
+        yield "unaligned shapes, worst", min(map(ratios.get, UNALIGNED)), AtLeast(2.5), "x"
     for shape in chosen([(4096, 4096, 4096), *UNALIGNED], args):
         yield named(shape), ratios[shape], AtLeast(2.5 if shape in UNALIGNED else 1.0), "x"
 
@@ -221,11 +225,12 @@ def main():
     parser.add_argument("--trials", type=Path, help="a folder for each shape's trials, as CSV")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--triton", action=argparse.BooleanOptionalAction, default=True)
+    recording.add_option(parser)
     args = parser.parse_args()
     print(f"host {host.processor()}, {host.cores()} cores")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TILEWRIGHT_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = folder
-        report(figure for part in args.parts for figure in parts[part](args))
+        report((figure for part in args.parts for figure in parts[part](args)), args)
 
 
 if __name__ == "__main__":

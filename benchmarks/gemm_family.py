@@ -17,6 +17,7 @@ from statistics import geometric_mean
 
 import gemm_workloads as workloads
 import numpy as np
+import recording
 from figures import AtLeast, in_graph, report
 from gemm import ALIGNED
 
@@ -141,6 +142,7 @@ def main():
     parser.add_argument("--budget", type=float, default=10.0)
     parser.add_argument("--seconds", type=float, default=1.5, help="of turns with the peers")
     parser.add_argument("--threads", type=int)
+    recording.add_option(parser)
     args = parser.parse_args()
     print(f"host {host.processor()}, {host.cores()} cores")
     if args.parts != ["cpu"]:
@@ -149,7 +151,7 @@ def main():
         print(f"{open_device('cuda').info} reads {read_bandwidth(open_device('cuda')) / 1e9:.0f} GB/s")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TILEWRIGHT_CACHE_DIR"] = folder
-        report(figure for part in args.parts for figure in parts[part](args))
+        report((figure for part in args.parts for figure in parts[part](args)), args)
 
 
 if __name__ == "__main__":

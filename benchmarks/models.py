@@ -186,12 +186,8 @@ def llama(args):
     with torch.no_grad():
         error = float((ours(x) - model(x)).float().norm() / model(x).float().norm())
         before, after = time_in_turn([in_graph([partial(each, x)]) for each in (model, ours)], 0.3)
-    yield (
-        f"a token in int4, {after * 1e6:.0f} us with an error of {error:.2f}, over bf16",
-        before / after,
-        AtLeast(2),
-        "x",
-    )
+    print(f"a token in int4: {after * 1e6:.0f} us, with an error of {error:.2f}")
+    yield "a token in int4, over bf16", before / after, AtLeast(2), "x"
 
 
 def with_threads(args):

@@ -27,6 +27,9 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
+import recording
+from figures import AtLeast
+
 import tilewright as tw
 from tilewright.baselines.spmm import compare_block
 from tilewright.baselines.spmv import compare, outcome
@@ -100,6 +103,7 @@ def cusparse_version():
 
 def run(args):
     args.results.parent.mkdir(parents=True, exist_ok=True)
+    records = []
     # Kernels compiled for one case serve the next, as for a user. No trial does.
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TILEWRIGHT_CACHE_DIR"] = cache
@@ -114,13 +118,18 @@ def run(args):
                 with args.results.open("a", encoding="utf-8") as file:
                     print(json.dumps(record), file=file)
                 print(row(record), file=sys.stderr, flush=True)
+                records.append(record)
     if (args.device or "").startswith("cuda"):
         print(f"cuSPARSE {cusparse_version()}")
+    if args.record:
+        recording.record(figures_of_whole_sets(records), args.threads)
     return table([args.results])
 
 
 def row(r):
-    peer = f"{r['peer_time_us']:.2f} | {r['speedup']:.2f}x" if r["peer"] else "none | "
+    # There is no speed-up if other work disturbed the samples.
+    speedup = f"{r['speedup']:.2f}x" if r["speedup"] else "too noisy"
+    peer = f"{r['peer_time_us']:.2f} | {speedup}" if r["peer"] else "none | "
     return (
         f"| {r['matrix']} | {r['dtype']} | {r['time_us']:.2f} | {peer} | {r['bandwidth_share']:.0%} "
         f"| {r['trials']} | {r['tuning_seconds']:.1f} | {r['skeleton'] or ''} |"
@@ -139,12 +148,36 @@ def beside_cuda(records):
             yield r | {"against": "our CUDA", "peer_time_us": time, "speedup": time / r["time_us"]}
 
 
+def grouped(records):
+    """The cases of each (hardware, set, peer, dtype, budget), by matrix. The latest record wins."""
+    groups = defaultdict(dict)
+    for r in records:
+        groups[r["hardware"], r["set"], r["against"], r["dtype"], r["budget"]][r["matrix"]] = r
+    return groups
+
+
+def targets_for(hardware, group, against, dtype, budget):
+    """The least geometric mean and the least worst case, where 0 is no target."""
+    for (its_set, chip, peer, dtypes, its_budget), targets in TARGETS.items():
+        if (its_set, peer, its_budget) == (group, against, budget) and chip in hardware and dtype in dtypes:
+            return targets
+    return 0, 0
+
+
+def figures_of_whole_sets(records):
+    for key, cases in grouped(records).items():
+        _, group, against, dtype, budget = key
+        speedups = [record["speedup"] for record in cases.values() if record["speedup"]]
+        if len(speedups) >= SET_SIZES[group]:
+            title, (mean, worst) = f"{group}, {dtype}, {budget:g} s, over {against}", targets_for(*key)
+            yield f"{title}, geometric mean", statistics.geometric_mean(speedups), mean and AtLeast(mean), "x"
+            yield f"{title}, worst", min(speedups), worst and AtLeast(worst), "x"
+
+
 def table(files):
     lines = (line for file in files for line in file.read_text("utf-8-sig").splitlines() if line.strip())
     records = sorted(map(json.loads, lines), key=lambda record: record["when"])
-    groups = defaultdict(dict)
-    for r in [*records, *beside_cuda(records)]:
-        groups[r["hardware"], r["set"], r["against"], r["dtype"], r["budget"]][r["matrix"]] = r
+    groups = grouped([*records, *beside_cuda(records)])
     missed = False
     for (hardware, group, against, dtype, budget), cases in sorted(groups.items()):
         print(f"\n## {group}, {dtype}, {budget:g} s budget, on {hardware}, against {against}\n")
@@ -153,20 +186,16 @@ def table(files):
         )
         print("| --- " * 9 + "|")
         print(*(row(cases[name]) for name in sorted(cases, key=str.lower)), sep="\n")
-        if not (speedups := [record["speedup"] for record in cases.values() if record["peer"]]):
+        if not (speedups := [record["speedup"] for record in cases.values() if record["speedup"]]):
             continue
         mean, worst = statistics.geometric_mean(speedups), min(speedups)
         verdict = f"\n{len(speedups)} of {SET_SIZES[group]}: geometric mean {mean:.2f}x, worst {worst:.2f}x"
-        for (its_set, chip, peer, dtypes, its_budget), (least_mean, least_worst) in TARGETS.items():
-            if (
-                (its_set, peer, its_budget) == (group, against, budget)
-                and chip in hardware
-                and dtype in dtypes
-            ):
-                met, whole = mean >= least_mean and worst >= least_worst, len(speedups) >= SET_SIZES[group]
-                outcome = "not judged on a subset" if not whole else "met" if met else "MISSED"
-                verdict += f"; target {least_mean}x{f' and {least_worst}x' * bool(least_worst)}: {outcome}"
-                missed |= whole and not met
+        least_mean, least_worst = targets_for(hardware, group, against, dtype, budget)
+        if least_mean:
+            met, whole = mean >= least_mean and worst >= least_worst, len(speedups) >= SET_SIZES[group]
+            outcome = "not judged on a subset" if not whole else "met" if met else "MISSED"
+            verdict += f"; target {least_mean}x{f' and {least_worst}x' * bool(least_worst)}: {outcome}"
+            missed |= whole and not met
         rate = statistics.geometric_mean(max(r["trials"], 1) / r["tuning_seconds"] for r in cases.values())
         verdict += f"\n{rate:.1f} trials a second" if budget else ""
         print(verdict)
@@ -188,6 +217,7 @@ def main():
     runner.add_argument("--trials", type=Path, help="a folder for each case's trials, as CSV")
     runner.add_argument("--matrices", type=Path, default=MATRICES)
     runner.add_argument("--results", type=Path, default=Path("results/spmv.jsonl"))
+    recording.add_option(runner)
     commands.add_parser("table").add_argument("files", nargs="+", type=Path)
     args = parser.parse_args()
     sys.exit(run(args) if args.command == "run" else table(args.files))
