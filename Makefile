@@ -7,10 +7,10 @@ GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda,peers)
 NVRTC := $(if $(filter Linux,$(shell uname)),cuda)
 COMMA := ,
 
-.PHONY: demo test test-slow test-all lint check-kernels
+.PHONY: demo test test-slow test-all lint check-kernels docs
 
 demo: $(VENV)/.demo
-	$(BIN)/tilewright spmv gallery:elasticity
+	$(BIN)/tilewright demo
 
 # Many tests start Python anew, and where it may not write bytecode each would compile the source again.
 test: TIER := not slow
@@ -28,12 +28,17 @@ lint: $(VENV)/.lint
 check-kernels: $(VENV)/.test
 	$(BIN)/tilewright check src
 
+# The theme would warn about MkDocs 2, which the extra rules out.
+docs: $(VENV)/.docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.demo: EXTRAS := $(GPU)
 $(VENV)/.test: EXTRAS := test,cluster,opencl$(addprefix $(COMMA),$(or $(GPU),$(NVRTC)))
 $(VENV)/.lint: EXTRAS := lint
-$(VENV)/.demo $(VENV)/.test $(VENV)/.lint: pyproject.toml | $(BIN)/python
+$(VENV)/.docs: EXTRAS := docs
+$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.docs: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
 	@touch $@
