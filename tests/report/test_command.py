@@ -71,7 +71,7 @@ def test_a_saved_operator_is_timed_and_gets_only_its_own_trials(tmp_path, monkey
     text = (tmp_path / "page.html").read_text(encoding="utf-8")
     for expected in (
         "eye.twk: spmv 50 x 50",
-        "timed after the search",
+        "time per call</div>",
         "SciPy",
         "3 trials",
         "GFLOP/s in float64",

@@ -41,6 +41,41 @@ PROBE = """<script>addEventListener("load", () => {
   seen.fits = document.documentElement.scrollWidth <= innerWidth;
   document.body.textContent = JSON.stringify(seen);
 })</script>"""
+# The designs whose text lies wholly in the visible part of the table, before and after sorting.
+DESIGN_PROBE = """<script>addEventListener("load", () => {
+  const table = document.querySelector("table"), heads = [...table.querySelectorAll("th button")];
+  const head = name => heads.find(each => each.textContent === name);
+  const isVisible = cell => {
+    const range = new Range();
+    range.selectNodeContents(cell);
+    const right = Math.min(...[cell, table.parentNode].map(each => each.getBoundingClientRect().right));
+    return [...range.getClientRects()].every(box => box.right <= right);
+  };
+  const readable = () => [...table.tBodies[0].rows]
+    .map(row => row.cells[heads.indexOf(head("Design"))]).filter(isVisible).map(cell => cell.textContent);
+  const first = readable();
+  head("Time").click();
+  head("Time").click();
+  document.body.textContent = JSON.stringify({first, sorted: readable()});
+})</script>"""
+# Finds the line on which each character of the command is drawn.
+COMMAND_PROBE = r"""<script>addEventListener("load", () => {
+  const code = [...document.querySelectorAll("code, pre")]
+    .find(each => each.textContent.startsWith("clang -D"));
+  const tops = [], walker = document.createTreeWalker(code, NodeFilter.SHOW_TEXT), range = new Range();
+  for (let node; node = walker.nextNode();) {
+    for (let index = 0; index < node.length; index++) {
+      range.setStart(node, index);
+      range.setEnd(node, index + 1);
+      tops.push(Math.round(range.getBoundingClientRect().top));
+    }
+  }
+  const broken = [...code.textContent.matchAll(/\S+/g)]
+    .filter(word => tops[word.index] !== tops[word.index + word[0].length - 1]).map(word => word[0]);
+  getSelection().selectAllChildren(code);
+  const copied = getSelection().toString(), fits = document.documentElement.scrollWidth <= innerWidth;
+  document.body.textContent = JSON.stringify({lines: new Set(tops).size, broken, copied, fits});
+})</script>"""
 
 
 def result_of(trials, **facts):
@@ -65,27 +100,27 @@ def words(page):
     return " ".join(html.unescape(bare).split())
 
 
-@pytest.mark.slow
-def test_in_a_browser_columns_sort_by_value_and_text_stays_text(page, tmp_path):
+def in_browser(text, folder, width=500):
+    """The JSON that the page's probe leaves as its body."""
     if not (chromium := shutil.which("chromium")):
         absent("chromium", "Chromium is not installed")
+    probed = folder / "probed.html"
+    probed.write_text(text, encoding="utf-8")
+    command = [chromium, "--headless", "--no-first-run", *(f"--disable-{flag}" for flag in FLAGS)]
+    if os.geteuid() == 0:
+        command.append("--no-sandbox")
+    command += [f"--user-data-dir={folder / 'profile'}", f"--window-size={width},800"]
+    command += ["--dump-dom", probed.as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    return json.loads(html.unescape(re.search(r"<body[^>]*>(.*)</body>", dom, re.DOTALL)[1]))
+
+
+@pytest.mark.slow
+def test_in_a_browser_columns_sort_by_value_and_text_stays_text(page, tmp_path):
     trials = [Trial({}, "crash", detail=MARKUP), *(passed((301 - i) * 1e-5, size=i) for i in range(1, 301))]
     graph = Node(("top",), (Node(("wide " * 50,)), Node((MARKUP,))))
     summary = KernelSummary(note=MARKUP, source=MARKUP, shape=(2, 3), pattern="901\n090", graph=graph)
-    probed = tmp_path / "probed.html"
-    probed.write_text(
-        page(Section(result_of(trials, title=MARKUP + "x" * 200), summary)) + PROBE, encoding="utf-8"
-    )
-    command = [chromium, "--headless", "--no-first-run", *(f"--disable-{flag}" for flag in FLAGS)]
-    command += ["--no-sandbox"] * (os.geteuid() == 0)
-    command += [
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--window-size=500,800",
-        "--dump-dom",
-        probed.as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(html.unescape(re.search(r"<body[^>]*>(.*)</body>", dom, re.DOTALL)[1]))
+    seen = in_browser(page(Section(result_of(trials, title=MARKUP + "x" * 200), summary)) + PROBE, tmp_path)
     assert seen["first"][:2] == ["10.0 us", "20.0 us"]
     assert seen["up"] == [str(size) for size in range(1, 101)]
     assert seen["down"] == [str(size) for size in range(300, 200, -1)]
@@ -97,14 +132,41 @@ def test_in_a_browser_columns_sort_by_value_and_text_stays_text(page, tmp_path):
     assert seen["fits"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [500, 1200])
+def test_in_a_browser_each_design_can_be_read_to_its_end_without_scrolling(page, tmp_path, width):
+    stem = "tilewright_gemm_00_basic_matmul_fp32xRowMajor_fp32xRowMajor_fp32xRowMajor_128x64x256_128x64x256"
+    designs = [f"{stem}_swizzle1x1_rows{rows}" for rows in (4, 8, 12)]
+    trials = [
+        replace(passed(number * 1e-3, **{f"parameter_{i}": number for i in range(12)}), design=design)
+        for number, design in enumerate(designs, 1)
+    ]
+    seen = in_browser(page(Section(result_of(trials))) + DESIGN_PROBE, tmp_path, width)
+    assert seen == {"first": designs, "sorted": designs[::-1]}
+
+
+@pytest.mark.slow
+def test_in_a_browser_a_command_wraps_only_between_its_words_and_is_copied_unchanged(tmp_path):
+    record = check_body(tmp_path, "x[0] = undeclared;").to_json()
+    flags = " ".join(f"-DTILE_{'X' * count}=1 -cl-no-stdinc" for count in range(12))
+    command = f"clang {flags} '-DPAIR=a  <b>' /{'long-folder/' * 12}k.cl"
+    record["failures"][0]["command"] = command
+    write_check_page(tmp_path / "page.html", record)
+    seen = in_browser((tmp_path / "page.html").read_text(encoding="utf-8") + COMMAND_PROBE, tmp_path)
+    assert seen["lines"] > 5
+    # Only the path is wider than a line.
+    assert seen["broken"] == [command.split()[-1]]
+    assert (seen["copied"], seen["fits"]) == (command, True)
+
+
 @pytest.mark.parametrize(
     ("trials", "expected"),
     [
-        ([], "Searchnone"),
-        ([passed(2e-3, tile=8)], "2.00 msper call, as the search timed it"),
+        ([], "Searchno trial was run"),
+        ([passed(2e-3, tile=8)], "2.00 mstime per call, measured during the search"),
         (
             [passed(1e-3, tile=8), passed(1e-3, tile=[1, 2]), passed(1e-3, tile=None)],
-            "no effect beyond chance",
+            "no statistically significant effect",
         ),
         ([Trial({"tile": 8}, "timeout", detail="no result")], "1 timeout no result"),
         ([passed(1e-9, tile=1), passed(1e4, tile=2)], "10,000 s"),
@@ -125,7 +187,7 @@ def test_a_page_of_20000_trials_stays_small(page):
     )
     assert len(text) < 1_500_000
     assert text.count("<tr") == 101
-    assert "no effect beyond chance showed for b, c." in words(text)
+    assert "no statistically significant effect was found for b, c." in words(text)
 
 
 def test_several_sections_have_an_overview_that_links_to_them(page):
@@ -141,7 +203,7 @@ def test_several_sections_have_an_overview_that_links_to_them(page):
 
 def test_the_time_of_another_design_is_not_given_for_the_portrayed_one(page):
     trials = [replace(passed(1e-3, a=1), design="fast"), replace(passed(4e-3, a=2), design="slow")]
-    assert "4.00 msper call" in words(page(Section(result_of(trials), KernelSummary(design="slow"))))
+    assert "4.00 mstime per call" in words(page(Section(result_of(trials), KernelSummary(design="slow"))))
     assert "per call" not in words(page(Section(result_of(trials), KernelSummary(design="untried"))))
 
 
@@ -162,7 +224,7 @@ def test_the_curve_falls_only_where_a_trial_beats_all_before_it(page):
     )
     heights = re.findall(r"[ML][\d.]+ ([\d.]+)", re.search('class="best" d="(.*?)"', text)[1])
     assert [reading(text, "y", y) for y in heights] == pytest.approx([80, 80, 20, 20, 5, 5], rel=0.01)
-    assert "16.00xthe speed of the first trial" in words(text)
+    assert "16.00xspeed-up over the first trial" in words(text)
 
 
 @pytest.fixture
@@ -193,7 +255,7 @@ def ridge_of(text, line="roof"):
 def test_a_kernel_whose_data_stays_in_cache_is_drawn_under_a_cache_roof(page, on_cpu, measuring):
     measuring(memory=2, cache=20, peak=100)
     text = page(on_cpu)
-    assert "20% of the 20.0 GB/s at which 4.00 MB are read from cache, 200% of the memory's" in words(text)
+    assert "20% of the cache bandwidth (20.0 GB/s for 4.00 MB of data), 200% of the memory" in words(text)
     assert [*ridge_of(text), *ridge_of(text, "lower-roof")] == pytest.approx([5, 100, 50, 100], rel=0.01)
     assert re.findall(">(cache|memory)</text>", text) == ["cache", "memory"]
     assert "drawn through it" not in text
@@ -203,7 +265,10 @@ def test_a_kernel_whose_data_stays_in_cache_is_drawn_under_a_cache_roof(page, on
 
 @pytest.mark.parametrize(
     ("measured", "share", "ridge"),
-    [((1, 2, 100), "200% of the 2.00", [25, 100]), ((9, 16, 4), "200% of the peak", [0.5, 8])],
+    [
+        ((1, 2, 100), "200% of the cache bandwidth (2.00", [25, 100]),
+        ((9, 16, 4), "200% of the arithmetic peak", [0.5, 8]),
+    ],
 )
 def test_a_roof_that_the_kernel_beat_is_drawn_through_it_with_a_note(
     page, on_cpu, measuring, measured, share, ridge
@@ -218,13 +283,15 @@ def test_a_roof_that_the_kernel_beat_is_drawn_through_it_with_a_note(
 def test_the_roofline_puts_the_kernel_under_the_measured_roofs(page, on_cpu, measuring):
     measuring(memory=10, cache=11, peak=100)
     text = page(on_cpu)
-    assert "40% of the memory's 10.0 GB/s, and 8% of the peak of 100 GFLOP/s in float32." in words(text)
+    assert "40% of the memory bandwidth (10.0 GB/s), and 8% of the arithmetic peak (100 GFLOP/s" in words(
+        text
+    )
     ours = re.search('cx="(.*?)" cy="(.*?)"', text).groups()
     ridge = re.search(r'class="roof" d="M.*?L(\S+) (\S+)L', text).groups()
     read = [reading(text, axis, at) for axis, at in zip("xyxy", (*ours, *ridge), strict=True)]
     assert read == pytest.approx([2, 8, 10, 100], rel=0.01)
     text = page(replace(on_cpu, summary=replace(on_cpu.summary, arithmetic="")))
-    assert "40% of the memory's 10.0 GB/s. The peak of arithmetic is not known" in words(text)
+    assert "40% of the memory bandwidth (10.0 GB/s). The arithmetic peak is not known" in words(text)
 
 
 @pytest.mark.parametrize(
@@ -233,7 +300,7 @@ def test_the_roofline_puts_the_kernel_under_the_measured_roofs(page, on_cpu, mea
 def test_no_roof_is_drawn_for_a_device_that_is_not_here(page, on_cpu, change):
     result = on_cpu.result if change else replace(on_cpu.result, device="cpu: another model, 1 thread")
     text = page(Section(result, replace(on_cpu.summary, **change)))
-    assert "2.00 operations a byte. The roofs are not known" in words(text)
+    assert "2.00 operations per byte. The device's limits are not known" in words(text)
     assert 'class="roof"' not in text
 
 

@@ -58,7 +58,9 @@ def roofs(summary: KernelSummary, identity: str) -> Roofs:
         bandwidth, cached = read_bandwidth(device), cache_bandwidth(device, int(summary.nbytes))
         known = partial(Roofs, bandwidth, cache=cached if cached > _CACHE_FACTOR * bandwidth else 0.0)
         if summary.arithmetic not in ("float32", "float64"):
-            return known(lack="it is measured only for kernels of plain float multiply-adds")
+            return known(
+                lack="it is measured only for kernels that use ordinary float32 or float64 multiply-adds"
+            )
         # Under another driver the kernel may reach only a small part of the peak.
         if device.info.kind != "cpu" and not device.info.capability:
             return known(lack="it is measured only on the CPU and on NVIDIA's GPUs")

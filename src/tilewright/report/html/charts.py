@@ -93,7 +93,7 @@ def progress(section: Section) -> Progress | None:
     margin = max(most / least, 1.2) ** 0.07
     x, y = (
         Axis("trial", 0, len(trials) * 1.01),
-        Axis(unit, least * scale / margin, most * scale * margin, True, True),
+        Axis(f"time in {unit}", least * scale / margin, most * scale * margin, True, True),
     )
     points = {number: (x.at(number), y.at(time * scale)) for number, time in times.items()}
     stairs, record = list[Point](), math.inf
@@ -151,7 +151,7 @@ def roofline(section: Section, roofs: Roofs) -> Roofline:
     slopes = {"cache": slope, "memory": roofs.bandwidth / 1e9} if roofs.cache else {"memory": slope}
     ridges = [peak / each if roofs.peak else intensity for each in slopes.values()]
     low, high = min(intensity, ridges[0]) / 5, max(intensity, ridges[-1]) * 5
-    x = Axis("operations a byte", low, high, True)
+    x = Axis("operations per byte", low, high, True)
     bottom, top = min(min(slopes.values()) * low, speed / 2), min(slope * high, peak)
     y = Axis("GFLOP/s", bottom, 2 * top, True, True)
 

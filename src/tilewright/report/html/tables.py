@@ -20,6 +20,7 @@ class Column:
     cells: list[int]
     """Indices into `texts`, or -1 for an empty cell."""
     style: str
+    """The cells' CSS class. `link` leads to a section of the page, and `text` wraps."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,9 @@ def of_trials(section: Section) -> Table:
         _column("Status", [trial.status for trial in trials], style="status"),
         _column("Time", times, duration),
         _column("Spread", [trial.spread or ABSENT for trial in trials], "{:.1%}".format),
+        _column("Design", [trial.design or ABSENT for trial in trials], style="text"),
         *(each for each in parameters if len(set(each.cells)) > 1 or len(trials) == 1),
-        _column("Design", [trial.design or ABSENT for trial in trials]),
-        _column("Detail", [headline(trial) or ABSENT for trial in trials]),
+        _column("Detail", [headline(trial) or ABSENT for trial in trials], style="text"),
     ]
     order = sorted(range(len(trials)), key=lambda row: (not time_of(trials[row]), time_of(trials[row])))
     marked = next((row for row, trial in enumerate(trials) if trial is section.chosen), -1)
@@ -77,10 +78,10 @@ def constants(section: Section) -> dict[str, Any]:
 def of_sections(sections: Sequence[Section]) -> Table:
     columns = [
         _column("Problem", [each.title for each in sections], style="link"),
-        _column("Time", [each.seconds or ABSENT for each in sections], duration),
+        _column("Time per call", [each.seconds or ABSENT for each in sections], duration),
         _column("GFLOP/s", [each.gflops or ABSENT for each in sections], significant),
         _column(
-            "Over the peer",
+            "Speed-up over baseline",
             [(each.speedup and each.speedup.value) or ABSENT for each in sections],
             "{:.2f}x".format,
         ),
@@ -93,8 +94,8 @@ def of_files(record: Record) -> Table:
     files = record["files"]
     counts = {"Failures": "failures", "Variants": "variants", "Rejected": "rejected", "Distinct": "compiled"}
     columns = [
-        _column("File", [file["file"] for file in files]),
-        _column("Compiler", [file["compiler"] for file in files]),
+        _column("File", [file["file"] for file in files], style="text"),
+        _column("Compiler", [file["compiler"] for file in files], style="text"),
         *(_column(name, [file[key] for file in files], "{:,}".format) for name, key in counts.items()),
         _column(
             "Coverage",
@@ -103,6 +104,6 @@ def of_files(record: Record) -> Table:
                 for file in files
             ],
         ),
-        _column("Macros", [", ".join(file["macros"]) or ABSENT for file in files]),
+        _column("Macros", [", ".join(file["macros"]) or ABSENT for file in files], style="text"),
     ]
     return Table(columns, sorted(range(len(files)), key=lambda row: -files[row]["failures"]))

@@ -11,9 +11,11 @@ for (const box of document.querySelectorAll(".sortable")) {
       for (const { texts, cells, style } of columns) {
         let cell = Object.assign(line.insertCell(), { className: style });
         if (style === "link") cell = cell.appendChild(Object.assign(document.createElement("a"), { href: `#problem-${row + 1}` }));
+        if (style === "text") cell = cell.appendChild(document.createElement("div"));
         cell.textContent = texts[cells[row]] ?? "";
       }
     }
+    keepWordsWhole(body);
     more.hidden = shown >= order.length;
   };
   heads.forEach((head, place) => head.addEventListener("click", () => {
