@@ -111,6 +111,13 @@ def test_cache_shows_and_clears(own_cache):
     assert shown() == (False, [])
 
 
+def test_the_list_of_commands_cuts_no_summary_short():
+    listed = CliRunner().invoke(app, ["--help"], terminal_width=78).stdout.partition("Commands:\n")[2]
+    summaries = dict(line.split(maxsplit=1) for line in listed.splitlines())
+    assert next(iter(summaries)) == "demo"
+    assert [name for name, summary in summaries.items() if summary.endswith("...")] == []
+
+
 def test_the_package_and_its_command_import_nothing_heavy():
     code = "import sys, tilewright, tilewright.cli; print({'numpy', 'scipy', 'cuda'} & set(sys.modules))"
     assert output_of(python(code)) == "set()\n"

@@ -32,7 +32,7 @@ def test_an_exhaustive_run_times_every_listed_case_and_resumes(tmp_path):
         "gemm", *options, "--exhaustive", "--budget=0", "--verbose", f"--output={tmp_path / 'all.csv'}"
     )
     assert "22 trials" in done.stdout
-    assert "and 5 stored" in done.stdout
+    assert "and 5 from earlier runs" in done.stdout
     assert len(re.findall(r"case_id : \d+\n", done.stderr)) == 22
     rows = rows_of(tmp_path / "all.csv")
     assert sorted(row["description"] for row in rows) == sorted(listed.stdout.splitlines())
@@ -42,7 +42,7 @@ def test_an_exhaustive_run_times_every_listed_case_and_resumes(tmp_path):
     assert float(rows[0]["task_duration(us)"]) > 0
     top = re.findall(r"^ +(\d+) +[\d.]+ .*x  (tilewright\S+)$", done.stdout, re.MULTILINE)
     assert top == [(row["case_id"], row["description"]) for row in rows[:10]]
-    assert re.search(r"vendor +[\d.]+ .*NumPy", done.stdout)
+    assert re.search(r"baseline +[\d.]+ .*NumPy", done.stdout)
 
 
 @pytest.mark.slow
@@ -99,7 +99,7 @@ def test_the_default_sizes_with_no_search_write_only_what_is_asked(tmp_path, mon
     assert [path.name for path in tmp_path.iterdir()] == ["mm.twk"]
     mm = tw.load("mm.twk")
     assert mm.shape == (256, 512, 1024)
-    assert f"Device     {mm.device} " in done.stdout
+    assert f"Device      {mm.device} " in done.stdout
     assert mm.description in done.stdout
 
 

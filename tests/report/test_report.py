@@ -48,12 +48,12 @@ def test_a_runner_up_has_its_gap_and_spread_and_a_disturbed_one_has_no_ratio():
     trials = [Trial({"a": a}, "ok", a * 1e-6, design=f"a={a}", spread=0.01) for a in (60, 40, 41)]
     trials.append(Trial({"a": 0}, "ok", 0.02, design="a=0", disturbed=True))
     outcome = search.outcome(Result(trials[1], tuple(trials), 4, 1.0))
-    assert "1.50x +-1% the speed of the first" in outcome.text
-    gaps = [line[9:] for line in outcome.text.splitlines()[6:]]
-    assert gaps == ["+2.5% +-1.4%  a=41", "+50.0% +-1.4%  a=60", "unsteady  a=0"]
+    assert "Speed-up    1.50x +-1% over the first trial" in outcome.text
+    gaps = [" ".join(line.split()) for line in outcome.text.partition("Runners-up")[2].splitlines()]
+    assert gaps == ["2.5% slower +-1.4% a=41", "50.0% slower +-1.4% a=60", "too noisy to compare a=0"]
     after_a_stall = search.outcome(Result(trials[1], tuple(trials[::-1]), 4, 1.0, disturbed=True))
     assert after_a_stall.record["gain"] is None
-    assert "the speed of" not in after_a_stall.text
+    assert "Speed-up" not in after_a_stall.text
     assert "disturbed by other programs" in after_a_stall.text
 
 

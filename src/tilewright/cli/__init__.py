@@ -41,7 +41,10 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Find the fastest correct kernel for your problem on your hardware."""
+    """Find the fastest correct kernel for your problem on your hardware.
+
+    To see what it does, run `tilewright demo`. For a command's options, run `tilewright COMMAND --help`.
+    """
 
 
 def main() -> None:

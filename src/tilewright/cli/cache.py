@@ -21,12 +21,27 @@ class Action(StrEnum):
 
 
 def cache(
-    action: Annotated[Action, typer.Argument(help="What to do with what is stored.")] = Action.show,
-    file: Annotated[Path | None, typer.Argument(help="With export and import: the file of trials.")] = None,
-    binaries: Annotated[bool, typer.Option("--binaries", help="With clear: keep the trials.")] = False,
+    action: Annotated[
+        Action, typer.Argument(metavar="ACTION", help="One of the actions above.")
+    ] = Action.show,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="FILE", help="For export and import, such as trials.sqlite.")
+    ] = None,
+    binaries: Annotated[
+        bool, typer.Option("--binaries", help="With clear: remove only the compiled kernels.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show, clear or repair what is stored, or carry the trials to another machine."""
+    """Show or manage the stored trials and compiled kernels.
+
+    \b
+    Actions:
+      show         List the tuned problems and the size of the compiled kernels.
+      clear        Remove all trials and compiled kernels.
+      repair       Recover what can be read from a damaged trial store.
+      export FILE  Write the trials to a file, for another machine.
+      import FILE  Add the trials from such a file.
+    """
     from tilewright.runtime.cache import clear_binaries
     from tilewright.runtime.files import cache_directory
     from tilewright.tuning import store
@@ -48,7 +63,9 @@ def cache(
         held = f"{counted(tally.trials, 'trial')} of {counted(tally.problems, 'problem')}"
         record = {"damaged": damaged and str(damaged), **tally._asdict()}
         text = (
-            f"Saved {held}; the damaged file is {damaged}" if damaged else f"The store is sound, with {held}"
+            f"Saved {held}; the damaged file is {damaged}"
+            if damaged
+            else f"The store is undamaged, with {held}"
         )
     elif action == Action.clear:
         record = {"binaries_removed": clear_binaries(), "trials_cleared": not binaries}

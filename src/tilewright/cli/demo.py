@@ -14,13 +14,11 @@ _PRODUCT_SHARE = 0.7
 
 def demo(
     device: options.Device = None,
-    budget: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Total time for tuning. 0 skips the search.")
-    ] = 6.0,
+    budget: Annotated[float, options.budget_option("all the tuning")] = 6.0,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
-    """See what tuning gains on this machine. Start here.
+    """Start here: see what tuning gains on this machine.
 
     Generates a finite-element matrix, then times a sparse product and a whole solve beside SciPy, or on
     an NVIDIA GPU beside cuSPARSE and CuPy. It needs no files.

@@ -9,7 +9,11 @@ from tilewright.core.errors import CompileError, DeviceError
 
 
 def devices(as_json: options.Json = False) -> None:
-    """List the devices with their measured memory bandwidth, and say how to get a missing kind."""
+    """List the devices that Tilewright can use.
+
+    Shows each device's memory and measured read bandwidth. If CUDA or OpenCL is unavailable, it says what
+    to install.
+    """
     from tilewright.core.units import significant, size
     from tilewright.runtime import registry
     from tilewright.runtime.bandwidth import read_bandwidth
@@ -22,7 +26,9 @@ def devices(as_json: options.Json = False) -> None:
             for device in map(registry.open_device, registry.names(kind)):
                 info, speed = device.info, read_bandwidth(device) / 1e9
                 found.append(asdict(info) | {"bandwidth_gbs": speed})
-                lines.append(f"{info}: {size(info.memory)}, reads {significant(speed)} GB/s")
+                lines.append(
+                    f"{info}: {size(info.memory)} of memory, read bandwidth {significant(speed)} GB/s"
+                )
         except (DeviceError, CompileError) as error:
             missing[kind] = str(error)
             lines.append(f"{kind}: {error}")
@@ -30,4 +36,4 @@ def devices(as_json: options.Json = False) -> None:
     if as_json:
         print(json.dumps({"devices": found, "missing": missing, "default": default}))
     else:
-        print(*lines, f"Default: {default}", sep="\n")
+        print(*lines, f"Default device: {default}", sep="\n")

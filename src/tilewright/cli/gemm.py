@@ -14,52 +14,77 @@ import typer
 from tilewright.cli import options
 from tilewright.core.errors import InputError
 
-_OPERAND = "as dtype:layout, such as bf16:column. Default: by rows, in the inputs' dtype or fp16."
+_OPERAND = "DTYPE:LAYOUT"
 
 
 def gemm(
     context: typer.Context,
     m: Annotated[
-        str | None, typer.Option(help="Rows of A and C, or a range of them as FIRST:LAST. Default: 256.")
+        str | None, typer.Option(metavar="N", help="Rows of A and C, or a range as FIRST:LAST. Default: 256.")
     ] = None,
-    n: Annotated[int | None, typer.Option(help="Columns of B and C. Default: 512.")] = None,
-    k: Annotated[int | None, typer.Option(help="Columns of A and rows of B. Default: 1024.")] = None,
-    a: Annotated[str | None, typer.Option("--A", help=f"A {_OPERAND}")] = None,
-    b: Annotated[str | None, typer.Option("--B", help=f"B {_OPERAND}")] = None,
-    c: Annotated[str | None, typer.Option("--C", help=f"C {_OPERAND}")] = None,
+    n: Annotated[int | None, typer.Option(metavar="N", help="Columns of B and C. Default: 512.")] = None,
+    k: Annotated[
+        int | None, typer.Option(metavar="N", help="Columns of A and rows of B. Default: 1024.")
+    ] = None,
+    a: Annotated[
+        str | None,
+        typer.Option(
+            "--A",
+            metavar=_OPERAND,
+            help="Type and layout of A, such as bf16:column. "
+            "Default: row-major, with a type that matches the other matrices, or else fp16.",
+        ),
+    ] = None,
+    b: Annotated[str | None, typer.Option("--B", metavar=_OPERAND, help="The same for B.")] = None,
+    c: Annotated[str | None, typer.Option("--C", metavar=_OPERAND, help="The same for C.")] = None,
     group_count: Annotated[
         int | None,
-        typer.Option("--group_count", "--group-count", help="Groups, in the grouped kinds. Default: 128."),
+        typer.Option(
+            "--group_count",
+            "--group-count",
+            metavar="N",
+            help="Number of groups in a grouped product (--kernels=grouped). Default: 128.",
+        ),
     ] = None,
     shapes: Annotated[
-        Path | None, typer.Option(help="A CSV file of m, n and k, or a Transformers model's config.json.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Tune every shape in a CSV file of m, n and k, or in a Transformers config.json.",
+        ),
     ] = None,
     device: Annotated[
         str | None,
         typer.Option(
-            help="cpu, cuda[:N], opencl[:N], or N of the default kind: CUDA where present, else the CPU."
+            metavar="NAME",
+            help="cpu, cuda[:N] or opencl[:N]; a bare N is device N of the default back end. "
+            "Default: CUDA if available, else the CPU.",
         ),
     ] = None,
     kernels: Annotated[
-        str | None, typer.Option(help="Keep the cases whose description contains this: a kind, for one.")
+        str | None,
+        typer.Option(
+            metavar="TEXT",
+            help="Search only the cases whose description contains TEXT, such as grouped or quant.",
+        ),
     ] = None,
     space: Annotated[
-        Path | None, typer.Option(help="A search space of your own: FILE.toml or FILE.py.")
+        Path | None, typer.Option(metavar="FILE", help="Use your own search space, from a .toml or .py file.")
     ] = None,
     list_only: Annotated[
-        bool, typer.Option("--list", help="Print the cases' descriptions; run nothing.")
+        bool, typer.Option("--list", help="Print the description of each case, and run nothing.")
     ] = False,
     exhaustive: Annotated[
-        bool, typer.Option("--exhaustive", help="Time every case, whatever the budget.")
+        bool, typer.Option("--exhaustive", help="Time every case, ignoring the budget.")
     ] = False,
-    budget: Annotated[
-        float, typer.Option(help="Seconds for tuning each shape; 0 picks by heuristic.")
-    ] = 10.0,
+    budget: Annotated[float, options.budget_option("tuning each shape")] = 10.0,
     threads: options.Threads = None,
     calls: options.Calls = None,
     trials: options.Trials = None,
     seed: options.Seed = 0,
-    output: Annotated[Path | None, typer.Option(help="Write every case that was run here, as CSV.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write every case that ran as CSV.")
+    ] = None,
     save: options.Save = None,
     export: options.Export = None,
     t4: options.T4 = None,
@@ -68,11 +93,20 @@ def gemm(
     devices: options.Devices = None,
     cluster: options.Cluster = None,
     verbose: Annotated[
-        bool, typer.Option("--verbose", help="Show a block for each case as it ends.")
+        bool, typer.Option("--verbose", help="Print each case's result as soon as it finishes.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Tune a dense matrix product, and show the ten best tilings beside the vendor library."""
+    """Tune a dense matrix product C = AB.
+
+    Times many kernel configurations, called cases, and lists the ten fastest by their descriptions, which
+    name the types and tile sizes. The chosen case is compared with NumPy, or on an NVIDIA GPU with cuBLAS.
+
+    \b
+    Examples:
+      tilewright gemm --m=512 --n=512 --k=512 --A=fp32:row
+      tilewright gemm --shapes config.json --m=1:64 --save layers/
+    """
     from tilewright.baselines.gemm import compare_if_possible
     from tilewright.cli.batch.outputs import Outputs
     from tilewright.cli.batch.progress import showing_progress

@@ -12,15 +12,31 @@ from tilewright.core.errors import TuningError
 
 
 def replay(
-    file: Annotated[Path, typer.Argument(help="A Kernel Tuner cache or a T4 file: .json or .json.gz.")],
-    trials: Annotated[int, typer.Option(min=1, help="How many configurations to look up.")] = 100,
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", help="A Kernel Tuner cache or a T4 results file: .json or .json.gz."),
+    ],
+    trials: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many configurations the search may try.")
+    ] = 100,
     seed: options.Seed = 0,
-    strategy: Annotated[str, typer.Option(help="model, local, random or exhaustive.")] = "model",
-    output: Annotated[Path | None, typer.Option(help="Write every trial here, as JSON in T4.")] = None,
+    strategy: Annotated[
+        str, typer.Option(metavar="NAME", help="Search strategy: model, local, random or exhaustive.")
+    ] = "model",
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.json", help="Write every trial in T4, the Open Autotuning Results Schema."
+        ),
+    ] = None,
     report: options.Report = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run a search on a recorded space, with no device: it sees only the times that it asks for."""
+    """Test a search strategy on recorded timings.
+
+    No kernel runs: each trial looks its time up in FILE. The strategy sees only the times of the
+    configurations that it tries, and its result is compared with the best in the file.
+    """
     from tilewright.cli.batch.outputs import Outputs
     from tilewright.core.units import counted, duration
     from tilewright.report.section import Section
@@ -47,8 +63,8 @@ def replay(
         optimum = min(entry.trial.time or math.inf for entry in recording.entries.values())
         print(
             f"Space   {recording.title}, {counted(len(recording.entries), 'configuration')}",
-            f"Search  {strategy}, {search_line(search_facts(result), '')}",
+            f"Search  {strategy} strategy, {search_line(search_facts(result), '')}",
             f"Best    {config_text(best.config)}",
-            f"Time    {duration(best.time)}, {optimum / best.time:.1%} of the speed of the file's best",
+            f"Time    {duration(best.time)}, {optimum / best.time:.1%} as fast as the best in the file",
             sep="\n",
         )

@@ -19,19 +19,24 @@ def report(
     what: Annotated[
         str | None,
         typer.Argument(
-            metavar="[WHAT]",
-            help="A tuned problem's number or part of its title, or a saved operator. Default: the latest.",
+            metavar="WHAT",
+            help="A problem's number or part of its title, as `tilewright cache` lists them, or a saved "
+            "operator (.twk). Default: the problem that was tuned last.",
         ),
     ] = None,
-    output: Annotated[Path, typer.Option("--output", "-o", help="Write the page here.")] = Path(
-        "report.html"
-    ),
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE.html", help="Where to write the report.")
+    ] = Path("report.html"),
     device: Annotated[
-        str | None, typer.Option(help="Where to time a saved operator. Default: where it was tuned.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Device on which to time a saved operator. Default: the one it was tuned for.",
+        ),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write one self-contained HTML page about a tuned problem."""
+    """Write an HTML report on a problem that you tuned earlier."""
     from tilewright.report.html import write_page
     from tilewright.report.stored import find
     from tilewright.runtime.files import check_outputs

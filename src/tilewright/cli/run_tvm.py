@@ -14,11 +14,19 @@ SETTINGS = {"allow_interspersed_args": False}
 
 
 def run_tvm(
-    script: Annotated[str, typer.Argument(help="A Python file that imports tvm, or with -m a module.")],
-    arguments: Annotated[list[str] | None, typer.Argument(help="The script's own arguments.")] = None,
+    script: Annotated[
+        str,
+        typer.Argument(metavar="SCRIPT", help="A Python file that imports tvm, or with -m a module's name."),
+    ],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="ARGUMENTS", help="Passed on to the script.")
+    ] = None,
     module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
 ) -> None:
-    """Run a TVM tensor-expression script, unchanged."""
+    """Run a TVM tensor-expression script, unchanged.
+
+    The script's `import tvm` gets Tilewright's implementation, so TVM need not be installed.
+    """
     import traceback
 
     from tilewright.compat import running

@@ -8,44 +8,65 @@ from typing import Annotated
 import typer
 
 from tilewright.cli import options
-from tilewright.cli.spmv import Dtype
+from tilewright.cli.spmv import DTYPE_HELP, Dtype
 from tilewright.core.errors import InputError
 
 
 def solve(
-    matrix: Annotated[str, typer.Argument(help="A matrix file, or gallery:NAME[:SCALE].")],
+    matrix: Annotated[
+        str,
+        typer.Argument(
+            metavar="MATRIX", help="A matrix file, or a generated matrix as gallery:NAME[:SCALE]."
+        ),
+    ],
     rhs: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="b, as text, .npy or a matrix file. Default: A times a random vector."
+            metavar="FILE",
+            help="The right-hand side b: text, .npy or .mtx. Default: A times a random vector.",
         ),
     ] = None,
     rtol: Annotated[
         float | None,
-        typer.Option(help="The residual's norm over b's. Default: 1e-8, or 1e-5 in single precision."),
+        typer.Option(
+            metavar="X",
+            help="Stop when |b - Ax| / |b| is at most X. Default: 1e-8, or 1e-5 in single precision.",
+        ),
     ] = None,
     maxiter: Annotated[
-        int | None, typer.Option(help="The most iterations. Default: 10 times the size.")
+        int | None, typer.Option(metavar="N", help="Iteration limit. Default: 10 times the number of rows.")
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write x here: .npy, .mtx or text.")
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the solution x: .npy, .mtx or text."),
     ] = None,
     device: options.Device = None,
     dtype: Annotated[
-        Dtype | None, typer.Option(case_sensitive=False, help="Default: the file's own.")
+        Dtype | None,
+        typer.Option(case_sensitive=False, metavar="TYPE", help=f"{DTYPE_HELP} Default: the file's own."),
     ] = None,
-    budget: Annotated[
-        float, typer.Option(help="Seconds for choosing a solver; 0 picks by heuristic.")
-    ] = 10.0,
+    budget: Annotated[float, options.budget_option("choosing a solver")] = 10.0,
     threads: options.Threads = None,
     trials: options.Trials = None,
     seed: options.Seed = 0,
-    save: Annotated[Path | None, typer.Option(help="Write the solver here, for tilewright.load.")] = None,
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.twk", help="Save the solver, which tilewright.load reads in Python."),
+    ] = None,
     export: options.Export = None,
     report: options.Report = None,
     as_json: options.Json = False,
 ) -> None:
-    """Solve a sparse linear system, and compare the time with SciPy's or CuPy's."""
+    """Solve a sparse linear system Ax = b.
+
+    Chooses an iterative method and a preconditioner by timing them, solves the system, and compares the time
+    with SciPy's, or on an NVIDIA GPU with CuPy's.
+
+    \b
+    Examples:
+      tilewright solve gallery:stencil7
+      tilewright solve stiffness.mtx --rhs loads.txt --output x.txt
+    """
     import numpy as np
 
     from tilewright.cli.batch.matrices import Matrices

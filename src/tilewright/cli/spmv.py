@@ -11,6 +11,8 @@ import typer
 from tilewright.cli import options
 from tilewright.core.errors import InputError
 
+DTYPE_HELP = "float32, float64, complex64 or complex128."
+
 
 class Dtype(StrEnum):
     float32 = "float32"
@@ -24,36 +26,59 @@ def spmv(
     matrix: Annotated[
         str,
         typer.Argument(
-            help="A matrix file, a folder of them, or gallery:NAME[:SCALE], such as gallery:elasticity."
+            metavar="MATRIX",
+            help="A matrix file, a folder of them, or a generated matrix as gallery:NAME[:SCALE].",
         ),
     ],
     device: options.Device = None,
     dtype: Annotated[
         Dtype | None,
-        typer.Option(case_sensitive=False, help="Default: the file's own, or else float64."),
+        typer.Option(
+            case_sensitive=False,
+            metavar="TYPE",
+            help=f"{DTYPE_HELP} Default: the file's own, or else float64.",
+        ),
     ] = None,
-    budget: Annotated[float, typer.Option(help="Seconds for tuning; 0 picks by heuristic.")] = 10.0,
+    budget: Annotated[float, options.budget_option("tuning each matrix")] = 10.0,
     threads: options.Threads = None,
     calls: options.Calls = None,
     trials: options.Trials = None,
     seed: options.Seed = 0,
     strategy: options.Strategy = "auto",
-    design: Annotated[str | None, typer.Option(help="A graph of operators to build, with no search.")] = None,
+    design: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT", help="Skip the search and build this design, as an earlier run printed it."
+        ),
+    ] = None,
     deterministic: Annotated[
         bool | None,
-        typer.Option("--deterministic/--atomics", help="Refuse atomic sums, or let the search try them."),
+        typer.Option(
+            "--deterministic/--atomics",
+            help="--atomics lets the search try atomic sums, whose results can vary in the last bits. "
+            "By default it does not; --deterministic also rejects a --design that uses them.",
+        ),
     ] = None,
-    max_padding: Annotated[float, typer.Option(help="The most entries to store for each real one.")] = 4.0,
+    max_padding: Annotated[
+        float,
+        typer.Option(metavar="RATIO", help="Limit on stored entries, padding included, per real entry."),
+    ] = 4.0,
     no_limits: Annotated[
         bool,
-        typer.Option("--no-limits", help="Read a matrix that is far larger than its file, if you trust it."),
+        typer.Option(
+            "--no-limits", help="Allow a matrix far larger than its file. Only for files you trust."
+        ),
     ] = False,
     base: Annotated[
-        int | None, typer.Option(min=0, max=1, help="The number of an edge list's first node.")
+        int | None,
+        typer.Option(
+            min=0, max=1, metavar="0|1", help="Whether an edge list numbers its nodes from 0 or from 1."
+        ),
     ] = None,
     save: options.Save = None,
     output: Annotated[
-        Path | None, typer.Option(help="Write every trial here, as a training set in CSV.")
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="Write every trial as CSV, with the matrix's features."),
     ] = None,
     export: options.Export = None,
     t4: options.T4 = None,
@@ -62,7 +87,16 @@ def spmv(
     cluster: options.Cluster = None,
     as_json: options.Json = False,
 ) -> None:
-    """Tune the product of a sparse matrix and a vector, and compare it with the vendor library."""
+    """Tune a sparse matrix-vector product.
+
+    Searches for the fastest storage format and kernel for this matrix, checks the result, and compares its
+    time with SciPy's, or on an NVIDIA GPU with cuSPARSE's.
+
+    \b
+    Examples:
+      tilewright spmv gallery:elasticity
+      tilewright spmv web.mtx.gz --save web.twk --report web.html
+    """
     from tilewright.baselines.spmv import compare, outcome
     from tilewright.cli.batch.matrices import Matrices
     from tilewright.cli.batch.outputs import Outputs, terminal_width

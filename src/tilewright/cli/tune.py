@@ -12,27 +12,56 @@ from tilewright.core.errors import InputError
 
 def tune(
     job: Annotated[
-        Path, typer.Argument(metavar="JOB.toml", help="Your kernel, its space and its arguments.")
+        Path,
+        typer.Argument(
+            metavar="JOB.toml", help="A job file, which gives the kernel's source, parameters and arguments."
+        ),
     ],
-    device: Annotated[str | None, typer.Option(help="Default: the first of the kernel's language.")] = None,
+    device: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="cpu, cuda[:N] or opencl[:N]. Default: the first device for the kernel's language.",
+        ),
+    ] = None,
     budget: Annotated[
-        float | None, typer.Option(help="Seconds for tuning. Default: the job's, or 60.")
+        float | None, typer.Option(metavar="SECONDS", help="Time for tuning. Default: 60.")
     ] = None,
     trials: options.Trials = None,
-    seed: Annotated[int | None, typer.Option(help="Seed of the search.")] = None,
-    strategy: Annotated[str | None, typer.Option(help="model, local, random or exhaustive.")] = None,
-    timeout: Annotated[
-        float | None, typer.Option(help="Seconds for one run. Default: the job's, or 10.")
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Random seed for the search.")] = None,
+    strategy: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Search strategy: model (the default), local, random or exhaustive."
+        ),
     ] = None,
-    cache: Annotated[str | None, typer.Option(help="warm, or cold to time out of the caches.")] = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Time limit for one run of the kernel. Default: 10."),
+    ] = None,
+    cache: Annotated[
+        str | None,
+        typer.Option(
+            metavar="warm|cold",
+            help="cold evicts the arrays from the device's caches before each timed run. Default: warm.",
+        ),
+    ] = None,
     devices: options.Devices = None,
     cluster: options.Cluster = None,
-    output: Annotated[Path | None, typer.Option(help="Write every trial here, as CSV.")] = None,
+    output: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write every trial as CSV.")] = None,
     t4: options.T4 = None,
     report: options.Report = None,
     as_json: options.Json = False,
 ) -> None:
-    """Tune a C, C++, CUDA or OpenCL kernel of your own."""
+    """Tune a C, C++, CUDA or OpenCL kernel of your own.
+
+    Compiles the kernel with different values of its parameters, checks each result, and reports the fastest.
+    An option overrides the job file's key of the same name, and the defaults below apply if neither is set.
+
+    \b
+    Example:
+      tilewright tune job.toml --budget 30 --report tuning.html
+    """
     from tilewright.cli.batch.outputs import Outputs
     from tilewright.cli.batch.progress import showing_progress
     from tilewright.cli.batch.runner import Job, run

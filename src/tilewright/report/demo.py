@@ -7,7 +7,7 @@ from tilewright.report.outcome import Record, labelled
 
 _COMPARISON = "Tilewright", "Baseline", "Speed-up"
 _NEXT_STEPS = {
-    "tilewright spmv FILE --report spmv.html": "tune your own matrix, with an HTML report",
+    "tilewright spmv FILE --report spmv.html": "tune your own matrix, with a report",
     "tilewright solve FILE --output x.txt": "solve your own system",
     "tilewright gemm --m=512 --n=512 --k=512": "tune a dense product",
     "op = tilewright.sparse.tune(A)": "in Python; then y = op @ x",

@@ -9,7 +9,7 @@ from tilewright.core.units import significant
 from tilewright.report.outcome import Outcome, Record, labelled, timing_facts
 from tilewright.report.ratios import UNSUPPORTED
 from tilewright.report.section import Section
-from tilewright.report.trials import search_facts, search_line, write_table
+from tilewright.report.trials import BY_HEURISTIC, search_facts, search_line, write_table
 from tilewright.tuning.records import Result, Trial
 from tilewright.tuning.settings import Progress
 
@@ -80,8 +80,8 @@ def census(counts: Record) -> str:
     if filtered := counts["generated"] - counts["runnable"] - pruned.total():
         parts.append(f"{filtered:,} filtered out")
     parts += [f"{pruned.total():,} pruned", f"{counts['runnable']:,} can run"]
-    reasons = (f"{count:>10,} pruned: {reason}" for reason, count in pruned.most_common())
-    return "\n".join([f"Cases      {', '.join(parts)}", *reasons])
+    reasons = (f"{'':12}{count:,} pruned: {reason}" for reason, count in pruned.most_common())
+    return "\n".join([f"Cases       {', '.join(parts)}", *reasons])
 
 
 def outcome(section: Section, table: CaseTable, counts: Record, hardware: str) -> Outcome:
@@ -100,23 +100,23 @@ def outcome(section: Section, table: CaseTable, counts: Record, hardware: str) -
     def line(label: object, time_us: float, name: str) -> str:
         gflops = significant(summary.flops / time_us / 1e3)
         speedup = f"{peer_time_us / time_us:.2f}x" if peer_time_us and section.speedup else "-"
-        return f"{label:>7}  {time_us:17.3f}  {gflops:>8}  {speedup:>7}  {name}"
+        return f"{label:>8}  {time_us:17.3f}  {gflops:>8}  {speedup:>8}  {name}"
 
     problem = "m={m} n={n} k={k}, A {A}, B {B}, C {C}".format_map(record)
     if "group_count" in record:
         problem += f", group_count={record['group_count']}"
     chosen = next(row["case_id"] for row in rows if row["description"] == summary.design)
-    no_peer = "Vendor     none was timed (cuBLAS comes with the extra [peers])"
+    no_baseline = "Baseline    none was timed; for cuBLAS, install Tilewright's extra [peers]"
     lines = [
         labelled([("Problem", problem), ("Device", hardware)]),
         census(counts),
-        labelled([("Search", search_line(record, "chosen by heuristic"))]),
-        f"\nTop {len(top)}:",
-        f"case_id  {_DURATION}   GFLOP/s  vs peer  description",
+        labelled([("Tuning", search_line(record, BY_HEURISTIC))]),
+        f"\nTop {len(top)}, fastest first:",
+        f" case_id  {_DURATION}   GFLOP/s  speed-up  description",
         *(line(row["case_id"], row[_DURATION], row["description"]) for row in top),
-        f"\nCase {chosen} was chosen. Timed again, in turn:",
+        f"\nCase {chosen} was chosen, and timed again after the search:",
         line("chosen", record["time_us"], summary.design),
-        line("vendor", peer_time_us, summary.peer) if peer_time_us else no_peer,
+        line("baseline", peer_time_us, summary.peer) if peer_time_us else no_baseline,
     ]
     if peer_time_us:
         lines.append(labelled([("Speed-up", str(section.speedup or f"unknown: {UNSUPPORTED}"))]))

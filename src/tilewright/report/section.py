@@ -40,7 +40,7 @@ class Section:
 
     @property
     def speedup(self) -> Ratio | None:
-        """Over the peer."""
+        """Over the baseline."""
         summary = self.summary
         return ratios.supported(summary.peer_seconds, summary.seconds, summary.peer_spread, summary.disturbed)
 

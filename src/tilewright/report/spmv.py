@@ -5,7 +5,7 @@ import math
 from tilewright.core.units import duration, significant
 from tilewright.report.outcome import Outcome, Record, comparison_lines, labelled, timing_facts
 from tilewright.report.section import Section
-from tilewright.report.trials import search_facts, search_line
+from tilewright.report.trials import BY_HEURISTIC, search_facts, search_line
 
 
 def outcome(section: Section, facts: Record, width: int) -> Outcome:
@@ -23,12 +23,12 @@ def outcome(section: Section, facts: Record, width: int) -> Outcome:
 def lines(record: Record) -> dict[str, str]:
     """What `tilewright spmv` prints, by label."""
     share = record["bandwidth_share"]
-    bandwidth = f"{share:.0%} of the measured memory bandwidth, {significant(record['bandwidth_gbs'])} GB/s"
+    bandwidth = f"{share:.0%} of the measured memory bandwidth of {significant(record['bandwidth_gbs'])} GB/s"
     speed = f"{significant(record['gflops'])} GFLOP/s"
     found = {
         "Matrix": "{matrix}: {rows:,} x {columns:,}, {nnz:,} nonzeros, {dtype}".format_map(record),
         "Device": record["hardware"],
-        "Tuning": search_line(record, "the design was given" if record["given"] else "chosen by heuristic"),
+        "Tuning": search_line(record, "the design was given" if record["given"] else BY_HEURISTIC),
         "Design": record["design"],
         "Error": f"at most {record['error']:.1e} against a float64 product, relative to |A||x|",
         "Bandwidth": f"{bandwidth} (the data stays in cache)" if share > 1 else bandwidth,

@@ -10,6 +10,10 @@ from tilewright.core.units import counted, duration
 from tilewright.runtime.files import writing
 from tilewright.tuning.records import Result
 
+# Why a search ran no trial, for `search_line`.
+BY_HEURISTIC = "a heuristic chose the kernel"
+NO_TIME = "the budget was too short"
+
 
 def search_facts(result: Result) -> dict[str, Any]:
     return {
@@ -31,7 +35,7 @@ def search_line(facts: Mapping[str, Any], otherwise: str) -> str:
         spent += ", disturbed by other programs, so the next run will search again"
     trials, new = facts["trials"], facts["new_trials"]
     if not trials:
-        return f"no trial was run: {otherwise}, in {spent}"
+        return f"{spent}; no trial was run: {otherwise}"
     if not new:
         return f"none needed: reused {counted(trials, 'stored trial')} in {spent}"
     statuses = ", ".join(f"{count} {status}" for status, count in facts["statuses"].items())

@@ -9,7 +9,7 @@ from tilewright.cli.batch.outputs import Outputs
 from tilewright.core.errors import Error, InputError, TuningError
 from tilewright.report import search
 from tilewright.report.outcome import Outcome, Record
-from tilewright.report.trials import search_facts, search_line
+from tilewright.report.trials import NO_TIME, search_facts, search_line
 from tilewright.runtime.device import DeviceInfo
 from tilewright.tuning.batch import search_many
 from tilewright.tuning.cluster.connection import Cluster
@@ -70,7 +70,10 @@ def run(
             print(json.dumps(as_document(records) if is_local else {"results": records}), flush=True)
         outputs.write([outcome.section for outcome in outcomes])
     if not is_local:
-        print("`tilewright cache export` carries these results to a machine with the device", file=sys.stderr)
+        print(
+            "To use these results on a machine that has the device, run `tilewright cache export`",
+            file=sys.stderr,
+        )
     if left := len(jobs) - len(outcomes):
         kind = InputError if any(isinstance(each, InputError) for each in failures) else TuningError
         advice = "; run again to resume" if left > len(failures) else ""
@@ -98,7 +101,7 @@ def _search_on_cluster(jobs: Sequence[Job], cluster: Cluster, device: DeviceInfo
     def ended(index: int, result: Result | Error) -> None:
         if isinstance(result, Result):
             outcomes[index] = search.outcome(result)
-            line = f"{result.title}: {search_line(search_facts(result), 'no time for one')}"
+            line = f"{result.title}: {search_line(search_facts(result), NO_TIME)}"
         else:
             outcomes[index], line = result, str(result)
         print(f"{len(outcomes)} of {len(jobs)}  {line}", file=sys.stderr, flush=True)

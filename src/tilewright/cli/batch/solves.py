@@ -26,7 +26,7 @@ _TIMING_KEYS = (
 
 def solve_with_progress(solver: Solver, b: Any, maxiter: int | None = None) -> tuple[Solution, list[float]]:
     """The solution, and the relative residual after each iteration."""
-    with showing_residuals(f"Solving by {solver.description}", solver.rtol) as residuals:
+    with showing_residuals(f"Solving: {solver.description}", solver.rtol) as residuals:
         return solver(b, maxiter=maxiter, callback=residuals.append), residuals
 
 
