@@ -46,7 +46,7 @@ def test_the_table_of_mathematics_has_only_public_names():
     assert IN_TABLE - set(public_objects("tilewright.te")) == set()
 
 
-@pytest.mark.parametrize("module", [each for each in MODULES if each != "tilewright.variants"])
+@pytest.mark.parametrize("module", MODULES)
 def test_public_functions_describe_their_arguments_and_result_and_have_an_example(module):
     for path, function in public_objects(module).items():
         if path in IN_TABLE or not inspect.isfunction(function):

@@ -11,7 +11,7 @@ import pytest
 from helpers.checking import kernel, need_compiler, script, write
 from helpers.support import ROOT, tilewright
 
-BROKEN = kernel("#if defined A && N > 2\nx[0] = TILE; /* <\x01&> */\n#endif\n#if 0\n#endif")
+BROKEN = kernel("#if defined A && N > 2\nx[0] = x[1] + limit; /* <\x01&> */\n#endif\n#if 0\n#endif")
 
 
 @pytest.fixture
@@ -38,7 +38,9 @@ def test_json_and_junit(folder, tmp_path):
     (failure,) = record["failures"]
     expected = {"file": str(folder / "bad.c"), "line": 3, "macros": {"A": "1", "N": "3"}, "count": 1}
     assert expected.items() <= failure.items()
-    assert record["unreached"] == [{"file": failure["file"], "line": 5, "directive": "#if 0"}]
+    assert record["unreached"] == [
+        {"file": failure["file"], "line": 5, "directive": "#if 0", "reason": "dead"}
+    ]
     suite = ElementTree.parse(tmp_path / "out.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
     assert failure["command"] in suite.find("testcase/failure").text
@@ -47,7 +49,9 @@ def test_json_and_junit(folder, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--list"]])
 def test_names_in_rules_that_no_file_has_are_reported(options, folder):
-    settings = 'define.TILE = 4\nprofiles.half.T = "short"\nrequires.A = ["N > 2", "TILE", "half", "RELU_6"]'
+    settings = (
+        'define.limit = 4\nprofiles.half.T = "short"\nrequires.A = ["N > 2", "limit", "half", "RELU_6"]'
+    )
     write(folder / "tilewright.toml", settings + '\nexcludes = [["A", "defined(größe) || __GNUC__"]]')
     for _ in "computed", "recalled":
         assert "has these macros: RELU_6, größe\n" in tilewright("check", folder, *options).stdout
@@ -56,7 +60,7 @@ def test_names_in_rules_that_no_file_has_are_reported(options, folder):
 
 
 @pytest.mark.slow_after(1)
-@pytest.mark.parametrize("options", [["-DTILE=4"], ["-U", "A"], ["--skip", "b*.c"], ["--exact", "-DN=3"]])
+@pytest.mark.parametrize("options", [["-Dlimit=4"], ["-U", "A"], ["--skip", "b*.c"], ["--exact", "-DN=3"]])
 def test_success_exits_with_0(options, folder):
     assert tilewright("check", folder, *options).stdout.endswith("No failures\n")
 
@@ -74,14 +78,42 @@ def test_a_sample_is_called_one(folder):
 
 @pytest.mark.slow
 def test_init_writes_lines_that_work_and_replaces_nothing(folder):
+    write(folder / "bad.c", BROKEN.replace("limit", "TILE"))
+    assert "TILE = 1" in tilewright("check", folder, status=1).stdout
     tilewright("check", folder, "--init")
     config = folder / "tilewright.toml"
-    assert "TILE = 1" in tilewright("check", folder, status=1).stdout
-    opening, found = config.read_text().split("[define]")
-    write(config, edited := opening + "[define]" + re.sub(r"(?m)^# (?=\w+ = )", "", found))
-    assert json.loads(tilewright("check", folder, "--json").stdout)["variants"] == 6
+    for text in config.read_text(), re.sub(r"(?m)^# (?=values)", "", config.read_text()):
+        write(config, text)
+        assert json.loads(tilewright("check", folder, "--json").stdout)["variants"] == 6
     assert "there already" in tilewright("check", folder, "--init", status=2).stderr
-    assert config.read_text() == edited
+    assert config.read_text() == text
+
+
+def test_sarif_has_each_finding_at_its_line_from_the_top_of_the_repository(folder, tmp_path, monkeypatch):
+    (tmp_path / ".git").mkdir()
+    monkeypatch.chdir(folder)
+    tilewright("check", ".", "--sarif", "out.sarif", status=1)
+    log = json.loads((folder / "out.sarif").read_text())
+    (run,) = log["runs"]
+    (result,) = run["results"]
+    assert (log["version"], result["level"]) == ("2.1.0", "error")
+    assert result["ruleId"] in {rule["id"] for rule in run["tool"]["driver"]["rules"]}
+    assert result["locations"][0]["physicalLocation"] == {
+        "artifactLocation": {"uri": "a%20b/bad.c", "uriBaseId": "ROOT"},
+        "region": {"startLine": 3},
+    }
+    assert run["originalUriBaseIds"]["ROOT"]["uri"] == tmp_path.as_uri() + "/"
+    assert "A=1, N=3" in result["message"]["text"]
+    assert r"x\[0\] = x\[1\]" in result["message"]["text"]
+
+
+@pytest.mark.slow
+def test_every_kind_of_report_tells_of_a_branch_that_was_missed(tmp_path):
+    path = write(tmp_path / "k.c", kernel("#if N * N % 1000003 == 777 && N > 5000\nx[0] = 1;\n#endif"))
+    outputs = {option: tmp_path / f"out.{option[2:]}" for option in ("--junit", "--sarif", "--report")}
+    said = tilewright("check", path, *(each for pair in outputs.items() for each in pair), status=1).stdout
+    assert said.endswith("No failures; 1 file not fully checked\n")
+    assert all("values were found that reach" in output.read_text() for output in outputs.values())
 
 
 @pytest.mark.slow_after(2)
@@ -105,7 +137,7 @@ def test_a_file_that_could_not_be_checked_fails_the_check(folder):
     assert "nothing could be checked" in tilewright("check", folder / "bad.c", status=2).stderr
 
 
-@pytest.mark.parametrize("option", ["--junit", "--report"])
+@pytest.mark.parametrize("option", ["--junit", "--sarif", "--report"])
 def test_an_output_never_replaces_a_source_in_the_folder(option, folder):
     tilewright("check", folder, option, folder / "bad.c", status=2)
     assert (folder / "bad.c").read_text() == BROKEN

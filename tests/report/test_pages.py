@@ -325,7 +325,7 @@ def test_a_check_page_gives_each_failure_with_its_macros(tmp_path):
     write_check_page(tmp_path / "page.html", record)
     text = words((tmp_path / "page.html").read_text(encoding="utf-8"))
     assert "1 failure in 4 variants" in text
-    assert "x[0] = x[1] <b> 1; Macros A=1, without B Hits1 variant" in text
+    assert "x[0] = x[1] <b> 1; Macros A=1, without B Fails in1 variant" in text
     assert record["failures"][0]["command"] in text
     assert "k.c:5 #if defined(A) && !defined(A)" in text
 

@@ -17,7 +17,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 
 def test_whatever_might_be_a_kernel_is_checked_or_named(tmp_path):
-    others = "a.opencl", "b.HIP", "c.metal", "d.cu.in", "unused.h", ".e.c", ".old/f.c", "../far/g.c"
+    others = "a.ocl", "b.HIP", "c.metal", "d.cu.in", "unused.h", ".e.c", ".old/f.c", "../far/g.c"
     for name in *others, "used.h", "old.cpp", "notes.txt", "k.c.o", ".git/h.c", ".idea/notes.xml":
         write(tmp_path / "k" / name, "")
     write(tmp_path / "k" / "k.c", '#include "used.h"')

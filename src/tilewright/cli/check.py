@@ -30,78 +30,113 @@ class Command(TyperCommand):
 
 def check(
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Files, or folders of .cl, .cu and .c files.")
+        list[str],
+        typer.Argument(metavar="PATH...", help="Files, or folders of .cl, .opencl, .cu and .c files."),
     ],
     define: Annotated[
-        list[str] | None, typer.Option("--define", "-D", metavar="NAME[=TEXT]", help="Fix a macro.")
+        list[str] | None,
+        typer.Option(
+            "--define", "-D", metavar="NAME[=TEXT]", help="Give a macro this text in every variant."
+        ),
     ] = None,
     undefine: Annotated[
-        list[str] | None, typer.Option("--undefine", "-U", metavar="NAME", help="Keep a macro unset.")
+        list[str] | None,
+        typer.Option("--undefine", "-U", metavar="NAME", help="Leave a macro unset in every variant."),
     ] = None,
     include: Annotated[
-        list[str] | None, typer.Option("--include", "-I", metavar="FOLDER", help="Look here for includes.")
+        list[str] | None,
+        typer.Option("--include", "-I", metavar="FOLDER", help="Look here for included files."),
+    ] = None,
+    prelude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Put this file in front of each kernel, as your program does."),
+    ] = None,
+    builds: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="Take the sets of -D options from a build log or compile_commands.json."
+        ),
     ] = None,
     config: Annotated[
-        Path | None, typer.Option(help="Default: tilewright.toml beside or above each file.")
+        Path | None,
+        typer.Option(help="The configuration. Default: tilewright.toml beside or above each file."),
     ] = None,
     skip: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="Leave out such files as '*subgroup*'.")
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Leave out the files that match, such as '*subgroup*'."),
     ] = None,
     profile: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only these of the configuration's profiles.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Check only these of the configuration's profiles."),
     ] = None,
     compiler: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="cc, clang, nvrtc or opencl[:N]. Default: by the file."),
+        typer.Option(metavar="NAME", help="cc, clang, nvrtc or opencl[:N]. Default: by the file's language."),
     ] = None,
     adb: Annotated[
-        str | None, typer.Option(metavar="[SERIAL]", help="Use an Android phone's OpenCL driver.")
+        str | None, typer.Option(metavar="[SERIAL]", help="Compile with an Android phone's OpenCL driver.")
     ] = None,
     arch: Annotated[
-        list[str] | None, typer.Option(metavar="sm_NN", help="For NVRTC. Default: sm_80.")
+        list[str] | None,
+        typer.Option(metavar="sm_NN", help="The GPU that NVRTC compiles for. Default: sm_80."),
     ] = None,
-    cl_std: Annotated[str | None, typer.Option(metavar="VERSION", help="Of OpenCL C. Default: 1.2.")] = None,
+    cl_std: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="The version of OpenCL C. Default: 1.2.")
+    ] = None,
     extensions: Annotated[
         str | None,
         typer.Option(
-            metavar="LIST", help="For clang, of fp16,fp64,images,subgroups,cl_*, or none. Default: all."
+            metavar="LIST",
+            help="The OpenCL extensions that clang has: some of fp16, fp64, images, subgroups and cl_*, or "
+            "none. Default: all, and a file is checked with and without each that it tests.",
         ),
     ] = None,
     language: Annotated[
         str | None, typer.Option(metavar="NAME", help="c, cuda or opencl. Default: by the file's name.")
     ] = None,
     option: Annotated[
-        list[str] | None, typer.Option(metavar="FLAG", help="Pass this to the compiler.")
+        list[str] | None, typer.Option(metavar="FLAG", help="Pass this flag to the compiler.")
     ] = None,
-    werror: Annotated[bool, typer.Option("--werror", help="Make warnings failures.")] = False,
+    werror: Annotated[bool, typer.Option("--werror", help="Count a warning as a failure.")] = False,
     cap: Annotated[
         int | None,
         typer.Option(
-            help="The most compilations for an exhaustive check of a file. "
+            help="A file that needs more compilations than this gets a sample of its variants. "
             "Default: 2,000, or 10,000 for OpenCL with clang."
         ),
     ] = None,
-    timeout: Annotated[float | None, typer.Option(help="Seconds for one compilation. Default: 30.")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(help="Seconds that one compilation may take. Default: 30.")
+    ] = None,
     jobs: Annotated[
-        int | None, typer.Option("--jobs", "-j", help="Compilations at once. Default: one a core.")
+        int | None, typer.Option("--jobs", "-j", help="Compilations at once. Default: one for each core.")
     ] = None,
     exact: Annotated[bool, typer.Option("--exact", help="Compile only the variant that -D gives.")] = False,
-    list_plan: Annotated[bool, typer.Option("--list", help="Show the plan, and compile no variant.")] = False,
-    init: Annotated[bool, typer.Option("--init", help="Write a starting tilewright.toml.")] = False,
-    junit: Annotated[Path | None, typer.Option(help="Write JUnit XML here.")] = None,
+    list_plan: Annotated[
+        bool, typer.Option("--list", help="Show each file's macros and values, and compile no variant.")
+    ] = False,
+    init: Annotated[
+        bool,
+        typer.Option("--init", help="Write a first tilewright.toml, with guesses for the missing macros."),
+    ] = False,
+    junit: Annotated[Path | None, typer.Option(help="Write the results here as JUnit XML, for CI.")] = None,
+    sarif: Annotated[
+        Path | None, typer.Option(help="Write the results here as SARIF, for code review.")
+    ] = None,
     cluster: options.Cluster = None,
     page: options.Report = None,
     as_json: options.Json = False,
 ) -> None:
-    """Prove that every macro combination of some kernels compiles."""
-    from tilewright import variants
+    """Check that every combination of a kernel's macros compiles."""
+    from tilewright import __version__, variants
     from tilewright.cli.batch.progress import showing_checks
     from tilewright.report import check as reports
+    from tilewright.report.sarif import as_sarif
     from tilewright.runtime.files import check_outputs, write_file
     from tilewright.variants.initial_config import initial_config
 
-    if [list_plan, init, bool(junit or page)].count(True) > 1:
-        raise InputError("give only one of --list, --init and --junit or --report")
+    if [list_plan, init, bool(junit or sarif or page)].count(True) > 1:
+        raise InputError("give only one of --list, --init and --junit, --sarif or --report")
     new_config = _new_config(paths, config) if init else None
     check_outputs([], [new_config], "the inputs and --init")
     macros = {
@@ -117,9 +152,11 @@ def check(
             exact=exact,
             progress=progress,
             cluster=cluster,
-            outputs=[path for path in (junit, page) if path],
+            outputs=[path for path in (junit, sarif, page) if path],
             define={**macros, **dict.fromkeys(undefine or [])},
             include=include,
+            prelude=prelude,
+            builds=builds,
             profiles=profile,
             compiler=[*(compiler or []), *([] if adb is None else [f"adb:{adb}"])] or None,
             arch=arch,
@@ -133,7 +170,8 @@ def check(
         )
     record = report.to_json()
     if new_config:
-        write_file(new_config, initial_config(report, str(new_config.parent)))
+        given = {"include": include or [], "prelude": prelude or [], "builds": builds or []}
+        write_file(new_config, initial_config(report, str(new_config.parent), given))
         print(json.dumps({"config": str(new_config)}) if as_json else f"Wrote {new_config}")
         for line in reports.left_out_lines(record["left_out"]):
             print(line, file=sys.stderr)
@@ -145,6 +183,8 @@ def check(
     if junit:
         failures = [list(map(asdict, file.failures)) for file in report.files]
         write_file(junit, reports.as_junit(record, failures))
+    if sarif:
+        write_file(sarif, as_sarif(record, __version__))
     if as_json:
         print(json.dumps(record))
         for file in report.unchecked:

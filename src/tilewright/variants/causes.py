@@ -15,6 +15,7 @@ _DECLARED = re.compile(r"(?:\w\s+|[*,]\s*)(\w+)(?=\s*[=;,\[()])")
 @dataclass
 class Cause:
     key: Hashable
+    first: Diagnostic
     follow_ons: list[Diagnostic] = field(default_factory=list)
     """Diagnostics that appear only after this one, and seem to result from it."""
 
@@ -25,11 +26,19 @@ class Cause:
 
 @lru_cache(1 << 16)
 def key_of(diagnostic: Diagnostic) -> Hashable:
-    """Equal for diagnostics of one fault: every use of a missing macro, or a size wrong by any amount."""
+    """Equal for diagnostics of one fault: all on one line, or every use of a missing macro or extension."""
     if messages.looks_like_macro(name := messages.undeclared(diagnostic)):
         return name
     path, line, message, kind = diagnostic
-    return path, line, kind if kind == "crash" else _NUMBER.sub("", message)
+    if extension := messages.lacking_extension(message):
+        return extension
+    return (path, line) if line else kind if kind == "crash" else _NUMBER.sub("", message)
+
+
+def gist(diagnostic: Diagnostic) -> Hashable:
+    """Equal for diagnostics that say the same, such as that a size is wrong by any amount."""
+    key = key_of(diagnostic)
+    return (key, _NUMBER.sub("", diagnostic.message)) if isinstance(key, tuple) else key
 
 
 def _explained(
@@ -63,13 +72,15 @@ def causes(verdicts: Sequence[Verdict], line_of: Callable[[Diagnostic], str]) ->
     for verdict in dict.fromkeys(verdicts):
         for diagnostic, reason in _explained(verdict, line_of):
             if reason is None:
-                leads.setdefault(key_of(diagnostic), Cause(key_of(diagnostic)))
+                leads.setdefault(key_of(diagnostic), Cause(key_of(diagnostic), diagnostic))
+                reasons.setdefault(diagnostic, diagnostic)
             else:
                 reasons.setdefault(diagnostic, reason)
-    listed = set(leads)
+    listed = {gist(cause.first) for cause in leads.values()}
     for diagnostic, reason in reasons.items():
-        if key_of(diagnostic) not in listed:
-            listed.add(key_of(diagnostic))
+        if gist(diagnostic) not in listed:
+            listed.add(gist(diagnostic))
+            reason = diagnostic if key_of(diagnostic) in leads else reason
             # The chain has no cycle, since each reason was first seen before the diagnostic it explains.
             while key_of(reason) not in leads:
                 reason = reasons[reason]

@@ -21,6 +21,7 @@ from tilewright.variants import compilers
 from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.compilers.pool import Pool
 from tilewright.variants.file_check import AllRejected, FileCheck
+from tilewright.variants.guessing.neighbours import Neighbours, Suggestions
 from tilewright.variants.inputs import possible_inputs, read_forced_includes, sources_among
 from tilewright.variants.paths import tidy
 from tilewright.variants.preprocessor.snapshot import are_unchanged
@@ -33,7 +34,7 @@ from tilewright.variants.verdicts.resolver import VerdictResolver
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Progress = Callable[[int, int, int], None]
 MAX_JOBS = 256
-_OUTPUT_NAMES = "the sources, their headers, the configuration, --junit and --report"
+_OUTPUT_NAMES = "the sources, their headers, the configuration, --junit, --sarif and --report"
 
 
 def _compilers(selected: SelectedFile, pool: Pool) -> list[Compiler] | Unchecked:
@@ -72,7 +73,12 @@ class _Result(NamedTuple):
 
 
 def _check_file(
-    selected: SelectedFile, compiler: Compiler, pool: Pool, compiles: bool, on_run: Callable[[], None]
+    selected: SelectedFile,
+    compiler: Compiler,
+    suggestions: Suggestions,
+    pool: Pool,
+    compiles: bool,
+    on_run: Callable[[], None],
 ) -> _Result:
     """Checks one file with one compiler, or returns the cached report if no input has changed."""
     # GCC and Clang pass the file's bare name to their subprograms, which read `@name` as a file of flags.
@@ -87,6 +93,7 @@ def _check_file(
         repr(compiler),
         selected.path,
         os.getcwd(),
+        repr(suggestions),
         repr(selected.settings.grid),
         repr(replace(selected.settings, unused_profiles=frozenset())),
     ]
@@ -97,9 +104,9 @@ def _check_file(
             return _Result(replace(FileReport.from_json(fields), runs=0), read)
     new_resolver = partial(VerdictResolver, selected.path, selected.settings, compiler, pool, on_run)
     try:
-        report = _report(resolver := new_resolver(), compiles)
+        report = _report(resolver := new_resolver(), suggestions, compiles)
     except UnexpectedInput:
-        report = _report(resolver := new_resolver(shares_verdicts=False), compiles)
+        report = _report(resolver := new_resolver(shares_verdicts=False), suggestions, compiles)
     snapshot = resolver.environment.snapshot
     # The compiler read the files later than the snapshot did, and an edit in between would mix two versions.
     if resolver.diagnostics.is_persistent and snapshot.is_current:
@@ -109,13 +116,24 @@ def _check_file(
     return _Result(report, {*snapshot.looked_at, *resolver.read})
 
 
-def _report(resolver: VerdictResolver, compiles: bool) -> FileReport | Unchecked:
+def _report(resolver: VerdictResolver, suggestions: Suggestions, compiles: bool) -> FileReport | Unchecked:
     try:
-        return FileCheck(resolver).report(compiles)
+        return FileCheck(resolver, suggestions, compiles).report()
     except FileError as error:
         return Unchecked(resolver.path, str(error), excused=isinstance(error, AllRejected))
     except RecursionError:
         return Unchecked(resolver.path, "its conditionals, macros or expressions are nested too deeply")
+
+
+def _suggestions(selection: Selection, guesses: bool) -> dict[tuple[str, str], Suggestions]:
+    """For each path and language, what the other files there might supply."""
+    suggested = {(each.path, each.language): Suggestions() for each in selection.files}
+    # Only a kernel that is built at run time has a host.
+    for language in ("opencl", "cuda") if guesses else ():
+        if paths := [each.path for each in selection.files if each.language == language]:
+            neighbours = Neighbours(paths, selection.headers, cplusplus=language == "cuda")
+            suggested |= {(path, language): neighbours.suggestions(path) for path in paths}
+    return suggested
 
 
 def _left_out(selection: Selection, read: set[str]) -> list[LeftOut]:
@@ -139,7 +157,7 @@ def _why_empty(selection: Selection, given: Sequence[str]) -> str:
         return f"{selection.unreadable[0].file}: {selection.unreadable[0].reason}"
     if selection.skipped:
         return "every file is skipped"
-    return f"there is no .cl, .cu or .c file in {', '.join(given) or 'no paths'}"
+    return f"there is no .cl, .opencl, .cu or .c file in {', '.join(given) or 'no paths'}"
 
 
 @contextmanager
@@ -168,12 +186,27 @@ def check(
     outputs: Paths = (),
     **settings: Any,
 ) -> Report:
-    """Compiles the macro variants of files, or of the .cl, .cu and .c files in folders.
+    """Compiles the macro variants of kernels, and reports the few macros that each failure needs.
 
-    `settings` are the keys of `tilewright.toml`, such as `define`, `include` and `compiler`, and overrule it.
-    `progress` is called with the checks finished, the checks in all, and the compilations so far.
-    `cluster` is a Dask scheduler's address, or a `Client`, whose workers compile.
-    `outputs` are files that the caller will write. It is an error if one is an input of the check.
+    Args:
+        paths: Files, or folders of .cl, .opencl, .cu and .c files.
+        config: The configuration file. By default each file takes the nearest `tilewright.toml`.
+        skip: Patterns of files to leave out.
+        jobs: Compilations at once. By default, one for each core.
+        plan_only: Count the variants, and compile none.
+        exact: Compile only the variant that `define` gives, with no configuration and no guesses.
+        progress: Called with the checks finished, the checks in all, and the compilations so far.
+        cluster: A Dask scheduler's address, or a `Client`, whose workers compile.
+        outputs: Files that the caller will write. It is an error if one is an input of the check.
+        **settings: Keys of `tilewright.toml`, such as `define`, `include` and `compiler`. They overrule it.
+
+    Returns:
+        The report, with `ok`, `failures` and `to_json()`.
+
+    Example:
+        report = tw.variants.check("kernels", define={"REAL": "float"})
+        for failure in report.failures:
+            print(failure.file, failure.line, failure.macros)
     """
     start = time.monotonic()
     if jobs is not None and not (isinstance(jobs, Integral) and 1 <= jobs <= MAX_JOBS):
@@ -211,8 +244,9 @@ def check(
     # Planning holds the GIL, so a few files at a time are enough to keep the compilers busy.
     with ThreadPoolExecutor(min(jobs or host.cores(), 8) + 1) as threads, _pool(jobs, cluster) as pool:
         chosen = [(selected, _compilers(selected, pool)) for selected in found]
+        suggested = _suggestions(selection, guesses=not plan_only and not exact)
         work = [
-            (selected, compiler)
+            (selected, compiler, suggested[selected.path, selected.language])
             for selected, group in chosen
             if isinstance(group, list)
             for compiler in group

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 
-_LANGUAGES = {".c": "c", ".cu": "cuda", ".cl": "opencl"}
+_LANGUAGES = {".c": "c", ".cu": "cuda", ".cl": "opencl", ".opencl": "opencl"}
 _HEADERS = {".h", ".hh", ".hpp", ".hxx", ".cuh", ".clh", ".inc", ".inl"}
 _OTHER_SOURCES = {
-    *(".opencl", ".ocl", ".clc", ".clcpp", ".cuda", ".kernel"),
+    *(".ocl", ".clc", ".clcpp", ".cuda", ".kernel"),
     *(".cpp", ".cc", ".cxx", ".c++", ".hip", ".sycl", ".ispc"),
     *(".metal", ".comp", ".glsl", ".hlsl", ".wgsl"),
 }
@@ -42,6 +42,11 @@ def is_other_source(path: str) -> bool:
     *inner, last = [suffix.lower() for suffix in PurePath(path).suffixes] or [""]
     is_wrapped = bool(inner) and inner[-1] in _LANGUAGES and last not in (".o", ".d", ".obj")
     return last in _OTHER_SOURCES or is_wrapped
+
+
+def is_source(path: str) -> bool:
+    """Of any kind: a kernel, a header, or a file in another language."""
+    return bool(language_of(path)) or is_header(path) or is_other_source(path)
 
 
 def _might_hold_sources(folder: str) -> bool:

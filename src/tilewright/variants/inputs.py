@@ -8,7 +8,7 @@ from pathlib import Path
 from tilewright.core.errors import FileError
 from tilewright.runtime.files import user_path
 from tilewright.variants.compilers.dependencies import forced_includes, named_paths
-from tilewright.variants.folders import is_header, is_other_source, language_of
+from tilewright.variants.folders import is_source
 from tilewright.variants.preprocessor.headers import reachable
 from tilewright.variants.preprocessor.snapshot import Snapshot
 from tilewright.variants.selection import SelectedFile, Selection
@@ -30,8 +30,7 @@ def sources_among(outputs: Iterable[Path], folders: Sequence[str]) -> Iterator[P
     for path in filter(os.path.isfile, map(user_path, outputs)):
         for spell in os.path.abspath, os.path.realpath:
             name = spell(str(path))
-            is_source = language_of(name) or is_header(name) or is_other_source(name)
-            if is_source and any(Path(name).is_relative_to(spell(folder)) for folder in folders):
+            if is_source(name) and any(Path(name).is_relative_to(spell(folder)) for folder in folders):
                 yield path
 
 
@@ -46,7 +45,9 @@ def possible_inputs(selection: Selection) -> Iterator[str]:
     folders = [folder for each in settings for folder in each.folders]
     folders += (folder for name in _PATH_VARIABLES for folder in os.environ.get(name, "").split(os.pathsep))
     folders = list(dict.fromkeys([*folders, *filter(os.path.isdir, named)]))
-    for path in {*(selected.path for selected in selection.files), *selection.skipped, *named}:
+    yield from (path for each in settings for path in each.build_files)
+    preludes = (path for each in settings for path in each.prelude)
+    for path in {*(selected.path for selected in selection.files), *selection.skipped, *named, *preludes}:
         yield path
         snapshot = Snapshot()
         # A file that cannot be read is reported by the check itself.

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache
@@ -10,6 +10,7 @@ from typing import Any
 
 from tilewright.core.errors import FileError
 from tilewright.variants import folders
+from tilewright.variants.builds import BuildFile, with_builds
 from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.config import Config, matches, nearest
 from tilewright.variants.paths import as_operand
@@ -71,6 +72,7 @@ def select(
 ) -> Selection:
     """The files to check among some files and folders, and what else was found there."""
     read, above = cache(Config.read), cache(lambda folder, given: nearest(os.path.join(folder, "_"), given))
+    read_builds = cache(BuildFile)
     selection = Selection(configs={config} if config else set())
     found: dict[str, list[SelectedFile]] = {}
     for given in paths:
@@ -97,7 +99,7 @@ def select(
             )
             if is_skipped and is_kernel and not entry.passed_over:
                 selection.skipped[path] = chosen.common.updated(
-                    {key: overrides[key] for key in ("include", "options") if key in overrides}
+                    {key: overrides[key] for key in ("include", "options", "prelude") if key in overrides}
                 )
             elif is_skipped:
                 selection.skipped_others.append(path)
@@ -106,25 +108,32 @@ def select(
             elif entry.passed_over:
                 selection.left_out.append(LeftOut(path, entry.passed_over))
             elif is_kernel:
-                files = _per_language(path, chosen, config is None, overrides, exact)
+                files = _per_language(path, chosen, config is None, overrides, exact, read_builds)
                 found.setdefault(os.path.realpath(path), files)
             elif folders.is_header(path):
                 selection.headers.append(path)
             else:
-                selection.left_out.append(LeftOut(path, "not .cl, .cu or .c"))
+                selection.left_out.append(LeftOut(path, "not .cl, .opencl, .cu or .c"))
     selection.files = [selected for each in found.values() for selected in each]
     return selection
 
 
 def _per_language(
-    path: str, config: Config, was_found: bool, overrides: Mapping[str, Any], exact: bool
+    path: str,
+    config: Config,
+    was_found: bool,
+    overrides: Mapping[str, Any],
+    exact: bool,
+    read_builds: Callable[[str], BuildFile],
 ) -> list[SelectedFile]:
     """The file with its settings, once for each of its languages."""
     configured = config.settings(path)
     settings = replace(configured.updated(overrides), exact=exact)
+    if builds := [build for each in settings.build_files for build in read_builds(each).of(path)]:
+        settings = with_builds(settings, path, builds)
     usual = folders.language_of(path)
     if not (languages := settings.languages or ([usual] if usual else [])):
-        raise FileError(f"the name of {path} does not end in .cl, .cu or .c; give its --language")
+        raise FileError(f"the name of {path} does not end in .cl, .opencl, .cu or .c; give its --language")
     if not was_found:
         return [SelectedFile(path, language, settings) for language in languages]
     if "compiler" not in overrides:

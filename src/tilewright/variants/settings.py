@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations, islice
+from itertools import combinations, islice, takewhile
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -15,14 +15,16 @@ from tilewright.core.errors import InputError
 from tilewright.variants.compilers import DEFAULTS, Target, checked_name
 from tilewright.variants.compilers.clang import checked_extension, checked_version
 from tilewright.variants.compilers.nvrtc import checked_architecture
+from tilewright.variants.paths import tidy
 from tilewright.variants.planning.axes import Axis, Grid, Setting, macro_of, name_of
-from tilewright.variants.planning.plan import Rule
+from tilewright.variants.planning.reach import Rule
 from tilewright.variants.preprocessor import expressions
 from tilewright.variants.preprocessor.limits import TooLarge
 from tilewright.variants.preprocessor.tokens import as_source, tokenize, without_spaces
 
 _FOLDER_OPTION = re.compile(r"(?:-I|--include-path=?) *(.*)")
 _HEAD = re.compile(r"[^\W\d][\w$]*(\([\w\s,.]*\))?")
+_PATH_KEYS = "include", "prelude", "builds"
 MAX_MACROS = 1_000
 MAX_VALUES = 1_000
 MAX_VALUES_IN_ALL = 5_000
@@ -42,6 +44,11 @@ class Settings:
     unused_profiles: frozenset[str] = frozenset()
     rules: tuple[Rule, ...] = ()
     folders: tuple[str, ...] = ()
+    prelude: tuple[str, ...] = ()
+    """The files that the host puts in front of a kernel, in order."""
+    build_files: tuple[str, ...] = ()
+    builds: Mapping[str, Mapping[str, Setting]] = field(default_factory=dict)
+    """The sets of macros with which `build_files` say that this file was built, by where each was found."""
     languages: tuple[str, ...] = ()
     compilers: tuple[str, ...] = ()
     target: Target = field(default_factory=Target)
@@ -56,6 +63,12 @@ class Settings:
     def grid(self) -> Grid:
         # What one profile sets is unset in the others, not free to vary.
         names = [name for macros in self.profiles.values() for name in macros]
+        configured = {*names, *self.fixed, *self.axes}
+        builds = {
+            place: tuple(setting for name, setting in macros.items() if name not in configured)
+            for place, macros in self.builds.items()
+        }
+        names += (name_of(head) for macros in builds.values() for head, _ in macros)
         # To a rule, a profile that is not in use is a flag that is never set.
         unset = {name: (name, None) for name in (*names, *sorted(self.unused_profiles))}
         used = {
@@ -63,8 +76,15 @@ class Settings:
             for name, macros in self.profiles.items()
             if name not in self.unused_profiles
         }
-        profile = [Axis("profile", "profile", tuple(used), tuple(used.values()))] if used else []
-        return Grid(tuple({**unset, **self.fixed}.values()), (*profile, *self.axes.values()))
+        sets = [
+            Axis("profile", "profile", tuple(each), tuple(each.values())) for each in (used, builds) if each
+        ]
+        return Grid(tuple({**unset, **self.fixed}.values()), (*sets, *self.axes.values()))
+
+    def prelude_of(self, path: str) -> tuple[str, ...]:
+        """A file that is itself part of the prelude gets only those before it."""
+        real = os.path.realpath(path)
+        return tuple(takewhile(lambda each: os.path.realpath(each) != real, self.prelude))
 
     def _without(self, names: Container[str]) -> "Settings":
         def less(macros: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,7 +105,7 @@ class Settings:
         for key in (key for key in _KEYS if key in table):
             value = (
                 [os.path.join(folder, os.path.expanduser(path)) for path in texts(table[key], key)]
-                if key == "include"
+                if key in _PATH_KEYS
                 else table[key]
             )
             settings = _KEYS[key](settings, value)
@@ -127,7 +147,7 @@ def _table(value: object, key: str) -> Mapping[str, Any]:
     return value
 
 
-def _setting(head: str, value: Any) -> Setting:
+def checked_setting(head: str, value: Any) -> Setting:
     if not isinstance(value, str | int | float | np.number | None):
         raise InputError(f"the value of {head} must be a string, a number, true or false, not {value!r}")
     text = None if value is None or value is False else "1" if value is True else str(value)
@@ -142,7 +162,7 @@ def _setting(head: str, value: Any) -> Setting:
 
 
 def _define(settings: Settings, table: object) -> Settings:
-    fixed = {name_of(head): _setting(head, value) for head, value in _table(table, "define").items()}
+    fixed = {name_of(head): checked_setting(head, value) for head, value in _table(table, "define").items()}
     settings = settings._without(fixed)
     return replace(settings, fixed={**settings.fixed, **fixed})
 
@@ -155,7 +175,7 @@ def _lists(key: Literal["values", "expressions"]) -> Callable[[Settings, object]
                 raise InputError(f"{key}.{head} must be a list with something in it, not {listed!r}")
             # A range may be too long for `len`.
             check_limit(len(listed[: MAX_VALUES + 1]), MAX_VALUES, f"{key} for {head}")
-            labels = list(dict.fromkeys(_setting(head, value)[1] for value in listed))
+            labels = list(dict.fromkeys(checked_setting(head, value)[1] for value in listed))
             if key == "values":
                 labels.sort(key=lambda label: label is not None)
             axes[name_of(head)] = Axis(head, key, tuple(labels))
@@ -176,7 +196,8 @@ def _profiles(settings: Settings, value: object) -> Settings:
     profiles = dict(settings.profiles)
     for name, table in _table(value, "profiles").items():
         macros = {
-            name_of(head): _setting(head, text) for head, text in _table(table, f"profiles.{name}").items()
+            name_of(head): checked_setting(head, text)
+            for head, text in _table(table, f"profiles.{name}").items()
         }
         profiles[name] = {**profiles.get(name, {}), **macros}
         settings = replace(
@@ -235,6 +256,17 @@ def _include(settings: Settings, folders: list[str]) -> Settings:
     return replace(settings, folders=(*folders, *settings.folders))
 
 
+def _files(paths: Sequence[str], earlier: Sequence[str], key: str) -> tuple[str, ...]:
+    """The paths after the earlier ones, each file once."""
+    check_limit(len(earlier) + len(paths), MAX_LIST_LENGTH, f"files in {key}")
+    files: dict[str, str] = {}
+    for path in (*earlier, *paths):
+        if not os.path.isfile(path):
+            raise InputError(f"{key} names {path}, and there is no such file")
+        files.setdefault(os.path.realpath(path), tidy(path))
+    return tuple(files.values())
+
+
 def _target(settings: Settings, **changes: Any) -> Settings:
     return replace(settings, target=replace(settings.target, **changes))
 
@@ -268,6 +300,10 @@ _KEYS: dict[str, Callable[[Settings, Any], Settings]] = {
     "requires": _requires,
     "excludes": _excludes,
     "include": _include,
+    "prelude": lambda settings, paths: replace(settings, prelude=_files(paths, settings.prelude, "prelude")),
+    "builds": lambda settings, paths: replace(
+        settings, build_files=_files(paths, settings.build_files, "builds")
+    ),
     "language": lambda settings, value: replace(settings, languages=_words(value, "language", _language)),
     "compiler": lambda settings, value: replace(settings, compilers=_words(value, "compiler", checked_name)),
     "arch": lambda settings, value: _target(

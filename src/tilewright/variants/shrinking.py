@@ -1,6 +1,6 @@
 """Shrinks a failing variant to the smallest set of macros that triggers its fault."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,8 +22,8 @@ class Trigger:
     """The axes on which some other choice avoids the fault."""
 
 
-def _changed(row: Row, axes: Sequence[int], choice: int = 0) -> Row:
-    return tuple(choice if axis in axes else old for axis, old in enumerate(row))
+def _changed(row: Row, axis: int, choice: int) -> Row:
+    return *row[:axis], choice, *row[axis + 1 :]
 
 
 def simplest(grid: Grid, failing: Rows) -> Row:
@@ -41,28 +41,44 @@ def simplest(grid: Grid, failing: Rows) -> Row:
 
 
 def shrink(
-    grid: Grid, cause: Cause, row: Row, verdict: Verdict, trial: Trial, passing: Rows, is_smallest: bool
+    grid: Grid,
+    cause: Cause,
+    row: Row,
+    verdict: Verdict,
+    trial: Trial,
+    passing: Rows,
+    is_smallest: bool,
+    avoided: Container[tuple[int, int]],
 ) -> Trigger:
     """Resets axes to their first choice for as long as the fault stays, then finds the axes that matter.
 
     The first step is skipped if the row `is_smallest` already. `passing` are rows known not to have the
-    fault.
+    fault. No axis is moved to a choice that is `avoided`, as that may fail for a reason of its own.
     """
+    allowed = [
+        [choice for choice in range(size) if (axis, choice) not in avoided]
+        for axis, size in enumerate(grid.sizes)
+    ]
+
+    def reset(axes: Sequence[int]) -> Row:
+        return tuple(allowed[axis][0] if axis in axes else old for axis, old in enumerate(row))
+
     while not is_smallest:
-        singles = {axis: _changed(row, [axis]) for axis, choice in enumerate(row) if choice}
+        singles = {
+            axis: reset([axis]) for axis, choice in enumerate(row) if allowed[axis][:1] not in ([], [choice])
+        }
         verdicts = trial(list(singles.values()))
         if not (removable := [axis for axis, single in singles.items() if cause.lead(verdicts[single])]):
             break
         # Each of these can be reset alone. Try all of them together, then the first half, and so on.
         groups = [
-            _changed(row, removable[: len(removable) >> halvings])
-            for halvings in range(len(removable).bit_length())
+            reset(removable[: len(removable) >> halvings]) for halvings in range(len(removable).bit_length())
         ]
         verdicts |= trial(groups)
         row = next(group for group in groups if cause.lead(verdicts[group]))
         verdict = verdicts[row] or verdict
     others = {
-        index: [_changed(row, [index], choice) for choice in range(len(axis.labels)) if choice != row[index]][
+        index: [_changed(row, index, choice) for choice in allowed[index] if choice != row[index]][
             : 2 if axis.kind == "expressions" else None
         ]
         for index, axis in enumerate(grid.axes)
@@ -79,7 +95,10 @@ def shrink(
     agreeing = passing[(passing[:, matters] == np.array(row, int)[matters]).all(axis=1)]
     for index, rows in others.items():
         is_tied = row[index] or grid.axes[index].labels[0] is not None
-        if is_tied and any(verdicts[other] is None for other in rows):
+        is_hemmed_in = len(allowed[index]) < grid.sizes[index] or any(
+            verdicts[other] is None for other in rows
+        )
+        if is_tied and is_hemmed_in and index not in matters:
             if (differs := agreeing[:, index] != row[index]).any():
                 matters.append(index)
             agreeing = agreeing[~differs]

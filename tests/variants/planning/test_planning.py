@@ -45,8 +45,19 @@ def test_guards_and_what_the_compiler_or_the_file_defines_are_left_out(tmp_path)
     assert found(tmp_path, source, include=str(tmp_path / "inc")) == {"INNER": FLAG}
 
 
-def test_a_macro_that_the_file_defines_only_sometimes_is_varied(tmp_path):
-    assert found(tmp_path, "#ifdef A\n#define B\n#endif\n#ifdef B\n#endif") == {"A": FLAG, "B": FLAG}
+@pytest.mark.parametrize(
+    ("source", "names"),
+    [
+        ("#ifdef A\n#define B\n#endif\n#ifdef B\n#endif", "A"),
+        ("#ifdef __CUDACC__\n#define B\n#endif\n#ifdef B\n#endif", ""),
+        ("#ifdef B\n#endif\n#ifdef A\n#define B\n#endif\n#ifdef B\n#endif", "AB"),
+        ("#ifdef A\n#undef B\n#define B\n#endif\n#ifdef B\n#endif", "AB"),
+        ("#if 0\n#define B\n#endif\n#ifdef B\n#endif", "B"),
+        ("#ifdef A\n#define B\n#endif\n#if defined B && !defined A\n#endif", "AB"),
+    ],
+)
+def test_a_macro_that_the_file_sets_is_varied_only_if_it_is_expected_from_outside(source, names, tmp_path):
+    assert found(tmp_path, source) == dict.fromkeys(names, FLAG)
 
 
 def test_names_behind_the_files_own_macros_are_found(tmp_path):

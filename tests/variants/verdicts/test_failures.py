@@ -132,7 +132,7 @@ def test_what_the_preprocessor_refuses_is_a_failure(source, tmp_path):
 
 
 def test_a_macro_that_only_a_system_header_reads_keeps_variants_apart(tmp_path):
-    source = "#include <assert.h>\n#ifdef NDEBUG\n#endif\n" + kernel("assert(nowhere);")
+    source = "#include <assert.h>\n#ifdef NDEBUG\n#endif\n" + kernel("{ int inner; }\nassert(inner);")
     (failure,) = tw.variants.check(write(tmp_path / "k.c", source)).failures
     assert (failure.unset, failure.count) == (["NDEBUG"], 1)
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from tilewright.report import solving
+from tilewright.report import check, solving
 from tilewright.report.html.rendering import render
 from tilewright.report.outcome import Record
 from tilewright.report.section import Section
@@ -18,7 +18,7 @@ def write_page(path: str | os.PathLike[str], sections: Sequence[Section]) -> Non
 
 
 def write_check_page(path: str | os.PathLike[str], record: Record) -> None:
-    write_file(path, render("check.html.j2", record=record))
+    write_file(path, render("check.html.j2", record=record, check=check))
 
 
 def write_solve_page(path: str | os.PathLike[str], record: Record, residuals: Sequence[float]) -> None:

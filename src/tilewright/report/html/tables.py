@@ -10,7 +10,7 @@ from tilewright.report.section import Section
 from tilewright.report.values import ABSENT, in_order, time_of
 from tilewright.tuning.causes import headline
 
-_COVERAGE = {"pairs": "every branch, all pairs", "random": "random sample"}
+_COVERAGE = {"pairs": "every branch, all pairs", "random": "random sample", "partial": "a branch was missed"}
 
 
 @dataclass(frozen=True)

@@ -33,10 +33,18 @@ class Compilation(NamedTuple):
     """The real paths of the headers that the compiler says it read, or None if it did not say."""
 
 
+def as_directives(macros: Iterable[tuple[str, str | None]]) -> str:
+    """A job's macros as lines of source."""
+    return "".join(
+        f"#undef {head}\n" if text is None else f"#define {head} {text}\n" for head, text in macros
+    )
+
+
 @dataclass(frozen=True)
 class Job:
     path: str
-    macros: tuple[tuple[str, str], ...] = ()
+    macros: tuple[tuple[str, str | None], ...] = ()
+    """Each macro's name, with any parameters, and its text. None undefines it."""
     folders: tuple[str, ...] = ()
     warnings: bool = False
     """Whether a warning is a failure."""
@@ -48,7 +56,7 @@ class Job:
     @property
     def flags(self) -> list[str]:
         return [
-            *(f"-D{head}={text}" for head, text in self.macros),
+            *(f"-U{head}" if text is None else f"-D{head}={text}" for head, text in self.macros),
             *(f"-I{as_operand(folder)}" for folder in self.folders),
         ]
 
@@ -99,6 +107,17 @@ class Compiler(ABC):
         """Whether it can read these files from disk. If not, a job must have its includes inlined."""
         return True
 
+    def imitates(self, name: str, is_defined: bool) -> bool:
+        """Whether it can stand in both for devices that define a reserved macro and for those that do not."""
+        return False
+
+    def cannot_check(self, diagnostic: Diagnostic, line: str, is_imitating: bool = False) -> bool:
+        """Whether an error on a `line` of source shows only that this is not the real device's compiler.
+
+        It `is_imitating` if the error needs a reserved macro which the compiler itself does not define.
+        """
+        return False
+
     @property
     def checks_by_function(self) -> bool:
         """Whether its verdict on one function is independent of the bodies of the others."""
@@ -112,17 +131,22 @@ class Compiler(ABC):
     def compile(self, job: Job) -> Compilation:
         """The verdict has every diagnostic that makes the job fail, in the compiler's order."""
 
+    @property
     @abstractmethod
+    def choice(self) -> list[str]:
+        """The options with which `tilewright check` takes this compiler."""
+
     def command(self, job: Job) -> list[str]:
         """A command line with which the user can repeat the job."""
+        return self.through_tilewright(job)
 
-    def through_tilewright(self, job: Job, *choice: str) -> list[str]:
-        """The `command` of a compiler that is a library, and has no command line of its own."""
+    def through_tilewright(self, job: Job) -> list[str]:
+        """The `command` for a compiler that is a library, or for a file that no compiler takes as it is."""
         options = [f"--option={option}" for option in self.options]
         if job.warnings:
             options.append("--werror")
         start = "tilewright", "check", job.path, "--exact", f"--language={self.language}"
-        return [*start, *choice, *options, *job.flags]
+        return [*start, *self.choice, *options, *job.flags]
 
 
 def run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:

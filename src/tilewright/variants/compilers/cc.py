@@ -35,5 +35,9 @@ class CCompiler(Compiler):
             [*self._line(job, source), "-pipe", "-fdiagnostics-color=never"], source, job
         )
 
+    @property
+    def choice(self) -> list[str]:
+        return [f"--compiler={'clang' if self.is_clang else 'cc'}"]
+
     def command(self, job: Job) -> list[str]:
         return self._line(job, job.path) + (["-Werror"] if job.warnings else [])

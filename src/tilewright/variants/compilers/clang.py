@@ -12,8 +12,8 @@ from pathlib import Path
 
 from tilewright.core.errors import DeviceMissingError, InputError
 from tilewright.runtime import cache
-from tilewright.variants.compilers import dependencies
-from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job, must_run
+from tilewright.variants.compilers import dependencies, vendors
+from tilewright.variants.compilers.base import Compilation, Compiler, Description, Diagnostic, Job, must_run
 from tilewright.variants.compilers.installation import describe_program, stamp
 from tilewright.variants.compilers.libclang import Libclang
 
@@ -88,6 +88,19 @@ class Clang(Compiler):
     def checks_by_function(self) -> bool:
         return not self.options
 
+    def imitates(self, name: str, is_defined: bool) -> bool:
+        if vendors.is_optional_feature(name):
+            return self.extensions is None
+        return not is_defined and vendors.may_name_a_device(name)
+
+    def cannot_check(self, diagnostic: Diagnostic, line: str, is_imitating: bool = False) -> bool:
+        return vendors.is_beyond_clang(diagnostic, line, self.extensions, is_imitating)
+
+    @property
+    def _named(self) -> list[str]:
+        """Flags that define the extensions which the user named, since Clang ignores those it lacks."""
+        return [f"-D{name}=1" for name in self.extensions or () if name not in (*_GROUPS, "none")]
+
     @property
     def _enabled(self) -> list[str]:
         listed = (name for name in self.extensions or () if name != "none")
@@ -158,7 +171,7 @@ class Clang(Compiler):
         files = map(str, [*header.parent.glob("opencl-c*.h"), *self._library_paths])
         return program._replace(
             label=f"{program.label} as OpenCL {self.cl_std[2:]}",
-            identity=f"{program.identity} {self._device} {self._no_images} {self._withheld}",
+            identity=f"{program.identity} {self._device} {self._no_images} {self._withheld} {self._named}",
             installation=program.installation + stamp(files),
         )
 
@@ -191,7 +204,7 @@ class Clang(Compiler):
     def compile(self, job: Job) -> Compilation:
         # The user's macros come after the built-ins, as they would if the file defined them.
         flags = [*self._device, "-include-pch", self._builtins, "-Xclang", "-fno-validate-pch"]
-        flags += *self._no_images, *job.flags
+        flags += *self._named, *self._no_images, *job.flags
         flags += "-ferror-limit=0", "-fno-spell-checking", "-resource-dir", str(self._resources)
         flags += [] if job.warnings or self.options else ["-w"]
         source = job.file()
@@ -199,10 +212,14 @@ class Clang(Compiler):
             done = dependencies.run_listing([find_clang(), *flags, "-fsyntax-only", source], source, job)
         return done if done.read is None else done._replace(read=done.read - self._own_headers)
 
+    @property
+    def choice(self) -> list[str]:
+        listed = [] if self.extensions is None else [f"--extensions={','.join(self.extensions or ['none'])}"]
+        return ["--compiler=clang", f"--cl-std={self.cl_std}", *listed]
+
     def command(self, job: Job) -> list[str]:
-        if self._no_images or self._withheld:
-            device = f"--cl-std={self.cl_std}", f"--extensions={','.join(self.extensions or ['none'])}"
-            return self.through_tilewright(job, "--compiler=clang", *device)
+        if self._no_images or self._withheld or self._named:
+            return self.through_tilewright(job)
         flags = [*self._device, "-include", "opencl-c.h", "-fsyntax-only"]
         if job.warnings:
             flags.append("-Werror")

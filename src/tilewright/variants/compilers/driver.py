@@ -16,7 +16,7 @@ import psutil
 from tilewright.core.errors import InputError
 from tilewright.runtime.registry import open_device
 from tilewright.variants.compilers import logs, safe_options
-from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job
+from tilewright.variants.compilers.base import Compilation, Compiler, Description, Job, as_directives
 from tilewright.variants.compilers.installation import stamp
 
 _LABEL = re.compile(rb'#line (\d+) "(tw\d+)"')
@@ -93,7 +93,7 @@ class Driver(Compiler):
 
     def compile(self, job: Job) -> Compilation:
         # Drivers split their options at spaces, each with its own idea of quotes, so macros go in the source.
-        macros = b"".join(os.fsencode(f"#define {head} {text}\n") for head, text in job.macros)
+        macros = os.fsencode(as_directives(job.macros))
         options = [*([f"-cl-std={self.cl_std}"] if self.cl_std else []), *self.options]
         source = macros + (job.source or b"").replace(b"\0", b" ")
         failed, log = self.build(source, " ".join(options))
@@ -101,10 +101,9 @@ class Driver(Compiler):
             log = _relabelled(log, self._source_name, source)
         return Compilation(tuple(logs.diagnostics(log, failed, job)))
 
-    def command(self, job: Job) -> list[str]:
-        return self.through_tilewright(
-            job, f"--compiler={self.name}", *([f"--cl-std={self.cl_std}"] if self.cl_std else [])
-        )
+    @property
+    def choice(self) -> list[str]:
+        return [f"--compiler={self.name}", *([f"--cl-std={self.cl_std}"] if self.cl_std else [])]
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,37 @@ from collections.abc import Iterable
 from tilewright.variants.compilers.base import Diagnostic, Verdict
 
 _UNDECLARED = re.compile(
-    r"""(?:undeclared identifier|unknown type name|(?:implicit declaration of|undeclared) function) '(\w+)'"""
+    r"(?:undeclared identifier|unknown (?:type name|builtin)|(?:implicit declaration of|undeclared) function)"
+    r""" '(\w+)'"""
     r"""|^'(\w+)' undeclared|identifier "(\w+)" is undefined"""
 )
 _SYNTAX_ERROR = re.compile(
     r"expected|extraneous|unterminated|missing terminating|stray|not found|too many errors|not allowed here"
 )
+_LACKS_EXTENSION = re.compile(r"requires (cl_khr_fp\d+)|^declaring .*\bhalf\b.* is not allowed")
+_ABOUT_A_CALL = re.compile(r"arguments (?:to|in) function call|to parameter of")
+_ABOUT_A_NUMBER = re.compile(
+    r"size|greater than|negative|zero|constant|static.assert|out of (?:range|bounds)|exceed|too much"
+)
+
+
+def lacking_extension(message: str) -> str | None:
+    """The extension that an error says a floating-point type needs."""
+    match = _LACKS_EXTENSION.search(message)
+    return match and (match[1] or "cl_khr_fp16")
+
+
+def is_about_a_number(diagnostic: Diagnostic) -> bool:
+    return bool(_ABOUT_A_NUMBER.search(diagnostic.message))
+
+
+def is_about_a_call(diagnostic: Diagnostic) -> bool:
+    return is_implicit_declaration(diagnostic) or bool(_ABOUT_A_CALL.search(diagnostic.message))
+
+
+def is_about_a_declaration(diagnostic: Diagnostic) -> bool:
+    """Whether it says that one is repeated or that a header is missing, which no macro's text would mend."""
+    return "redefinition" in diagnostic.message or "file not found" in diagnostic.message
 
 
 def undeclared(diagnostic: Diagnostic) -> str | None:

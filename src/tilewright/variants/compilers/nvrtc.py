@@ -60,5 +60,6 @@ class Nvrtc(Compiler):
         )
         return Compilation(tuple(logs.diagnostics(log, binary is None, job)))
 
-    def command(self, job: Job) -> list[str]:
-        return self.through_tilewright(job, f"--arch={self.architecture}")
+    @property
+    def choice(self) -> list[str]:
+        return [f"--arch={self.architecture}"]

@@ -1,7 +1,7 @@
 """The grid of a file's variants: an axis for each thing that varies, and a row of choices for a variant."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from math import prod
 from typing import Literal
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tilewright.variants.preprocessor.expressions import S, gather
 from tilewright.variants.preprocessor.macros import UNSET, Macro, parse_definition
-from tilewright.variants.preprocessor.tokens import as_source, tokenize
+from tilewright.variants.preprocessor.tokens import RESERVED, as_source, tokenize
 from tilewright.variants.preprocessor.walk import define
 
 Rows = NDArray[np.int32]
@@ -39,6 +39,8 @@ class Axis:
     labels: tuple[str | None, ...]
     """A macro's values (None for unset), or the profiles' names. The first is the default choice."""
     profiles: tuple[tuple[Setting, ...], ...] = ()
+    invented: frozenset[str | None] = frozenset()
+    """The values that were found for it and that the source does not name."""
 
     def settings(self, choice: int) -> tuple[Setting, ...]:
         return self.profiles[choice] if self.profiles else ((self.name, self.labels[choice]),)
@@ -63,13 +65,24 @@ class Grid:
         crossed = prod(len(axis.labels) for axis in self.axes if axis.kind != "expressions")
         return crossed + sum(len(axis.labels) - 1 for axis in self.axes if axis.kind == "expressions")
 
-    def definitions(self, row: Iterable[int]) -> tuple[tuple[str, str], ...]:
-        """The macros that one variant passes to the compiler."""
+    def widened(self, more: Mapping[str, Iterable[int]]) -> "Grid":
+        """With further values after each macro's own. A macro that had no axis gets one at the end."""
+        names = {axis.name for axis in self.axes}
+        axes = *self.axes, *(Axis(name, "found", (None,)) for name in more if name not in names)
+        labels = (dict.fromkeys([*axis.labels, *map(str, more.get(axis.name, ()))]) for axis in axes)
+        return Grid(
+            self.fixed, tuple(replace(a, labels=tuple(each)) for a, each in zip(axes, labels, strict=True))
+        )
+
+    def definitions(self, row: Iterable[int]) -> tuple[Setting, ...]:
+        """The macros that one variant defines, and those of the compiler's own that it undefines."""
         chosen = (
             setting for axis, choice in zip(self.axes, row, strict=True) for setting in axis.settings(choice)
         )
         latest = {name_of(head): (head, text) for head, text in (*self.fixed, *chosen)}
-        return tuple((head, text) for head, text in latest.values() if text is not None)
+        return tuple(
+            (head, text) for head, text in latest.values() if text is not None or RESERVED.fullmatch(head)
+        )
 
     def table(self, universe: S, having: Callable[[int, int], S]) -> dict[str, dict[Macro, S]]:
         """The macros before the file's first line. `having` gives the variants with a choice on an axis."""

@@ -1,11 +1,10 @@
 """The macros that a file leaves to the command line, and the values worth giving them.
 
 A walk over the variants known so far reaches conditions, and those name new macros, until none does. So a
-name is left out if the file has defined it wherever it is tested, or if only dead code tests it.
+name is left out if the file sets it before testing it, in any variant, or if only dead code tests it.
 """
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice, product
 from typing import Generic
@@ -27,13 +26,11 @@ from tilewright.variants.preprocessor.expressions import (
 )
 from tilewright.variants.preprocessor.limits import MAX_COMPARISONS, TooLarge
 from tilewright.variants.preprocessor.macros import Macro
-from tilewright.variants.preprocessor.source import Branch, Conditional, Directive, Source, Text
-from tilewright.variants.preprocessor.tokens import as_typed
+from tilewright.variants.preprocessor.source import Branch, Conditional, Directive, Source, Text, descend
+from tilewright.variants.preprocessor.tokens import RESERVED, as_typed
 from tilewright.variants.preprocessor.walk import Walk, constant
 
 MAX_MACROS = 1000
-# Names that some compiler defines on some target, even if this one does not.
-RESERVED = re.compile(r"__\w+|_[A-Z]\w*|cl_[a-z]\w*|CL_VERSION_\d_\d|FP_FAST_FMAF?(_HALF)?")
 MAX_FORMS = 32
 
 
@@ -51,6 +48,19 @@ class MacroUses:
     """Those that the file itself defines in some variants."""
 
 
+@dataclass(frozen=True)
+class MacroScope:
+    """Which macros are not left to discovery, and the exceptions."""
+
+    configured: set[str]
+    expressions: set[str]
+    """The configured macros that have a list of expressions."""
+    imitates: Callable[[str, bool], bool]
+    """Given a reserved name and whether the compiler defines it, whether it can be varied."""
+    forced: set[str] = field(default_factory=set)
+    """Macros to vary although the file sets them."""
+
+
 class MacroSurvey(Walk[S], Generic[S]):
     """A walk that records in `uses` what conditions ask of the macros that are not yet configured."""
 
@@ -59,12 +69,17 @@ class MacroSurvey(Walk[S], Generic[S]):
         environment: IncludeEnvironment,
         given: Mapping[str, Mapping[Macro, S]],
         universe: S,
-        configured_names: set[str],
-        expression_names: set[str],
+        scope: MacroScope,
         uses: MacroUses,
     ) -> None:
         super().__init__(environment, given, universe)
-        self._configured_names, self._expression_names, self._uses = configured_names, expression_names, uses
+        self._scope, self._uses = scope, uses
+        self.own: set[str] = set()
+        """The macros that the file defines so far in some branch, other than as a default."""
+        self.own_in_unreached: set[str] = set()
+        """Those of them that it defines in a branch which no variant takes."""
+        self._expected: set[str] = set()
+        """The macros that it tests or undefines before any definition, and so expects from outside."""
         self.numeric: dict[Conditional, None] = {}
         """The conditionals that depend on the value of a varied macro."""
         self.fell_through: dict[Conditional, S] = {}
@@ -72,7 +87,7 @@ class MacroSurvey(Walk[S], Generic[S]):
         """For each macro with a list of expressions, the variants that expand it in each stretch of text."""
 
     def on_text(self, source: Source, node: Text, active: S) -> None:
-        if not self._expression_names:
+        if not self._scope.expressions:
             return
         reaching: dict[str, S] = {}
         waiting = [(name, active) for name in node.words.intersection(self.table)]
@@ -83,7 +98,7 @@ class MacroSurvey(Walk[S], Generic[S]):
                 for macro, those in self.table[name].items():
                     inner = {*(macro.body or ())}.difference(macro.parameters or ()).intersection(self.table)
                     waiting += ((word, fresh & those) for word in inner)
-        for name in self._expression_names & reaching.keys():
+        for name in self._scope.expressions & reaching.keys():
             self.mentions.setdefault(name, []).append(reaching[name])
 
     def on_directive(self, source: Source, node: Directive, active: S) -> None:
@@ -92,11 +107,28 @@ class MacroSurvey(Walk[S], Generic[S]):
             self._uses.defined.add(name)
             if node.is_default and macro not in self._uses.defaults.setdefault(name, []):
                 self._uses.defaults[name].append(macro)
+            if not node.is_default:
+                self.own.add(name)
+        elif node.name == "undef":
+            self._expected.update({*node.tokens[:1]} - self.own)
 
-    def _is_external(self, name: str, active: S) -> bool:
-        if name in self._configured_names or RESERVED.fullmatch(name):
+    def on_skipped(self, branch: Branch) -> None:
+        if branch.condition != ("0",):
+            directives = (node for node in descend(branch.body) if isinstance(node, Directive))
+            defines = (node for node in directives if node.name == "define" and not node.is_default)
+            names = {name for node in defines for name in node.tokens[:1]}
+            self.own |= names
+            self.own_in_unreached |= names
+
+    def is_external(self, name: str, active: S) -> bool:
+        """Whether the command line may decide the macro here, and the configuration does not."""
+        scope = self._scope
+        if name in scope.configured or (name in self.own and name not in self._expected | scope.forced):
             return False
         origins = {macro.origin for macro, variants in self.states(name).items() if variants & active}
+        if RESERVED.fullmatch(name):
+            is_builtin = self.environment.builtin_macro("", name).body is not None
+            return scope.imitates(name, is_builtin) and origins != {"file"}
         return not origins.isdisjoint(("outside", "default"))
 
     def on_passed_over(self, conditional: Conditional, branch: Branch, active: S) -> None:
@@ -120,7 +152,8 @@ class MacroSurvey(Walk[S], Generic[S]):
         self, conditional: Conditional, branch: Branch, expression: Expression, active: S
     ) -> None:
         leaves = dict.fromkeys(part for part in parts(expression) if isinstance(part, Name))
-        external = [leaf for leaf in leaves if self._is_external(leaf.name, active)]
+        external = [leaf for leaf in leaves if self.is_external(leaf.name, active)]
+        self._expected.update(leaf.name for leaf in external)
         self._uses.names |= dict.fromkeys(leaf.name for leaf in external)
         if not _only_gives_default(conditional, branch):
             self._uses.tested |= {leaf.name for leaf in external if leaf.is_test}
@@ -186,7 +219,8 @@ def found_axes(
     }
     numbers = values.choose(uses.tests, defaults, in_code)
     compared = {name for test in uses.tests if not isinstance(test, Name) for name in values.names_in(test)}
-    axes = []
+    every = {name: numbers.get(name, set()) | extra.get(name, set()) for name in uses.names}
+    invented, axes = values.invented(uses.tests, every, defaults), []
     for name in uses.names:
         if name in guards or any(
             walk.environment.builtin_macro(header, name).body is not None for header in walk.headers
@@ -197,7 +231,7 @@ def found_axes(
         is_flag = (
             name not in compared and (name not in in_code or name in uses.tested) and name not in defaults
         )
-        unset = is_flag or name in uses.tested or name in uses.defined
+        unset = is_flag or name in uses.tested or name in uses.defined or RESERVED.fullmatch(name)
         texts = [
             str(value) for value in sorted((chosen - {0} if is_flag else chosen) | extra.get(name, set()))
         ]
@@ -208,14 +242,21 @@ def found_axes(
         if not texts and (probing or name not in defaults):
             texts = ["1"]
         if texts:
-            axes.append(Axis(as_typed(head), "found", (None, *texts) if unset else tuple(texts)))
+            labels = (None, *texts) if unset else tuple(texts)
+            axes.append(
+                Axis(as_typed(head), "found", labels, invented=frozenset(map(str, invented.get(name, ()))))
+            )
     return tuple(axes)
 
 
 def _is_guard(name: str, macros: list[Macro], walk: Walk[S]) -> bool:
     """Whether it guards the whole of a file that holds more than its definition."""
     for source in walk.sources.values():
-        body = [node for node in source.body if not (isinstance(node, Directive) and node.name == "pragma")]
+        body = [
+            node
+            for node in source.body
+            if not (isinstance(node, Directive) and (node.name == "pragma" or node.prelude))
+        ]
         match body:
             case [Conditional(branches=[Branch(absent_name=absent, body=[Directive(name="define"), _, *_])])]:
                 if absent == name and all(macro.body in ((), ("1",)) for macro in macros):

@@ -1,64 +1,34 @@
 """From a file and its configuration to its grid of variants, and the rows of the grid to try."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 
 from tilewright.core.errors import FileError
-from tilewright.variants.planning import sampling, values
-from tilewright.variants.planning.axes import (
-    Axis,
-    Grid,
-    Rows,
-    from_bits,
-    name_of,
-    rows_of,
-    to_bits,
-    with_profiles,
-)
-from tilewright.variants.planning.diagrams import Diagram, DiagramManager
-from tilewright.variants.planning.discovery import RESERVED, MacroSurvey, MacroUses, found_axes
+from tilewright.variants.paths import tidy
+from tilewright.variants.planning import sampling
+from tilewright.variants.planning.axes import Axis, Grid, Rows, from_bits, name_of, rows_of
+from tilewright.variants.planning.diagrams import Diagram
+from tilewright.variants.planning.discovery import MacroScope, MacroSurvey, MacroUses, found_axes
+from tilewright.variants.planning.holes import Holes
+from tilewright.variants.planning.reach import TOO_COMPLEX, Reach, Rule, Surveyor
+from tilewright.variants.planning.solving import ValueSolver
 from tilewright.variants.preprocessor.environment import IncludeEnvironment
-from tilewright.variants.preprocessor.expressions import S, TooComplex
-from tilewright.variants.preprocessor.source import Branch, Conditional, branches
-from tilewright.variants.preprocessor.tokens import NAME, as_source, as_typed, tokenize
-from tilewright.variants.preprocessor.walk import Walk
-from tilewright.variants.records import Coverage
+from tilewright.variants.preprocessor.source import Branch, Directive, Source, descend, enclosing
+from tilewright.variants.preprocessor.tokens import as_source, as_typed, could_be_pasted
+from tilewright.variants.records import Coverage, Reason
 
 MAX_LISTED = 1 << 17
 MAX_PAIRS = 20_000
 MAX_ROUNDS = 200
-_TOO_COMPLEX = TooComplex, RecursionError
+MAX_TRIAL_ROWS = 12
 
-
-@dataclass(frozen=True)
-class Rule:
-    """Forbids the variants that meet all of `these` conditions and do not meet `unless`."""
-
-    these: tuple[str, ...]
-    unless: str = "0"
-
-    @property
-    def names(self) -> set[str]:
-        """The macros that it mentions, except those reserved for compilers."""
-        tokens = (token for condition in (*self.these, self.unless) for token in tokenize(condition))
-        return {name for name in filter(NAME.fullmatch, tokens) if not RESERVED.fullmatch(name)} - {"defined"}
-
-
-@dataclass(frozen=True)
-class _Reach(Generic[S]):
-    walk: MacroSurvey[S]
-    allowed: S
-    """The variants that the rules allow."""
-
-    @property
-    def accepted(self) -> S:
-        return self.allowed & ~self.walk.rejected
+Choice = tuple[int, int]
+"""The index of an axis, and of one of its values."""
 
 
 class VariantPlan:
@@ -70,66 +40,43 @@ class VariantPlan:
         rules: tuple[Rule, ...],
         vary: bool,
         has_unseen_files: bool = False,
+        imitates: Callable[[str, bool], bool] = lambda name, is_defined: False,
     ) -> None:
-        """A macro that is configured and never used is not varied, unless the file `has_unseen_files`."""
-        self._has_unseen_files = has_unseen_files
+        """A macro that is configured and never used is not varied, unless the file `has_unseen_files`.
+
+        A reserved macro is varied if the compiler `imitates` it.
+        """
+        self._has_unseen_files, self._vary = has_unseen_files, vary
         self.path, self.environment, self._rules = path, environment, rules
         self._configured = self.grid = configured
         names = {name_of(head) for head, _ in configured.fixed}.union(
             *(axis.macros for axis in configured.axes)
         )
         self._configured_names = set(map(as_source, names))
-        self._expression_names = {
-            as_source(name_of(axis.name)) for axis in configured.axes if axis.kind == "expressions"
-        }
-        self._uses = MacroUses()
-        self._extra: dict[str, set[int]] = {}
+        lists = {as_source(name_of(axis.name)) for axis in configured.axes if axis.kind == "expressions"}
+        scope = MacroScope(self._configured_names, lists, imitates)
+        self._surveyor, self._uses = Surveyor(path, environment, scope, rules), MacroUses()
+        self._solver = ValueSolver(self._surveyor, self._uses)
         self._is_too_complex = False
         if vary:
             self._discover()
 
-    def _reach(self, grid: Grid, universe: S, having: Callable[[int, int], S], uses: MacroUses) -> _Reach[S]:
-        table = grid.table(universe, having)
-        walk = MacroSurvey(
-            self.environment, table, universe, self._configured_names, self._expression_names, uses
-        )
-        walk.file(self.environment.source(self.path), universe)
-        rule_walk, allowed = (
-            Walk(self.environment, with_profiles(table, grid, universe, having), universe),
-            universe,
-        )
-        # A rule that names a macro which this file does not have is meant for other files.
-        for rule in (rule for rule in self._rules if rule.names <= rule_walk.given.keys()):
-            barred = universe & ~rule_walk.satisfying(rule.unless)
-            for condition in rule.these:
-                barred &= rule_walk.satisfying(condition)
-            allowed &= ~barred
-        return _Reach(walk, allowed)
-
-    def _exactly(self, grid: Grid, uses: MacroUses | None = None) -> _Reach[Diagram]:
-        manager = DiagramManager(grid.sizes)
-        return self._reach(grid, manager.universe, manager.having, uses or MacroUses())
-
-    def _among(self, rows: Rows, uses: MacroUses | None = None) -> _Reach[int]:
-        universe = (1 << len(rows)) - 1
-        return self._reach(
-            self.grid, universe, lambda axis, choice: to_bits(rows[:, axis] == choice), uses or MacroUses()
-        )
-
     def _survey(self) -> MacroSurvey[Any]:
         if not self._is_too_complex:
-            with suppress(*_TOO_COMPLEX):
-                return self._exactly(self.grid, self._uses).walk
+            with suppress(*TOO_COMPLEX):
+                return self._surveyor.exactly(self.grid, self._uses).walk
         self._is_too_complex = True
-        return self._among(sampling.at_random(self.grid.sizes), self._uses).walk
+        return self._surveyor.among(self.grid, sampling.at_random(self.grid.sizes), self._uses).walk
 
     def _discover(self) -> None:
         """Alternates between surveying the grid and adding the macros and values found, to a fixed point."""
         for _ in range(MAX_ROUNDS):
             walk, known = self._survey(), self.grid
             self.grid = self._grid(walk, probing=True)
-            if self.grid == known and not self._add_values(walk):
-                break
+            if self.grid == known:
+                if self._is_too_complex or not self._solver.extend(self._grid(walk, probing=False)):
+                    break
+                self.grid = self._grid(walk, probing=True)
         else:
             self._is_too_complex = True
         self.grid = self._grid(walk, probing=False)
@@ -143,78 +90,119 @@ class VariantPlan:
         used.update(*(rule.names for rule in self._rules))
 
         def matters(axis: Axis) -> bool:
-            # Token pasting can form any name, so then every macro might be used.
-            could_be_used = "##" in used or bool(walk.unsure) or self._has_unseen_files
-            return could_be_used or any(as_source(name) in used for name in axis.macros)
+            names = set(map(as_source, axis.macros))
+            if walk.unsure or self._has_unseen_files or not used.isdisjoint(names):
+                return True
+            return "##" in used and any(could_be_pasted(name, used) for name in names)
 
         configured = tuple(filter(matters, self._configured.axes))
-        return Grid(self._configured.fixed, configured + found_axes(self._uses, walk, self._extra, probing))
-
-    def _add_values(self, walk: MacroSurvey[Any]) -> bool:
-        """Adds values for branches that no single comparison leads to, such as a last `#else`.
-
-        A chain with no `#else` is taken to have an empty one.
-        """
-        grid, tests = self._grid(walk, probing=False), self._uses.tests
-        numeric = {as_typed(name) for test in tests for name in values.names_in(test)}
-        if self._is_too_complex or not (axes := [axis for axis in grid.axes if axis.name in numeric]):
-            return False
-        with suppress(*_TOO_COMPLEX):
-            if not (missing := self._missing(self._exactly(grid))):
-                return False
-            known = {as_source(axis.name): [int(label) for label in axis.labels if label] for axis in axes}
-            more = {axis.name: values.others(as_source(axis.name), tests, known) for axis in axes}
-            with suppress(*_TOO_COMPLEX):
-                return self._widen(more, grid, missing)
-            return any(self._widen({name: listed}, grid, missing) for name, listed in more.items())
-        return False
-
-    def _missing(self, reach: _Reach[Diagram]) -> list[Branch | Conditional]:
-        everywhere = (branch for source in reach.walk.sources.values() for branch in branches(source.body))
-        wanted: list[Branch | Conditional] = [branch for branch in everywhere if not branch.rejects]
-        wanted += (each for each in reach.walk.numeric if each.branches[-1].directive.name != "else")
-        accepted, ways = reach.accepted, reach.walk.ways
-        return [way for way in wanted if not (way in ways and ways[way] & accepted)]
-
-    def _widen(self, more: Mapping[str, list[int]], grid: Grid, missing: list[Branch | Conditional]) -> bool:
-        """Tries the values in `more`, and keeps the fewest that reach each missing branch."""
-
-        def wider(axis: Axis) -> Axis:
-            return replace(
-                axis, labels=tuple(dict.fromkeys([*axis.labels, *map(str, more.get(axis.name, ()))]))
-            )
-
-        wide = replace(grid, axes=tuple(map(wider, grid.axes)))
-        reach, sizes, added = self._exactly(wide), grid.sizes, False
-        ways = reach.walk.ways
-        for way in missing:
-            if way in ways and (wanted := ways[way] & reach.accepted):
-
-                def cost(index: int, choice: int) -> float:
-                    axis = wide.axes[index]
-                    is_old = choice < sizes[index] or int(str(axis.labels[choice])) in self._extra.get(
-                        as_source(axis.name), ()
-                    )
-                    return 0 if is_old else 1000 + choice
-
-                choices = zip(wide.axes, sizes, wanted.cheapest(cost), strict=True)
-                new = {
-                    axis.name: int(str(axis.labels[choice]))
-                    for axis, size, choice in choices
-                    if choice >= size
-                }
-                # Falling through `N == 0` and `N > 0` takes a negative value, which is not a forgotten case.
-                if isinstance(way, Branch) or min(new.values(), default=0) >= 0:
-                    for name, value in new.items():
-                        self._extra.setdefault(as_source(name), set()).add(value)
-                        added = True
-        return added
+        found = found_axes(self._uses, walk, self._solver.found, probing)
+        return Grid(self._configured.fixed, configured + found)
 
     @cached_property
-    def _whole(self) -> _Reach[Diagram] | None:
-        with suppress(*_TOO_COMPLEX):
-            return None if self._is_too_complex else self._exactly(self.grid)
+    def _whole(self) -> Reach[Diagram] | None:
+        with suppress(*TOO_COMPLEX):
+            return None if self._is_too_complex else self._surveyor.exactly(self.grid)
         return None
+
+    @cached_property
+    def _random_rows(self) -> Rows:
+        return self.grid.simplest_first(self.permitted(sampling.at_random(self.grid.sizes)))
+
+    @cached_property
+    def _reach(self) -> Reach[Any]:
+        return self._whole or self._surveyor.among(self.grid, self._random_rows)
+
+    @property
+    def sources(self) -> list[Source]:
+        return list(self._reach.walk.sources.values())
+
+    @cached_property
+    def switches(self) -> frozenset[str]:
+        """The macros that are only ever asked whether they are defined, so that any text would do."""
+        defined = {name for source in self.sources for name, _ in source.definitions}
+        flags = (
+            as_source(axis.name)
+            for axis in self.grid.axes
+            if axis.kind == "found" and axis.labels == (None, "1")
+        )
+        return frozenset(flags).intersection(self._uses.tested) - defined
+
+    @cached_property
+    def settled_macros(self) -> frozenset[str]:
+        """The macros that get their texts from the configuration, the sources, or the conditions on them."""
+        defined = (name for source in self.sources for name, _ in source.definitions)
+        varied = (as_source(name) for axis in self.grid.axes for name in axis.macros)
+        return frozenset([*self._configured_names, *defined, *varied]) - self.switches
+
+    def _choosy_branches(self, source: Source, line: int) -> Iterator[Branch]:
+        """The branches around a line that some variant does not take."""
+        accepted, reached = self._reach.accepted, self._reach.walk.reached
+        around = enclosing(source.body, line)
+        return (branch for branch in around if branch not in reached or accepted & ~reached[branch])
+
+    def is_unconditional(self, path: str | None, line: int | None) -> bool:
+        sources = (source for source in self.sources if tidy(source.path) == path)
+        return not any(any(self._choosy_branches(source, line or 0)) for source in sources)
+
+    @cached_property
+    def half_flags(self) -> list[str] | None:
+        """The switches under which the file enables half precision. None if it does not, or not so simply."""
+        for source in self.sources:
+            pragmas = (
+                node for node in descend(source.body) if isinstance(node, Directive) and node.name == "pragma"
+            )
+            for pragma in (node for node in pragmas if {"cl_khr_fp16", "enable"} <= {*node.tokens}):
+                flags = [branch.present_name for branch in self._choosy_branches(source, pragma.line)]
+                if self.switches.issuperset(flags):
+                    return list(filter(None, flags))
+        return None
+
+    def reasons(self, unreached: list[Branch]) -> list[Reason]:
+        """Why no variant of the selection reaches each branch."""
+        if not unreached or not self._vary:
+            return ["configuration"] * len(unreached)
+        holes, taken = Holes(self._surveyor, self.grid, self._uses, self._reach), self._reach.taken
+        return ["unsolved" if branch in taken else holes.reason(branch) for branch in unreached]
+
+    @cached_property
+    def idle_values(self) -> list[Choice]:
+        """The invented values that reach no branch of their own, such as 3 for a vector's width."""
+        idle: list[Choice] = []
+        with suppress(*TOO_COMPLEX):
+            if reach := self._whole:
+                rest = reach.accepted
+                ways = [variants for way, variants in reach.taken.items() if isinstance(way, Branch)]
+                for index, axis in enumerate(self.grid.axes):
+                    for choice in reversed(range(len(axis.labels))):
+                        if axis.labels[choice] in axis.invented:
+                            without = rest & ~rest.manager.having(index, choice)
+                            if without and all(variants & without for variants in dict.fromkeys(ways)):
+                                rest = without
+                                idle.append((index, choice))
+        return idle
+
+    def _without(self, variants: Diagram, choices: Iterable[Choice]) -> Diagram:
+        for choice in choices:
+            variants &= ~variants.manager.having(*choice)
+        return variants
+
+    def trial_rows(self, every_branch: bool) -> Rows:
+        """The simplest variant, and perhaps a few more that take every branch. None has an idle value."""
+        limit = MAX_TRIAL_ROWS if every_branch else 1
+        with suppress(*TOO_COMPLEX):
+            if (reach := self._whole) and (accepted := self._without(reach.accepted, self.idle_values)):
+                return sampling.taking_every_branch(accepted, list(reach.walk.reached.values()), limit)
+        return self._random_rows[:: len(self._random_rows) // limit + 1]
+
+    def rows_with(self, value: Choice) -> Rows:
+        """A few variants with one idle value and no other, which take all the branches that they can."""
+        assert self._whole
+        accepted = self._without(self._whole.accepted, {*self.idle_values} - {value})
+        accepted &= accepted.manager.having(*value)
+        if not accepted:
+            return rows_of([], len(self.grid.axes))
+        return sampling.taking_every_branch(accepted, list(self._whole.walk.ways.values()), 2)
 
     @property
     def rule_macros(self) -> dict[str, bool]:
@@ -227,13 +215,16 @@ class VariantPlan:
 
     def permitted(self, rows: Rows) -> Rows:
         """The rows that the rules allow."""
-        return rows[from_bits(self._among(rows).allowed, len(rows))] if self._rules and len(rows) else rows
+        if not self._rules or not len(rows):
+            return rows
+        return rows[from_bits(self._surveyor.among(self.grid, rows).allowed, len(rows))]
 
-    def selections(self) -> Iterator[tuple[Coverage, Rows]]:
-        """Ever smaller sets of rows, each with the name of what it covers."""
+    def selections(self, left_out: Iterable[Choice] = ()) -> Iterator[tuple[Coverage, Rows]]:
+        """Ever smaller sets of rows without the values `left_out`, each with the name of what it covers."""
         lists = [index for index, axis in enumerate(self.grid.axes) if axis.kind == "expressions"]
-        with suppress(*_TOO_COMPLEX):
+        with suppress(*TOO_COMPLEX):
             if reach := self._whole:
+                reach = Reach(reach.walk, self._without(reach.allowed, left_out))
                 manager, crossed = reach.allowed.manager, reach.allowed
                 for index in lists:
                     crossed &= manager.having(index, 0)
@@ -252,9 +243,9 @@ class VariantPlan:
                 covering = sampling.covering(accepted or crossed, list(reach.walk.ways.values()))
                 yield "pairs", np.vstack([self.grid.simplest_first(covering), others])
                 return
-        yield "random", self.grid.simplest_first(self.permitted(sampling.at_random(self.grid.sizes)))
+        yield "random", self._random_rows
 
-    def _once_each(self, reach: _Reach[Diagram], index: int) -> Iterator[list[int]]:
+    def _once_each(self, reach: Reach[Diagram], index: int) -> Iterator[list[int]]:
         """For each of an axis's expressions but the first, one simple variant that uses it the most."""
         axis, manager = self.grid.axes[index], reach.allowed.manager
         for choice in range(1, len(axis.labels)):

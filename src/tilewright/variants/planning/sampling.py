@@ -54,10 +54,22 @@ def covering(accepted: Diagram, branches: Sequence[Diagram]) -> Rows:
     return rows_of(rows, len(sizes))
 
 
-def at_random(sizes: Sequence[int]) -> Rows:
+def taking_every_branch(accepted: Diagram, branches: Sequence[Diagram], limit: int) -> Rows:
+    """The simplest variant, and a few that together take all the branches, as far as `limit` rows can."""
+    rows = [accepted.cheapest(lambda _, choice: bool(choice))]
+    waiting = [branch for branch in dict.fromkeys(branches) if branch & accepted]
+    while (waiting := [branch for branch in waiting if rows[-1] not in branch]) and len(rows) < limit:
+        rest = accepted
+        for branch in waiting:
+            rest = rest & branch or rest
+        rows.append(rest.cheapest(lambda _, choice: bool(choice)))
+    return rows_of(rows, len(accepted.manager.sizes))
+
+
+def at_random(sizes: Sequence[int], count: int = _RANDOM_ROWS) -> Rows:
     """Random rows, from nearly all defaults to nearly none, since rules tend to allow one extreme."""
     rng = np.random.default_rng(0)
-    departing = rng.random((_RANDOM_ROWS, len(sizes))) < np.linspace(0, 1, _RANDOM_ROWS)[:, None] ** 2
+    departing = rng.random((count, len(sizes))) < np.linspace(0, 1, count)[:, None] ** 2
     drawn = np.minimum(rng.integers(1, np.maximum(sizes, 2), departing.shape), np.subtract(sizes, 1))
     singles = [
         np.eye(1, len(sizes), axis, int)[0] * choice

@@ -1,5 +1,6 @@
 """Chooses values for numeric macros, so that each comparison is both true and false in some variant."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice, product
 
@@ -51,7 +52,7 @@ def others(name: str, tests: Iterable[Expression], known: Mapping[str, list[int]
     forms = {test: _against_constant(test) for test in own if names_in(test) == [name]}
     low, high = min(known[name], default=0), max(known[name], default=0)
     # A gap among the known values is likelier to be meant than anything outside them.
-    pool = sorted(_candidates(own), key=lambda value: not low <= value <= high + 1)
+    likely = sorted(_candidates(own), key=lambda value: not low <= value <= high + 1)
 
     def outcomes(value: int) -> tuple[bool, ...]:
         return tuple(
@@ -60,9 +61,9 @@ def others(name: str, tests: Iterable[Expression], known: Mapping[str, list[int]
         )
 
     firsts: dict[tuple[bool, ...], int | None] = dict.fromkeys(map(outcomes, known[name]))
-    for value in pool:
+    for value in likely:
         firsts.setdefault(outcomes(value), value)
-    joint = [*pool[:_JOINT_VALUES], 0] if len(forms) < len(own) else []
+    joint = [*likely[:_JOINT_VALUES], 0] if len(forms) < len(own) else []
     for test in [test for test in own if test not in forms][:_JOINT_VALUES]:
         # Values that make the test true and false, with the other macros at their known values.
         rest = [other for other in names_in(test) if other != name]
@@ -72,6 +73,63 @@ def others(name: str, tests: Iterable[Expression], known: Mapping[str, list[int]
                 by_outcome.setdefault(bool(value_of(test, fixed | {name: value}).value), value)
             joint += by_outcome.values()
     return [value for value in dict.fromkeys([*firsts.values(), *joint]) if value is not None]
+
+
+def pool(name: str, tests: Iterable[Expression], known: Mapping[str, list[int]], count: int) -> list[int]:
+    """About `count` likely values of a macro, and those at which one of its comparisons turns."""
+    own = [test for test in tests if name in names_in(test)]
+    turns = []
+    for test in own[:_JOINT_VALUES]:
+        rest = [other for other in names_in(test) if other != name]
+        for numbers in islice(product(*(known.get(other) or [1] for other in rest)), _JOINT_VALUES):
+            turns += _turning_values(test, name, dict(zip(rest, numbers, strict=True)))
+    return list(dict.fromkeys([*_candidates(own)[:count], 0, *list(dict.fromkeys(turns))[:count]]))
+
+
+def _turning_values(test: Expression, name: str, others: dict[str, int]) -> list[int]:
+    """The values around the point where one side of a comparison overtakes the other, by bisection."""
+    if not isinstance(test, Operation) or test.symbol not in COMPARISONS:
+        return []
+
+    def order(value: int) -> int:
+        left, right = (value_of(side, others | {name: value}).value or 0 for side in test.operands)
+        return (left > right) - (left < right)
+
+    # Doubling first, since a product of large values would overflow.
+    if (high := next((1 << n for n in range(1, 40) if order(1 << n) != order(1)), None)) is None:
+        return []
+    turn = bisect_left(range(high), True, lo=high // 2, key=lambda value: order(value) != order(1))
+    return [turn, turn - 1, turn + 1]
+
+
+def boundaries(tests: Iterable[Expression]) -> Iterable[tuple[str, list[int]]]:
+    """For each macro, values that give its comparisons with constants all their joint outcomes."""
+    found: dict[str, list[int]] = {}
+    for name, _, number in filter(None, map(_against_constant, tests)):
+        found.setdefault(name, []).extend([number - 1, number, number + 1])
+    return found.items()
+
+
+def invented(
+    tests: Iterable[Expression], chosen: Mapping[str, set[int]], defaults: Mapping[str, list[int]]
+) -> dict[str, set[int]]:
+    """Those of each macro's values that the source does not name.
+
+    A macro that is only compared with bounds, as in `N > 4`, has none: the source speaks of whole ranges.
+    """
+    named = {name: {*defaults.get(name, ())} for name in chosen}
+    has_others = set()
+    for test in tests:
+        name, symbol, number = _against_constant(test) or ("", "==", 0)
+        if symbol in ("==", "!="):
+            has_others.update(names_in(test))
+        if name in named and (number or symbol in ("==", "!=")):
+            named[name].add(number)
+    # 0 and 1 are what a switch is given, so they need no naming.
+    return {
+        name: chosen[name] - ({0, 1} if named[name] <= {0, 1} else named[name])
+        for name in has_others & chosen.keys()
+    }
 
 
 def _against_constant(test: Expression) -> tuple[str, str, int] | None:
@@ -95,15 +153,15 @@ def _against_constant(test: Expression) -> tuple[str, str, int] | None:
 
 def _trials(test: Expression, known: Mapping[str, list[int]]) -> Iterator[dict[str, int]]:
     """Assignments to the test's macros: first from their known values, then with more and more new ones."""
-    names, pool = names_in(test), _candidates([test])
+    names, likely = names_in(test), _candidates([test])
     usual = {name: next(iter(known[name]), 1) for name in names}
     old = (dict(zip(names, values, strict=True)) for values in product(*(known[name] for name in names)))
     yield from islice(old, MAX_TRIES)
-    for value in [1, 0, *pool] if len(names) > 2 else pool:
+    for value in [1, 0, *likely] if len(names) > 2 else likely:
         yield dict.fromkeys(names, value)
         yield from (usual | {name: value} for name in names[:8] if len(names) > 1)
     yield from islice(
-        (dict(zip(names, values, strict=True)) for values in product(pool[:40], repeat=len(names))),
+        (dict(zip(names, values, strict=True)) for values in product(likely[:40], repeat=len(names))),
         MAX_TRIES,
     )
 
@@ -114,6 +172,14 @@ def choose(
     """`defaults` are the values that names have when they are left unset."""
     chosen: dict[str, set[int]] = {}
     forms = {test: _against_constant(test) for test in tests}
+    # A size is not tried below 0 unless a branch needs that. The 0 is often just a macro that is unset.
+    forms = {
+        test: form
+        for test, form in forms.items()
+        if not (
+            form and form[0] in used_in_code and form[0] in defaults and form[1:] in (("<", 0), (">=", 0))
+        )
+    }
 
     def known(name: str) -> list[int]:
         return [*defaults.get(name, ()), *sorted(chosen.setdefault(name, set()))]

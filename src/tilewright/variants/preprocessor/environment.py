@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tilewright.variants.preprocessor.headers import SystemHeader, location, reachable
 from tilewright.variants.preprocessor.macros import UNSET, Macro
+from tilewright.variants.preprocessor.raw_strings import unwrapped
 from tilewright.variants.preprocessor.snapshot import Snapshot
-from tilewright.variants.preprocessor.source import Source, parse
+from tilewright.variants.preprocessor.source import Directive, Source, parse
 from tilewright.variants.preprocessor.tokens import NAME, as_typed, tokenize
 
 Probe = Callable[[str, Sequence[str]], dict[str, str] | None]
@@ -32,18 +34,21 @@ class IncludeEnvironment:
         system: Sequence[str],
         probe: Probe,
         quote_folders: Sequence[str] = (),
+        prelude: Sequence[str] = (),
+        snapshot: Snapshot | None = None,
     ) -> None:
         self.cplusplus = language == "cuda"
         self.keywords = {} if language == "c" else {"true": "1", "false": "0"}
         """The words that have a meaning of their own in a condition."""
         if self.cplusplus:
             self.keywords |= _CPLUSPLUS_WORDS
-        self.snapshot = Snapshot()
+        self.snapshot = snapshot or Snapshot()
         self.ambiguous: dict[tuple[str, ...], None] = {}
         """For each include that could mean more than one file, their paths."""
         self.probe_failed = False
         self._folders, self._system, self._probe = folders, system, probe
-        self._quote_folders = quote_folders
+        self._quote_folders, self._prelude = quote_folders, prelude
+        self._roots: dict[str, Source] = {}
         self._found: dict[tuple[str, str], str | None] = {}
         self._first_paths: dict[tuple[str, str], str] = {}
         self._sources: dict[str, Source] = {}
@@ -53,8 +58,21 @@ class IncludeEnvironment:
     def source(self, path: str) -> Source:
         if path not in self._sources:
             self._first_paths.setdefault(location(path), path)
-            self._sources[path] = parse(path, self.snapshot.read(path), self.cplusplus)
+            data = self.snapshot.read(path)
+            inside = unwrapped(data, self.cplusplus)
+            self._sources[path] = parse(path, inside or data, self.cplusplus)
+            self._sources[path].is_rewritten = inside is not None
         return self._sources[path]
+
+    def root(self, path: str) -> Source:
+        """The file that is checked, with an `#include` of each file of the prelude before its first line."""
+        if path not in self._roots:
+            source = self.source(path)
+            includes = [Directive(1, 0, "include", (), prelude=each) for each in self._prelude]
+            self._roots[path] = (
+                replace(source, body=[*includes, *source.body], is_rewritten=True) if includes else source
+            )
+        return self._roots[path]
 
     def _present(self, name: str, folders: Sequence[str]) -> list[str]:
         return list(filter(self.snapshot.has, dict.fromkeys(os.path.join(each, name) for each in folders)))

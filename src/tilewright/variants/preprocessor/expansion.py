@@ -75,7 +75,7 @@ class Expansion(Walk[int]):
         self._tested: set[str] = set()
         self._influenced: dict[str, int] = {}
         """For each system header, the variants that set a macro which it mentions."""
-        self._root = self._inclusion = _Inclusion(environment.source(path), universe)
+        self._root = self._inclusion = _Inclusion(environment.root(path), universe)
         self.file(self._root.source, universe)
         for variants in self._waiting.values():
             self.unsure |= variants
@@ -87,6 +87,11 @@ class Expansion(Walk[int]):
             if (header := environment.system_header(spelled)) and not header.defined.isdisjoint(self._tested):
                 inexact |= variants
         self.isolate(inexact)
+
+    @property
+    def is_rewritten(self) -> bool:
+        """Whether a compiler must be given the `flattened` source."""
+        return any(source.is_rewritten for source in self.sources.values())
 
     def states(self, name: str) -> dict[Macro, int]:
         self._tested.add(name.partition("(")[0])

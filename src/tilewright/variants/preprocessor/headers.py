@@ -45,9 +45,14 @@ def assembler_includes(code: str) -> list[str]:
     return _ASSEMBLER_INCLUDE.findall(_BETWEEN_LITERALS.sub("", code))
 
 
+@lru_cache(1)
+def without_comments(data: bytes) -> str:
+    return _LITERAL_OR_COMMENT.sub(lambda match: match[1] or " ", SPLICE.sub("", decode(data)))
+
+
 @lru_cache(256)
 def scan(data: bytes) -> Scan:
-    code = _LITERAL_OR_COMMENT.sub(lambda match: match[1] or " ", SPLICE.sub("", decode(data)))
+    code = without_comments(data)
     included = [quoted or angled for quoted, angled in _INCLUDE.findall(code)]
     tested = [quoted or angled for quoted, angled in _HAS_INCLUDE.findall(_TEST_OF_SUPPORT.sub("", code))]
     assembled = assembler_includes(code)

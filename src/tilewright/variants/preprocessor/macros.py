@@ -81,8 +81,15 @@ def parse_definition(tokens: Tokens, origin: Origin) -> tuple[str, Macro] | None
 class Expander:
     """`lookup` is asked about the tokens that are in `names`, at the moment each is met."""
 
-    def __init__(self, names: Container[str], lookup: Callable[[str], Macro], cplusplus: bool) -> None:
-        self._names, self._lookup, self._cplusplus = names, lookup, cplusplus
+    def __init__(
+        self,
+        names: Container[str],
+        lookup: Callable[[str], Macro],
+        cplusplus: bool,
+        pastes: dict[str, tuple[str, str]],
+    ) -> None:
+        """Each token that `##` makes is recorded in `pastes`, with its operands."""
+        self._names, self._lookup, self._cplusplus, self._pastes = names, lookup, cplusplus, pastes
         self._disabled: set[str] = set()
         self.made = 0
         """Tokens so far. One that is made by `#` or `##` counts once for each of its characters."""
@@ -207,6 +214,7 @@ class Expander:
         self._count(len(joined))
         if not NAME.fullmatch(joined) and len(tokenize(joined, self._cplusplus)) != 1:
             raise Unexpandable
+        self._pastes[joined] = left.replace(PAINT, ""), right.replace(PAINT, "")
         return joined
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -43,6 +43,8 @@ class Directive:
     tokens: Tokens
     is_default: bool = False
     """A `#define` in a conditional that asks whether that name is defined."""
+    prelude: str = ""
+    """The path of a file that the host puts in front. Its `#include` is on no line of the source."""
 
     @cached_property
     def definition(self) -> tuple[str, Macro] | None:
@@ -74,6 +76,12 @@ class Branch:
         return words[2] if len(words) == 3 and words[:2] == ["!", "defined"] else None
 
     @cached_property
+    def present_name(self) -> str | None:
+        """X, if the condition is only that X is defined."""
+        words = [token for token in without_spaces(self.condition) if token not in "()"]
+        return words[1] if len(words) == 2 and words[0] == "defined" else None
+
+    @cached_property
     def rejects(self) -> bool:
         return any(isinstance(node, Directive) and node.name == "error" for node in self.body)
 
@@ -95,6 +103,8 @@ class Source:
     body: list[Node]
     is_balanced: bool
     """Each `#if` has its `#endif`, with the rest in order between them."""
+    is_rewritten: bool = False
+    """It came out of raw strings or has a prelude, so a compiler cannot be given the file itself."""
 
     @cached_property
     def digest(self) -> str:
@@ -129,6 +139,14 @@ class Source:
         return frozenset(words)
 
     @cached_property
+    def definitions(self) -> list[tuple[str, Macro]]:
+        """Those of all branches."""
+        defines = (
+            node for node in descend(self.body) if isinstance(node, Directive) and node.name == "define"
+        )
+        return [node.definition for node in defines if node.definition]
+
+    @cached_property
     def tested_words(self) -> frozenset[str]:
         return frozenset(token for branch in branches(self.body) for token in branch.condition)
 
@@ -147,6 +165,27 @@ def descend(body: list[Node]) -> Iterator[Node]:
 
 def branches(body: list[Node]) -> Iterator[Branch]:
     return (branch for node in descend(body) if isinstance(node, Conditional) for branch in node.branches)
+
+
+def enclosing(body: list[Node], line: int) -> Iterator[Branch]:
+    """The branches around a line of code or a directive, the outermost first."""
+    for branch in (branch for node in body if isinstance(node, Conditional) for branch in node.branches):
+        if any(
+            not isinstance(node, Conditional) and node.line <= line <= node.last
+            for node in descend(branch.body)
+        ):
+            yield branch
+            yield from enclosing(branch.body, line)
+            return
+
+
+def outermost_untaken(body: list[Node], taken: Container[object]) -> Iterator[Branch]:
+    """Those with an `#error` are left out, since they are meant not to be taken."""
+    for branch in (branch for node in body if isinstance(node, Conditional) for branch in node.branches):
+        if branch in taken:
+            yield from outermost_untaken(branch.body, taken)
+        elif not branch.rejects:
+            yield branch
 
 
 def parse(path: str, data: bytes, cplusplus: bool) -> Source:
@@ -172,9 +211,8 @@ def parse(path: str, data: bytes, cplusplus: bool) -> Source:
             if len(stack) > MAX_NESTING:
                 raise TooLarge(f"conditionals nest more than {MAX_NESTING} deep at {path}:{first}")
         elif name in _ALTERNATIVES and stack and stack[-1].branches[-1].directive.name != "else":
-            match [token for token in without_spaces(stack[-1].branches[-1].condition) if token not in "()"]:
-                case ["defined", tested]:
-                    stack[-1].present.add(tested)
+            if tested := stack[-1].branches[-1].present_name:
+                stack[-1].present.add(tested)
             stack[-1].branches.append(Branch(path, directive))
             if len(stack[-1].branches) > MAX_BRANCHES:
                 raise TooLarge(f"one #if has more than {MAX_BRANCHES:,} branches at {path}:{first}")

@@ -5,13 +5,17 @@ A token is a string with a character for each byte, so no encoding is ever guess
 
 import os
 import re
+from collections.abc import Container
 from functools import cache
 
 SPACE = " "
 Tokens = tuple[str, ...]
 NAME = re.compile(r"[A-Za-z_$\x80-\xff][\w$\x80-\xff]*", re.ASCII)
+# Names that some compiler defines on some target, even if this one does not.
+RESERVED = re.compile(r"__\w+|_[A-Z]\w*|cl_[a-z]\w*|CL_VERSION_\d_\d|FP_FAST_FMAF?(_HALF)?")
 BOM = b"\xef\xbb\xbf"
 
+_MAX_PASTED_LENGTH = 100
 _NEWLINE = re.compile(r"\r\n?")
 SPLICE = re.compile(r"\\[ \t]*\n")
 _CONTINUED = re.compile(r"^(?:.*\\[ \t]*\n)+.*", re.MULTILINE)
@@ -85,6 +89,17 @@ def trimmed(tokens: list[str] | Tokens) -> Tokens:
     while start < stop and tokens[stop - 1] == SPACE:
         stop -= 1
     return tuple(tokens[start:stop])
+
+
+def could_be_pasted(name: str, tokens: Container[str]) -> bool:
+    """Whether `##` could put the name together from these tokens and from digits."""
+    if len(name) > _MAX_PASTED_LENGTH:
+        return True
+    ends = [0]
+    for end in range(1, len(name) + 1):
+        if any(name[start:end] in tokens or name[start:end].isdigit() for start in ends):
+            ends.append(end)
+    return ends[-1] == len(name)
 
 
 def without_spaces(tokens: list[str] | Tokens) -> list[str]:

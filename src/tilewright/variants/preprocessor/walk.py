@@ -91,9 +91,12 @@ class Walk(Generic[S]):
         self.last_error = ""
         self.unsure = self.rejected
         """The variants that reach a construct not implemented here, so only the compiler knows their text."""
+        self.divided_by_zero = self.rejected
         self.sources: dict[str, Source] = {}
         self.headers: dict[str, S] = {}
         """For each system header, spelled as in its `#include`, the variants that include it."""
+        self.pastes: dict[str, tuple[str, str]] = {}
+        """Each token that `##` made, with its two operands."""
         self._once: dict[str, S] = {}
         self._narrowed = universe
         self._depth = self._includes = self._reread = self._made = 0
@@ -113,6 +116,9 @@ class Walk(Generic[S]):
 
     def on_passed_over(self, conditional: Conditional, branch: Branch, active: S) -> None:
         """No variant reaches this branch's condition, since all took earlier branches."""
+
+    def on_skipped(self, branch: Branch) -> None:
+        """No variant takes this branch."""
 
     def on_fallen_through(self, conditional: Conditional, active: S) -> None:
         """The `active` variants took none of its branches."""
@@ -158,10 +164,13 @@ class Walk(Generic[S]):
                     self._visit(branch.directive)
                     if not remaining:
                         self.on_passed_over(node, branch, active)
+                        self.on_skipped(branch)
                     elif taken := self._taken(node, branch, remaining):
                         gather(self.reached, branch, taken)
                         self._nodes(source, branch.body, taken)
                         remaining &= ~taken
+                    else:
+                        self.on_skipped(branch)
                 if remaining:
                     self.on_fallen_through(node, remaining)
 
@@ -172,6 +181,8 @@ class Walk(Generic[S]):
                 define(self.table, *node.definition, active, self.universe)
             case "undef" if NAME.fullmatch(first):
                 define(self.table, first, REMOVED, active, self.universe)
+            case "include" if node.prelude:
+                self.on_include(node, self.environment.source(node.prelude), active)
             case "include":
                 self._include(source, node, active)
             case "include_next" | "import" | "embed":
@@ -261,6 +272,7 @@ class Walk(Generic[S]):
             self.table if names is None else names,
             lookup or (lambda name: self._choose(self.table[name])),
             self.environment.cplusplus,
+            self.pastes,
         )
         return self._expander
 
@@ -327,6 +339,9 @@ class Walk(Generic[S]):
 
         return self.cases(active, build)
 
+    def outcomes(self, condition: Expression, active: S) -> dict[Number, S]:
+        return evaluate(condition, active, self.meaning)
+
     def _taken(self, conditional: Conditional, branch: Branch, active: S) -> S:
         taken = active & ~active
         for expression, variants in self.expressions(
@@ -336,9 +351,10 @@ class Walk(Generic[S]):
                 self.unsure |= variants
                 continue
             self.on_condition(conditional, branch, expression, variants)
-            for number, those in evaluate(expression, variants, self.meaning).items():
+            for number, those in self.outcomes(expression, variants).items():
                 if number.value is None:
                     self.unsure |= those
+                    self.divided_by_zero |= those
                 elif number.value:
                     taken |= those
         return taken

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.variants.planning.axes import Grid, Numbers, Rows, classes, from_bits
+from tilewright.variants.planning.axes import Grid, Numbers, Rows, Setting, classes, from_bits
 from tilewright.variants.preprocessor.expansion import Expansion
 from tilewright.variants.preprocessor.expressions import TooComplex
 from tilewright.variants.verdicts.regions import joined, regions
@@ -82,7 +82,7 @@ class Batch:
         ]
         self.units = self._parts() if in_parts else self.wholes
 
-    def definitions(self, variant: int) -> tuple[tuple[str, str], ...]:
+    def definitions(self, variant: int) -> tuple[Setting, ...]:
         return self.grid.definitions(self.rows[self.accepted[variant]].tolist())
 
     def _classes(self, columns: Sequence[Numbers], limit: int) -> tuple[list[int], Numbers]:
@@ -147,6 +147,26 @@ class Batch:
     def compilations(self) -> int:
         """How many whole variants must be compiled to see every unit."""
         return len(cover(self.key_numbers[self.units.of], np.ones(len(self.key_numbers), bool)))
+
+    def is_within(self, cap: int) -> bool:
+        """Whether it takes at most `cap` compilations. Each has a new unit, which often settles that."""
+        return min(len(self.accepted), len(self.units.distinct)) <= cap or self.compilations <= cap
+
+    @cached_property
+    def least_runs_in_bundles(self) -> int:
+        """A bundle holds forms of one kernel in one context, and other regions' forms are compiled singly."""
+        bundles = singles = 0
+        for index, region in enumerate(self.regions):
+            units = [self.units.distinct[number] for number in np.unique(self.units.of[:, index]).tolist()]
+            if any(form.is_kernel for form in region.forms):
+                bundles += len({unit.context for unit in units})
+            else:
+                singles = max(singles, len({unit.key for unit in units}))
+        return bundles + singles
+
+    def distinct_texts(self, among: NDArray[np.bool_]) -> int:
+        wholes, whole_of = self.wholes
+        return len({wholes[whole].text for whole in np.unique(whole_of[among]).tolist()})
 
 
 def _numbered(texts: list[str], chosen: Numbers) -> tuple[list[str], Numbers]:

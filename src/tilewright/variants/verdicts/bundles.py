@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.variants.compilers import messages
-from tilewright.variants.compilers.base import Diagnostic, Job, Verdict
+from tilewright.variants.compilers.base import Diagnostic, Job, Verdict, as_directives
 from tilewright.variants.planning.axes import from_bits
 from tilewright.variants.preprocessor.expansion import Piece, Span
 from tilewright.variants.preprocessor.tokens import as_source
@@ -176,5 +176,5 @@ def _copies(batch: Batch, pieces: Sequence[Piece], variants: Sequence[int]) -> I
     )
     rows = presence(steps, batch.accepted[list(variants)], len(batch.rows))
     for variant, row in zip(variants, rows, strict=True):
-        macros = as_source("".join(f"#define {head} {text}\n" for head, text in batch.definitions(variant)))
+        macros = as_source(as_directives(batch.definitions(variant)))
         yield "".join([saving, macros, *compress(texts, row.tolist()), '#line 1 "<bundle>"\n', restoring])

@@ -16,9 +16,11 @@ from tilewright.tuning.versions import code_digest
 from tilewright.variants.compilers import dependencies, messages, probing
 from tilewright.variants.compilers.base import Compilation, Compiler, Diagnostic, Job, Verdict
 from tilewright.variants.compilers.pool import Pool
-from tilewright.variants.planning.axes import Grid, Numbers, Rows, classes
+from tilewright.variants.planning.axes import Grid, Numbers, Rows, Setting, classes, name_of
+from tilewright.variants.planning.plan import VariantPlan
 from tilewright.variants.preprocessor.environment import IncludeEnvironment
 from tilewright.variants.preprocessor.expansion import Expansion
+from tilewright.variants.preprocessor.snapshot import Snapshot
 from tilewright.variants.settings import Settings
 from tilewright.variants.verdicts import provenance
 from tilewright.variants.verdicts.batch import Batch, Unit, cover
@@ -29,6 +31,7 @@ T = TypeVar("T")
 CAP, CAP_IN_PARTS = 2_000, 10_000
 MAX_HANGS = 4
 _WORTH_BUNDLING = 32
+_FEW_RUNS = 100
 # How far distinct texts may exceed the cap: those that differ only in position or comments share a verdict.
 _FORMS_PER_COMPILATION = 4
 # With these flags a comment, or a directive that leaves no text, can fail a compilation.
@@ -77,14 +80,10 @@ class VerdictResolver:
     ) -> None:
         """With `shares_verdicts`, variants with equal text share one, and `UnexpectedInput` may be raised."""
         self.path, self.settings, self.compiler = path, settings, compiler
+        self.given_settings = settings
+        """As they were before any guess."""
         self.description = description = pool.describe(compiler)
-        self.environment = IncludeEnvironment(
-            compiler.language,
-            settings.folders,
-            description.system_folders,
-            self._probe,
-            description.quote_folders,
-        )
+        self.environment = self._new_environment(Snapshot())
         self.read: set[str] = set()
         """The headers that the compiler has listed."""
         self.shares_verdicts = shares_verdicts and not dependencies.has_hidden_includes(compiler.options)
@@ -97,6 +96,34 @@ class VerdictResolver:
         self.runs = self._hangs = 0
         self._pool, self._on_run = pool, on_run
 
+    def _new_environment(self, snapshot: Snapshot) -> IncludeEnvironment:
+        return IncludeEnvironment(
+            self.compiler.language,
+            self.settings.folders,
+            self.description.system_folders,
+            self._probe,
+            self.description.quote_folders,
+            self.settings.prelude_of(self.path),
+            snapshot,
+        )
+
+    def reconfigure(self, settings: Settings) -> None:
+        """Changes the macros, the prelude and the include folders, and keeps the verdicts."""
+        old, self.settings = self.settings, settings
+        if (old.folders, old.prelude) != (settings.folders, settings.prelude):
+            self.environment = self._new_environment(self.environment.snapshot)
+
+    def plan(self) -> VariantPlan:
+        return VariantPlan(
+            self.path,
+            self.environment,
+            self.settings.grid,
+            self.settings.rules,
+            vary=not self.settings.exact,
+            has_unseen_files=not self.shares_verdicts,
+            imitates=self.compiler.imitates,
+        )
+
     def _probe(self, header: str, asked: Sequence[str]) -> dict[str, str] | None:
         known = self.environment.system_header(header) if header else None
         key = cache.digest("probe", header, known and known.digest, asked)
@@ -107,8 +134,33 @@ class VerdictResolver:
             self.diagnostics.put(key, reported)
         return probing.answers(asked, reported)
 
-    def job(self, macros: tuple[tuple[str, str], ...]) -> Job:
+    def job(self, macros: tuple[Setting, ...]) -> Job:
         return Job(self.path, macros, self.settings.folders, self.settings.werror)
+
+    def command(self, macros: tuple[Setting, ...], expansion: Expansion, settings: Settings) -> list[str]:
+        """A command line that compiles the file with these macros, and the settings' other files."""
+        job = replace(self.job(macros), folders=settings.folders)
+        if not expansion.is_rewritten:
+            return self.compiler.command(job)
+        prelude = (f"--prelude={path}" for path in settings.prelude_of(self.path))
+        return [*self.compiler.through_tilewright(job), *prelude]
+
+    def try_macros(
+        self, batch: Batch, variants: Iterable[int], macros: Sequence[Setting]
+    ) -> dict[int, Verdict]:
+        """Compiles variants with more macros, which overrule their own. The verdicts are not kept."""
+
+        def job_of(variant: int) -> Job:
+            job = self._whole_job(batch, variant)
+            latest = {name_of(head): (head, text) for head, text in (*job.macros, *macros)}
+            return replace(job, macros=tuple(latest.values()))
+
+        verdicts = {
+            each: done.verdict for each, _, done in self._run((each, job_of(each)) for each in variants)
+        }
+        if any(map(messages.is_transient, verdicts.values())):
+            self.diagnostics.is_persistent = False
+        return verdicts
 
     def batch(self, grid: Grid, rows: Rows, cap: int | None = None) -> Batch:
         """Preprocesses some rows. Raises `TooComplex` if they have far more distinct texts than `cap`."""
@@ -126,6 +178,12 @@ class VerdictResolver:
         if expansion.unsure or is_opaque:
             self.diagnostics.is_persistent = False
         return Batch(grid, rows, expansion, limit, self._is_strict, self._in_parts)
+
+    def can_afford(self, batch: Batch) -> bool:
+        """Whether it is within the cap. The higher default is only for files that bundles make quick."""
+        if not batch.is_within(self.cap):
+            return False
+        return self.settings.cap is not None or batch.is_within(CAP) or batch.least_runs_in_bundles <= CAP
 
     def resolve(self, batch: Batch) -> Outcomes:
         """Compiles until the cache decides every variant, or the compiler has hung or failed too often.
@@ -153,7 +211,11 @@ class VerdictResolver:
             if not picks:
                 firsts = np.unique(whole_of[candidates, 0], return_index=True)[1]
                 picks, may_bundle = candidates[firsts[:CAP]].tolist(), False
-            if may_bundle and len(picks) > _WORTH_BUNDLING:
+            if (
+                may_bundle
+                and len(picks) > _WORTH_BUNDLING
+                and batch.least_runs_in_bundles <= max(len(picks), _FEW_RUNS)
+            ):
                 self._confirm_includes(batch, picks)
                 self._compile_bundled(batch, unknown)
             else:
@@ -225,7 +287,9 @@ class VerdictResolver:
         job, expansion = self.job(batch.definitions(variant)), batch.expansion
         if self._is_self_contained(batch, variant):
             job = replace(job, folders=())
-        elif self.compiler.reads(source.data for source in expansion.sources.values()):
+        elif not expansion.is_rewritten and self.compiler.reads(
+            source.data for source in expansion.sources.values()
+        ):
             # A job that names its file stays on this machine, even with a cluster.
             is_unsure = not self.shares_verdicts or expansion.unsure >> int(batch.accepted[variant]) & 1
             if self._pool.shares_files or is_unsure:
