@@ -89,6 +89,13 @@ def test_init_writes_lines_that_work_and_replaces_nothing(folder):
     assert config.read_text() == text
 
 
+@pytest.mark.slow
+def test_init_keeps_the_options_that_it_was_given(folder):
+    write(folder / "worse.c", "not C")
+    tilewright("check", folder, "--init", "-Dlimit=4", "-UN", "--skip", "w*", "--timeout", 9)
+    assert json.loads(tilewright("check", folder, "--json").stdout)["variants"] == 4
+
+
 def test_sarif_has_each_finding_at_its_line_from_the_top_of_the_repository(folder, tmp_path, monkeypatch):
     (tmp_path / ".git").mkdir()
     monkeypatch.chdir(folder)

@@ -89,3 +89,21 @@ def test_a_vendors_own_code_is_listed_and_fails_nothing(condition, statement, tm
 def test_what_the_device_cannot_have_is_a_failure(statement, settings, tmp_path):
     report = check_body(tmp_path, f"#ifdef A\nx[0] = {statement};\n#endif", "clang", **settings)
     assert ([each.line for each in report.failures], report.uncheckable) == ([3], [])
+
+
+@pytest.mark.slow_after(2)
+@pytest.mark.parametrize(
+    ("body", "name"),
+    [
+        ("#ifndef Q\n#define F(a) sinn(a)\n#else\n#define F(a) qcom_sin(a)\n#endif\nx[1] = F(x[1]);", "sinn"),
+        ("#ifdef Q\n#define F(a) sinn(a)\n#else\n#define F(a) qcom_sin(a)\n#endif\nx[1] = F(x[1]);", "sinn"),
+        ('int n;\nasm("mov %0, 1;"\n: "=r"(n));\nasm("" : "=r"(n));\n#ifdef B\nx[1] = bad;\n#endif', "bad"),
+        ("#ifdef A\nx[1] = bad; // Use asm here.\n#endif", "bad"),
+        ("#ifdef A\nx[1] = qcom_sin(bad);\n#endif", "bad"),
+        ("#ifdef RGB\nfloat img_load(void);\n#endif\nx[0] = img_load();", "img_load"),
+        ("#ifdef cl_nv_pragma_unroll\natomic_addd(x, 1);\n#endif", "atomic_addd"),
+    ],
+)
+def test_a_vendors_code_hides_no_fault(body, name, tmp_path):
+    (failure,) = check_body(tmp_path, body, "clang").failures
+    assert f"'{name}'" in failure.message

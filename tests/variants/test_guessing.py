@@ -153,3 +153,39 @@ def test_files_in_front_and_include_folders_are_found_among_the_neighbours(tmp_p
 def test_a_file_with_very_many_undeclared_names_is_refused(tmp_path):
     with pytest.raises(tw.InputError, match="more than 500 names that it does not declare"):
         check_body(tmp_path, "".join(f"x[0] = NAME_{n};\n" for n in range(600)), "clang")
+
+
+def test_a_kernel_that_is_checked_alone_gets_what_lies_beside_it(tmp_path):
+    write(tmp_path / "common.cl", "typedef float real;\n")
+    write(tmp_path / "sizes.h", "#define SIZE 2\n")
+    path = write(tmp_path / "k.cl", "#include <sizes.h>\n" + kernel("real v = x[SIZE];", ".cl"))
+    (file,) = tw.variants.check(path).files
+    assert (file.assumed.prelude, file.assumed.include) == ([str(tmp_path / "common.cl")], [str(tmp_path)])
+    assert [each.category for each in file.failures] == ["needs_value"]
+
+
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize("compiler", ["clang", "cc", "nvrtc"])
+def test_nothing_is_guessed_in_place_of_a_missing_header(compiler, tmp_path):
+    report = check_body(tmp_path, 'x[0] = SIZE;\n#include "absent.h"', compiler)
+    assert report.guesses == []
+    assert any("absent.h" in each.message for each in report.failures)
+
+
+@pytest.mark.slow
+def test_a_pointer_parameter_is_no_product_and_a_name_need_not_be_ascii(tmp_path):
+    need_compiler("nvrtc")
+    write(tmp_path / "k.cu", 'extern "C" __global__ void k(TYPE *o, Other *p) { o[threadIdx.x] = N * p[0]; }')
+    write(tmp_path / "k.cl", kernel("x[0] = Größe;", ".cl"))
+    report = tw.variants.check(tmp_path)
+    assert guesses(report) == {"TYPE": "float", "Other": "float", "N": "1", "Größe": "1"}
+    assert after_init(tmp_path)[0].ok
+
+
+@pytest.mark.slow
+def test_init_keeps_files_and_headers_of_one_name_apart(tmp_path):
+    for folder, name in (tmp_path, "FOO"), (tmp_path / "sub", "BAR"):
+        write(folder / "inc" / "cfg.h", f"#define {name} 1")
+    write(tmp_path / "k.cl", '#include "cfg.h"\n' + kernel("x[0] = FOO + W;", ".cl"))
+    write(tmp_path / "sub" / "k.cl", '#include "cfg.h"\n' + kernel("const int W = BAR;", ".cl"))
+    assert after_init(tmp_path)[0].ok

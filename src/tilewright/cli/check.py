@@ -142,38 +142,48 @@ def check(
     macros = {
         head: text if equals else "1" for head, equals, text in (word.partition("=") for word in define or [])
     }
+    given: dict[str, Any] = {
+        "define": {**macros, **dict.fromkeys(undefine or [])},
+        "include": include,
+        "prelude": prelude,
+        "builds": builds,
+        "skip": skip,
+        "profiles": profile,
+        "compiler": compiler,
+        "arch": arch,
+        "cl_std": cl_std,
+        "extensions": extensions,
+        "language": language,
+        "options": option,
+        "werror": werror or None,
+        "cap": cap,
+        "timeout": timeout,
+    }
+    given = {key: value for key, value in given.items() if value is not None}
+    settings: dict[str, Any] = given | (
+        {} if adb is None else {"compiler": [*(compiler or []), f"adb:{adb}"]}
+    )
+    if init:
+        # A sample of each file's variants is enough for that.
+        settings["cap"] = 0
     with showing_checks() as progress:
         report = variants.check(
             paths,
             config=os.devnull if init else config,
-            skip=skip or (),
             jobs=jobs,
             plan_only=list_plan,
             exact=exact,
             progress=progress,
             cluster=cluster,
             outputs=[path for path in (junit, sarif, page) if path],
-            define={**macros, **dict.fromkeys(undefine or [])},
-            include=include,
-            prelude=prelude,
-            builds=builds,
-            profiles=profile,
-            compiler=[*(compiler or []), *([] if adb is None else [f"adb:{adb}"])] or None,
-            arch=arch,
-            cl_std=cl_std,
-            extensions=extensions,
-            language=language,
-            options=option,
-            werror=werror or None,
-            cap=0 if init else cap,
-            timeout=timeout,
+            **settings,
         )
     record = report.to_json()
+    unchecked = [f"Not checked: {file.file}: {file.reason}" for file in report.unchecked]
     if new_config:
-        given = {"include": include or [], "prelude": prelude or [], "builds": builds or []}
         write_file(new_config, initial_config(report, str(new_config.parent), given))
         print(json.dumps({"config": str(new_config)}) if as_json else f"Wrote {new_config}")
-        for line in reports.left_out_lines(record["left_out"]):
+        for line in *unchecked, *reports.left_out_lines(record["left_out"]):
             print(line, file=sys.stderr)
         return
     if page:
@@ -187,8 +197,8 @@ def check(
         write_file(sarif, as_sarif(record, __version__))
     if as_json:
         print(json.dumps(record))
-        for file in report.unchecked:
-            print(f"Not checked: {file.file}: {file.reason}", file=sys.stderr)
+        for line in unchecked:
+            print(line, file=sys.stderr)
     else:
         print(reports.as_plan(record) if list_plan else reports.as_text(record))
     raise typer.Exit(int(not report.ok))

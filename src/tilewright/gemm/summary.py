@@ -18,7 +18,8 @@ def summarize(bucket: Bucket, descriptions: Mapping[range, str]) -> KernelSummar
     problem, case = bucket.problem, bucket.case
     band, by_column = case.swizzle
     facts = [
-        ("Tiles", f"L1 {case.l1}, L0 {case.l0}, in bands of {band} by {'column' if by_column else 'row'}")
+        ("Tiles", f"outer (L1) {case.l1}, inner (L0) {case.l0}"),
+        ("Tile order", f"in bands of {band}, {'column by column' if by_column else 'row by row'}"),
     ]
     if len(descriptions) > 1:
         facts += [(f"m from {ms.start} to {ms[-1]}", description) for ms, description in descriptions.items()]

@@ -72,8 +72,8 @@ def details(failure: Record) -> Iterator[str]:
         return
     needs = [f"profile {failure['profile']}"] if failure["profile"] else []
     needs += [f"{name}={value}" for name, value in failure["macros"].items()]
-    without = f", without {' or '.join(failure['unset'])}" if failure["unset"] else ""
-    yield f"    Macros:    {', '.join(needs) or 'none needed'}{without}"
+    needs += [f"without {' or '.join(failure['unset'])}"] if failure["unset"] else []
+    yield f"    Macros:    {', '.join(needs) or 'none needed'}"
     if guessed := [f"{name}={text}" for name, text in failure["guesses"].items()]:
         yield f"    Guessed:   {_shortened(guessed, _GUESSES_SHOWN)}"
     yield f"    Fails in:  {counted(failure['count'], 'variant')}, with {failure['compiler']}"

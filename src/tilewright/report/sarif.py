@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
@@ -58,8 +59,8 @@ def as_sarif(record: Record, version: str) -> str:
             "artifactLocation": _artifact(place["file"], root),
             "region": {"startLine": place.get("line") or 1},
         }
-        # Brackets would make a link, and source is full of them.
-        plain = check.printable(text).replace("\\", "\\\\").replace("[", "\\[").replace("]", "\\]")
+        # Source is full of brackets, which would make links, and of braces, which would be placeholders.
+        plain = re.sub(r"([{}])", r"\1\1", re.sub(r"([\\\[\]])", r"\\\1", check.printable(text)))
         results.append(
             {
                 "ruleId": rule,

@@ -21,7 +21,7 @@ from tilewright.variants import compilers
 from tilewright.variants.compilers.base import Compiler
 from tilewright.variants.compilers.pool import Pool
 from tilewright.variants.file_check import AllRejected, FileCheck
-from tilewright.variants.guessing.neighbours import Neighbours, Suggestions
+from tilewright.variants.guessing.neighbours import Suggestions, suggestions_for
 from tilewright.variants.inputs import possible_inputs, read_forced_includes, sources_among
 from tilewright.variants.paths import tidy
 from tilewright.variants.preprocessor.snapshot import are_unchanged
@@ -123,17 +123,6 @@ def _report(resolver: VerdictResolver, suggestions: Suggestions, compiles: bool)
         return Unchecked(resolver.path, str(error), excused=isinstance(error, AllRejected))
     except RecursionError:
         return Unchecked(resolver.path, "its conditionals, macros or expressions are nested too deeply")
-
-
-def _suggestions(selection: Selection, guesses: bool) -> dict[tuple[str, str], Suggestions]:
-    """For each path and language, what the other files there might supply."""
-    suggested = {(each.path, each.language): Suggestions() for each in selection.files}
-    # Only a kernel that is built at run time has a host.
-    for language in ("opencl", "cuda") if guesses else ():
-        if paths := [each.path for each in selection.files if each.language == language]:
-            neighbours = Neighbours(paths, selection.headers, cplusplus=language == "cuda")
-            suggested |= {(path, language): neighbours.suggestions(path) for path in paths}
-    return suggested
 
 
 def _left_out(selection: Selection, read: set[str]) -> list[LeftOut]:
@@ -244,9 +233,9 @@ def check(
     # Planning holds the GIL, so a few files at a time are enough to keep the compilers busy.
     with ThreadPoolExecutor(min(jobs or host.cores(), 8) + 1) as threads, _pool(jobs, cluster) as pool:
         chosen = [(selected, _compilers(selected, pool)) for selected in found]
-        suggested = _suggestions(selection, guesses=not plan_only and not exact)
+        suggested = {} if plan_only or exact else suggestions_for(selection)
         work = [
-            (selected, compiler, suggested[selected.path, selected.language])
+            (selected, compiler, suggested.get((selected.path, selected.language), Suggestions()))
             for selected, group in chosen
             if isinstance(group, list)
             for compiler in group

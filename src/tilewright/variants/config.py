@@ -17,11 +17,19 @@ MAX_PATTERNS = 2_000
 
 
 def matches(path: str, root: str, patterns: Iterable[str]) -> bool:
-    """A pattern is for the file's name, its path from `root`, or a folder on that path. `*` matches `/`."""
+    """A pattern is for the file's name, its path from `root`, or a folder on that path. `*` matches `/`.
+
+    One that starts with `./` is only for paths from `root`.
+    """
     parts = Path(os.path.relpath(path, root or ".")).parts
-    names = {*parts, *("/".join(parts[: count + 1]) for count in range(len(parts)))} - {".."}
+    from_root = {"/".join(parts[: count + 1]) for count in range(len(parts))} - {".."}
+    names = {*parts, *from_root} - {".."}
     spellings = (form for pattern in patterns for form in (pattern, pattern.replace("**/", "")))
-    return any(fnmatchcase(name, form.removeprefix("./").rstrip("/")) for form in spellings for name in names)
+    return any(
+        fnmatchcase(name, form.removeprefix("./").rstrip("/"))
+        for form in spellings
+        for name in (from_root if form.startswith("./") else names)
+    )
 
 
 def nearest(path: str, given: str) -> str | None:

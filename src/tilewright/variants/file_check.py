@@ -1,11 +1,11 @@
 """The check of one file with one compiler: plans the variants, gets their verdicts, and reports."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilewright.core.errors import FileError
 from tilewright.variants import records
@@ -19,8 +19,9 @@ from tilewright.variants.planning.axes import Rows, rows_of
 from tilewright.variants.planning.plan import Choice
 from tilewright.variants.preprocessor.expressions import TooComplex
 from tilewright.variants.preprocessor.source import Branch, branches, outermost_untaken
-from tilewright.variants.preprocessor.tokens import RESERVED, as_typed
-from tilewright.variants.shrinking import Row, Trigger, shrink, simplest
+from tilewright.variants.preprocessor.tokens import as_typed
+from tilewright.variants.shrinking import Row, Trial, Trigger, shrink, simplest
+from tilewright.variants.uncheckable import VendorErrors
 from tilewright.variants.verdicts.batch import Batch
 from tilewright.variants.verdicts.resolver import Outcomes, VerdictResolver
 
@@ -87,7 +88,10 @@ class FileCheck:
             if self._compiles
             else Outcomes([()], np.zeros(len(batch.accepted), np.intp))
         )
-        failures, uncheckable = self._failures(outcomes)
+        split = VendorErrors(self._resolver.compiler, batch.expansion, self._findings.lines).split
+        failures = [self._findings.needs_value(len(batch.accepted))] if self._assumed else []
+        failures += self._failures(outcomes, lambda verdict: split(verdict)[0])
+        uncheckable = self._failures(outcomes, lambda verdict: split(verdict)[1])
         has_verdict = outcomes.has_verdict
         accepted = batch.expansion.universe & ~batch.expansion.rejected
         reached = {branch for branch, variants in batch.expansion.reached.items() if variants & accepted}
@@ -121,43 +125,36 @@ class FileCheck:
             ],
         )
 
-    def _failures(self, outcomes: Outcomes) -> tuple[list[records.Failure], list[records.Failure]]:
-        """The failures, and the errors that only show this compiler's limits."""
-        findings, compiler = self._findings, self._resolver.compiler
-        failures = [findings.needs_value(len(self._batch.accepted))] if self._assumed else []
-        uncheckable: list[records.Failure] = []
-        for cause, hit in self._hits(outcomes):
-            failure, builtin = self._failure(outcomes, cause, hit), self._resolver.environment.builtin_macro
-            is_imitating = any(
-                RESERVED.fullmatch(name) and builtin("", name).body is None for name in failure.macros
-            )
-            is_beyond = compiler.cannot_check(cause.first, findings.lines.text(cause.first), is_imitating)
-            (uncheckable if is_beyond else failures).append(failure)
-        return sorted(failures, key=records.importance), sorted(uncheckable, key=records.importance)
+    def _failures(self, outcomes: Outcomes, part: Callable[[Verdict], Verdict]) -> list[records.Failure]:
+        """The failures among one `part` of each verdict."""
+        outcomes = replace(outcomes, verdicts=[verdict and part(verdict) for verdict in outcomes.verdicts])
 
-    def _hits(self, outcomes: Outcomes) -> Iterator[tuple[Cause, NDArray[np.bool_]]]:
-        """Each cause, with whether each variant has it."""
-        keys = [set(map(key_of, verdict or ())) for verdict in outcomes.verdicts]
+        def trial(wanted: Sequence[Row]) -> dict[Row, Verdict | None]:
+            known = self._known(outcomes, wanted)
+            tried = self._trial([row for row in wanted if row not in known])
+            return known | {row: verdict and part(verdict) for row, verdict in tried.items()}
+
+        keys, failures = [set(map(key_of, verdict or ())) for verdict in outcomes.verdicts], []
         for cause in causes([verdict for verdict in outcomes.verdicts if verdict], self._findings.lines.text):
-            yield cause, np.array([cause.key in found for found in keys], bool)[outcomes.numbers]
+            hit = np.array([cause.key in found for found in keys], bool)[outcomes.numbers]
+            failures.append(
+                self._failure(cause, self._rows[hit], self._rows[outcomes.has_verdict & ~hit], trial)
+            )
+        return sorted(failures, key=records.importance)
 
     @cached_property
     def _rows(self) -> Rows:
         return self._batch.rows[self._batch.accepted]
 
-    def _failure(self, outcomes: Outcomes, cause: Cause, hit: NDArray[np.bool_]) -> records.Failure:
-        def trial(wanted: Sequence[Row]) -> dict[Row, Verdict | None]:
-            known = self._known(outcomes, wanted)
-            return known | self._trial([row for row in wanted if row not in known])
-
-        failing, doubtful = self._rows[hit], self._findings.doubtful_values(cause.first)
+    def _failure(self, cause: Cause, failing: Rows, passing: Rows, trial: Trial) -> records.Failure:
+        doubtful = self._findings.doubtful_values(cause.first)
         doubts = sum((failing[:, index] == choice for index, choice in doubtful), np.zeros(len(failing), int))
         row = simplest(self._grid, failing[doubts == doubts.min()])
-        verdict = self._known(outcomes, [row])[row]
+        verdict = trial([row])[row]
         assert verdict
         if broken := [value for value, rows in self._broken.items() if row in rows]:
             return self._findings.failure(cause, Trigger(row, verdict, (broken[0][0],)), len(failing), broken)
-        passing, is_smallest = self._rows[outcomes.has_verdict & ~hit], self._coverage == "exhaustive"
+        is_smallest = self._coverage == "exhaustive"
         trigger = shrink(self._grid, cause, row, verdict, trial, passing, is_smallest, avoided=doubtful)
         invented = [
             (index, choice)

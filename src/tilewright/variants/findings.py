@@ -9,7 +9,6 @@ from tilewright.variants.causes import Cause, gist
 from tilewright.variants.compilers import messages
 from tilewright.variants.compilers.base import Diagnostic
 from tilewright.variants.guessing import candidates
-from tilewright.variants.guessing.usage import BUILTIN_TYPE, Usage
 from tilewright.variants.lines import SourceLines
 from tilewright.variants.paths import tidy
 from tilewright.variants.planning.axes import Setting, name_of
@@ -18,6 +17,7 @@ from tilewright.variants.preprocessor.expansion import Expansion
 from tilewright.variants.preprocessor.tokens import as_source, tokenize, without_spaces
 from tilewright.variants.settings import Settings
 from tilewright.variants.shrinking import Trigger
+from tilewright.variants.usage import BUILTIN_TYPE, Usage
 from tilewright.variants.verdicts.resolver import VerdictResolver
 
 MAX_FOLLOW_ONS = 20

@@ -1,21 +1,23 @@
 """Writes a first `tilewright.toml` from the report of a check that had none."""
 
+import json
 import os
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from tilewright.core.errors import FileError
-from tilewright.variants.guessing.usage import Usage, written_runs
 from tilewright.variants.planning.axes import name_of
 from tilewright.variants.preprocessor.environment import IncludeEnvironment
 from tilewright.variants.preprocessor.headers import reachable
 from tilewright.variants.preprocessor.tokens import as_source
 from tilewright.variants.records import FileReport, Report
 from tilewright.variants.toml_text import assignment, quoted
+from tilewright.variants.usage import Usage, written_runs
 
 _OPENING = """\
 # For `tilewright check`. What stands at the top holds for every file; a [files."PATTERN"] section adds to it.
@@ -27,6 +29,8 @@ _OPENING = """\
 # requires = { USE_IMAGE = "TILE >= 8" }    # a macro, a profile, or any #if condition
 # expressions.OPERATOR = ["a+b", "a*b"]     # the first is crossed with everything, the others are tried once
 """
+# Not `options` or a phone, which a configuration that is found by itself may not have.
+_PLAIN_KEYS = "skip", "compiler", "language", "arch", "cl_std", "extensions", "werror", "cap", "timeout"
 _TABLES = "profiles.fp32", "profiles.fp16", "values", "define"
 
 
@@ -91,28 +95,44 @@ def _lines_in(table: str, entries: Entries) -> list[str]:
     return [line.text for name in sorted(entries) for line in entries[name] if line.table == table]
 
 
-def initial_config(report: Report, folder: str, given: Mapping[str, Sequence[str]]) -> str:
-    """`given` are the lists of paths from the command line, by their keys."""
+def _pattern(path: str, folder: str, inner_names: Container[str]) -> str:
+    """A pattern for one file. A bare name would also match those of that name further down."""
+    relative = os.path.relpath(path, folder or ".")
+    return ("./" if relative in inner_names else "") + re.sub(r"([*?\[])", r"[\1]", relative)
+
+
+def initial_config(report: Report, folder: str, given: Mapping[str, Any]) -> str:
+    """`given` are the settings from the command line, by their keys."""
 
     def paths(key: str, listed: Iterable[str]) -> list[str]:
         relative = [quoted(os.path.relpath(path, folder or ".")) for path in dict.fromkeys(listed)]
         return [f"{key} = [{', '.join(relative)}]"] if relative else []
 
     files = list({file.file: file for file in reversed(report.files)}.values())[::-1]
-    entries = {file.file: _entries(file) for file in files}
-    general = _general(files, entries, given["include"])
-    folders = [*given["include"], *(path for file in files for path in file.assumed.include)]
-    lines = [line for key, listed in {**given, "include": folders}.items() for line in paths(key, listed)]
+    entries, folders = {file.file: _entries(file) for file in files}, given.get("include", [])
+    general = _general(files, entries, folders)
+    for head, text in given.get("define", {}).items():
+        general[name_of(head)] = (_Line("define", assignment(head, text)),)
+    guessed = {path for file in files for path in file.assumed.include}
+    # Two folders may have headers of one name, so each then stays with its own files.
+    shared = sorted(guessed) if len(guessed) == 1 else []
+    lines = [line for key in ("prelude", "builds") for line in paths(key, given.get(key, []))]
+    lines += paths("include", [*folders, *shared])
+    lines += (f"{key} = {json.dumps(given[key], ensure_ascii=False)}" for key in _PLAIN_KEYS if key in given)
     for table in _TABLES:
         if (inside := _lines_in(table, general)) or table == "define":
             lines += "", f"[{table}]", *inside
+    inner_names = {
+        name for file in files for name in Path(os.path.relpath(file.file, folder or ".")).parts[1:]
+    }
     for file in files:
         own = {name: each for name, each in entries[file.file].items() if general.get(name) != each}
-        section = paths("prelude", file.assumed.prelude)
+        section = paths("prelude", file.assumed.prelude) + paths(
+            "include", [] if shared else file.assumed.include
+        )
         section += (f"{table}.{line}" for table in _TABLES for line in _lines_in(table, own))
         found = (head for head in file.macros if name_of(head) not in entries[file.file])
         section += (f"# values.{assignment(head, file.macros[head])}" for head in found)
         if section:
-            pattern = re.sub(r"([*?\[])", r"[\1]", os.path.relpath(file.file, folder or "."))
-            lines += "", f"[files.{quoted(pattern)}]", *section
+            lines += "", f"[files.{quoted(_pattern(file.file, folder, inner_names))}]", *section
     return _OPENING + "\n".join(lines) + "\n"

@@ -1,11 +1,16 @@
 """The lines of source that diagnostics point to."""
 
+import re
 from functools import cache
+from itertools import takewhile
 
 from tilewright.variants.compilers.base import Diagnostic
 from tilewright.variants.paths import tidy
 from tilewright.variants.preprocessor.expansion import Expansion
 from tilewright.variants.preprocessor.tokens import NAME
+
+_LITERAL_OR_COMMENT = re.compile(r'"(?:\\.|[^"])*+"?|/\*.*?(?:\*/|$)|//.*')
+_MAX_STATEMENT_LINES = 32
 
 
 class SourceLines:
@@ -31,8 +36,20 @@ class SourceLines:
         """The names on the line, and those in the sources' macros that it uses."""
         return self._words(self.text(diagnostic))
 
+    def statement_words(self, diagnostic: Diagnostic) -> set[str]:
+        """As `words`, with those of the earlier lines of the same statement."""
+        lines, line = self._lines.get(diagnostic.path, []), diagnostic.line or 1
+        earlier = reversed(lines[max(0, line - _MAX_STATEMENT_LINES) : line - 1])
+        continued = takewhile(
+            lambda text: not re.search(r"[;{}#]", _LITERAL_OR_COMMENT.sub("", text)), earlier
+        )
+        return self.words(diagnostic).union(*map(self._words, continued))
+
+    def is_macro(self, name: str) -> bool:
+        return name in self._bodies
+
     def _words_in(self, text: str) -> set[str]:
-        found = NAME.findall(text)
+        found = NAME.findall(_LITERAL_OR_COMMENT.sub(" ", text))
         words = set(found)
         for word in found:
             found += (new := self._bodies.get(word, set()) - words)

@@ -72,7 +72,13 @@ def select(
 ) -> Selection:
     """The files to check among some files and folders, and what else was found there."""
     read, above = cache(Config.read), cache(lambda folder, given: nearest(os.path.join(folder, "_"), given))
-    read_builds = cache(BuildFile)
+    build_files: list[BuildFile] = []
+
+    @cache
+    def read_builds(path: str) -> BuildFile:
+        build_files.append(BuildFile(path))
+        return build_files[-1]
+
     selection = Selection(configs={config} if config else set())
     found: dict[str, list[SelectedFile]] = {}
     for given in paths:
@@ -115,6 +121,10 @@ def select(
             else:
                 selection.left_out.append(LeftOut(path, "not .cl, .opencl, .cu or .c"))
     selection.files = [selected for each in found.values() for selected in each]
+    # A configuration's builds may be meant for other files, but those that were asked for now are not.
+    for path in Settings().updated({"builds": overrides.get("builds", ())}).build_files if found else ():
+        if not any(os.path.samefile(path, each.path) and each.is_used for each in build_files):
+            raise FileError(f"cannot use {path}: it has no build of any file that is checked")
     return selection
 
 

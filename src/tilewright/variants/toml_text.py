@@ -17,5 +17,5 @@ def _value(text: str | Sequence[str | None] | None) -> str:
     return text if re.fullmatch(r"-?(0|[1-9]\d{0,17})", text, re.ASCII) else quoted(text)
 
 
-def assignment(key: str, text: str | Sequence[str | None]) -> str:
+def assignment(key: str, text: str | Sequence[str | None] | None) -> str:
     return f"{key if key.isascii() and key.isidentifier() else quoted(key)} = {_value(text)}"

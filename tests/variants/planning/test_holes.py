@@ -24,6 +24,8 @@ def default(name, value):
         + default("B", 8)
         + "#define EACH (A / B)\n#define WARP 32\n#if EACH == WARP && B > 8",
         "#if (N - 7) / 3 == 1000",
+        "#ifdef SMALL\n#define TILE 4\n#endif\n#define WIDE (TILE > 8)\n#if WIDE",
+        default("N", "M") + "#if N == 3 && M == 4",
         "#define AREA (W * H)\n#if AREA == 4096 && W == 4 * H",
         default("ON", 0) + "#if N / M != 64 || M < 16\n#undef ON\n#define ON 0\n#endif\n#if ON",
         "#if A > 4\n#define SIZE (A * 3)\n#endif\n#if SIZE == 300",

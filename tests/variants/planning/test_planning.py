@@ -52,6 +52,8 @@ def test_guards_and_what_the_compiler_or_the_file_defines_are_left_out(tmp_path)
         ("#ifdef __CUDACC__\n#define B\n#endif\n#ifdef B\n#endif", ""),
         ("#ifdef B\n#endif\n#ifdef A\n#define B\n#endif\n#ifdef B\n#endif", "AB"),
         ("#ifdef A\n#undef B\n#define B\n#endif\n#ifdef B\n#endif", "AB"),
+        ("#ifdef A\n#define B\n#endif\n#ifdef B\n#ifndef A\n#endif\n#endif", "AB"),
+        ("#ifdef A\n#define B\n#endif\n#if defined B && defined __CUDACC__\n#endif", "A"),
         ("#if 0\n#define B\n#endif\n#ifdef B\n#endif", "B"),
         ("#ifdef A\n#define B\n#endif\n#if defined B && !defined A\n#endif", "AB"),
     ],

@@ -111,10 +111,10 @@ class Compiler(ABC):
         """Whether it can stand in both for devices that define a reserved macro and for those that do not."""
         return False
 
-    def cannot_check(self, diagnostic: Diagnostic, line: str, is_imitating: bool = False) -> bool:
-        """Whether an error on a `line` of source shows only that this is not the real device's compiler.
+    def cannot_check(self, diagnostic: Diagnostic, imitated: Sequence[str]) -> bool:
+        """Whether an error shows only that this is not the real device's compiler.
 
-        It `is_imitating` if the error needs a reserved macro which the compiler itself does not define.
+        `imitated` are the reserved macros that guard its line, and that this compiler does not define itself.
         """
         return False
 

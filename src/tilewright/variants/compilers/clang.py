@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -93,8 +93,8 @@ class Clang(Compiler):
             return self.extensions is None
         return not is_defined and vendors.may_name_a_device(name)
 
-    def cannot_check(self, diagnostic: Diagnostic, line: str, is_imitating: bool = False) -> bool:
-        return vendors.is_beyond_clang(diagnostic, line, self.extensions, is_imitating)
+    def cannot_check(self, diagnostic: Diagnostic, imitated: Sequence[str]) -> bool:
+        return vendors.is_beyond_clang(diagnostic, self.extensions, imitated)
 
     @property
     def _named(self) -> list[str]:

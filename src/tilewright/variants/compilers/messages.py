@@ -14,6 +14,7 @@ _SYNTAX_ERROR = re.compile(
     r"expected|extraneous|unterminated|missing terminating|stray|not found|too many errors|not allowed here"
 )
 _LACKS_EXTENSION = re.compile(r"requires (cl_khr_fp\d+)|^declaring .*\bhalf\b.* is not allowed")
+_NOT_FOUND = re.compile(r"open source file|file not found|No such file")
 _ABOUT_A_CALL = re.compile(r"arguments (?:to|in) function call|to parameter of")
 _ABOUT_A_NUMBER = re.compile(
     r"size|greater than|negative|zero|constant|static.assert|out of (?:range|bounds)|exceed|too much"
@@ -36,7 +37,11 @@ def is_about_a_call(diagnostic: Diagnostic) -> bool:
 
 def is_about_a_declaration(diagnostic: Diagnostic) -> bool:
     """Whether it says that one is repeated or that a header is missing, which no macro's text would mend."""
-    return "redefinition" in diagnostic.message or "file not found" in diagnostic.message
+    return "redefinition" in diagnostic.message or lacks_header(diagnostic)
+
+
+def lacks_header(diagnostic: Diagnostic) -> bool:
+    return bool(_NOT_FOUND.search(diagnostic.message))
 
 
 def undeclared(diagnostic: Diagnostic) -> str | None:

@@ -19,7 +19,7 @@ _VENDOR_FUNCTION = re.compile(r"(?:__builtin_|__)?(amd|intel|arm|qcom|img|nv|ocm
 _OPTIONAL_FUNCTION = re.compile(
     r"(?:work_group|sub_group|get_\w*sub_group|atom|atomic|dot|bit|bitfield|async|to)_\w+"
 )
-_ASSEMBLY = re.compile(r"\b_{0,2}asm_{0,2}\b")
+_ASSEMBLY = re.compile(r"(?:identifier|function) 'asm'|\b(?:in|inline) asm\b|\basm (?:input|output|operand)")
 _UNKNOWN_EXTENSION = re.compile(r"(?:unknown|unsupported) OpenCL extension|extension '\w+' unknown")
 
 
@@ -33,18 +33,19 @@ def may_name_a_device(macro: str) -> bool:
 
 
 def is_beyond_clang(
-    diagnostic: Diagnostic, line: str, extensions: Sequence[str] | None, is_imitating: bool
+    diagnostic: Diagnostic, extensions: Sequence[str] | None, imitated: Sequence[str]
 ) -> bool:
     """Whether an error is about assembly, or about a built-in of a vendor that `extensions` allow.
 
-    If Clang `is_imitating` a feature that it lacks, that feature's built-ins count too.
+    So are the built-ins of Khronos's optional features, under an `imitated` macro for such a feature.
     """
-    if _ASSEMBLY.search(line) or _ASSEMBLY.search(diagnostic.message):
+    if _ASSEMBLY.search(diagnostic.message):
         return True
     if _UNKNOWN_EXTENSION.search(diagnostic.message):
         return extensions is None or any(f"'{name}'" in diagnostic.message for name in extensions)
     is_call = messages.is_implicit_declaration(diagnostic) or "unknown builtin" in diagnostic.message
     name = messages.undeclared(diagnostic) or "" if is_call else ""
-    if not (vendor := _VENDOR_FUNCTION.fullmatch(name)):
-        return is_imitating and bool(_OPTIONAL_FUNCTION.fullmatch(name))
-    return extensions is None or any(each.startswith(f"cl_{vendor[1]}_") for each in extensions)
+    if vendor := _VENDOR_FUNCTION.fullmatch(name):
+        return extensions is None or any(each.startswith(f"cl_{vendor[1]}_") for each in extensions)
+    is_optional = any(macro.startswith(("cl_khr_", "__opencl_c_")) for macro in imitated)
+    return is_optional and bool(_OPTIONAL_FUNCTION.fullmatch(name))

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from tilewright.variants.guessing.usage import BUILTIN_TYPE, Role
 from tilewright.variants.planning.axes import name_of
+from tilewright.variants.usage import BUILTIN_TYPE, Role
 
 Definition = tuple[str, str]
 """A macro's name, with its parameters if it has any, and its text."""

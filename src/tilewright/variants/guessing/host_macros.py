@@ -9,10 +9,10 @@ from tilewright.variants.compilers import messages
 from tilewright.variants.compilers.base import Diagnostic
 from tilewright.variants.guessing import candidates
 from tilewright.variants.guessing.candidates import Definition
-from tilewright.variants.guessing.usage import BUILTIN_TYPE, Usage, written_runs
 from tilewright.variants.planning.plan import VariantPlan
 from tilewright.variants.preprocessor.expansion import Expansion
-from tilewright.variants.preprocessor.tokens import NAME, RESERVED
+from tilewright.variants.preprocessor.tokens import NAME, RESERVED, as_source
+from tilewright.variants.usage import BUILTIN_TYPE, Usage, written_runs
 
 # If one of these is missing, then so is a standard header, a version or an extension.
 _STANDARD = re.compile(
@@ -80,8 +80,8 @@ class HostMacros:
 
     def behind(self, diagnostic: Diagnostic, is_in_simplest: bool) -> Iterator[str]:
         """The host's macros whose absence gives an error, in the simplest variant or in another."""
-        name = messages.undeclared(diagnostic)
-        if name is None or self._expanded.is_declared(name):
+        name = as_source(messages.undeclared(diagnostic) or "")
+        if not name or self._expanded.is_declared(name):
             return
         operands = self._operands(name)
         for index, each in enumerate(operands):

@@ -3,17 +3,19 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import filterfalse
 
 from tilewright.core.errors import FileError
-from tilewright.variants.guessing.usage import BUILTIN_TYPE
+from tilewright.variants import folders
 from tilewright.variants.paths import tidy
 from tilewright.variants.preprocessor.headers import scan, without_comments
 from tilewright.variants.preprocessor.raw_strings import unwrapped
 from tilewright.variants.preprocessor.snapshot import Snapshot
+from tilewright.variants.selection import Selection
+from tilewright.variants.usage import BUILTIN_TYPE
 
 _TYPE = re.compile(r"(?:\btypedef\b[^;{}]{0,200}?|\}[ \t]*+)\b(\w++)\s*+;")
 _FUNCTION = re.compile(r"\b(\w++)\s*+\([^;{}()]*+\)\s*+\{")
@@ -24,6 +26,7 @@ _BUILTIN = re.compile(r"if|for|while|switch|defined|get_\w+|barrier|mad\w*|min|m
 # A name that many files define is one that each defines for itself.
 _MAX_SUPPLIERS = 8
 _MAX_PRELUDE = 16
+_MAX_BESIDE = 500
 _MIN_MACRO_LENGTH = 3
 _CPLUSPLUS_WORDS = frozenset(["namespace", "template"])
 
@@ -69,14 +72,14 @@ def _shared_folders(path: str, other: str) -> int:
 
 class Neighbours:
     def __init__(self, kernels: Iterable[str], headers: Sequence[str], cplusplus: bool) -> None:
-        self._outlines = {path: _outline(path) for path in map(tidy, [*kernels, *headers])}
+        self._outlines = {path: _outline(path) for path in dict.fromkeys(map(tidy, [*kernels, *headers]))}
         self._suppliers: dict[str, list[str]] = {}
         for path, outline in self._outlines.items():
             is_host_code = not cplusplus and not outline.words.isdisjoint(_CPLUSPLUS_WORDS)
             for name in () if is_host_code else outline.types | outline.functions | outline.macros:
                 self._suppliers.setdefault(name, []).append(path)
         self._headers: dict[str, list[str]] = {}
-        for path in map(tidy, headers):
+        for path in dict.fromkeys(map(tidy, headers)):
             self._headers.setdefault(os.path.basename(path), []).append(path)
 
     def _header(self, name: str, including: str) -> str | None:
@@ -143,7 +146,30 @@ class Neighbours:
         )
         supplied = declared & frozenset[str]().union(*(each.words for each in own))
         headers = {name: self._header(name, path) for each in own for name in each.includes}
-        folders = (
+        places = (
             (name, tidy(header.removesuffix(name) or ".")) for name, header in headers.items() if header
         )
-        return Suggestions(tuple(prelude), tuple(sorted(supplied)), tuple(folders))
+        return Suggestions(tuple(prelude), tuple(sorted(supplied)), tuple(places))
+
+
+def _beside(paths: Sequence[str]) -> Iterator[str]:
+    """The other files in the folders of these, so that a kernel that is checked alone has neighbours too."""
+    for folder in dict.fromkeys(map(os.path.dirname, paths)):
+        with suppress(OSError):
+            names = sorted(
+                name for name in os.listdir(folder or ".") if folders.is_source(name) and name[0] != "."
+            )
+            yield from (os.path.join(folder, name) for name in names if len(names) <= _MAX_BESIDE)
+
+
+def suggestions_for(selection: Selection) -> dict[tuple[str, str], Suggestions]:
+    """By each file's path and language. Only kernels that are built at run time have a host."""
+    suggested: dict[tuple[str, str], Suggestions] = {}
+    for language in "opencl", "cuda":
+        if paths := [each.path for each in selection.files if each.language == language]:
+            beside = list(_beside(paths))
+            kernels = [*paths, *(path for path in beside if folders.language_of(path) == language)]
+            headers = [*selection.headers, *filter(folders.is_header, beside)]
+            neighbours = Neighbours(kernels, headers, cplusplus=language == "cuda")
+            suggested |= {(path, language): neighbours.suggestions(path) for path in paths}
+    return suggested

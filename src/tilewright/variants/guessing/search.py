@@ -9,12 +9,13 @@ from tilewright.variants.compilers.base import Diagnostic, Verdict
 from tilewright.variants.guessing import candidates
 from tilewright.variants.guessing.candidates import Definition
 from tilewright.variants.guessing.host_macros import HostMacros, has_likely_macros
-from tilewright.variants.guessing.usage import BUILTIN_TYPE
 from tilewright.variants.lines import SourceLines
 from tilewright.variants.planning.axes import Setting
 from tilewright.variants.planning.plan import VariantPlan
 from tilewright.variants.preprocessor.tokens import as_typed
 from tilewright.variants.records import Guess
+from tilewright.variants.uncheckable import VendorErrors
+from tilewright.variants.usage import BUILTIN_TYPE
 from tilewright.variants.verdicts.batch import Batch
 from tilewright.variants.verdicts.resolver import VerdictResolver
 
@@ -42,6 +43,7 @@ class MacroSearch:
             self._batch, self._verdicts = self._first_trial(every_branch=True)
         self._hosts = HostMacros(plan, self._batch.expansion, resolver.compiler.language)
         self._lines = SourceLines(self._batch.expansion)
+        self._vendors = VendorErrors(resolver.compiler, self._batch.expansion, self._lines)
         self._guesses: Guesses = {}
         self._first_errors: dict[str, Diagnostic] = {}
         self._optional: set[str] = set()
@@ -72,7 +74,7 @@ class MacroSearch:
             )
         new: dict[str, Diagnostic] = {}
         for variant, verdict in self._verdicts.items():
-            for diagnostic in filter(self._is_checkable, verdict):
+            for diagnostic in self._vendors.split(verdict)[0]:
                 for name in self._hosts.behind(diagnostic, is_in_simplest=not variant):
                     if name not in self._guesses:
                         new.setdefault(name, diagnostic)
@@ -82,9 +84,6 @@ class MacroSearch:
             failing = [variant for variant, verdict in self._verdicts.items() if verdict]
             self._verdicts |= self._compile(failing, self._guesses.values())
         return bool(new)
-
-    def _is_checkable(self, diagnostic: Diagnostic) -> bool:
-        return not self._resolver.compiler.cannot_check(diagnostic, self._lines.text(diagnostic))
 
     def _cost(self, verdicts: Mapping[int, Verdict]) -> int:
         """The faulty lines. Missing macros do not count, since a right guess can reveal more of them."""
@@ -113,7 +112,7 @@ class MacroSearch:
         listed: dict[Definition, tuple[int, int, Diagnostic, str]] = {}
         seen: set[str] = set()
         for variant, verdict in self._verdicts.items():
-            for diagnostic in filter(self._is_checkable, filter(_might_follow_from_a_guess, verdict)):
+            for diagnostic in filter(_might_follow_from_a_guess, self._vendors.split(verdict)[0]):
                 for name in (name for name in self._suspects(diagnostic) if name not in seen):
                     seen.add(name)
                     present = self._guesses.get(name, (name, "1"))
@@ -158,7 +157,9 @@ class MacroSearch:
         return halves if verdicts and self._cost(verdicts) <= self._cost({0: self._verdicts[0]}) else {}
 
     def run(self) -> list[Guess]:
-        if messages.is_transient(each for verdict in self._verdicts.values() for each in verdict):
+        errors = [each for verdict in self._verdicts.values() for each in verdict]
+        # What a missing header would declare is not the host's.
+        if messages.is_transient(errors) or any(map(messages.lacks_header, self._verdicts.get(0, ()))):
             return []
         # Each guess can reveal more missing macros, or mend errors. Both kinds of step are limited.
         for _ in range(_MAX_ROUNDS + MAX_TRIALS):

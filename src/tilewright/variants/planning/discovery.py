@@ -59,6 +59,8 @@ class MacroScope:
     """Given a reserved name and whether the compiler defines it, whether it can be varied."""
     forced: set[str] = field(default_factory=set)
     """Macros to vary although the file sets them."""
+    not_forced: set[str] = field(default_factory=set)
+    """Those for which that was tried, and reached nothing."""
 
 
 class MacroSurvey(Walk[S], Generic[S]):

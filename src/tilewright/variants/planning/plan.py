@@ -60,6 +60,12 @@ class VariantPlan:
         self._is_too_complex = False
         if vary:
             self._discover()
+            while not self._is_too_complex and (useless := self._solver.forced_in_vain(self.grid)):
+                scope.not_forced.update(useless)
+                scope.forced.clear()
+                self.grid, self._uses = configured, MacroUses()
+                self._solver = ValueSolver(self._surveyor, self._uses)
+                self._discover()
 
     def _survey(self) -> MacroSurvey[Any]:
         if not self._is_too_complex:

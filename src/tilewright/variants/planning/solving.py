@@ -26,12 +26,17 @@ class ValueSolver:
         """The values to add to each macro."""
         self._searched: set[Branch] = set()
         self._searches = 0
+        self._forced_for: dict[str, list[Branch]] = {}
 
     def extend(self, grid: Grid) -> bool:
         """Whether it found a value or a macro with which the grid would reach more."""
         with suppress(*TOO_COMPLEX):
             reach = self._surveyor.exactly(grid)
-            return self._by_comparisons(grid, reach) or self._by_search(grid, reach) or self._by_force(reach)
+            return (
+                self._by_comparisons(grid, reach)
+                or self._by_search(grid, reach)
+                or self._by_force(grid, reach)
+            )
         return False
 
     def _known(self, grid: Grid) -> dict[str, list[int]]:
@@ -85,13 +90,25 @@ class ValueSolver:
         ):
             yield {as_typed(name): values.pool(name, self._uses.tests, known, count) for name in names}
 
-    def _by_force(self, reach: Reach[Diagram]) -> bool:
-        """Varies a macro that the file sets itself, where a branch asks for what the file never makes it."""
-        tested = {token for branch in reach.unreached for token in branch.condition}
-        forced = self._surveyor.scope.forced
-        new = (tested & reach.walk.own) - reach.walk.own_in_unreached - forced
-        forced |= new
+    def _by_force(self, grid: Grid, reach: Reach[Diagram]) -> bool:
+        """Varies a macro that the file sets itself, where a branch depends on it and is not reached."""
+        holes, scope = Holes(self._surveyor, grid, self._uses, reach), self._surveyor.scope
+        candidates = reach.walk.own - reach.walk.own_in_unreached - scope.forced - scope.not_forced
+        for branch in reach.unreached if candidates else ():
+            if branch.condition != ("0",):
+                for name in holes.tokens(branch) & candidates:
+                    self._forced_for.setdefault(name, []).append(branch)
+        new = self._forced_for.keys() - scope.forced
+        scope.forced.update(new)
         return bool(new)
+
+    def forced_in_vain(self, grid: Grid) -> set[str]:
+        """The forced macros that are now varied, although none of their branches is reached."""
+        with suppress(*TOO_COMPLEX):
+            if varied := self._forced_for.keys() & self._uses.names:
+                taken = self._surveyor.exactly(grid).taken
+                return {name for name in varied if taken.keys().isdisjoint(self._forced_for[name])}
+        return set()
 
     def _widen(self, grid: Grid, more: Mapping[str, list[int]], missing: Iterable[Way]) -> bool:
         """Tries the values in `more`, and keeps the fewest that reach each missing way."""

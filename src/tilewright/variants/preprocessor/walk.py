@@ -312,8 +312,11 @@ class Walk(Generic[S]):
         def keeps(name: str) -> bool:
             if name in keywords or name == "__LINE__":
                 return True
-            live = (macro for macro, variants in self.states(name).items() if variants & self._narrowed)
-            return all(constant(macro) is not None for macro in live)
+            # The variants in which it is a plain number are one case, and the others expand it.
+            is_number: dict[bool, S] = {}
+            for macro, variants in self.states(name).items():
+                gather(is_number, constant(macro) is not None, variants)
+            return self._choose(is_number)
 
         def lookup(name: str) -> Macro:
             if name == "__LINE__":

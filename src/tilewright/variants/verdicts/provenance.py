@@ -7,14 +7,12 @@ no folder in which to find any other file of the user's.
 """
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 
+from tilewright.variants.compilers import messages
 from tilewright.variants.compilers.base import Compilation
 from tilewright.variants.preprocessor.expansion import Expansion
 from tilewright.variants.preprocessor.headers import SystemHeader, assembler_includes
-
-_NOT_FOUND = re.compile(r"open source file|file not found")
 
 
 class UnexpectedInput(Exception):
@@ -54,7 +52,7 @@ def is_self_contained(expansion: Expansion, row: int, system_folders: Sequence[s
 
 
 def confirm_self_contained(compilation: Compilation) -> None:
-    if any(_NOT_FOUND.search(diagnostic.message) for diagnostic in compilation.verdict):
+    if any(map(messages.lacks_header, compilation.verdict)):
         raise UnexpectedInput
 
 

@@ -55,6 +55,20 @@ class Use(NamedTuple):
         return not depth and len(head) > 2 and all(map(_is_name, head[:2]))
 
     @property
+    def _is_among_parameters(self) -> bool:
+        """Whether it is directly inside the brackets of a function's head."""
+
+        def past_bracket(step: int) -> str:
+            depth = 0
+            for offset in range(step, step * _MAX_STATEMENT, step):
+                depth += step * ((self.at(offset) == "(") - (self.at(offset) == ")"))
+                if depth < 0:
+                    return self.at(offset + step)
+            return ""
+
+        return past_bracket(1) == "{" and _is_name(past_bracket(-1))
+
+    @property
     def declares(self) -> bool:
         """Whether the name is declared or assigned here, and so is no macro of the host's."""
         start = self._skipping_qualifiers(-1)
@@ -66,7 +80,9 @@ class Use(NamedTuple):
             is_type = (
                 BUILTIN_TYPE.fullmatch(self.at(start - 1)) or outside in _QUALIFIERS or _is_name(outside)
             )
-            return _is_name(self.at(start - 1)) and bool(is_type or outside in (";", "{", "}"))
+            return _is_name(self.at(start - 1)) and bool(
+                is_type or outside in (";", "{", "}") or self._is_among_parameters
+            )
         if before == "," and after in tuple(";,["):
             return self._is_in_declaration
         return (_is_name(before) and after in tuple(";,[(){")) or (before, after) == ("}", ";")
@@ -95,6 +111,7 @@ class Use(NamedTuple):
         if after == "(":
             return "function"
         is_pointer = after == "*" and (self.at(end + 1) in (")", *_QUALIFIERS) or before in (";", "{", "}"))
+        is_pointer |= after == "*" and before in ("(", ",") and self._is_among_parameters
         if _is_name(after) or is_pointer or before in _QUALIFIERS:
             return "type"
         if (before, after) == ("(", ")"):
@@ -126,6 +143,9 @@ class Usage:
 
     def is_declared(self, name: str) -> bool:
         return any(use.declares for use in self.of(name))
+
+    def defines_function(self, name: str) -> bool:
+        return any(use.declares and use.at(1) == "(" for use in self.of(name))
 
     def role(self, name: str) -> Role | None:
         roles = Counter(filter(None, (use.role for use in self.of(name))))
