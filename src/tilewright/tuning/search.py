@@ -351,7 +351,7 @@ class _Search:
     def _too_slow(self, config: Config) -> str | None:
         best = next((trial.time for trial in self._ranked()), None)
         if best and (least := self.task.least_time(config)) > best:
-            return f"moving its data takes {least * 1e6:.3g} us, and the best so far takes {best * 1e6:.3g} us"
+            return f"moving its data takes {least * 1e6:.3g} us, and the best so far took {best * 1e6:.3g} us"
         return None
 
     def _run(self, batch: Sequence[Config], ahead: Sequence[Config] = ()) -> None:
