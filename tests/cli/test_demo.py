@@ -26,8 +26,13 @@ def test_it_gives_both_sides_of_a_product_and_a_solve(run_small):
     assert (done.exit_code, "1 thread" in subject) == (0, True)
     for part, noun in (product, "product"), (solve, "solve"):
         assert re.search(rf"Tilewright +[\d.]+ .?s per {noun}", part)
-        assert re.search(rf"Baseline +[\d.]+ .?s per {noun} with SciPy.*1 CPU thread", part)
-        assert re.findall(r"(?m)^\S+", part)[-4:] == ["Speed-up", "Verified", "Set-up", "Break-even"]
+        # Long lines wrap at the terminal's width.
+        unwrapped = re.sub(r"\n +", " ", part)
+        assert re.search(rf"Baseline +[\d.]+ .?s per {noun} with SciPy.*1 CPU thread", unwrapped)
+        labels = re.findall(r"(?m)^\S+", part)
+        # A busy machine may leave the speed-up unknown, and then there is no break-even either.
+        last = [] if re.search("Speed-up +unknown", part) else ["Break-even"]
+        assert labels[labels.index("Speed-up") :] == ["Speed-up", "Verified", "Set-up", *last]
     commands = re.findall(r"(?m)^tilewright (\S+)", next_steps)
     assert [CliRunner().invoke(app, [each, "--help"]).exit_code for each in commands] == [0, 0, 0]
 
