@@ -147,7 +147,7 @@ def test_an_adaptive_cluster_starts_replaces_and_releases_a_worker(tmp_path):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error:no worker of the cluster")
 def test_variants_are_checked_on_an_adaptive_cluster(tmp_path):
-    write(tmp_path / "k.c", kernel("#ifdef A\nx[0] = TILE;\n#endif"))
+    write(tmp_path / "k.c", kernel("#ifdef A\nx[0] = 1 +;\n#endif"))
     with local_cluster(tmp_path, 0) as cluster:
         cluster.adapt(minimum=0, maximum=1, interval="100ms")
         [failure] = check(tmp_path / "k.c", cluster=cluster).failures

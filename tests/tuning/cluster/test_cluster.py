@@ -177,7 +177,8 @@ def test_shapes_are_tuned_for_a_device_that_is_not_here_and_carried_to_it(cluste
 @pytest.mark.slow
 def test_variants_are_checked_there_with_the_same_verdict(cluster, tmp_path, monkeypatch):
     write(tmp_path / "size.h", "#define SIZE 3\n")
-    write(tmp_path / "k.c", '#include "size.h"\n' + kernel("#if defined A && N > SIZE\nx[0] = TILE;\n#endif"))
+    body = "x[1] = TILE;\n#if defined A && N > SIZE\nx[0] = 1 +;\n#endif"
+    write(tmp_path / "k.c", '#include "size.h"\n' + kernel(body))
     records = []
     for options in [], ["--cluster", cluster.address]:
         monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / f"cache{len(options)}"))
@@ -185,7 +186,9 @@ def test_variants_are_checked_there_with_the_same_verdict(cluster, tmp_path, mon
         assert "runs here" not in done.stderr
         records.append({key: json.loads(done.stdout)[key] for key in ("variants", "compiled", "failures")})
     assert records[0] == records[1]
-    assert records[0]["failures"][0]["macros"] == {"A": "1", "N": "4"}
+    found = {failure["category"]: failure for failure in records[0]["failures"]}
+    assert "TILE" in found["needs_value"]["message"]
+    assert found["fault"]["macros"] == {"A": "1", "N": "4"}
 
 
 @pytest.mark.slow
