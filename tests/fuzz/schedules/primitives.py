@@ -149,6 +149,10 @@ class Scheduler:
         ]
         if inputs and stage.leaves and self.chance(0.1):
             stage.prefetch(rng.choice(inputs), rng.choice(stage.leaves), 1)
+        if inputs and stage.attachment and stage.leaves and self.chance(0.1):
+            stage.prefetch(rng.choice(inputs), rng.choice(stage.leaves), 1, along=stage.attachment[1])
+        for leaf in stage.leaves if not stage.attachment and self.chance(0.5) else ():
+            stage.pragma(leaf, "in_place")
         if stage.leaves and self.chance(0.1):
             stage.pragma(stage.leaves[0], "auto_unroll_max_step", 16)
             stage.pragma(stage.leaves[0], "unroll_explicit", self.chance(0.5))

@@ -82,3 +82,12 @@ def test_a_cpu_transposes_in_registers(dtype):
     f(a, b := np.empty((677, 531), dtype))
     np.testing.assert_array_equal(b, 2 * a.T)
     assert "TW_SHUFFLE" in f.source
+
+
+def test_a_cpu_keeps_long_rows_in_the_output_and_fetches_the_next_row():
+    f = tw.compile(softmax(48, 50_257), "cpu", budget=0)
+    a = np.random.default_rng(0).standard_normal((48, 50_257), np.float32)
+    f(a, b := np.empty_like(a))
+    np.testing.assert_allclose(b, scipy.special.softmax(a.astype(float), 1), rtol=1e-5)
+    assert "__builtin_prefetch" in f.source
+    assert "power" not in f.source

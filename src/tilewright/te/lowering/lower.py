@@ -9,6 +9,7 @@ from tilewright.ir import expr as ir
 from tilewright.ir.function import Function, Size, simplifier_for
 from tilewright.ir.passes.double_buffer import double_buffer
 from tilewright.ir.passes.hoist import hoist_guards
+from tilewright.ir.passes.in_place import compute_in_place
 from tilewright.ir.passes.interleave import interleave_virtual_threads
 from tilewright.ir.passes.partition import partition_loops
 from tilewright.ir.passes.tidy import tidy
@@ -76,7 +77,7 @@ def loops_of(inp: Schedule, args: Any, name: str, binds: Any) -> tuple[Function,
 
     body = placer.program()
     body = add_prefetches(body, list(graph.ops), placer.homes, simplify)
-    body = double_buffer(body)
+    body = compute_in_place(double_buffer(body))
     body = partition_loops(tidy(interleave_virtual_threads(body), simplify), simplify)
     body = tidy(vectorize(body, simplify), simplify)
     body = mark_small_loops(hoist_guards(body))

@@ -8,8 +8,9 @@ from tilewright.ir import expr as ir
 from tilewright.ir.dtypes import ITEM_BYTES
 from tilewright.ir.regions import Span, region
 from tilewright.ir.simplify import Simplifier
-from tilewright.ir.stmt import For, Prefetch, Stmt, find, guarded, loop, map_loops, seq
+from tilewright.ir.stmt import For, Prefetch, Stmt, find, guarded, loop, seq, with_parts
 from tilewright.te.schedule.stage import Stage
+from tilewright.te.tensor.expr import IterVar
 
 _LINE_BYTES = 64
 
@@ -24,23 +25,33 @@ def add_prefetches(
         if n.prefetches
     }
 
-    def rule(site: For) -> Stmt:
-        if site.label not in asked:
-            return site
+    def visit(node: Stmt, around: Mapping[IterVar, ir.Var]) -> Stmt:
+        if not isinstance(node, For) or not isinstance(node.label, tuple):
+            return with_parts(node, lambda part: visit(part, around))
+        stage, axis = node.label
+        inside = {**around, axis: node.var}
+        return with_requests(replace(node, body=visit(node.body, inside)), stage, axis, inside)
+
+    def with_requests(site: For, stage: Stage, axis: IterVar, around: Mapping[IterVar, ir.Var]) -> Stmt:
         requests = []
-        for tensor, distance in asked[site.label]:
+        for tensor, distance, along in asked.get((stage, axis), ()):
+            if along not in around:
+                raise ScheduleError(
+                    f"cannot prefetch {tensor.name} along axis {along.name}: "
+                    f"it is no loop around axis {site.var.name} of {stage.name}"
+                )
             buffer = homes.get(tensor.buffer, tensor.buffer)
             box = region(site.body, [buffer], {inner.var for inner in find(site.body, For)}, simplify)
             if box is None:
                 raise ScheduleError(
-                    f"cannot prefetch {tensor.name} along axis {site.var.name} of {site.label[0].name}: "
+                    f"cannot prefetch {tensor.name} along axis {site.var.name} of {stage.name}: "
                     "that loop does not read it from an argument or a root stage; prefetch one that it does"
                 )
-            later = ir.substituting({site.var: ir.binary("+", site.var, distance)})
+            later = ir.substituting({around[along]: ir.binary("+", around[along], distance)})
             requests.append(_requests(buffer, [Span(later(span.start), span.extent) for span in box], ()))
         return replace(site, body=seq(*requests, site.body))
 
-    return map_loops(program, rule) if asked else program
+    return visit(program, {}) if asked else program
 
 
 def _requests(buffer: ir.Buffer, box: Sequence[Span], at: tuple[ir.Expr, ...]) -> Stmt:

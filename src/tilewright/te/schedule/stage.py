@@ -20,6 +20,7 @@ _PRAGMAS = (
     "auto_unroll_max_step",
     "unroll_explicit",
     "partition",
+    "in_place",
     "min_blocks",
     "cluster",
     "unroll",
@@ -66,7 +67,7 @@ class LoopAnnotations:
 
     kind: str = "serial"
     pragmas: dict[str, int] = field(default_factory=dict)
-    prefetches: list[tuple[Tensor, ir.Expr]] = field(default_factory=list)
+    prefetches: list[tuple[Tensor, ir.Expr, IterVar]] = field(default_factory=list)
 
 
 class Stage:
@@ -272,12 +273,17 @@ class Stage:
         value = int(value) if isinstance(value, bool) else value
         self._annotations(var, "put a pragma on").pragmas[pragma_type] = self._count(value, pragma_type, 0)
 
-    def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
-        """Each iteration of `var` asks the cache for what the one `offset` later reads of `tensor`."""
-        if not isinstance(tensor, Tensor):
+    def prefetch(self, tensor: Tensor, var: IterVar, offset: Any, *, along: IterVar | None = None) -> None:
+        """Each iteration of `var` asks the cache for what the one `offset` later reads of `tensor`.
+
+        With `along`, a loop around `var`, it asks for what it will itself read `offset` iterations of that
+        loop later. That spreads the requests for the next row over the work on this one.
+        """
+        if not isinstance(tensor, Tensor) or not isinstance(along, IterVar | None):
             raise ScheduleError(f"prefetch takes a tensor, an axis of {self.name} and an offset")
         distance = ir.const(self._count(offset, "the prefetch offset", 0))
-        self._annotations(var, "prefetch along").prefetches.append((tensor, distance))
+        request = tensor, distance, var if along is None else along
+        self._annotations(var, "prefetch along").prefetches.append(request)
 
     def compute_at(self, parent: "Stage", scope: IterVar) -> None:
         """Computes, in each iteration of the parent's loop, the part that is read there."""
