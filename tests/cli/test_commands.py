@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from typing import get_type_hints
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from helpers.support import (
     vector,
     with_lengths,
 )
+from typer.models import OptionInfo
 from typer.testing import CliRunner
 
 import tilewright as tw
@@ -130,3 +132,13 @@ def test_the_solver_examples(name, tolerance):
     command = [sys.executable, ROOT / "examples" / f"{name}.py", "--budget", "0"]
     rivals = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[1:]
     assert (len(rivals) >= 2, max(float(line.split()[-1]) for line in rivals) < tolerance) == (True, True)
+
+
+def test_no_option_leaves_its_name_to_a_metavar_of_the_same_letters():
+    """Some releases of Typer then take the metavar's letter case."""
+    for command in app.registered_commands:
+        for name, hint in get_type_hints(command.callback, include_extras=True).items():
+            for option in getattr(hint, "__metadata__", ()):
+                if isinstance(option, OptionInfo) and (option.metavar or "").lower() == name:
+                    # In an annotation, the first name lands in `default`.
+                    assert option.default == f"--{name}", command.callback.__name__

@@ -22,7 +22,10 @@ def gemm(
     m: Annotated[
         str | None, typer.Option(metavar="N", help="Rows of A and C, or a range as FIRST:LAST. Default: 256.")
     ] = None,
-    n: Annotated[int | None, typer.Option(metavar="N", help="Columns of B and C. Default: 512.")] = None,
+    # Typer 0.27 would name it --N, after its metavar.
+    n: Annotated[
+        int | None, typer.Option("--n", metavar="N", help="Columns of B and C. Default: 512.")
+    ] = None,
     k: Annotated[
         int | None, typer.Option(metavar="N", help="Columns of A and rows of B. Default: 1024.")
     ] = None,
