@@ -5,7 +5,7 @@ import psutil
 import pytest
 from helpers.simulation import Simulation
 from helpers.support import need_device, output_of, python
-from helpers.toy import CUDA_SOURCE, FAULTS, Toy, run
+from helpers.toy import C_SOURCE, CUDA_SOURCE, FAULTS, Toy, run
 
 import tilewright as tw
 from tilewright.tuning import store
@@ -229,3 +229,12 @@ def test_an_interpreter_that_prints_as_it_starts(tmp_path, monkeypatch):
 
 def test_clearing_the_store_does_not_stop_a_running_search():
     assert run(Toy([1, 2, 3]), progress=lambda result: store.clear()).new_trials == 3
+
+
+@pytest.mark.parametrize(("aligned", "winner"), [("microseconds", 50), ("10000 / microseconds", 100)])
+def test_a_candidate_that_loses_on_arrays_that_start_on_a_cache_line_does_not_win(aligned, winner):
+    waited = f"((size_t)x % 64 || (size_t)y % 64 ? microseconds : {aligned})"
+    task = Toy([100, 50], source=C_SOURCE.replace("now() + microseconds", f"now() + {waited}"))
+    task.timing = Timing(varies_alignment=True)
+    assert run(task).best.config["delay"] == winner
+    assert run(task).best.config["delay"] == winner, "as it is read from the store"

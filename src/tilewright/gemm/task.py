@@ -69,6 +69,7 @@ def _timing(problem: Problem, device: DeviceInfo) -> Timing:
     timing = Timing(
         timeout=30.0 + 2e-8 * nbytes + 20 * problem.flops / (device.units * _SLOWEST[device.kind]),
         copies=copies_to_rotate(problem, device),
+        varies_alignment=True,
         cold_build=1.5 if device.kind == "opencl" else 0.6,
         handover=0.15 + 2e-9 * (nbytes - problem.nbytes[1] / 2 if stacked else nbytes),
     )

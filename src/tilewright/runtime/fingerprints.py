@@ -6,6 +6,7 @@ part of the binary's key, and a binary is kept only if the files still give that
 """
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -48,7 +49,7 @@ def stamps(paths: Iterable[str]) -> list[list[str | int]]:
     found: list[list[str | int]] = []
     for path in paths:
         with suppress(OSError):
-            facts = Path(path).stat()
+            facts = os.stat(path)
             found.append([path, facts.st_size, facts.st_mtime_ns])
     return found
 

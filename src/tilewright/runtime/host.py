@@ -19,7 +19,7 @@ from tilewright.core.errors import InputError
 from tilewright.core.program import Array
 from tilewright.runtime import affinity, cgroups
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 # Where x86, POWER and RISC-V name the model.
 _NAME_FIELDS = "model name", "cpu", "uarch"
 _ARM_FIELDS = "CPU implementer", "CPU part", "CPU variant"
@@ -85,6 +85,6 @@ def off_line_array(shape: int | tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 def aligned_bytes(nbytes: int, make: Callable[..., Array] = np.empty) -> Array:
     """Bytes that start on a cache line."""
-    block = make(nbytes + _CACHE_LINE, np.uint8)
-    start = -block.ctypes.data % _CACHE_LINE
+    block = make(nbytes + CACHE_LINE, np.uint8)
+    start = -block.ctypes.data % CACHE_LINE
     return block[start : start + nbytes]

@@ -63,6 +63,7 @@ class SpmvTask(Task):
             # OpenCL drivers compile slowly, and finish doing so at the first launch.
             timeout=(20.0 if device.kind == "opencl" else 3.0) + size * 4e-7,
             rounds=1 if device.times_itself else Timing.rounds,
+            varies_alignment=True,
             cold_build=1.5 if device.kind == "opencl" else 0.5,
             handover=0.1 + size * 1.5e-8,
             max_finalists=max(2, min(Timing.max_finalists, _finalists_bytes(device) // (12 * size + 1))),

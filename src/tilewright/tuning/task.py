@@ -38,6 +38,8 @@ class Timing:
     """They are all in memory at once, and during the search so are as many candidates."""
     copies: int = 1
     """Sets of arguments that timed calls rotate through, so that none finds its data in a cache."""
+    varies_alignment: bool = False
+    """Whether callers' arrays may or may not start on a cache line. A CPU then times finalists both ways."""
     cold_build: float = 0.0
     """The time to compile one candidate. It is reserved for the heuristic's choice until a trial passes."""
     handover: float = 0.0

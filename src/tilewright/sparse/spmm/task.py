@@ -53,6 +53,7 @@ class BlockTask(Task):
         self.timing = Timing(
             timeout=(20.0 if device.kind == "opencl" else 5.0) + size * 4e-7 + numbers * 2e-8 + on_host,
             rounds=1 if device.times_itself else Timing.rounds,
+            varies_alignment=True,
             cold_build=1.5 if device.kind == "opencl" else 0.5,
             handover=0.2 + size * 2e-8,
             max_compilers=12 if device.times_itself else 4,

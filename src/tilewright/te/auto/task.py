@@ -61,6 +61,7 @@ class ExpressionTask(Task):
         self.timing = Timing(
             timeout=30 + 1e-8 * (self.work / device.units + problem.nbytes),
             sampling_seconds=0.03,
+            varies_alignment=True,
             cold_build=0.5,
             handover=0.1,
             has_slow_sources=True,

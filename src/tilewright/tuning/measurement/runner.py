@@ -21,7 +21,7 @@ from tilewright.tuning.measurement.sampling import Estimate
 from tilewright.tuning.records import Status, Trial, replaces_reference
 from tilewright.tuning.space import Config, config_key
 from tilewright.tuning.task import Pruned, Task
-from tilewright.tuning.verify import WrongResult
+from tilewright.tuning.verify import NUMPY_OFFSET, PYTORCH_OFFSET, WrongResult
 
 # An idle device takes this long to reach its working clock rate.
 _FIRST_WARM_UP = 0.05
@@ -41,8 +41,9 @@ _FAILURES: dict[type[Exception], Status] = {
 
 @dataclass
 class _Kept:
-    """The clock of a candidate that may be timed again. It holds the candidate's code and data."""
+    """A candidate that may be timed again."""
 
+    executable: Executable
     clock: Clock
     seconds: float
 
@@ -63,6 +64,7 @@ class TrialRunner:
         _ = self._device.stream
         self.opening_seconds = time.perf_counter() - start
         self._verifier = task.verifier(self._device)
+        self._varies_alignment = self._timing.varies_alignment and self._device.reads_host_memory
         self._warm_up, self._was_bursty = _FIRST_WARM_UP, False
         self._kept: dict[str, _Kept] = {}
         """By `config_key`: the reference trial and the leaders."""
@@ -192,9 +194,13 @@ class TrialRunner:
         self.close()
         wanted = {config_key(each.config) for each in finalists}
         self._kept = {key: kept for key, kept in self._kept.items() if key in wanted}
-        clocks = [self._clock_of(each) for each in finalists]
-        left = max(seconds - (time.perf_counter() - start), seconds / 2)
-        return sampling.time_finalists(clocks, left, time.perf_counter)
+        kept = [self._kept_of(each) for each in finalists]
+        clocks, now = [each.clock for each in kept], time.perf_counter
+        left = max(seconds - (now() - start), seconds / 2)
+        if not self._varies_alignment:
+            return sampling.time_finalists(clocks, left, now)
+        aligned = [self._new_clock(each.executable, PYTORCH_OFFSET) for each in kept]
+        return sampling.time_finalists_both_ways(clocks, aligned, left, now)
 
     def _prepare(self, config: Config) -> Executable:
         for future in self._needs.get(config_key(config), ()):
@@ -202,17 +208,18 @@ class TrialRunner:
                 raise CompileError(complaint)
         return self._task.load(config, self._device)
 
-    def _new_clock(self, executable: Executable) -> Clock:
+    def _new_clock(self, executable: Executable, offset: int = NUMPY_OFFSET) -> Clock:
         warm_up, self._warm_up = self._warm_up, 2 * sampling.SAMPLE_SECONDS
-        return warm_clock(self._verifier.timed(executable), warm_up, sampling.SAMPLE_SECONDS)
+        timed = partial(self._verifier.timed_at, offset) if self._varies_alignment else self._verifier.timed
+        return warm_clock(timed(executable), warm_up, sampling.SAMPLE_SECONDS)
 
-    def _clock_of(self, trial: Trial) -> Clock:
+    def _kept_of(self, trial: Trial) -> _Kept:
         if (key := config_key(trial.config)) not in self._kept:
             executable = self._prepare(trial.config)
             # A new worker learns from a checked run which arrays to restore between timed ones.
             self._verifier.run(executable, self._verifier.checks[:1])
-            self._kept[key] = _Kept(self._new_clock(executable), trial.seconds)
-        return self._kept[key].clock
+            self._kept[key] = _Kept(executable, self._new_clock(executable), trial.seconds)
+        return self._kept[key]
 
     def _drop_all_but_leaders(self, reference: Config) -> None:
         """With the next candidate, no more are then in memory than in the finals."""
@@ -227,8 +234,8 @@ class TrialRunner:
         if reference is None:
             estimate = sampling.time_first(clock, self._timing, now)
         else:
-            clocks = clock, self._clock_of(reference)
+            clocks = clock, self._kept_of(reference).clock
             estimate = sampling.time_candidate(clocks, reference, best, self._timing, now, self._was_bursty)
         self._was_bursty = estimate.bursty
-        self._kept[config_key(config)] = _Kept(clock, estimate.seconds)
+        self._kept[config_key(config)] = _Kept(executable, clock, estimate.seconds)
         return estimate

@@ -100,6 +100,22 @@ def time_finalists(clocks: Sequence[Clock], seconds: float, now: Callable[[], fl
     return [_estimate(each, samples) for each in samples]
 
 
+def time_finalists_both_ways(
+    clocks: Sequence[Clock], others: Sequence[Clock], seconds: float, now: Callable[[], float]
+) -> list[Estimate]:
+    """`others` time the same finalists on other arrays. One that loses to the first there ranks behind it."""
+    start = now()
+    estimates = time_finalists(clocks, seconds / 2, now)
+    if not (ahead := [place for place, each in enumerate(estimates) if each.seconds < estimates[0].seconds]):
+        return estimates
+    left = max(seconds - (now() - start), seconds / 4)
+    first, *rivals = time_finalists([others[place] for place in (0, *ahead)], left, now)
+    for place, rival in zip(ahead, rivals, strict=True):
+        if (loss := rival.seconds / first.seconds) > 1 + math.hypot(first.spread, rival.spread):
+            estimates[place] = estimates[place]._replace(seconds=loss * estimates[0].seconds)
+    return estimates
+
+
 def _is_decided(samples: Sequence[Samples]) -> bool:
     leader, *others = sorted(samples, key=lambda each: each.quiet_median)
     gaps = (each.quiet_median / leader.quiet_median - 1 for each in others)

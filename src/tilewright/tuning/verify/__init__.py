@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.program import Array, Buffer
+from tilewright.runtime import host
 from tilewright.runtime.device import Device, Executable
 from tilewright.runtime.timing import Timed, rotating
 from tilewright.tuning.verify import on_device
@@ -19,8 +20,8 @@ from tilewright.tuning.verify.guards import WrongResult as WrongResult
 from tilewright.tuning.verify.on_device import DeviceComparison, Pooling
 
 _CHUNK = 1 << 15
-# NumPy's large arrays start this far into a cache line, so a CPU kernel is timed on outputs that do too.
-_OUTPUT_OFFSET = 16
+NUMPY_OFFSET, PYTORCH_OFFSET = 16, 0
+"""How far into a cache line each library's large arrays start."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,13 +87,14 @@ class Verifier:
         self._outputs: dict[int, GuardedArray] = {}
         self._comparisons: dict[Output, DeviceComparison | None] = {}
         self._tables: dict[tuple[int, str], Buffer] = {}
+        self._placed: dict[int, list[Buffer | float]] = {}
         for check in checks:
             for position, arg in enumerate(check):
                 name = f"argument {position}"
                 if isinstance(arg, np.ndarray) and id(arg) not in self._inputs:
                     self._inputs[id(arg)] = ReadOnlyArray(device, arg, name)
                 elif isinstance(arg, Output) and id(arg.expected) not in self._outputs:
-                    array = GuardedArray(device, arg.size, arg.dtype, name, position, _OUTPUT_OFFSET)
+                    array = GuardedArray(device, arg.size, arg.dtype, name, position, NUMPY_OFFSET)
                     self._outputs[id(arg.expected)] = array
 
     def _arguments(self, check: Check) -> list[Any]:
@@ -100,9 +102,10 @@ class Verifier:
         return [self._argument(arg) for arg in check]
 
     def _argument(self, arg: Array | Output | float) -> Any:
-        if isinstance(arg, Output):
-            return self._outputs[id(arg.expected)].buffer.handle
-        return self._inputs[id(arg)].buffer.handle if isinstance(arg, np.ndarray) else arg
+        return self._buffer(arg).handle if isinstance(arg, Output | np.ndarray) else arg
+
+    def _buffer(self, arg: Array | Output) -> Buffer:
+        return (self._outputs[id(arg.expected)] if isinstance(arg, Output) else self._inputs[id(arg)]).buffer
 
     def run(self, executable: Executable, checks: Sequence[Check]) -> float:
         """Returns the largest error as a share of its bound. Raises `WrongResult` if a check fails."""
@@ -177,9 +180,7 @@ class Verifier:
     def _copy_of(self, arg: Array | Output | float) -> Buffer | float:
         if not isinstance(arg, Output | np.ndarray):
             return arg
-        source = (
-            self._outputs[id(arg.expected)] if isinstance(arg, Output) else self._inputs[id(arg)]
-        ).buffer
+        source = self._buffer(arg)
         copy = self._device.allocate(source.nbytes)
         if source.nbytes:
             self._device.copy(self._device.stream, copy, source)
@@ -187,7 +188,24 @@ class Verifier:
         return copy
 
     def timed(self, executable: Executable) -> Timed:
-        calls = [self._arguments(self.checks[0])]
-        for copy in self._copied_arguments:
-            calls.append([arg.handle if isinstance(arg, Buffer) else arg for arg in copy])
+        calls = [self._arguments(self.checks[0]), *map(_handles, self._copied_arguments)]
         return rotating(self._device, executable, calls)
+
+    def timed_at(self, offset: int, executable: Executable) -> Timed:
+        """For the CPU: on arrays that start so many bytes into a cache line."""
+        if offset not in self._placed:
+            self._placed[offset] = [self._placed_at(offset, arg) for arg in self.checks[0]]
+        return rotating(self._device, executable, [_handles(self._placed[offset])])
+
+    def _placed_at(self, offset: int, arg: Array | Output | float) -> Buffer | float:
+        if not isinstance(arg, Output | np.ndarray):
+            return arg
+        if (source := self._buffer(arg)).handle % host.CACHE_LINE == offset:
+            return source
+        copy = self._device.upload(host.aligned_bytes(offset + source.nbytes)[offset:])
+        self._device.copy(self._device.stream, copy, source)
+        return copy
+
+
+def _handles(arguments: Sequence[Buffer | float]) -> list[Any]:
+    return [arg.handle if isinstance(arg, Buffer) else arg for arg in arguments]
