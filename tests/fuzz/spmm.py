@@ -33,9 +33,8 @@ def case(seed, info):
     problem = Problem(operation, BLOCK_DTYPES[seed % 4], int(rng.choice(WIDTHS)))
     flags = rng.random(3) < 0.5
     alignment = max(int(rng.choice([16, 16, 4])), problem.dtype.itemsize)
-    variant = Variant(
-        problem.real if flags[0] else problem.dtype, int(rng.choice([1, 3])), flags[1], alignment, flags[2]
-    )
+    value_dtype, batch = problem.real if flags[0] else problem.dtype, int(rng.choice([1, 3]))
+    variant = Variant(value_dtype, batch, flags[1], alignment, flags[2], seed % 5 < 2)
     space = space_of(pattern, problem, info)
     config = priors_of(pattern, problem, info, space)[0]
     for name, values in [*space.parameters.items()] * 2:
@@ -51,7 +50,11 @@ def run(seed, device):
     left, right = (
         rng.integers(-2, 3, (variant.batch, size, problem.k)) for size in (pattern.rows, pattern.columns)
     )
-    arrays = [each.astype(problem.dtype.numpy) for each in (left, right)]
+
+    def laid_out(blocks):
+        return np.ascontiguousarray(blocks.swapaxes(0, 1)) if variant.is_interleaved else blocks
+
+    arrays = [laid_out(each).astype(problem.dtype.numpy) for each in (left, right)]
     sources = rng.permutation(pattern.nnz).astype(np.int32)
 
     def output(exact, dtype, initial=np.nan):
@@ -69,8 +72,8 @@ def run(seed, device):
         )
         inputs = values.astype(variant.value_dtype.numpy), arrays[1]
         checks = [
-            (*inputs, output(exact, problem.dtype), 1.0, 0.0),
-            (*inputs, output(2 * exact - 3 * left, problem.dtype, arrays[0]), 2.0, -3.0),
+            (*inputs, output(laid_out(exact), problem.dtype), 1.0, 0.0),
+            (*inputs, output(laid_out(2 * exact - 3 * left), problem.dtype, arrays[0]), 2.0, -3.0),
         ]
     plan = planner_of(problem, device.info, builder.config).plan(pattern)
     Verifier(device, checks).run(device.prepare(builder.launches(pattern, plan, sources)), checks)

@@ -44,10 +44,12 @@ def test_gcn(torch, place, maybe_compiled, is_weighted):
 
 
 @pytest.mark.slow_after(2)
-@pytest.mark.parametrize("concat", [True, False])
-def test_gat(torch, place, maybe_compiled, concat):
+@pytest.mark.parametrize(
+    ("concat", "channels", "heads"), [(True, 4, 3), (False, 4, 3), (True, 1, 4), (True, 5, 1)]
+)
+def test_gat(torch, place, maybe_compiled, concat, channels, heads):
     layers, edges = (
-        pair(torch, place, "GATConv", 4, heads=3, concat=concat),
+        pair(torch, place, "GATConv", channels, heads=heads, concat=concat),
         torch.tensor(EDGES, device=place),
     )
     x = torch.randn(7, 5, device=place).requires_grad_()
@@ -58,7 +60,7 @@ def test_gat(torch, place, maybe_compiled, concat):
 
 def test_attention_has_the_right_gradient_with_a_long_row_and_any_slope(torch, place):
     edges = torch.tensor([[*range(150), 3, 3], [7] * 150 + [9, 9]], device=place)
-    ends = torch.randn(5, 2, 151, dtype=torch.float64, device=place, requires_grad=True)
+    ends = torch.randn(151, 2, 5, dtype=torch.float64, device=place, requires_grad=True)
     graph = tw.nn.Graph(edges, 151)
     assert torch.autograd.gradcheck(lambda each: graph.attention(each, -0.3), ends, fast_mode=True)
     assert_close(graph.attention(ends, 0.2).sum(1), torch.full((5,), 151.0, dtype=ends.dtype, device=place))

@@ -6,6 +6,7 @@ import torch
 
 from tilewright.core.errors import InputError
 from tilewright.nn.graph import graph_of
+from tilewright.sparse.pytorch import product_by_heads
 
 
 def _linear(inputs: int, outputs: int) -> Any:
@@ -95,14 +96,15 @@ class GATConv(torch.nn.Module):  # type: ignore[misc]
         """`edge_index` may be a `Graph`."""
         graph = graph_of(edge_index, x, has_batches=False)
         flat = self.lin(x)
-        features = flat.unflatten(1, (self.heads, -1)).transpose(0, 1).contiguous()
         # One product for all heads. The gradient of a batch of products would keep a GPU nearly idle.
-        attention = torch.block_diag(*torch.stack([self.att_dst[0], self.att_src[0]], 1))
-        ends = (attention @ flat.T).unflatten(0, (self.heads, 2)).to(_sum_dtype(features))
+        both = torch.cat([self.att_dst, self.att_src])
+        attention = both.transpose(1, 2).diag_embed(dim1=1, dim2=2).reshape(2 * self.heads, -1)
+        # The scores are linear in x too, so they come from the narrower side.
+        ends = x @ (attention @ self.lin.weight).T if _is_plain_widening(self.lin, x) else flat @ attention.T
+        ends = ends.unflatten(1, (2, self.heads)).to(_sum_dtype(flat))
         with torch.autocast(x.device.type, enabled=False):
             weights = graph.attention(ends, self.negative_slope)
-            y = graph.operator(
-                features, values=torch.nn.functional.dropout(weights, self.dropout, self.training)
-            )
-        y = y.transpose(0, 1).flatten(1) if self.concat else y.mean(0)
+            weights = torch.nn.functional.dropout(weights, self.dropout, self.training)
+            y = product_by_heads(graph.operator, flat.unflatten(1, (self.heads, -1)), weights)
+        y = y.flatten(1) if self.concat else y.mean(1)
         return y if self.bias is None else y + self.bias.to(y.dtype)

@@ -10,7 +10,8 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tilewright.core.errors import InputError
-from tilewright.nn.edge_softmax import EdgeSoftmax, Pattern
+from tilewright.nn.edge_softmax import EdgeSoftmax
+from tilewright.nn.softmax_operator import Pattern
 from tilewright.sparse.problem import MAX_SIZE
 from tilewright.sparse.spmm.searching import OPERATIONS
 from tilewright.sparse.tuning import tune
@@ -68,8 +69,6 @@ class Graph:
         loops[last >= 0] = last[last >= 0]
         edges = np.concatenate([np.flatnonzero(~is_loop), loops])
         scales = np.bincount(rows, counts, size) ** -0.5
-        by_column = sp.csr_array((np.arange(len(listed)), indices, indptr), (size, size)).tocsc()
-        pattern = Pattern(indptr, rows, indices, by_column.indptr, by_column.data)
         # Tensors that are made for inference could not be saved for a later backward pass.
         with torch.inference_mode(False):
             self._normalized = torch.from_numpy(counts * scales[rows] * scales[indices]).to(edge_index.device)
@@ -79,7 +78,7 @@ class Graph:
             )
             self._edges, self._entries, *self._pattern = (
                 torch.from_numpy(each.astype(np.int32)).to(edge_index.device)
-                for each in (edges, entries, *pattern)
+                for each in (edges, entries, *Pattern.of(indptr, indices))
             )
 
     def normalized(self, edge_weight: Any, dtype: Any) -> Any:
@@ -97,7 +96,7 @@ class Graph:
         return values * self.operator.sddmm(scales, scales)
 
     def attention(self, ends: Any, slope: float) -> Any:
-        """By head, each row's softmax of a leaky ReLU of `ends[:, 0, row] + ends[:, 1, column]`."""
+        """By head, each row's softmax of a leaky ReLU of `ends[row, 0] + ends[column, 1]`."""
         return EdgeSoftmax.apply(ends, slope, self.operator._key, self._counts, *self._pattern)
 
 

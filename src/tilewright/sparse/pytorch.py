@@ -125,7 +125,44 @@ class _SampledProduct(Product):
         return of_u, of_v, None, None
 
 
+@step
+def _multiply_by_heads(operator: Any, x: Any, values: Any, out: Any, transposed: Any) -> None:
+    operator._multiply_by_heads(x, values, out, bool(transposed))
+
+
+@step
+def _sample_by_heads(operator: Any, u: Any, v: Any, out: Any) -> None:
+    operator._sample_by_heads(u, v, out)
+
+
+class _ProductByHeads(Product):
+    @staticmethod
+    def forward(ctx: Any, x: Any, values: Any, key: int) -> Any:
+        _multiply_by_heads(key, untracked(x, values), [y := allocate(x, x.shape, x.dtype)], [0])
+        Product.remember(ctx, key, y)
+        ctx.save_for_backward(x, values)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
+        Product.require_first_order()
+        (x, values), gradient, of_x, of_values = ctx.saved_tensors, gradient.contiguous(), None, None
+        if ctx.needs_input_grad[0]:
+            of_x = allocate(x, x.shape, x.dtype)
+            _multiply_by_heads(ctx.key, untracked(gradient, values), [of_x], [1])
+        if ctx.needs_input_grad[1]:
+            of_values = allocate(values, values.shape, values.dtype)
+            _sample_by_heads(ctx.key, untracked(gradient, x), [of_values])
+        return of_x, of_values, None
+
+
 _tracked_with_values, _tracked_sampled = _ProductWithValues.entry(), _SampledProduct.entry()
+_tracked_by_heads = _ProductByHeads.entry()
+
+
+def product_by_heads(operator: Any, x: Any, values: Any) -> Any:
+    """For a square matrix: x and the result are (rows, heads, k), and `values` are (heads, entries)."""
+    return _tracked_by_heads(screened({"x": x, "values": values}, ["x", "values"]), values, operator._key)
 
 
 def _result(x: Any, rows: int) -> Any:

@@ -123,6 +123,16 @@ class BlockCalls:
         x, values = (_as_float32(each) for each in (x, values))
         return self._multiply_with_values(x, (x, *arguments[1:]), values, transposed)
 
+    def _multiply_by_heads(self, x: Any, values: Any, out: Any, transposed: bool) -> None:
+        """x and out have the shape (rows, heads, k), and each head has its own values."""
+        dtype, value_dtype = (_checked(dtype_of(each.dtype), "x", "in a graph").name for each in (x, values))
+        form = Form("product", dtype, 1, value_dtype, True, transposed, is_interleaved=True)
+        self._block_operator(form)._call((x, out, 1.0, 0.0, values))
+
+    def _sample_by_heads(self, u: Any, v: Any, out: Any) -> None:
+        form = Form("sddmm", dtype_of(u.dtype).name, 1, dtype_of(out.dtype).name, True, is_interleaved=True)
+        self._block_operator(form)._call((u, v, out))
+
     def sddmm(self, U: Any, V: Any, out: Any = None) -> Any:
         """The sampled product: `U[i] . V[j]` for each entry (i, j). The matrix's values play no part.
 

@@ -31,6 +31,8 @@ class Form(NamedTuple):
     """Whether the values have the leading axes too."""
     is_transposed: bool = False
     """Whether it multiplies by the transpose, with values in the order of the matrix itself."""
+    is_interleaved: bool = False
+    """Whether the blocks have their leading axes after the rows."""
 
 
 class BlockOperator(Operator):
@@ -51,7 +53,10 @@ class BlockOperator(Operator):
     def _signature_of(self, form: Form) -> Signature:
         pattern, dtype = self._library.pattern, DTYPES[form.dtype]
         leading: Any = tuple(f"batch{axis or ''}" for axis in range(form.leading_axes))
-        tall, wide = ((*leading, size, "k") for size in (pattern.rows, pattern.columns))
+        tall, wide = (
+            (size, *leading, "k") if form.is_interleaved else (*leading, size, "k")
+            for size in (pattern.rows, pattern.columns)
+        )
         entries = *(leading if form.has_own_values else ()), pattern.nnz
         parameters: list[Parameter]
         if form.operation == "sddmm":
@@ -76,7 +81,8 @@ class BlockOperator(Operator):
             math.prod(each or 0 for each in sizes.values()),
             DTYPES.get(form.value_dtype, problem.real),
         )
-        variant = Variant(value_dtype, batch, form.has_own_values, shape.alignment, form.is_transposed)
+        layout = shape.alignment, form.is_transposed, form.is_interleaved and batch > 1
+        variant = Variant(value_dtype, batch, form.has_own_values, *layout)
         arguments = self._arguments()
         if form.operation == "sddmm":
             return Specialization((problem, variant), [arguments] if batch * pattern.nnz else [])

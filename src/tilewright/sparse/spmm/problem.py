@@ -97,3 +97,5 @@ class Variant(NamedTuple):
     alignment: int = 16
     is_indirect: bool = False
     """Whether the values are in the order of the pattern's transpose."""
+    is_interleaved: bool = False
+    """Whether the batch's blocks lie side by side, as an array of shape (rows, batch, k)."""

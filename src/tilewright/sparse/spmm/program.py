@@ -68,6 +68,7 @@ class Builder:
         problem, config, device, code = self.problem, self.config, self.device, self.problem.real.struct_code
         macros: dict[str, int | str] = {"REAL": problem.real.c_name, "VECTOR": self.vector}
         macros |= {"TYPE": problem.dtype.kernel_code, "VALUE_TYPE": self.variant.value_dtype.kernel_code}
+        macros["INTERLEAVED"] = int(self.variant.is_interleaved)
         if problem.operation == "product":
             macros |= {"INDIRECT": int(self.variant.is_indirect), "STACK": self._stack}
         if device.kind == "cpu":
@@ -77,9 +78,9 @@ class Builder:
         macros |= {"REAL_BYTES": problem.real.itemsize, "CAPABILITY": device.capability}
         macros |= {"OVERLAP": int(device.can_overlap), "BLOCK": config["block"]}
         macros |= {"LANES": config["lanes"], "UNROLL": config["unroll"]}
-        entries = {"sddmm": "PPPiiiiiPPP"}
+        entries = {"sddmm": "PPPiiiiiiPPP"}
         if problem.operation == "product":
-            entries = {"product": "PPPPPPiiiiiiPPP" + 2 * code, "add_partials": "PPiiiiiPPP" + 2 * code}
+            entries = {"product": "PPPPPPiiiiiiiPPP" + 2 * code, "add_partials": "PPiiiiiPPP" + 2 * code}
         return [read_kernel(_KERNELS / f"{problem.operation}.cu", *each, macros) for each in entries.items()]
 
     @property
@@ -97,13 +98,14 @@ class Builder:
         tables = plan.units, plan.segments, plan.columns
         if is_product:
             tables = *tables, plan.columns if sources is None else sources  # type: ignore[assignment]
-            sizes = pattern.rows, pattern.columns, k, pattern.nnz if variant.has_own_values else 0
+            values_apart = pattern.nnz if variant.has_own_values else 0
+            sizes = pattern.rows, pattern.columns, k, values_apart, variant.batch
         else:
-            sizes = pattern.rows, pattern.columns, pattern.nnz, k
+            sizes = pattern.rows, pattern.columns, pattern.nnz, k, variant.batch
         if self.device.kind == "cpu":
             work = (pattern.nnz + pattern.rows) * max(k, _MIN_COLUMNS) * variant.batch
             threads = min(self.config["threads"], self.device.units, 1 + work // _PRODUCTS_A_THREAD)
-            return [Launch(self.kernels()[0], (*tables, unit_count, *sizes, variant.batch, threads))]
+            return [Launch(self.kernels()[0], (*tables, unit_count, *sizes, threads))]
 
         block, kernels, overlap = self.config["block"], self.kernels(), self.device.can_overlap
         if not is_product:

@@ -103,10 +103,16 @@ def random_checks(pattern: Pattern, problem: Problem, variant: Variant, sources:
     """With every number drawn at random, and so for a small pattern."""
     rng, batch, k = np.random.default_rng(0), variant.batch, problem.k
     left, right = (_random(rng, problem.dtype, batch, size, k) for size in (pattern.rows, pattern.columns))
+
+    def laid_out(blocks: Array) -> Array:
+        return np.ascontiguousarray(blocks.swapaxes(0, 1)) if variant.is_interleaved else blocks
+
     if problem.operation == "sddmm":
         terms = left.astype(float).repeat(pattern.lengths, 1) * right[:, pattern.indices].astype(float)
         bound = _bound(problem, variant.value_dtype, k, abs(terms).sum(2), terms.sum(2))
-        return [(left, right, Output(variant.value_dtype.numpy, np.nan, terms.sum(2), bound))]
+        return [
+            (laid_out(left), laid_out(right), Output(variant.value_dtype.numpy, np.nan, terms.sum(2), bound))
+        ]
     values = _random(rng, variant.value_dtype, batch if variant.has_own_values else 1, pattern.nnz)
     own = np.broadcast_to(values if sources is None else values[:, sources], (batch, pattern.nnz)).astype(
         float
@@ -124,7 +130,6 @@ def random_checks(pattern: Pattern, problem: Problem, variant: Variant, sources:
     for alpha, beta in (1.0, 0.0), (0.375, -2.0):
         expected = alpha * sums + beta * left.astype(float)
         bound = _bound(problem, problem.dtype, pattern.lengths[:, None], sizes + abs(beta), expected)
-        checks.append(
-            (values, right, Output(left.dtype, left if beta else np.nan, expected, bound), alpha, beta)
-        )
+        y = Output(left.dtype, laid_out(left) if beta else np.nan, laid_out(expected), laid_out(bound))
+        checks.append((values, laid_out(right), y, alpha, beta))
     return checks

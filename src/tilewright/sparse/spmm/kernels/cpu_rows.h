@@ -14,6 +14,10 @@ typedef real cell_t;
 
 #include "vectors.h"
 
+// Interleaved blocks are done together, segment by segment: one alone would use only some of the caches' sets.
+#define TOGETHER(batch) (INTERLEAVED ? (batch) : 1)
+#define APART(batch) (INTERLEAVED ? 1 : (batch))
+
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 INLINE floats widened(halves codes, int type) {

@@ -36,5 +36,10 @@ typedef unsigned short value_t;
 typedef REAL value_t;
 #endif
 
+// The blocks of a batch follow one another, or if INTERLEAVED lie side by side. In elements: where a member's block
+// starts, and how far apart its rows are.
+#define BLOCK_START(member, rows, k) ((size_t)(member) * (INTERLEAVED ? 1 : (rows)) * (k))
+#define PITCH(batch, k) ((size_t)(INTERLEAVED ? (batch) : 1) * (k))
+
 #define IS_HALF(type) ((type) == FP16 || (type) == BF16)
 #define EACH(i, count) UNROLLED for (int i = 0; i < (count); i++)

@@ -47,44 +47,54 @@ INLINE void store_vector(element_t *to, cells numbers, int skipped) {
 }
 
 // `last` is where the tile's last vector starts, and the tile before has written its first `overlap` columns.
-INLINE void run_unit(const job_t job, unit_t unit, int last, int overlap) {
+INLINE void run_segment(const job_t job, segment_t segment, const int *columns, int last, int overlap) {
 #define OFFSET(s) ((s) == STACK - 1 ? last : (s) * VECTOR)
 #define ADD_ENTRY(set, e)                                                                            \
     do {                                                                                             \
         const real value = value_at(job.values, job.sources, (size_t)segment.first_entry + (e));     \
-        const element_t *row = job.x + columns[e] * k;                                               \
-        if (PREFETCH) prefetch(job.x + columns[(e) + PREFETCH] * k, TILE);                           \
+        const element_t *row = job.x + columns[e] * pitch;                                           \
+        if (PREFETCH) prefetch(job.x + columns[(e) + PREFETCH] * pitch, TILE);                       \
         EACH(s, STACK) sums[set][s] += value * load_vector(row + OFFSET(s));                         \
     } while (0)
+    const size_t pitch = PITCH(job.batch, job.k);
+    element_t *to = job.y + segment.row * pitch;
+    cells sums[SETS][STACK];
+    EACH(set, SETS) EACH(s, STACK) sums[set][s] = (cells){0};
+    int e = 0;
+    for (; e + SETS <= segment.length; e += SETS) EACH(set, SETS) ADD_ENTRY(set, e + set);
+    if (SETS > 1 && e < segment.length) ADD_ENTRY(0, e);
+    const real beta = segment.continues ? 1 : job.beta;
+    if (SETS > 1) EACH(s, STACK) sums[0][s] += sums[SETS - 1][s];
+    EACH(s, STACK) sums[0][s] *= job.alpha;
+    // Another thread may be writing the columns of the overlap, whose sums are dropped.
+    if (beta != 0) EACH(s, STACK) sums[0][s] += beta * load_vector(to + OFFSET(s));
+    EACH(s, STACK) store_vector(to + OFFSET(s), sums[0][s], overlap ? overlap - s * VECTOR : s * VECTOR - OFFSET(s));
+}
+
+INLINE job_t of_member(job_t job, size_t member) {
+    job.values += member * job.values_apart;
+    job.x += BLOCK_START(member, job.x_rows, job.k), job.y += BLOCK_START(member, job.rows, job.k);
+    return job;
+}
+
+INLINE void run_unit(const job_t job, unit_t unit, int last, int overlap) {
     const int *columns = job.columns + unit.first_column;
-    const size_t k = job.k;
     for (int index = unit.first_segment; index < unit.first_segment + unit.segments; index++) {
         const segment_t segment = job.segments[index];
-        element_t *to = job.y + segment.row * k;
-        cells sums[SETS][STACK];
-        EACH(set, SETS) EACH(s, STACK) sums[set][s] = (cells){0};
-        int e = 0;
-        for (; e + SETS <= segment.length; e += SETS) EACH(set, SETS) ADD_ENTRY(set, e + set);
-        if (SETS > 1 && e < segment.length) ADD_ENTRY(0, e);
+        for (int member = 0; member < TOGETHER(job.batch); member++)
+            run_segment(of_member(job, member), segment, columns, last, overlap);
         columns += segment.length;
-        const real beta = segment.continues ? 1 : job.beta;
-        if (SETS > 1) EACH(s, STACK) sums[0][s] += sums[SETS - 1][s];
-        EACH(s, STACK) sums[0][s] *= job.alpha;
-        // Another thread may be writing the columns of the overlap, whose sums are dropped.
-        if (beta != 0) EACH(s, STACK) sums[0][s] += beta * load_vector(to + OFFSET(s));
-        EACH(s, STACK) store_vector(to + OFFSET(s), sums[0][s], overlap ? overlap - s * VECTOR : s * VECTOR - OFFSET(s));
     }
 }
 
 static void run_member(void *argument, int me) {
     job_t *shared = argument;
     const int k = shared->k, tiles = (k + TILE - 1) / TILE;
-    for (long turn; (turn = next_turn(&shared->next)) < (long)shared->unit_count * tiles * shared->batch;) {
-        job_t job = *shared;
-        const size_t pass = turn / job.unit_count, member = pass / tiles;
+    for (long turn; (turn = next_turn(&shared->next)) < (long)shared->unit_count * tiles * APART(shared->batch);) {
+        const size_t pass = turn / shared->unit_count;
+        job_t job = of_member(*shared, pass / tiles);
         const int wanted = pass % tiles * TILE, start = tiles > 1 ? MIN(wanted, k - TILE) : 0;
-        job.values += member * job.values_apart;
-        job.x += member * job.x_rows * k + start, job.y += member * job.rows * k + start;
+        job.x += start, job.y += start;
         const unit_t unit = job.units[turn % job.unit_count];
         if (k >= TILE && start == wanted) run_unit(job, unit, TILE - VECTOR, 0);
         else run_unit(job, unit, MIN(k, TILE) - VECTOR, wanted - start);

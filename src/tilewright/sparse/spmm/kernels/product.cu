@@ -48,7 +48,7 @@ INLINE void write_piece(GLOBAL element_t *to, const real *sums, real alpha, real
 
 KERNEL(BLOCK) product(GLOBAL const unit_t *units, GLOBAL const segment_t *segments, GLOBAL const int *columns,
                       GLOBAL const int *sources, GLOBAL const char *zeros, GLOBAL real *partials, int unit_count, int partial_count, int rows,
-                      int x_rows, int k, int values_apart, GLOBAL const value_t *values, GLOBAL const element_t *x,
+                      int x_rows, int k, int values_apart, int batch, GLOBAL const value_t *values, GLOBAL const element_t *x,
                       GLOBAL element_t *y, real alpha, real beta) {
     DECLARE_SHARED(shared, SHARED_WAYS * TILE * REAL_BYTES);
     LOCAL real *exchange = (LOCAL real *)shared + LANE * VECTOR;
@@ -56,11 +56,11 @@ KERNEL(BLOCK) product(GLOBAL const unit_t *units, GLOBAL const segment_t *segmen
     const unit_t unit = units[BLOCK_ID - pass * unit_count];
     const int column = (pass - member * tiles) * TILE + LANE * VECTOR, team = THREAD_ID / LANES;
     const int way_bits = unit.way_bits, way = team & ((1 << way_bits) - 1), is_shared = 1 << way_bits == TEAMS;
-    const uint row_bytes = k * sizeof(element_t);
+    const uint row_bytes = PITCH(batch, k) * sizeof(element_t);
     // Lanes past a row's end read its last piece, and write nothing.
     GLOBAL const char *from[STACK];
-    EACH(s, STACK) from[s] = (GLOBAL const char *)(x + (size_t)member * x_rows * k + min(column + s * LANES * VECTOR, k - VECTOR));
-    values += (size_t)member * values_apart, y += (size_t)member * rows * k + column;
+    EACH(s, STACK) from[s] = (GLOBAL const char *)(x + BLOCK_START(member, x_rows, k) + min(column + s * LANES * VECTOR, k - VECTOR));
+    values += (size_t)member * values_apart, y += BLOCK_START(member, rows, k) + column;
     partials += (size_t)member * partial_count * k + column;
     EACH(s, STACK) { PIN(from[s]); }
     PIN(y);
@@ -114,7 +114,7 @@ KERNEL(BLOCK) product(GLOBAL const unit_t *units, GLOBAL const segment_t *segmen
     if (is_shared && team == 0) EACH(s, STACK) {
         const int offset = s * LANES * VECTOR;
         for (int other = 1; other < SHARED_WAYS; other++) EACH(i, VECTOR) sums[s][i] += exchange[other * TILE + offset + i];
-        if (column + offset < k && row >= 0) write_piece(y + (size_t)row * k + offset, sums[s], alpha, beta);
+        if (column + offset < k && row >= 0) write_piece(y + row * PITCH(batch, k) + offset, sums[s], alpha, beta);
         if (column + offset < k && row < 0) EACH(i, VECTOR) partials[(size_t)~row * k + offset + i] = sums[s][i];
     }
 }
@@ -132,5 +132,5 @@ KERNEL(BLOCK) add_partials(GLOBAL const segment_t *split_rows, GLOBAL const real
     EACH(i, VECTOR) sums[i] = 0;
     for (int p = split.first_entry; p < split.first_entry + split.length; p++)
         EACH(i, VECTOR) sums[i] += partials[(member * partial_count + p) * k + column + i];
-    write_piece(y + (member * rows + split.row) * k + column, sums, alpha, beta);
+    write_piece(y + BLOCK_START(member, rows, k) + split.row * PITCH(batch, k) + column, sums, alpha, beta);
 }

@@ -11,13 +11,13 @@ INLINE void load_columns(uint *own_columns, GLOBAL const int *columns, uint firs
 }
 
 KERNEL(BLOCK) sddmm(GLOBAL const unit_t *units, GLOBAL const segment_t *segments, GLOBAL const int *columns,
-                    int unit_count, int rows, int v_rows, int entries, int k, GLOBAL const element_t *u,
+                    int unit_count, int rows, int v_rows, int entries, int k, int batch, GLOBAL const element_t *u,
                     GLOBAL const element_t *v, GLOBAL value_t *out) {
-    const uint member = (uint)BLOCK_ID / unit_count, row_bytes = k * sizeof(element_t);
+    const uint member = (uint)BLOCK_ID / unit_count, row_bytes = PITCH(batch, k) * sizeof(element_t);
     const unit_t unit = units[BLOCK_ID - member * unit_count];
     const int team = THREAD_ID / LANES, way_bits = unit.way_bits, way = team & ((1 << way_bits) - 1);
-    GLOBAL const char *lefts = (GLOBAL const char *)(u + (size_t)member * rows * k + LANE * VECTOR);
-    GLOBAL const char *rights = (GLOBAL const char *)(v + (size_t)member * v_rows * k + LANE * VECTOR);
+    GLOBAL const char *lefts = (GLOBAL const char *)(u + BLOCK_START(member, rows, k) + LANE * VECTOR);
+    GLOBAL const char *rights = (GLOBAL const char *)(v + BLOCK_START(member, v_rows, k) + LANE * VECTOR);
     out += (size_t)member * entries;
     ADMIT_NEXT();
     AWAIT_PREVIOUS();
@@ -34,7 +34,7 @@ KERNEL(BLOCK) sddmm(GLOBAL const unit_t *units, GLOBAL const segment_t *segments
             EACH(step, UNROLL) others[step] = OF_STEP(word_from, next, step), sums[step] = 0;
             load_columns(next, columns, first + (UNROLL << way_bits), left - UNROLL, way_bits);
             // Steps past the segment's end repeat the matrix's first entry, and their sums are dropped.
-            _Pragma("unroll 1") for (uint offset = 0; offset + LANE * PIECE_BYTES < row_bytes; offset += LANES * PIECE_BYTES) {
+            _Pragma("unroll 1") for (uint offset = 0; offset + LANE * PIECE_BYTES < k * (uint)sizeof(element_t); offset += LANES * PIECE_BYTES) {
                 const piece_t factor = load_piece(own_row + offset);
                 piece_t loaded[UNROLL];
                 GLOBAL const char *from = rights + offset;
