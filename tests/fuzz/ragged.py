@@ -53,7 +53,7 @@ class Pool:
             pitch = shape[not by_column] * abs(step)
             if style == "strided":
                 pitch = (pitch + rng.randrange(3)) * rng.choice([1, 1, -1, 0])
-            elif style != "dense":
+            elif style not in ("dense", "unpadded"):
                 pitch += -pitch % piece
             strides = [step, pitch] if by_column else [pitch, step]
         reaches = [stride * (size - 1) * all(shape) for stride, size in zip(strides, shape, strict=True)]

@@ -6,7 +6,8 @@ from unittest.mock import ANY
 
 import numpy as np
 import pytest
-from fuzz.ragged import DTYPES, check, engine_of, random_case, random_design, uploaded
+from fuzz.ragged import DTYPES, Case, Pool, check, engine_of, random_case, random_design, uploaded
+from helpers.fencing import assert_same
 from helpers.support import H100, absent, need_device, need_module, oclgrind, sanitize
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -39,6 +40,32 @@ def test_random_plans_in_random_designs_are_exact(where, engine, seed):
     ):
         pytest.skip("this OpenCL device is no CPU")
     assert check(need_device(where), engine, seed).startswith(engine)
+
+
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize(
+    ("dtypes", "tiling"), [(1, "size=8 rows=4 beside=8 unroll=2"), (3, "size=4 beside=16")]
+)
+@pytest.mark.parametrize("where", ["opencl", "cuda"])
+def test_16_bit_rows_that_start_anywhere_take_wide_loads(where, dtypes, tiling):
+    rng = random.Random(0)
+    case = Case(*(Pool(rng, each) for each in DTYPES[dtypes]), [], [], [], None, [1, 0, 0])
+    for height, width in (64, 65), (61, 71), (125, 72), (64, 257), (63, 1003), (128, 78):
+        # The second term is narrower than a load.
+        case.a_js.append([case.a.add((height, each), "unpadded") for each in (width, 1 + width % 7)])
+        case.x_js.append([case.x.add((each,), "unpadded") for each in (width, 1 + width % 7)])
+        case.ys.append(case.y.add((height,), "unpadded"))
+    for pool in case.a, case.x, case.y:
+        pool.fill()
+    wholes, arrays = uploaded(case, need_device(where))
+    a, x, y, _ = arrays.values()
+    plan = plan_gemv(
+        1, a, case.a_js, x, case.x_js, 0, y, budget=0, design=f"simt threads=64 | group {tiling}"
+    )
+    plan()
+    case.apply()
+    assert "#define SHIFTED 1" in plan.source
+    assert_same(wholes[case.y][0], case.y.flat)
 
 
 @pytest.mark.parametrize(("compiler", "seed"), [("cc -mno-avx", 1), ("cc -mno-avx512f", 9), ("clang", 3)])

@@ -17,6 +17,8 @@ _WARP, _TEAM = 32, 256
 _RESIDENT_THREADS = 1024
 MAX_SUMS, MAX_LOADS = 32, 32
 _PADDING, _MIN_PAIRED_WIDTH = 1.3, 8
+# Shifted loads read X by elements and the ends of rows apart, which only wide and tall matrices repay.
+_MIN_SHIFTED_WIDTH, _MIN_SHIFTED_WAYS, _MIN_SHIFTED_TILE = 64, 4, 32
 # A round has about so many threads for each multiprocessor.
 _ROUND_THREADS, MAX_ROUNDS = 512, 256
 # Variations on the first guess: factors on a thread's work, on its rows, and on its loads in flight.
@@ -62,6 +64,8 @@ class SimtEngine(Engine):
         pieces = geometry.width.mean * max(geometry.terms.mean, 1) * self.itemsize / LOAD_BYTES
         if geometry.by_column:
             rows, depth, flight = 2.0, work / 4, 8
+        elif self._suits_shifted_loads(geometry) and self.bundle_sizes(geometry)[0] == 1:
+            rows, depth, flight = min(work, 8), min(work / 4, pieces / 4), 8
         elif not geometry.aligned or self.bundle_sizes(geometry)[0] > 1:
             rows, depth, flight = min(work, 4), min(work / 4, pieces / 4), 8
         else:
@@ -81,6 +85,16 @@ class SimtEngine(Engine):
         ]
         return list(dict.fromkeys(found))
 
+    def _suits_shifted_loads(self, geometry: Geometry) -> bool:
+        is_large = geometry.width.mean >= _MIN_SHIFTED_WIDTH and _largest_tile(geometry) >= _MIN_SHIFTED_TILE
+        return is_large and self._reads_pairs(geometry)
+
+    def _has_shifted_loads(self, geometry: Geometry, tiling: Tiling) -> bool:
+        """A thread's rows must all be aligned alike."""
+        is_alike = tiling.beside * self.itemsize % LOAD_BYTES == 0
+        has_ways = tiling.size * tiling.splits >= _MIN_SHIFTED_WAYS * tiling.terms
+        return is_alike and has_ways and self._suits_shifted_loads(geometry)
+
     def _reads_pairs(self, geometry: Geometry) -> bool:
         is_unaligned = not geometry.aligned and not geometry.by_column
         return is_unaligned and self.itemsize == 2 and geometry.width.mean >= _MIN_PAIRED_WIDTH
@@ -93,12 +107,16 @@ class SimtEngine(Engine):
         team = min(max(_TEAM, self.pins.size or 1), floor_pow2(self.device.block_threads))
         tile = _largest_tile(geometry)
         rows, depth, flight = policy.rows, policy.depth, policy.flight
+        is_shifted = not name and not self.pins.size and self._suits_shifted_loads(geometry)
         if geometry.by_column:
             # One load brings all of a thread's rows.
             pieces, depth = geometry.width.mean, depth * rows * (1 if geometry.aligned else 4)
             rows = min(piece if geometry.aligned else 1, floor_pow2(tile / 4))
         elif geometry.aligned:
             pieces = -(-geometry.width.mean // piece)
+        elif is_shifted:
+            pieces, rows = geometry.width.mean // piece, min(rows, tile // piece)
+            depth = min(depth, floor_pow2(pieces / _MIN_SHIFTED_WAYS))
         else:
             pieces, depth, flight = (
                 geometry.width.mean / (1 + self._reads_pairs(geometry)),
@@ -114,11 +132,14 @@ class SimtEngine(Engine):
         terms = max(geometry.terms.mean, 1)
         ways = 1 if name in ("thread", "scale") else ceil_pow2(pieces * terms / depth / slack)
         beside = min(policy.beside if ways > 8 else _WARP, tile // rows) if geometry.by_column else 1
+        beside = piece if is_shifted else beside
         size = self.pins.size or min(
             max(ways, 2 if name in ("group", "dot") else 1), team // min(beside, team)
         )
         beside = min(
-            beside if geometry.by_column else max(_WARP // size, 1), tile // rows, team // min(size, team)
+            beside if geometry.by_column else max(_WARP // size, beside),
+            tile // rows,
+            team // min(size, team),
         )
         threads = geometry.outputs / vectors * geometry.height.mean / rows * size
         wanted = policy.fill * _TEAM * self.device.units / threads
@@ -177,7 +198,8 @@ class SimtEngine(Engine):
                 "UNROLL": tiling.unroll,
                 "BY_COLUMN": int(geometry.by_column),
                 "WIDE": int(geometry.aligned),
-                "PAIRS": int(self._reads_pairs(geometry)),
+                "PAIRS": int(self._reads_pairs(geometry) and not self._has_shifted_loads(geometry, tiling)),
+                "SHIFTED": int(self._has_shifted_loads(geometry, tiling)),
             }
             for geometry, tiling in zip(self.geometries, design.tilings, strict=True)
         ]

@@ -9,22 +9,23 @@
 // apart; or with BY_COLUMN they are of different groups, and its rows are adjacent.
 //
 // Parameters. job.h has the rest. WIDE compiles the loop of wide loads, which a term takes if its layout and
-// alignment allow, and PAIRS that for 16-bit rows which start anywhere.
+// alignment allow, and PAIRS or SHIFTED one for 16-bit rows which start anywhere.
 // A thread has UNROLL loads in flight for each row. Outputs of a bundle whose terms have the same
 // matrix read it once, and are found anew in each launch, since the indices may have changed.
 
 #define EACH_ROW UNROLLED for (int r = 0; r < ROWS; r++)
 #define EACH_LOAD(count) UNROLLED for (int u = 0; u < (count); u++)
 #define EACH_SHARER UNROLLED for (int v = 0; v < VECTORS; v++) if (sharers >> v & 1)
-// A row past the last is the last again, so that no load needs a test.
-#define START_OF_ROW(r) (job.a + matrix.a + (place_t)min(row + (r) * ROW_GAP, height - 1) * matrix.row_step)
+// A row past the last is another again, so that no load needs a test.
+#define ROW_READ(r) (SHIFTED ? (row + (r) * ROW_GAP < height ? row + (r) * ROW_GAP : row) : min(row + (r) * ROW_GAP, height - 1))
+#define START_OF_ROW(r) (job.a + matrix.a + (place_t)ROW_READ(r) * matrix.row_step)
 #define PRODUCT_PARAMETERS                                                                                       \
     const job_t job, real sums[VECTORS][ROWS], const term_t matrix, const term_t *terms, int sharers, int row,   \
         int height, int width, int way
 
 // Any layout, from column `first`.
 INLINE void OWN(by_elements)(PRODUCT_PARAMETERS, int first) {
-    enum { LOADS = WIDE || PAIRS ? 1 : UNROLL };
+    enum { LOADS = WIDE || PAIRS || SHIFTED ? 1 : UNROLL };
     ROLLED for (int start = first + way; start < width; start += COLUMN_WAYS * LOADS) {
         a_t a[LOADS][ROWS];
         EACH_LOAD(LOADS) {
@@ -76,6 +77,46 @@ INLINE int OWN(by_pairs)(PRODUCT_PARAMETERS) {
         const real a = WIDEN(START_OF_ROW(r)[column], A_TYPE);
         EACH_SHARER sums[v][r] += a * WIDEN(job.x[terms[v].x + column], X_TYPE);
     }
+    return width;
+}
+#endif
+
+#if SHIFTED
+// Rows that start anywhere. A thread's rows are a multiple of PIECE apart, so in all of them wide loads can begin at
+// the same column, `head`. X is read by elements. Returns the columns that it has done.
+INLINE int OWN(by_shifted_loads)(PRODUCT_PARAMETERS) {
+    int fits = matrix.column_step == 1;
+    EACH_SHARER fits &= terms[v].x_step == 1;
+    if (!fits) return 0;
+    const int head = min(width, (int)(-(uint)(size_t)START_OF_ROW(0) % 16 / sizeof(a_t))), pieces = (width - head) / PIECE;
+    // The columns before and after the pieces are asked for first, to save them a trip to memory of their own.
+    enum { EDGES = (2 * PIECE - 3) / COLUMN_WAYS + 1 };
+    a_t edge_a[EDGES][ROWS];
+    x_t edge_x[EDGES][VECTORS];
+    EACH_LOAD(EDGES) {
+        const int edge = way + u * COLUMN_WAYS, column = edge < head ? edge : edge + pieces * PIECE;
+        EACH_ROW edge_a[u][r] = column < width ? START_OF_ROW(r)[column] : 0;
+        EACH_SHARER edge_x[u][v] = column < width ? job.x[terms[v].x + column] : 0;
+    }
+    ROLLED for (int start = way; start < pieces; start += COLUMN_WAYS * UNROLL) {
+        uint a[UNROLL][ROWS][4];
+        EACH_LOAD(UNROLL) {
+            const int piece = start + u * COLUMN_WAYS;
+            EACH_ROW load_or_clear(a[u][r], START_OF_ROW(r) + head + piece * PIECE, 16, piece < pieces, 1);
+        }
+        EACH_SHARER {
+            x_t x[UNROLL][PIECE];
+            EACH_LOAD(UNROLL) {
+                const int piece = start + u * COLUMN_WAYS;
+                UNROLLED for (int i = 0; i < PIECE; i++)
+                    x[u][i] = !u || piece < pieces ? (job.x + terms[v].x + head + piece * PIECE)[i] : 0;
+            }
+            AFTER_LOADS(matrix.width);
+            EACH_LOAD(UNROLL) EACH_ROW UNROLLED for (int i = 0; i < PIECE; i++)
+                sums[v][r] += element_of(a[u][r], i, A_TYPE) * WIDEN(x[u][i], X_TYPE);
+        }
+    }
+    EACH_LOAD(EDGES) EACH_SHARER EACH_ROW sums[v][r] += WIDEN(edge_a[u][r], A_TYPE) * WIDEN(edge_x[u][v], X_TYPE);
     return width;
 }
 #endif
@@ -162,6 +203,8 @@ INLINE void OWN(multiply)(const job_t job, real sums[VECTORS][ROWS], const unit_
             const int width = WIDTH ? WIDTH : matrix.width, column_way = way % COLUMN_WAYS;
 #if PAIRS
             const int done = OWN(by_pairs)(job, sums, matrix, terms, sharers, row, height, width, column_way);
+#elif SHIFTED
+            const int done = OWN(by_shifted_loads)(job, sums, matrix, terms, sharers, row, height, width, column_way);
 #else
             const int done = WIDE ? OWN(by_wide_loads)(job, sums, matrix, terms, sharers, row, height, width, column_way) : 0;
 #endif
