@@ -48,6 +48,17 @@ def test_it_takes_scipys_steps_also_after_new_values(kind, design, dtype, monkey
         op.update_values(matrix := sp.csr_array(matrix + sp.eye_array(1024, dtype=dtype)))
 
 
+@pytest.mark.parametrize("kind", ["opencl", "cuda"])
+def test_it_takes_scipys_steps_with_a_preconditioner_of_other_kernels(kind, monkeypatch):
+    monkeypatch.setattr(fusing, "is_worthwhile", lambda vectors: True)
+    matrix, b = with_a_hub(np.float64), vector(1024)
+    op = tw.sparse.tune(matrix, need_device(kind), budget=0)
+    options = {"rtol": 0, "maxiter": 4, "M": tw.linalg.block_jacobi(op)}
+    np.testing.assert_allclose(
+        tw.linalg.cg(op, b, **options)[0], scipys.cg(matrix, b, **options)[0], atol=1e-12
+    )
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("design", "dtype"), DESIGNS[:2])
 def test_the_products_compile_for_cuda(design, dtype):

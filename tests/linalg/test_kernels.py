@@ -26,7 +26,11 @@ def test_every_kernel_compiles_for_cuda(dtype, preconditioner):
     phases = (
         LOAD,
         STORE,
-        *(phase for m in METHODS.values() for phase in (m.restart, m.begin, m.iteration, m.finish)),
+        *(
+            phase
+            for m in METHODS.values()
+            for phase in (m.restart, m.begin, m.iteration, m.iteration_apart, m.finish)
+        ),
     )
     passes = {each for phase in phases for each in phase if isinstance(each, Pass)}
     listed = [vectors.of_pass(each, 4, preconditioner, 2, (0, 0), (0,) * 13) for each in passes]

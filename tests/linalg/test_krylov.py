@@ -149,6 +149,16 @@ def test_x_is_of_the_kind_that_b_is(library, name):
     np.testing.assert_array_equal(arrays.get(given), b)
 
 
+def test_cg_applies_a_preconditioner_once_for_each_iteration():
+    matrix, applied, steps = definite(), [], []
+    inverse = scipys.LinearOperator(
+        matrix.shape, lambda r: applied.append(r) or r / matrix.diagonal(), dtype=float
+    )
+    x, info = tw.linalg.cg(matrix, b := vector(576), rtol=1e-8, M=inverse, callback=steps.append)
+    assert (info, len(applied)) == (0, len(steps))
+    assert relative_residual(matrix, x, b) <= 1e-8
+
+
 def test_dtypes_widen_as_in_scipy():
     single = operator(definite(dtype=np.float32))
     preconditioner = tw.linalg.jacobi(single)

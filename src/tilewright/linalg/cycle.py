@@ -1,18 +1,42 @@
 """A multigrid V-cycle as launches. With one level, it is just that level's smoother.
 
-The smoother is Chebyshev's iteration of the fourth kind on the matrix scaled by its diagonal, which needs
-only a bound on the largest eigenvalue. It is the same before and after the coarse correction, so the cycle is
-symmetric if the matrix is.
+The smoother is a Chebyshev polynomial in the matrix scaled by its diagonal, which needs only a bound on the
+largest eigenvalue. It is the same before and after the coarse correction, so the cycle is symmetric if the
+matrix is.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.core.program import Array, Launch, Scratch
 from tilewright.linalg.launches import Vectors
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.operator import SparseOperator
+
+# Past this degree, a step for each root of a polynomial would magnify rounding errors.
+_MAX_ROOTS = 3
+
+
+class SmoothingStep(NamedTuple):
+    """The change to the solution is `kept` times the last one, plus `gain` times the scaled residual."""
+
+    kept: float
+    gain: float
+
+
+def smoothing_steps(degree: int, is_multigrid: bool) -> list[SmoothingStep]:
+    """For eigenvalues up to 1. It is of the fourth kind, unless one of the first can keep no changes."""
+    if not is_multigrid or degree > _MAX_ROOTS:
+        return [
+            SmoothingStep((2 * k - 1) / (2 * k + 3) if k else 0.0, (8 * k + 4) / (2 * k + 3))
+            for k in range(degree)
+        ]
+    # The lower end that is best for a V-cycle, as fitted by Phillips and Fischer (arXiv:2210.03179).
+    lowest = 1.69 / (degree**1.68 + 2.11 * degree + 1.98)
+    cosines = (math.cos(math.pi * (k + 0.5) / degree) for k in range(degree))
+    return [SmoothingStep(0.0, 2 / (1 + lowest + (1 - lowest) * each)) for each in cosines]
 
 
 def product_launches(
@@ -64,21 +88,22 @@ class Cycle:
             return
         level = self.levels[depth]
         vectors, is_last = Vectors(len(level.inverse), level.inverse.dtype, device), level.restriction is None
-        q, e, change = (Scratch(vectors.nbytes if level.matrix is not None else 0) for _ in range(3))
+        steps = smoothing_steps(self.degree, self.levels[0].restriction is not None)
+        q, e = (Scratch(vectors.nbytes if level.matrix is not None else 0) for _ in range(2))
+        change = Scratch(vectors.nbytes) if steps[-1].kept else q
 
         def smooth(from_zero: bool, ends_level: bool) -> Iterator[Launch]:
-            for k in range(self.degree):
+            for k, step in enumerate(steps):
                 if k or not from_zero:
                     yield from product(level.matrix, e, q)
                 is_final = k == self.degree - 1
-                factors = (2 * k - 1) / (2 * k + 3), (8 * k + 4) / (2 * k + 3)
                 yield vectors.elementwise(
                     "smooth",
-                    (level.inverse, q, q if self.degree == 1 else change, e, *factors, *ends),
+                    (level.inverse, q, change, e, *step, *ends),
                     None if depth else self.dtype,
                     FROM_ZERO=from_zero and not k,
-                    CONTINUES=k > 0,
-                    IS_CONTINUED=not is_final,
+                    CONTINUES=bool(step.kept),
+                    IS_CONTINUED=not is_final and bool(steps[k + 1].kept),
                     ENDS=is_final and ends_level,
                     KEEPS_B=is_final and not ends_level,
                 )

@@ -20,11 +20,9 @@ _BATCH_SECONDS, _MAX_BATCH = 4e-4, 32
 
 
 def steps_of(phase: Phase, preconditioner: int) -> Phase:
-    """Without those that only a preconditioner of other kernels needs, unless it is one."""
-    if preconditioner == APART:
-        return phase
+    """Without the preconditioner's products, unless other kernels apply it."""
     return tuple(
-        each for each in phase if not (each.only_apart if isinstance(each, Pass) else each.operator == "M")
+        each for each in phase if preconditioner == APART or isinstance(each, Pass) or each.operator != "M"
     )
 
 
@@ -57,6 +55,8 @@ class Layout:
         self._records = [allocate(STATE_BYTES + partials) for _ in range(2)]
         phases = {"load": LOAD, "store": STORE, "iteration": method.iteration, "finish": method.finish}
         phases |= {"restart": method.restart, "begin": method.begin}
+        if preconditioner == APART and method.iteration_apart:
+            phases |= {"begin": (), "iteration": method.iteration_apart}
         self.phases = {name: self._steps(phase) for name, phase in phases.items()}
         self.copy = vectors.elementwise("copy", (*[self.record] * 4, 0.0, 0.0))
         """A call adds its source and its target."""
@@ -71,10 +71,10 @@ class Layout:
         batch = max(1, min(int(_BATCH_SECONDS / seconds), _MAX_BATCH))
         return ceil_div(restart, ceil_div(restart, batch)) if restart else batch
 
-    def adding_up(self, terms: Buffer) -> Launch:
-        """In place of the first pass of cg's iteration, if the product leaves the terms of its sum."""
+    def adding_up(self, terms: Buffer, replaced: Launch) -> Launch:
+        """In place of cg's pass for the curvature, if the product leaves the terms of its sum."""
         vectors = *[self.record] * (len(_VECTORS) - 1), terms, self.stride
-        count, records = terms.nbytes // self.vectors.real.itemsize, (self.record, self._records[0])
+        count, records = terms.nbytes // self.vectors.real.itemsize, replaced.args[:2]
         return self.vectors.of_pass(Pass("cg_add_up", 1), 0, NONE, 0, records, vectors, size=count)
 
     def _sizes(self, method: Method) -> dict[str, int]:

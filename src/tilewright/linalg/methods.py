@@ -15,8 +15,6 @@ class Pass(NamedTuple):
     """Whether it runs once for each group of GMRES's basis."""
     combines: bool = False
     """Whether it needs a combination of the columns of that basis."""
-    only_apart: bool = False
-    """Whether it is left out unless other kernels apply the preconditioner."""
 
 
 class Product(NamedTuple):
@@ -47,25 +45,29 @@ class Method:
     """Brings x up to date when the loop pauses."""
     stores_scaled: bool = False
     """Whether its passes write those vectors with a diagonal too, because a product reads them."""
+    iteration_apart: Phase = ()
+    """If there is one, it replaces `begin` and `iteration` where other kernels apply the preconditioner."""
 
 
 LOAD: Phase = Pass("measure", 2), Pass("rescale", 1), Pass("set_target", has_elements=False)
 STORE: Phase = Pass("unscale", 2), Pass("conclude", has_elements=False)
 _RESIDUAL = Product("A", "x", "q"), Pass("true_residual", 1)
+CG_CURVATURE = Product("A", "p", "q"), Pass("cg_curvature", 1)
 
 CG = Method(
     "cg",
     (),
     {"z": "r"},
     (*_RESIDUAL, Pass("cg_judge", has_elements=False)),
-    (Product("M", "r", "z"), Pass("cg_begin", 1), Pass("cg_first", has_elements=False)),
-    (
-        Product("A", "p", "q"),
-        Pass("cg_curvature", 1),
-        Pass("cg_update", 2),
+    (Pass("cg_begin", 1), Pass("cg_first", has_elements=False)),
+    (*CG_CURVATURE, Pass("cg_update", 2), Pass("cg_turn")),
+    iteration_apart=(
         Product("M", "r", "z"),
-        Pass("cg_sums", 2, only_apart=True),
-        Pass("cg_turn"),
+        Pass("cg_rho", 1),
+        Pass("cg_direct"),
+        *CG_CURVATURE,
+        Pass("cg_step", 1),
+        Pass("cg_count", has_elements=False),
     ),
 )
 BICGSTAB = Method(

@@ -238,8 +238,7 @@ class _Plan:
                 self.many_iterations = partial(self._persistent, MAX_ROUNDS)
                 continue
             if name == "iteration" and self._is_fused(system):
-                fused = fusing.product_and_curvature(space.layout, programs["A"][0])
-                listed = [Run(device.prepare(fused), ()), *listed[fusing.REPLACED_STEPS :]]
+                listed = fusing.fused(listed, space.layout, programs["A"][0])
             steps: list[Any] = [each for step in listed for each in resolved(step)]
             self.phases[name] = []
             for is_run, group in groupby(steps, lambda step: isinstance(step, Run)):
@@ -305,7 +304,8 @@ class _Solve:
                 self._observer.on_cycle(self._x())
             self._queue("restart")
             # Looking costs less than a preconditioner that has kernels of its own.
-            if space.layout.preconditioner != APART or space.state()["status"] < Status.STALLED:
+            is_costly = space.layout.preconditioner == APART and plan.phases["begin"]
+            if not is_costly or space.state()["status"] < Status.STALLED:
                 self._queue("begin")
         x, state = self._x(), space.state()
         status = Status(state["status"])

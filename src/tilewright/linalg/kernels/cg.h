@@ -1,9 +1,15 @@
-// Conjugate gradients. An iteration is q = A p, and the passes from `cg_curvature` on.
+// Conjugate gradients, in the two orders that `methods.py` lists.
 //
-// x is updated beside p, which saves reading p once. A matrix or a preconditioner may be negative definite:
-// `omega` and `rho` keep their signs, and only a change of sign stops the solve.
+// With no preconditioner or a diagonal one, x is updated beside p, which saves reading p once. Any other costs far
+// more than that, and so comes first in the iteration, where it is never applied to a residual that has converged.
+//
+// A matrix or a preconditioner may be negative definite: `omega` and `rho` keep their signs, and only a change of
+// sign stops the solve. Both are 0 before the first iteration.
 
-ADVANCE(cg_judge) { return judge(s, sqrt(real_part(sums[0]))); }
+ADVANCE(cg_judge) {
+    s->rho = s->omega = ZERO;
+    return judge(s, sqrt(real_part(sums[0])));
+}
 NO_ELEMENT(cg_judge)
 
 WHILE_RUNNING(cg_begin)
@@ -15,7 +21,7 @@ ELEMENT(cg_begin) {
 
 ADVANCE(cg_first) {
     if (s->status != RUNNING) return 0;
-    s->rho = scalar(real_part(sums[0]), 0), s->omega = ZERO;
+    s->rho = scalar(real_part(sums[0]), 0);
     if (!is_finite(real_part(s->rho))) return stop(s, NOT_FINITE);
     return real_part(s->rho) == 0 ? stop(s, INDEFINITE_PRECONDITIONER) : 0;
 }
@@ -37,20 +43,12 @@ ADVANCE(cg_update) {
     return 1;
 }
 
-INLINE void cg_add_sums(vectors_t v, size_t i, scalar_t r, real *sums) {
-    add_real(sums, 0, square(r));
-    if (PRECONDITIONER != NONE) add_real(sums, 1, real_part(inner(r, get_z(v, i, r))));
-}
-
 ELEMENT(cg_update) {
     const scalar_t r = minus(get(v.r, i), scaled(real_part(s->alpha), get(v.q, i)));
-    if (PRECONDITIONER != APART) cg_add_sums(v, i, r, sums);
+    add_real(sums, 0, square(r));
+    if (PRECONDITIONER != NONE) add_real(sums, 1, real_part(inner(r, get_z(v, i, r))));
     put(v.r, i, r);
 }
-
-// Only after z = M r by other kernels.
-WHILE_RUNNING(cg_sums)
-ELEMENT(cg_sums) { cg_add_sums(v, i, get(v.r, i), sums); }
 
 ADVANCE(cg_turn) {
     if (s->status != RUNNING) return 0;
@@ -65,3 +63,33 @@ ELEMENT(cg_turn) {
     put(v.x, i, plus(x, scaled(real_part(s->alpha), p)));
     put(v.p, i, plus(z, scaled(real_part(s->beta), p)));
 }
+
+// The rest are for the other order. This one follows z = M r.
+WHILE_RUNNING(cg_rho)
+ELEMENT(cg_rho) { add_real(sums, 0, real_part(inner(get(v.r, i), get(v.z, i)))); }
+
+ADVANCE(cg_direct) {
+    if (s->status != RUNNING) return 0;
+    const real rho = real_part(sums[0]), before = real_part(s->rho), beta = before != 0 ? rho / before : 0;
+    if (!is_finite(rho) || !is_finite(beta)) return stop(s, NOT_FINITE);
+    if (rho == 0 || beta < 0) return stop(s, INDEFINITE_PRECONDITIONER);
+    s->beta = scalar(beta, 0), s->rho = scalar(rho, 0);
+    return 1;
+}
+// At first p may hold anything.
+ELEMENT(cg_direct) {
+    const scalar_t z = get(v.z, i), turned = plus(z, scaled(real_part(s->beta), get(v.p, i)));
+    put(v.p, i, real_part(s->beta) != 0 ? turned : z);
+}
+
+ADVANCE(cg_step) { return cg_update_advance(s, sums, v, group); }
+ELEMENT(cg_step) {
+    const scalar_t r = minus(get(v.r, i), scaled(real_part(s->alpha), get(v.q, i)));
+    const scalar_t x = plus(get(v.x, i), scaled(real_part(s->alpha), get(v.p, i)));
+    add_real(sums, 0, square(r));
+    put(v.r, i, r);
+    put(v.x, i, x);
+}
+
+ADVANCE(cg_count) { return s->status == RUNNING && count_iteration(s, sqrt(real_part(sums[0]))); }
+NO_ELEMENT(cg_count)

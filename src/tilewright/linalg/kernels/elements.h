@@ -26,8 +26,8 @@ INLINE void copy(arguments_t a, size_t i, size_t size) { put_out(a, i, get_b(a, 
 
 // A step of Chebyshev's iteration on A e = b, after q = A e. `inverse` is that of A's diagonal, scaled.
 //
-// FROM_ZERO: e is still 0. CONTINUES, IS_CONTINUED: whether it follows a step of the same polynomial, and whether
-// one follows it. ENDS: the result goes to `out`. KEEPS_B: q gets b, for the product that makes the residual.
+// FROM_ZERO: e is still 0. CONTINUES, IS_CONTINUED: whether it keeps part of the last step's change, and whether
+// the next does. ENDS: the result goes to `out`. KEEPS_B: q gets b, for the product that makes the residual.
 INLINE void smooth(arguments_t a, size_t i, size_t size) {
     const scalar_t b = get_b(a, i);
     scalar_t change = scaled(a.gain, times(get(a.inverse, i), FROM_ZERO ? b : minus(b, get(a.q, i))));
