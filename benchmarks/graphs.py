@@ -93,6 +93,16 @@ def best_of(op, ours, peers, seconds):
     return own, min(others)
 
 
+def searched(op):
+    """What the search made of the heuristic's choice."""
+    if not (best := op.tuning.best):
+        return ""
+    first = op.tuning.trials[0]
+    return (
+        f"; {len(op.tuning.trials)} trials, {first.seconds / best.seconds:.2f}x the first, with {best.design}"
+    )
+
+
 def held(title, ratios, mean, worst=None):
     yield f"{title}, geometric mean", geometric_mean(ratios), mean and AtLeast(mean), "x"
     yield f"{title}, worst", min(ratios), worst and AtLeast(worst), "x"
@@ -114,7 +124,7 @@ def beside_cusparse(args, dtype):
         check("our product", matrix, x, y)
         own, peer = best_of(op, ours, peers, args.seconds)
         ratios[k].append(peer / own)
-        print(f"{title}: {own * 1e6:.1f} us, {peer / own:.2f}x", flush=True)
+        print(f"{title}: {own * 1e6:.1f} us, {peer / own:.2f}x{searched(op)}", flush=True)
     return ratios
 
 
@@ -186,7 +196,7 @@ def sddmm(args):
                 raise SystemExit(f"{who} is wrong")
         own, peer = best_of(op, ours, peers, args.seconds)
         ratios.append(peer / own)
-        print(f"{title}: {own * 1e6:.1f} us, {peer / own:.2f}x", flush=True)
+        print(f"{title}: {own * 1e6:.1f} us, {peer / own:.2f}x{searched(op)}", flush=True)
     yield from held("sddmm over cuSPARSE", ratios, 2, 1.1)
 
 

@@ -110,9 +110,17 @@ def _on_gpu(pattern: Pattern, problem: Problem, device: DeviceInfo) -> tuple[Con
         return {"lanes": lanes, "stack": stack, "unroll": unroll, "block": block, **sizes}
 
     if not is_product:
-        block = 128 if pattern.rows > _WARPS_A_UNIT * device.units else 256
-        first = shaped(8, 8 if vectors > 4 else 4, block=block)
-        return first, [{"block": 64}, {"block": 512}, shaped(4, 4), shaped(2, 4), shaped(16, 16)]
+        # Few rows, or long ones, share more of V among the teams of a larger block.
+        is_shared = pattern.rows <= _WARPS_A_UNIT * device.units or (mean >= _LONG_ROW and vectors >= WARP)
+        first = shaped(8, 8 if vectors > 4 else 4, block=512 if is_shared else 128)
+        return first, [
+            {"block": 64},
+            {"block": 256},
+            {"block": 512},
+            shaped(4, 4),
+            shaped(2, 4),
+            shaped(16, 16),
+        ]
     # Long rows meet the same rows of x at about the same time, so narrow tiles stay in the L1 cache.
     is_wide = problem.dtype in HALVES or (vectors >= WARP and mean < _LONG_ROW)
     wide, narrow = shaped(WARP, 4, block=128 if problem.dtype in HALVES else 256), shaped(8, 8)
