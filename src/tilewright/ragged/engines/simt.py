@@ -18,7 +18,7 @@ _RESIDENT_THREADS = 1024
 MAX_SUMS, MAX_LOADS = 32, 32
 _PADDING, _MIN_PAIRED_WIDTH = 1.3, 8
 # Shifted loads read X by elements and the ends of rows apart, which only wide and tall matrices repay.
-_MIN_SHIFTED_WIDTH, _MIN_SHIFTED_WAYS, _MIN_SHIFTED_TILE = 64, 4, 32
+_MIN_SHIFTED_WIDTH, _MIN_SHIFTED_WAYS, _MIN_SHIFTED_TILE = 32, 4, 32
 # A round has about so many threads for each multiprocessor.
 _ROUND_THREADS, MAX_ROUNDS = 512, 256
 # Variations on the first guess: factors on a thread's work, on its rows, and on its loads in flight.
