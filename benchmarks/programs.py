@@ -15,9 +15,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from figures import parser_for, run
+from figures import AtLeast, parser_for, run
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+TRAINING_TARGETS = {"GCN": 1.3, "GAT": 2.5}
 
 
 def output_of(example, args, *options):
@@ -51,7 +52,7 @@ def training(args):
     nodes = 20_000 if args.device == "cpu" else 200_000
     output = output_of("graph_networks.py", args, f"--nodes={nodes * args.scale:.0f}", "--compile")
     for network, ratio in re.findall(r"(?m)^(\w+): .* a step is ([\d.]+) times as fast", output):
-        yield f"{network}, a training step", float(ratio), None, "x"
+        yield f"{network}, a training step", float(ratio), AtLeast(TRAINING_TARGETS[network]), "x"
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ CHOICES = {
         "split": (1, 1, 1, 3),
         "swap": (0, 1),
         "prefetch": (0, 0, 1, 2),
+        "inflight": (0, 0, 1, 2),
         "grain": (0, 0, 16, 32),
     },
     "mma": {

@@ -55,6 +55,18 @@ def test_an_identity_gives_the_dequantized_weights_to_the_bit(device, weights, d
     np.testing.assert_array_equal(mm(np.eye(K, dtype=TYPES[dtype]), w), w.dequantize())
 
 
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize(("weights", "group_size"), [("int4", 128), ("int4", 32), ("int8", 64)])
+def test_a_few_rows_meet_weights_of_any_magnitude_to_the_bit(device, weights, group_size):
+    """Neighbouring columns, and a column's groups, are many powers of two apart."""
+    powers = np.random.default_rng(0).integers(-100, 123, (-(-K // group_size), N)).repeat(group_size, 0)[:K]
+    matrix = np.ldexp(vector((K, N), np.float32), powers)
+    w = tw.gemm.quantize(matrix, weights, group_size=group_size, dtype="bf16")
+    mm = tw.gemm.tune(10, N, K, a="bf16:row", b=w.operand, device=device, budget=0)
+    found = [mm(rows, w) for rows in np.split(np.eye(K, dtype=TYPES["bf16"]), K // 10)]
+    np.testing.assert_array_equal(np.concatenate(found), w.dequantize())
+
+
 def test_experts_take_the_same_weights_and_can_be_bound(device):
     w, a, ends = tw.gemm.quantize(np.stack([B, -2 * B])), vector((5, K), np.float32), np.array([2, 5])
     mm = tw.gemm.tune(

@@ -30,6 +30,8 @@ _EPILOGUE_CYCLES = 0.02, 0.0055
 # The k that is unpacked at a time from quantized weights, and that FP8's instructions may sum alone.
 _UNPACKED_K, _MAX_FP8_STEP = 64, 128
 _MAX_WARP_MMA_WIDTH = 32
+# What keeps the memory busy, over all blocks: its bandwidth times about twice its latency.
+_BYTES_IN_FLIGHT = 5.5e6
 # Blocks along m, n and k.
 _CLUSTERS = [(1, 1, 1), (2, 1, 1), (1, 2, 1), (2, 2, 1)]
 _CLUSTERS += [(1, 1, 2), (2, 1, 2), (1, 2, 2), (1, 1, 3), (1, 1, 4), (1, 1, 8)]
@@ -48,6 +50,7 @@ class Wgmma(GpuEngine):
         "prefetch": 0,
         "grain": 0,
         "warpmma": 0,
+        "inflight": 0,
     }
 
     def serves(self) -> bool:
@@ -62,6 +65,20 @@ class Wgmma(GpuEngine):
         if view_of(self.problem, variant.repacks, False).tma_prune_reason:
             return
         is_natural = self._is_natural(variant)
+        for case in self._tilings(variant, is_natural):
+            yield case
+            if is_natural and (count := self._stages_in_flight(case)):
+                yield self.changed(case, inflight=count)
+
+    def _stages_in_flight(self, case: Case) -> int:
+        """A limit that is worth trying, or 0. Where B streams from memory, it just keeps that busy."""
+        plan = self._plan(*self._kernel_view(case))
+        blocks = min(plan.jobs * math.prod(plan.cluster), self.device.units)
+        wanted = _BYTES_IN_FLIGHT / (blocks * plan.x_bytes) if plan.streams_x else 0.6 * plan.stages
+        count = math.ceil(wanted - 0.3)
+        return count if (2 if plan.streams_x else 3) <= count < 0.7 * plan.stages else 0
+
+    def _tilings(self, variant: Variant, is_natural: bool) -> Iterator[Case]:
         for case in self._best(self._base_cases(variant, is_natural), 60 if is_natural else 2):
             yield from self._swizzle_variants(case)
             if is_natural and ("warpmma", 1) in case.options:
@@ -168,6 +185,8 @@ class Wgmma(GpuEngine):
             return f"a cluster has 1 to {MAX_CLUSTER} blocks"
         if options["prefetch"] > plan.steps:
             return "it would prefetch more L1 tiles than it has steps"
+        if options["inflight"] >= plan.stages:
+            return "it must have fewer stages in flight than it has stages, or 0 for no limit"
         fits_warps = (
             self._suits_warp_mma and n <= _MAX_WARP_MMA_WIDTH and not plan.grain and case.l0_k % 32 == 0
         )
@@ -227,7 +246,9 @@ class Wgmma(GpuEngine):
         # Cycles for one step, fitted to an H100. Idle multiprocessors let the others run at a higher clock.
         tensor_cores = k * m * n / 1750 * (blocks / self.device.units) ** 0.2
         if self.options(case)["warpmma"]:
-            tensor_cores = k * m * (1 + n / 32) / (26 if plan.groups == 1 else 52)
+            # Bound by the instructions that unpack the weights, of which BF16 with no zero points has fewer.
+            is_short = problem.a.dtype == "bf16" and not (problem.weights and problem.weights.has_zeros)
+            tensor_cores = k * m * (1 + n / 80) / (40 if is_short else 29) + 70 * plan.groups
         elif problem.weights:
             # The instruction has a least width, and a warpgroup alone cannot hide its unpacking.
             tensor_cores = soft_max(tensor_cores * (1 + 8 / n), k * m / (19 if plan.groups == 1 else 30))
@@ -263,7 +284,11 @@ class Wgmma(GpuEngine):
         crowding = (
             1.09 if plan.has_tile_grid and math.prod(cluster) > 2 and blocks > 0.82 * self.device.units else 1
         )
-        return crowding * (waves * plan.steps * step + ends) / 1.6e9
+        pacing = 1.0
+        if self.options(case)["inflight"]:
+            # Fewer stages in flight shorten the backlog of a streamed B. Elsewhere only a trial can tell.
+            pacing = 1.01 if not plan.streams_x else 0.93 if problem.weights else 0.98
+        return pacing * crowding * (waves * plan.steps * step + ends) / 1.6e9
 
     def _main(self, view: View, case: Case) -> tuple[Macros, Launch]:
         plan, z = self._plan(view, case), view.problem.c
@@ -296,6 +321,8 @@ class Wgmma(GpuEngine):
             "PREFETCH": self.options(case)["prefetch"],
             "GRAIN": plan.grain,
             "WARP_MMA": self.options(case)["warpmma"],
+            "IN_FLIGHT": self.options(case)["inflight"],
+            "STREAMS_X": int(plan.streams_x),
             "PERSISTENT": int(plan.persistent),
             "TILE_GRID": int(plan.has_tile_grid),
             "SPLITS_K": int(plan.has_tile_grid and plan.splits > 1),

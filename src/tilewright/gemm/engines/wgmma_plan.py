@@ -75,11 +75,20 @@ class WgmmaPlan:
         return ceil_div(rows, self.tile.m * self.cluster.m) * size, across, self.splits
 
     @property
+    def streams_x(self) -> bool:
+        """Whether X is B, and one tile covers the rows of A, so that B is read once."""
+        return self.view.swapped and self.view.typical[1] <= self.tile.n
+
+    @property
+    def x_bytes(self) -> int:
+        """Of one stage."""
+        (m, _, k), problem = self.tile, self.view.problem
+        return math.prod(problem.weights.shape((k, m))) if problem.weights else problem.a.itemsize * k * m
+
+    @property
     def stage_bytes(self) -> int:
-        line = self.view.problem.a.itemsize * self.tile.k
-        weights = self.view.problem.weights
-        of_x = math.prod(weights.shape((self.tile.k, self.tile.m))) if weights else line * self.tile.m
-        return round_up(of_x, 1024) + round_up(line * self.tile.n, 1024)
+        y_bytes = self.view.problem.a.itemsize * self.tile.k * self.tile.n
+        return round_up(self.x_bytes, 1024) + round_up(y_bytes, 1024)
 
     @property
     def z_n(self) -> int:

@@ -79,8 +79,17 @@ struct corner_t { uint at[5]; };
     if (axes == 5) ON_AXES(5, "%1, %2, %3, %4, %5", __VA_ARGS__)
 #define INTO_SHARED ".shared::cluster.global.mbarrier::complete_tx::bytes"
 
-template <int axes> INLINE void load_box(const map_t &map, corner_t corner, uint to, uint barrier) {
-    ON_BOX("", INTO_SHARED " [%6],", ", [%7]", "r"(to), "r"(barrier));
+// What is read `once` is the first to leave the L2 cache.
+INLINE ulong cache_policy(bool once) {
+    ulong policy;
+    if (once) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    else asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
+template <int axes> INLINE void load_box(const map_t &map, corner_t corner, uint to, uint barrier, bool once) {
+    if (once) { ON_BOX("", INTO_SHARED ".L2::cache_hint [%6],", ", [%7], %8", "r"(to), "r"(barrier), "l"(cache_policy(true))); }
+    else { ON_BOX("", INTO_SHARED " [%6],", ", [%7]", "r"(to), "r"(barrier)); }
 }
 
 template <int axes> INLINE void multicast_box(const map_t &map, corner_t corner, uint to, uint barrier, ushort ranks) {
@@ -91,8 +100,9 @@ template <int axes> INLINE void prefetch_box(const map_t &map, corner_t corner) 
     ON_BOX(".prefetch", ".L2.global", "", "n"(0));
 }
 
-INLINE void load_bytes(const void *from, int bytes, uint to, uint barrier) {
-    asm volatile("cp.async.bulk" INTO_SHARED " [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+INLINE void load_bytes(const void *from, int bytes, uint to, uint barrier, bool once) {
+    asm volatile("cp.async.bulk" INTO_SHARED ".L2::cache_hint [%0], [%1], %2, [%3], %4;"
+                 ::"r"(to), "l"(from), "r"(bytes), "r"(barrier), "l"(cache_policy(once)) : "memory");
 }
 
 INLINE void store_box(const map_t &map, int along, int line, uint from) {

@@ -43,3 +43,22 @@ INLINE void weight_fragments(uint (&four)[4], const char *block, int column, int
         asm volatile("fma.rn" PTX(X_TYPE) "x2 %0, %1, %2, %3;" : "=r"(four[i]) : "r"(steps), "r"(scale), "r"(0x80008000));
     }
 }
+
+// A shorter way for BF16 weights with no zero points, where the caller can scale its sums after each group along k.
+//
+// A code in the last eight bits of a zero is a multiple of 2^-133, so one fused multiply-add removes its bias and scales
+// it, with the same rounding as above. A whole scale would overflow there, so only its significand is used: a weight
+// is its fragment times 64 times its column's power of two.
+constexpr float FRAGMENT_FACTOR = 64;
+
+INLINE void significand_fragments(uint (&four)[4], float (&powers)[2], const char *block, int column, int l) {
+    UNROLLED for (int i = 0; i < 4; i++) {
+        const int own = column + THREAD_ID % 32 / 4 + i % 2 * 8, at = (l % RUN_K / 8 + i / 2) * WEIGHT_BITS, up = at % 8;
+        const uint word = ((const uint *)(block + WORDS_AT(own, l)))[THREAD_ID % 4];
+        const uint scale = __byte_perm(((const ushort *)(block + CODE_BYTES))[SCALE_AT(own, l)], 0, 0x1010);
+        const auto times_two_to = [&](int power, uint sign) { return masked(scale, 0x7f007f, (sign | (127 + power) << 7) * 0x10001); };
+        const uint biased = masked(word >> (at - up), CODE_BITS << up, TOP_BIT << up);
+        four[i] = multiply_add_pairs(biased, times_two_to(127 - up, 0), times_two_to(WEIGHT_BITS - 7, 0x8000));
+        powers[i % 2] = __uint_as_float(scale & 0xff800000);
+    }
+}

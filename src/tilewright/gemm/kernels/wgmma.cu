@@ -22,6 +22,10 @@
 // if Z_MAPPED. A block's last tile has the stages for that. With DEFER the others wait in registers, and are stored
 // while the next tile is multiplied. If REGISTERS is not 0, the producer is a whole warpgroup that gives up its
 // registers so that a consumer has that many. PREFETCH stages are fetched to the L2 cache before the launch ahead ends.
+//
+// If IN_FLIGHT is not 0, at most so many stages are on their way at once. Memory answers out of order, so with more
+// requests than it takes to keep it busy, the first stage arrives late and the consumers end with a backlog.
+// STREAMS_X: whether X is a layer's weights that are read once, and so need not stay in the L2 cache.
 
 #define JOB_M (TILE_M * CLUSTER_M)
 #define JOB_N (TILE_N * CLUSTER_N)
@@ -86,7 +90,8 @@ INLINE void produce(const map_t *x, const map_t *y, const map_t *listed, Block &
     ushort x_ranks = 0;
     UNROLLED for (int i = 0; i < CLUSTER_N; i++) x_ranks |= 1 << (own.cut * SHARERS + i * CLUSTER_M + own.down);
     const ushort y_ranks = ((1 << CLUSTER_M) - 1) << (own.rank - own.down);
-    Turn turn;
+    Turn turn, oldest;
+    int issued = 0;
     bool waited = GROUPED;
     const auto load = [&](const job_t &job, bool) {
         if (!waited) {
@@ -102,15 +107,21 @@ INLINE void produce(const map_t *x, const map_t *y, const map_t *listed, Block &
             const uint to = shared + turn.stage * STAGE_BYTES, full = shared + FULL + 8 * turn.stage;
             if (GROUPED && step == job.first + job.steps - 1) own.draw();
             AWAIT(shared + EMPTY + 8 * turn.stage, turn.phase ^ 1, "cta");
+            if (IN_FLIGHT && issued < IN_FLIGHT) {
+                issued++;
+            } else if (IN_FLIGHT) {
+                AWAIT(shared + FULL + 8 * oldest.stage, oldest.phase, "cta");
+                oldest.advance();
+            }
             if (GROUPED && !elected()) continue;
             if (GROUPED && step == job.first) own.note(job, turn.stage);
             arrive_expecting(full, X_LOADED + ITEM * TILE_K * width_of<Y_BOX_LINES>(job));
 #if WEIGHT_BITS
             load_weights(job, step * TILE_K, to, full);
 #else
-            x_tile::load(*x, job.row, step * TILE_K, job.group, own.across, x_ranks, to, full);
+            x_tile::load(*x, job.row, step * TILE_K, job.group, own.across, x_ranks, to, full, STREAMS_X);
 #endif
-            y_tile::load(*y, job.column, step * TILE_K, job.group, own.down, y_ranks, to + X_BYTES, full,
+            y_tile::load(*y, job.column, step * TILE_K, job.group, own.down, y_ranks, to + X_BYTES, full, false,
                          GRAIN ? width_of<Y_BOX_LINES>(job) : y_tile::lines);
         }
     };
@@ -153,10 +164,12 @@ INLINE void multiply(sum_t (&sums)[STRIPS][SUMS], const XOperand &x, uint y, int
 }
 
 #if WARP_MMA
-// As `multiply`, for a Y in lines of 128 bytes that is at `y` in shared memory.
-INLINE void multiply_in_warps(sum_t (&sums)[STRIPS][SUMS], const XOperand &x, uint y, int first) {
+// As `multiply`, for a Y in lines of 128 bytes that is at `y` in shared memory. Each group of weights along k is summed
+// in `parts` first, so that its instructions need not wait for the last group's.
+INLINE void multiply_in_warps(sum_t (&sums)[STRIPS][SUMS], sum_t (&parts)[STRIPS][SUMS], const XOperand &x, uint y, int first) {
     const uint line = THREAD_ID % 8, eighth = THREAD_ID % 32 / 8;
-    UNROLLED for (int depth = first; depth < first + STEP_K; depth += 2 * DEPTH)
+    UNROLLED for (int depth = first; depth < first + STEP_K; depth += 2 * DEPTH) {
+        if (depth % WEIGHT_GROUP == 0) UNROLLED for (int i = 0; i < STRIPS * SUMS; i++) parts[i / SUMS][i % SUMS] = 0;
         UNROLLED for (int column = 0; column < TILE_N; column += 8) {
             const uint from = y + y_tile::offset(column, depth - depth % 64) + 128 * line + 16 * ((depth % 64 / 8 + eighth) ^ line);
             uint four[4];
@@ -164,8 +177,12 @@ INLINE void multiply_in_warps(sum_t (&sums)[STRIPS][SUMS], const XOperand &x, ui
                          : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3]) : "r"(from));
             UNROLLED for (int half = 0; half < 2; half++)
                 UNROLLED for (int strip = 0; strip < STRIPS; strip++)
-                    multiply_in_warp(sums[strip] + column / 2, x.at(strip, depth + half * DEPTH), four[2 * half], four[2 * half + 1]);
+                    multiply_in_warp(parts[strip] + column / 2, x.at(strip, depth + half * DEPTH), four[2 * half], four[2 * half + 1]);
         }
+        if ((depth + 2 * DEPTH) % WEIGHT_GROUP == 0) UNROLLED for (int strip = 0; strip < STRIPS; strip++)
+            UNROLLED for (int i = 0; i < SUMS; i++)
+                sums[strip][i] += parts[strip][i] * (SCALES_SUMS ? x.powers[strip][(depth - first) / DEPTH][i / 2 % 2] : 1);
+    }
 }
 #endif
 
@@ -228,6 +245,9 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
         _Pragma("unroll 1") for (int step = 0; step < job.steps; step++, turn.advance()) {
             const uint y = y_first + turn.stage * (STAGE_BYTES / 16);
             AWAIT(shared + FULL + 8 * turn.stage, turn.phase, "cta");
+#if WARP_MMA
+            sum_t parts[STRIPS][SUMS];
+#endif
             UNROLLED for (int first = 0; first < TILE_K; first += STEP_K) {
 #if WEIGHT_BITS
                 const XOperand x(memory + turn.stage * STAGE_BYTES, first_row, first);
@@ -235,7 +255,7 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
                 const XOperand x = {x_first + turn.stage * (STAGE_BYTES / 16)};
 #endif
 #if WARP_MMA
-                multiply_in_warps(sums, x, shared + turn.stage * STAGE_BYTES + X_BYTES, first);
+                multiply_in_warps(sums, parts, x, shared + turn.stage * STAGE_BYTES + X_BYTES, first);
 #else
                 multiply<NARROWEST, TILE_N>(sums, x, y, first, width_of<NARROWEST>(job), step);
 #endif
@@ -248,6 +268,9 @@ INLINE void consume(const map_t &z_map, epilogue_t epilogue, Block &own, int war
             if (DEFER && holding && step < BOXES) UNROLLED for (int box = 0; box < BOXES; box++)
                 if (box == step) out.store(box);
         }
+#if WARP_MMA
+        if (SCALES_SUMS) UNROLLED for (int i = 0; i < STRIPS * SUMS; i++) sums[i / SUMS][i % SUMS] *= FRAGMENT_FACTOR;
+#endif
         if (DEFER && holding) UNROLLED for (int box = 0; box < BOXES; box++)
             if (box >= job.steps) out.store(box);
         extras.share();

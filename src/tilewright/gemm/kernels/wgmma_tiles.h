@@ -23,10 +23,10 @@ struct Staged {
     }
 
     INLINE void load(const map_t &map, int start, int depth, int matrix, int sharer, ushort ranks, uint to, uint barrier,
-                     int wanted = lines) {
+                     bool once, int wanted = lines) {
         boxes(start, depth, matrix, wanted, sharer, [&](corner_t corner, int offset) {
             if (sharers > 1) multicast_box<axes>(map, corner, to + offset, barrier, ranks);
-            else load_box<axes>(map, corner, to + offset, barrier);
+            else load_box<axes>(map, corner, to + offset, barrier, once);
         });
     }
 
@@ -57,17 +57,23 @@ typedef Staged<TILE_N, Y_WIDTH, Y_BOX_LINES, CLUSTER_M, SCHEDULER == BATCHED || 
 INLINE void load_weights(const job_t &job, int depth, uint to, uint barrier) {
     UNROLLED for (int i = 0; i < TILE_M; i += BLOCK_COLUMNS)
         UNROLLED for (int l = 0; l < TILE_K; l += BLOCK_K, to += WEIGHT_BYTES)
-            load_bytes(weight_block(job.x, job.row + i, depth + l), WEIGHT_BYTES, to, barrier);
+            load_bytes(weight_block(job.x, job.row + i, depth + l), WEIGHT_BYTES, to, barrier, STREAMS_X);
 }
+
+constexpr bool SCALES_SUMS = WARP_MMA && X_TYPE == BF16 && !WEIGHT_ZEROS;
 
 struct XOperand {
     uint fragments[STRIPS][STEP_K / DEPTH][4];
+    float powers[STRIPS][STEP_K / DEPTH][2];
 
     __device__ __forceinline__ XOperand(const char *stage, int first_row, int first) {
         UNROLLED for (int step = 0; step < STEP_K / DEPTH; step++)
             UNROLLED for (int strip = 0; strip < STRIPS; strip++) {
                 const int l = first + step * DEPTH, block = (first_row / 64 + strip) * (TILE_K / BLOCK_K) + l / BLOCK_K;
-                weight_fragments(fragments[strip][step], stage + block * WEIGHT_BYTES, THREAD_ID % 128 / 32 * 16, l % BLOCK_K);
+                const char *from = stage + block * WEIGHT_BYTES;
+                const int column = THREAD_ID % 128 / 32 * 16;
+                if (SCALES_SUMS) significand_fragments(fragments[strip][step], powers[strip][step], from, column, l % BLOCK_K);
+                else weight_fragments(fragments[strip][step], from, column, l % BLOCK_K);
             }
     }
 
