@@ -98,8 +98,10 @@ def test_an_edge_index_is_followed_however_it_changes(torch):
     assert_close(y := torch.compile(ours, backend="aot_eager")(x, edges.clone()), theirs(x, edges))
     y.sum().backward()
     assert_close(ours(x, edges[:, :0]), theirs(x, edges[:, :0]))
+    attention = pair(torch, "cpu", "GATConv", 4, heads=2)
     for graph in copy.deepcopy(tw.nn.Graph(edges)), pickle.loads(pickle.dumps(tw.nn.Graph(edges))):
         assert_close(ours(x, graph), theirs(x, edges))
+        assert_close(attention[0](x, graph), attention[1](x, edges))
 
 
 def test_refusals(torch):

@@ -76,10 +76,24 @@ class Graph:
             self._counts = (
                 torch.from_numpy(matrix.data).to(edge_index.device) if len(keys) > len(listed) else None
             )
-            self._edges, self._entries, *self._pattern = (
-                torch.from_numpy(each.astype(np.int32)).to(edge_index.device)
-                for each in (edges, entries, *Pattern.of(indptr, indices))
+            self._edges, self._entries = (
+                torch.from_numpy(each.astype(np.int32)).to(edge_index.device) for each in (edges, entries)
             )
+        self._derive_pattern()
+
+    def _derive_pattern(self) -> None:
+        held = self.operator._held
+        with torch.inference_mode(False):
+            arrays = Pattern.of(held.indptr, held.indices)
+            self._pattern = [torch.from_numpy(each).to(self._edges.device) for each in arrays]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The pattern's layout is the kernels' own affair, so it is not stored."""
+        return {name: each for name, each in vars(self).items() if name != "_pattern"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._derive_pattern()
 
     def normalized(self, edge_weight: Any, dtype: Any) -> Any:
         """The values of D^-1/2 A D^-1/2, where D has the sums of the rows. `dtype` is float32 or float64."""
