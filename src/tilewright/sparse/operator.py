@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import replace
 from operator import index
@@ -20,16 +20,17 @@ from tilewright.operators.dispatch import Dispatch, Specialization
 from tilewright.operators.operator import Operator
 from tilewright.operators.scalars import checked_number
 from tilewright.operators.sequence import CallSequence
-from tilewright.operators.tracing import enrol, is_tracing, untraced
+from tilewright.operators.tracing import is_tracing, untraced
 from tilewright.report.summary import KernelSummary
 from tilewright.runtime import forks
 from tilewright.runtime.arrays import as_array, library_of, returned_as
 from tilewright.runtime.device import Device, Executable, LoadedProgram
 from tilewright.sparse import exporting, reference, scattering
 from tilewright.sparse.algebra import MatrixAlgebra
-from tilewright.sparse.choosing import design_after_update, heuristic_design, launches_for
+from tilewright.sparse.choosing import heuristic_design, launches_for
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.intake import DTYPES, transposed
+from tilewright.sparse.new_values import NewValues, constants_of
 from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.packing.steps import Vectors
 from tilewright.sparse.problem import Matrix
@@ -38,7 +39,7 @@ from tilewright.sparse.spmm.operator import MAX_COLUMNS
 from tilewright.sparse.spmm.searching import saved_choices
 from tilewright.sparse.summary import summarize
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
-from tilewright.sparse.updating import Order, ready_values, with_values
+from tilewright.sparse.updating import Order
 from tilewright.sparse.vectors import MAX_VECTORS, vectors_for
 from tilewright.tuning.verify import Verifier
 
@@ -47,7 +48,7 @@ FORMAT_VERSION = 2
 _CHECKED_NUMBERS = 1 << 23
 
 
-class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
+class SparseOperator(Operator, MatrixAlgebra, BlockCalls, NewValues):
     """A matrix with the kernel chosen for it. Made by `tilewright.sparse.tune` and `tilewright.load`."""
 
     # It has a program for one vector, and one for each kind of block that it has met, named by its `Vectors`.
@@ -161,7 +162,7 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
             return self if dtype == self.dtype else None
         with self._changing:
             if dtype.name not in self._wider:
-                self._wider[dtype.name] = self._derived(_converted(self._matrix, dtype), None)
+                self._wider[dtype.name] = self._derived(self._matrix.astype(dtype), None)
             return self._wider[dtype.name]
 
     def _derived(self, matrix: Matrix, design: Design | None) -> "SparseOperator":
@@ -209,7 +210,7 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
             self._routes: dict[str, scattering.Route] = {}
             self._kernels = [launch.kernel for launch in launches]
             self._bytes = (
-                sum(array.nbytes for array in _arrays(launches)) + sum(self.shape) * self.dtype.itemsize
+                sum(array.nbytes for array in constants_of(launches)) + sum(self.shape) * self.dtype.itemsize
             )
             self._programs = {(vectors, device): each for vectors, each in programs.items()}
             self._forget_calls()
@@ -234,6 +235,9 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
             self._held = replace(self._held, values=read())
             self._read_values = None
         return self._held
+
+    def _packed(self, vectors: Vectors, matrix: Matrix) -> list[Launch]:
+        return launches_for(self._task(matrix), self._design, vectors)
 
     def _own_programs(self) -> dict[Any, Any]:
         return {vectors: each for (vectors, device), each in self._programs.items() if device is self._device}
@@ -318,102 +322,6 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls):
     def _transpose(self) -> "SparseOperator":
         return self.T
 
-    def update_values(self, data: Any) -> None:
-        """Takes new values for the same entries, with no new search.
-
-        Args:
-            data: A sparse matrix; or an array, in the order of the `data` of the matrix that was tuned.
-
-        Example:
-            op.update_values(2 * A)
-        """
-        with self._changing:
-            family, held = self._family(), self._held
-            ready = ready_values(held, self._order, data, self._device)
-            values, order = ready or (with_values(held, self._order, data).values, Order())
-            route = self._routes.get(order.format)
-            if route and route.programs == [[*each._programs.values()] for each in family]:
-                for each, read in zip(family, route.readers, strict=True):
-                    each._read_values = read
-                route.write(values)
-            else:
-                self._update_and_verify(values, order)
-            for each in family:
-                each._version = each._version + 1
-                for follower in list(each._followers):
-                    follower._values_changed()
-
-    def _update_and_verify(self, values: Any, order: Order) -> None:
-        """Through a new route, which later updates can take unverified; or else by packing again."""
-        changes = list(self._with_derived(with_values(self._held, order, values)))
-        before = [(each, each._matrix) for each, _ in changes]
-        try:
-            if not all(each._can_scatter(self.dtype) for each, _ in changes):
-                for each, new in changes:
-                    each._revalue(new)
-                return
-            probe = with_values(self._held, order, scattering.probe_values(self.nnz, self.dtype))
-            members = [
-                scattering.Member(each._own_programs(), list(each._mirrors), each._packed, own, each._design)
-                for each, own in self._with_derived(probe)
-            ]
-            route = scattering.Route(members, self._device)
-            route.write(values)
-            for each, new in changes:
-                each._held = new
-                for vectors, loaded in each._own_programs().items():
-                    each._verify(each._task(new), loaded, vectors)
-            self._routes[order.format] = route
-        except BaseException:
-            for each, old in before:
-                each._revalue(old)
-            raise
-
-    def _family(self, source: "SparseOperator | None" = None) -> list["SparseOperator"]:
-        """Those of `_with_derived`, in its order."""
-        partner = self._partner()
-        others = partner._family(self) if partner is not None and partner is not source else []
-        return [self, *others, *(each for wider in self._wider.values() for each in wider._family())]
-
-    def _can_scatter(self, dtype: np.dtype[Any]) -> bool:
-        """Work in a caller's OpenCL context cannot be waited for, so programs there are made afresh."""
-        is_plain = self.dtype == dtype and self._design.takes_any_values
-        has_one_context = len(self._own_programs()) == len(self._programs)
-        return is_plain and has_one_context and 0 < self.nnz <= scattering.MAX_ENTRIES
-
-    def _packed(self, vectors: Vectors, matrix: Matrix) -> list[Launch]:
-        return launches_for(self._task(matrix), self._design, vectors)
-
-    def _with_derived(
-        self, matrix: Matrix, source: "SparseOperator | None" = None
-    ) -> Iterator[tuple["SparseOperator", Matrix]]:
-        """This operator and all that follow its values, each with its own form of a new matrix."""
-        yield self, matrix
-        if (partner := self._partner()) is not None and partner is not source:
-            yield from partner._with_derived(transposed(matrix), self)
-        for wider in self._wider.values():
-            yield from wider._with_derived(_converted(matrix, wider.dtype))
-
-    def _revalue(self, matrix: Matrix) -> None:
-        task = self._task(matrix)
-        design = design_after_update(self._design, self.tuning, task)
-        launches = launches_for(task, design)
-        if design != self._design and self._device.info.kind == "cuda":
-            self._retire()
-        self._adopt(task, design, launches)
-
-    def _retire(self) -> None:
-        """A captured graph may still run the old kernels: it gets NaNs, and not the old values."""
-        task = self._task(self._matrix)
-        task.planner.stores_nans = True
-        for vectors, old in self._own_programs().items():
-            launches = launches_for(task, self._design, vectors)
-            for dictionary in (array for array in _arrays(launches) if array.dtype == self.dtype):
-                dictionary.fill(np.nan)
-            old.reload(launches)
-        # So that torch.compile captures its graphs again.
-        self._key = enrol(self)
-
     def __reduce__(self) -> tuple[Any, ...]:
         """An operator and its transpose that are pickled together still share their values."""
         return (
@@ -493,11 +401,3 @@ def _require_zero(beta: Any, signature: Signature) -> None:
     parameter: Any = signature.parameters[3]
     if not is_tracing() and checked_number(parameter, beta) != 0:
         raise InputError("beta scales what `out` holds, and there is no `out`; pass one, or beta=0")
-
-
-def _converted(matrix: Matrix, dtype: np.dtype[Any]) -> Matrix:
-    return replace(matrix, values=matrix.values.astype(dtype))
-
-
-def _arrays(launches: list[Launch]) -> list[Array]:
-    return [each for launch in launches for each in launch.args if isinstance(each, np.ndarray)]

@@ -47,6 +47,9 @@ class Matrix:
             (self.values, self.indices, self.indptr), shape=(self.rows, self.columns), copy=copy
         )
 
+    def astype(self, dtype: np.dtype[Any]) -> "Matrix":
+        return replace(self, values=self.values.astype(dtype))
+
     def owned(self) -> "Matrix":
         """The same matrix in arrays that nobody else can change."""
         return replace(
