@@ -87,6 +87,33 @@ def test_hooks_on_the_linear_part_and_batches(torch):
     assert_close(*(layer(x, edges) for layer in pair(torch, "cpu", "GCNConv", 16)))
 
 
+@pytest.mark.parametrize("layer", [("GATConv", 4, 3), ("GCNConv", 16)], ids=["gat", "gcn"])
+def test_a_wrapped_forward_and_every_kind_of_hook_see_all_of_the_linear_part(torch, layer):
+    edges, x = torch.tensor(EDGES), torch.randn(7, 5, requires_grad=True)
+    layers = pair(torch, "cpu", *layer)
+    for each in layers:
+        each.lin.forward = lambda x, forward=each.lin.forward: forward(x).square()
+    assert_close(*(each(x, edges) for each in layers))
+
+    layers, seen = pair(torch, "cpu", *layer), []
+    linears = [each.lin for each in layers]
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda m, _, y: y.square() if m in linears else y
+    ):
+        assert_close(*(each(x, edges) for each in layers))
+    for each in layers:
+        each.lin.register_full_backward_hook(lambda module, of_input, of_output: seen.append(of_output[0]))
+        each(x, edges).square().sum().backward()
+    assert_close(*seen)
+
+
+def test_gradients_near_the_limit_of_float16_stay_finite(torch):
+    torch.manual_seed(0)
+    edges, layer = torch.randint(400, (2, 2000)), tw.nn.GATConv(16, 32, 4).half()
+    layer(100 * torch.randn(400, 16).half(), edges).backward(torch.randn(400, 128).half())
+    assert layer.lin.weight.grad.isfinite().all()
+
+
 def test_an_edge_index_is_followed_however_it_changes(torch):
     (ours, theirs), edges, x = pair(torch, "cpu", "GCNConv", 16), torch.tensor(EDGES), torch.randn(8, 5)
     with torch.inference_mode():

@@ -8,6 +8,8 @@ from tilewright.core.errors import InputError
 from tilewright.nn.graph import graph_of
 from tilewright.sparse.pytorch import product_by_heads
 
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+
 
 def _linear(inputs: int, outputs: int) -> Any:
     if min(inputs, outputs) < 1:
@@ -18,10 +20,12 @@ def _linear(inputs: int, outputs: int) -> Any:
 
 
 def _is_plain_widening(layer: Any, x: Any) -> bool:
-    """A user may have put another module in the layer's place, or a hook on it."""
-    is_plain = type(layer) is torch.nn.Linear and layer.bias is None and x.layout == torch.strided
-    has_hooks = is_plain and bool(layer._forward_hooks or layer._forward_pre_hooks)
-    return is_plain and not has_hooks and layer.in_features < layer.out_features
+    """A user may have put another module in the layer's place, wrapped its `forward`, or given it a hook."""
+    if type(layer) is not torch.nn.Linear or layer.bias is not None or x.layout != torch.strided:
+        return False
+    every_module = torch.nn.modules.module
+    has_hooks = any(getattr(layer, name) or getattr(every_module, f"_global{name}") for name in _HOOKS)
+    return not has_hooks and "forward" not in vars(layer) and layer.in_features < layer.out_features
 
 
 def _sum_dtype(features: Any) -> Any:
@@ -99,8 +103,10 @@ class GATConv(torch.nn.Module):  # type: ignore[misc]
         # One product for all heads. The gradient of a batch of products would keep a GPU nearly idle.
         both = torch.cat([self.att_dst, self.att_src])
         attention = both.transpose(1, 2).diag_embed(dim1=1, dim2=2).reshape(2 * self.heads, -1)
-        # The scores are linear in x too, so they come from the narrower side.
-        ends = x @ (attention @ self.lin.weight).T if _is_plain_widening(self.lin, x) else flat @ attention.T
+        # The scores are linear in x too, so they come from the narrower side. In float16 the gradient of
+        # that folded matrix could overflow where the parameters' own do not.
+        is_folded = flat.dtype != torch.float16 and _is_plain_widening(self.lin, x)
+        ends = x @ (attention @ self.lin.weight).T if is_folded else flat @ attention.T
         ends = ends.unflatten(1, (2, self.heads)).to(_sum_dtype(flat))
         with torch.autocast(x.device.type, enabled=False):
             weights = graph.attention(ends, self.negative_slope)
