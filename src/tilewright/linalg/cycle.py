@@ -16,7 +16,7 @@ from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.operator import SparseOperator
 
 # Past this degree, a step for each root of a polynomial would magnify rounding errors.
-_MAX_ROOTS = 3
+_MAX_FACTORED_DEGREE = 3
 
 
 class SmoothingStep(NamedTuple):
@@ -27,8 +27,12 @@ class SmoothingStep(NamedTuple):
 
 
 def smoothing_steps(degree: int, is_multigrid: bool) -> list[SmoothingStep]:
-    """For eigenvalues up to 1. It is of the fourth kind, unless one of the first can keep no changes."""
-    if not is_multigrid or degree > _MAX_ROOTS:
+    """For eigenvalues up to 1.
+
+    Multigrid of a low degree takes the polynomial of the first kind, one root a step, which needs no vector
+    for the last change. Anything else takes the fourth kind.
+    """
+    if not is_multigrid or degree > _MAX_FACTORED_DEGREE:
         return [
             SmoothingStep((2 * k - 1) / (2 * k + 3) if k else 0.0, (8 * k + 4) / (2 * k + 3))
             for k in range(degree)

@@ -64,7 +64,7 @@ CG = Method(
     iteration_apart=(
         Product("M", "r", "z"),
         Pass("cg_rho", 1),
-        Pass("cg_direct"),
+        Pass("cg_direction"),
         *CG_CURVATURE,
         Pass("cg_step", 1),
         Pass("cg_count", has_elements=False),

@@ -46,9 +46,9 @@ INLINE void weight_fragments(uint (&four)[4], const char *block, int column, int
 
 // A shorter way for BF16 weights with no zero points, where the caller can scale its sums after each group along k.
 //
-// A code in the last eight bits of a zero is a multiple of 2^-133, so one fused multiply-add removes its bias and scales
-// it, with the same rounding as above. A whole scale would overflow there, so only its significand is used: a weight
-// is its fragment times 64 times its column's power of two.
+// A BF16 number with only its last eight bits set is that integer times 2^-133. So with a code there, one fused
+// multiply-add removes its bias and scales it, with the same rounding as above. A whole scale times 2^133 would
+// overflow, so only its significand is used: a weight is its fragment times 64 times its scale's power of two.
 constexpr float FRAGMENT_FACTOR = 64;
 
 INLINE void significand_fragments(uint (&four)[4], float (&powers)[2], const char *block, int column, int l) {

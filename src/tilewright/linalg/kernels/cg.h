@@ -1,7 +1,7 @@
 // Conjugate gradients, in the two orders that `methods.py` lists.
 //
-// With no preconditioner or a diagonal one, x is updated beside p, which saves reading p once. Any other costs far
-// more than that, and so comes first in the iteration, where it is never applied to a residual that has converged.
+// With no preconditioner or a diagonal one, x is updated beside p, which saves reading p once. A preconditioner
+// with kernels of its own comes first in the iteration instead, so that it is never applied to a converged residual.
 //
 // A matrix or a preconditioner may be negative definite: `omega` and `rho` keep their signs, and only a change of
 // sign stops the solve. Both are 0 before the first iteration.
@@ -68,7 +68,7 @@ ELEMENT(cg_turn) {
 WHILE_RUNNING(cg_rho)
 ELEMENT(cg_rho) { add_real(sums, 0, real_part(inner(get(v.r, i), get(v.z, i)))); }
 
-ADVANCE(cg_direct) {
+ADVANCE(cg_direction) {
     if (s->status != RUNNING) return 0;
     const real rho = real_part(sums[0]), before = real_part(s->rho), beta = before != 0 ? rho / before : 0;
     if (!is_finite(rho) || !is_finite(beta)) return stop(s, NOT_FINITE);
@@ -77,7 +77,7 @@ ADVANCE(cg_direct) {
     return 1;
 }
 // At first p may hold anything.
-ELEMENT(cg_direct) {
+ELEMENT(cg_direction) {
     const scalar_t z = get(v.z, i), turned = plus(z, scaled(real_part(s->beta), get(v.p, i)));
     put(v.p, i, real_part(s->beta) != 0 ? turned : z);
 }

@@ -6,7 +6,7 @@
 //     of_scores          [entry][head]     the gradient of each score, on its way to the sources
 //
 // PASS is FORWARD, or for the gradient first TARGETS and then SOURCES. With HAS_COUNTS an entry stands for so many
-// edges. The threads of a TEAM take a node's entries in turn, and `combined` gives each of them the team's result.
+// edges. The threads of a team take a node's entries in turn, and `combined` gives each of them the team's result.
 
 #define FORWARD 0
 #define TARGETS 1

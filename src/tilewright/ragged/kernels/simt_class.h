@@ -16,7 +16,8 @@
 #define EACH_ROW UNROLLED for (int r = 0; r < ROWS; r++)
 #define EACH_LOAD(count) UNROLLED for (int u = 0; u < (count); u++)
 #define EACH_SHARER UNROLLED for (int v = 0; v < VECTORS; v++) if (sharers >> v & 1)
-// A row past the last is another again, so that no load needs a test.
+// A row past the last repeats the last, so that no load needs a test; or if SHIFTED the thread's first, which has the
+// alignment that its loads assume.
 #define ROW_READ(r) (SHIFTED ? (row + (r) * ROW_GAP < height ? row + (r) * ROW_GAP : row) : min(row + (r) * ROW_GAP, height - 1))
 #define START_OF_ROW(r) (job.a + matrix.a + (place_t)ROW_READ(r) * matrix.row_step)
 #define PRODUCT_PARAMETERS                                                                                       \

@@ -103,7 +103,10 @@ def time_finalists(clocks: Sequence[Clock], seconds: float, now: Callable[[], fl
 def time_finalists_both_ways(
     clocks: Sequence[Clock], others: Sequence[Clock], seconds: float, now: Callable[[], float]
 ) -> list[Estimate]:
-    """`others` time the same finalists on other arrays. One that loses to the first there ranks behind it."""
+    """`others` time the same finalists on other arrays.
+
+    A finalist that is slower there than the first finalist gets the first's time, scaled by that loss.
+    """
     start = now()
     estimates = time_finalists(clocks, seconds / 2, now)
     if not (ahead := [place for place, each in enumerate(estimates) if each.seconds < estimates[0].seconds]):

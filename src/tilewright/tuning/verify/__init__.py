@@ -192,7 +192,7 @@ class Verifier:
         return rotating(self._device, executable, calls)
 
     def timed_at(self, offset: int, executable: Executable) -> Timed:
-        """For the CPU: on arrays that start so many bytes into a cache line."""
+        """For the CPU: on one set of arrays, which start so many bytes into a cache line."""
         if offset not in self._placed:
             self._placed[offset] = [self._placed_at(offset, arg) for arg in self.checks[0]]
         return rotating(self._device, executable, [_handles(self._placed[offset])])
