@@ -231,7 +231,9 @@ def test_clearing_the_store_does_not_stop_a_running_search():
     assert run(Toy([1, 2, 3]), progress=lambda result: store.clear()).new_trials == 3
 
 
-@pytest.mark.parametrize(("aligned", "winner"), [("microseconds", 50), ("10000 / microseconds", 100)])
+@pytest.mark.parametrize(
+    ("aligned", "winner"), [("microseconds", 50), ("microseconds == 50 ? 500 : 100", 100)]
+)
 def test_a_candidate_that_loses_on_arrays_that_start_on_a_cache_line_does_not_win(aligned, winner):
     waited = f"((size_t)x % 64 || (size_t)y % 64 ? microseconds : {aligned})"
     task = Toy([100, 50], source=C_SOURCE.replace("now() + microseconds", f"now() + {waited}"))

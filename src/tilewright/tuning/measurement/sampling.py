@@ -115,7 +115,8 @@ def time_finalists_both_ways(
     first, *rivals = time_finalists([others[place] for place in (0, *ahead)], left, now)
     for place, rival in zip(ahead, rivals, strict=True):
         if (loss := rival.seconds / first.seconds) > 1 + math.hypot(first.spread, rival.spread):
-            estimates[place] = estimates[place]._replace(seconds=loss * estimates[0].seconds)
+            # Were it bursty, the trial's earlier time would stand.
+            estimates[place] = estimates[place]._replace(seconds=loss * estimates[0].seconds, bursty=False)
     return estimates
 
 
