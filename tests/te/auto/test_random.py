@@ -1,10 +1,11 @@
 """Random programs, scheduled automatically, are never refused and equal NumPy."""
 
 import re
+import shutil
 
 import pytest
 from fuzz.expressions import Program, check
-from helpers.support import H100, need_device, need_module, oclgrind, sanitize
+from helpers.support import H100, absent, need_device, need_module, oclgrind, sanitize
 
 from tilewright.te.auto.examples import problem_of
 from tilewright.te.auto.task import ExpressionTask
@@ -21,6 +22,8 @@ def test_on_every_device(where, seed):
 
 @pytest.mark.slow
 def test_with_clang_and_narrower_vectors(monkeypatch):
+    if not shutil.which("clang"):
+        absent("clang", "clang is not installed")
     for compiler, seeds in ("clang", range(100, 106)), ("cc -mno-avx512f", range(106, 112)):
         monkeypatch.setenv("CC", compiler)
         assert all(check("cpu", seed, others=1) for seed in seeds)

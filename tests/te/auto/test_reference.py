@@ -96,7 +96,7 @@ def test_the_users_own_inputs_are_the_ones_checked():
 
 
 def test_a_long_product_is_checked_on_a_sample_that_has_its_last_row(monkeypatch):
-    monkeypatch.setitem(tasks._REFERENCE_WORK, "cpu", 1e4)
+    monkeypatch.setitem(tasks._REFERENCE_WORK, "cpu", 2e4 / open_device("cpu").info.units)
     A, B, C = product(100, 40, 30)
 
     def spoiled(row):
