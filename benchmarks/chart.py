@@ -19,8 +19,12 @@ LABELS, DOUBLING, PITCH = 380, 96, 32
 GAIN, LOSS = "#6ea8e0", "#f0a07a"
 
 
-def ratio(value):
-    return f"{value:.2f}x" if value < 10 else f"{value:.1f}x"
+def ratio(value, target=None):
+    """With one more digit where rounding would hide that the target was missed."""
+    digits = 2 if value < 10 else 1
+    if target and value < target <= round(value, digits):
+        digits += 1
+    return f"{value:.{digits}f}x"
 
 
 def mean_and_worst(row):
@@ -40,8 +44,9 @@ def missed_targets(row):
 def table(rows):
     lines = [["Workload", "Hardware", "Against", "Speed-up", "Worst", "Missed target"], ["---"] * 6]
     for row in rows:
-        mean, worst = mean_and_worst(row)
-        figures = f"**{ratio(mean)}**", ratio(worst) if worst else "", missed_targets(row)
+        (mean, worst), targets = mean_and_worst(row), [figure["target"] for figure in row["figures"]]
+        shown = f"**{ratio(mean, targets[0])}**", ratio(worst, targets[-1]) if worst else ""
+        figures = *shown, missed_targets(row)
         lines.append([row["workload"], row["hardware"], row["against"], *figures])
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 

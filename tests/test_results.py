@@ -63,6 +63,11 @@ def test_a_loss_is_recorded_with_its_hardware_and_shown_as_a_missed_target(resul
     assert shown.endswith(f"| {model}, 2 threads | SciPy | **2.50x** | 0.50x | 2x at worst |\n")
 
 
+def test_rounding_hides_no_missed_target():
+    ratio = import_module("chart").ratio
+    assert [ratio(1.146, 1.15), ratio(1.146, 1.1), ratio(1.136, 1.15)] == ["1.146x", "1.15x", "1.14x"]
+
+
 @pytest.mark.parametrize(
     ("command", "names", "status"),
     [
