@@ -38,6 +38,7 @@ from tilewright.operators.dispatch import Run
 from tilewright.runtime.arrays import as_array, returned_as, to_host
 from tilewright.runtime.device import Device
 from tilewright.sparse.operator import SparseOperator
+from tilewright.sparse.reordering import Reordering
 
 # The iterations with no new least residual after which cg's matrix is checked, and bicgstab gives up.
 _CG_PATIENCE, _MIN_BICGSTAB_PATIENCE = 200, 1000
@@ -177,6 +178,12 @@ def loops_of(method: Method, system: System, restart: int) -> list[Loop]:
     ).loops()
 
 
+def _in_better_order(system: System) -> tuple[Reordering, SparseOperator] | None:
+    """On the CPU. A preconditioner with kernels of its own needs the vectors in the caller's order."""
+    is_free = _is_repeated(system) and preconditioning_of(system) != APART
+    return system.matrix._in_better_order() if is_free and system.device.reads_host_memory else None
+
+
 def _runs(operator: Any, source: Any, target: Any, device: Device) -> Sequence[Run]:
     zero = operator.dtype.type(0).item()
     numbers = [source, target, zero + 1, zero]
@@ -194,7 +201,10 @@ class _Plan:
     ) -> None:
         self.key, self.method, self.restart = key, method, restart
         vectors = Vectors(system.size, system.dtype, system.device.info)
-        self.space = Workspace(method, vectors, device, preconditioning_of(system), restart)
+        order, self._reordered = None, None
+        if found := _in_better_order(system):
+            order, self._reordered = found[0].order, found[1]
+        self.space = Workspace(method, vectors, device, preconditioning_of(system), restart, order)
         self.phases: dict[str, list[Callable[[], object] | Product]] = {}
         """A product that is left is for the host to make."""
         self.many_iterations: Callable[[], object] | None = None
@@ -216,9 +226,10 @@ class _Plan:
         """New values may have given the operators new programs."""
         space, device, kind = self.space, self.space.device, preconditioning_of(system)
         if kind == DIAGONAL and (diagonal := system.preconditioner._diagonal()) is not self._diagonal:
-            device.write(space.buffers["diagonal"], diagonal)
+            space.put("diagonal", diagonal, "M")
             self._diagonal = diagonal
-        operators = {"A": system.matrix, "M": system.preconditioner if kind == APART else None}
+        matrix = system.matrix if self._reordered is None else self._reordered
+        operators = {"A": matrix, "M": system.preconditioner if kind == APART else None}
         ours = {name: each for name, each in operators.items() if _is_ours(each, system)}
         programs: dict[str, list[Any]] = {
             name: [run.executable for run in _runs(each, 0, 0, device)] for name, each in ours.items()

@@ -1,12 +1,12 @@
 """A solve's vectors on a device, the passes over them, and the way in and out for the caller's arrays."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tilewright.core.dtypes import dtype_of
-from tilewright.core.program import Buffer, Launch
+from tilewright.core.program import Array, Buffer, Launch
 from tilewright.core.signature import Access, ArrayParameter, Signature
 from tilewright.linalg.launches import Vectors, side_by_side
 from tilewright.linalg.layout import Layout
@@ -22,8 +22,16 @@ Step = Run | Product
 
 class Workspace:
     def __init__(
-        self, method: Method, vectors: Vectors, device: Device, preconditioner: int, restart: int
+        self,
+        method: Method,
+        vectors: Vectors,
+        device: Device,
+        preconditioner: int,
+        restart: int,
+        order: Array | None,
     ) -> None:
+        """With an `order`, which is for the CPU, element i of its vectors is the caller's `order[i]`."""
+        self._order = order
         self.layout = layout = Layout(method, vectors, preconditioner, restart, device.allocate)
         self.device, self.vectors, self.buffers, self.record = device, vectors, layout.memory, layout.record
         self._state, fields = np.zeros(STATE_BYTES, np.uint8), state_dtype(vectors.real)
@@ -58,10 +66,16 @@ class Workspace:
             self.device.write(self.buffers[vector], np.ascontiguousarray(array))
         else:
             self._exchange(array, name, Access.READ, self.buffers[vector])
+        if self._order is not None:
+            elements = self._elements(vector)
+            elements[:] = elements.take(self._order)
 
     def take(self, vector: str, like: Any) -> Any:
-        """A copy, as a new array of that kind."""
+        """A copy, as a new array of that kind. With an order, the vector is of no use afterwards."""
         size, dtype, library = self.vectors.size, self.vectors.dtype, library_of(like)
+        if self._order is not None:
+            elements = self._elements(vector)
+            elements[self._order] = elements.copy()
         if library is None or library.is_staged:
             self.device.read(self.buffers[vector], array := np.empty(size, dtype))
             return array
@@ -69,6 +83,9 @@ class Workspace:
         self.device.wait(self.device.stream)
         self._exchange(array, vector, Access.WRITE, self.buffers[vector])
         return array
+
+    def _elements(self, vector: str) -> Array:
+        return cast(Array, self.buffers[vector].owner).view(self.vectors.dtype)
 
     def _exchange(self, array: Any, name: str, access: Access, buffer: Buffer) -> None:
         parameter = ArrayParameter(name, dtype_of(self.vectors.dtype), (self.vectors.size,), access)

@@ -34,6 +34,7 @@ class NewValues:
     _programs: Any
     _partner: Callable[[], Any]
     _wider: dict[str, Any]
+    _reordered: list[Any] | None
     _followers: weakref.WeakSet[Any]
     _mirrors: weakref.WeakSet[scattering.Mirror]
     _routes: dict[str, scattering.Route]
@@ -104,7 +105,8 @@ class NewValues:
         """Those of `_with_derived`, in its order."""
         partner = self._partner()
         others = partner._family(self) if partner is not None and partner is not source else []
-        return [self, *others, *(each for wider in self._wider.values() for each in wider._family())]
+        others += [each for wider in self._wider.values() for each in wider._family()]
+        return [self, *others, *(each for _, each in self._reordered or ())]
 
     def _can_scatter(self, dtype: np.dtype[Any]) -> bool:
         """Work in a caller's OpenCL context cannot be waited for, so programs there are made afresh."""
@@ -121,6 +123,8 @@ class NewValues:
             yield from partner._with_derived(transposed(matrix), self)
         for wider in self._wider.values():
             yield from wider._with_derived(matrix.astype(wider.dtype))
+        for reordering, each in self._reordered or ():
+            yield each, reordering.applied(matrix)
 
     def _revalue(self, matrix: Matrix) -> None:
         task = self._task(matrix)

@@ -34,6 +34,7 @@ from tilewright.sparse.new_values import NewValues, constants_of
 from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.packing.steps import Vectors
 from tilewright.sparse.problem import Matrix
+from tilewright.sparse.reordering import Reordering, reordering_of
 from tilewright.sparse.spmm.calls import BlockCalls, needs_pytorch
 from tilewright.sparse.spmm.operator import MAX_COLUMNS
 from tilewright.sparse.spmm.searching import saved_choices
@@ -73,6 +74,8 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls, NewValues):
         """Gives the transpose, once there is one."""
         self._wider: dict[str, SparseOperator] = {}
         """The same matrix in the dtypes that an x has called for."""
+        self._reordered: list[tuple[Reordering, SparseOperator]] | None = None
+        """The same matrix in a better order, if it has one; None until a solver has asked."""
         self._changing = forks.reentrant_lock()
         # It counts updates. An array is an input of compiled code, where a number would be compiled in.
         self._version = np.zeros(1, np.int64)
@@ -164,6 +167,14 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls, NewValues):
             if dtype.name not in self._wider:
                 self._wider[dtype.name] = self._derived(self._matrix.astype(dtype), None)
             return self._wider[dtype.name]
+
+    def _in_better_order(self) -> "tuple[Reordering, SparseOperator] | None":
+        """For a square matrix. The other operator follows this one's values."""
+        with self._changing:
+            if self._reordered is None:
+                found = reordering_of(self._held)
+                self._reordered = [(found, self._derived(found.applied(self._matrix), None))] if found else []
+            return self._reordered[0] if self._reordered else None
 
     def _derived(self, matrix: Matrix, design: Design | None) -> "SparseOperator":
         task = self._task(matrix)
