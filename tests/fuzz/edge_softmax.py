@@ -6,8 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from tilewright.core.dtypes import DTYPES
-from tilewright.nn.softmax_operator import MAX_DEGREE, Pattern, SoftmaxOperator
+from tilewright.nn.softmax_operator import MAX_DEGREE, Adjacency, SoftmaxOperator
 from tilewright.runtime.registry import open_device
+from tilewright.sparse.spmm.problem import Pattern
 
 
 def awkward_graph(rng):
@@ -22,7 +23,8 @@ def awkward_graph(rng):
 def run(seed, device):
     rng = np.random.default_rng(seed)
     graph, dtype, heads = awkward_graph(rng), DTYPES[["float32", "float64"][seed % 2]], [8, 6, 1, 3][seed % 4]
-    pattern, nodes, slope = Pattern.of(graph.indptr, graph.indices), graph.shape[0], rng.uniform(-1, 1)
+    adjacency = Adjacency.of(Pattern(*graph.shape, graph.indptr, graph.indices))
+    nodes, slope = graph.shape[0], rng.uniform(-1, 1)
     rows, columns = graph.tocoo().coords
     counts = rng.integers(1, 4, graph.nnz).astype(np.float32) if seed % 3 else None
     # Far from zero, so that a maximum that is wrong overflows.
@@ -46,9 +48,9 @@ def run(seed, device):
     weights, *results = (
         np.full(shape, np.nan, dtype.numpy) for shape in (gradient.shape, gradient.T.shape, ends.shape)
     )
-    SoftmaxOperator(device, dtype, False, counts is not None)(*pattern, ends, slope, counts, weights)
+    SoftmaxOperator(device, dtype, False, counts is not None)(*adjacency, ends, slope, counts, weights)
     np.testing.assert_allclose(weights, expected, rtol=tolerance)
-    SoftmaxOperator(device, dtype, True)(*pattern, ends, slope, weights, gradient, *results)
+    SoftmaxOperator(device, dtype, True)(*adjacency, ends, slope, weights, gradient, *results)
     np.testing.assert_allclose(results[1], of_ends, rtol=tolerance, atol=tolerance)
 
 

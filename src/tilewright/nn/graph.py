@@ -11,8 +11,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tilewright.core.errors import InputError
 from tilewright.nn.edge_softmax import EdgeSoftmax
-from tilewright.nn.softmax_operator import Pattern
+from tilewright.nn.softmax_operator import Adjacency
 from tilewright.sparse.problem import MAX_SIZE
+from tilewright.sparse.spmm.problem import Pattern
 from tilewright.sparse.spmm.searching import OPERATIONS
 from tilewright.sparse.tuning import tune
 
@@ -79,21 +80,21 @@ class Graph:
             self._edges, self._entries = (
                 torch.from_numpy(each.astype(np.int32)).to(edge_index.device) for each in (edges, entries)
             )
-        self._derive_pattern()
+        self._derive_adjacency()
 
-    def _derive_pattern(self) -> None:
+    def _derive_adjacency(self) -> None:
         held = self.operator._held
         with torch.inference_mode(False):
-            arrays = Pattern.of(held.indptr, held.indices)
-            self._pattern = [torch.from_numpy(each).to(self._edges.device) for each in arrays]
+            arrays = Adjacency.of(Pattern(held.rows, held.columns, held.indptr, held.indices))
+            self._adjacency = [torch.from_numpy(each).to(self._edges.device) for each in arrays]
 
     def __getstate__(self) -> dict[str, Any]:
-        """The pattern's layout is the kernels' own affair, so it is not stored."""
-        return {name: each for name, each in vars(self).items() if name != "_pattern"}
+        """The adjacency's layout is the kernels' own affair, so it is not stored."""
+        return {name: each for name, each in vars(self).items() if name != "_adjacency"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._derive_pattern()
+        self._derive_adjacency()
 
     def normalized(self, edge_weight: Any, dtype: Any) -> Any:
         """The values of D^-1/2 A D^-1/2, where D has the sums of the rows. `dtype` is float32 or float64."""
@@ -111,7 +112,7 @@ class Graph:
 
     def attention(self, ends: Any, slope: float) -> Any:
         """By head, each row's softmax of a leaky ReLU of `ends[row, 0] + ends[column, 1]`."""
-        return EdgeSoftmax.apply(ends, slope, self.operator._key, self._counts, *self._pattern)
+        return EdgeSoftmax.apply(ends, slope, self.operator._key, self._counts, *self._adjacency)
 
 
 def _checked(edge_index: Any, num_nodes: Any) -> tuple[Any, int]:

@@ -4,26 +4,27 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-import scipy.sparse as sp
 
 from tilewright.core.dtypes import DTYPES, DType
 from tilewright.core.integers import ceil_div, floor_pow2
-from tilewright.core.program import Array, Launch, Program
+from tilewright.core.program import Launch, Program
 from tilewright.core.signature import Access, ArrayParameter, Parameter, ScalarParameter, Signature
 from tilewright.operators.binding import CallShape
 from tilewright.operators.dispatch import Specialization
 from tilewright.operators.operator import Operator
 from tilewright.runtime.device import Device
 from tilewright.runtime.sources import read_kernel
+from tilewright.sparse.spmm.problem import Pattern
+from tilewright.sparse.spmm.program import WIDEST_LOAD
 
 MAX_DEGREE = 128
 """A node with more entries is a hub, which takes a whole block of a GPU."""
 _KERNELS = Path(__file__).parent / "kernels"
-_LANES, _BLOCK, _WIDEST_LOAD = 8, 256, 16
+_LANES, _BLOCK = 8, 256
 _SCORES_A_THREAD = 4000
 
 
-class Pattern(NamedTuple):
+class Adjacency(NamedTuple):
     """A graph's entries by rows, which are the targets, and then by columns. Each is an array of int32."""
 
     starts: Any
@@ -35,11 +36,10 @@ class Pattern(NamedTuple):
     column_hubs: Any
 
     @classmethod
-    def of(cls, indptr: Array, indices: Array) -> "Pattern":
-        size = len(indptr) - 1
-        csc = sp.csr_array((np.arange(len(indices)), indices, indptr), (size, size)).tocsc()
-        hubs, column_hubs = (np.flatnonzero(np.diff(each) > MAX_DEGREE) for each in (indptr, csc.indptr))
-        arrays = indptr, indices, hubs, csc.indptr, csc.data, column_hubs
+    def of(cls, pattern: Pattern) -> "Adjacency":
+        transpose, by_column = pattern.transposed()
+        hubs, column_hubs = (np.flatnonzero(each.lengths > MAX_DEGREE) for each in (pattern, transpose))
+        arrays = pattern.indptr, pattern.indices, hubs, transpose.indptr, by_column, column_hubs
         return cls._make(each.astype(np.int32) for each in arrays)
 
 
@@ -52,7 +52,7 @@ class Sizes(NamedTuple):
 
 
 class SoftmaxOperator(Operator):
-    """A call takes a `Pattern`, whose indices it trusts, then `ends` and the slope, and then:
+    """A call takes an `Adjacency`, whose indices it trusts, then `ends` and the slope, and then:
 
     - for the weights, `counts` (None unless `has_counts`) and `weights`;
     - with `is_backward`, `weights`, `gradient`, `of_scores` and `of_ends`.
@@ -65,11 +65,11 @@ class SoftmaxOperator(Operator):
         lengths = "starts", "entries", "hubs", "starts", "entries", "column_hubs"
         parameters: list[Parameter] = [
             ArrayParameter(name, DTYPES["int32"], (length,))
-            for name, length in zip(Pattern._fields, lengths, strict=True)
+            for name, length in zip(Adjacency._fields, lengths, strict=True)
         ]
 
         def array(name: str, *shape: int | str, access: Access = Access.READ) -> ArrayParameter:
-            return ArrayParameter(name, dtype, shape, access, alignment=_WIDEST_LOAD)
+            return ArrayParameter(name, dtype, shape, access, alignment=WIDEST_LOAD)
 
         parameters += [array("ends", "nodes", 2, "heads"), ScalarParameter("slope", dtype)]
         if is_backward:
@@ -98,7 +98,7 @@ class SoftmaxOperator(Operator):
 
     def _launch(self, sizes: Sizes, name: str, hubs: int) -> Launch:
         device, dtype = self._device.info, self._dtype
-        group = min(sizes.heads & -sizes.heads, _WIDEST_LOAD // dtype.itemsize)
+        group = min(sizes.heads & -sizes.heads, WIDEST_LOAD // dtype.itemsize)
         macros: dict[str, int | str] = {"REAL": dtype.c_name, "PASS": name, "GROUP": group}
         macros["HAS_COUNTS"] = int(self._has_counts)
         codes = "iiiiPPPPPPP" + dtype.struct_code + ("PPPP" if self._is_backward else "PP")

@@ -11,6 +11,7 @@ from tilewright.core.integers import ceil_div, round_up
 from tilewright.core.program import Array, Kernel, Launch, Scratch
 from tilewright.runtime.cpu import C_TYPES
 from tilewright.runtime.device import DeviceInfo
+from tilewright.runtime.host import CACHE_LINE
 from tilewright.runtime.templates import kernel_template
 from tilewright.sparse.graph.operators import WARP, Cpu, Gpu
 from tilewright.sparse.packing.plan import PackingPlan
@@ -21,7 +22,6 @@ _KERNELS = Path(__file__).parent / "kernels"
 _STEALABLE_CHUNKS = 8
 # Below this many entries, waking another thread takes longer than its share of the work.
 _ENTRIES_PER_THREAD = 4000
-_CACHE_LINE = 64
 _CACHED_BYTES = 64e6
 # With this many threads on a multiprocessor, each can have 64 registers.
 _ROOMY_THREADS, _MAX_RESIDENT_BLOCKS = 1024, 16
@@ -123,7 +123,7 @@ def launches(plan: PackingPlan) -> list[Launch]:
                 work = sum(int(step.costs.sum()) for step in each.steps) * context.vectors.columns
                 used = min(threads, 1 + work // _ENTRIES_PER_THREAD)
                 arguments += [_shares(each.steps, used * chunks), used]
-            local = round_up(max((each.shared_bytes for each in groups), default=0), _CACHE_LINE)
+            local = round_up(max((each.shared_bytes for each in groups), default=0), CACHE_LINE)
             rest = partials, Scratch(threads * local), local, context.rows, context.columns, chunks
             return [Launch(compiled[0], (*(argument for each in leading for argument in each), *rest))]
         case Gpu(block=block, keep=keep):
