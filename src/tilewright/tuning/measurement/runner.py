@@ -199,8 +199,9 @@ class TrialRunner:
         left = max(seconds - (now() - start), seconds / 2)
         if not self._varies_alignment:
             return sampling.time_finalists(clocks, left, now)
-        aligned = [self._new_clock(each.executable, PYTORCH_OFFSET) for each in kept]
-        return sampling.time_finalists_both_ways(clocks, aligned, left, now)
+        return sampling.time_finalists_both_ways(
+            clocks, lambda place: self._new_clock(kept[place].executable, PYTORCH_OFFSET), left, now
+        )
 
     def _prepare(self, config: Config) -> Executable:
         for future in self._needs.get(config_key(config), ()):

@@ -101,9 +101,9 @@ def time_finalists(clocks: Sequence[Clock], seconds: float, now: Callable[[], fl
 
 
 def time_finalists_both_ways(
-    clocks: Sequence[Clock], others: Sequence[Clock], seconds: float, now: Callable[[], float]
+    clocks: Sequence[Clock], other_clock: Callable[[int], Clock], seconds: float, now: Callable[[], float]
 ) -> list[Estimate]:
-    """`others` time the same finalists on other arrays.
+    """`other_clock` makes a clock for the finalist at a place in `clocks`, on other arrays.
 
     A finalist that is slower there than the first finalist gets the first's time, scaled by that loss.
     """
@@ -111,8 +111,9 @@ def time_finalists_both_ways(
     estimates = time_finalists(clocks, seconds / 2, now)
     if not (ahead := [place for place, each in enumerate(estimates) if each.seconds < estimates[0].seconds]):
         return estimates
+    others = [other_clock(place) for place in (0, *ahead)]
     left = max(seconds - (now() - start), seconds / 4)
-    first, *rivals = time_finalists([others[place] for place in (0, *ahead)], left, now)
+    first, *rivals = time_finalists(others, left, now)
     for place, rival in zip(ahead, rivals, strict=True):
         if (loss := rival.seconds / first.seconds) > 1 + math.hypot(first.spread, rival.spread):
             # Were it bursty, the trial's earlier time would stand.
