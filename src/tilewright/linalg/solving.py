@@ -180,8 +180,8 @@ def loops_of(method: Method, system: System, restart: int) -> list[Loop]:
 
 def _in_better_order(system: System) -> tuple[Reordering, SparseOperator] | None:
     """On the CPU. A preconditioner with kernels of its own needs the vectors in the caller's order."""
-    is_free = _is_repeated(system) and preconditioning_of(system) != APART
-    return system.matrix._in_better_order() if is_free and system.device.reads_host_memory else None
+    may_reorder = _is_repeated(system) and preconditioning_of(system) != APART
+    return system.matrix._in_better_order() if may_reorder and system.device.reads_host_memory else None
 
 
 def _runs(operator: Any, source: Any, target: Any, device: Device) -> Sequence[Run]:

@@ -100,7 +100,8 @@ class GATConv(torch.nn.Module):  # type: ignore[misc]
         """`edge_index` may be a `Graph`."""
         graph = graph_of(edge_index, x, has_batches=False)
         flat = self.lin(x)
-        # One product for all heads. The gradient of a batch of products would keep a GPU nearly idle.
+        # One product serves all heads, since the gradient of a batch of products keeps a GPU nearly idle.
+        # `attention` is two block-diagonal matrices, for targets and then sources, with a row for each head.
         both = torch.cat([self.att_dst, self.att_src])
         attention = both.transpose(1, 2).diag_embed(dim1=1, dim2=2).reshape(2 * self.heads, -1)
         # The scores are linear in x too, so they come from the narrower side. In float16 the gradient of

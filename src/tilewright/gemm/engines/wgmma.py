@@ -70,7 +70,11 @@ class Wgmma(GpuEngine):
                 yield self.changed(case, inflight=count)
 
     def _stages_in_flight(self, case: Case) -> int:
-        """A limit that is worth trying, or 0. Where B streams from memory, it just keeps that busy."""
+        """A limit on the stages that load at once, or 0 if none is worth trying.
+
+        Where B is read once from memory, the limit is just enough to keep the memory busy. Elsewhere it is a
+        share of all stages. The fractions are rules of thumb from an H100.
+        """
         plan = self._plan(*self._kernel_view(case))
         blocks = min(plan.jobs * math.prod(plan.cluster), self.device.units)
         wanted = _BYTES_IN_FLIGHT / (blocks * plan.x_bytes) if plan.streams_x else 0.6 * plan.stages

@@ -36,8 +36,8 @@ def seconds(plan: WgmmaPlan, has_warp_mma: bool, is_paced: bool) -> float:
     tensor_cores = k * m * n / 1750 * (blocks / plan.units) ** 0.2
     if has_warp_mma:
         # Bound by the instructions that unpack the weights, of which BF16 with no zero points has fewer.
-        is_short = problem.a.dtype == "bf16" and not (problem.weights and problem.weights.has_zeros)
-        tensor_cores = k * m * (1 + n / 80) / (40 if is_short else 29) + 70 * plan.groups
+        unpacks_cheaply = problem.a.dtype == "bf16" and not (problem.weights and problem.weights.has_zeros)
+        tensor_cores = k * m * (1 + n / 80) / (40 if unpacks_cheaply else 29) + 70 * plan.groups
     elif problem.weights:
         # The instruction has a least width, and a warpgroup alone cannot hide its unpacking.
         tensor_cores = soft_max(tensor_cores * (1 + 8 / n), k * m / (19 if plan.groups == 1 else 30))
