@@ -21,6 +21,8 @@ from tilewright.runtime import affinity, cgroups
 
 CACHE_LINE = 64
 # Where x86, POWER and RISC-V name the model.
+# Asking the system takes longer than a job that needs less.
+_MIN_CHECKED_BYTES = 16 << 20
 _NAME_FIELDS = "model name", "cpu", "uarch"
 _ARM_FIELDS = "CPU implementer", "CPU part", "CPU variant"
 
@@ -70,6 +72,8 @@ def total_memory() -> int:
 
 def require_memory(nbytes: int, job: str) -> None:
     """Refuses a job that would only end in the kernel's out-of-memory killer."""
+    if nbytes < _MIN_CHECKED_BYTES:
+        return
     available = min(psutil.virtual_memory().available + psutil.swap_memory().free, cgroups.memory_left())
     if nbytes > available:
         raise InputError(

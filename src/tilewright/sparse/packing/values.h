@@ -11,10 +11,10 @@ typedef struct {
 // more than 255, or one is not finite: padding multiplies a value by 0.
 int list_values(const part_t *part, int entries, real *dictionary) {
     int count = 0;
-    real *list = dictionary + 1, last = NAN;
+    real *list = dictionary + 1, last = NAN, before = NAN;
     for (int e = 0; e < entries; e++) {
         const real value = part->values[e] + (real)0;
-        if (value == last) continue;
+        if ((value == last) | (value == before)) continue;
         int at = 0;
         for (int step = 128; step; step /= 2) at += at + step <= count && list[at + step - 1] < value ? step : 0;
         if (at == count || list[at] != value) {
@@ -22,18 +22,26 @@ int list_values(const part_t *part, int entries, real *dictionary) {
             memmove(list + at + 1, list + at, (count++ - at) * sizeof(real));
             list[at] = value;
         }
-        last = value;
+        before = last, last = value;
     }
     return count;
 }
 
-// Whether no value would change as a float. A subnormal float does not count, since some processes flush those.
-int fit_floats(const part_t *part, int entries) {
-    for (int e = 0; e < entries; e++) {
+#define FLOAT_RUN 4096
+typedef struct { long entries; } misses_floats_t;
+
+// A subnormal float does not count, since some processes flush those.
+STEP(misses_floats)(const part_t *part, const void *own, long run) {
+    for (long e = run * FLOAT_RUN; e < MIN((run + 1) * FLOAT_RUN, ((const misses_floats_t *)own)->entries); e++) {
         const real size = __builtin_fabs(part->values[e]);
-        if (size && !(size >= __FLT_MIN__ && size <= __FLT_MAX__ && (float)size == size)) return 0;
+        if (size && !(size >= __FLT_MIN__ && size <= __FLT_MAX__ && (float)size == size)) return 1;
     }
-    return 1;
+    return 0;
+}
+
+// Whether no value would change as a float.
+int fit_floats(const part_t *part, int entries) {
+    return !IN_PARALLEL(misses_floats, ((long)entries + FLOAT_RUN - 1) / FLOAT_RUN, entries);
 }
 
 static inline void clear_values(coding_t coding, char *to, size_t bytes) {

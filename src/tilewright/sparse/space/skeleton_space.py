@@ -1,6 +1,7 @@
 """The skeletons that apply to a matrix, as a search space of flat configurations with its priors."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from tilewright.sparse.graph.design import Design
@@ -45,23 +46,27 @@ class SkeletonSpace:
         self._context = context
         made = {make.__name__: make(context) for make in SKELETONS}
         self._skeletons = {name: skeleton for name, skeleton in made.items() if skeleton.applies}
-        self._spaces = {}
+        self._parameters, shared = {}, context.shared_parameters()
         for name, skeleton in self._skeletons.items():
-            parameters = {"skeleton": [name], **context.shared_parameters(), **skeleton.parameters}
-            parameters = {key: values for key, values in parameters.items() if values}
-            rules = [rule for names, rule in _RULES.items() if set(names) <= set(parameters)]
-            self._spaces[name] = Space(parameters, rules)
+            parameters = {"skeleton": [name], **shared, **skeleton.parameters}
+            self._parameters[name] = {key: values for key, values in parameters.items() if values}
 
-    @property
+    @cached_property
     def space(self) -> Union:
-        return Union(tuple(self._spaces.values()))
+        """The heuristic has no need of it."""
+        return Union(
+            tuple(
+                Space(parameters, [rule for names, rule in _RULES.items() if set(names) <= set(parameters)])
+                for parameters in self._parameters.values()
+            )
+        )
 
     def priors(self) -> list[Config]:
         default_config = self._context.default_config()
         listed = [(name, *prior) for name, each in self._skeletons.items() for prior in each.priors]
         priors: list[Config] = []
         for name, _, changes in sorted(listed, key=lambda entry: entry[1]):
-            preferred, parameters = default_config | changes, self._spaces[name].parameters
+            preferred, parameters = default_config | changes, self._parameters[name]
             prior = {key: _nearest(values, preferred.get(key)) for key, values in parameters.items()}
             if prior not in priors:
                 priors.append(prior)
