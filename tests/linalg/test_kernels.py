@@ -35,13 +35,14 @@ def test_every_kernel_compiles_for_cuda(dtype, preconditioner):
     passes = {each for phase in phases for each in phase if isinstance(each, Pass)}
     listed = [vectors.of_pass(each, 4, preconditioner, 2, (0, 0), (0,) * 13) for each in passes]
     listed += [
-        vectors.elementwise(name, (), CONTINUES=1, SIZE=3) for name in ("copy", "smooth", "solve_blocks")
+        vectors.elementwise(name, (), CONTINUES=1, SIZE=3)
+        for name in ("copy", "gather", "scatter", "smooth", "solve_blocks")
     ]
     macros = {"REAL": "float", "REAL_BYTES": 4, "COMPLEX": preconditioner % 2, "BLOCK": 256}
     kernels = [
         *(each.kernel for each in listed),
-        read_kernel(scattering._KERNELS / "scatter.cu", "", "", macros),
-        read_kernel(scattering._KERNELS / "compare_triangles.cu", "", "", macros | {"BAND_ROWS": 1024}),
+        read_kernel(scattering._KERNELS / "scatter.cu", "", "", macros | {"TWINS": 0}),
+        read_kernel(scattering._KERNELS / "scatter.cu", "", "", macros | {"TWINS": 1, "COMPLEX": 0}),
         read_kernel(PRELUDES / "repeat.cu", "", "", {}),
     ]
     with ThreadPoolExecutor(2) as pool:

@@ -3,6 +3,7 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from scipy.sparse.linalg import lsqr
 
 import tilewright as tw
 from tilewright.runtime.device import LoadedProgram
+from tilewright.sparse.new_values import constants_of
+from tilewright.sparse.packing.plan import ONE_VECTOR
 
 
 def quick(matrix, device="cpu", **options):
@@ -199,6 +202,42 @@ def test_a_matrix_is_stored_as_floats_until_its_values_change():
     assert np.array_equal(op @ x, 2 * (plain @ x))
 
 
+@pytest.mark.slow_after(2)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "bands(20) { thread(rows=1) values(float32) } { warp(rows=2) interleave(4) values(float32) }",
+        "block(count=3) by_column(slots=512) interleave(2) values(float32)",
+        "blocks(2, 2) warp(nonzeros=64) pad(longest) values(float32)",
+    ],
+)
+@pytest.mark.parametrize("kind", ["opencl", "cuda"])
+def test_a_gpu_reads_floats_until_new_values_come_and_keeps_its_program(kind, text, tmp_path):
+    matrix, x = with_lengths([9, 40] * 150, 300), vector(300)
+    matrix.data = vector(matrix.nnz, np.float32).astype(np.float64)
+    op = tw.sparse.tune(matrix, need_device(kind), design=f"gpu(block=64) {text}", max_padding=100)
+    [program], design = op._own_programs().values(), op.design
+    plain = tw.sparse.tune(matrix, kind, design=design.with_values("plain"), max_padding=100)
+    assert np.array_equal(op @ x, plain @ x)
+
+    # With its floats doubled, so is the product.
+    packed = op._packed(ONE_VECTOR, op._matrix)
+    for floats in (each for each in constants_of(packed) if each.dtype == np.float32):
+        with np.errstate(all="ignore"):
+            floats[1:] *= 2
+    spoilt = copy(op)
+    spoilt._programs = dict.fromkeys(op._programs, op._device.prepare(packed))
+    assert np.array_equal(spoilt @ x, 2 * (plain @ x))
+
+    for seed in 1, 2:
+        matrix.data = vector(matrix.nnz, seed=seed)
+        op.update_values(matrix.data)
+        op.save(tmp_path / "op.twk")
+        assert (list(op._own_programs().values()), op.design) == ([program], design)
+        for each in op, tw.load(tmp_path / "op.twk"):
+            assert_product(each @ x, matrix, x)
+
+
 @pytest.mark.parametrize("form", ["plain", "float32", "single"])
 def test_every_part_of_a_retired_program_yields_nans(form, monkeypatch):
     """It is what a captured graph would still run."""
@@ -212,16 +251,18 @@ def test_every_part_of_a_retired_program_yields_nans(form, monkeypatch):
     assert np.isnan(op @ vector(200)).all()
 
 
-def test_a_captured_graph_sees_new_values():
+@pytest.mark.parametrize("form", ["plain", "float32"])
+def test_a_captured_graph_sees_new_values(form):
     need_device("cuda")
-    torch, matrix = need_module("torch"), uneven()
-    op, x = quick(matrix, "cuda"), torch.tensor(vector(matrix.shape[1]), device="cuda")
+    torch, matrix = need_module("torch"), uneven().astype(np.float32).astype(np.float64)
+    op = tw.sparse.tune(matrix, "cuda", design=quick(matrix, "cuda").design.with_values(form))
+    x = torch.tensor(vector(matrix.shape[1]), device="cuda")
     y, graph = op @ x, torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         op(x, out=y)
-    op.update_values(torch.tensor(-3 * matrix.data, device="cuda"))
+    op.update_values(torch.tensor(matrix.data / 3, device="cuda"))
     graph.replay()
-    assert_product(y.cpu().numpy(), -3 * matrix, x.cpu().numpy())
+    assert_product(y.cpu().numpy(), matrix / 3, x.cpu().numpy())
 
 
 def test_a_graph_captured_before_the_design_gave_way_yields_nans():

@@ -54,7 +54,7 @@ def package(
             raise InputError(f"an updatable export needs from 1 to {scattering.MAX_ENTRIES:,} entries")
         probe = replace(matrix, values=scattering.probe_values(matrix.nnz, matrix.dtype))
         maps = scattering.maps_of(launches, pack, probe)
-        routines.append(Routine("new values", "P", scattering.launches_of(maps, matrix.dtype, task.device)))
+        routines.append(Routine("new values", "P", scattering.launches_of(*maps, matrix.dtype, task.device)))
     return Package(title, task.device, "linear", facts, routines, _example(task, vectors))
 
 

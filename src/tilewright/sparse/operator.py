@@ -38,7 +38,7 @@ from tilewright.sparse.reordering import Reordering, reordering_of
 from tilewright.sparse.spmm.calls import BlockCalls, needs_pytorch
 from tilewright.sparse.spmm.operator import MAX_COLUMNS
 from tilewright.sparse.spmm.searching import saved_choices
-from tilewright.sparse.summary import summarize
+from tilewright.sparse.summary import bytes_moved, summarize
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import Order
 from tilewright.sparse.vectors import MAX_VECTORS, vectors_for
@@ -220,9 +220,7 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls, NewValues):
             """Set while only the packed matrix has the latest values."""
             self._routes: dict[str, scattering.Route] = {}
             self._kernels = [launch.kernel for launch in launches]
-            self._bytes = (
-                sum(array.nbytes for array in constants_of(launches)) + sum(self.shape) * self.dtype.itemsize
-            )
+            self._bytes = bytes_moved(task.matrix, design, constants_of(launches))
             self._programs = {(vectors, device): each for vectors, each in programs.items()}
             self._forget_calls()
         for mirror in list(self._mirrors):

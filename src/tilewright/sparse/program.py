@@ -155,12 +155,25 @@ def with_dot(
     arrivals: Any = product[0].args[-3]
     changed, firsts = [], [arrivals.nbytes // 4]
     for each in product:
-        macros = *each.kernel.macros, ("DOT", 1), ("TERM", C_TYPES[term.char])
-        changed.append(
-            replace(each, kernel=replace(each.kernel, codes=each.kernel.codes + "Pi", macros=macros))
-        )
+        changed.append(_extended(each, "Pi", DOT=1, TERM=C_TYPES[term.char]))
         firsts.append(firsts[-1] + each.grid[0] * each.block[0] // (WARP if device.capability else 1))
     return changed, firsts
+
+
+def with_smoothing(product: Sequence[Launch], outer: np.dtype[Any]) -> list[Launch]:
+    """A GPU's launches for a square matrix and one vector, changed into a step of a smoother.
+
+    After beta each takes `inverse`, `ends`, `b` and `out`, as in `numbers.h`. The design must write each row
+    once.
+    """
+    return [_extended(each, "PiPP", SMOOTH=1, OUTER=C_TYPES[outer.char.lower()]) for each in product]
+
+
+def _extended(launch: Launch, codes: str, **macros: int | str) -> Launch:
+    kernel = launch.kernel
+    return replace(
+        launch, kernel=replace(kernel, codes=kernel.codes + codes, macros=(*kernel.macros, *macros.items()))
+    )
 
 
 def _arguments(step: Step) -> list[Array | int]:

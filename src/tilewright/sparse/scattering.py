@@ -14,7 +14,7 @@ import numpy as np
 
 from tilewright.core.dtypes import dtype_of
 from tilewright.core.integers import ceil_div
-from tilewright.core.program import Array, Buffer, Launch, Program
+from tilewright.core.program import Array, Buffer, Kernel, Launch, Program
 from tilewright.core.signature import ArrayParameter, Signature
 from tilewright.operators.operator import Operator
 from tilewright.runtime.cpu import C_TYPES
@@ -24,7 +24,6 @@ from tilewright.sparse.graph.design import Design
 from tilewright.sparse.packing.native import UNIT
 from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.packing.steps import Vectors
-from tilewright.sparse.packing.triangle import BAND_ROWS
 from tilewright.sparse.problem import Matrix
 
 Packer = Callable[[Vectors, Matrix], Sequence[Launch]]
@@ -41,6 +40,8 @@ class ValueMap(NamedTuple):
     stream: Any
     units: Any
     sources: Any
+    flag: Any = None
+    """If the stream holds two triangles, as in `scatter.cu`."""
 
 
 class Mirror:
@@ -95,63 +96,64 @@ def _entries_of(probe: Array) -> Array:
     return (probe.real.view(word) - tiny.view(word)).astype(np.int32)  # type: ignore[no-any-return]
 
 
+def _constants(launches: Sequence[Launch]) -> list[Any]:
+    arguments = (arg for each in launches if all(each.grid) for arg in each.args)
+    return [arg for arg in arguments if isinstance(arg, np.ndarray | Buffer)]
+
+
 def maps_of(
-    launches: Sequence[Launch], pack: Callable[[Matrix], Sequence[Launch]], probe: Matrix
-) -> list[ValueMap]:
-    """`pack` gives launches like those, for any values."""
+    launches: Sequence[Launch], pack: Callable[[Matrix], Sequence[Launch]], probe: Matrix, twins: bool = False
+) -> tuple[list[ValueMap], list[Any]]:
+    """The maps; and a GPU's copies of the values as floats, which new values put out of date.
 
-    def constants(listed: Sequence[Launch]) -> list[Any]:
-        return [
-            arg
-            for each in listed
-            if all(each.grid)
-            for arg in each.args
-            if isinstance(arg, np.ndarray | Buffer)
-        ]
-
-    dtype, maps = probe.dtype, []
-    packed = (constants(pack(replace(probe, values=values))) for values in (probe.values, -probe.values))
-    for stream, *both in zip(constants(launches), *packed, strict=True):
+    `pack` gives launches like those, for any values. `twins` is for a GPU's two triangles.
+    """
+    dtype, maps, floats, constants = probe.dtype, [], [], _constants(launches)
+    packed = (_constants(pack(replace(probe, values=values))) for values in (probe.values, -probe.values))
+    for stream, *both in zip(constants, *packed, strict=True):
+        if both[0].dtype == np.float32 != dtype:
+            floats.append(stream)
         if both[0].dtype != np.uint8 or both[0].ndim != 1 or both[0].size % UNIT:
             continue
         numbers, negated = (each.view(dtype).reshape(-1, UNIT // dtype.itemsize) for each in both)
         with np.errstate(invalid="ignore"):
             is_value = (numbers.real > 0) & (numbers.real == -negated.real)
         if len(units := np.flatnonzero(is_value.any(axis=1)).astype(np.int32)):
-            sources = np.where(is_value, _entries_of(numbers), -1)[units]
+            sources, count = np.where(is_value, _entries_of(numbers), -1)[units], len(units) // (1 + twins)
             # Else a format such as diagonals would go over all the values once for each of its parts.
-            order = np.argsort(sources.max(axis=1) // _NEARBY_VALUES, kind="stable")
-            maps.append(ValueMap(stream, units[order], sources[order]))
-    return maps
+            order = np.argsort(sources[:count].max(axis=1) // _NEARBY_VALUES, kind="stable")
+            order = np.append(order, order + count) if twins else order
+            maps.append(ValueMap(stream, units[order], sources[order], constants[1] if twins else None))
+    return maps, floats
 
 
-def launches_of(maps: Sequence[ValueMap], dtype: np.dtype[Any], device: DeviceInfo) -> list[Launch]:
-    """A call adds the values."""
-    real, block, launches = np.finfo(dtype).dtype, min(_BLOCK, device.block_threads), []
+def launches_of(
+    maps: Sequence[ValueMap], floats: Sequence[Any], dtype: np.dtype[Any], device: DeviceInfo
+) -> list[Launch]:
+    """For what `maps_of` returns. A call adds the values."""
+    real, block = np.finfo(dtype).dtype, min(_BLOCK, device.block_threads)
     macros: dict[str, int | str] = {"REAL": C_TYPES[real.char], "REAL_BYTES": real.itemsize}
     macros["COMPLEX"] = int(real != dtype)
-    for each in maps:
-        units = each.units.nbytes // 4
+
+    def on_gpu(entry: str, codes: str, twins: bool) -> Kernel:
+        return read_kernel(
+            _KERNELS / "scatter.cu", entry, codes, macros | {"BLOCK": block, "TWINS": int(twins)}
+        )
+
+    launches = [Launch(on_gpu("set_flag", "PiP", False), (each, 1)) for each in floats]
+    for *arrays, flag in maps:
+        units, numbers = arrays[1].nbytes // 4, arrays[2].nbytes // 4
         if device.kind == "cpu":
             kernel = read_kernel(_KERNELS / "scatter.c", "scatter", "PPPiiP", macros)
-            launches.append(Launch(kernel, (*each, units, min(device.units, 1 + units // _UNITS_A_THREAD))))
+            launches.append(Launch(kernel, (*arrays, units, min(device.units, 1 + units // _UNITS_A_THREAD))))
+        elif flag is None:
+            kernel = on_gpu("scatter", "PPPiP", False)
+            launches.append(Launch(kernel, (*arrays, units), ceil_div(numbers, block), block))
         else:
-            kernel = read_kernel(_KERNELS / "scatter.cu", "scatter", "PPPiP", macros | {"BLOCK": block})
-            launches.append(Launch(kernel, (*each, units), ceil_div(each.sources.nbytes // 4, block), block))
+            kernel = on_gpu("scatter", "PPPiPP", True)
+            launches.append(Launch(on_gpu("set_flag", "PiP", True), (flag, 0)))
+            launches.append(Launch(kernel, (*arrays, units // 2, flag), ceil_div(numbers // 2, block), block))
     return launches
-
-
-def _comparison(program: LoadedProgram, matrix: Matrix) -> Launch:
-    """For the one launch of a GPU's symmetric design."""
-    [product], size = program.launches, matrix.dtype.itemsize
-    args: Any = product.args
-    stream, offsets, differs, pitch = args[:4]
-    block = min(_BLOCK, program.device.info.block_threads)
-    macros: dict[str, int | str] = {"REAL": C_TYPES[matrix.dtype.char], "REAL_BYTES": size}
-    macros |= {"BLOCK": block, "BAND_ROWS": BAND_ROWS}
-    kernel = read_kernel(_KERNELS / "compare_triangles.cu", "compare", "PPPiii", macros)
-    args = stream, offsets, differs, pitch, offsets.nbytes // 4, matrix.rows
-    return Launch(kernel, args, differs.nbytes // 4, block, 16)
 
 
 def diagonal_sources(matrix: Matrix) -> Array:
@@ -186,27 +188,25 @@ class Route(Operator):
         self.readers: list[Callable[[], Array]] = []
         """For each member, a function that gives its values in CSR order."""
         self._maps: list[ValueMap] = []
-        self._comparisons: list[Launch] = []
+        self._floats: list[Buffer] = []
         for programs, mirrors, pack, probe, design in members:
-            if "symmetric" in design.value_forms:
-                self._comparisons.append(_comparison(programs[ONE_VECTOR], probe))
             self._added([each.value_map(probe) for each in mirrors])
-            maps = {
-                key: self._added(maps_of(each.launches, partial(pack, key), probe))
-                for key, each in programs.items()
-            }
-            self.readers.append(
-                partial(_read, maps[ONE_VECTOR], device, _entries_of(probe.values), self._dtype)
-            )
+            for key, each in programs.items():
+                twins = key == ONE_VECTOR and "symmetric" in design.value_forms
+                maps, floats = maps_of(each.launches, partial(pack, key), probe, twins)
+                maps = self._added(maps)
+                self._floats += floats
+                if key == ONE_VECTOR:
+                    self.readers.append(partial(_read, maps, device, _entries_of(probe.values), self._dtype))
 
     def _added(self, maps: Sequence[ValueMap]) -> list[ValueMap]:
-        uploaded = [ValueMap(stream, *map(self._device.upload, rest)) for stream, *rest in maps]
+        upload = self._device.upload
+        uploaded = [each._replace(units=upload(each.units), sources=upload(each.sources)) for each in maps]
         self._maps += uploaded
         return uploaded
 
     def _build(self, key: None) -> Program:
-        scatters = launches_of(self._maps, self._dtype, self._device.info)
-        return Program(self._signature, [*scatters, *self._comparisons])
+        return Program(self._signature, launches_of(self._maps, self._floats, self._dtype, self._device.info))
 
     def write(self, values: Any) -> None:
         """Products that are under way on any stream end first, and later ones see the new values."""

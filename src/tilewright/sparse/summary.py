@@ -1,6 +1,6 @@
 """A sparse operator as a report shows it. A large matrix is sampled, so that this is always quick."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -37,6 +37,16 @@ def summarize(
         row_lengths_sampled=matrix.rows > _SAMPLE,
         graph=Node((str(design.execution), *graph.steps), graph.branches),
     )
+
+
+def bytes_moved(matrix: Matrix, design: Design, constants: Sequence[Array]) -> int:
+    """By one product, at the least. A GPU leaves unread the plain values that it stores beside fewer."""
+    moved = sum(each.nbytes for each in constants) + (matrix.rows + matrix.columns) * matrix.dtype.itemsize
+    if design.takes_any_values and "symmetric" in design.value_forms:
+        return moved - constants[0].nbytes // 2
+    if design.takes_any_values and "float32" in design.value_forms:
+        return moved - sum(each.nbytes for each in constants if each.dtype == np.float32) - 4 * matrix.nnz
+    return moved
 
 
 def _sample(count: int) -> Array:

@@ -16,7 +16,7 @@ from tilewright.sparse.packing import triangle
 from tilewright.sparse.packing.plan import PackingPlan, Planner
 from tilewright.sparse.packing.steps import is_tiny
 from tilewright.sparse.problem import Matrix
-from tilewright.sparse.space.context import SpaceContext
+from tilewright.sparse.space.context import SpaceContext, outgrows_gpu_cache
 from tilewright.sparse.space.features import Features, features
 from tilewright.sparse.space.skeleton_space import SkeletonSpace
 from tilewright.tuning.records import Trial
@@ -32,6 +32,7 @@ _MIN_OWN_INDEX_BYTES = {"diagonals": 0, "regular_and_rest": 0, "blocks": 0, "by_
 _MIN_INDEX_BYTES: dict[int | str, int] = {32: 4, 16: 2, "hot": 2, "deltas": 1, "diagonals": 0}
 # The share of a GPU's peak bandwidth that reads mixed with writes can sustain.
 _SUSTAINED_SHARE = 0.92
+_BYTES_WITH_FLOATS = 18
 _MANY_COMPILERS_SIZE = 8_000_000
 
 
@@ -87,17 +88,21 @@ class SpmvTask(Task):
 
     @cached_property
     def _skeleton_space(self) -> SkeletonSpace:
-        # Floats give way at an update, and on a GPU captured graphs would end with them.
-        planner, structure, on_cpu = self.planner, self.structure, self.device.kind == "cpu"
-        forms = list(filter(planner.can_store, ["plain", *["float32"] * on_cpu, *CODED_FORMS]))
-        is_regular = structure.diagonal_fill > 0.4 or (on_cpu and structure.block_columns > 1)
+        planner, structure = self.planner, self.structure
+        forms = ["plain", "float32", *CODED_FORMS] if self._may_use_floats else ["plain", *CODED_FORMS]
+        forms = list(filter(planner.can_store, forms))
+        is_regular = structure.diagonal_fill > 0.4 or structure.block_columns > 1
         is_halved = is_regular and planner.can_store("symmetric")
-        outline = (
-            triangle.outline(planner.whole, structure.block_rows if on_cpu else 1) if is_halved else None
-        )
+        outline = triangle.outline(planner.whole, structure.block_rows) if is_halved else None
         return SkeletonSpace(
             SpaceContext(structure, self.device, forms, self.atomics, outline, self.is_evicted)
         )
+
+    @property
+    def _may_use_floats(self) -> bool:
+        """A GPU stores them beside the doubles, so it needs memory to spare."""
+        has_room = self.matrix.nnz * _BYTES_WITH_FLOATS < self.device.memory / 4
+        return self.device.kind == "cpu" or (has_room and outgrows_gpu_cache(self.structure))
 
     def owning(self) -> "SpmvTask":
         """The same task over arrays that nobody else can change."""

@@ -7,12 +7,15 @@ from helpers.support import H100, uneven, vector, with_lengths
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tilewright.runtime.registry import open_device
 from tilewright.sparse import program
 from tilewright.sparse.graph.operators import Gpu
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import as_matrix
+from tilewright.sparse.new_values import constants_of
 from tilewright.sparse.packing.plan import Planner
 from tilewright.sparse.packing.tables import Formula, fit, table
+from tilewright.sparse.summary import bytes_moved
 from tilewright.tuning.task import Pruned
 
 
@@ -21,10 +24,9 @@ def plan(matrix, text, **options):
 
 
 def bytes_an_entry(matrix, text):
-    launches = program.launches(plan(matrix, text))
-    return (
-        sum(arg.nbytes for each in launches for arg in each.args if isinstance(arg, np.ndarray)) / matrix.nnz
-    )
+    constants = constants_of(program.launches(plan(matrix, text)))
+    moved = bytes_moved(as_matrix(matrix), parse(text, Gpu()), constants)
+    return (moved - sum(matrix.shape) * matrix.dtype.itemsize) / matrix.nnz
 
 
 def banded(values=None):
@@ -159,8 +161,18 @@ def test_unrolling_stops_where_registers_would():
 def test_values_that_floats_do_not_hold(odd):
     matrix = banded(np.array([1.0], type(odd)))
     matrix.data[-1] = odd
+    text = "thread(rows=1) values(float32)"
     with pytest.raises(Pruned, match="float64 values that are exact in float32"):
-        plan(matrix, "thread(rows=1) values(float32)")
+        Planner(as_matrix(matrix), 1).plan(parse(f"cpu {text}", None), open_device("cpu").info)
+    if isinstance(odd, complex):
+        with pytest.raises(Pruned, match="needs a float64 matrix"):
+            plan(matrix, text)
+    else:
+        # A GPU then reads its doubles.
+        [floats] = (
+            each for each in constants_of(program.launches(plan(matrix, text))) if each.dtype == np.float32
+        )
+        assert floats[:1].view(np.int32)[0] == 1
 
 
 @pytest.mark.parametrize("values", [np.arange(256.0), [1.0, np.inf], [np.nan], [1j]])

@@ -7,9 +7,13 @@ from helpers.support import H100, assert_product, need_device, need_module, vect
 import tilewright as tw
 from tilewright.runtime.registry import open_device
 from tilewright.sparse import program
+from tilewright.sparse.choosing import heuristic_design
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import as_matrix
+from tilewright.sparse.new_values import constants_of
 from tilewright.sparse.packing.plan import Planner
+from tilewright.sparse.summary import bytes_moved
+from tilewright.sparse.task import SpmvTask
 
 TRIANGLE = "thread(rows=1) indices(diagonals) values(symmetric)"
 BLOCKS = "thread(rows=1) values(symmetric)"
@@ -69,9 +73,24 @@ def test_blocks_whose_sums_reach_other_threads(side, dtype):
         check(matrix, 1, launches(matrix, text, device), device)
 
 
-def test_the_cuda_kernel_compiles_without_a_gpu():
+@pytest.mark.slow_after(2)
+@pytest.mark.parametrize(
+    ("side", "dtype", "block", "unroll"),
+    [(3, np.float64, 64, 4), (2, np.float32, 32, 1), (4, np.float32, 128, 3), (6, np.float64, 64, 8)],
+)
+@pytest.mark.parametrize("kind", ["opencl", "cuda"])
+def test_blocks_that_a_gpu_reads_from_both_sides(kind, side, dtype, block, unroll):
+    device = open_device(need_device(kind))
+    text = f"gpu(block={block}, unroll={unroll}) blocks({side}, {side}) {BLOCKS}"
+    for nodes, reach, holes in (1, 0, 0), (3, 2, 0.9), (900, 0, 0), (901, 32, 0), (900, 899, 0.3):
+        matrix = mesh(nodes, side, reach, dtype, holes)
+        check(matrix, 1, launches(matrix, text, device), device)
+
+
+@pytest.mark.parametrize("text", [f"{TRIANGLE} interleave(2)", f"blocks(2, 2) {BLOCKS}"])
+def test_the_cuda_kernels_compile_without_a_gpu(text):
     nvrtc = need_module("tilewright.runtime.nvrtc", "nvrtc")
-    plan = Planner(as_matrix(symmetric()), 2).plan(parse(f"gpu {TRIANGLE} interleave(2)", None), H100)
+    plan = Planner(as_matrix(symmetric()), 2).plan(parse(f"gpu {text}", None), H100)
     [kernel] = program.kernels(plan)
     assert kernel.entry.encode() in nvrtc.cubin(kernel, "sm_90")
 
@@ -102,6 +121,18 @@ def test_matrices_that_no_triangle_holds():
         tw.sparse.tune(symmetric(), "cpu", design=f"blocks(3, 3) block(count=2) {BLOCKS}")
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"cpu blocks(2, 2) {BLOCKS}", r"on the CPU blocks with block\(count=\)"),
+        (f"gpu blocks(2, 2) block(count=2) {BLOCKS}", "only on the CPU"),
+    ],
+)
+def test_only_the_cpu_divides_blocks_among_threads(text, message):
+    with pytest.raises(tw.InputError, match=message):
+        parse(text, None)
+
+
 @pytest.mark.parametrize("text", [f"sort {TRIANGLE}", BLOCKS, f"blocks(2, 1) block(count=2) {BLOCKS}"])
 def test_it_takes_the_whole_matrix(text):
     with pytest.raises(tw.InputError, match="takes the whole matrix"):
@@ -126,24 +157,39 @@ def test_the_heuristic_takes_it_until_the_values_change(make, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["opencl", "cuda"])
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_a_gpu_keeps_the_design_whatever_the_new_values(kind, dtype, tmp_path):
-    even, x = symmetric(5000, dtype=dtype, holes=0.1), vector(5000, dtype)
-    op = tw.sparse.tune(even, need_device(kind), design=f"gpu(block=64) {TRIANGLE} interleave(2)")
-    design, transpose = op.design, op.T
+@pytest.mark.parametrize(
+    ("even", "text"),
+    [
+        (symmetric(5000, holes=0.1), f"{TRIANGLE} interleave(2)"),
+        (symmetric(5000, dtype=np.float32), TRIANGLE),
+        (mesh(1000, 3, 40, holes=0.1), f"blocks(3, 3) {BLOCKS}"),
+    ],
+    ids=["grid", "floats", "mesh"],
+)
+def test_a_gpu_keeps_the_design_whatever_the_new_values(kind, even, text, tmp_path):
+    op = tw.sparse.tune(even, need_device(kind), design=f"gpu(block=64) {text}")
+    design, transpose, x = op.design, op.T, vector(even.shape[1], even.dtype)
     uneven, nearly = even.copy(), even.copy()
-    uneven.data = vector(even.nnz, dtype, 5)
+    uneven.data = vector(even.nnz, even.dtype, 5)
     nearly.data[even.indptr[2048]] += 1
-    for matrix, bands in (uneven, [1] * 5), (nearly, [0, 0, 1, 0, 0]), (2 * even, [0] * 5), (uneven, [1] * 5):
+    for matrix, is_full in (uneven, 1), (nearly, 1), (2 * even, 0), (uneven, 1):
         op.update_values(matrix.data)
         op.save(tmp_path / "op.twk")
+        np.testing.assert_array_equal(op.tocsr().data, matrix.data)
         for each in op, tw.load(tmp_path / "op.twk"):
             assert each.design == design
             assert_product(each @ x, matrix, x)
             [program] = each._own_programs().values()
-            each._device.read(program.launches[0].args[2], differs := np.empty(5, np.int32))
-            assert differs.tolist() == bands
+            each._device.read(program.launches[0].args[1], flag := np.empty(1, np.int32))
+            assert flag[0] == is_full
         assert_product(transpose @ x, matrix.T, x)
+
+
+def test_the_heuristic_halves_a_large_mesh_on_a_gpu():
+    matrix = mesh(70_000, 3, 20)
+    design, packed = heuristic_design(SpmvTask(as_matrix(matrix), H100))
+    assert design.value_forms == {"symmetric"}
+    assert bytes_moved(as_matrix(matrix), design, constants_of(packed)) < 0.8 * matrix.data.nbytes
 
 
 def test_a_search_is_not_reused_for_values_that_allow_a_smaller_form():

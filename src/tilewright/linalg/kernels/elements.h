@@ -24,6 +24,10 @@ INLINE void put_out(arguments_t a, size_t i, scalar_t value) {
 
 INLINE void copy(arguments_t a, size_t i, size_t size) { put_out(a, i, get_b(a, i)); }
 
+// Copies into another order and back. `inverse` holds the order, as ints.
+INLINE void gather(arguments_t a, size_t i, size_t size) { put_out(a, i, get_b(a, ((GLOBAL int *)a.inverse)[i])); }
+INLINE void scatter(arguments_t a, size_t i, size_t size) { put_out(a, ((GLOBAL int *)a.inverse)[i], get_b(a, i)); }
+
 // A step of Chebyshev's iteration on A e = b, after q = A e. `inverse` is that of A's diagonal, scaled.
 //
 // FROM_ZERO: e is still 0. CONTINUES, IS_CONTINUED: whether it keeps part of the last step's change, and whether

@@ -31,7 +31,7 @@ MAX_PARTS = 8
 CODED_FORMS = ("dictionary", "single")
 """The forms of `values(...)` that keep the values in a table, apart from the entries."""
 READ_ONLY_FORMS = frozenset({"float32", "symmetric"})
-"""The forms that turn plain at the first update, since only plain values can be scattered."""
+"""The forms that turn plain at the CPU's first update. A GPU stores the plain values beside them."""
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,14 @@ class Design:
         if on_gpu and leaf.interleave.ways > 4:
             yield f"{leaf.interleave} is for the CPU; a GPU takes up to 4"
         if on_gpu and leaf.values.form == "symmetric" and leaf.block:
-            yield "values(symmetric) takes blocks only on the CPU"
+            yield "values(symmetric) takes block(...) only on the CPU"
+        if (
+            not on_gpu
+            and leaf.values.form == "symmetric"
+            and leaf.indices.form != "diagonals"
+            and not leaf.block
+        ):
+            yield "values(symmetric) needs indices(diagonals), or on the CPU blocks with block(count=)"
         lanes = (WARP if on_gpu else CPU_LANES) * leaf.interleave.ways
         if isinstance(leaf.unit, Warp) and leaf.unit.rows > lanes:
             yield f"{leaf.unit} has more rows than its {lanes} lanes; raise interleave"
@@ -205,13 +212,21 @@ class Design:
         )
 
     @property
+    def writes_rows_once(self) -> bool:
+        """Whether no part adds to what another has left in y."""
+        routes = (route for route, _ in parts(self.graph))
+        return self.deterministic and not any(
+            isinstance(step, Split) for route in routes for step, _ in route
+        )
+
+    @property
     def value_forms(self) -> set[str]:
         return {leaf.values.form for _, leaf in parts(self.graph)}
 
     @property
     def takes_any_values(self) -> bool:
-        """Whether each entry has a place for a value of its own, as a GPU's symmetric design has too."""
-        return self.value_forms <= ({"plain", "symmetric"} if isinstance(self.execution, Gpu) else {"plain"})
+        """Whether each entry has a place for a value of its own."""
+        return self.value_forms <= {"plain", *(READ_ONLY_FORMS if isinstance(self.execution, Gpu) else ())}
 
     def with_values(self, form: str) -> "Design":
         return replace(self, graph=with_leaves(self.graph, lambda leaf: replace(leaf, values=Values(form))))
@@ -233,7 +248,7 @@ def _is_triangle(before: list[Operator], leaf: Leaf) -> bool:
     match before:
         case []:
             return leaf == replace(bare, interleave=leaf.interleave, indices=Indices("diagonals"))
-        case [Blocks(rows, columns)] if rows == columns and leaf.block and leaf.block.count:
+        case [Blocks(rows, columns)] if rows == columns and (not leaf.block or leaf.block.count):
             return leaf == replace(bare, block=leaf.block)
     return False
 
@@ -260,7 +275,7 @@ def _route_errors(route: Route, leaf: Leaf) -> Iterator[str]:
     if leaf.values.form == "symmetric" and not _is_triangle([step for step, _ in route], leaf):
         yield (
             "values(symmetric) takes the whole matrix, with thread(rows=1) and either indices(diagonals), "
-            "or square blocks and block(count=)"
+            "or square blocks and on the CPU block(count=)"
         )
     if hot and not leaf.stage:
         yield "the first part of split(hot=) needs stage, which gathers its columns"

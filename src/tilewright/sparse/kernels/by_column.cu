@@ -12,13 +12,13 @@ INLINE void OWN(step)(call_t call, int block, LOCAL char *shared, PARAMETERS) {
     LOCAL item_t *slots = (LOCAL item_t *)shared;
     const band_t band = ((GLOBAL const band_t *)bands)[block];
     const record_t rows = FETCH(blocks, block, 1);
-    const int value_bytes = STACK * VALUE_BYTES(VALUES);
+    const int value_bytes = STACK * STORED_BYTES, narrow = IS_NARROW;
     GLOBAL const char *const bases = stream + (size_t)band.offset * UNIT;
     GLOBAL const char *const keys = bases + WHOLE_UNITS(band.groups * 4);
-    GLOBAL const char *const values = keys + (size_t)band.groups * GROUP_SIZE * 4;
-    GLOBAL const fold_t *folds = (GLOBAL const fold_t *)(values + (size_t)band.groups * 32 * value_bytes);
+    GLOBAL const char *const stored = keys + (size_t)band.groups * GROUP_SIZE * 4, *const values = VALUES_AT(stored, narrow);
+    GLOBAL const fold_t *folds = (GLOBAL const fold_t *)(stored + (size_t)band.groups * 32 * value_bytes);
     const number_t single = single_value(VALUES, dictionary);
-    uint base[3], key[3][STACK], value[3][WORDS(STACK * VALUE_BYTES(VALUES))];
+    uint base[3], key[3][STACK], value[3][WORDS(STACK * STORED_BYTES)];
     item_t gathered[3][STACK];
 
 #define MINE(first) ((size_t)(first) * 32 + THREAD_ID)
@@ -33,7 +33,7 @@ INLINE void OWN(step)(call_t call, int block, LOCAL char *shared, PARAMETERS) {
 #define LOAD_FACTORS(ring, first)                                                                \
     EACH(w, WORDS(value_bytes)) value[ring][w] = 0;                                              \
     if ((first) + WARP_ID < band.groups)                                                         \
-        load_once(value[ring], values + MINE(first) * value_bytes, value_bytes, call.reading, 0); \
+        load_values(value[ring], values, MINE(first) * value_bytes, value_bytes, narrow, call, 0); \
     EACH(r, STACK) gathered[ring][r] = key[ring][r] == NO_KEY ? no_item() : read_item(call, call.x + COLUMN(ring, r));
 
     LOAD_KEYS(0, 0)
@@ -51,7 +51,8 @@ INLINE void OWN(step)(call_t call, int block, LOCAL char *shared, PARAMETERS) {
         EACH(r, STACK) sums[r] = ORDERED && key[ring][r] != NO_KEY ? slots[key[ring][r] & 0xffff] : no_item();
         EACH(r, STACK) if (key[ring][r] != NO_KEY) {
             LOCAL item_t *slot = slots + (key[ring][r] & 0xffff);
-            sums[r] = plus_product(sums[r], value_of(VALUES, value[ring], r, dictionary, single), gathered[ring][r]);
+            const number_t number = value_of(VALUES, narrow, value[ring], r, dictionary, single);
+            sums[r] = plus_product(sums[r], number, gathered[ring][r]);
             if (ORDERED) *slot = sums[r];
             else EACH(i, ITEM_REALS) ADD_ATOMICALLY(LOCAL, slot->at + i, sums[r].at[i]);
         }

@@ -26,6 +26,11 @@
 // and two rounds of folds, which bring the further slots home.
 //
 // Upper diagonals lie `pitch` values apart: the main one, and those above it. Each has a value or padding for every row.
+//
+// On a GPU the forms that save bytes keep all the values too, so that a program can take any new ones, also inside a
+// captured graph. A FLAG says whether it must read those. For one triangle, the stream's second half is the same
+// triangle of the transpose. For FLOAT32 the stream is plain, and the place of the dictionary holds a unit with the
+// flag and then each double of the stream as a float.
 
 #define UNIT 32
 #define WHOLE_UNITS(bytes) (((size_t)(bytes) + UNIT - 1) / UNIT * UNIT)
@@ -49,6 +54,7 @@
 #define DICTIONARY 1
 #define SINGLE 2
 #define FLOAT32 3
+#define IS_FULL(flag) (*(GLOBAL const int *)(flag))
 
 // What a part does with y. A target past y's rows is a partial sum in scratch, which is always set.
 #define SET 0

@@ -2,12 +2,16 @@
 //
 // COMPLEX: whether a number is two reals. An item is the ITEM numbers that a thread holds of one row
 // of x or y. MANY: whether those are blocks of vectors, stored row by row. DOT: whether a GPU also leaves the
-// terms of the real part of x . A x, of the type TERM.
+// terms of the real part of x . A x, of the type TERM. SMOOTH: whether a GPU makes a step of `smoothed` in place of
+// the product.
 
 #include "format.h"
 
 #ifndef DOT
 #define DOT 0
+#endif
+#ifndef SMOOTH
+#define SMOOTH 0
 #endif
 
 #define NUMBER_REALS (1 + COMPLEX)
@@ -43,6 +47,12 @@ typedef struct {
 #if DOT
     TERM *own_term;
     GLOBAL TERM *terms;
+#endif
+#if SMOOTH
+    GLOBAL const number_t *inverse;
+    GLOBAL const OUTER *b;
+    GLOBAL OUTER *out;
+    int ends;
 #endif
 } call_t;
 
@@ -89,12 +99,30 @@ INLINE item_t read_item(call_t call, GLOBAL const number_t *from);
 INLINE void write_item(call_t call, GLOBAL number_t *to, item_t item);
 INLINE void add_item_atomically(call_t call, GLOBAL number_t *to, item_t item);
 
+#if SMOOTH
+// A row of x + alpha * inverse * (b - A x), or with alpha = 0 of b - A x. It goes to y, or with `ends` to `out`.
+// That and b hold OUTER numbers, which may be wider than the matrix's.
+INLINE void smoothed(call_t call, size_t row, item_t sum) {
+    const int is_residual = call.alpha.at[0] == 0;
+    number_t factor = {{1}};
+    item_t before = no_item();
+    if (!is_residual) factor = call.inverse[row], before = read_item(call, call.x + row);
+    EACH(i, NUMBER_REALS) sum.at[i] = (real)(call.b[row * NUMBER_REALS + i] - sum.at[i]), factor.at[i] *= call.alpha.at[0];
+    if (!is_residual) sum = plus_product(before, factor, sum);
+    if (call.ends) EACH(i, NUMBER_REALS) call.out[row * NUMBER_REALS + i] = sum.at[i];
+    else write_item(call, call.y + row, sum);
+}
+#endif
+
 // Hands on the sum for row `down` of a segment. With beta = 0, y is not read: it may hold NaNs.
 INLINE void deliver(call_t call, int mode, int partials, uint target, int down, item_t sum) {
     if (MANY && !call.columns) return;
     if (partials && target >= call.rows) {
         *PARTIAL(call, target - call.rows + down) = sum;
     } else if (!down || target + down < call.rows) {
+#if SMOOTH
+        smoothed(call, target + down, sum);
+#else
         GLOBAL number_t *to = ROW(call.y, call, target + down);
 #if DOT
         const item_t factor = read_item(call, call.x + target + down);
@@ -105,5 +133,6 @@ INLINE void deliver(call_t call, int mode, int partials, uint target, int down, 
         if (mode == SET && !is_zero(call.beta)) sum = plus(sum, scaled(call.beta, read_item(call, to)));
         if (mode == ATOMIC) add_item_atomically(call, to, sum);
         else write_item(call, to, sum);
+#endif
     }
 }

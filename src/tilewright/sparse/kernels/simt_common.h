@@ -53,13 +53,25 @@ INLINE uint unpack(const uint *words, int index, int bytes) {
                       : words[index * bytes / 4] >> 8 * (index * bytes % 4) & ((1u << 8 * bytes % 32) - 1);
 }
 
+// In terms of a step's parameters: what the stream holds for a value, and whether to read the floats in its place.
+#define STORED_BYTES VALUE_BYTES(VALUES == FLOAT32 ? PLAIN : VALUES)
+#define IS_NARROW (VALUES == FLOAT32 && !IS_FULL(dictionary))
+#define VALUES_AT(stored, narrow) ((narrow) ? dictionary + UNIT + (size_t)((stored) - stream) / 2 : (stored))
+
+// `from` is a result of VALUES_AT. `offset` and `bytes` are those of the stream.
+INLINE void load_values(uint *words, GLOBAL const char *from, size_t offset, int bytes, int narrow, call_t call, int again) {
+    if (narrow) load_once(words, from + offset / 2, bytes / 2, call.reading, again);
+    else load_once(words, from + offset, bytes, call.reading, again);
+}
+
 // The `index`-th value in these words. `single` is the dictionary's first.
-INLINE number_t value_of(int values, const uint *words, int index, GLOBAL const char *dictionary, number_t single) {
+INLINE number_t value_of(int values, int narrow, const uint *words, int index, GLOBAL const char *dictionary,
+                         number_t single) {
     if (values == DICTIONARY) return ((GLOBAL const number_t *)dictionary)[unpack(words, index, 1)];
     if (values == SINGLE) return single;
-    if (values == FLOAT32) {
-        const union { uint word; float value; } narrow = {words[index]};
-        single.at[0] = narrow.value;
+    if (narrow) {
+        const union { uint word; float value; } bits = {words[index]};
+        single.at[0] = bits.value;
         return single;
     }
     EACH(part, NUMBER_REALS) {

@@ -44,11 +44,11 @@ INLINE void OWN(finish)(call_t call, record_t output, int index) {
 INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth, int base, uint marks, int segment,
                       int first_segment, int first_column, const uint (*guessed)[STACK], call_t call,
                       LOCAL char *shared, PARAMETERS) {
-    const int value_bytes = STACK * VALUE_BYTES(VALUES), column_bytes = STACK * COLUMN_BYTES(form);
-    const int masked = VALUES == SINGLE && form == DIAGONALS, again = GROUP > 1;
+    const int value_bytes = STACK * STORED_BYTES, column_bytes = STACK * COLUMN_BYTES(form);
+    const int masked = VALUES == SINGLE && form == DIAGONALS, again = GROUP > 1, narrow = IS_NARROW;
     const int lazy = EVEN && (VALUES == PLAIN || VALUES == FLOAT32) && (form == SHORT || form == WIDE);
-    const int step_bytes = STEP_BYTES(SLOTS, NUMBERS * VALUE_BYTES(VALUES), masked);
-    GLOBAL const char *values = tile + (masked ? LANE_ID * STACK / 32 * 4 : LANE_ID * value_bytes);
+    const int step_bytes = STEP_BYTES(SLOTS, NUMBERS * STORED_BYTES, masked);
+    GLOBAL const char *values = VALUES_AT(tile + (masked ? LANE_ID * STACK / 32 * 4 : LANE_ID * value_bytes), narrow);
     GLOBAL const char *columns = tile + WHOLE_UNITS((size_t)depth * step_bytes);
     const int origin = form == SHORT && !ESCAPES ? base : form == DIAGONALS ? LANE_ID : 0;
     GLOBAL const number_t *x = ROW(call.x, call, origin);
@@ -63,7 +63,7 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
     PIN(values); PIN(columns); PIN(x);
     int left = depth, ended = 0;
     _Pragma("unroll 1") do {
-        uint c[UNROLL][STACK], v[UNROLL][NUMBERS][WORDS(STACK * VALUE_BYTES(VALUES))];
+        uint c[UNROLL][STACK], v[UNROLL][NUMBERS][WORDS(STACK * STORED_BYTES)];
         EACH(u, UNROLL) {
             EACH(r, STACK) c[u][r] = form == DELTAS ? 0 : ~0u;
             EACH(n, NUMBERS) EACH(w, WORDS(value_bytes)) v[u][n][w] = 0;
@@ -72,8 +72,8 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
                 else if (GUESSING && form == SHORT) EACH(r, STACK) c[u][r] = guessed[u][r];
                 else load_once(c[u], columns + u * LANES * column_bytes, column_bytes, call.reading, again);
                 if (!lazy) EACH(n, NUMBERS)
-                    load_once(v[u][n], values + u * step_bytes + n * LANES * value_bytes, masked ? 4 : value_bytes,
-                              call.reading, again || masked);
+                    load_values(v[u][n], values, u * step_bytes + n * LANES * value_bytes, masked ? 4 : value_bytes,
+                                narrow, call, again || masked);
             }
         }
         if (!STAGE && left == depth) AWAIT_PREVIOUS();
@@ -83,7 +83,7 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
             uint all = ~0u;
             EACH(w, WORDS(column_bytes)) all &= c[u][w];
             if (all != (column_bytes == 2 ? SHORT_SPAN : ~0u) && u < left) EACH(n, NUMBERS)
-                load_once(v[u][n], values + u * step_bytes + n * LANES * value_bytes, value_bytes, call.reading, again);
+                load_values(v[u][n], values, u * step_bytes + n * LANES * value_bytes, value_bytes, narrow, call, again);
         }
         item_t gathered[UNROLL][STACK][BREADTH];
         uint escaped[UNROLL][STACK];
@@ -112,7 +112,7 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
         ISSUE_LOADS();
         EACH(u, UNROLL) EACH(r, STACK) {
             EACH(h, HEIGHT) EACH(b, BREADTH) {
-                const number_t value = value_of(VALUES, v[u][h * BREADTH + b], r, dictionary, single);
+                const number_t value = value_of(VALUES, narrow, v[u][h * BREADTH + b], r, dictionary, single);
                 const int skip = masked ? !(v[u][0][0] >> (LANE_ID * STACK % 32 + r) & 1)
                                         : (GAPS || form == DIAGONALS) && is_padding(value);
                 item_t *sum = sums + (SEGMENTED ? 0 : r * HEIGHT + h);
@@ -126,7 +126,7 @@ INLINE void OWN(walk)(int form, item_t *sums, GLOBAL const char *tile, int depth
             }
             marks >>= 1;
         }
-        values += UNROLL * step_bytes, columns += UNROLL * (form == DIAGONALS ? 4 : LANES * column_bytes);
+        values += UNROLL * step_bytes >> narrow, columns += UNROLL * (form == DIAGONALS ? 4 : LANES * column_bytes);
     } while (!ONE_PASS && (left -= UNROLL) > 0);
 }
 
@@ -146,7 +146,7 @@ INLINE void OWN(sum_slice)(record_t slice, int index, int live, int first_segmen
 
     uint guessed[UNROLL][STACK] = {{0}};
     if (GUESSING && live) {
-        GLOBAL const char *columns = tile + WHOLE_UNITS(UNROLL * SLOTS * NUMBERS * VALUE_BYTES(VALUES)) + LANE_ID * STACK * 2;
+        GLOBAL const char *columns = tile + WHOLE_UNITS(UNROLL * SLOTS * NUMBERS * STORED_BYTES) + LANE_ID * STACK * 2;
         PIN(columns);
         EACH(u, UNROLL) load_once(guessed[u], columns + u * SLOTS * 2, STACK * 2, call.reading, GROUP > 1);
         ISSUE_LOADS();

@@ -1,8 +1,7 @@
 // A matrix with a symmetric pattern from the UPPER diagonals of its upper triangle, for CUDA and OpenCL. The .c file
 // has the idea.
 //
-// The lower triangle's diagonals follow, indexed by column. They are read only for a band of BAND_ROWS rows that
-// `differs` from its mirror image. So the program can take any new values, also inside a captured graph.
+// `format.h` says when the lower triangle's own diagonals are read.
 //
 // A thread sums STACK rows, a block's width apart. Its loads do not depend on each other, so x is read for padding too.
 
@@ -10,12 +9,9 @@ INLINE void OWN(step)(call_t call, int block, LOCAL char *shared, PARAMETERS) {
     const uint first = (uint)block * UNIT_ROWS + THREAD_ID;
     item_t sums[STACK];
     uint rows[STACK], offset[UPPER];
-    size_t to_lower[STACK];
-    EACH(r, STACK) {
-        // Rows past the end repeat the last one.
-        sums[r] = no_item(), rows[r] = min(first + r * BLOCK, call.rows - 1);
-        to_lower[r] = ((GLOBAL const int *)differs)[rows[r] / BAND_ROWS] ? (size_t)(UPPER - 1) * pitch : 0;
-    }
+    const size_t to_lower = IS_FULL(flag) ? (size_t)UPPER * pitch : 0;
+    // Rows past the end repeat the last one.
+    EACH(r, STACK) sums[r] = no_item(), rows[r] = min(first + r * BLOCK, call.rows - 1);
     EACH(k, UPPER) offset[k] = ((GLOBAL const uint *)offsets)[k];
     AWAIT_PREVIOUS();
     EACH(k, UPPER) {
@@ -24,7 +20,7 @@ INLINE void OWN(step)(call_t call, int block, LOCAL char *shared, PARAMETERS) {
             // A column before the first wraps round.
             const uint row = rows[r], column = mirrored ? row - offset[k] : row + offset[k];
             const int inside = column < call.rows;
-            const number_t value = mirrored ? diagonal[to_lower[r] + (inside ? column : row)] : diagonal[row];
+            const number_t value = mirrored ? diagonal[to_lower + (inside ? column : row)] : diagonal[row];
             const item_t item = read_item(call, call.x + (inside ? column : row));
             if (inside && !is_padding(value)) sums[r] = plus_product(sums[r], value, item);
         }

@@ -12,6 +12,7 @@ from tilewright.core.program import Array
 from tilewright.runtime.device import DeviceInfo
 from tilewright.sparse.graph.design import CODED_FORMS, Design, Fork, Graph, Leaf, Then
 from tilewright.sparse.graph.operators import Bands, Block, Blocks, ByColumn, Panels, Sort, Split, Values
+from tilewright.sparse.intake import transposed
 from tilewright.sparse.packing import by_column, sliced, triangle
 from tilewright.sparse.packing import part as operators
 from tilewright.sparse.packing.part import Mode, Part
@@ -70,6 +71,13 @@ class Planner:
     def _is_symmetric(self) -> bool:
         return triangle.is_symmetric(self.whole)
 
+    @cached_property
+    def _mirrored(self) -> Part:
+        """The transpose, of a matrix with a symmetric pattern."""
+        return (
+            self.whole if self._is_symmetric else replace(self.whole, values=transposed(self.matrix).values)
+        )
+
     def can_store(self, form: str) -> bool:
         """Whether `values(form)` loses nothing. It may take a pass over the matrix, the first time."""
         match form:
@@ -85,8 +93,11 @@ class Planner:
         """Raises `Pruned` if the design does not suit the matrix."""
         forms = design.value_forms
         if "symmetric" in forms and design.takes_any_values:
-            if not triangle.is_symmetric(self.whole, in_values=False):
+            if not self._is_symmetric and not triangle.is_symmetric(self.whole, in_values=False):
                 raise Pruned("values(symmetric) needs a real matrix with a symmetric pattern")
+        elif "float32" in forms and design.takes_any_values:
+            if self.matrix.dtype != np.float64:
+                raise Pruned("values(float32) needs a float64 matrix")
         elif unfit := [form for form in forms if not self.can_store(form)]:
             raise Pruned(f"values({max(unfit)}) needs a matrix with {_NEEDS[max(unfit)]}, real and finite")
         if "symmetric" in forms and vectors != ONE_VECTOR:
@@ -101,6 +112,7 @@ class Planner:
             vectors,
             self.max_padding,
             dictionary,
+            "float32" in forms and self._fits_floats,
         )
         stages = self._stages(context, design.graph, self.whole, ())
         return PackingPlan([stage for stage in stages if stage], context)
@@ -122,7 +134,7 @@ class Planner:
             if self.stores_nans and graph.values.form not in CODED_FORMS:
                 part = replace(part, values=np.full_like(part.values, np.nan))
             if graph.values.form == "symmetric":
-                return triangle.as_diagonals(context, part, graph)
+                return triangle.as_diagonals(context, part, self._mirrored, graph)
             return pack(context, part, graph)
         route = (*route, graph.operator)
         match graph:
@@ -131,6 +143,8 @@ class Planner:
                 return self._stages(context, rest, ordered, route)
             case Then(Blocks(side), Leaf(block=Block(count=units), values=Values("symmetric"))):
                 return triangle.as_blocks(context, part, side, units)
+            case Then(Blocks(side), Leaf(values=Values("symmetric"))):
+                return triangle.as_linked_blocks(context, part, self._mirrored, side)
             case Then(Blocks() as shape, rest):
                 blocked = self._cached(route, lambda: operators.blocks(part, shape, self.max_padding))
                 return self._stages(context, rest, blocked, route)

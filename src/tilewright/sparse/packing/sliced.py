@@ -235,7 +235,8 @@ def _step(
     def pack() -> tuple[Array, ...]:
         stream = new_stream(offsets)
         part.run("fill_slices", shape, coding, slices, offsets, len(slices), stream)
-        return stream, dictionary, escapes if part.hot is None else part.hot
+        hot = escapes if part.hot is None else part.hot
+        return stream, context.beside(stream, dictionary, leaf.values), hot
 
     staged_at = round_up(blocks.sum_bytes, 16)
     tables = {

@@ -75,6 +75,8 @@ class PackingContext:
     vectors: Vectors
     max_padding: float
     dictionary: Array | None
+    fits_floats: bool
+    """Whether the design has `values(float32)`, and those lose nothing."""
     partials: int = 0
     """Rows of scratch, which are the targets from `rows` on."""
     counters: int = 0
@@ -118,7 +120,7 @@ class PackingContext:
 
     def coding(self, part: Part, values: Values) -> tuple[bytes, Array]:
         """A `coding_t`, and the dictionary that it points to."""
-        as_floats = values.form == "float32"
+        as_floats = values.form == "float32" and self.on_cpu
         if values.form not in CODED_FORMS:
             number_bytes = 4 if as_floats else self.dtype.itemsize
             dictionary, size = np.zeros(0, self.dtype), part.height * part.breadth * number_bytes
@@ -128,6 +130,18 @@ class PackingContext:
         # A dictionary always has 256 entries, so that updated values fit in the same memory.
         codes, dictionary = len(dictionary) - 1, np.resize(dictionary, 256 if len(dictionary) else 0)
         return struct.pack("P4i", dictionary.ctypes.data, codes, size, as_floats, 0), dictionary
+
+    def beside(self, stream: Array, dictionary: Array, values: Values) -> Array:
+        """What a kernel gets as its dictionary. On a GPU that may be the floats, as in `format.h`."""
+        if values.form != "float32" or self.on_cpu:
+            return dictionary
+        require_memory(UNIT + len(stream) // 2, "the packed matrix")
+        floats = np.zeros((UNIT + len(stream) // 2) // 4, np.float32)
+        floats[:1].view(np.int32)[0] = not self.fits_floats
+        # The stream's indices are converted too, and never read.
+        with np.errstate(all="ignore"):
+            floats[UNIT // 4 :] = stream.view(np.float64)
+        return floats
 
     def output_macros(self, part: Part, targets: Array) -> dict[str, int]:
         """The macros that say how sums are written, and whether any goes to scratch."""

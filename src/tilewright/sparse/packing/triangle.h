@@ -38,7 +38,7 @@ int is_symmetric(const part_t *part, int in_values, int *unmatched) {
     return 1;
 }
 
-typedef struct { const int *offsets; int count, pitch; real *diagonals; int *differs, band_rows; } fill_upper_row_t;
+typedef struct { const int *offsets; int count, pitch; real *diagonals; } fill_upper_row_t;
 
 STEP(fill_upper_row)(const part_t *part, const void *own, long row) {
     const fill_upper_row_t *job = own;
@@ -56,32 +56,6 @@ int fill_triangle(const part_t *part, const int *offsets, int count, int pitch, 
     return IN_PARALLEL(fill_upper_row, part->segments, offsets, count, pitch, diagonals);
 }
 
-typedef fill_upper_row_t fill_lower_band_t;
-
-STEP(fill_lower_band)(const part_t *part, const void *own, long band) {
-    const fill_lower_band_t *job = own;
-    const size_t to_lower = (size_t)(job->count - 1) * job->pitch;
-    int differs = 0;
-    for (long row = band * job->band_rows; row < MIN((band + 1) * job->band_rows, part->segments); row++) {
-        const int end = part->starts[row] + part->lengths[row];
-        for (int k = job->count - 1, e = part->starts[row]; k > 0; k--) {
-            const long column = row - job->offsets[k];
-            real *above = job->diagonals + (size_t)k * job->pitch + (column < 0 ? column + part->segments : column);
-            above[to_lower] = e < end && part->indices[e] == column ? part->values[e++] + (real)0 : (real)-0.0;
-            differs |= memcmp(above, above + to_lower, sizeof(real)) != 0;
-        }
-    }
-    job->differs[band] = differs;
-    return 0;
-}
-
-// After `fill_triangle`, stores the lower triangle behind it, and says for each band of rows whether the two differ.
-int fill_lower_triangle(const part_t *part, const int *offsets, int count, int pitch, real *diagonals, int *differs,
-                        int band_rows) {
-    const long bands = ((long)part->segments + band_rows - 1) / band_rows;
-    return IN_PARALLEL(fill_lower_band, bands, offsets, count, pitch, diagonals, differs, band_rows);
-}
-
 typedef struct { int side, *counts; const int *starts; int *nodes; real *values; } merge_upper_row_t;
 
 STEP(merge_upper_row)(const part_t *part, const void *own, long node) {
@@ -94,8 +68,8 @@ STEP(merge_upper_row)(const part_t *part, const void *own, long node) {
     }
     for (int low = first; low < __INT_MAX__; made++) {
         const int column = low / side * side;
-        real *block = job.starts ? job.values + (size_t)(job.starts[node] + made) * side * side : NULL;
-        if (block) job.nodes[job.starts[node] + made] = low / side;
+        real *block = job.values ? job.values + (size_t)(job.starts[node] + made) * side * side : NULL;
+        if (job.starts) job.nodes[job.starts[node] + made] = low / side;
         for (int i = 0; block && i < side * side; i++) block[i] = -0.0;
         low = __INT_MAX__;
         for (int h = 0; h < side; h++) {
@@ -109,7 +83,7 @@ STEP(merge_upper_row)(const part_t *part, const void *own, long node) {
 }
 
 // Counts the side x side blocks that each node has in the upper triangle; that on the diagonal always counts. Given
-// `starts`, it also stores them: the other node, and the numbers row by row.
+// `starts`, it also stores each one's other node; and given `values`, its numbers row by row.
 int merge_upper_blocks(const part_t *part, int side, int *counts, const int *starts, int *nodes, real *values) {
     return IN_PARALLEL(merge_upper_row, part->segments / side, side, counts, starts, nodes, values);
 }

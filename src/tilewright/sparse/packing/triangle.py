@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.sparse as sp
 
 from tilewright.core.integers import ceil_div, ceil_pow2, round_up
 from tilewright.core.program import Array
@@ -10,11 +11,10 @@ from tilewright.sparse.graph.design import Leaf
 from tilewright.sparse.packing.native import UNIT
 from tilewright.sparse.packing.part import Mode, Part, check_padding
 from tilewright.sparse.packing.steps import PackingContext, Stages, Step, combine, new_stream, place_tiles
+from tilewright.sparse.problem import MAX_SIZE
 from tilewright.tuning.task import Pruned
 
 MAX_DIAGONALS = 64
-BAND_ROWS = 1024
-"""As in `upper_diagonals.cu`."""
 _CPU_ROWS = 256
 """The rows of a unit of work."""
 _PAGE_BYTES, _SKEW_BYTES = 4096, 320
@@ -54,7 +54,8 @@ def upper_diagonals(matrix: Part) -> Array:
     return offsets[: matrix.run("list_upper_diagonals", MAX_DIAGONALS, offsets)]
 
 
-def as_diagonals(context: PackingContext, part: Part, leaf: Leaf) -> Stages:
+def as_diagonals(context: PackingContext, part: Part, mirrored: Part, leaf: Leaf) -> Stages:
+    """`mirrored` is the transpose, and `part` itself if they are equal."""
     offsets = upper_diagonals(part)
     rows, count, size = part.segments, len(offsets), context.dtype.itemsize
     if not count:
@@ -62,38 +63,77 @@ def as_diagonals(context: PackingContext, part: Part, leaf: Leaf) -> Stages:
     check_padding((2 * count - 1) * rows, part.entries, context.max_padding)
     # Diagonals that lay whole pages apart would contend for the same few lines of a cache.
     pitch = (round_up(rows * size, _PAGE_BYTES) + _SKEW_BYTES) // size
-    stored = count if context.on_cpu else 2 * count - 1
-    ends = place_tiles(np.full(stored, pitch * size // UNIT))
+    ends = place_tiles(np.full(count if context.on_cpu else 2 * count, pitch * size // UNIT))
 
     def pack() -> tuple[Array, ...]:
         stream = new_stream(ends)
-        stream.reshape(stored, -1)[:, rows * size :] = 0
-        part.run("fill_triangle", offsets, count, pitch, stream)
-        if context.on_cpu:
-            return stream, offsets
-        differs = np.empty(ceil_div(rows, BAND_ROWS), np.int32)
-        part.run("fill_lower_triangle", offsets, count, pitch, stream, differs, BAND_ROWS)
-        return stream, offsets, differs
+        for each, half in zip((part, mirrored), stream.reshape(-1, count, pitch * size), strict=False):
+            half[:, rows * size :] = 0
+            each.run("fill_triangle", offsets, count, pitch, half)
+        return (stream, offsets) if context.on_cpu else (stream, _flag(part, mirrored), offsets)
 
     width, stack = context.lanes(leaf.interleave.ways)
     unit_rows = _CPU_ROWS if context.on_cpu else context.threads * stack
     units = ceil_div(rows, unit_rows)
     macros = {"WIDTH": width, "STACK": stack, "UNIT_ROWS": unit_rows, "UPPER": count}
-    costs, packed = np.full(units, 1 + part.entries // units), ["stream", "offsets"]
-    if not context.on_cpu:
-        macros["BAND_ROWS"] = BAND_ROWS
-        packed.append("differs")
-    return [[Step("upper_diagonals", macros, {}, {"pitch": pitch}, units, costs, 0, tuple(packed), pack)]]
+    costs = np.full(units, 1 + part.entries // units)
+    packed = ("stream", "offsets") if context.on_cpu else ("stream", "flag", "offsets")
+    return [[Step("upper_diagonals", macros, {}, {"pitch": pitch}, units, costs, 0, packed, pack)]]
 
 
-def as_blocks(context: PackingContext, part: Part, side: int, units: int) -> Stages:
-    """A unit is a run of nodes, each of `side` rows. What it adds to later units goes through scratch."""
+def _flag(part: Part, mirrored: Part) -> Array:
+    """As in `format.h`. It is a step's second argument, after the stream."""
+    return np.array([mirrored is not part], np.int32)
+
+
+def as_linked_blocks(context: PackingContext, part: Part, mirrored: Part, side: int) -> Stages:
+    """For a GPU, on which each node reads its lower blocks from the earlier nodes that store them."""
+    if (block_nodes := context.threads // side**2) == 0:
+        raise Pruned(f"blocks of {side} x {side} need at least {side**2} threads")
+    counts, starts, stored = _upper_blocks(context, part, side)
+    total, size = int(starts[-1]), context.dtype.itemsize
+    if (pitch := round_up(total * side**2, UNIT // size)) > MAX_SIZE:
+        raise Pruned(f"the upper triangle would have more than {MAX_SIZE:,} numbers")
+    part.run("merge_upper_blocks", side, counts, starts, others := np.empty(total, np.int32), None)
+    firsts, links = _links(starts, others, side)
+
+    def pack() -> tuple[Array, ...]:
+        stream = new_stream(place_tiles(np.full(2, pitch * size // UNIT)))
+        for each, half in zip((part, mirrored), stream.reshape(2, -1), strict=True):
+            half[total * side**2 * size :] = 0
+            each.run("merge_upper_blocks", side, counts, starts, others, half)
+        return stream, _flag(part, mirrored), firsts, links
+
+    units = ceil_div(len(counts), block_nodes)
+    macros = {"SIDE": side, "GAPS": int(stored > part.entries), "UNROLL": context.unroll(2 * size)}
+    costs, packed = np.full(units, 1 + part.entries // units), ("stream", "flag", "starts", "links")
+    shared_bytes = context.threads * size + 8 * int(np.diff(firsts[::block_nodes], append=len(links)).max())
+    return [[Step("upper_blocks", macros, {}, {"pitch": pitch}, units, costs, shared_bytes, packed, pack)]]
+
+
+def _links(starts: Array, others: Array, side: int) -> tuple[Array, Array]:
+    """Where each node's links start, and the links, as in `upper_blocks.cu`."""
+    nodes = len(starts) - 1
+    # Numbered from 1, since SciPy drops zeros.
+    upper = sp.csr_array((np.arange(1, len(others) + 1, dtype=np.int32), others, starts), (nodes, nodes))
+    both = upper.maximum(upper.T)
+    links = np.column_stack([both.indices * side, (both.data - 1) * side**2])
+    return both.indptr.astype(np.int32), links.astype(np.uint32)
+
+
+def _upper_blocks(context: PackingContext, part: Part, side: int) -> tuple[Array, Array, int]:
+    """Each node's count of blocks and its first; and the numbers that they stand for."""
     if part.segments % side:
         raise Pruned(f"the rows are not a multiple of {side}")
     counts = _count_blocks(part, side)
-    total, stored, size = int(counts.sum()), _numbers(counts, side), context.dtype.itemsize
-    check_padding(stored, part.entries, context.max_padding)
-    starts = np.append(0, np.cumsum(counts)).astype(np.int32)
+    check_padding(stored := _numbers(counts, side), part.entries, context.max_padding)
+    return counts, np.append(0, np.cumsum(counts)).astype(np.int32), stored
+
+
+def as_blocks(context: PackingContext, part: Part, side: int, units: int) -> Stages:
+    """For the CPU. A unit is a run of nodes. What it adds to later units goes through scratch."""
+    counts, starts, stored = _upper_blocks(context, part, side)
+    total, size = int(starts[-1]), context.dtype.itemsize
     firsts = np.unique(np.searchsorted(starts, np.linspace(0, total, min(units, total) + 1)))
 
     lasts = _last_nodes(part, side)

@@ -1,6 +1,6 @@
 """Skeletons that depend on where the entries lie, to store fewer indices or to make reading x cheap."""
 
-from tilewright.sparse.graph.design import Fork, Graph, Then
+from tilewright.sparse.graph.design import CODED_FORMS, Fork, Graph, Then
 from tilewright.sparse.graph.operators import (
     Block,
     Blocks,
@@ -88,7 +88,9 @@ def blocks(context: SpaceContext) -> Skeleton:
     if on_cpu:
         is_best = size > 2 and matrix.block_fill > (0.8 if size >= 8 else 0.9)
     else:
-        is_best = size > 2 and matrix.block_fill > 0.9 and large and len(context.value_forms) == 1
+        is_best = (
+            size > 2 and matrix.block_fill > 0.9 and large and context.value_forms[-1] not in CODED_FORMS
+        )
     priors = [(Priority.HIGHEST if is_best else Priority.LIKELY, prior)]
     return Skeleton(size > 1, parameters, lambda config: Then(shape, context.general(config)), priors)
 

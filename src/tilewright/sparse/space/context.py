@@ -27,6 +27,10 @@ def up_to(values: Sequence[int], enough: float) -> list[int]:
     return list(values[: sum(value < enough for value in values) + 1])
 
 
+def outgrows_gpu_cache(matrix: Features) -> bool:
+    return matrix.nnz * (matrix.value_bytes + 4) > _GPU_CACHED_BYTES
+
+
 @dataclass(frozen=True)
 class SpaceContext:
     matrix: Features
@@ -96,8 +100,7 @@ class SpaceContext:
                 "gather": [False, True] if device.vector_bytes >= 32 else [False],
                 "prefetch": [0, 2048, 8192],
             }
-        outgrows_cache = self.matrix.nnz * (self.matrix.value_bytes + 4) > _GPU_CACHED_BYTES
-        outgrows_cache |= self.is_evicted
+        outgrows_cache = outgrows_gpu_cache(self.matrix) or self.is_evicted
         return {
             "values": values,
             "interleave": [1, 2, 4],
