@@ -8,6 +8,8 @@ unsymmetric   an iteration of bicgstab and of gmres(30)
 multigrid     a 100^3 Poisson problem, to 1e-8
 updates       new values; and new values with ten iterations of cg, as a time step has them
 symmetric     one product, beside that of the same matrix with one value changed, which no triangle can hold
+floats        one product with values that are exact in float32, beside that with values that are not
+renumbered    on a GPU, an iteration of cg on shuffled systems, with and without renumbering
 
 The time of an iteration is the difference between a longer solve's and a shorter one's, by the wall clock, so
 it leaves out what every call costs once. Unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE for the CPU.
@@ -16,7 +18,8 @@ it leaves out what every call costs once. Unset OPENBLAS_CORETYPE and OPENBLAS_L
 import os
 import tempfile
 import time
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -29,6 +32,8 @@ from spmv import MATRICES, load_cases
 
 import tilewright as tw
 from tilewright.baselines.timing import time_apart
+from tilewright.linalg.chosen import Solver
+from tilewright.runtime import host
 from tilewright.runtime.cpu import host_clock
 
 DEFINITE = ["bcsstk16", "s3rmt3m3"]
@@ -79,11 +84,18 @@ def laplacian(matrix):
     return sp.csr_array(sp.diags_array(weights.sum(axis=1) + 1e-6) - weights)
 
 
+@cache
+def system(name, folder):
+    [(_, _, matrix)] = load_cases([name], folder)
+    matrix = sp.csr_array(matrix)
+    return matrix.astype(np.float64) if name in DEFINITE + UNSYMMETRIC else laplacian(matrix)
+
+
 def systems(names, args):
-    for name in names:
-        [(_, _, matrix)] = load_cases([name], args.matrices)
-        matrix = sp.csr_array(matrix)
-        yield name, matrix.astype(np.float64) if name in DEFINITE + UNSYMMETRIC else laplacian(matrix)
+    """Each name with a copy of its matrix. All are ready before any is timed."""
+    with ThreadPoolExecutor(max(1, host.cores() // 2)) as pool:
+        made = list(pool.map(partial(system, folder=args.matrices), names))
+    return ((name, matrix.copy()) for name, matrix in zip(names, made, strict=True))
 
 
 def exactly(solve, matrix, b, count, per=1, **options):
@@ -94,7 +106,7 @@ def exactly(solve, matrix, b, count, per=1, **options):
 
 
 def held(title, ratios, mean, worst=None):
-    yield f"{title}, geometric mean", geometric_mean(ratios), AtLeast(mean), "x"
+    yield f"{title}, geometric mean", geometric_mean(ratios), mean and AtLeast(mean), "x"
     yield f"{title}, worst", min(ratios), worst and AtLeast(worst), "x"
 
 
@@ -166,6 +178,7 @@ def multigrid(args):
         solve = partial(tw.linalg.cg, op, b, rtol=1e-8, M=tw.linalg.amg(hierarchy))
         solve(maxiter=0)
         yield title, time.perf_counter() - start, 0.7 if side.on_gpu and "with" in title else None, "s"
+    yield "a solve of no iterations", 1e3 * side.times([partial(solve, maxiter=0)])[0], None, "ms"
     mixed = partial(solve, M=tw.linalg.amg(hierarchy, mixed_precision=True))
     peers = [] if side.on_gpu else [[partial(hierarchy.solve, on_host, tol=1e-8, accel="cg")]]
     for kind, each in ("a solve", solve), ("a solve in mixed precision", mixed):
@@ -219,13 +232,46 @@ def symmetric(args):
     yield from held("a symmetric product", gains, 1.2)
 
 
+def floats(args):
+    side, gains = Side(args), []
+    for _, name, matrix in load_cases(LARGE, args.matrices):
+        rounded = matrix.astype(np.float32).astype(np.float64)
+        op, wide, x = side.tuned(rounded), side.tuned(matrix), side.vector(matrix.shape[0])
+        ours, before = side.times([partial(each, x, out=0 * x) for each in (op, wide)])
+        gains.append(before / ours)
+        print(f"{name}: {ours * 1e6:.1f} us, {gains[-1]:.2f}x, {op.design.line}", flush=True)
+    yield from held("a product with floats", gains, None)
+
+
+def renumbered(args):
+    side, gains = Side(args), []
+    if not side.on_gpu:
+        return
+    for name, matrix in systems(["stencil7", "road"], args):
+        order = np.random.default_rng(0).permutation(matrix.shape[0])
+        op, b = side.tuned(matrix[order][:, order]), side.vector(matrix.shape[0])
+        solvers, start = (
+            [Solver(op, "cg", None, 0, 0, loop) for loop in ("renumbered", "launches")],
+            time.perf_counter(),
+        )
+        solvers[0](b, maxiter=0)
+        set_up = time.perf_counter() - start
+        ours, before = side.iterations(
+            [lambda count, each=each, b=b: each(b, maxiter=count) for each in solvers], 32
+        )
+        gains.append(before / ours)
+        print(f"{name}: {ours * 1e6:.1f} us, {gains[-1]:.2f}x, after {set_up:.1f} s", flush=True)
+    yield from held("cg with the unknowns renumbered", gains, None)
+
+
 if __name__ == "__main__":
-    parser = parser_for(__doc__, parts := [real, large, unsymmetric, multigrid, updates, symmetric])
+    parts = [real, large, unsymmetric, multigrid, updates, symmetric, floats, renumbered]
+    parser = parser_for(__doc__, parts)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--threads", type=int)
     parser.add_argument("--budget", type=float, default=0, help="for each matrix")
     parser.add_argument("--seconds", type=float, default=3, help="of turns with the peer")
     parser.add_argument("--matrices", type=Path, default=MATRICES)
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["TILEWRIGHT_CACHE_DIR"] = cache
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TILEWRIGHT_CACHE_DIR"] = folder
         run(parser, parts)

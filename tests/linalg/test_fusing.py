@@ -1,4 +1,6 @@
-"""cg with its curvature summed by the product, for each way in which a design delivers its rows."""
+"""Products that also sum cg's curvature or make a smoother's step, however a design delivers its rows."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from helpers.support import H100, need_device, need_module, vector
 from helpers.systems import definite
 
 import tilewright as tw
-from tilewright.linalg import fusing, solving
+from tilewright.linalg import fusing, reference, solving
 from tilewright.sparse import program
 from tilewright.sparse.choosing import launches_for
 from tilewright.sparse.graph.syntax import parse
@@ -59,10 +61,48 @@ def test_it_takes_scipys_steps_with_a_preconditioner_of_other_kernels(kind, monk
     )
 
 
+@pytest.mark.slow_after(2)
+@pytest.mark.parametrize(
+    ("design", "dtype", "degree"),
+    [
+        *((design, dtype, degree) for (design, dtype), degree in zip(DESIGNS, (2, 3, 1, 2), strict=True)),
+        ("split(width=5) { thread(rows=1) } { warp(rows=1) }", np.float64, 2),
+        ("blocks(2, 2) thread(rows=1) values(symmetric)", np.float64, 2),
+    ],
+)
+@pytest.mark.parametrize("kind", ["opencl", "cuda"])
+def test_a_cycle_gives_what_the_cpu_gives_with_a_kernel_for_each_step(kind, design, dtype, degree):
+    need_module("pyamg")
+    matrix, b = with_a_hub(dtype), vector(1024, dtype)
+    op = tw.sparse.tune(matrix, need_device(kind), design=design, deterministic=False, max_padding=100)
+    ours, unfused = tw.linalg.amg(op, degree), tw.linalg.amg(op, degree, "cpu")
+    for _ in range(2):
+        expected = unfused @ b
+        np.testing.assert_allclose(ours @ b, expected, atol=200 * np.finfo(dtype).eps * abs(expected).max())
+        op.update_values(matrix := sp.csr_array(matrix + sp.eye_array(1024, dtype=dtype)))
+    assert ("#define SMOOTH 1" in ours.source) == ("atomic" not in design and "split" not in design)
+
+
+def test_a_smoother_that_is_compiled_wrongly_is_caught(monkeypatch):
+    def spoilt(*arguments):
+        launches = program.with_smoothing(*arguments)
+        source = launches[0].kernel.source.replace("plus_product(before,", "plus_product(no_item(),")
+        return [replace(each, kernel=replace(each.kernel, source=source)) for each in launches]
+
+    need_module("pyamg")
+    monkeypatch.setattr(reference, "with_smoothing", spoilt)
+    with pytest.raises(tw.Error, match="the smoother is wrong"):
+        tw.linalg.amg(definite(32), device=need_device("opencl")) @ vector(1024)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("design", "dtype"), DESIGNS[:2])
 def test_the_products_compile_for_cuda(design, dtype):
     nvrtc = need_module("tilewright.runtime.nvrtc", "nvrtc")
     plain = launches_for(SpmvTask(as_matrix(with_a_hub(dtype)), H100), parse(f"gpu {design}", None))
-    for launch in program.with_dot(plain, H100, np.dtype(np.float64))[0]:
+    wide = np.result_type(dtype, np.float64)
+    for launch in (
+        *program.with_dot(plain, H100, np.dtype(np.float64))[0],
+        *program.with_smoothing(plain, wide),
+    ):
         assert launch.kernel.entry.encode() in nvrtc.cubin(launch.kernel, "sm_90")

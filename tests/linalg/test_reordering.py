@@ -1,4 +1,4 @@
-"""Solves on a mesh that is numbered at random, which the CPU runs in a better order."""
+"""Solves on a mesh that is numbered at random, which may run in a better order."""
 
 import gc
 import weakref
@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as scipys
-from helpers.support import need_module, vector
-from helpers.systems import definite
+from helpers.support import need_device, need_module, vector
+from helpers.systems import definite, relative_residual
 
 import tilewright as tw
+from tilewright.linalg.choosing import _Choice
+from tilewright.linalg.chosen import Solver
 from tilewright.sparse.intake import as_matrix
 from tilewright.sparse.reordering import reordering_of
 
@@ -79,3 +81,32 @@ def test_the_second_copy_goes_with_the_operator(mesh):
     del op
     gc.collect()
     assert copy() is None
+
+
+@pytest.mark.parametrize("kind", ["opencl", "cuda"])
+def test_a_gpu_renumbers_if_its_solver_says_so(mesh, kind, tmp_path):
+    op = tw.sparse.tune(mesh, need_device(kind), budget=0)
+    tw.linalg.cg(op, B, maxiter=1)
+    assert op._reordered is None
+    solver, matrix = Solver(op, "cg", tw.linalg.jacobi(op), 0, 0, "renumbered"), mesh
+    for step in range(3):
+        options = {"x0": B[::-1], "rtol": 0, "maxiter": 5}
+        expected = scipys.cg(matrix, B, M=sp.diags_array(1 / matrix.diagonal()), **options)[0]
+        np.testing.assert_allclose(solver(B, **options).x, expected, atol=1e-10)
+        if kind == "cuda":
+            on_device = solver(need_module("cupy").asarray(B), **options).x
+            np.testing.assert_allclose(on_device.get(), expected, atol=1e-10)
+        op.update_values(matrix := sp.csr_array(matrix + sp.diags_array(abs(B) * (step + 1))))
+    assert op._reordered
+    solver.save(tmp_path / "solver.twk")
+    loaded = tw.load(tmp_path / "solver.twk")
+    assert "renumbered" in loaded.description
+    assert relative_residual(matrix, loaded(B, rtol=1e-8).x, B) < 1e-8
+
+
+@pytest.mark.parametrize("kind", ["opencl", "cuda"])
+def test_solver_tries_the_better_order_on_a_gpu(mesh, kind, monkeypatch):
+    monkeypatch.setattr(_Choice, "_candidates", lambda self: [("cg", "jacobi")])
+    trials = tw.linalg.solver(tw.sparse.tune(mesh, need_device(kind), budget=0), budget=100).tuning.trials
+    assert trials[-1].config["loop"] == "renumbered"
+    assert trials[-1].status == "ok"

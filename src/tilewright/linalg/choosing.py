@@ -17,7 +17,7 @@ from tilewright.linalg.matrices import is_hermitian
 from tilewright.linalg.methods import METHODS
 from tilewright.linalg.persistent import Loop
 from tilewright.linalg.preconditioner import Preconditioner
-from tilewright.linalg.solving import Limits, loops_of
+from tilewright.linalg.solving import Limits, in_better_order, loops_of
 from tilewright.linalg.state import MAX_COUNT, Status
 from tilewright.linalg.system import square_size, system_of
 from tilewright.runtime.arrays import to_host
@@ -36,6 +36,7 @@ _SET_UP_SECONDS = {
     "mixed_amg": (1.0, 6e-7),
     "chebyshev": (0.3, 5e-8),
     "block_jacobi": (0.3, 3e-8),
+    "renumbering": (0.5, 1e-7),
 }
 
 
@@ -148,14 +149,13 @@ class _Choice:
     def _search(self, candidates: list[tuple[str, str]], b: Any) -> None:
         settings = self._settings
         for method, kind in candidates:
-            left, (fixed, each) = settings.budget - settings.elapsed, _SET_UP_SECONDS.get(kind, (0.0, 0.0))
             # Where cg works, the others take more products and more passes.
             has_cg = method != "cg" and any(t.config["method"] == "cg" and not t.detail for t in self._trials)
             if has_cg or self._is_over():
                 return
             start, config = settings.elapsed, {"method": method, "preconditioner": kind}
             is_new = all(t.config["preconditioner"] != kind or t.status == "pruned" for t in self._trials)
-            if is_new and fixed + each * self._op.nnz > left:
+            if is_new and not self._has_time_for(kind):
                 trial = Trial(config, "pruned", detail="its set-up would not fit in the budget")
             else:
                 trial = self._trial(config, b)
@@ -171,6 +171,18 @@ class _Choice:
             if not self._is_over():
                 start = self._settings.elapsed
                 self._add(self._trial(best.config | {"loop": loop}, b), start)
+        start, is_on_gpu = self._settings.elapsed, not system.device.reads_host_memory
+        if (
+            is_on_gpu
+            and not self._is_over()
+            and self._has_time_for("renumbering")
+            and in_better_order(system)
+        ):
+            self._add(self._trial(best.config | {"loop": "renumbered"}, b), start)
+
+    def _has_time_for(self, set_up: str) -> bool:
+        fixed, each = _SET_UP_SECONDS.get(set_up, (0.0, 0.0))
+        return fixed + each * self._op.nnz <= self._settings.budget - self._settings.elapsed
 
     def _is_over(self) -> bool:
         settings, attempts = self._settings, sum(trial.status != "pruned" for trial in self._trials)

@@ -31,6 +31,7 @@ _UNSUITED = Status.BREAKDOWN, Status.INDEFINITE, Status.INDEFINITE_PRECONDITIONE
 
 _LOOPS = {
     "launches": "as a launch for each pass",
+    "renumbered": "as a launch for each pass, with the unknowns renumbered",
     "block": "as a persistent kernel of one block",
     "cluster": "as a persistent kernel of one cluster",
     "grid": "as a persistent kernel on the whole GPU",

@@ -39,6 +39,11 @@ def inverse_of(diagonal: Array, name: str) -> Array:
     return inverse
 
 
+def require_finite(numbers: Any) -> None:
+    if not np.isfinite(numbers).all():
+        raise InputError("the matrix has a NaN or an infinity, so no preconditioner can be made from it")
+
+
 def inverse_blocks(csr: Any, size: int) -> Array:
     """As `elements.h` lays them out. A last block that is too short is filled up from the identity."""
     rows, count = csr.shape[0], ceil_div(csr.shape[0], size)
@@ -66,8 +71,7 @@ def spectral_bound(csr: Any, inverse: Array) -> float:
     """
     sizes = sp.csr_array((abs(csr.data), csr.indices, csr.indptr), csr.shape)
     bound = float((sizes @ np.ones(len(inverse), sizes.dtype) * abs(inverse)).max(initial=1))
-    if not np.isfinite(bound):
-        raise InputError("the matrix has a NaN or an infinity, so no preconditioner can be made from it")
+    require_finite(bound)
     if bound <= _DOMINANT:
         return bound
     # Scaled on both sides, a symmetric matrix stays so.

@@ -22,8 +22,12 @@ from tilewright.runtime.device import Device, DeviceInfo
 from tilewright.runtime.templates import kernel_template
 from tilewright.sparse.operator import SparseOperator
 
-Loop = Literal["launches", "block", "cluster", "grid"]
-"""What runs the iterations: a launch for each pass, or one kernel of a block, a cluster or the whole GPU."""
+Loop = Literal["launches", "renumbered", "block", "cluster", "grid"]
+"""What runs the iterations.
+
+That is a launch for each pass, with the unknowns as given or renumbered; or one kernel of a block, a
+cluster or the whole GPU.
+"""
 LOOPS: tuple[Loop, ...] = get_args(Loop)
 MAX_ROUNDS = 2048
 """Of one launch, after which Python can hear Ctrl-C."""

@@ -1,8 +1,10 @@
 """The operator behind every preconditioner: a matrix, and a recipe that is applied to its present values."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,12 @@ from tilewright.core.signature import Access, ArrayParameter, Signature
 from tilewright.linalg import matrices
 from tilewright.linalg.cycle import Cycle, Level
 from tilewright.linalg.launches import Vectors, on_threads, side_by_side
-from tilewright.linalg.reference import verify_elementwise
+from tilewright.linalg.reference import verify_elementwise, verify_smoothing
 from tilewright.operators import saving
 from tilewright.operators.binding import CallShape, WrongDType
 from tilewright.operators.dispatch import Dispatch
 from tilewright.operators.operator import Operator
+from tilewright.runtime import affinity
 from tilewright.runtime.arrays import as_array, library_of, returned_as
 from tilewright.runtime.device import Device, Executable
 from tilewright.sparse.intake import DTYPES, as_matrix
@@ -108,23 +111,27 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         for restriction, prolongation in transfers[len(coarse) :]:
             levels.append(matrices.galerkin(restriction, levels[-1], prolongation))
         smoothed = levels[:-1] if transfers and levels[-1].shape[0] <= MAX_DENSE_ROWS else levels
-        self._inverses = on_threads(lambda pair: self._scaled_inverse(*pair), enumerate(smoothed))
+        self._inverses = on_threads(lambda pair: self._inverse(*pair), enumerate(smoothed))
         self._matrices = levels
 
-    def _scaled_inverse(self, depth: int, csr: Any) -> Array:
+    def _inverse(self, depth: int, csr: Any) -> Array:
+        """Of a level's diagonal."""
         diagonal = csr.diagonal()
-        if depth and not diagonal.all():
+        if depth:
             # Aggregation can leave a coarse unknown that nothing depends on.
-            csr = csr + sp.diags_array((diagonal == 0).astype(csr.dtype))
-            diagonal = csr.diagonal()
+            diagonal[diagonal == 0] = 1
         inverse = matrices.inverse_of(diagonal, self._recipe.kind)
-        inverse /= matrices.spectral_bound(csr, inverse)
+        matrices.require_finite(csr.data)
         if self._cycle_dtype != self.dtype and np.any(abs(np.log(abs(inverse))) > np.log(_SINGLE_RANGE)):
             raise InputError(
                 f"mixed_precision needs a diagonal between {1 / _SINGLE_RANGE:g} and {_SINGLE_RANGE:g}; "
                 "scale the matrix, or leave the option out"
             )
-        return inverse.astype(self._cycle_dtype)
+        return inverse
+
+    def _scaled_inverse(self, depth: int) -> Array:
+        inverse = self._inverses[depth]
+        return (inverse / matrices.spectral_bound(self._matrices[depth], inverse)).astype(self._cycle_dtype)
 
     @property
     def _cycle_dtype(self) -> np.dtype[Any]:
@@ -171,12 +178,15 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
                 sp.csr_array(np.linalg.pinv(dense.astype(np.result_type(dense, np.float64)), rtol=rtol))
             )
         transfers = [each for pair in recipe.transfers for each in pair] if self._transfers is None else []
-        made = self._operators([*transfers, *wanted])
+        # The bounds on the eigenvalues take about as long as the operators.
+        with ThreadPoolExecutor(initializer=affinity.unpin) as threads:
+            inverses = threads.map(self._scaled_inverse, range(count))
+            made = self._operators([*transfers, *wanted])
         self._transfers = self._transfers or made[: len(transfers)]
         own = [source, *made[len(transfers) :]] if is_ready else made[len(transfers) :]
         levels = [
             Level(own[depth], inverse, *self._transfers[2 * depth : 2 * depth + 2])
-            for depth, inverse in enumerate(self._inverses)
+            for depth, inverse in enumerate(inverses)
         ]
         return Cycle(levels, recipe.order, self.dtype, own[count] if len(own) > count else None)
 
@@ -203,11 +213,12 @@ class Preconditioner(Operator, _Base):  # type: ignore[misc]
         arrays = (arg for each in launches for arg in each.args if isinstance(arg, Buffer | np.ndarray))
         self._bytes = sum(each.nbytes for each in arrays)
         own = {each.kernel for each in launches if each.kernel.entry == "elementwise"}
-        side_by_side(
-            device,
-            lambda kernel: verify_elementwise(kernel, self._cycle_dtype, self.dtype, self._device),
-            own,
-        )
+        checks = [
+            partial(verify_elementwise, each, self._cycle_dtype, self.dtype, self._device) for each in own
+        ]
+        fused = self._cycle.fused(device.info) if self._cycle else []
+        checks += [partial(verify_smoothing, op, outer) for op, outer in fused]
+        side_by_side(device, lambda check: check(), checks)
         return device.prepare(launches)
 
     def _dispatch_for(self, shape: CallShape) -> Dispatch:

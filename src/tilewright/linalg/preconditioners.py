@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from tilewright.core.errors import DeviceMissingError, InputError
 from tilewright.linalg.launches import on_threads
-from tilewright.linalg.matrices import inverse_of, is_hermitian, spectral_bound
+from tilewright.linalg.matrices import inverse_of, is_hermitian, require_finite
 from tilewright.linalg.preconditioner import MAX_LEVELS, MAX_ORDER, Preconditioner, Recipe
 from tilewright.linalg.system import square_size
 from tilewright.runtime.device import Device
@@ -142,9 +142,8 @@ def _hierarchy(csr: Any, options: dict[str, Any]) -> Any:
             "amg needs PyAMG for its set-up; install Tilewright with its extra [amg]"
         ) from None
     # Our own errors for what PyAMG would stumble on.
-    inverse = inverse_of(csr.diagonal(), "amg")
-    if not np.isfinite(csr.data).all():
-        spectral_bound(csr, inverse)
+    inverse_of(csr.diagonal(), "amg")
+    require_finite(csr.data)
     symmetry = "hermitian" if is_hermitian(csr) else "nonsymmetric"
     defaults = {"symmetry": symmetry, "max_coarse": _COARSEST_ROWS, "presmoother": None, "postsmoother": None}
     try:

@@ -1,13 +1,18 @@
 """What the solvers' kernels are held to on the host, since a compiler can get a right source wrong."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tilewright.core.program import Array, Kernel
+from tilewright.linalg.cycle import product_launches
 from tilewright.linalg.launches import ELEMENT_FLAGS, Vectors
-from tilewright.runtime.device import Device, DeviceInfo
+from tilewright.runtime.device import Device, DeviceInfo, LoadedProgram
+from tilewright.sparse.operator import SparseOperator
+from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.problem import Matrix
+from tilewright.sparse.program import with_smoothing
+from tilewright.sparse.reference import checks
 from tilewright.tuning.verify import WrongResult
 
 # Odd, and past several vectors of any processor.
@@ -74,3 +79,35 @@ def verify_elementwise(kernel: Kernel, dtype: np.dtype[Any], outer: np.dtype[Any
                 f"the kernel {name} is wrong on {device.info}; the compiler may be at fault, so try another"
             )
     _passed.add((kernel, device.info))
+
+
+def verify_smoothing(op: SparseOperator, outer: np.dtype[Any]) -> None:
+    """The kernels of `with_smoothing`: a residual, and a step that ends its level."""
+    device, dtype, size = op._device, op.dtype, op.shape[0]
+    launches = with_smoothing(cast(LoadedProgram, op._loaded(ONE_VECTOR, device)).launches, outer)
+    if all((each.kernel, device.info) in _passed for each in launches):
+        return
+    check: Any = checks(op._task(op._matrix).planner.whole, 0)[0]
+    x, product = check[0].view(dtype).ravel(), check[1].expected.view(np.result_type(dtype, float)).ravel()
+    with np.errstate(all="ignore"):
+        # b and the inverse go by each row's size, so that no term is lost in another.
+        scale = np.clip(abs(product), 1e-18, 1e18)
+        b, inverse = (x[::-1] * scale).astype(dtype), (np.roll(x, 1) / scale).astype(dtype)
+        rounding = _ROUNDINGS * np.finfo(dtype).eps
+        slack = check[1].bound.sum(axis=1) + rounding * (abs(b) + abs(product))
+        residual = b - product, slack
+        step = x + _GAIN * inverse * residual[0], _GAIN * abs(inverse) * slack + rounding * abs(x)
+    x, b, inverse = map(device.upload, (x, b.astype(outer), inverse))
+    for ends, (expected, bound) in enumerate([residual, step]):
+        found = np.full(size, np.nan, outer if ends else dtype)
+        y = device.upload(found)
+        complete = product_launches(launches, dtype, x, y, ends * _GAIN, 0, inverse, ends, b, y)
+        program = device.prepare(complete)
+        program(device.stream)
+        device.read(y, found)
+        with np.errstate(all="ignore"):
+            if np.any(np.isfinite(bound) & ~(abs(found - expected) <= bound)):
+                raise WrongResult(
+                    f"the smoother is wrong on {device.info}; the compiler may be at fault, so try another"
+                )
+    _passed.update((each.kernel, device.info) for each in launches)

@@ -38,6 +38,7 @@ from tilewright.operators.dispatch import Run
 from tilewright.runtime.arrays import as_array, returned_as, to_host
 from tilewright.runtime.device import Device
 from tilewright.sparse.operator import SparseOperator
+from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.reordering import Reordering
 
 # The iterations with no new least residual after which cg's matrix is checked, and bicgstab gives up.
@@ -171,17 +172,27 @@ def patience_of(method: Method, size: int) -> int:
 
 def loops_of(method: Method, system: System, restart: int) -> list[Loop]:
     """Those that may suit, the likeliest first. One solve seldom repays packing a matrix a second time."""
-    if not _is_repeated(system) or preconditioning_of(system) == APART:
+    if not _may_repack(system):
         return ["launches"]
-    return Job(
-        method, Vectors(system.size, system.dtype, system.device.info), restart, system.matrix.nnz
-    ).loops()
+    vectors = Vectors(system.size, system.dtype, system.device.info)
+    return Job(method, vectors, restart, system.matrix.nnz).loops()
 
 
-def _in_better_order(system: System) -> tuple[Reordering, SparseOperator] | None:
-    """On the CPU. A preconditioner with kernels of its own needs the vectors in the caller's order."""
-    may_reorder = _is_repeated(system) and preconditioning_of(system) != APART
-    return system.matrix._in_better_order() if may_reorder and system.device.reads_host_memory else None
+def _may_repack(system: System) -> bool:
+    """A preconditioner with kernels of its own needs the vectors in memory, and in the caller's order."""
+    return _is_repeated(system) and preconditioning_of(system) != APART
+
+
+def in_better_order(system: System) -> tuple[Reordering, SparseOperator] | None:
+    return system.matrix._in_better_order() if _may_repack(system) else None
+
+
+def _program_of(operator: SparseOperator | Preconditioner, device: Device) -> Any:
+    """For one vector, and the present values."""
+    if isinstance(operator, SparseOperator):
+        return operator._loaded(ONE_VECTOR, device)
+    operator._follow()
+    return operator._loaded(None, device)
 
 
 def _runs(operator: Any, source: Any, target: Any, device: Device) -> Sequence[Run]:
@@ -202,7 +213,8 @@ class _Plan:
         self.key, self.method, self.restart = key, method, restart
         vectors = Vectors(system.size, system.dtype, system.device.info)
         order, self._reordered = None, None
-        if found := _in_better_order(system):
+        # A GPU needs thousands of iterations to repay the host's work, so there it is for `solver` to try.
+        if (device.reads_host_memory or loop == "renumbered") and (found := in_better_order(system)):
             order, self._reordered = found[0].order, found[1]
         self.space = Workspace(method, vectors, device, preconditioning_of(system), restart, order)
         self.phases: dict[str, list[Callable[[], object] | Product]] = {}
@@ -212,7 +224,9 @@ class _Plan:
         self._diagonal: object = None
         self.is_verified = False
         """Whether the host has agreed with one of its successes."""
-        self._persistent = self._persistent_loop(system, loop) if device is system.device else None
+        self._persistent = (
+            self._persistent_loop(system, loop) if device is system.device and order is None else None
+        )
 
     def _persistent_loop(self, system: System, wanted: Loop | None) -> PersistentLoop | None:
         for loop in sorted(loops_of(self.method, system, self.restart), key=lambda each: each != wanted):
@@ -230,10 +244,8 @@ class _Plan:
             self._diagonal = diagonal
         matrix = system.matrix if self._reordered is None else self._reordered
         operators = {"A": matrix, "M": system.preconditioner if kind == APART else None}
-        ours = {name: each for name, each in operators.items() if _is_ours(each, system)}
-        programs: dict[str, list[Any]] = {
-            name: [run.executable for run in _runs(each, 0, 0, device)] for name, each in ours.items()
-        }
+        ours: dict[str, Any] = {name: each for name, each in operators.items() if _is_ours(each, system)}
+        programs = {name: _program_of(each, device) for name, each in ours.items()}
         if programs == self._programs:
             return
 
@@ -249,7 +261,7 @@ class _Plan:
                 self.many_iterations = partial(self._persistent, MAX_ROUNDS)
                 continue
             if name == "iteration" and self._is_fused(system):
-                listed = fusing.fused(listed, space.layout, programs["A"][0])
+                listed = fusing.fused(listed, space.layout, programs["A"])
             steps: list[Any] = [each for step in listed for each in resolved(step)]
             self.phases[name] = []
             for is_run, group in groupby(steps, lambda step: isinstance(step, Run)):

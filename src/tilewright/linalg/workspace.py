@@ -1,18 +1,17 @@
 """A solve's vectors on a device, the passes over them, and the way in and out for the caller's arrays."""
 
-from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from tilewright.core.dtypes import dtype_of
-from tilewright.core.program import Array, Buffer, Launch
-from tilewright.core.signature import Access, ArrayParameter, Signature
+from tilewright.core.program import Array, Launch
+from tilewright.core.signature import Access
 from tilewright.linalg.launches import Vectors, side_by_side
 from tilewright.linalg.layout import Layout
 from tilewright.linalg.methods import Method, Product
 from tilewright.linalg.state import STATE_BYTES, state_dtype
-from tilewright.operators.binding import Binding
+from tilewright.linalg.transfer import Transfer
 from tilewright.operators.dispatch import Run
 from tilewright.runtime.arrays import library_of
 from tilewright.runtime.device import Device
@@ -30,13 +29,15 @@ class Workspace:
         restart: int,
         order: Array | None,
     ) -> None:
-        """With an `order`, which is for the CPU, element i of its vectors is the caller's `order[i]`."""
-        self._order = order
+        """With an `order`, element i of its vectors is the caller's `order[i]`."""
+        self._order = None if order is None else device.upload(order)
+        self._transfers: dict[tuple[str, Access], Transfer] = {}
         self.layout = layout = Layout(method, vectors, preconditioner, restart, device.allocate)
         self.device, self.vectors, self.buffers, self.record = device, vectors, layout.memory, layout.record
         self._state, fields = np.zeros(STATE_BYTES, np.uint8), state_dtype(vectors.real)
         self._fields = self._state[: fields.itemsize].view(fields)[0]
         launches = [step for steps in layout.phases.values() for step in steps if isinstance(step, Launch)]
+        # The copy is compiled among the others, and stays loaded for the transfers.
         self._copy, *loaded = side_by_side(
             device, device.prepare, [[each] for each in (layout.copy, *launches)]
         )
@@ -62,35 +63,27 @@ class Workspace:
 
     def put(self, vector: str, array: Any, name: str) -> None:
         """Copies one of the caller's arrays in, after the caller's own work on it."""
-        if isinstance(array, np.ndarray):
+        if isinstance(array, np.ndarray) and self._order is None:
             self.device.write(self.buffers[vector], np.ascontiguousarray(array))
         else:
-            self._exchange(array, name, Access.READ, self.buffers[vector])
-        if self._order is not None:
-            elements = self._elements(vector)
-            elements[:] = elements.take(self._order)
+            self._transfer(vector, name, Access.READ)(array)
 
     def take(self, vector: str, like: Any) -> Any:
-        """A copy, as a new array of that kind. With an order, the vector is of no use afterwards."""
+        """A copy, as a new array of that kind."""
         size, dtype, library = self.vectors.size, self.vectors.dtype, library_of(like)
-        if self._order is not None:
-            elements = self._elements(vector)
-            elements[self._order] = elements.copy()
-        if library is None or library.is_staged:
-            self.device.read(self.buffers[vector], array := np.empty(size, dtype))
-            return array
-        array = library.allocator(like, (size,), dtype_of(dtype), False)(like)
-        self.device.wait(self.device.stream)
-        self._exchange(array, vector, Access.WRITE, self.buffers[vector])
+        if library is not None and not library.is_staged:
+            array = library.allocator(like, (size,), dtype_of(dtype), False)(like)
+        else:
+            array = np.empty(size, dtype)
+        if isinstance(array, np.ndarray) and self._order is None:
+            self.device.read(self.buffers[vector], array)
+        else:
+            self.device.wait(self.device.stream)
+            self._transfer(vector, vector, Access.WRITE)(array)
         return array
 
-    def _elements(self, vector: str) -> Array:
-        return cast(Array, self.buffers[vector].owner).view(self.vectors.dtype)
-
-    def _exchange(self, array: Any, name: str, access: Access, buffer: Buffer) -> None:
-        parameter = ArrayParameter(name, dtype_of(self.vectors.dtype), (self.vectors.size,), access)
-        binding = Binding(Signature((parameter,)), [array], self.device, "the solver", {})
-        ends: Sequence[Any] = binding.values[0], buffer.handle
-        with binding.queueing() as stream:
-            self._copy(stream, *(ends if access is Access.READ else ends[::-1]))
-        self.device.wait(stream)
+    def _transfer(self, vector: str, name: str, access: Access) -> Transfer:
+        if (key := (vector, access)) not in self._transfers:
+            buffer = self.buffers[vector]
+            self._transfers[key] = Transfer(name, access, buffer, self.vectors, self._order, self.device)
+        return self._transfers[key]
