@@ -162,3 +162,25 @@ def test_values_that_spoil_the_diagonal_are_refused_at_the_next_use_until_they_a
             preconditioner @ np.ones(2)
     op.update_values(np.array([4.0, 8.0]))
     np.testing.assert_array_equal(preconditioner @ np.ones(2), [0.25, 0.125])
+
+
+def test_an_interrupted_update_leaves_a_preconditioner_as_it_was(device, monkeypatch):
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    matrix, b = sp.csr_array(definite(20) + sp.diags_array(np.linspace(0, 1, 400))), vector(400)
+    preconditioner = tw.linalg.chebyshev(op := operator(matrix, device), 2)
+    before = preconditioner @ b
+    monkeypatch.setattr(op, "_verify", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        op.update_values(3 * matrix.data)
+    np.testing.assert_array_equal(preconditioner @ b, before)
+
+
+def test_rows_whose_sums_overflow_rule_out_a_polynomial_but_not_the_solver():
+    matrix, b = sp.csr_array(poisson(10) * 5e37).astype(np.float32), np.full(100, 1e30, np.float32)
+    with pytest.raises(tw.InputError, match="overflow float32"):
+        tw.linalg.chebyshev(matrix, 2, "cpu") @ b
+    trials = tw.linalg.solver(tw.sparse.tune(matrix, "cpu", budget=0), budget=60, b=b).tuning.trials
+    assert {each.status for each in trials if each.config["preconditioner"] == "chebyshev"} == {"pruned"}

@@ -1,7 +1,9 @@
 """Solves on a mesh that is numbered at random, which may run in a better order."""
 
 import gc
+import warnings
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -59,7 +61,7 @@ def test_it_takes_scipys_steps_also_after_new_values(mesh, method):
         np.testing.assert_allclose(x, expected, atol=1e-10)
         matrix = sp.csr_array(matrix + sp.diags_array(abs(vector(len(B))) * (step + 1)))
         op.update_values(matrix.data)
-    assert op._in_better_order()
+    assert op._reordered() is not None
     np.testing.assert_array_equal(op.tocsr().data, matrix.data)
 
 
@@ -70,6 +72,8 @@ def test_callbacks_tensors_and_complex_vectors_are_in_the_callers_order(mesh):
     np.testing.assert_allclose(ours, theirs, atol=1e-12)
     np.testing.assert_allclose(tw.linalg.cg(op, 1j * B, maxiter=3)[0], 1j * x, atol=1e-12)
     np.testing.assert_array_equal(tw.linalg.cg(op, need_module("torch").tensor(B), maxiter=3)[0], x)
+    with warnings.catch_warnings(action="ignore", category=PendingDeprecationWarning):
+        np.testing.assert_array_equal(np.ravel(tw.linalg.cg(op, np.matrix(B).T, maxiter=3)[0]), x)
     op.update_values(2 * mesh)
     np.testing.assert_allclose(tw.linalg.cg(op, 1j * B, maxiter=3)[0], 0.5j * x, atol=1e-12)
 
@@ -77,7 +81,7 @@ def test_callbacks_tensors_and_complex_vectors_are_in_the_callers_order(mesh):
 def test_the_second_copy_goes_with_the_operator(mesh):
     op = tw.sparse.tune(mesh, "cpu", budget=0)
     assert tw.linalg.cg(op, B)[1] == 0
-    copy = weakref.ref(op._in_better_order()[1])
+    copy = weakref.ref(op._in_better_order())
     del op
     gc.collect()
     assert copy() is None
@@ -87,7 +91,7 @@ def test_the_second_copy_goes_with_the_operator(mesh):
 def test_a_gpu_renumbers_if_its_solver_says_so(mesh, kind, tmp_path):
     op = tw.sparse.tune(mesh, need_device(kind), budget=0)
     tw.linalg.cg(op, B, maxiter=1)
-    assert op._reordered is None
+    assert op._reordered() is None
     solver, matrix = Solver(op, "cg", tw.linalg.jacobi(op), 0, 0, "renumbered"), mesh
     for step in range(3):
         options = {"x0": B[::-1], "rtol": 0, "maxiter": 5}
@@ -97,7 +101,7 @@ def test_a_gpu_renumbers_if_its_solver_says_so(mesh, kind, tmp_path):
             on_device = solver(need_module("cupy").asarray(B), **options).x
             np.testing.assert_allclose(on_device.get(), expected, atol=1e-10)
         op.update_values(matrix := sp.csr_array(matrix + sp.diags_array(abs(B) * (step + 1))))
-    assert op._reordered
+    assert op._reordered() is not None
     solver.save(tmp_path / "solver.twk")
     loaded = tw.load(tmp_path / "solver.twk")
     assert "renumbered" in loaded.description
@@ -105,8 +109,17 @@ def test_a_gpu_renumbers_if_its_solver_says_so(mesh, kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["opencl", "cuda"])
-def test_solver_tries_the_better_order_on_a_gpu(mesh, kind, monkeypatch):
+@pytest.mark.parametrize("wins", [True, False])
+def test_solver_keeps_the_better_order_on_a_gpu_only_if_that_wins(mesh, kind, wins, monkeypatch):
+    def rigged(self, config, b, measure=_Choice._trial):
+        trial = measure(self, config, b)
+        assert trial.status == "ok"
+        return replace(trial, time=1.0 if (config.get("loop") == "renumbered") == wins else 2.0)
+
     monkeypatch.setattr(_Choice, "_candidates", lambda self: [("cg", "jacobi")])
-    trials = tw.linalg.solver(tw.sparse.tune(mesh, need_device(kind), budget=0), budget=100).tuning.trials
-    assert trials[-1].config["loop"] == "renumbered"
-    assert trials[-1].status == "ok"
+    monkeypatch.setattr(_Choice, "_trial", rigged)
+    solver = tw.linalg.solver(op := tw.sparse.tune(mesh, need_device(kind), budget=0), budget=100)
+    gc.collect()
+    assert ("renumbered" in solver.description, op._reordered() is not None) == (wins, wins)
+    op.update_values(2 * mesh)
+    assert relative_residual(2 * mesh, solver(B).x, B) < 1e-8

@@ -17,7 +17,7 @@ from tilewright.linalg.matrices import is_hermitian
 from tilewright.linalg.methods import METHODS
 from tilewright.linalg.persistent import Loop
 from tilewright.linalg.preconditioner import Preconditioner
-from tilewright.linalg.solving import Limits, in_better_order, loops_of
+from tilewright.linalg.solving import Limits, drop_other_loops, in_better_order, loops_of
 from tilewright.linalg.state import MAX_COUNT, Status
 from tilewright.linalg.system import square_size, system_of
 from tilewright.runtime.arrays import to_host
@@ -137,6 +137,7 @@ class _Choice:
         method, kind = "gmres" if has_failed else candidates[0][0], candidates[0][1]
         chosen = self._solvers[result.best.design] if result.best else self._solver(method, kind)
         chosen.tuning = result
+        drop_other_loops(self._op, chosen._loop)
         return chosen
 
     def _trial_side(self, b: Any) -> Any:
@@ -171,13 +172,11 @@ class _Choice:
             if not self._is_over():
                 start = self._settings.elapsed
                 self._add(self._trial(best.config | {"loop": loop}, b), start)
-        start, is_on_gpu = self._settings.elapsed, not system.device.reads_host_memory
-        if (
-            is_on_gpu
-            and not self._is_over()
-            and self._has_time_for("renumbering")
-            and in_better_order(system)
-        ):
+        if system.device.reads_host_memory or self._is_over() or not self._has_time_for("renumbering"):
+            return
+        # Named, so that it lives until the trial has taken it.
+        start, reordered = self._settings.elapsed, in_better_order(system)
+        if reordered is not None:
             self._add(self._trial(best.config | {"loop": "renumbered"}, b), start)
 
     def _has_time_for(self, set_up: str) -> bool:
@@ -195,14 +194,14 @@ class _Choice:
 
     def _trial(self, config: dict[str, Any], b: Any) -> Trial:
         """One that is cut short gets the time that its rate of convergence would need, and says so."""
+        limits, settings = Limits(*self._tolerances, min(10 * len(b), MAX_COUNT)), self._settings
         try:
             candidate = self._solver(config["method"], config["preconditioner"], config.get("loop"))
+            # This finishes the set-up, compiles the kernels, and gives b's norm.
+            initial = candidate._by(candidate.method, b, None, replace(limits, iterations=0)).residual
         except InputError as error:
             return Trial(config, "pruned", detail=str(error))
         self._solvers[design := candidate.description] = candidate
-        limits, settings = Limits(*self._tolerances, min(10 * len(b), MAX_COUNT)), self._settings
-        # This compiles the kernels, and gives b's norm.
-        initial = candidate._by(candidate.method, b, None, replace(limits, iterations=0)).residual
         allowed = _TRIAL_SHARE * max(settings.budget - settings.elapsed, 0)
         limits = replace(limits, seconds=min([allowed, *(each.seconds for each in ranked(self._trials))]))
         times: list[float] = []

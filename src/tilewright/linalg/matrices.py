@@ -18,8 +18,14 @@ _DOMINANT = 2.01
 
 def is_hermitian(csr: Any) -> bool:
     """Each row is, but for rounding."""
-    gap, size = abs(csr - csr.conj().T).sum(axis=1), abs(csr).sum(axis=1)
+    gap, size = _row_sizes(csr - csr.conj().T, np.float64), _row_sizes(csr, np.float64)
     return not np.any(gap > _ROUNDINGS * np.finfo(csr.dtype).eps * size)
+
+
+def _row_sizes(csr: Any, dtype: Any = None) -> Array:
+    """The sum of each row's magnitudes, by default in the matrix's own precision."""
+    sizes = sp.csr_array((abs(csr.data), csr.indices, csr.indptr), csr.shape)
+    return np.asarray(sizes @ np.ones(csr.shape[1], dtype or sizes.dtype))
 
 
 def adjoint_of(csr: Any) -> Any:
@@ -39,8 +45,8 @@ def inverse_of(diagonal: Array, name: str) -> Array:
     return inverse
 
 
-def require_finite(numbers: Any) -> None:
-    if not np.isfinite(numbers).all():
+def require_finite(values: Array) -> None:
+    if not np.isfinite(values).all():
         raise InputError("the matrix has a NaN or an infinity, so no preconditioner can be made from it")
 
 
@@ -69,9 +75,9 @@ def spectral_bound(csr: Any, inverse: Array) -> float:
 
     It is Gershgorin's bound or, if that is lower, Arnoldi's estimate with a margin.
     """
-    sizes = sp.csr_array((abs(csr.data), csr.indices, csr.indptr), csr.shape)
-    bound = float((sizes @ np.ones(len(inverse), sizes.dtype) * abs(inverse)).max(initial=1))
-    require_finite(bound)
+    bound = float((_row_sizes(csr) * abs(inverse)).max(initial=1))
+    if not np.isfinite(bound):
+        raise InputError(f"the sums of the matrix's rows overflow {csr.dtype}; scale the matrix down")
     if bound <= _DOMINANT:
         return bound
     # Scaled on both sides, a symmetric matrix stays so.

@@ -39,7 +39,6 @@ from tilewright.runtime.arrays import as_array, returned_as, to_host
 from tilewright.runtime.device import Device
 from tilewright.sparse.operator import SparseOperator
 from tilewright.sparse.packing.plan import ONE_VECTOR
-from tilewright.sparse.reordering import Reordering
 
 # The iterations with no new least residual after which cg's matrix is checked, and bicgstab gives up.
 _CG_PATIENCE, _MIN_BICGSTAB_PATIENCE = 200, 1000
@@ -146,6 +145,14 @@ def _take(idle: deque["_Plan"], key: Hashable) -> "_Plan | None":
     return None
 
 
+def drop_other_loops(op: SparseOperator, loop: Loop | None) -> None:
+    """Frees the plans for loops that were asked for by name and lost, with their copies of the matrix."""
+    idle = _idle.get(op, deque())
+    for plan in list(idle):
+        if plan.loop not in (None, loop):
+            _take(idle, plan.key)
+
+
 def _is_ours(operator: Any, system: System) -> bool:
     return (
         isinstance(operator, SparseOperator | Preconditioner)
@@ -183,7 +190,7 @@ def _may_repack(system: System) -> bool:
     return _is_repeated(system) and preconditioning_of(system) != APART
 
 
-def in_better_order(system: System) -> tuple[Reordering, SparseOperator] | None:
+def in_better_order(system: System) -> SparseOperator | None:
     return system.matrix._in_better_order() if _may_repack(system) else None
 
 
@@ -210,12 +217,13 @@ class _Plan:
     def __init__(
         self, key: Hashable, method: Method, system: System, device: Device, restart: int, loop: Loop | None
     ) -> None:
-        self.key, self.method, self.restart = key, method, restart
+        self.key, self.method, self.restart, self.loop = key, method, restart, loop
         vectors = Vectors(system.size, system.dtype, system.device.info)
-        order, self._reordered = None, None
         # A GPU needs thousands of iterations to repay the host's work, so there it is for `solver` to try.
-        if (device.reads_host_memory or loop == "renumbered") and (found := in_better_order(system)):
-            order, self._reordered = found[0].order, found[1]
+        self._reordered = (
+            in_better_order(system) if device.reads_host_memory or loop == "renumbered" else None
+        )
+        order = None if self._reordered is None else self._reordered._reordering.order
         self.space = Workspace(method, vectors, device, preconditioning_of(system), restart, order)
         self.phases: dict[str, list[Callable[[], object] | Product]] = {}
         """A product that is left is for the host to make."""

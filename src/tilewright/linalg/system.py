@@ -39,6 +39,8 @@ class System:
             raise InputError(f"{name} has shape {view.shape}, and the matrix needs ({self.size},)")
         if _dtype_of(array, name).kind == "c" and self.dtype.kind != "c":
             raise InputError(f"{name} is complex, and the system is {self.dtype}; make b complex")
+        # NumPy's `matrix` would keep its two axes.
+        array = np.asarray(array) if isinstance(array, np.ndarray) else array
         array = array if len(view.shape) == 1 else array.reshape(self.size)
         return array if view.dtype == dtype_of(self.dtype) else library.cast(array, dtype_of(self.dtype))
 

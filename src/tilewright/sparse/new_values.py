@@ -34,7 +34,7 @@ class NewValues:
     _programs: Any
     _partner: Callable[[], Any]
     _wider: dict[str, Any]
-    _reordered: list[Any] | None
+    _reordered: Callable[[], Any]
     _followers: weakref.WeakSet[Any]
     _mirrors: weakref.WeakSet[scattering.Mirror]
     _routes: dict[str, scattering.Route]
@@ -64,16 +64,19 @@ class NewValues:
             ready = ready_values(held, self._order, data, self._device)
             values, order = ready or (with_values(held, self._order, data).values, Order())
             route = self._routes.get(order.format)
-            if route and route.programs == [[*each._programs.values()] for each in family]:
-                for each, read in zip(family, route.readers, strict=True):
-                    each._read_values = read
-                route.write(values)
-            else:
-                self._update_and_verify(values, order)
-            for each in family:
-                each._version = each._version + 1
-                for follower in list(each._followers):
-                    follower._values_changed()
+            try:
+                if route and route.programs == [[*each._programs.values()] for each in family]:
+                    for each, read in zip(family, route.readers, strict=True):
+                        each._read_values = read
+                    route.write(values)
+                else:
+                    self._update_and_verify(values, order)
+            finally:
+                # An update that is undone replaces the programs too, which followers share.
+                for each in family:
+                    each._version = each._version + 1
+                    for follower in list(each._followers):
+                        follower._values_changed()
 
     def _update_and_verify(self, values: Any, order: Order) -> None:
         """Through a new route, which later updates can take unverified; or else by packing again."""
@@ -106,7 +109,8 @@ class NewValues:
         partner = self._partner()
         others = partner._family(self) if partner is not None and partner is not source else []
         others += [each for wider in self._wider.values() for each in wider._family()]
-        return [self, *others, *(each for _, each in self._reordered or ())]
+        reordered = self._reordered()
+        return [self, *others] if reordered is None else [self, *others, reordered]
 
     def _can_scatter(self, dtype: np.dtype[Any]) -> bool:
         """Work in a caller's OpenCL context cannot be waited for, so programs there are made afresh."""
@@ -123,8 +127,8 @@ class NewValues:
             yield from partner._with_derived(transposed(matrix), self)
         for wider in self._wider.values():
             yield from wider._with_derived(matrix.astype(wider.dtype))
-        for reordering, each in self._reordered or ():
-            yield each, reordering.applied(matrix)
+        if (reordered := self._reordered()) is not None:
+            yield reordered, reordered._reordering.applied(matrix)
 
     def _revalue(self, matrix: Matrix) -> None:
         task = self._task(matrix)

@@ -58,6 +58,9 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls, NewValues):
     _differentiable = ("x",)
     _block_summary: KernelSummary | None = None
     """If it was tuned for blocks."""
+    _may_have_better_order = True
+    _reordering: Reordering
+    """If it is another operator's matrix in a better order."""
 
     def __init__(
         self, task: SpmvTask, design: Design | None, device: Device, order: Order | None = None
@@ -74,8 +77,8 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls, NewValues):
         """Gives the transpose, once there is one."""
         self._wider: dict[str, SparseOperator] = {}
         """The same matrix in the dtypes that an x has called for."""
-        self._reordered: list[tuple[Reordering, SparseOperator]] | None = None
-        """The same matrix in a better order, if it has one; None until a solver has asked."""
+        self._reordered: Callable[[], SparseOperator | None] = lambda: None
+        """Gives the same matrix in a better order, once a solver has asked for that."""
         self._changing = forks.reentrant_lock()
         # It counts updates. An array is an input of compiled code, where a number would be compiled in.
         self._version = np.zeros(1, np.int64)
@@ -168,13 +171,18 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls, NewValues):
                 self._wider[dtype.name] = self._derived(self._matrix.astype(dtype), None)
             return self._wider[dtype.name]
 
-    def _in_better_order(self) -> "tuple[Reordering, SparseOperator] | None":
-        """For a square matrix. The other operator follows this one's values."""
+    def _in_better_order(self) -> "SparseOperator | None":
+        """For a square matrix. It follows this one's values, and on a GPU lives only while it is in use."""
         with self._changing:
-            if self._reordered is None:
-                found = reordering_of(self._held)
-                self._reordered = [(found, self._derived(found.applied(self._matrix), None))] if found else []
-            return self._reordered[0] if self._reordered else None
+            if (other := self._reordered()) is not None or not self._may_have_better_order:
+                return other
+            if (found := reordering_of(self._held)) is None:
+                self._may_have_better_order = False
+                return None
+            made = self._derived(found.applied(self._matrix), None)
+            made._reordering = found
+            self._reordered = (lambda: made) if self._device.reads_host_memory else weakref.ref(made)
+            return made
 
     def _derived(self, matrix: Matrix, design: Design | None) -> "SparseOperator":
         task = self._task(matrix)
