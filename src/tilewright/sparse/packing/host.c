@@ -1,4 +1,6 @@
-// The host's passes over a part of a matrix, as one library. `native.py` calls them.
+// The host's passes over a part of a matrix. `native.py` calls them.
+//
+// They make two libraries, which compile side by side in about the same time: SLICES says which.
 //
 // Segment p holds the entries starts[p] .. starts[p] + lengths[p] - 1, in rising columns. An entry is
 // `numbers` numbers (more than one for a dense block), each of `reals` reals (two if complex).
@@ -58,8 +60,11 @@ static int run_pass(const part_t *part, work_t *member, const void *job, long co
 #define IN_PARALLEL(name, count, ...) run_pass(part, name##_member, &(name##_t){__VA_ARGS__}, count)
 
 #include "values.h"
-#include "parts.h"
+#if SLICES
 #include "slices.h"
+#else
+#include "parts.h"
 #include "bands.h"
 #include "triangle.h"
 #include "reference.h"
+#endif
