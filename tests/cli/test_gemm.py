@@ -57,7 +57,8 @@ def test_each_shape_of_a_list_is_tuned_beside_the_vendor(name, tmp_path):
         (24, "fp32:row", 2),
     ]
     # On a busy device, the samples may support no ratio.
-    assert all(each["speedup"] in (None, each["peer_time_us"] / each["time_us"]) for each in results)
+    for each in results:
+        assert each["speedup"] in (None, pytest.approx(each["peer_time_us"] / each["time_us"], rel=1e-12))
     assert [(row["case_id"], row["k"]) for row in rows_of(tmp_path / "out.csv")] == list(
         zip("1234", ["40", "40", "16", "16"], strict=True)
     )

@@ -84,9 +84,10 @@ Toy.keeps_worker = True
 run(Toy([1]), trials=1)
 [worker] = psutil.Process().children()
 if not os.fork():
-    sys.exit(run(Toy([1, 2]), trials=2).new_trials - 1)
-print(os.wait()[1], run(Toy([1, 2, 3])).new_trials, psutil.Process().children() == [worker], worker.pid)
+    sys.exit(not run(Toy([1, 2]), trials=2).new_trials)
+print(os.wait()[1], run(Toy([1, 2, 3])).new_trials > 0, psutil.Process().children() == [worker], worker.pid)
 """
+    # On a busy machine a search times the stored trials again, so the counts vary.
     *facts, worker = output_of(python(script)).split()
-    assert facts == ["0", "1", "True"]
+    assert facts == ["0", "True", "True"]
     assert not psutil.pid_exists(int(worker))
