@@ -10,7 +10,7 @@ from helpers.support import H100, need_device, need_module, vector
 from helpers.systems import definite
 
 import tilewright as tw
-from tilewright.linalg import fusing, reference, solving
+from tilewright.linalg import fusing, plan, reference
 from tilewright.sparse import program
 from tilewright.sparse.choosing import launches_for
 from tilewright.sparse.graph.syntax import parse
@@ -38,7 +38,7 @@ def with_a_hub(dtype):
 @pytest.mark.parametrize(("design", "dtype"), DESIGNS)
 @pytest.mark.parametrize("kind", ["opencl", "cuda"])
 def test_it_takes_scipys_steps_also_after_new_values(kind, design, dtype, monkeypatch):
-    monkeypatch.setattr(solving, "loops_of", lambda *job: ["launches"])
+    monkeypatch.setattr(plan, "loops_of", lambda *job: ["launches"])
     monkeypatch.setattr(fusing, "is_worthwhile", lambda vectors: True)
     matrix, b = with_a_hub(dtype), vector(1024, dtype)
     op = tw.sparse.tune(matrix, need_device(kind), design=design, deterministic=False, max_padding=100)

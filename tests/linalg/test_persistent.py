@@ -11,7 +11,7 @@ from helpers.systems import definite, for_method, operator, relative_residual
 
 import tilewright as tw
 from tilewright.core.program import Scratch
-from tilewright.linalg import persistent, solving
+from tilewright.linalg import persistent, plan, solving
 from tilewright.linalg.chosen import Solver
 from tilewright.linalg.launches import Vectors
 from tilewright.linalg.layout import DIAGONAL, Layout
@@ -26,7 +26,7 @@ def place(request, monkeypatch):
     device = need_device(kind)
     if not persistent.block_counts(loop, operator(sp.eye_array(1), device)._device.info):
         pytest.skip(f"this GPU has no {loop}")
-    monkeypatch.setattr(solving, "loops_of", lambda *job: [loop, "launches"])
+    monkeypatch.setattr(plan, "loops_of", lambda *job: [loop, "launches"])
     return device, loop
 
 
@@ -35,7 +35,7 @@ def solver(op, method, loop, preconditioner=None):
 
 
 def is_persistent(op):
-    return solving._idle[op][-1]._persistent is not None
+    return plan._idle[op][-1]._persistent is not None
 
 
 def hubs(rows, per_row, seed=0):

@@ -16,8 +16,9 @@ from tilewright.linalg.chosen import Solver
 from tilewright.linalg.matrices import is_hermitian
 from tilewright.linalg.methods import METHODS
 from tilewright.linalg.persistent import Loop
+from tilewright.linalg.plan import drop_other_loops, in_better_order, loops_of
 from tilewright.linalg.preconditioner import Preconditioner
-from tilewright.linalg.solving import Limits, drop_other_loops, in_better_order, loops_of
+from tilewright.linalg.solving import Limits
 from tilewright.linalg.state import MAX_COUNT, Status
 from tilewright.linalg.system import square_size, system_of
 from tilewright.runtime.arrays import to_host

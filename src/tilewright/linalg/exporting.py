@@ -12,7 +12,8 @@ from tilewright.linalg.cycle import product_launches
 from tilewright.linalg.launches import Vectors
 from tilewright.linalg.layout import APART, DIAGONAL, Layout
 from tilewright.linalg.methods import BICGSTAB, Method, Product
-from tilewright.linalg.solving import Limits, Solution, patience_of, preconditioning_of
+from tilewright.linalg.plan import preconditioning_of
+from tilewright.linalg.solving import Limits, Solution, patience_of
 from tilewright.linalg.state import REASONS, Status, state_dtype
 from tilewright.linalg.system import System
 from tilewright.operators.export.package import Example, ExampleCall, Package, Routine
