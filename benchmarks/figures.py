@@ -18,6 +18,12 @@ class AtLeast(NamedTuple):
     value: float
 
 
+def held(title, ratios, mean, worst=None):
+    """The two figures of a set of speed-ups, each with its target if it has one."""
+    yield f"{title}, geometric mean", statistics.geometric_mean(ratios), mean and AtLeast(mean), "x"
+    yield f"{title}, worst", min(ratios), worst and AtLeast(worst), "x"
+
+
 def median_seconds(work, number):
     return statistics.median(timeit.repeat(work, number=number, repeat=15)) / number
 

@@ -17,13 +17,12 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
 
 import ml_dtypes
 import numpy as np
 import scipy.sparse as sp
 import torch
-from figures import AtLeast, parser_for, run
+from figures import held, parser_for, run
 from spmv import MATRICES, load_cases
 
 import tilewright as tw
@@ -101,11 +100,6 @@ def searched(op):
     return (
         f"; {len(op.tuning.trials)} trials, {first.seconds / best.seconds:.2f}x the first, with {best.design}"
     )
-
-
-def held(title, ratios, mean, worst=None):
-    yield f"{title}, geometric mean", geometric_mean(ratios), mean and AtLeast(mean), "x"
-    yield f"{title}, worst", min(ratios), worst and AtLeast(worst), "x"
 
 
 def beside_cusparse(args, dtype):

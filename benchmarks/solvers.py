@@ -27,7 +27,7 @@ import numpy as np
 import scipy.sparse as sp
 import scipy.sparse.linalg
 import solver_peers
-from figures import AtLeast, parser_for, run
+from figures import AtLeast, held, parser_for, run
 from spmv import MATRICES, load_cases
 
 import tilewright as tw
@@ -103,11 +103,6 @@ def exactly(solve, matrix, b, count, per=1, **options):
     _, info = solve(matrix, b, rtol=0, maxiter=count // per, **options)
     if info not in (count, count // per):
         raise SystemExit(f"{solve.__module__}.{solve.__name__} ended with {info}, before {count} iterations")
-
-
-def held(title, ratios, mean, worst=None):
-    yield f"{title}, geometric mean", geometric_mean(ratios), mean and AtLeast(mean), "x"
-    yield f"{title}, worst", min(ratios), worst and AtLeast(worst), "x"
 
 
 def conjugate_gradients(args, names, count, over_cupy, over_graph):
@@ -220,26 +215,27 @@ def updates(args):
     yield from held("new values and ten iterations", gains, 2)
 
 
+def product_gain(side, name, matrix, other):
+    """How many times faster the product with `matrix` is than that with `other`."""
+    op, other_op, x = side.tuned(matrix), side.tuned(other), side.vector(matrix.shape[0])
+    ours, before = side.times([partial(each, x, out=0 * x) for each in (op, other_op)])
+    print(f"{name}: {ours * 1e6:.1f} us, {before / ours:.2f}x, {op.design.line}", flush=True)
+    return before / ours
+
+
 def symmetric(args):
     side, gains = Side(args), []
     for name, matrix in systems(LARGE, args):
         changed = matrix.copy()
         changed.data[np.flatnonzero(matrix.data < 0)[0]] *= 2
-        op, whole, x = side.tuned(matrix), side.tuned(changed), side.vector(matrix.shape[0])
-        ours, before = side.times([partial(each, x, out=0 * x) for each in (op, whole)])
-        gains.append(before / ours)
-        print(f"{name}: {ours * 1e6:.1f} us, {gains[-1]:.2f}x, {op.design.line}", flush=True)
+        gains.append(product_gain(side, name, matrix, changed))
     yield from held("a symmetric product", gains, 1.2)
 
 
 def floats(args):
     side, gains = Side(args), []
     for _, name, matrix in load_cases(LARGE, args.matrices):
-        rounded = matrix.astype(np.float32).astype(np.float64)
-        op, wide, x = side.tuned(rounded), side.tuned(matrix), side.vector(matrix.shape[0])
-        ours, before = side.times([partial(each, x, out=0 * x) for each in (op, wide)])
-        gains.append(before / ours)
-        print(f"{name}: {ours * 1e6:.1f} us, {gains[-1]:.2f}x, {op.design.line}", flush=True)
+        gains.append(product_gain(side, name, matrix.astype(np.float32).astype(np.float64), matrix))
     yield from held("a product with floats", gains, None)
 
 

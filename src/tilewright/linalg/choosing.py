@@ -175,7 +175,7 @@ class _Choice:
                 self._add(self._trial(best.config | {"loop": loop}, b), start)
         if system.device.reads_host_memory or self._is_over() or not self._has_time_for("renumbering"):
             return
-        # Named, so that it lives until the trial has taken it.
+        # The operator refers to it weakly, so `reordered` keeps it alive for the trial.
         start, reordered = self._settings.elapsed, in_better_order(system)
         if reordered is not None:
             self._add(self._trial(best.config | {"loop": "renumbered"}, b), start)

@@ -86,14 +86,15 @@ class Cycle:
 
     def fused(self, device: DeviceInfo) -> list[tuple[SparseOperator, Any]]:
         """The matrices whose products make their level's steps too, each with the dtype of its b."""
-        pairs = (
-            (each, each.inverse.dtype if depth else self.dtype) for depth, each in enumerate(self.levels)
-        )
         return [
-            (level.matrix, outer)
-            for level, outer in pairs
+            (level.matrix, self._outer_dtype(depth))
+            for depth, level in enumerate(self.levels)
             if level.matrix is not None and self._is_fused(level, device)
         ]
+
+    def _outer_dtype(self, depth: int) -> Any:
+        """Of a level's b and result."""
+        return self.levels[depth].inverse.dtype if depth else self.dtype
 
     @property
     def _steps(self) -> list[SmoothingStep]:
@@ -122,10 +123,10 @@ class Cycle:
         vectors, is_last = Vectors(len(level.inverse), level.inverse.dtype, device), level.restriction is None
         q, e = (Scratch(vectors.nbytes if level.matrix is not None else 0) for _ in range(2))
         change = Scratch(vectors.nbytes) if steps[-1].kept else q
-        outer, is_fused = vectors.dtype if depth else self.dtype, self._is_fused(level, device)
+        outer, is_fused = self._outer_dtype(depth), self._is_fused(level, device)
 
         def in_product(gain: float, is_result: bool = False) -> list[Launch]:
-            """From e to q, or to the result."""
+            """A step fused into the product, from e to q or to the result. A gain of 0 gives the residual."""
             launches = with_smoothing(launches_of(level.matrix), outer)
             return product_launches(
                 launches, vectors.dtype, e, q, gain, 0, level.inverse, int(is_result), *ends

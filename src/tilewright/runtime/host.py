@@ -20,9 +20,9 @@ from tilewright.core.program import Array
 from tilewright.runtime import affinity, cgroups
 
 CACHE_LINE = 64
-# Where x86, POWER and RISC-V name the model.
-# Asking the system takes longer than a job that needs less.
+# For a job that needs less, asking how much memory is free would take longer than the job.
 _MIN_CHECKED_BYTES = 16 << 20
+# Where x86, POWER and RISC-V name the model.
 _NAME_FIELDS = "model name", "cpu", "uarch"
 _ARM_FIELDS = "CPU implementer", "CPU part", "CPU variant"
 

@@ -41,7 +41,7 @@ class ValueMap(NamedTuple):
     units: Any
     sources: Any
     flag: Any = None
-    """If the stream holds two triangles, as in `scatter.cu`."""
+    """If the stream holds two triangles, the word that says whether they differ. See `scatter.cu`."""
 
 
 class Mirror:

@@ -32,8 +32,9 @@ _MIN_OWN_INDEX_BYTES = {"diagonals": 0, "regular_and_rest": 0, "blocks": 0, "by_
 _MIN_INDEX_BYTES: dict[int | str, int] = {32: 4, 16: 2, "hot": 2, "deltas": 1, "diagonals": 0}
 # The share of a GPU's peak bandwidth that reads mixed with writes can sustain.
 _SUSTAINED_SHARE = 0.92
-_BYTES_WITH_FLOATS = 18
 _MANY_COMPILERS_SIZE = 8_000_000
+# For an entry of a GPU's `values(float32)`: a double and a 32-bit index, and half as much again.
+_BYTES_WITH_FLOATS = 18
 
 
 def _finalists_bytes(device: DeviceInfo) -> int:

@@ -67,7 +67,7 @@ def stages(context: PackingContext, part: Part, leaf: Leaf) -> Stages:
             bands["offset"], stream = offsets[:-1], new_stream(offsets)
         finally:
             part.run("join_bands", offsets, tiles, count, stream)
-        return stream, context.beside(stream, dictionary, leaf.values), bands
+        return stream, context.dictionary_or_floats(stream, dictionary, leaf.values), bands
 
     macros = {"STACK": stack, "VALUES": VALUE_FORMS.index(leaf.values.form), "ORDERED": int(ordered)}
     tables = {

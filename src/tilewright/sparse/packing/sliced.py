@@ -236,7 +236,7 @@ def _step(
         stream = new_stream(offsets)
         part.run("fill_slices", shape, coding, slices, offsets, len(slices), stream)
         hot = escapes if part.hot is None else part.hot
-        return stream, context.beside(stream, dictionary, leaf.values), hot
+        return stream, context.dictionary_or_floats(stream, dictionary, leaf.values), hot
 
     staged_at = round_up(blocks.sum_bytes, 16)
     tables = {

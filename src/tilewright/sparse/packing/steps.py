@@ -131,7 +131,7 @@ class PackingContext:
         codes, dictionary = len(dictionary) - 1, np.resize(dictionary, 256 if len(dictionary) else 0)
         return struct.pack("P4i", dictionary.ctypes.data, codes, size, as_floats, 0), dictionary
 
-    def beside(self, stream: Array, dictionary: Array, values: Values) -> Array:
+    def dictionary_or_floats(self, stream: Array, dictionary: Array, values: Values) -> Array:
         """What a kernel gets as its dictionary. On a GPU that may be the floats, as in `format.h`."""
         if values.form != "float32" or self.on_cpu:
             return dictionary
