@@ -13,8 +13,8 @@ from scipy.sparse.linalg import lsqr
 
 import tilewright as tw
 from tilewright.runtime.device import LoadedProgram
-from tilewright.sparse.new_values import constants_of
 from tilewright.sparse.packing.plan import ONE_VECTOR
+from tilewright.sparse.scattering import constants_of
 
 
 def quick(matrix, device="cpu", **options):
@@ -219,6 +219,7 @@ def test_a_gpu_reads_floats_until_new_values_come_and_keeps_its_program(kind, te
     [program], design = op._own_programs().values(), op.design
     plain = tw.sparse.tune(matrix, kind, design=design.with_values("plain"), max_padding=100)
     assert np.array_equal(op @ x, plain @ x)
+    assert op._summary().nbytes == plain._summary().nbytes - 4 * matrix.nnz
 
     # With its floats doubled, so is the product.
     packed = op._packed(ONE_VECTOR, op._matrix)
@@ -236,6 +237,7 @@ def test_a_gpu_reads_floats_until_new_values_come_and_keeps_its_program(kind, te
         assert (list(op._own_programs().values()), op.design) == ([program], design)
         for each in op, tw.load(tmp_path / "op.twk"):
             assert_product(each @ x, matrix, x)
+            assert each._summary().nbytes == plain._summary().nbytes
 
 
 @pytest.mark.parametrize("form", ["plain", "float32", "single"])

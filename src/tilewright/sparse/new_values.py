@@ -144,12 +144,10 @@ class NewValues:
         task.planner.stores_nans = True
         for vectors, old in self._own_programs().items():
             launches = launches_for(task, self._design, vectors)
-            for dictionary in (array for array in constants_of(launches) if array.dtype == self.dtype):
+            for dictionary in (
+                array for array in scattering.constants_of(launches) if array.dtype == self.dtype
+            ):
                 dictionary.fill(np.nan)
             old.reload(launches)
         # So that torch.compile captures its graphs again.
         self._key = enrol(self)
-
-
-def constants_of(launches: list[Launch]) -> list[Array]:
-    return [each for launch in launches for each in launch.args if isinstance(each, np.ndarray)]

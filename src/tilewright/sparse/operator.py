@@ -30,7 +30,7 @@ from tilewright.sparse.algebra import MatrixAlgebra
 from tilewright.sparse.choosing import heuristic_design, launches_for
 from tilewright.sparse.graph.design import Design
 from tilewright.sparse.intake import DTYPES, transposed
-from tilewright.sparse.new_values import NewValues, constants_of
+from tilewright.sparse.new_values import NewValues
 from tilewright.sparse.packing.plan import ONE_VECTOR
 from tilewright.sparse.packing.steps import Vectors
 from tilewright.sparse.problem import Matrix
@@ -38,7 +38,7 @@ from tilewright.sparse.reordering import Reordering, reordering_of
 from tilewright.sparse.spmm.calls import BlockCalls, needs_pytorch
 from tilewright.sparse.spmm.operator import MAX_COLUMNS
 from tilewright.sparse.spmm.searching import saved_choices
-from tilewright.sparse.summary import bytes_moved, summarize
+from tilewright.sparse.summary import bytes_moved, flag_place, summarize
 from tilewright.sparse.task import MAX_PADDING, SpmvTask
 from tilewright.sparse.updating import Order
 from tilewright.sparse.vectors import MAX_VECTORS, vectors_for
@@ -228,7 +228,11 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls, NewValues):
             """Set while only the packed matrix has the latest values."""
             self._routes: dict[str, scattering.Route] = {}
             self._kernels = [launch.kernel for launch in launches]
-            self._bytes = bytes_moved(task.matrix, design, constants_of(launches))
+            constants = scattering.constants_of(launches)
+            self._flag_place = flag_place(design, constants)
+            self._bytes_by_flag = [
+                bytes_moved(task.matrix, design, constants, each) for each in (False, True)
+            ]
             self._programs = {(vectors, device): each for vectors, each in programs.items()}
             self._forget_calls()
         for mirror in list(self._mirrors):
@@ -252,6 +256,15 @@ class SparseOperator(Operator, MatrixAlgebra, BlockCalls, NewValues):
             self._held = replace(self._held, values=read())
             self._read_values = None
         return self._held
+
+    @property
+    def _bytes(self) -> int:
+        """What one product moves. On a GPU, new values may have changed which stored form it reads."""
+        flag = np.zeros(1, np.int32)
+        if self._flag_place is not None:
+            launches = self._own_programs()[ONE_VECTOR].launches
+            self._device.read(scattering.constants_of(launches)[self._flag_place], flag)
+        return self._bytes_by_flag[bool(flag[0])]
 
     def _packed(self, vectors: Vectors, matrix: Matrix) -> list[Launch]:
         return launches_for(self._task(matrix), self._design, vectors)

@@ -96,7 +96,8 @@ def _entries_of(probe: Array) -> Array:
     return (probe.real.view(word) - tiny.view(word)).astype(np.int32)  # type: ignore[no-any-return]
 
 
-def _constants(launches: Sequence[Launch]) -> list[Any]:
+def constants_of(launches: Sequence[Launch]) -> list[Any]:
+    """The packed arrays that they read, on the host or on a device."""
     arguments = (arg for each in launches if all(each.grid) for arg in each.args)
     return [arg for arg in arguments if isinstance(arg, np.ndarray | Buffer)]
 
@@ -108,8 +109,8 @@ def maps_of(
 
     `pack` gives launches like those, for any values. `twins` is for a GPU's two triangles.
     """
-    dtype, maps, floats, constants = probe.dtype, [], [], _constants(launches)
-    packed = (_constants(pack(replace(probe, values=values))) for values in (probe.values, -probe.values))
+    dtype, maps, floats, constants = probe.dtype, [], [], constants_of(launches)
+    packed = (constants_of(pack(replace(probe, values=values))) for values in (probe.values, -probe.values))
     for stream, *both in zip(constants, *packed, strict=True):
         if both[0].dtype == np.float32 != dtype:
             floats.append(stream)

@@ -39,14 +39,24 @@ def summarize(
     )
 
 
-def bytes_moved(matrix: Matrix, design: Design, constants: Sequence[Array]) -> int:
-    """By one product, at the least. A GPU leaves unread the plain values that it stores beside fewer."""
+def flag_place(design: Design, constants: Sequence[Array]) -> int | None:
+    """Which packed array starts with the flag of `format.h`, if the design has one."""
+    if not design.takes_any_values or design.value_forms == {"plain"}:
+        return None
+    if "symmetric" in design.value_forms:
+        return 1
+    return next((place for place, each in enumerate(constants) if each.dtype == np.float32), None)
+
+
+def bytes_moved(matrix: Matrix, design: Design, constants: Sequence[Array], is_full: bool = False) -> int:
+    """By one product. A GPU that stores its values in two forms reads the plain ones if `is_full`."""
     moved = sum(each.nbytes for each in constants) + (matrix.rows + matrix.columns) * matrix.dtype.itemsize
-    if design.takes_any_values and "symmetric" in design.value_forms:
-        return moved - constants[0].nbytes // 2
-    if design.takes_any_values and "float32" in design.value_forms:
-        return moved - sum(each.nbytes for each in constants if each.dtype == np.float32) - 4 * matrix.nnz
-    return moved
+    if flag_place(design, constants) is None:
+        return moved
+    if "symmetric" in design.value_forms:
+        return moved if is_full else moved - constants[0].nbytes // 2
+    plain = moved - sum(each.nbytes for each in constants if each.dtype == np.float32)
+    return plain if is_full else plain - 4 * matrix.nnz
 
 
 def _sample(count: int) -> Array:

@@ -12,9 +12,9 @@ from tilewright.sparse import program
 from tilewright.sparse.graph.operators import Gpu
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import as_matrix
-from tilewright.sparse.new_values import constants_of
 from tilewright.sparse.packing.plan import Planner
 from tilewright.sparse.packing.tables import Formula, fit, table
+from tilewright.sparse.scattering import constants_of
 from tilewright.sparse.summary import bytes_moved
 from tilewright.tuning.task import Pruned
 

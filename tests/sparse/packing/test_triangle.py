@@ -10,8 +10,8 @@ from tilewright.sparse import program
 from tilewright.sparse.choosing import heuristic_design
 from tilewright.sparse.graph.syntax import parse
 from tilewright.sparse.intake import as_matrix
-from tilewright.sparse.new_values import constants_of
 from tilewright.sparse.packing.plan import Planner
+from tilewright.sparse.scattering import constants_of
 from tilewright.sparse.summary import bytes_moved
 from tilewright.sparse.task import SpmvTask
 
@@ -169,7 +169,7 @@ def test_the_heuristic_takes_it_until_the_values_change(make, tmp_path):
 def test_a_gpu_keeps_the_design_whatever_the_new_values(kind, even, text, tmp_path):
     op = tw.sparse.tune(even, need_device(kind), design=f"gpu(block=64) {text}")
     design, transpose, x = op.design, op.T, vector(even.shape[1], even.dtype)
-    uneven, nearly = even.copy(), even.copy()
+    uneven, nearly, halved_bytes = even.copy(), even.copy(), op._summary().nbytes
     uneven.data = vector(even.nnz, even.dtype, 5)
     nearly.data[even.indptr[2048]] += 1
     for matrix, is_full in (uneven, 1), (nearly, 1), (2 * even, 0), (uneven, 1):
@@ -182,6 +182,7 @@ def test_a_gpu_keeps_the_design_whatever_the_new_values(kind, even, text, tmp_pa
             [program] = each._own_programs().values()
             each._device.read(program.launches[0].args[1], flag := np.empty(1, np.int32))
             assert flag[0] == is_full
+            assert (each._summary().nbytes > halved_bytes) == is_full
         assert_product(transpose @ x, matrix.T, x)
 
 
